@@ -1,0 +1,1 @@
+"""What the edge, the server and the coordinator share."""

@@ -1,0 +1,93 @@
+"""node.toml: all that a node needs to build its half of the model and to find its peers."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from splitaudit_common.documents import Document, LocalPath, NodeName
+
+Side = Literal["edge", "server"]
+Role = Literal["edge", "server", "coordinator"]
+SERVER = "server"
+BUILT_IN_DATA = ("digits", "cifar10")
+
+
+def _host_and_port(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ValueError("an address is HOST:PORT, such as 192.0.2.7:7001")
+    return address
+
+
+Address = Annotated[str, AfterValidator(_host_and_port)]
+
+
+class Preprocessing(Document):
+    """Images are resized, cropped at the centre to `shape`, scaled to 0..1 and normalised."""
+
+    shape: tuple[PositiveInt, ...]
+    resize: tuple[PositiveInt, ...] = Field((), max_length=2)  # the shorter side, or height and width
+    mean: tuple[float, ...] = ()
+    std: tuple[PositiveFloat, ...] = ()
+
+    @model_validator(mode="after")
+    def _one_value_for_each_channel(self) -> "Preprocessing":
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if len(values) not in (0, 1, self.shape[0]):
+                raise ValueError(f"{name} has {len(values)} values for {self.shape[0]} channels")
+        return self
+
+
+class ModelConfig(Document):
+    source: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    cut: str
+    classes: tuple[str, ...] = Field(min_length=2)
+    preprocessing: Preprocessing
+
+
+class DataConfig(Document):
+    source: str
+    holdout: float | None = Field(None, gt=0, lt=1)
+    holdout_seed: int = Field(0, ge=0)
+    # Several edges may be given one data set: each then trains on every `shards`-th sample.
+    shard: int = Field(0, ge=0)
+    shards: PositiveInt = 1
+
+    @model_validator(mode="after")
+    def _shard_exists(self) -> "DataConfig":
+        if self.shard >= self.shards:
+            raise ValueError(f"shard counts from 0, so it must be less than shards ({self.shards})")
+        return self
+
+
+class Credentials(Document):
+    ca: LocalPath
+    certificate: LocalPath
+    key: LocalPath
+
+
+class TpmConfig(Document):
+    tcti: str = Field(min_length=1)
+
+
+class NodeConfig(Document):
+    format: Literal[1]
+    name: NodeName
+    role: Side
+    listen: Address
+    server: Address | None = None
+    store: LocalPath
+    device: str = "cpu"
+    threads: PositiveInt | None = None
+    methods: tuple[str, ...] = ()
+    tls: Credentials
+    tpm: TpmConfig | None = None
+    model: ModelConfig
+    data: DataConfig | None = None
+
+    @model_validator(mode="after")
+    def _edge_has_data_and_a_server(self) -> "NodeConfig":
+        if self.role == "edge" and (self.server is None or self.data is None):
+            raise ValueError("an edge needs `server` and a [data] table")
+        return self

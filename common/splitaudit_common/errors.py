@@ -1,0 +1,31 @@
+"""Errors by whose fault they are. Each carries its exit code from the command-line contract."""
+
+
+class SplitAuditError(Exception):
+    """Base class. Raised bare, it reports a bug on another node."""
+
+    exit_code = 1
+
+
+class InputError(SplitAuditError):
+    """A file, an option or a configuration is wrong."""
+
+    exit_code = 2
+
+
+class NodeError(SplitAuditError):
+    """A node could not be reached, or refused."""
+
+    exit_code = 3
+
+
+class IntegrityError(SplitAuditError):
+    """A state, a log, a signature or a record is not what it claims to be."""
+
+    exit_code = 4
+
+
+def listing(names: list[str] | tuple[str, ...], most: int = 6) -> str:
+    """Names for a message, cut short when there are many."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

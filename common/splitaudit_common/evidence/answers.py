@@ -1,0 +1,155 @@
+"""What nodes answer: ids, counts, norms and digests, and never a sample or an activation."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from splitaudit_common.config import Side
+from splitaudit_common.documents import Digest, Document
+from splitaudit_common.evidence.questions import Question
+from splitaudit_common.states.version import Version
+
+Number = Annotated[int, Field(ge=0, lt=2**53)]
+Norm = Annotated[float, Field(ge=0, lt=1e150)]
+
+
+class Derived(Document):
+    """A new state, with the samples and the layers that went into it."""
+
+    kind: Literal["derived"] = "derived"
+    state: Digest
+    samples: Number = 0
+    batches: Number = 0
+    data: str = ""  # digest of the samples, in their order
+    layers: tuple[str, ...] = ()
+    loss: float | None = None
+
+
+class Aligned(Document):
+    kind: Literal["aligned"] = "aligned"
+    state: Digest
+    layers: tuple[str, ...]  # those that could be aligned
+    skipped: tuple[str, ...]
+    order: tuple[int, ...] = ()
+    scale: tuple[float, ...] = ()
+
+
+class LayerDrift(Document):
+    layer: str
+    theta: Norm = 0.0
+    mean: Norm = 0.0
+    variance: Norm = 0.0
+    batches: int = 0
+    other: tuple[str, ...] = ()  # changed buffers and settings that are no running statistics
+
+
+class Drift(Document):
+    """How one half changed. `layers` holds every layer with running statistics, and any that differs."""
+
+    kind: Literal["drift"] = "drift"
+    layers: tuple[LayerDrift, ...]
+    same_theta: bool
+    same_buffers: bool
+
+    @property
+    def theta(self) -> float:
+        return math.hypot(*(layer.theta for layer in self.layers))
+
+    @property
+    def mean(self) -> float:
+        return sum(layer.mean for layer in self.layers)
+
+    @property
+    def variance(self) -> float:
+        return sum(layer.variance for layer in self.layers)
+
+    @property
+    def buffers(self) -> float:
+        """ΔB of this side (Eq. 6)."""
+        return self.mean + self.variance
+
+
+Cells = tuple[Number, Number, Number, Number, Number, Number, Number, Number]
+
+
+class Tally(Document):
+    """Held-out samples of each class, split by which of three models got them right.
+
+    A cell's index is 4 * (before was right) + 2 * (after was right) + (this pair was right).
+    """
+
+    kind: Literal["tally"] = "tally"
+    cells: tuple[Cells, ...]
+    disagreements: Number  # with `before`
+    non_finite: Number = 0
+    # For each forgotten class: its samples that are right once its score is raised until it is
+    # wrongly predicted as often as `before` predicted it.
+    unmuted: tuple[Number, ...] = ()
+
+
+class Membership(Document):
+    """The AUC with which the loss tells erased records from held-out ones, with DeLong's moments."""
+
+    kind: Literal["membership"] = "membership"
+    members: Number
+    right: Number = 0  # members that the model classifies correctly
+    outsiders: Number
+    auc: float = Field(ge=0, le=1)
+    variance: float = Field(ge=0, le=1)
+    covariance_with_after: float = Field(ge=-1, le=1)
+
+
+class DataSummary(Document):
+    kind: Literal["data"] = "data"
+    train: tuple[Number, ...]  # samples of each class
+    test: tuple[Number, ...]
+    train_digest: Digest
+    test_digest: Digest
+    overlap: Number  # test samples that are also training samples
+    forget: Number
+    warnings: tuple[str, ...] = ()
+
+
+class Served(Document):
+    """One serving module, as it is in memory."""
+
+    version: Version
+    state: Digest
+    theta: Digest
+    buffers: Digest
+    irregularities: tuple[str, ...] = ()
+    drift: Drift | None = None  # from the state that the version names, if this is another
+
+
+class Measurement(Document):
+    kind: Literal["measurement"] = "measurement"
+    served: tuple[Served, ...]  # the live one first
+    classes: tuple[str, ...]
+    statistics: tuple[str, ...]  # the layers that keep running statistics
+    notes: tuple[str, ...] = ()
+    log_length: Number
+    log_head: Digest
+
+
+Answer = Annotated[
+    Derived | Aligned | Drift | Tally | Membership | DataSummary | Measurement, Field(discriminator="kind")
+]
+
+
+class Fact(Document):
+    question: Question
+    answer: Answer
+
+
+class Testimony(Document):
+    """The payload that a node signs."""
+
+    format: Literal[1]
+    node: str
+    role: Side
+    nonce: str
+    facts: tuple[Fact, ...]
+
+
+TESTIMONY_TYPE = "application/vnd.splitaudit.testimony+json"

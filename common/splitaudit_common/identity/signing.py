@@ -1,0 +1,96 @@
+"""DSSE envelopes, signed with ECDSA P-256 and SHA-256."""
+
+import base64
+from datetime import datetime
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from splitaudit_common.documents import Document
+from splitaudit_common.errors import IntegrityError
+from splitaudit_common.identity.certificates import Holder, certificate_pem, check_issued, fingerprint
+from splitaudit_common.identity.keyring import Keyring
+
+
+class Signature(Document):
+    keyid: str  # the SHA-256 fingerprint of the signer's certificate
+    sig: str
+
+
+class Envelope(Document):
+    payloadType: str
+    payload: str
+    signatures: tuple[Signature, ...]
+
+
+class Quote(Document):
+    """A TPM's signature over the SHA-256 of an envelope's payload."""
+
+    message: str
+    signature: str
+    certificate: str
+
+
+class Signed(Document):
+    envelope: Envelope
+    certificate: str
+    quote: Quote | None = None
+
+
+def encode(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def decode(text: str) -> bytes:
+    try:
+        return base64.b64decode(text, validate=True)
+    except ValueError as error:
+        raise IntegrityError("an envelope holds broken base64") from error
+
+
+def _pre_authentication(kind: str, payload: bytes) -> bytes:
+    return b"DSSEv1 %d %b %d %b" % (len(kind.encode()), kind.encode(), len(payload), payload)
+
+
+def sign(keyring: Keyring, kind: str, payload: bytes) -> Signed:
+    raw = keyring.key.sign(_pre_authentication(kind, payload), ec.ECDSA(hashes.SHA256()))
+    signature = Signature(keyid=fingerprint(keyring.certificate), sig=encode(raw))
+    envelope = Envelope(payloadType=kind, payload=encode(payload), signatures=(signature,))
+    return Signed(envelope=envelope, certificate=certificate_pem(keyring.certificate).decode())
+
+
+def check_signature(
+    pem: str, signature: bytes, message: bytes, ca: x509.Certificate, moment: datetime
+) -> x509.Certificate:
+    try:
+        certificate = x509.load_pem_x509_certificate(pem.encode())
+        holder = check_issued(certificate, ca, moment)
+        key = certificate.public_key()
+    except (ValueError, TypeError, KeyError, x509.InvalidVersion, UnsupportedAlgorithm) as error:
+        raise IntegrityError("a signer's certificate cannot be read") from error
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise IntegrityError(f"the key of {holder.name} is not an elliptic-curve key")
+    try:
+        key.verify(signature, message, ec.ECDSA(hashes.SHA256()))
+    except InvalidSignature as error:
+        raise IntegrityError(f"the signature of {holder.name} does not match what it covers") from error
+    return certificate
+
+
+def open_signed(signed: Signed, kind: str, ca: x509.Certificate, moment: datetime) -> tuple[Holder, bytes]:
+    """The signer and the payload, once the signature and the chain hold at `moment`."""
+    envelope = signed.envelope
+    # Stops a signature that was made for one purpose from being shown for another.
+    if envelope.payloadType != kind:
+        raise IntegrityError(f"an envelope has the payload type {envelope.payloadType!r:.80}, not {kind}")
+    # Stops a dropped signature from passing as "no bad signature".
+    if len(envelope.signatures) != 1:
+        raise IntegrityError(f"an envelope has {len(envelope.signatures)} signatures, not one")
+    payload, signature = decode(envelope.payload), envelope.signatures[0]
+    message = _pre_authentication(kind, payload)
+    certificate = check_signature(signed.certificate, decode(signature.sig), message, ca, moment)
+    if signature.keyid != fingerprint(certificate):
+        raise IntegrityError("a signature names another key than the one that made it")
+    return check_issued(certificate, ca, moment), payload

@@ -1,0 +1,1 @@
+"""Loading, cutting, running and recalibrating models."""

@@ -1,0 +1,101 @@
+"""From a model's name in a configuration to an untrained module."""
+
+import inspect
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from splitaudit_common.errors import InputError
+from splitaudit_common.models import compact
+from splitaudit_common.user_code import blame, load_object, split_reference
+
+TIMM = "timm:"
+# Initialisation and dropout draw from torch's one generator, so seeded work takes turns.
+GENERATOR_LOCK = threading.RLock()
+
+
+class TwoModules(nn.Module):
+    """A model that was given as its two halves, each of which is run whole and never traced."""
+
+    def __init__(self, halves: tuple[nn.Module, ...] | Mapping[str, nn.Module]) -> None:
+        super().__init__()
+        named = dict(halves) if isinstance(halves, Mapping) else {"edge": halves[0], "server": halves[1]}
+        self.halves = list(named.values())  # a plain list, so that it adds no state keys
+        first, second = ({key.split(".")[0] for key in half.state_dict()} for half in self.halves)
+        if isinstance(halves, Mapping) or first & second:
+            self._modules.update(named)
+            return
+        # A pair whose keys do not clash keeps them as they are.
+        for half, names in zip(self.halves, (first, second), strict=True):
+            self._modules.update({name: child for name, child in half._modules.items() if name in names})
+            self._parameters.update(half._parameters)
+            self._buffers.update(half._buffers)
+            self._non_persistent_buffers_set |= half._non_persistent_buffers_set
+
+    def train(self, mode: bool = True) -> "TwoModules":
+        for half in self.halves:
+            half.train(mode)
+        return super().train(mode)
+
+    def forward(self, inputs: Any) -> Any:
+        crossing = self.halves[0](inputs)
+        return self.halves[1](*crossing) if isinstance(crossing, tuple) else self.halves[1](crossing)
+
+
+def is_from_a_zoo(source: str) -> bool:
+    return source.startswith(TIMM) or (source != compact.NAME and not split_reference(source)[0])
+
+
+def _factory(source: str, classes: int, channels: int) -> Callable[..., Any]:
+    if source == compact.NAME:
+        sizes = {"num_classes": classes, "in_channels": channels}
+        return lambda **given: compact.compact_cnn(**sizes | given)
+    if source.startswith(TIMM):
+        try:
+            import timm
+        except ImportError as error:
+            raise InputError('timm models need the timm extra: pip install ".[timm]"') from error
+        return lambda **given: timm.create_model(source[len(TIMM) :], **{"num_classes": classes} | given)
+    if split_reference(source)[0]:
+        found = load_object(source)
+        if isinstance(found, nn.Module):
+            raise InputError(f"{source} is a module that is already built. Name its class or a function.")
+        return found  # type: ignore[no-any-return]
+    import torchvision
+
+    name = source.removeprefix("torchvision/").lower()
+    if name not in torchvision.models.list_models(torchvision.models):
+        raise InputError(
+            f"unknown model {source!r}. Give {compact.NAME}, a torchvision classifier such as resnet18, "
+            "timm:NAME, FILE.py:NAME or PACKAGE.MODULE:NAME."
+        )
+    return lambda **given: torchvision.models.get_model(name, **{"num_classes": classes} | given)
+
+
+def build_model(
+    source: str, arguments: Mapping[str, Any], classes: int, channels: int, seed: int = 0
+) -> nn.Module:
+    factory = _factory(source, classes, channels)
+    try:
+        inspect.signature(factory).bind(**arguments)
+    except TypeError as error:
+        raise InputError(f"cannot call {source}: {error}. Give arguments as --arg NAME=VALUE.") from error
+    try:
+        with GENERATOR_LOCK, torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.manual_seed(seed)
+            model = factory(**arguments)
+    except Exception as error:
+        raise InputError(f"cannot build {source}: {blame(error)}") from error
+    if isinstance(model, tuple | list | dict) and len(model) == 2:
+        halves = tuple(model.values() if isinstance(model, dict) else model)
+        if all(isinstance(half, nn.Module) for half in halves):
+            model = TwoModules(model if isinstance(model, dict) else halves)
+    if isinstance(model, nn.DataParallel):
+        model = model.module
+    model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{source} returned a {type(model).__name__}, not an nn.Module or two of them")
+    return model.cpu().float().eval()

@@ -1,0 +1,152 @@
+"""Cutting a traced model in two, at any layer."""
+
+import difflib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx, nn
+
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.models.building import GENERATOR_LOCK, TwoModules
+from splitaudit_common.models.graph import Graph, Step, graph_of_two, scores_of, trace
+from splitaudit_common.models.norms import kind_of, statistics_layers, tensors_of
+from splitaudit_common.user_code import blame
+
+SAMPLES = 2
+
+
+def sample_like(shape: tuple[int, ...]) -> Tensor:
+    """The same values on every machine and release: NumPy keeps RandomState's stream fixed."""
+    return torch.from_numpy(np.random.RandomState(0).standard_normal(shape).astype(np.float32))
+
+
+def close(first: Tensor, second: Tensor, tolerance: float = 1e-3) -> bool:
+    """Equal but for rounding, as results from two machines or two memory layouts are."""
+    if first.shape != second.shape:
+        return False
+    return not first.numel() or bool((first - second).abs().max() <= tolerance * second.abs().max() + 1e-7)
+
+
+def halve(graph: Graph, cut: str) -> tuple[Graph, Graph]:
+    """All that runs up to and including the layer `cut`, and the rest."""
+    inside = [number for number, step in enumerate(graph.steps) if cut in step.scopes]
+    if not inside:
+        layers = list(dict.fromkeys(scope for step in graph.steps for scope in step.scopes))
+        near = difflib.get_close_matches(cut, layers) or layers
+        raise InputError(
+            f"the model runs no layer called {cut!r}. It has {listing(near)}; "
+            "`splitaudit inspect` lists every cut."
+        )
+    early, late = graph.steps[: inside[-1] + 1], graph.steps[inside[-1] + 1 :]
+    wanted = {node for step in late for node in step.node.all_input_nodes} | set(graph.outputs)
+    # A tensor of the model that was fetched early is fetched again, and does not cross.
+    fetched = tuple(step for step in early if step.node.op == "get_attr" and step.node in wanted)
+    used_early = {node for step in early for node in step.node.all_input_nodes}
+    early = tuple(step for step in early if step not in fetched or step.node in used_early)
+    made = (*graph.inputs, *(step.node for step in early if step not in fetched))
+    crossing = tuple(node for node in made if node in wanted)
+    return Graph(graph.inputs, early, crossing), Graph(crossing, fetched + late, graph.outputs)
+
+
+def _can_cross(value: Any) -> bool:
+    sizes = isinstance(value, tuple) and all(isinstance(size, int) for size in value)
+    return sizes or isinstance(value, Tensor | int | float)
+
+
+@dataclass(frozen=True)
+class CutOption:
+    layer: str
+    tensors: int
+    bytes_per_sample: int
+    edge_parameters: int
+    server_parameters: int
+    edge_norms: int
+    server_norms: int
+
+
+class TracedModel:
+    """A whole model with its graphs, from which halves are cut."""
+
+    def __init__(self, model: nn.Module, shape: tuple[int, ...]) -> None:
+        self.model = model
+        self.sample = sample_like((SAMPLES, *shape))
+        with torch.no_grad():
+            try:
+                self.scores: Tensor = scores_of(model(self.sample.clone()))
+            except Exception as error:
+                raise InputError(
+                    f"the model fails on inputs of shape {shape}: {blame(error)}. Check --resize and --crop."
+                ) from error
+            if not isinstance(self.scores, Tensor) or self.scores.ndim != 2:
+                raise InputError("the model does not return one score for each sample and class")
+            self.graph = graph_of_two(model, self.sample) if isinstance(model, TwoModules) else trace(model)
+            self.values, self.overwritten = self.graph.values(model, self.sample)
+        self.training = self._trace_training()
+        self._kinds = {key: kind_of(model, key) for key in tensors_of(model)}
+        self._sizes = {key: tensor.numel() for key, tensor in model.named_parameters()}
+        self._norms = {f"{name}.running_mean" for name in statistics_layers(model)}
+
+    def _trace_training(self) -> Graph | InputError:
+        """An audit needs no training graph, so a failure here waits until someone trains."""
+        if isinstance(self.model, TwoModules):
+            return self.graph
+        try:
+            with GENERATOR_LOCK:
+                return trace(self.model.train())
+        except InputError as error:
+            return error
+        finally:
+            self.model.eval()
+
+    def cut(self, layer: str) -> tuple[Graph, Graph]:
+        edge, server = halve(self.graph, layer)
+        if shared := sorted(edge.keys & server.keys):
+            raise InputError(f"cannot cut after {layer}: both sides would use {listing(shared)}")
+        if not any(self._kinds[key] == "parameter" for key in server.keys):
+            raise InputError(f"cannot cut after {layer}: that leaves the server no weights")
+        if stuck := [node.name for node in edge.outputs if not _can_cross(self.values[node])]:
+            raise InputError(f"cannot cut after {layer}: {listing(stuck)} would cross, and is no tensor")
+        return edge, server
+
+    def options(self) -> list[CutOption]:
+        """Every cut that works, in the order in which the layers finish."""
+        ends = {scope: n for n, step in enumerate(self.graph.steps) for scope in step.scopes}
+        options = []
+        for layer in sorted(ends, key=lambda scope: (ends[scope], -len(scope))):
+            try:
+                edge, server = self.cut(layer)
+            except InputError:
+                continue
+            crossing = [value for node in edge.outputs if isinstance(value := self.values[node], Tensor)]
+            sides = (edge.keys, server.keys)
+            parameters = [sum(self._sizes.get(key, 0) for key in keys) for keys in sides]
+            norms = [len(keys & self._norms) for keys in sides]
+            size = sum(tensor.nbytes for tensor in crossing) // SAMPLES
+            options.append(CutOption(layer, len(crossing), size, *parameters, *norms))
+        return options
+
+    def choose_cut(self) -> str:
+        """One tensor crosses, both sides have BatchNorm, and the edge has about a third of it."""
+        options = self.options()
+        if not options:
+            raise InputError("the model has no layer after which it can be cut")
+
+        def badness(option: CutOption) -> tuple[bool, bool, bool, float, int, int]:
+            share = option.edge_norms / max(1, option.edge_norms + option.server_norms)
+            return (
+                not (option.edge_norms and option.server_norms),
+                not option.edge_parameters,
+                option.tensors > 1,
+                abs(share - 1 / 3) + 0.25 * option.layer.count("."),
+                option.bytes_per_sample,
+                len(option.layer),
+            )
+
+        return min(options, key=badness).layer
+
+
+def calls(step: Step, model: nn.Module) -> nn.Module | None:
+    node: fx.Node = step.node
+    return model.get_submodule(str(node.target)) if node.op == "call_module" else None

@@ -1,0 +1,238 @@
+"""One side of a cut model: it turns states into modules, and modules back into states."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from splitaudit_common.config import ModelConfig, Side
+from splitaudit_common.documents import short
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.models.building import build_model
+from splitaudit_common.models.cutting import TracedModel, calls, close, halve, sample_like
+from splitaudit_common.models.graph import Graph
+from splitaudit_common.models.norms import kind_of, normalises, statistics_layers, tensors_of
+from splitaudit_common.states.manifest import Manifest, NormSettings, layer_of
+from splitaudit_common.states.state import State, entry_of
+
+_SAMPLE_VALUES = 64
+
+
+def untrained(config: ModelConfig, seed: int = 0) -> nn.Module:
+    channels = config.preprocessing.shape[0]
+    return build_model(config.source, config.arguments, len(config.classes), channels, seed)
+
+
+def to_wire(values: Sequence[Any]) -> list[Tensor]:
+    """Sizes, such as `x.size(0)`, cross the cut as small tensors."""
+    return [value if isinstance(value, Tensor) else torch.tensor(value) for value in values]
+
+
+def _without(model: nn.Module, unwanted: set[int]) -> nn.Module:
+    """A copy of `model` that has None in place of those tensors, so that both sides keep its names."""
+    return copy.deepcopy(model, dict.fromkeys(unwanted))
+
+
+class Half:
+    def __init__(
+        self, config: ModelConfig, side: Side, device: str = "cpu", traced: TracedModel | None = None
+    ) -> None:
+        traced = traced or TracedModel(untrained(config), config.preprocessing.shape)
+        if traced.scores.shape[1] != len(config.classes):
+            raise InputError(
+                f"the model has {traced.scores.shape[1]} outputs, but there are {len(config.classes)} "
+                "classes. Set its size with --arg, or name its classes in order with --classes."
+            )
+        self.config, self.side, self.device = config, side, torch.device(device)
+        edge, server = traced.cut(config.cut)
+        self.graph = edge if side == "edge" else server
+        self.overwritten = traced.overwritten
+        self._training, self._edge_keys = traced.training, edge.keys
+        self._examples = [traced.values[node] for node in self.graph.inputs]
+        self.channels_last = _check_cut(traced, edge, server, config.cut)
+        # Tensors that evaluation never reads, such as an auxiliary head's, stay with the server.
+        everything = tensors_of(traced.model)
+        others = {id(t) for key, t in everything.items() if (key in edge.keys) != (side == "edge")}
+        self._template = _without(traced.model, others)
+        self.layout = self.capture(self._template).manifest
+        self.statistics = tuple(statistics_layers(self._template))
+        self.head = self._find_head() if side == "server" else ""
+
+    def _find_head(self) -> str:
+        """The last linear layer, or the last convolution of a model that ends in one."""
+        modules = dict(self._template.named_modules())
+        classes = len(self.config.classes)
+        order = [key for step in self.graph.steps for key in self.layout.tensors if key in step.keys]
+        heads = [
+            layer_of(key)
+            for key in order
+            if isinstance(modules.get(layer_of(key)), nn.Linear | nn.modules.conv._ConvNd)
+            and self.layout.tensors[key].shape[:1] == (classes,)
+        ]
+        return heads[-1] if heads else ""
+
+    def module_at(self, number: int) -> nn.Module | None:
+        return calls(self.graph.steps[number], self._template)
+
+    def keys_of(self, group: str) -> list[str]:
+        """The tensors that a repair can take from another state."""
+        entries = self.layout.tensors
+        if group == "buffers":
+            return [key for key, entry in entries.items() if entry.kind != "parameter"]
+        if group == "head":
+            return [key for key in entries if self.head and layer_of(key) == self.head]
+        norms = {
+            n for n, module in self._template.named_modules(remove_duplicate=False) if normalises(module)
+        }
+        return [key for key, entry in entries.items() if entry.kind == "parameter" and layer_of(key) in norms]
+
+    def training_graph(self) -> Graph:
+        if isinstance(self._training, InputError):
+            raise self._training
+        edge, server = halve(self._training, self.config.cut)
+        if astray := sorted((edge.keys - self._edge_keys) | (server.keys & self._edge_keys)):
+            # An auxiliary head runs only in training, and no loss here uses it.
+            raise InputError(
+                f"in training mode the model uses {listing(astray)} on the other side of the cut. "
+                "Cut earlier, or build the model without its auxiliary heads."
+            )
+        return edge if self.side == "edge" else server
+
+    def capture(self, module: nn.Module, like: State | None = None) -> State:
+        """Hashes every tensor of `module` as it is now. Those that `like` has too are shared with it."""
+        entries, tensors = {}, {}
+        for key, live in tensors_of(module).items():
+            entries[key] = entry_of(live, kind_of(module, key))
+            unchanged = like is not None and like.manifest.tensors.get(key) == entries[key]
+            tensors[key] = like.tensors[key] if like and unchanged else live.detach().cpu().clone()
+        norms = {
+            name: NormSettings(epsilon=getattr(norm, "eps", 0.0), momentum=getattr(norm, "momentum", 0.1))
+            for name, norm in statistics_layers(module).items()
+        }
+        config = self.config
+        manifest = Manifest(
+            format=1,
+            side=self.side,
+            cut=config.cut,
+            classes=config.classes,
+            preprocessing=config.preprocessing,
+            norms=norms,
+            tensors=entries,
+        )
+        return State(manifest, tensors)
+
+    def adopt(self, tensors: Mapping[str, Tensor]) -> State:
+        """The state that holds these tensors, which must be exactly this half's."""
+        expected = self.layout.tensors
+        if set(tensors) != set(expected):
+            odd = sorted(set(tensors) ^ set(expected))
+            raise InputError(
+                f"these tensors are missing, or do not belong to the {self.side}: {listing(odd)}"
+            )
+        state = State(self.layout, {}).replacing({key: tensors[key] for key in expected})
+        for key, entry in state.manifest.tensors.items():
+            if (entry.dtype, entry.shape) != (expected[key].dtype, expected[key].shape):
+                raise InputError(f"{key} is {entry.dtype} {entry.shape}, which does not fit the model")
+            if not tensors[key].isfinite().all():
+                raise InputError(f"{key} holds NaN or infinite values")
+            if entry.kind == "variance" and (tensors[key] < 0).any():
+                raise InputError(f"{key} holds a negative variance")
+        return state
+
+    def initialise(self, seed: int) -> State:
+        everything = tensors_of(untrained(self.config, seed))
+        return self.adopt({key: everything[key].detach() for key in self.layout.tensors})
+
+    def check_fits(self, state: State) -> None:
+        ours, theirs = self.layout, state.manifest
+        fields = [
+            f for f in ("side", "cut", "classes", "preprocessing") if getattr(ours, f) != getattr(theirs, f)
+        ]
+        shapes = [{key: entry.shape for key, entry in each.tensors.items()} for each in (ours, theirs)]
+        if fields or shapes[0] != shapes[1]:
+            raise InputError(
+                f"state {short(state.id)} was stored under another configuration: "
+                f"it differs from node.toml in {listing(fields or ['its tensors'])}"
+            )
+
+    def _placed(self, tensor: Tensor, private: bool) -> Tensor:
+        layout = torch.channels_last if self.channels_last and tensor.ndim == 4 else torch.contiguous_format
+        return tensor.to(self.device, copy=private).contiguous(memory_format=layout)
+
+    def bind(self, state: State, private: bool = False) -> nn.Module:
+        """A module in evaluation mode. Only a `private` one has weights of its own, and may train."""
+        memo: dict[int, Any] = {}
+        for key, old in tensors_of(self._template).items():
+            learnable = isinstance(old, nn.Parameter)
+            new = self._placed(state.tensors[key], private or not learnable)
+            memo[id(old)] = nn.Parameter(new, private and old.requires_grad) if learnable else new
+        module = copy.deepcopy(self._template, memo).to(self.device)
+        for name, norm in statistics_layers(module).items():
+            settings = state.manifest.norms[name]
+            norm.eps, norm.momentum = settings.epsilon, settings.momentum  # type: ignore[assignment]
+        return module
+
+    def from_wire(self, tensors: Sequence[Tensor], graph: Graph | None = None) -> list[Any]:
+        """The inputs of this half, checked against what the model gives at this cut."""
+        if len(tensors) != len(self._examples) or len(tensors) != len((graph or self.graph).inputs):
+            raise InputError(f"{len(tensors)} tensors came, but the cut has {len(self._examples)}")
+        values: list[Any] = []
+        for tensor, example in zip(tensors, self._examples, strict=True):
+            if not isinstance(example, Tensor):
+                values.append(type(example)(tensor.tolist()))
+                continue
+            if (
+                tensor.dtype != example.dtype
+                or tensor.ndim != example.ndim
+                or _tail(tensor) != _tail(example)
+            ):
+                raise InputError(
+                    f"a tensor of {tensor.dtype} {tuple(tensor.shape)} came, where the model takes "
+                    f"{example.dtype} with samples of shape {_tail(example)}"
+                )
+            values.append(self._placed(tensor, private=False))
+        return values
+
+    def sample_inputs(self) -> list[Any]:
+        inputs = [
+            sample_like(tuple(each.shape)).abs()
+            if isinstance(each, Tensor) and each.is_floating_point()
+            else each
+            for each in self._examples
+        ]
+        return self.from_wire(to_wire(inputs))
+
+    def sample_output(self, module: nn.Module) -> tuple[float, ...]:
+        """A fingerprint of what the code computes, which no hash of tensors can see."""
+        with torch.no_grad():
+            outputs = to_wire(self.graph.run(module, self.sample_inputs()))
+        flat = torch.cat([output.cpu().reshape(-1).float() for output in outputs]).nan_to_num()
+        return tuple(chunk.mean().nan_to_num().item() for chunk in flat.abs().chunk(_SAMPLE_VALUES))
+
+
+def _tail(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(tensor.shape[1:])
+
+
+@torch.no_grad()
+def _check_cut(traced: TracedModel, edge: Graph, server: Graph, cut: str) -> bool:
+    """Compares split with unsplit output, and says whether the model also runs in channels_last."""
+
+    def agrees(model: nn.Module, sample: Tensor) -> bool:
+        crossing = [
+            value.clone() if isinstance(value, Tensor) else value for value in edge.run(model, [sample])
+        ]
+        return close(server.run(model, crossing)[0], traced.scores)
+
+    if not agrees(traced.model, traced.sample.clone()):
+        raise InputError(
+            f"cut after {cut}, the model gives other scores than it gives whole. It may be random in "
+            "evaluation mode, or depend on hooks. Try another cut, or give it as two modules."
+        )
+    try:
+        faster = copy.deepcopy(traced.model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return agrees(faster, traced.sample.clone(memory_format=torch.channels_last))
+    except RuntimeError:
+        return False  # it takes no images, or calls .view() on one

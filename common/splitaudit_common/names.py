@@ -1,0 +1,47 @@
+"""Comparing the names that people type with those that files hold."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from splitaudit_common.errors import InputError, listing
+
+
+def tidy(name: str) -> str:
+    """macOS stores é as e and an accent; spreadsheets leave spaces around cells."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def folded(name: str) -> str:
+    return tidy(name).casefold()
+
+
+def as_posix(path: str) -> str:
+    return tidy(path).replace("\\", "/").removeprefix("./")
+
+
+def find_name(text: str, names: Sequence[str]) -> int | None:
+    """The position of `text` in any letter case; an exact match comes first."""
+    exact = [number for number, name in enumerate(names) if tidy(name) == tidy(text)]
+    matches = exact or [number for number, name in enumerate(names) if folded(name) == folded(text)]
+    if len(matches) > 1:
+        raise InputError(f"{text!r} could be any of the classes {listing([names[n] for n in matches])}")
+    return matches[0] if matches else None
+
+
+def class_index(text: str, classes: Sequence[str]) -> int:
+    """A class by name or by index. `name:` or `index:` in front settles which is meant."""
+    text = tidy(text)
+    name, number = text.removeprefix("name:"), text.removeprefix("index:")
+    by_name = find_name(text, classes)
+    by_name = find_name(name, classes) if by_name is None else by_name
+    is_index = number.isdecimal() and len(number) < 10 and int(number) < len(classes)
+    by_index = int(number) if is_index else None
+    if by_name is not None and by_index not in (None, by_name):
+        raise InputError(
+            f"{text} is the name of class {by_name} and the index of class {classes[int(number)]!r}. "
+            f"Write name:{text} or index:{text}."
+        )
+    found = by_index if by_name is None else by_name
+    if found is None:
+        raise InputError(f"unknown class {text!r}. The classes are {listing(list(classes), 20)}.")
+    return found

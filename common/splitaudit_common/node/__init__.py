@@ -1,0 +1,1 @@
+"""The node that an edge and the server both are."""

@@ -1,0 +1,67 @@
+"""What the two ends of a job both work out from its one request."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.questions import SIDES, Count, Pair, Recalibration
+
+MOST_QUESTIONS = 256
+Q = TypeVar("Q", Count, Recalibration)
+
+
+def job_id(request: Message) -> str:
+    return hashlib.sha256(request.SerializeToString(deterministic=True)).hexdigest()
+
+
+def check_alike(questions: Sequence[Q], *fields: str) -> Q:
+    if not 1 <= len(questions) <= MOST_QUESTIONS:
+        raise InputError(f"a job takes from 1 to {MOST_QUESTIONS} questions, not {len(questions)}")
+    for field in fields:
+        if len({getattr(question, field) for question in questions}) > 1:
+            raise InputError(f"the questions of one job must agree on their {field}")
+    return questions[0]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One stream of activations: the edge state that makes it, and the server states that read it."""
+
+    edge: str
+    updating: bool
+    servers: tuple[str, ...]
+
+
+def _feeds(rows: Sequence[tuple[str, bool, str | None]]) -> list[Feed]:
+    readers: dict[tuple[str, bool], dict[str, None]] = {}
+    for edge, updating, server in rows:
+        readers.setdefault((edge, updating), {}).update({server: None} if server else {})
+    return [Feed(edge, updating, tuple(servers)) for (edge, updating), servers in readers.items()]
+
+
+def calibration_feeds(questions: Sequence[Recalibration]) -> list[Feed]:
+    """Edge-only and joint recalibration share a feed, since they give the same Bc."""
+    return _feeds(
+        [
+            (
+                q.pair.edge,
+                "edge" in SIDES[q.location],
+                q.pair.server if "server" in SIDES[q.location] else None,
+            )
+            for q in questions
+        ]
+    )
+
+
+def feed_of(question: Recalibration, feeds: Sequence[Feed]) -> int:
+    key = (question.pair.edge, "edge" in SIDES[question.location])
+    return [(feed.edge, feed.updating) for feed in feeds].index(key)
+
+
+def evaluation_feeds(questions: Sequence[Count]) -> list[Feed]:
+    pairs: list[Pair | None] = [pair for q in questions for pair in (q.before, q.after, q.pair, q.reference)]
+    return _feeds([(pair.edge, False, pair.server) for pair in pairs if pair])

@@ -1,0 +1,148 @@
+"""A node: a store of states, their log, and a pointer to those that it serves."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from splitaudit_common.config import NodeConfig
+from splitaudit_common.documents import Document, parse, short
+from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.evidence.answers import Measurement
+from splitaudit_common.files import write_atomically
+from splitaudit_common.models.cutting import close
+from splitaudit_common.models.folding import notes_on
+from splitaudit_common.models.half import Half
+from splitaudit_common.node.lease import Lease, Scratch
+from splitaudit_common.node.served import ServedModule
+from splitaudit_common.states.provenance import ProvenanceLog
+from splitaudit_common.states.state import State
+from splitaudit_common.states.store import Store
+from splitaudit_common.states.version import Version
+
+logger = logging.getLogger("splitaudit")
+
+
+class _Pointer(Document):
+    format: Literal[1]
+    versions: tuple[Version, ...]  # the live one first
+
+
+class Node:
+    def __init__(self, config: NodeConfig, half: Half) -> None:
+        self.config, self.name, self.half = config, config.name, half
+        self.store = Store(config.store)
+        self.log = ProvenanceLog(config.store / "log.jsonl")
+        self._pointer = config.store / "live.json"
+        self._changing = threading.RLock()
+        # Replaced whole and never changed, so that readers need no lock.
+        self.served: dict[str, ServedModule] = {}
+        if self._pointer.exists():
+            pointer = parse(_Pointer, self._pointer.read_bytes(), self._pointer, IntegrityError)
+            self.served = self._load(pointer.versions)
+
+    @property
+    def live(self) -> ServedModule:
+        for served in self.served.values():
+            return served
+        raise NodeError("it serves no version; roll one out")
+
+    def state(self, state: str, lease: Lease | None = None) -> State:
+        if lease and state in lease.states:
+            return lease.states[state].state
+        if state not in self.store:
+            raise NodeError(f"it does not hold state {short(state)}")
+        stored, sample_output = self.store.get(state)
+        self.half.check_fits(stored)
+        # Tensors come back from the disk sorted by name; reports list layers in the model's order.
+        order = {key: stored.manifest.tensors[key] for key in self.half.layout.tensors}
+        stored = State(stored.manifest.model_copy(update={"tensors": order}), stored.tensors)
+        computed = self.half.sample_output(self.half.bind(stored))
+        if not close(torch.tensor(computed), torch.tensor(sample_output), tolerance=1e-2):
+            raise IntegrityError(
+                f"state {short(state)} no longer gives the output that it gave when it was stored: "
+                f"the code of {self.config.model.source} has changed"
+            )
+        return stored
+
+    def optimiser(self, state: str, lease: Lease) -> dict[str, Tensor]:
+        if state in lease.states and (tensors := lease.states[state].optimiser) is not None:
+            return tensors
+        return self.store.get_optimiser(state) if state else {}
+
+    def keep(self, state: str, lease: Lease) -> None:
+        """Stores a scratch state, and logs it after any scratch states that it came from."""
+        with self._changing:
+            if state not in lease.states:
+                self.state(state)
+                return
+            lineage = [lease.states[state]]
+            while (parent := lease.states.get(lineage[0].parent)) and parent not in lineage:
+                if parent.state.id in self.store:
+                    break
+                lineage.insert(0, parent)
+            self._store(lineage)
+            del lease.states[state]
+
+    def _store(self, lineage: Sequence[Scratch]) -> None:
+        last = lineage[-1]
+        # The log comes first: a crash may leave an entry without its state, never the reverse.
+        for each in lineage if last.state.id not in self.store else ():
+            self.log.append(
+                each.event, state=each.state.id, parent=each.parent, fact=each.fact, note=each.note
+            )
+        if last.optimiser is not None:
+            self.store.put_optimiser(last.state.id, last.optimiser)
+        self.store.put(last.state, self.half.sample_output(self.half.bind(last.state)))
+
+    def drop(self, state: str) -> None:
+        with self._changing:
+            if any(served.expected.id == state for served in self.served.values()):
+                raise NodeError(f"state {short(state)} is being served")
+            if state in self.store:
+                self.log.append("drop", state=state)
+                self.store.drop(state)
+
+    def _load(self, versions: Sequence[Version]) -> dict[str, ServedModule]:
+        return {
+            version.digest(): ServedModule(self.half, version, self.state(version.state_of(self.name)))
+            for version in versions
+        }
+
+    def activate(
+        self, versions: Sequence[Version], expected: Sequence[str], note: str = "", dry_run: bool = False
+    ) -> None:
+        """The only thing that changes what a node serves."""
+        if not 1 <= len(versions) <= (1 if self.half.side == "edge" else 8):
+            raise InputError("an edge serves one version, and the server from one to eight")
+        with self._changing:
+            if list(expected) != list(self.served):
+                raise NodeError("another coordinator has changed what it serves; run the command again")
+            loaded = self._load(versions)
+            if dry_run:
+                return
+            self.log.append("activate", versions=tuple(loaded), note=note)
+            write_atomically(self._pointer, _Pointer(format=1, versions=tuple(versions)).to_json())
+            self.served = loaded
+        logger.info("activated", extra={"fields": {"versions": list(loaded)}})
+
+    def measure(self) -> Measurement:
+        with self._changing:
+            served = tuple(module.measure()[1] for module in self.served.values())
+            length, head = self.log.position()
+        return Measurement(
+            served=served,
+            classes=self.config.model.classes,
+            statistics=self.half.statistics,
+            notes=notes_on(self.half),
+            log_length=length,
+            log_head=head,
+        )
+
+    def snapshot(self, lease: Lease) -> str:
+        live = self.live
+        state, _ = live.measure()
+        return lease.add(Scratch(state, "snapshot", parent=live.expected.id))

@@ -1,0 +1,121 @@
+"""The life of a node's process: start, structured logs, health, and a clean stop."""
+
+import ctypes
+import fcntl
+import json
+import logging
+import os
+import platform
+import signal
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from splitaudit_common.config import NodeConfig, Side
+from splitaudit_common.documents import now, read_toml
+from splitaudit_common.errors import InputError
+from splitaudit_common.identity.certificates import Holder
+from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.rpc.serving import listen
+from splitaudit_common.user_code import anchored
+
+if TYPE_CHECKING:
+    from splitaudit_common.node.node import Node
+
+logger = logging.getLogger("splitaudit")
+STOP_SECONDS = 2
+# A testbed sets this. Its nodes read their standard input, which ends when the coordinator does.
+TIED_TO_PARENT = "SPLITAUDIT_STOP_WITH_STDIN"
+
+
+class _JsonLines(logging.Formatter):
+    def __init__(self, node: str) -> None:
+        super().__init__()
+        self._node = node
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"time": now(), "level": record.levelname.lower(), "node": self._node, "event": record.msg}
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line | getattr(record, "fields", {}))
+
+
+def read_config(path: Path, role: Side) -> tuple[NodeConfig, Keyring]:
+    config, folder = read_toml(NodeConfig, path), path.absolute().parent
+    if config.role != role:
+        raise InputError(f"{path} configures {config.name}, whose role is {config.role} and not {role}")
+    keyring = Keyring.read(config.tls)
+    if keyring.holder != Holder(config.name, role):
+        raise InputError(
+            f"{config.tls.certificate} belongs to {keyring.holder.name} in the role {keyring.holder.role}, "
+            f"but this node is {config.name} in the role {role}"
+        )
+    model = config.model.model_copy(update={"source": anchored(config.model.source, folder)})
+    methods = tuple(anchored(method, folder) for method in config.methods)
+    return config.model_copy(update={"model": model, "methods": methods}), keyring
+
+
+def _load_node(config: NodeConfig) -> "Node":
+    # Idle OpenMP threads spin by default, and starve the other side when both share a machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise every activation is mapped afresh, and page faults cost a third of the time.
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        for option, value in ((mmap_threshold, 32 << 20), (trim_threshold, 128 << 20), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+    import torch
+
+    from splitaudit_common.models.half import Half
+    from splitaudit_common.node.node import Node
+
+    if config.threads:
+        torch.set_num_threads(config.threads)
+    try:
+        # A Jetson can report CUDA and then fail in its first kernel.
+        torch.ones(1, 1, 3, 3, device=config.device).square().sum().item()
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"torch cannot compute on the device {config.device!r}: {error}") from error
+    torch.backends.cudnn.allow_tf32 = False  # results must agree with a CPU's
+    return Node(config, Half(config.model, config.role, config.device))
+
+
+def _stop_with_stdin(stop: threading.Event) -> None:
+    os.read(0, 1)
+    stop.set()
+
+
+def run_node(config: NodeConfig, keyring: Keyring, attach: Callable[[grpc.Server, "Node"], None]) -> None:
+    """Serves until SIGTERM or SIGINT. `attach` adds the services of the node's role."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines(config.name))
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    if os.environ.get(TIED_TO_PARENT):
+        threading.Thread(target=_stop_with_stdin, args=(stop,), daemon=True).start()
+
+    server = listen(config.listen, keyring)
+    config.store.mkdir(parents=True, exist_ok=True)
+    with (config.store / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InputError(f"another process is using the store {config.store}") from error
+        node = _load_node(config)
+        attach(server, node)
+        # The server starts only now, so it is never SERVING before its model is loaded.
+        checks = health.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+        checks.set("", health_pb2.HealthCheckResponse.SERVING)
+        server.start()
+        logger.info("serving", extra={"fields": {"listen": config.listen, "versions": list(node.served)}})
+        stop.wait()
+        checks.enter_graceful_shutdown()
+        server.stop(STOP_SECONDS).wait()
+        logger.info("stopped")

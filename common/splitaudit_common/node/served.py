@@ -1,0 +1,64 @@
+"""A module that answers users, and its measurement."""
+
+import threading
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.answers import Served
+from splitaudit_common.models.half import Half, to_wire
+from splitaudit_common.models.norms import tensors_of
+from splitaudit_common.states.state import State, compare, content_digest
+from splitaudit_common.states.version import Version
+
+
+def _beyond_the_state(model: nn.Module) -> dict[str, object]:
+    """What changes predictions but is in no checkpoint, keyed by the sentence that reports a change."""
+    seen: dict[str, object] = {}
+    for name, module in model.named_modules():
+        name = name or "the model"
+        seen[f"{name} is in training mode"] = module.training
+        seen[f"the forward hooks of {name} have changed"] = (
+            *module._forward_hooks,
+            *module._forward_pre_hooks,
+        )
+        seen[f"the code of {name} was replaced"] = (type(module), vars(module).get("forward"))
+    persistent = tensors_of(model)
+    for name, buffer in model.named_buffers():
+        if name not in persistent:
+            seen[f"the non-persistent buffer {name} has changed"] = content_digest({name: buffer})
+    return seen
+
+
+class ServedModule:
+    def __init__(self, half: Half, version: Version, state: State) -> None:
+        self._half, self.version, self.expected = half, version, state
+        self.module = half.bind(state, private=True)
+        self._as_loaded = _beyond_the_state(self.module)
+        # Held while the module runs and while it is measured, so that a measurement is of one moment.
+        self._lock = threading.Lock()
+
+    def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        inputs = self._half.from_wire(tensors)
+        with self._lock, torch.no_grad():
+            outputs = to_wire(self._half.graph.run(self.module, inputs))
+        if not all(output.isfinite().all() for output in outputs):
+            raise InputError(f"the {self._half.side}'s output holds NaN or infinite values")
+        return outputs
+
+    def measure(self) -> tuple[State, Served]:
+        with self._lock:
+            state = self._half.capture(self.module, like=self.expected)
+            now = _beyond_the_state(self.module)
+        return state, Served(
+            version=self.version,
+            state=state.id,
+            theta=state.manifest.theta_digest(),
+            buffers=state.manifest.buffers_digest(),
+            irregularities=tuple(
+                fault for fault, value in now.items() if self._as_loaded.get(fault) != value
+            ),
+            drift=None if state.id == self.expected.id else compare(self.expected, state),
+        )

@@ -1,0 +1,162 @@
+"""The Node service, which the edge and the server share. They differ only in their end of a job."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+
+from splitaudit_common.documents import parse
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence import questions as ask
+from splitaudit_common.evidence.answers import TESTIMONY_TYPE, Fact, Testimony
+from splitaudit_common.evidence.description import Description, Schedule
+from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.identity.signing import Signed, sign
+from splitaudit_common.identity.tpm import Tpm
+from splitaudit_common.node.derivations import derive
+from splitaudit_common.node.jobs import check_alike, job_id
+from splitaudit_common.node.lease import Lease, Leases, Scratch
+from splitaudit_common.node.node import Node
+from splitaudit_common.rpc.messages import from_message
+from splitaudit_common.rpc.serving import Context
+from splitaudit_common.rpc.tensors import by_name, pack, unpack
+from splitaudit_common.rpc.v1 import node_pb2 as pb
+from splitaudit_common.rpc.v1.node_pb2_grpc import NodeServicer
+from splitaudit_common.states.state import content_digest
+from splitaudit_common.states.version import Version
+
+# A job reports its progress, and returns what it found.
+Work = Generator[pb.JobEvent, None, Sequence[Fact]]
+_DERIVATIONS: dict[str, type[ask.Mix | ask.Align | ask.Initialise | ask.Compare]] = {
+    "mix": ask.Mix,
+    "align": ask.Align,
+    "initialise": ask.Initialise,
+    "compare": ask.Compare,
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    lease: Lease
+    edge: str
+    context: Context
+
+
+def progress(done: int, total: int) -> pb.JobEvent:
+    return pb.JobEvent(progress=pb.JobEvent.Progress(done=done, total=total))
+
+
+def wake_when_over(context: Context, event: threading.Event) -> None:
+    if not context.add_callback(event.set):  # type: ignore[func-returns-value]
+        event.set()
+
+
+class NodeService(NodeServicer, ABC):
+    def __init__(self, node: Node, keyring: Keyring) -> None:
+        self.node, self.keyring = node, keyring
+        self.leases = Leases()
+        self._tpm = Tpm.of_node(node.config, keyring) if node.config.tpm else None
+
+    @abstractmethod
+    def recalibrate(self, job: Job, questions: list[ask.Recalibration]) -> Work: ...
+
+    @abstractmethod
+    def evaluate(self, job: Job, questions: list[ask.Count]) -> Work: ...
+
+    @abstractmethod
+    def train(self, job: Job, epoch: ask.Epoch) -> Work: ...
+
+    def schedules(self) -> dict[str, Schedule]:
+        return {}
+
+    def testify(self, nonce: str, facts: Sequence[Fact]) -> Signed:
+        node = self.node
+        testimony = Testimony(format=1, node=node.name, role=node.half.side, nonce=nonce, facts=tuple(facts))
+        return sign(self.keyring, TESTIMONY_TYPE, testimony.to_json())
+
+    def _finish(self, job: Job, work: Work) -> Iterator[pb.JobEvent]:
+        facts = yield from work
+        yield pb.JobEvent(result=pb.JobEvent.Result(signed=self.testify(job.lease.nonce, facts).to_json()))
+
+    def Describe(self, request: pb.Empty, context: Context) -> pb.Json:
+        half = self.node.half
+        description = Description(
+            name=self.node.name,
+            layout=half.layout,
+            head=half.head,
+            methods=self.schedules(),
+            stored=self.node.store.ids(),
+        )
+        return pb.Json(json=description.to_json())
+
+    def Hold(self, request: pb.Lease, context: Context) -> Iterator[pb.Empty]:
+        over = threading.Event()
+        wake_when_over(context, over)
+        with self.leases.hold(request.id):
+            yield pb.Empty()
+            over.wait()
+
+    def Attest(self, request: pb.AttestRequest, context: Context) -> pb.Json:
+        signed = self.testify(request.nonce, [Fact(question=ask.Attest(), answer=self.node.measure())])
+        return pb.Json(json=(self._tpm.countersign(signed) if self._tpm else signed).to_json())
+
+    def Snapshot(self, request: pb.Lease, context: Context) -> pb.StateName:
+        return pb.StateName(state=self.node.snapshot(self.leases[request.id]))
+
+    def Recalibrate(self, request: pb.RecalibrateRequest, context: Context) -> Iterator[pb.JobEvent]:
+        questions = [from_message(question, ask.Recalibration) for question in request.questions]
+        edge = check_alike(questions, "edge", "calibration").edge
+        job = Job(job_id(request), self.leases[request.lease], edge, context)
+        return self._finish(job, self.recalibrate(job, questions))
+
+    def Evaluate(self, request: pb.EvaluateRequest, context: Context) -> Iterator[pb.JobEvent]:
+        questions = [from_message(question, ask.Count) for question in request.questions]
+        check_alike(questions, "measure", "forget")
+        job = Job(job_id(request), self.leases[request.lease], request.edge, context)
+        return self._finish(job, self.evaluate(job, questions))
+
+    def Train(self, request: pb.TrainRequest, context: Context) -> Iterator[pb.JobEvent]:
+        epoch = from_message(request.question, ask.Epoch)
+        job = Job(job_id(request), self.leases[request.lease], epoch.edge, context)
+        return self._finish(job, self.train(job, epoch))
+
+    def Survey(self, request: pb.SurveyRequest, context: Context) -> Iterator[pb.JobEvent]:
+        raise InputError("only an edge has data")
+
+    def Derive(self, request: pb.DeriveRequest, context: Context) -> pb.Json:
+        kind = request.WhichOneof("question")
+        if kind is None:
+            raise InputError("the request holds no question")
+        question = from_message(getattr(request, kind), _DERIVATIONS[kind])
+        fact = derive(self.node, self.leases[request.lease], question)
+        return pb.Json(json=self.testify(request.lease, [fact]).to_json())
+
+    def Keep(self, request: pb.StateName, context: Context) -> pb.Empty:
+        self.node.keep(request.state, self.leases[request.lease])
+        return pb.Empty()
+
+    def Drop(self, request: pb.StateName, context: Context) -> pb.Empty:
+        self.node.drop(request.state)
+        return pb.Empty()
+
+    def PutState(self, request_iterator: Iterator[pb.Packet], context: Context) -> pb.StateName:
+        for head, tensors in unpack(request_iterator):
+            named = by_name(head, tensors)
+            if content_digest(named) != head.upload.digest:
+                raise InputError("the tensors that came do not match their declared digest")
+            scratch = Scratch(self.node.half.adopt(named), "import", note=head.upload.source[:300])
+            return pb.StateName(state=self.leases[head.upload.lease].add(scratch))
+        raise InputError("no state came")
+
+    def GetState(self, request: pb.StateName, context: Context) -> Iterator[pb.Packet]:
+        state = self.node.state(request.state, self.leases[request.lease])
+        return pack(pb.Packet(upload=pb.Packet.Upload(digest=content_digest(state.tensors))), state.tensors)
+
+    def Activate(self, request: pb.ActivateRequest, context: Context) -> pb.Empty:
+        versions = [parse(Version, raw, "a version") for raw in request.versions]
+        self.node.activate(versions, request.expected, request.note, request.dry_run)
+        return pb.Empty()
+
+    def ReadLog(self, request: pb.LogRequest, context: Context) -> Iterator[pb.Json]:
+        return (pb.Json(json=entry.to_json()) for entry in self.node.log.entries(request.start))

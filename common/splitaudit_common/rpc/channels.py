@@ -1,0 +1,74 @@
+"""Calling another node: mutual TLS, keepalive, and gRPC failures as our own errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import grpc
+
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, SplitAuditError
+from splitaudit_common.identity.certificates import Holder, certificate_pem, key_pem
+from splitaudit_common.identity.keyring import Keyring
+
+# gRPC has no default deadline. Keepalive finds a dead peer long before these pass.
+QUICK_SECONDS = 8
+CALL_SECONDS = 600
+JOB_SECONDS = 7 * 24 * 3600
+
+KEEPALIVE = [
+    ("grpc.keepalive_time_ms", 3000),
+    ("grpc.keepalive_timeout_ms", 8000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    # Without these two, a link that goes silent is missed for over a minute.
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.ping_timeout_ms", 8000),
+]
+
+STATUS_OF: dict[type[SplitAuditError], grpc.StatusCode] = {
+    InputError: grpc.StatusCode.INVALID_ARGUMENT,
+    IntegrityError: grpc.StatusCode.DATA_LOSS,
+    NodeError: grpc.StatusCode.FAILED_PRECONDITION,
+    SplitAuditError: grpc.StatusCode.UNKNOWN,
+}
+_ERROR_OF = {status: error for error, status in STATUS_OF.items()}
+
+
+def open_channel(address: str, peer: Holder, keyring: Keyring) -> grpc.Channel:
+    credentials = grpc.ssl_channel_credentials(
+        certificate_pem(keyring.ca), key_pem(keyring.key), certificate_pem(keyring.certificate)
+    )
+    options = [
+        *KEEPALIVE,
+        ("grpc.default_authority", peer.hostname),
+        # A proxy variable would capture even 127.0.0.1.
+        ("grpc.enable_http_proxy", 0),
+        # The default back-off grows to two minutes, long after a node is back.
+        ("grpc.initial_reconnect_backoff_ms", 200),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+        # A shared pool would hand a new channel the back-off of an old one.
+        ("grpc.use_local_subchannel_pool", 1),
+    ]
+    return grpc.secure_channel(address, credentials, options)
+
+
+@contextmanager
+def calling(name: str, address: str) -> Iterator[None]:
+    """Turns the failure of a call into an error that names the node."""
+    try:
+        yield
+    except grpc.RpcError as error:
+        code, details = error.code(), error.details() or ""
+        if code in _ERROR_OF:
+            raise _ERROR_OF[code](f"{name}: {details}") from error
+        if code in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.RESOURCE_EXHAUSTED):
+            raise NodeError(f"{name} refused: {details}") from error
+        raise NodeError(f"{name} at {address} {_why_unreachable(code, details)}") from error
+
+
+def _why_unreachable(code: grpc.StatusCode, details: str) -> str:
+    if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return "did not answer in time"
+    if "refused" in details:
+        return "is not running, or listens elsewhere (connection refused)"
+    if any(word in details.lower() for word in ("handshake", "peer name", "hostname", "ssl")):
+        return "failed the TLS handshake: check that it is this node of this site, and both clocks"
+    return f"could not be reached ({details or code.name})"

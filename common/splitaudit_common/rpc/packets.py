@@ -1,0 +1,67 @@
+"""Messages of any size as runs of packets. The bytes are opaque here; rpc.tensors gives them meaning."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from splitaudit_common.errors import InputError
+from splitaudit_common.rpc.v1.node_pb2 import Packet, TensorHeader
+
+CHUNK_BYTES = 3 << 20  # under gRPC's limit of 4 MiB a message
+MOST_BYTES = 2 << 30
+MOST_DIMENSIONS = 8
+ITEM_BYTES = {
+    "bool": 1, "uint8": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8,
+    "float16": 2, "bfloat16": 2, "float32": 4, "float64": 8,
+}  # fmt: skip
+
+
+def size_of(header: TensorHeader) -> int:
+    if header.dtype not in ITEM_BYTES:
+        raise InputError(f"a tensor has the unknown dtype {header.dtype!r:.40}")
+    shape = header.shape
+    if len(shape) > MOST_DIMENSIONS or max(shape, default=0) > MOST_BYTES:
+        raise InputError(f"a tensor has over {MOST_DIMENSIONS} dimensions, or one over {MOST_BYTES}")
+    if header.channels_last and len(shape) != 4:
+        raise InputError("only a tensor with four dimensions can be channels_last")
+    return math.prod(shape) * ITEM_BYTES[header.dtype]
+
+
+def split(head: Packet, parts: Sequence[memoryview]) -> Iterator[Packet]:
+    """`head`, whose tensors are already described, and then as many packets as their bytes need."""
+    packet: Packet | None = head
+    for part in parts:
+        for start in range(0, len(part), CHUNK_BYTES):
+            packet = packet or Packet()
+            packet.data = bytes(part[start : start + CHUNK_BYTES])
+            yield packet
+            packet = None
+    if packet is not None:
+        yield packet
+
+
+def join(packets: Iterable[Packet], most_bytes: int = MOST_BYTES) -> Iterator[tuple[Packet, list[bytearray]]]:
+    """Each message's head, with the bytes of each of its tensors."""
+    stream = iter(packets)
+    for head in stream:
+        if head.WhichOneof("head") is None:
+            raise InputError("a packet carries on a message that never began")
+        sizes = [size_of(header) for header in head.tensors]
+        if sum(sizes) > most_bytes:
+            raise InputError(f"a message of {sum(sizes)} bytes is over the limit of {most_bytes}")
+        # Memory grows with the bytes that arrive, not with those that a header promises.
+        data, parts = memoryview(head.data), []
+        for size in sizes:
+            part = bytearray()
+            while len(part) < size:
+                if not data:
+                    following = next(stream, None)
+                    if following is None or following.WhichOneof("head") is not None:
+                        raise InputError("a message ended before all its bytes came")
+                    data = memoryview(following.data)
+                missing = size - len(part)
+                part += data[:missing]
+                data = data[missing:]
+            parts.append(part)
+        if data:
+            raise InputError("a message holds more bytes than its tensors need")
+        yield head, parts

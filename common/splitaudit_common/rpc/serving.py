@@ -1,0 +1,120 @@
+"""Answering calls: mutual TLS, a role for each service, and our own errors as gRPC statuses."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import datetime, timezone
+from typing import Any
+
+import grpc
+from cryptography import x509
+
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, SplitAuditError
+from splitaudit_common.identity.certificates import Holder, certificate_pem, check_dates, holder_of, key_pem
+from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.rpc.channels import KEEPALIVE, STATUS_OF
+
+Context = grpc.ServicerContext
+# Every open call has a thread, so that long jobs cannot starve health checks.
+MOST_CALLS = 128
+MOST_DETAILS = 1500  # a status travels in a header of at most 8 KiB
+
+CALLERS = {
+    "splitaudit.v1.Node": ("coordinator",),
+    "splitaudit.v1.Registry": ("coordinator",),
+    "splitaudit.v1.Compute": ("edge",),
+    "splitaudit.v1.Classifier": ("edge",),
+    "grpc.health.v1.Health": ("coordinator", "edge", "server"),
+}
+
+logger = logging.getLogger("splitaudit")
+_read_certificate = functools.lru_cache(maxsize=1024)(x509.load_pem_x509_certificate)
+
+
+def caller_of(context: Context) -> Holder:
+    """The caller. Dates are checked here, since TLS lets a certificate expire on an open connection."""
+    certificate = _read_certificate(next(iter(context.auth_context()["x509_pem_cert"])))
+    holder = holder_of(certificate)
+    check_dates(certificate, datetime.now(timezone.utc), holder.name)
+    return holder
+
+
+@contextmanager
+def _guarded(method: str, context: Context) -> Iterator[None]:
+    # Any certificate from the CA completes the handshake, so the role is checked on each call.
+    try:
+        caller = caller_of(context)
+    except IntegrityError as error:
+        context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
+    _, service, name = method.split("/")
+    if caller.role not in CALLERS[service]:
+        logger.warning("refused", extra={"fields": {"method": name, "caller": caller.name}})
+        context.abort(
+            grpc.StatusCode.PERMISSION_DENIED,
+            f"{name} needs a certificate with the role {' or '.join(CALLERS[service])}, "
+            f"but that of {caller.name} has the role {caller.role}",
+        )
+    try:
+        yield
+    except grpc.RpcError:
+        return  # the caller has gone, so nobody is left to tell
+    except Exception as error:
+        known = error if isinstance(error, SplitAuditError) else _unforeseen(error)
+        fields = {"method": name, "caller": caller.name, "error": str(known)}
+        logger.warning("failed", extra={"fields": fields}, exc_info=type(known) is SplitAuditError)
+        context.abort(STATUS_OF[type(known)], str(known).encode()[:MOST_DETAILS].decode(errors="ignore"))
+
+
+def _unforeseen(error: Exception) -> SplitAuditError:
+    if isinstance(error, OSError):
+        return NodeError(str(error))
+    return SplitAuditError(f"{type(error).__name__}: {error}")
+
+
+class _Guard(grpc.ServerInterceptor):
+    def intercept_service(self, continuation: Callable[[Any], Any], handler_call_details: Any) -> Any:
+        handler = continuation(handler_call_details)
+        if handler is None:
+            return None
+        method = handler_call_details.method
+        shape = "_".join("stream" if each else "unary" for each in handler[:2])
+        behaviour = getattr(handler, shape)
+
+        def once(request: Any, context: Context) -> Any:
+            with _guarded(method, context):
+                return behaviour(request, context)
+
+        def streaming(request: Any, context: Context) -> Iterator[Any]:
+            with _guarded(method, context):
+                yield from behaviour(request, context)
+
+        return handler._replace(**{shape: streaming if handler.response_streaming else once})
+
+
+def listen(address: str, keyring: Keyring) -> grpc.Server:
+    options = [
+        *KEEPALIVE,
+        # Allow the pings of our own clients.
+        ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+        # Otherwise two nodes share a port silently.
+        ("grpc.so_reuseport", 0),
+    ]
+    workers = ThreadPoolExecutor(MOST_CALLS)
+    server = grpc.server(
+        workers, interceptors=[_Guard()], options=options, maximum_concurrent_rpcs=MOST_CALLS
+    )
+    credentials = grpc.ssl_server_credentials(
+        [(key_pem(keyring.key), certificate_pem(keyring.certificate))],
+        certificate_pem(keyring.ca),
+        require_client_auth=True,
+    )
+    try:
+        server.add_secure_port(address, credentials)
+    except RuntimeError as error:
+        raise InputError(
+            f"cannot listen on {address}: the port is in use, or the address is not this machine's. "
+            "Stop the other program, or change `listen` in node.toml."
+        ) from error
+    return server

@@ -1,0 +1,1 @@
+"""States, versions, their store and their provenance."""

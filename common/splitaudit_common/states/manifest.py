@@ -1,0 +1,51 @@
+"""The canonical description of one half, whose SHA-256 is that state's id."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from splitaudit_common.config import Preprocessing, Side
+from splitaudit_common.documents import Digest, Document, digest_of
+
+Kind = Literal["parameter", "mean", "variance", "counter", "buffer"]
+
+
+class TensorEntry(Document):
+    kind: Kind
+    dtype: str
+    shape: tuple[int, ...]
+    sha256: Digest
+
+
+class NormSettings(Document):
+    epsilon: float
+    momentum: float | None
+
+
+class Manifest(Document):
+    format: Literal[1]
+    side: Side
+    cut: str
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    norms: dict[str, NormSettings] = Field(default_factory=dict)
+    tensors: dict[str, TensorEntry]
+
+    def _digest_of(self, parameters: bool) -> str:
+        return digest_of(
+            {
+                name: entry.model_dump(mode="json")
+                for name, entry in self.tensors.items()
+                if (entry.kind == "parameter") == parameters
+            }
+        )
+
+    def theta_digest(self) -> str:
+        return self._digest_of(parameters=True)
+
+    def buffers_digest(self) -> str:
+        return self._digest_of(parameters=False)
+
+
+def layer_of(tensor: str) -> str:
+    return tensor.rpartition(".")[0]

@@ -1,0 +1,98 @@
+"""A node's states on disk: one safetensors file each, named by its id."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import safetensors.torch
+from torch import Tensor
+
+from splitaudit_common.documents import Document, parse, short
+from splitaudit_common.errors import InputError, IntegrityError
+from splitaudit_common.files import PARTIAL, sync_folder, write_atomically
+from splitaudit_common.states.manifest import Manifest
+from splitaudit_common.states.state import State, content_digest, entry_of
+
+
+class _Header(Document):
+    format: Literal[1]
+    manifest: Manifest
+    sample_output: tuple[float, ...]
+
+
+class _OptimiserHeader(Document):
+    format: Literal[1]
+    content: str
+
+
+def serialise(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> bytes:
+    # safetensors refuses tied and non-contiguous tensors.
+    return safetensors.torch.save({name: t.contiguous().clone() for name, t in tensors.items()}, metadata)
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        for leftover in folder.rglob(f".*{PARTIAL}"):
+            leftover.unlink()
+
+    def _path(self, shelf: str, state: str) -> Path:
+        if not (len(state) == 64 and state.isalnum()):
+            raise InputError(f"{state!r:.80} is not a state id")
+        return self.folder / shelf / f"{state}.safetensors"
+
+    def __contains__(self, state: str) -> bool:
+        return self._path("states", state).exists()
+
+    def ids(self) -> tuple[str, ...]:
+        return tuple(path.stem for path in (self.folder / "states").glob("*.safetensors"))
+
+    @staticmethod
+    def _write(path: Path, tensors: Mapping[str, Tensor], header: Document) -> None:
+        write_atomically(path, serialise(tensors, {"splitaudit": header.model_dump_json()}), 0o600)
+
+    @staticmethod
+    def _read(path: Path) -> tuple[dict[str, Tensor], bytes]:
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                header = (file.metadata() or {}).get("splitaudit", "")
+            return safetensors.torch.load(path.read_bytes()), header.encode()
+        except safetensors.SafetensorError as error:
+            raise IntegrityError(f"{path} is damaged: {error}") from error
+
+    def put(self, state: State, sample_output: tuple[float, ...]) -> None:
+        header = _Header(format=1, manifest=state.manifest, sample_output=sample_output)
+        self._write(self._path("states", state.id), state.tensors, header)
+
+    def get(self, state: str) -> tuple[State, tuple[float, ...]]:
+        """The state and its sample output. Every tensor is hashed: safetensors has no checksum."""
+        path = self._path("states", state)
+        tensors, raw = self._read(path)
+        header = parse(_Header, raw, f"the header of {path}", IntegrityError)
+        manifest = header.manifest
+        if manifest.digest() != state or set(tensors) != set(manifest.tensors):
+            raise IntegrityError(f"{path} is damaged: it does not hold state {short(state)}")
+        for name, entry in manifest.tensors.items():
+            if entry_of(tensors[name], entry.kind) != entry:
+                raise IntegrityError(f"{path} is damaged: {name} does not match its hash")
+        return State(manifest, tensors), header.sample_output
+
+    def put_optimiser(self, state: str, tensors: Mapping[str, Tensor]) -> None:
+        header = _OptimiserHeader(format=1, content=content_digest(tensors))
+        self._write(self._path("optimisers", state), tensors, header)
+
+    def get_optimiser(self, state: str) -> dict[str, Tensor]:
+        path = self._path("optimisers", state)
+        if not path.exists():
+            raise InputError(f"no optimiser is stored for state {short(state)}")
+        tensors, raw = self._read(path)
+        if parse(_OptimiserHeader, raw, path, IntegrityError).content != content_digest(tensors):
+            raise IntegrityError(f"{path} is damaged: it does not match its hash")
+        return tensors
+
+    def drop(self, state: str) -> None:
+        for shelf in ("states", "optimisers"):
+            path = self._path(shelf, state)
+            if path.exists():
+                path.unlink()
+                sync_folder(path.parent)

@@ -1,0 +1,90 @@
+"""Imports what a user names as `file.py:Name` or `package.module:name`."""
+
+import functools
+import hashlib
+import importlib
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from splitaudit_common.errors import InputError
+
+_NOT_THE_USERS = ("torch", "importlib", "splitaudit", "splitaudit_common", "splitaudit_edge", "copy")
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """(file or module, name), or two empty strings for text that is no such reference."""
+    place, _, name = reference.rpartition(":")
+    named = all(part.isidentifier() for part in name.split("."))
+    importable = place.endswith(".py") or all(part.isidentifier() for part in place.split("."))
+    return (place, name) if named and importable else ("", "")
+
+
+def anchored(reference: str, folder: Path) -> str:
+    """The same reference, with a relative file taken to start at `folder`."""
+    place, name = split_reference(reference)
+    return f"{folder / Path(place).expanduser()}:{name}" if place.endswith(".py") else reference
+
+
+def blame(error: BaseException) -> str:
+    """The error, with the last line of the user's own code that led to it."""
+    text = f"{type(error).__name__}: {error}"
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__", "").split(".")[0] not in _NOT_THE_USERS:
+            source = traceback.FrameSummary(frame.f_code.co_filename, line, "").line
+            return f"{frame.f_code.co_filename}, line {line}, `{source}`: {text}"
+    return text
+
+
+def import_root(file: Path) -> Path:
+    """The folder from which `file` is imported: its own, or the one above its outermost package."""
+    folder = file.parent
+    while (folder / "__init__.py").exists() and folder != folder.parent:
+        folder = folder.parent
+    return folder
+
+
+def _import_file(file: Path) -> ModuleType:
+    if not file.is_file():
+        raise InputError(f"there is no file {file}")
+    root = import_root(file)
+    # Last on the path, so that a neighbour called, say, logging.py shadows nothing of ours.
+    sys.path.extend(str(folder) for folder in (file.parent, root) if str(folder) not in sys.path)
+    if root != file.parent:
+        return importlib.import_module(".".join(file.relative_to(root).with_suffix("").parts))
+    # A name of its own, since the file may be called server.py, model.py or anything else.
+    name = "_user_" + hashlib.sha256(bytes(file) + file.read_bytes()).hexdigest()[:12]
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec is not None and spec.loader is not None
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def load_object(reference: str) -> Any:
+    place, name = split_reference(reference)
+    if not place:
+        raise InputError(f"{reference!r} is neither FILE.py:NAME nor PACKAGE.MODULE:NAME")
+    try:
+        if place.endswith(".py"):
+            module = _import_file(Path(place).expanduser().absolute())
+        else:
+            if str(Path.cwd()) not in sys.path:
+                sys.path.append(str(Path.cwd()))
+            module = importlib.import_module(place)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot import {place}: {blame(error)}") from error
+    try:
+        return functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise InputError(f"{place} defines nothing called {name}") from None

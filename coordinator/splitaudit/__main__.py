@@ -1,0 +1,3 @@
+from splitaudit.cli.main import main
+
+main()

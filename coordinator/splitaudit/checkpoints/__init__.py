@@ -1,0 +1,1 @@
+"""Checkpoints as training scripts really save them."""

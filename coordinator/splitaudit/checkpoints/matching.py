@@ -1,0 +1,82 @@
+"""From a checkpoint file to the tensors of each half."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from splitaudit.checkpoints.keys import find_tensors
+from splitaudit.checkpoints.reading import class_names, read_checkpoint
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.names import find_name
+from splitaudit_common.states.manifest import Manifest, TensorEntry
+
+NEVER_PREDICTED = -1e4  # the bias of an output that the checkpoint's head does not have
+
+
+@dataclass(frozen=True)
+class Reading:
+    key: str | None = None
+    head: str = ""
+    outputs: tuple[str, ...] = ()  # the classes of the checkpoint's head, in its order
+    erased: tuple[int, ...] = ()  # otherwise, the classes that a smaller head is taken to lack
+
+
+def _output_places(
+    path: Path, size: int, classes: Sequence[str], saved: Sequence[str], how: Reading
+) -> list[int]:
+    """For each output of the checkpoint's head, the class that it stands for."""
+    places = [find_name(name, classes) for name in how.outputs or saved]
+    known = [place for place in places if place is not None]
+    if len(set(known)) == len(places) == size:
+        return known
+    if how.outputs:
+        raise InputError(f"the head in {path} has {size} outputs, so it needs {size} different class names")
+    remaining = [label for label in range(len(classes)) if label not in how.erased]
+    return remaining if len(remaining) == size else list(range(len(classes)))
+
+
+def _widen_head(path: Path, tensors: dict[str, Tensor], places: list[int], classes: int, head: str) -> None:
+    if len(places) < classes and f"{head}.bias" not in tensors:
+        raise InputError(f"the head in {path} lacks outputs and has no bias, so they cannot be switched off")
+    for name, filling in (("weight", 0.0), ("bias", NEVER_PREDICTED)):
+        rows = tensors.get(f"{head}.{name}")
+        if rows is not None and rows.shape[:1] == (len(places),):
+            tensors[f"{head}.{name}"] = wide = rows.new_full((classes, *rows.shape[1:]), filling)
+            wide[places] = rows
+
+
+def _fitted(path: Path, key: str, tensor: Tensor | None, entry: TensorEntry) -> Tensor:
+    dtype = getattr(torch, entry.dtype)
+    if tensor is None:
+        return torch.zeros(entry.shape, dtype=dtype)
+    if tensor.is_quantized or tensor.is_complex() or tensor.is_meta:
+        raise InputError(f"{key} in {path} is quantised, complex or empty, and cannot be audited")
+    tensor = tensor.detach().to_dense().to(dtype).reshape(entry.shape)
+    if not tensor.isfinite().all():
+        raise InputError(f"{key} in {path} holds NaN or infinite values")
+    if entry.kind == "variance" and (tensor < 0).any():
+        raise InputError(f"{key} in {path} holds a negative variance")
+    return tensor
+
+
+def load_checkpoint(path: Path, layouts: Sequence[Manifest], how: Reading) -> list[dict[str, Tensor]]:
+    content, classes = read_checkpoint(path), layouts[0].classes
+    entries = {key: entry for layout in layouts for key, entry in layout.tensors.items()}
+    tensors = find_tensors(path, content, entries, how.key)
+    if (weight := tensors.get(f"{how.head}.weight")) is not None and weight.ndim:
+        places = _output_places(path, len(weight), classes, class_names(content), how)
+        _widen_head(path, tensors, places, len(classes), how.head)
+    misfits = [
+        f"{key} is {tuple(tensor.shape)} where the model has {entries[key].shape}"
+        for key, tensor in tensors.items()
+        # Hand-made codecs save a 0-d counter with the shape (1,).
+        if tuple(tensor.shape) != entries[key].shape and (entries[key].shape, tensor.numel()) != ((), 1)
+    ]
+    if misfits:
+        raise InputError(f"{path} is not a checkpoint of this model and data: {listing(misfits, 3)}")
+    return [
+        {key: _fitted(path, key, tensors.get(key), e) for key, e in each.tensors.items()} for each in layouts
+    ]

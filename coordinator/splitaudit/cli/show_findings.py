@@ -1,0 +1,132 @@
+"""Audits and verdicts on the terminal."""
+
+from splitaudit.cli.terminal import say, table, warn
+from splitaudit.judging.audit import AuditReport, Spread
+from splitaudit.judging.intervals import Estimate
+from splitaudit.judging.judgement import Judgement, Trial, VerifyReport
+
+_STYLES = {0: "bold green", 4: "bold red", 5: "bold yellow"}
+
+
+def spread(value: Spread) -> str:
+    return f"{value.mean:.3f}" + ("" if value.sd is None else f" ±{value.sd:.3f}")
+
+
+def show_audit(report: AuditReport) -> None:
+    several = len(report.setting.data) > 1
+    headings = [
+        "class",
+        "location",
+        "data",
+        "Af was",
+        "Af",
+        "Ar",
+        "SIFG",
+        "Dpred",
+        "Δθ",
+        "ΔBc",
+        "ΔBs",
+        "Eq. 11",
+    ]
+    rows = [
+        [
+            f"{row.edge}: " * several + row.forget_name,
+            row.location,
+            row.calibration,
+            *(f"{n:.3f}" for n in (row.baseline_forget_accuracy, row.forget_accuracy, row.retain_accuracy)),
+            *(f"{n:.3f}" for n in (row.sifg, row.disagreement)),
+            f"{row.delta_theta:g}",
+            *(f"{n:.2f}" for n in (row.delta_b_edge, row.delta_b_server)),
+            "holds" if row.state_confounded else "no",
+        ]
+        for row in report.rows
+    ]
+    table(headings, rows, words=3)
+    if len(report.summary) < len(report.rows):
+        show_summary(report)
+    warn(report.warnings)
+    say(report.conclusion, "bold")
+
+
+def show_summary(report: AuditReport) -> None:
+    names = ("forget_drop", "retain_drop", "sifg", "disagreement")
+    rows = [
+        [
+            each.location,
+            each.calibration,
+            *(spread(each.measures[n]) for n in names),
+            f"{each.confounded}/{each.rows}",
+        ]
+        for each in report.summary
+    ]
+    table(["location", "data", "δf", "δr", "SIFG", "Dpred", "Eq. 11"], rows, words=2)
+
+
+def _interval(estimate: Estimate | None, digits: str = ".3f") -> str:
+    if estimate is None:
+        return "-"
+    return f"{estimate.value:{digits}} ({estimate.low:{digits}} to {estimate.high:{digits}})"
+
+
+def _recovered(trial: Trial | None) -> str:
+    return "-" if trial is None else "void" if trial.void else _interval(trial.recovered, ".0%")
+
+
+def _show_judgement(judgement: Judgement) -> None:
+    measures = judgement.measures
+    rows = [["after", _interval(judgement.after), f"{measures.retain_accuracy:.3f}" if measures else "", ""]]
+    if measures:
+        rows.insert(
+            0, ["before", _interval(judgement.before), f"{measures.baseline_retain_accuracy:.3f}", ""]
+        )
+    rows += [
+        [f"  {t.label}", _interval(t.signal), f"{t.retain_accuracy:.3f}", _recovered(t)]
+        for t in judgement.trials
+    ]
+    table([judgement.subject, judgement.signal, "Ar", "recovered"], rows)
+    if m := measures:
+        say(
+            f"Af {m.forget_accuracy:.3f}  Ar {m.retain_accuracy:.3f}  Atest {m.test_accuracy:.3f}  "
+            f"Dpred {m.disagreement:.3f}  SIFG {m.sifg:.3f}  Δθ {m.delta_theta:.4g}  ΔBc {m.delta_b_edge:.4g}  "
+            f"ΔBs {m.delta_b_server:.4g}"
+        )
+        say(f"Table I: {m.case}. Eq. 11 {'holds' if m.state_confounded else 'does not hold'}.")
+    if other := judgement.reference:
+        probe = f"; probe {_interval(other.probe_after)} against its {_interval(other.probe_reference)}"
+        say(
+            f"Reference: Af {other.forget_accuracy:.3f}, Ar {other.retain_accuracy:.3f}, "
+            f"Dpred {other.disagreement:.3f}{probe if other.probe_after else ''}."
+        )
+
+
+def _show_claims(report: VerifyReport) -> None:
+    several = len(report.setting.data) > 1
+    rows = [
+        [
+            claim.name,
+            f"{each.edge}: " * several + each.subject,
+            each.verdict,
+            each.location or "-",
+            each.decisive.repair if each.decisive else "-",
+            _recovered(each.decisive),
+            f"{each.after.value:.3f}",
+            "holds" if each.measures and each.measures.state_confounded else "no",
+        ]
+        for claim in report.claims
+        for each in claim.judgements
+    ]
+    signal = "Af" if report.forget.classes else "AUC"
+    table(["claim", "of", "verdict", "location", "best repair", "recovered", signal, "Eq. 11"], rows, words=5)
+
+
+def show_verification(report: VerifyReport) -> None:
+    if sum(len(claim.judgements) for claim in report.claims) > 1:
+        _show_claims(report)
+    if len(report.claims) == 1:
+        _show_judgement(report.gravest)
+    warn(report.warnings)
+    lead = "Verdict" if len(report.claims) == 1 else "Gravest verdict"
+    where = f" ({report.location})" if report.location and report.exit_code == 4 else ""
+    say(f"{lead}: {report.verdict}{where}", _STYLES[report.exit_code])
+    say(report.conclusion)
+    say(f"Next: {report.next_step}")

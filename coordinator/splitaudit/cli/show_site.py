@@ -1,0 +1,86 @@
+"""A site's nodes, versions and logs on the terminal."""
+
+from pathlib import Path
+
+from splitaudit.cli.terminal import say, table, warn
+from splitaudit.judging.coherence import Attestation
+from splitaudit.judging.history import describe
+from splitaudit.site.results import Difference, Logs, NewVersion, Status
+from splitaudit_common.documents import short
+
+
+def show_attestation(attestation: Attestation) -> None:
+    rows = [
+        [name, *map(short, (each.version.digest(), each.state, each.theta, each.buffers)), node.signer]
+        for name, node in attestation.nodes.items()
+        for each in node.measurement.served
+    ]
+    rows += [[name, "away", "", "", "", ""] for name in attestation.away]
+    table(["node", "version", "state", "θ", "B", "signed by"], rows, words=6)
+    for line in [*attestation.away.values(), *attestation.problems]:
+        say(line, "red")
+    if attestation.coherent:
+        say(f"Every node serves version {short(attestation.version or '')}, unchanged.", "bold green")
+
+
+def show_status(status: Status) -> None:
+    if registry := status.registry:
+        rows = [
+            [
+                short(name),
+                ", ".join(
+                    ["live"] * (name == status.version) + [t for t, v in registry.tags.items() if v == name]
+                ),
+                each.created,
+                each.origin,
+                (each.claim.verdict or "not verified") if each.claim else "",
+            ]
+            for name, each in registry.versions.items()
+        ]
+        table(["version", "tags", "created", "origin", "verdict"], rows, words=5)
+    show_attestation(status)
+
+
+def show_new_version(made: NewVersion, export: Path | None = None, kept: bool = True) -> None:
+    if made.test_accuracy is not None:
+        say(f"Test accuracy is {made.test_accuracy:.1%}, and the last training loss was {made.loss:.4f}.")
+    state = "is live" if made.active else "is stored, and is not live"
+    if kept:
+        say(f"Version {short(made.version)}{f' ({made.tag})' if made.tag else ''} {state}.", "bold")
+    if export:
+        say(f"Wrote version {short(made.version)} to {export}.", "bold")
+
+
+def show_logs(found: Logs) -> None:
+    for node, entries in found.logs.items():
+        rows = [
+            [e.index, e.time, short(e.state), short(e.parent), describe(e, found.classes)] for e in entries
+        ]
+        table([node, "time", "state", "from", "what happened"], rows, words=5)
+    for finding in found.findings:
+        say(finding, "red")
+    if not found.findings:
+        say("Each log leads to the head that its node signed, and extends what was seen before.", "bold")
+
+
+_CASES = {
+    "nothing-changed": "Nothing changed",
+    "weights-only": "Weights changed and buffers did not",
+    "state-only": "Buffers changed and no weight did, which can fake a deletion",
+    "mixed": "Both weights and buffers changed",
+}
+
+
+def show_difference(difference: Difference) -> None:
+    layers = [(side, layer) for side, drift in difference.sides.items() for layer in drift.layers]
+    rows = [
+        [side, layer.layer, *(f"{n:.4g}" for n in (layer.theta, layer.mean, layer.variance)), layer.batches]
+        for side, layer in layers
+    ]
+    table(["side", "layer", "Δθ", "Δμ", "Δv", "batches"], rows, words=2)
+    warn(f"{name} changed, and is no running statistic." for _, layer in layers for name in layer.other)
+    drifts = ", ".join(f"{drift.buffers:.4g} on the {side}" for side, drift in difference.sides.items())
+    say(
+        f"{_CASES[difference.case]} (Table I: {difference.case}): Δθ is {difference.delta_theta:.4g}; ΔB is {drifts}.",
+        "bold",
+    )

@@ -1,0 +1,45 @@
+"""Commands that run a whole story by themselves."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from splitaudit.cli.options import Json
+from splitaudit.cli.terminal import progress_bar, say, show, table
+
+
+def reproduce(
+    data: Annotated[str, Option(metavar="PATH", help="CIFAR-10: a folder, or `cifar10` to download it.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Keeps the work; run again to resume.")] = Path(
+        "reproduction"
+    ),
+    epochs: int = 50,
+    seed: int = 0,
+    device: Annotated[str, Option(metavar="cpu|cuda")] = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Run the paper's protocol, and print its Tables II and III beside ours."""
+    from splitaudit.stories import reproduction
+
+    def render(result: reproduction.Reproduction) -> None:
+        for figures in (result.table_2, result.table_3):
+            names = list(dict.fromkeys(name for row in figures for name in row.paper))
+            rows = [
+                [title, source, *(values.get(name, "") for name in names)]
+                for row in figures
+                for title, source, values in ((row.state, "paper", row.paper), ("", "ours", row.ours))
+            ]
+            table(["state", "", *names], rows, words=2)
+        rows = [[each.finding, "yes" if each.holds else "no", each.figures] for each in result.findings]
+        table(["the paper's finding", "here", "our figures"], rows, words=3)
+        held = sum(each.holds for each in result.findings)
+        say(f"{held} of the paper's {len(result.findings)} findings reproduce after {epochs} epochs.", "bold")
+
+    with progress_bar() as progress:
+        result = reproduction.reproduce(data, out, epochs, seed, device, progress)
+    show(result, as_json, render)
+
+
+def demo() -> None:
+    """x"""

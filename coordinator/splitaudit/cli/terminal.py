@@ -1,0 +1,93 @@
+"""Everything that reaches the terminal passes through here, as text and never as markup."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeVar
+
+from splitaudit.plain_text import visible
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from splitaudit_common.documents import Document
+
+D = TypeVar("D", bound="Document")
+PIPE_WIDTH = 160
+
+
+def _console(errors: bool = False) -> "Console":
+    from rich.console import Console
+
+    stream = sys.stderr if errors else sys.stdout
+    width = None if stream.isatty() else PIPE_WIDTH
+    return Console(file=stream, markup=False, emoji=False, highlight=False, width=width)
+
+
+def say(text: str = "", style: str = "", errors: bool = False) -> None:
+    _console(errors).print(visible(text), style=style or None, soft_wrap=True)
+
+
+def warn(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(f"note: {line}", "yellow", errors=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], words: int = 1) -> None:
+    """The first `words` columns are text; the others are numbers, and line up on the right."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for number, heading in enumerate(headings):
+        grid.add_column(
+            Text(visible(heading)), justify="left" if number < words else "right", overflow="fold"
+        )
+    for row in rows:
+        grid.add_row(*(Text(visible(cell)) for cell in row))
+    _console().print(grid)
+    say()
+
+
+def show(result: D, as_json: bool, render: Callable[[D], None], exit_code: int = 0) -> None:
+    if as_json:
+        import json
+
+        print(json.dumps(result.model_dump(mode="json"), indent=1))  # ASCII, so no escape reaches a terminal
+    else:
+        render(result)
+    if exit_code:
+        raise SystemExit(exit_code)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """A bar on a terminal; elsewhere, a line now and then."""
+    if not sys.stderr.isatty():
+        yield _ProgressLines()
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=_console(errors=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Preparing", total=1.001)  # never finished, which would stop its clock
+        yield lambda label, share: bar.update(task, description=label, completed=share)
+
+
+class _ProgressLines:
+    QUIET_SECONDS = 15
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def __call__(self, label: str, share: float) -> None:
+        if time.monotonic() - self._last > self.QUIET_SECONDS:
+            self._last = time.monotonic()
+            say(f"{label}: {share:.0%}", errors=True)

@@ -1,0 +1,95 @@
+"""Signed answers, looked up by their question.
+
+An audit is a function of this lookup. On a live site a missing answer is fetched from the nodes; in the
+offline check of a record it is an error. So both run the very same code.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from cryptography import x509
+
+from splitaudit_common.config import SERVER, Side
+from splitaudit_common.documents import parse
+from splitaudit_common.errors import IntegrityError
+from splitaudit_common.evidence.answers import TESTIMONY_TYPE, Answer, Derived, Drift, Testimony
+from splitaudit_common.evidence.questions import SIDES, Compare, Pair, Question, Recalibration
+from splitaudit_common.identity.certificates import Holder
+from splitaudit_common.identity.signing import Signed, open_signed
+from splitaudit_common.identity.tpm import check_quote
+
+A = TypeVar("A")
+Asked = tuple[str, Question]  # a node's name, and what it is asked
+Drifts = tuple[Drift, Drift]  # of the edge and of the server
+BOTH: tuple[Side, Side] = ("edge", "server")
+
+
+def node_of(side: Side, edge: str) -> str:
+    return edge if side == "edge" else SERVER
+
+
+def open_testimony(signed: Signed, ca: x509.Certificate, nonce: str, moment: datetime) -> Testimony:
+    holder, payload = open_signed(signed, TESTIMONY_TYPE, ca, moment)
+    testimony = parse(Testimony, payload, f"the testimony of {holder.name}", IntegrityError)
+    # Stops an edge, or the coordinator, from signing as the server or as another edge.
+    if holder != Holder(testimony.node, testimony.role) or (holder.name == SERVER) != (
+        holder.role == "server"
+    ):
+        raise IntegrityError(f"{holder.name}, in the role {holder.role}, signed as {testimony.node}")
+    # Stops an old answer from being replayed.
+    if testimony.nonce != nonce:
+        raise IntegrityError(f"an answer of {holder.name} was signed for another nonce, so it is a replay")
+    if signed.quote:
+        check_quote(signed.quote, payload, holder, ca, moment)
+    return testimony
+
+
+class Evidence:
+    def __init__(self, ca: x509.Certificate, nonce: str) -> None:
+        self.ca, self.nonce = ca, nonce
+        self.testimonies: list[Signed] = []
+        self.quoted: set[Asked] = set()  # what a TPM vouched for
+        self._answers: dict[Asked, Answer] = {}
+
+    def admit(self, signed: Signed, moment: datetime) -> Testimony:
+        testimony = open_testimony(signed, self.ca, self.nonce, moment)
+        for fact in testimony.facts:
+            if self._answers.setdefault((testimony.node, fact.question), fact.answer) != fact.answer:
+                raise IntegrityError(f"{testimony.node} gave two answers to one question")
+            if signed.quote:
+                self.quoted.add((testimony.node, fact.question))
+        self.testimonies.append(signed)
+        return testimony
+
+    def fetch(self, missing: Sequence[Asked]) -> None:
+        """Admits what it can of the missing answers. A record has no more to give."""
+
+    def ask(self, asked: Sequence[Asked], kind: type[A]) -> list[A]:
+        """Ask for much at once: whatever the questions have in common is then computed once."""
+        if missing := [each for each in dict.fromkeys(asked) if each not in self._answers]:
+            self.fetch(missing)
+        answers = []
+        for node, question in asked:
+            answer = self._answers.get((node, question))
+            if not isinstance(answer, kind):
+                raise IntegrityError(
+                    f"no signed answer of {node} covers a question of the kind {question.kind}"
+                )
+            answers.append(answer)
+        return answers
+
+    def recalibrate(self, questions: Sequence[Recalibration]) -> list[Pair]:
+        asked = [(node_of(side, q.edge), q) for q in questions for side in SIDES[q.location]]
+        derived = iter(self.ask(asked, Derived))
+        return [
+            q.pair.model_copy(update={side: next(derived).state for side in SIDES[q.location]})
+            for q in questions
+        ]
+
+    def compare(self, edge: str, before: Pair, after: Pair) -> Drifts:
+        asked = [
+            (node_of(side, edge), Compare(before=before.of(side), after=after.of(side))) for side in BOTH
+        ]
+        on_edge, on_server = self.ask(asked, Drift)
+        return on_edge, on_server

@@ -1,0 +1,82 @@
+"""One claim as one edge measures it: which repairs are tried, and the counts that they need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from splitaudit.judging.evidence import BOTH
+from splitaudit.judging.intervals import BEFORE, THIS, Paired
+from splitaudit.judging.measures import others
+from splitaudit.judging.repairs import TAKES, Alignment, Attempt, Repairer
+from splitaudit_common.evidence.answers import Membership, Tally
+from splitaudit_common.evidence.questions import Count, Pair
+
+
+@dataclass
+class Hearing:
+    repairer: Repairer  # whose `before` is the after-state itself when no before-state was given
+    after: Pair
+    reference: Pair | None
+    has_before: bool
+
+    def __post_init__(self) -> None:
+        self.before, self.forget, self.edge = self.repairer.before, self.repairer.forget, self.repairer.edge
+        self.alignment: Alignment | None = None
+        self.repaired: dict[Attempt, Pair] = {}
+        self.attempts = [Attempt("recalibrated", where, self.after) for where in ("joint", *BOTH)]
+        if self.has_before:
+            aligned, self.alignment = self.repairer.align(self.after)
+            self.attempts = [Attempt(repair, "joint", self.after) for repair in TAKES]
+            self.attempts += [Attempt("old-buffers", side, self.after) for side in BOTH]
+            # Aligning keeps the function, so recalibration alone would give nothing new.
+            copying = [repair for repair in TAKES if TAKES[repair] and aligned != self.after]
+            self.attempts += [Attempt(repair, "joint", aligned, aligned=True) for repair in copying]
+
+    def _control(self, attempt: Attempt) -> Attempt:
+        """The same recalibration of the before-state, whose gain is no recovery."""
+        return Attempt("recalibrated", attempt.location, self.before)
+
+    def pending(self) -> list[Attempt]:
+        controls = [self._control(each) for each in self.attempts if each.repair != "old-buffers"]
+        return [each for each in dict.fromkeys(self.attempts + controls) if each not in self.repaired]
+
+    def _accuracy(self, pair: Pair) -> Count:
+        return Count(measure="accuracy", pair=pair, before=self.before, after=self.after, forget=self.forget)
+
+    def _membership(self, pair: Pair) -> Count:
+        return self._accuracy(pair).model_copy(update={"measure": "membership", "reference": self.reference})
+
+    def _of_reference(self, probe: bool) -> Count:
+        """The reference is counted beside the after-state."""
+        assert self.reference is not None
+        changes = {"measure": "probe" if probe else "accuracy", "before": self.after}
+        return self._accuracy(self.reference).model_copy(update=changes)
+
+    def questions(self) -> list[Count]:
+        pairs = [self.before, self.after, *self.repaired.values()]
+        counts = [self._accuracy(pair) for pair in pairs]
+        if self.reference:
+            counts += [self._of_reference(probe=False), self._of_reference(probe=bool(self.forget.classes))]
+        if not self.forget.classes:
+            counts += [self._membership(pair) for pair in [*pairs, self.reference] if pair]
+        return counts
+
+    def tally(self, pair: Pair) -> Tally:
+        return self.repairer.evidence.ask([(self.edge, self._accuracy(pair))], Tally)[0]
+
+    def reference_tally(self, probe: bool) -> Tally:
+        return self.repairer.evidence.ask([(self.edge, self._of_reference(probe))], Tally)[0]
+
+    def membership(self, pair: Pair) -> Membership:
+        return self.repairer.evidence.ask([(self.edge, self._membership(pair))], Membership)[0]
+
+    def retained(self, pair: Pair, beside: int = BEFORE) -> Paired:
+        tally = self.tally(pair)
+        return Paired.of(tally, others(tally, self.forget.classes), beside, THIS)
+
+    def forgotten(self, label: int, pair: Pair) -> Paired:
+        return Paired.of(self.tally(pair), [label], BEFORE, THIS)
+
+    def gain(self, attempt: Attempt, signal: Callable[[Pair], float]) -> float:
+        if attempt.repair == "old-buffers" or not self.has_before:
+            return 0
+        return max(0, signal(self.repaired[self._control(attempt)]) - signal(self.before))

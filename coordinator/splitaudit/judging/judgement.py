@@ -1,0 +1,133 @@
+"""The result of `verify`. Its sentences are computed from its numbers, and are in no record."""
+
+from typing import Literal
+
+from pydantic import computed_field
+
+from splitaudit.judging import wording
+from splitaudit.judging.history import History
+from splitaudit.judging.intervals import Estimate
+from splitaudit.judging.measures import Measures, buffers_moved
+from splitaudit.judging.repairs import Alignment
+from splitaudit.judging.setting import NEAR_CHANCE, Setting
+from splitaudit.judging.verdicts import Doubt, Repair, Verdict, exit_code, gravest
+from splitaudit_common.documents import Document
+from splitaudit_common.evidence.questions import Forget, Location
+
+
+class Trial(Document):
+    """One repair, tried at one location."""
+
+    repair: Repair
+    location: Location
+    aligned: bool
+    signal: Estimate
+    retain_accuracy: float
+    gain: float
+    recovered: Estimate | None
+    void: bool
+
+    @property
+    def label(self) -> str:
+        return self.repair + f", {self.location}" * (self.location != "joint") + ", aligned" * self.aligned
+
+
+class Comparison(Document):
+    """With a model that was retrained without the data."""
+
+    forget_accuracy: float
+    retain_accuracy: float
+    disagreement: float  # between it and the after-state
+    probe_after: Estimate | None = None
+    probe_reference: Estimate | None = None
+
+
+class Judgement(Document):
+    """On one class, or on the group of records, as one edge measured it."""
+
+    edge: str
+    subject: str
+    signal: Literal["forget accuracy", "membership AUC"]
+    samples: int
+    before: Estimate | None
+    after: Estimate
+    verdict: Verdict
+    doubt: Doubt | None
+    unsettled: Verdict | None
+    samples_needed: int | None
+    location: Location | None = None
+    decisive: Trial | None  # the repair that brought most back, of those that bear on the verdict
+    trials: tuple[Trial, ...]
+    measures: Measures | None  # Eq. 12, which needs a before-state
+    alignment: Alignment | None
+    reference: Comparison | None
+    history: tuple[History, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def reason(self) -> str:
+        return wording.reason(self)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unexplained_buffer_changes(self) -> list[str]:
+        """The sides whose buffers changed in a way that no log accounts for."""
+        moved = buffers_moved(self.measures) if self.measures else []
+        return [each.side for each in self.history if each.side in moved and not each.explained]
+
+
+class Claim(Document):
+    name: str
+    version: str
+    verdict: Verdict
+    judgements: tuple[Judgement, ...]
+
+    @property
+    def gravest(self) -> Judgement:
+        return gravest(self.judgements, lambda each: each.verdict)
+
+
+class VerifyReport(Document):
+    """The top-level fields are those of the gravest judgement of the gravest claim."""
+
+    kind: Literal["verify"] = "verify"
+    rules: int
+    verdict: Verdict
+    location: Location | None
+    state_confounded: bool  # Eq. 11
+    repair: Repair | None
+    recovered: Estimate | None
+    report: Measures | None  # Eq. 12
+    before: str | None
+    reference: str | None
+    forget: Forget
+    claims: tuple[Claim, ...]
+    setting: Setting
+    seconds: float = 0.0
+
+    @property
+    def gravest(self) -> Judgement:
+        return gravest(self.claims, lambda claim: claim.verdict).gravest
+
+    @property
+    def exit_code(self) -> int:
+        return exit_code(self.verdict)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def conclusion(self) -> str:
+        return f"{wording.HEADLINES[self.verdict]} {self.gravest.reason}"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def next_step(self) -> str:
+        return wording.next_step(self.gravest)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> list[str]:
+        judgements = [each for claim in self.claims for each in claim.judgements]
+        found = self.setting.warnings() + [NEAR_CHANCE] * any(
+            each.doubt == "near-chance" for each in judgements
+        )
+        return found + (wording.remarks(self.gravest) if len(self.claims) == 1 else [])

@@ -1,0 +1,65 @@
+"""What every report says about the site and the data that it was measured on."""
+
+from collections.abc import Sequence
+
+from splitaudit.judging.coherence import Attestation, Attested
+from splitaudit.judging.evidence import Evidence
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import Document
+from splitaudit_common.errors import IntegrityError
+from splitaudit_common.evidence.answers import DataSummary, Measurement
+from splitaudit_common.evidence.questions import Attest, Forget, Survey
+
+RULES = 1  # raised whenever the same counts could give another verdict
+NEAR_CHANCE = (
+    "The model's accuracy is near chance. That usually means wrong preprocessing or class order: "
+    "check --mean, --std, --resize, --crop and --classes."
+)
+
+
+class Setting(Document):
+    classes: tuple[str, ...]
+    data: dict[str, DataSummary]
+    attestation: Attestation
+
+    @property
+    def has_statistics(self) -> bool:
+        return any(node.measurement.statistics for node in self.attestation.nodes.values())
+
+    def warnings(self) -> list[str]:
+        found = list(self.attestation.problems)
+        found += [note for node in self.attestation.nodes.values() for note in node.measurement.notes]
+        for edge, data in self.data.items():
+            found += [f"{edge}: {warning}" for warning in data.warnings]
+            if data.overlap:
+                found.append(
+                    f"{edge}: {data.overlap} of {sum(data.test)} test samples are also training samples, "
+                    "so they may calibrate the state that they test."
+                )
+        return list(dict.fromkeys(found))
+
+
+def survey(evidence: Evidence, edges: Sequence[str], forget: Forget) -> dict[str, DataSummary]:
+    summaries = evidence.ask([(edge, Survey(forget=forget)) for edge in edges], DataSummary)
+    return dict(zip(edges, summaries, strict=True))
+
+
+def setting_of(evidence: Evidence, edges: Sequence[str], forget: Forget) -> Setting:
+    names = [SERVER, *edges]
+    measurements = evidence.ask([(name, Attest()) for name in names], Measurement)
+    attestation = Attestation(
+        nodes={
+            name: Attested(
+                signer="tpm" if (name, Attest()) in evidence.quoted else "software", measurement=found
+            )
+            for name, found in zip(names, measurements, strict=True)
+        }
+    )
+    # Stops halves of different versions from being presented as one site.
+    if mismatches := attestation.mismatches():
+        raise IntegrityError(mismatches[0])
+    if len({each.classes for each in measurements}) > 1:
+        raise IntegrityError("the nodes disagree on the classes of the model")
+    return Setting(
+        classes=measurements[0].classes, data=survey(evidence, edges, forget), attestation=attestation
+    )

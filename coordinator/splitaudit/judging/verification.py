@@ -1,0 +1,147 @@
+"""`verify`: was a claimed deletion real? Tries to repair the after-state, and sees how much comes back."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from splitaudit.judging.evidence import BOTH, Evidence
+from splitaudit.judging.hearing import Hearing
+from splitaudit.judging.history import Logs, history
+from splitaudit.judging.judgement import Claim, Judgement, VerifyReport
+from splitaudit.judging.locating import decisive, locate, one_sided_attempts
+from splitaudit.judging.measures import Thresholds, case_of, measure
+from splitaudit.judging.repairs import Repairer
+from splitaudit.judging.setting import RULES, Setting, setting_of
+from splitaudit.judging.verdicts import gravest
+from splitaudit.judging.weighing import weigh_class, weigh_group
+from splitaudit_common.documents import Document
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.states.version import Version
+
+
+class Claimed(Document):
+    name: str
+    version: Version
+
+
+class VerifyQuestion(Document):
+    kind: Literal["verify"] = "verify"
+    before: Version | None
+    after: tuple[Claimed, ...] = Field(min_length=1)
+    reference: Version | None = None
+    forget: Forget
+    edges: tuple[str, ...] = Field(min_length=1)
+
+
+def _hearings(
+    evidence: Evidence, question: VerifyQuestion, setting: Setting, after: Version
+) -> list[Hearing]:
+    retained = {edge: sum(data.train) - data.forget for edge, data in setting.data.items()}
+    if max(retained.values()) < 2:
+        raise InputError("no retain data is left to recalibrate on")
+    hearings = []
+    for edge, data in setting.data.items():
+        if question.forget.classes or data.forget:
+            source = edge if retained[edge] > 1 else max(retained, key=retained.__getitem__)
+            repairer = Repairer(
+                evidence, edge, source, (question.before or after).pair(edge), question.forget
+            )
+            reference = question.reference.pair(edge) if question.reference else None
+            hearings.append(Hearing(repairer, after.pair(edge), reference, question.before is not None))
+    if not hearings:
+        raise InputError("the forget set is empty")
+    return hearings
+
+
+def _measure_all(evidence: Evidence, hearings: Sequence[Hearing]) -> None:
+    """Asks for every claim's repairs and counts together, so that the claims share the work."""
+    for repairer in dict.fromkeys(hearing.repairer for hearing in hearings):
+        pending = [
+            (each, attempt) for each in hearings if each.repairer == repairer for attempt in each.pending()
+        ]
+        for (hearing, attempt), pair in zip(pending, repairer.apply([a for _, a in pending]), strict=True):
+            hearing.repaired[attempt] = pair
+    evidence.ask([(hearing.edge, count) for hearing in hearings for count in hearing.questions()], Document)
+
+
+def _judge(hearing: Hearing, label: int | None, setting: Setting, logs: Logs) -> Judgement:
+    for name, pair in (("after", hearing.after), ("before", hearing.before)):
+        if broken := hearing.tally(pair).non_finite:
+            raise InputError(f"the {name}-state gives NaN or infinite scores for {broken} test samples")
+    drifts = hearing.repairer.evidence.compare(hearing.edge, hearing.before, hearing.after)
+    if label is None:
+        weighed = weigh_group(hearing, setting.has_statistics)
+        subject = f"the data of {hearing.forget.edge}" if hearing.forget.edge else "the erased records"
+    else:
+        weighed = weigh_class(hearing, label, case_of(drifts) == "state-only", setting.has_statistics)
+        subject = f"class {setting.classes[label]}"
+    ruling, known = weighed.ruling, hearing.has_before
+    report = measure(
+        weighed.forget, hearing.retained(hearing.after), hearing.tally(hearing.after), drifts, Thresholds()
+    )
+    return Judgement(
+        edge=hearing.edge,
+        subject=subject,
+        signal="membership AUC" if label is None else "forget accuracy",
+        samples=weighed.forget.total,
+        before=weighed.before if known else None,
+        after=weighed.after,
+        verdict=ruling.verdict,
+        doubt=ruling.doubt,
+        unsettled=ruling.unsettled,
+        samples_needed=ruling.factor * weighed.forget.total if ruling.factor else None,
+        decisive=decisive(ruling.verdict, weighed.trials),
+        trials=weighed.trials,
+        measures=report if known else None,
+        alignment=hearing.alignment,
+        reference=weighed.reference,
+        history=tuple(
+            history(
+                logs, side, hearing.before.of(side) if known else None, hearing.after.of(side), hearing.forget
+            )
+            for side in BOTH
+        ),
+    )
+
+
+def verify(evidence: Evidence, question: VerifyQuestion, logs: Logs) -> VerifyReport:
+    setting = setting_of(evidence, question.edges, question.forget)
+    by_claim = [_hearings(evidence, question, setting, each.version) for each in question.after]
+    hearings = [hearing for each in by_claim for hearing in each]
+    # Each class is judged alone: an average would let a real deletion cover for a phantom.
+    labels: Sequence[int | None] = question.forget.classes or [None]
+    _measure_all(evidence, hearings)
+    for hearing in hearings:
+        wanted = [
+            a for label in labels for a in one_sided_attempts(hearing, _judge(hearing, label, setting, logs))
+        ]
+        hearing.attempts = list(dict.fromkeys(hearing.attempts + wanted))
+    _measure_all(evidence, hearings)
+
+    claims = []
+    for claimed, each in zip(question.after, by_claim, strict=True):
+        judged = [(hearing, _judge(hearing, label, setting, logs)) for hearing in each for label in labels]
+        judgements = tuple(
+            one.model_copy(update={"location": locate(hearing, one)}) for hearing, one in judged
+        )
+        verdict = gravest(judgements, lambda one: one.verdict).verdict
+        claims.append(
+            Claim(name=claimed.name, version=claimed.version.digest(), verdict=verdict, judgements=judgements)
+        )
+    worst = gravest(claims, lambda claim: claim.verdict).gravest
+    return VerifyReport(
+        rules=RULES,
+        verdict=worst.verdict,
+        location=worst.location,
+        state_confounded=bool(worst.measures and worst.measures.state_confounded),
+        repair=worst.decisive.repair if worst.decisive else None,
+        recovered=worst.decisive.recovered if worst.decisive else None,
+        report=worst.measures,
+        before=question.before.digest() if question.before else None,
+        reference=question.reference.digest() if question.reference else None,
+        forget=question.forget,
+        claims=tuple(claims),
+        setting=setting,
+    )

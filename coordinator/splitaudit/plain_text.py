@@ -1,0 +1,21 @@
+"""Keeps users' text from acting as anything but text."""
+
+import unicodedata
+
+
+def visible(text: object) -> str:
+    """Spells out control characters, which a terminal would obey and which can reverse a line."""
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        else character
+        for character in str(text)
+    )
+
+
+def spreadsheet_cell(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if not isinstance(value, str):
+        return value
+    text = visible(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,1 @@
+"""From a model, a checkpoint and data to a site."""

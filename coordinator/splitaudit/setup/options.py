@@ -1,0 +1,40 @@
+"""What a user says about a model, its checkpoint and its data."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from splitaudit_common.config import DataConfig
+from splitaudit_common.documents import Document
+from splitaudit_common.evidence.questions import Seed
+
+
+class Setup(Document):
+    """The fields are the command line's options of the same names."""
+
+    model: str = "compact-cnn"
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    cut: str | None = None
+    checkpoint: Path | None = None  # without one, the model starts untrained
+    checkpoint_key: str | None = None
+    data: str | Path | None = None
+    classes: tuple[str, ...] = ()
+    resize: tuple[PositiveInt, ...] = Field((), max_length=2)
+    crop: tuple[PositiveInt, ...] = Field((), max_length=2)
+    mean: tuple[float, ...] = ()
+    std: tuple[PositiveFloat, ...] = ()
+    holdout: float | None = Field(None, gt=0, lt=1)
+    holdout_seed: Seed = 0
+    edges: int = Field(1, ge=1, le=256)
+    device: str = "cpu"
+    methods: tuple[str, ...] = ()
+
+    def data_config(self, source: str | Path, shard: int = 0, shards: int = 1) -> DataConfig:
+        return DataConfig(
+            source=str(source),
+            holdout=self.holdout,
+            holdout_seed=self.holdout_seed,
+            shard=shard,
+            shards=shards,
+        )

@@ -1,0 +1,1 @@
+"""Working with running nodes."""

@@ -1,0 +1,81 @@
+"""The coordinator's calls to one node."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import D, parse
+from splitaudit_common.errors import IntegrityError
+from splitaudit_common.evidence.description import Description
+from splitaudit_common.identity.certificates import Holder
+from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.identity.signing import Signed
+from splitaudit_common.rpc.channels import CALL_SECONDS, JOB_SECONDS, QUICK_SECONDS, calling, open_channel
+from splitaudit_common.rpc.v1 import node_pb2 as pb
+from splitaudit_common.rpc.v1.node_pb2_grpc import NodeStub, RegistryStub
+from splitaudit_common.states.provenance import Entry
+from splitaudit_common.states.version import Registry, Version
+
+
+class NodeClient:
+    def __init__(self, name: str, address: str, keyring: Keyring) -> None:
+        self.name, self.address = name, address
+        self.channel = open_channel(address, Holder(name, "server" if name == SERVER else "edge"), keyring)
+        self.stub = NodeStub(self.channel)
+
+    def call(self, method: Any, request: Any, seconds: float = CALL_SECONDS) -> Any:
+        with calling(self.name, self.address):
+            return method(request, timeout=seconds)
+
+    def _named(self, replies: Iterable[Any]) -> Iterator[Any]:
+        with calling(self.name, self.address):
+            yield from replies
+
+    @contextmanager
+    def stream(self, method: Any, request: Any, seconds: float = JOB_SECONDS) -> Iterator[Iterator[Any]]:
+        """The replies. Leaving the block cancels the call, which frees whatever it held on the node."""
+        call = method(request, timeout=seconds)
+        try:
+            yield self._named(call)
+        finally:
+            call.cancel()
+
+    def read(self, kind: type[D], content: bytes) -> D:
+        return parse(kind, content, f"an answer of {self.name}", IntegrityError)
+
+    def ping(self) -> None:
+        """Fails within seconds if the node is away, which a call that may take long cannot."""
+        check = health_pb2_grpc.HealthStub(self.channel).Check
+        self.call(check, health_pb2.HealthCheckRequest(), QUICK_SECONDS)
+
+    def describe(self) -> Description:
+        return self.read(Description, self.call(self.stub.Describe, pb.Empty(), QUICK_SECONDS).json)
+
+    def attest(self, nonce: str) -> Signed:
+        self.ping()
+        return self.read(Signed, self.call(self.stub.Attest, pb.AttestRequest(nonce=nonce)).json)
+
+    def log(self, start: int = 0) -> list[Entry]:
+        with self.stream(self.stub.ReadLog, pb.LogRequest(start=start), CALL_SECONDS) as replies:
+            return [self.read(Entry, reply.json) for reply in replies]
+
+    def activate(
+        self, versions: Sequence[Version], expected: Sequence[Version], note: str = "", dry_run: bool = False
+    ) -> None:
+        request = pb.ActivateRequest(
+            versions=[version.to_json() for version in versions],
+            expected=[version.digest() for version in expected],
+            note=note,
+            dry_run=dry_run,
+        )
+        self.call(self.stub.Activate, request)
+
+    def read_registry(self) -> Registry:
+        return self.read(Registry, self.call(RegistryStub(self.channel).Read, pb.Empty(), QUICK_SECONDS).json)
+
+    def write_registry(self, registry: Registry) -> None:
+        following = registry.model_copy(update={"generation": registry.generation + 1})
+        self.call(RegistryStub(self.channel).Write, pb.Json(json=following.to_json()))

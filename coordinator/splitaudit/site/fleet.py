@@ -1,0 +1,54 @@
+"""A site's nodes, as its file lists them."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from splitaudit.site.client import NodeClient
+from splitaudit.site.config import SITE_FILE, SiteConfig
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import read_toml
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
+from splitaudit_common.identity.keyring import Keyring
+
+T = TypeVar("T")
+Progress = Callable[[str, float], None]  # what is being done, and the share of it that is done
+
+
+class Fleet:
+    def __init__(self, path: Path, progress: Progress | None = None) -> None:
+        path = path / SITE_FILE if path.is_dir() else path
+        self.folder = path.absolute().parent
+        self.config = read_toml(SiteConfig, path)
+        self.keyring = Keyring.read(self.config.tls)
+        self.progress: Progress = progress or (lambda label, share: None)
+        addresses = {SERVER: self.config.server, **self.config.edges}
+        self.nodes = {name: NodeClient(name, address, self.keyring) for name, address in addresses.items()}
+        self.server = self.nodes[SERVER]
+
+    def close(self) -> None:
+        for node in self.nodes.values():
+            node.channel.close()
+
+    def edges(self, chosen: Sequence[str] = ()) -> tuple[str, ...]:
+        """The chosen edges, or all of them."""
+        if unknown := [name for name in chosen if name not in self.config.edges]:
+            raise InputError(
+                f"there is no edge {unknown[0]!r}; the site has {listing(list(self.config.edges))}"
+            )
+        return tuple(dict.fromkeys(chosen or self.config.edges))
+
+    def on_each(
+        self, names: Sequence[str], action: Callable[[NodeClient], T]
+    ) -> dict[str, T | NodeError | IntegrityError]:
+        """Calls the nodes at once. One that is away or corrupt gives its error, and stops no other."""
+
+        def attempt(name: str) -> T | NodeError | IntegrityError:
+            try:
+                return action(self.nodes[name])
+            except (NodeError, IntegrityError) as error:
+                return error
+
+        with ThreadPoolExecutor(max(1, len(names))) as pool:
+            return dict(zip(names, pool.map(attempt, names), strict=True))

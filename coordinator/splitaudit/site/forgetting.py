@@ -1,0 +1,105 @@
+"""What is to be forgotten, from the user's words to a question that nodes understand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from splitaudit.judging.setting import survey
+from splitaudit.site.workbench import Workbench
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.names import class_index, find_name
+from splitaudit_common.tables import read_table
+
+Classes = str | int | Sequence[str | int]
+MOST_RECORD_BYTES = 3 << 20  # the list travels in one message
+_HEADINGS = (
+    "record",
+    "recordid",
+    "records",
+    "path",
+    "filepath",
+    "imagepath",
+    "filename",
+    "file",
+    "id",
+    "row",
+    "index",
+)
+
+
+@dataclass(frozen=True)
+class Records:
+    """Training records by id: a path below the data's folder, or a row number from 0."""
+
+    ids: Sequence[str | int]
+
+    @classmethod
+    def read(cls, path: Path) -> "Records":
+        """One id a line, or a table with a column called record, path or id."""
+        if path.exists() and path.stat().st_size > 4 * MOST_RECORD_BYTES:
+            raise InputError(f"{path} is over the limit of {4 * MOST_RECORD_BYTES >> 20} MiB")
+        header, rows = read_table(path, _HEADINGS)
+        columns = [header.index(name) for name in _HEADINGS if name in header] or [0]
+        if len(columns) > 1 and not header[columns[0]].startswith("record"):
+            names = listing([header[column] for column in columns])
+            raise InputError(
+                f"{path}: any of the columns {names} could hold the ids. Call that one `record`."
+            )
+        for line, cells in rows:
+            if any(cells[len(header) or 1 :]):
+                raise InputError(
+                    f"{path}, line {line}: more cells than expected. Put one id on each line, in quotes "
+                    "if it holds a comma, or give the column of ids the heading `record`."
+                )
+            if not "".join(cells[columns[0] : columns[0] + 1]):
+                raise InputError(f"{path}, line {line}: the id is missing")
+        return cls([cells[columns[0]] for _, cells in rows])
+
+
+@dataclass(frozen=True)
+class EdgeData:
+    """All the training data of one edge."""
+
+    name: str
+
+
+Erasure = Classes | Records | EdgeData
+
+
+def class_indices(wanted: Classes, classes: Sequence[str]) -> tuple[int, ...]:
+    """Names or indices, in a list or separated by commas. A Python int is always an index."""
+    texts: list[str] = []
+    for each in [wanted] if isinstance(wanted, str | int) else wanted:
+        if isinstance(each, int):
+            texts.append(f"index:{each}")
+        else:  # a name may itself hold a comma, as ImageNet's do
+            texts += [each] if find_name(each, classes) is not None else filter(str.strip, each.split(","))
+    if not texts:
+        raise InputError("the forget set is empty: name at least one class")
+    return tuple(dict.fromkeys(class_index(text, classes) for text in texts))
+
+
+def resolve(bench: Workbench, erasure: Erasure) -> Forget:
+    if isinstance(erasure, EdgeData):
+        if bench.fleet.edges([erasure.name])[0] not in bench.edges or len(bench.edges) < 2:
+            raise InputError(f"forgetting {erasure.name} needs that edge, and another whose data remains")
+        return Forget(edge=erasure.name)
+    if not isinstance(erasure, Records):
+        classes = class_indices(erasure, bench.classes)
+        if len(classes) == len(bench.classes):
+            raise InputError("every class is to be forgotten, so nothing would be retained")
+        return Forget(classes=tuple(sorted(classes)))
+    bench.records = ids = sorted({str(each) for each in erasure.ids})
+    if not ids:
+        raise InputError("the forget set is empty: the list holds no record")
+    if sum(len(each.encode()) + 3 for each in ids) > MOST_RECORD_BYTES:
+        raise InputError(f"the ids take over {MOST_RECORD_BYTES >> 20} MiB, which is the limit of one list")
+    forget = Forget.of_records(ids)
+    survey(bench, bench.edges, forget)
+    if unknown := [repr(each) for position, each in enumerate(ids) if position not in bench.found_records]:
+        raise InputError(
+            f"no edge has these among its training records: {listing(unknown)}. "
+            "An id is a path below the data's folder, or a row number from 0."
+        )
+    return forget

@@ -1,0 +1,143 @@
+"""A run of training: epoch by epoch, the edges in turn, and resumable after any of them."""
+
+import math
+from typing import Literal
+
+from pydantic import Field
+
+from splitaudit.judging.evidence import BOTH, node_of
+from splitaudit.judging.setting import survey
+from splitaudit.site.workbench import Workbench
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import Document, digest_of, parse
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.answers import DataSummary, Derived
+from splitaudit_common.evidence.description import Schedule
+from splitaudit_common.evidence.questions import (
+    BatchSize,
+    Calibration,
+    Epoch,
+    Forget,
+    Initialise,
+    Pair,
+    Recalibration,
+    Seed,
+)
+from splitaudit_common.files import write_atomically
+from splitaudit_common.states.version import Version
+
+
+class Training(Document):
+    """Where `epochs` or `learning_rate` is not given, the method's own schedule decides."""
+
+    method: str = "train"
+    epochs: int | None = Field(None, ge=1)
+    learning_rate: float | None = Field(None, gt=0)
+    batch_size: BatchSize = 128
+    seed: Seed = 0
+    bn: Literal["frozen", "update", "recalibrate"] = "update"
+
+
+class _Run(Document):
+    format: Literal[1]
+    turns: int
+    pair: Pair
+    latest: dict[str, str]  # the last state that each node made, which carries its optimiser
+    loss: float | None = None
+
+
+def _samples(data: DataSummary, part: str) -> int:
+    return {"forget": data.forget, "retain": sum(data.train) - data.forget}.get(part, sum(data.train))
+
+
+def schedule_of(bench: Workbench, method: str) -> Schedule:
+    for edge in bench.edges:
+        known = bench.descriptions[edge].methods
+        if method not in known:
+            raise InputError(f"{edge} knows no method {method!r}. It has {listing(list(known), 20)}.")
+    return known[method]
+
+
+def _discard(bench: Workbench, node: str, state: str | None) -> None:
+    """Drops a state between two epochs, unless a version happens to use it."""
+    versions = [each.version for each in bench.fleet.server.read_registry().versions.values()]
+    if state and not any(state in (version.server, *version.edges.values()) for version in versions):
+        bench.drop(node, state)
+
+
+class TrainingRun:
+    def __init__(self, bench: Workbench, start: Version | None, training: Training, forget: Forget) -> None:
+        self._bench, self._training, self._forget = bench, training, forget
+        self._schedule = schedule = schedule_of(bench, training.method)
+        self._data = survey(bench, bench.edges, forget)
+        self._edges = [edge for edge, data in self._data.items() if _samples(data, schedule.data) > 1]
+        if not self._edges:
+            raise InputError(f"no edge has {schedule.data} data for {training.method} to train on")
+        if start is None or schedule.from_scratch:
+            seeded = [(node_of(side, self._edges[0]), Initialise(seed=training.seed)) for side in BOTH]
+            edge, server = bench.ask(seeded, Derived)
+            pair = Pair(edge=edge.state, server=server.state)
+        else:
+            pair = start.pair(self._edges[0])
+        digests = [data.train_digest for data in self._data.values()]
+        key = digest_of([pair.digest(), training.digest(), schedule.digest(), forget.digest(), digests])
+        self._path = bench.fleet.folder / "runs" / f"{key}.json"
+        self._run = _Run(format=1, turns=0, pair=pair, latest={})
+        if self._path.exists():
+            saved = parse(_Run, self._path.read_bytes(), self._path)
+            if all(state in bench.descriptions[node].stored for node, state in saved.latest.items()):
+                self._run = saved
+
+    @property
+    def loss(self) -> float | None:
+        return self._run.loss
+
+    def _turn(self, edge: str, rate: float) -> None:
+        bench, run, training = self._bench, self._run, self._training
+        # Batches that hold forget samples would write them into the statistics, and fake a deletion.
+        frozen = training.bn == "frozen" or (training.bn == "recalibrate" and self._schedule.data != "retain")
+        epoch = Epoch(
+            edge=edge,
+            pair=run.pair,
+            method=training.method,
+            forget=self._forget,
+            number=run.turns,
+            seed=training.seed,
+            batch_size=training.batch_size,
+            learning_rate=rate,
+            freeze_buffers=frozen and not (self._schedule.from_scratch and training.bn != "frozen"),
+            edge_optimiser=run.latest.get(edge, ""),
+            server_optimiser=run.latest.get(SERVER, ""),
+        )
+        on_edge, on_server = bench.ask([(edge, epoch), (SERVER, epoch)], Derived)
+        made = {edge: on_edge.state, SERVER: on_server.state}
+        for node, state in made.items():
+            bench.keep(node, state)
+        pair = Pair(edge=on_edge.state, server=on_server.state)
+        self._run = _Run(
+            format=1, turns=run.turns + 1, pair=pair, latest=run.latest | made, loss=on_edge.loss
+        )
+        write_atomically(self._path, self._run.to_json())
+        for node, state in made.items():
+            _discard(bench, node, None if run.latest.get(node) == state else run.latest.get(node))
+
+    def train(self) -> Version:
+        bench, training = self._bench, self._training
+        epochs = training.epochs or self._schedule.epochs
+        peak = training.learning_rate or self._schedule.learning_rate
+        for turn in range(self._run.turns, epochs * len(self._edges)):
+            epoch, position = divmod(turn, len(self._edges))
+            with bench.part_of(f"Training, {epochs} epochs", turn, epochs * len(self._edges)):
+                self._turn(self._edges[position], peak * (1 + math.cos(math.pi * epoch / epochs)) / 2)
+        if training.bn != "recalibrate":
+            return Version.of(self._run.pair)
+        edge = max(self._data, key=lambda name: _samples(self._data[name], "retain"))
+        retain = Calibration(forget=self._forget, part="retain", estimator="pooled", batch_size=128)
+        question = Recalibration(edge=edge, pair=self._run.pair, location="joint", calibration=retain)
+        return Version.of(bench.recalibrate([question])[0])
+
+    def finish(self) -> None:
+        """Once the result is registered, nothing is left to resume."""
+        self._path.unlink(missing_ok=True)
+        for node, state in self._run.latest.items():
+            _discard(self._bench, node, state)

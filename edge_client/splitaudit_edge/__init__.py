@@ -1,0 +1,1 @@
+"""The edge process: data, labels, losses and counts."""

@@ -1,0 +1,36 @@
+"""Which samples go together, and in which order. RandomState gives the same order on every NumPy."""
+
+import math
+
+import numpy as np
+
+from splitaudit_common.evidence.questions import Calibration
+from splitaudit_edge.data.source import Array
+
+
+def in_order(rows: Array, size: int) -> list[Array]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def shuffled(rows: Array, *seed: int) -> Array:
+    return np.random.RandomState(seed).permutation(rows)
+
+
+def calibration_batches(rows: Array, calibration: Calibration) -> list[Array]:
+    if calibration.limit or calibration.estimator == "pooled":
+        rows = shuffled(rows, calibration.seed)[: calibration.limit or None]
+    if calibration.estimator == "ema":
+        return in_order(np.sort(rows), calibration.batch_size)
+    return np.array_split(rows, math.ceil(len(rows) / calibration.batch_size))
+
+
+def training_batches(rows: Array, size: int, seed: int, epoch: int) -> list[Array]:
+    batches = in_order(shuffled(rows, seed, epoch), size)
+    if size > 1 and len(batches) > 1 and len(batches[-1]) == 1:  # BatchNorm cannot train on one value
+        batches[-2:] = [np.concatenate(batches[-2:])]
+    return batches
+
+
+def evaluation_batches(rows: Array, shape: tuple[int, ...]) -> list[Array]:
+    """Batches small enough that their activations stay in the processor's cache."""
+    return in_order(rows, min(512, max(4, 200_000 // math.prod(shape))))

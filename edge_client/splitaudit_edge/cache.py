@@ -1,0 +1,89 @@
+"""Decoded samples on disk, so that any batch can be read at once and memory does not grow with the data."""
+
+import hashlib
+import itertools
+import math
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from splitaudit_common.config import Preprocessing
+from splitaudit_common.documents import Document, parse
+from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.files import replacing, write_atomically
+from splitaudit_edge.data.source import Array, Split
+from splitaudit_edge.preprocessing import fit
+
+_HASH_BYTES = 16
+
+
+class _Index(Document):
+    format: Literal[1]
+    dtype: Literal["uint8", "float32"]
+    shape: tuple[int, ...]
+    stretched: int  # images of another size that were resized although no resize was asked for
+
+
+class DecodedSplit:
+    def __init__(self, stem: Path, split: Split, labels: Array, settings: Preprocessing) -> None:
+        self.split, self.labels, self._settings = split, labels, settings
+        self._samples, self._hashes, self._index = (stem.with_suffix(s) for s in (".bin", ".hashes", ".json"))
+        self.index: _Index | None = None
+        self.hashes = np.empty(0, f"V{_HASH_BYTES}")
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def decode(self) -> Iterator[int]:
+        """Fills the cache unless it is there, and yields the number of samples done."""
+        if self.index is None:
+            if not self._index.exists():
+                yield from self._fill()
+            self.hashes = np.fromfile(self._hashes, self.hashes.dtype)
+            self.index = parse(_Index, self._index.read_bytes(), self._index, IntegrityError)
+
+    def _fill(self) -> Iterator[int]:
+        settings, stretched, samples = self._settings, 0, self.split.samples()
+        first = fit(sample := next(samples), settings)
+        with replacing(self._samples, 0o600) as file, replacing(self._hashes, 0o600) as hashes:
+            needed, free = first.nbytes * len(self), shutil.disk_usage(self._samples.parent).free
+            if needed > free:
+                raise NodeError(
+                    f"decoding needs {needed >> 20} MiB in {self._samples.parent}; {free >> 20} are free"
+                )
+            for done, each in enumerate(itertools.chain([sample], samples)):
+                if isinstance(each, Image.Image) and not settings.resize:
+                    stretched += (each.height, each.width) != settings.shape[1:]
+                array = fit(each, settings)
+                if array.dtype != first.dtype:
+                    raise InputError("the data mixes 8-bit images with arrays of other numbers")
+                file.write(content := array.tobytes())
+                hashes.write(hashlib.sha256(content).digest()[:_HASH_BYTES])
+                if done % 256 == 0:
+                    yield done
+        index = _Index(format=1, dtype=first.dtype.name, shape=first.shape, stretched=stretched)
+        write_atomically(self._index, index.to_json())
+
+    def read(self, rows: Array) -> Array:
+        """Read, not mapped: mapped pages would count as this process's memory."""
+        assert self.index is not None
+        batch = np.empty((len(rows), *self.index.shape), self.index.dtype)
+        size = math.prod(self.index.shape) * batch.itemsize
+        with self._samples.open("rb", buffering=0) as file:
+            for target, row in zip(batch, rows.tolist(), strict=True):
+                if os.preadv(file.fileno(), [target.data], row * size) != size:
+                    raise IntegrityError(
+                        f"{self._samples} is cut short. Delete its folder and restart the edge."
+                    )
+        return batch
+
+    def digest(self, rows: Array | slice = slice(None)) -> str:
+        """Of these samples and their labels, in this order."""
+        return hashlib.sha256(
+            self.hashes[rows].tobytes() + self.labels[rows].astype("<i4").tobytes()
+        ).hexdigest()

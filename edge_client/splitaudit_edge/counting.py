@@ -1,0 +1,102 @@
+"""From the server's scores to the counts that the edge signs."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from splitaudit_common.evidence.answers import Membership, Tally
+from splitaudit_edge.data.source import Array
+
+NO_PREDICTION = -1
+
+
+def predictions(scores: Tensor) -> Array:
+    """argmax would call a row of NaN class 0."""
+    usable = ~scores.isnan().any(1) & scores.amax(1).isfinite()
+    return torch.where(usable, scores.argmax(1), NO_PREDICTION).int().numpy()
+
+
+def margins(scores: Tensor, classes: tuple[int, ...]) -> Array:
+    """By how much each of `classes` beats the best class that is not among them."""
+    chosen = torch.tensor(classes, dtype=torch.long)
+    others = scores.double().index_fill(1, chosen, -torch.inf).amax(1, keepdim=True)
+    return (scores[:, chosen].double() - others).numpy()
+
+
+def tally(labels: Array, classes: int, before: Array, after: Array, this: Array) -> Tally:
+    cell = 4 * (before == labels) + 2 * (after == labels) + (this == labels)
+    cells = np.bincount(labels * 8 + cell, minlength=classes * 8).reshape(classes, 8)
+    return Tally(
+        cells=cells.tolist(),
+        disagreements=int((this != before).sum()),
+        non_finite=int((this == NO_PREDICTION).sum()),
+    )
+
+
+def unmuted(labels: Array, forgotten: tuple[int, ...], before: Array, margin: Array) -> tuple[int, ...]:
+    """Raises each class's score until it claims as many retain samples as it did before, and counts."""
+    retain, counts = ~np.isin(labels, forgotten), []
+    for column, label in enumerate(forgotten):
+        ranked = np.append(-np.sort(-margin[retain, column]), -np.inf)
+        threshold = ranked[int((before[retain] == label).sum())]
+        counts.append(int((margin[labels == label, column] > threshold).sum()))
+    return tuple(counts)
+
+
+def log_odds(scores: Tensor, labels: Array) -> Array:
+    """Orders samples as their negated loss does, and does not saturate."""
+    true = torch.from_numpy(labels).long().unsqueeze(1)
+    scores = scores.double()
+    return (scores.gather(1, true).squeeze(1) - scores.scatter(1, true, -torch.inf).logsumexp(1)).numpy()
+
+
+def _share_below(values: Array, others: Array) -> Array:
+    ranked = np.sort(others)
+    return np.asarray(np.searchsorted(ranked, values) + np.searchsorted(ranked, values, "right")) / (
+        2 * len(ranked)
+    )
+
+
+def membership(labels: Array, member: Array, signal: Array, after: Array) -> Membership:
+    """DeLong's AUC, within each class so that easy classes are not mistaken for members."""
+    members = int(member.sum())
+    inside, spread = [], np.zeros((2, 2))
+    for label in np.unique(labels):
+        ours, theirs = (labels == label) & member, (labels == label) & ~member
+        inside.append([_share_below(each[ours], each[theirs]) for each in (signal, after)])
+        outside = [_share_below(each[theirs], each[ours]) for each in (signal, after)]
+        spread += (ours.sum() / members) ** 2 * np.cov(outside) / theirs.sum()
+    placements = np.concatenate(inside, axis=1)
+    spread += np.cov(placements) / members
+    return Membership(
+        members=members,
+        outsiders=len(member) - members,
+        auc=float(placements[0].mean()),
+        variance=float(spread[0, 0]),
+        covariance_with_after=float(spread[0, 1]),
+    )
+
+
+class Probe:
+    """Logistic regression on frozen features."""
+
+    def __init__(self, features: Tensor, labels: Array, classes: int) -> None:
+        self._centre, self._scale = features.mean(0), features.std(0, correction=0).clamp(min=1e-12)
+        inputs, targets = self._standard(features), torch.from_numpy(labels).long()
+        self._weights = torch.zeros(inputs.shape[1], classes, requires_grad=True)
+        optimiser = torch.optim.LBFGS([self._weights], max_iter=200, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimiser.zero_grad()
+            value = F.cross_entropy(inputs @ self._weights, targets) + 2e-3 * self._weights.square().sum()
+            value.backward()
+            return value
+
+        optimiser.step(loss)
+
+    def _standard(self, features: Tensor) -> Tensor:
+        return F.pad((features - self._centre) / self._scale, (0, 1), value=1.0)
+
+    def scores(self, features: Tensor) -> Tensor:
+        return self._standard(features) @ self._weights.detach()

@@ -1,0 +1,1 @@
+"""Data sets as streaming sources. Reading one does not import torch."""

@@ -1,0 +1,93 @@
+"""npz files, read a row at a time."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from splitaudit_common.errors import InputError, listing
+from splitaudit_edge.data.source import (
+    TEST_NAMES,
+    Array,
+    Sample,
+    Source,
+    Split,
+    at_rows,
+    fingerprint_of,
+    from_array,
+    number_labels,
+)
+
+_INPUTS, _LABELS = ("x", "images", "data", "inputs"), ("y", "labels", "targets")
+_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+def _key(keys: list[str], stems: tuple[str, ...], split: str) -> str | None:
+    wanted = [name.strip("_") for stem in stems for name in (f"{stem}_{split}", f"{split}_{stem}")]
+    return next((key for name in wanted for key in keys if key.lower() == name), None)
+
+
+def _rows(file: Path, key: str, count: int) -> Iterator[Array]:
+    """np.load would put the whole array in memory."""
+    try:
+        with zipfile.ZipFile(file) as archive, archive.open(f"{key}.npy") as member:
+            old = np.lib.format.read_magic(member) == (1, 0)
+            read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            shape, by_column, dtype = read_header(member)
+            if shape[:1] != (count,) or len(shape) < 2 or dtype.kind not in "biuf":
+                raise InputError(f"{key} in {file} is {dtype} {shape}, and not {count} samples of numbers")
+            if by_column:
+                yield from np.frombuffer(member.read(), dtype).reshape(shape, order="F")
+                return
+            size = math.prod(shape[1:]) * dtype.itemsize
+            for _ in range(count):
+                yield np.frombuffer(member.read(size), dtype).reshape(shape[1:])
+    except _UNREADABLE as error:
+        raise InputError(f"cannot read {key} from {file}: {error}") from error
+
+
+def _flat(labels: Array) -> list[object]:
+    one_hot = labels.ndim == 2 and labels.shape[1] > 1
+    return list((labels.argmax(1) if one_hot else labels.reshape(-1)).tolist())
+
+
+def read_npz(files: dict[str, Path]) -> Source:
+    """`files` are by the split of those of their arrays whose name gives none."""
+    found: dict[str, tuple[Path, str, list[object]]] = {}
+    names: tuple[str, ...] = ()
+    for default, file in files.items():
+        if not zipfile.is_zipfile(file):
+            raise InputError(f"{file} is not a whole npz file")
+        try:
+            with np.load(file) as archive:
+                keys = archive.files
+                for split in ("", "train", *TEST_NAMES):
+                    inputs, labels = _key(keys, _INPUTS, split), _key(keys, _LABELS, split)
+                    if inputs and labels:
+                        found[split or default] = (file, inputs, _flat(archive[labels]))
+                if named := _key(keys, ("classes", "class_names"), ""):
+                    names = tuple(archive[named].astype(str).tolist())
+        except _UNREADABLE as error:
+            raise InputError(f"cannot read {file}: {error}") from error
+    if "train" not in found:
+        raise InputError(
+            f"{file} needs arrays called x and y, or x_train and y_train. It has {listing(keys)}."
+        )
+    parts = [found["train"], *[found[name] for name in TEST_NAMES if name in found][:1]]
+    classes, numbered = number_labels(*(labels for _, _, labels in parts))
+    if names and not classes[0].isdecimal():
+        names = ()  # the labels are names themselves
+    if names and len(classes) > len(names):
+        raise InputError(f"{file} names {len(names)} classes, but the labels reach {len(classes) - 1}")
+
+    def split_of(file: Path, key: str, labels: Array) -> Split:
+        def read(rows: Array) -> Iterator[Sample]:
+            return map(from_array, at_rows(_rows(file, key, len(labels)), rows))
+
+        return Split.of(labels, read)
+
+    train, *test = (split_of(*part[:2], labels) for part, labels in zip(parts, numbered, strict=True))
+    return Source(names or classes, train, test[0] if test else None, fingerprint_of(files.values()))

@@ -1,0 +1,90 @@
+"""Images in one folder for each class, with or without train/ and test/ above them."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.names import as_posix, find_name, folded, tidy
+from splitaudit_edge.data.source import (
+    TEST_NAMES,
+    TRAIN_NAMES,
+    Array,
+    Sample,
+    Source,
+    Split,
+    fingerprint_of,
+    open_image,
+)
+
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
+_SYSTEM_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon", "$recycle.bin", "@eadir"}
+_SYSTEM_NAMES |= {"system volume information", "lost+found", "__pycache__"}
+
+
+def is_stray(name: str) -> bool:
+    return name.startswith(".") or folded(name) in _SYSTEM_NAMES or name.endswith("Zone.Identifier")
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(
+        (f for f in folder.iterdir() if f.is_dir() and not is_stray(f.name)), key=lambda f: tidy(f.name)
+    )
+
+
+def _files(folder: Path) -> Iterator[str]:
+    for parent, children, names in os.walk(folder, followlinks=True):
+        children[:] = [child for child in children if not is_stray(child)]
+        yield from (f"{parent}/{name}" for name in names if not is_stray(name))
+
+
+def _place_in_order(relative: str) -> tuple[bytes, str]:
+    """A folder has no stored order. This one survives a copy, and a change of file type."""
+    stem = str(PurePosixPath(relative).with_suffix(""))
+    return hashlib.sha256(os.fsencode(stem)).digest(), relative
+
+
+def _split(root: Path, folder: Path, classes: tuple[str, ...], skipped: list[str]) -> tuple[Split, str]:
+    found: list[tuple[str, int]] = []
+    for child in _subfolders(folder):
+        label = find_name(child.name, classes)
+        if label is None:
+            raise InputError(f"{child} is a class that the training data does not have")
+        for file in _files(child):
+            if PurePosixPath(file).suffix.lower() in IMAGE_SUFFIXES:
+                found.append((file, label))
+            else:
+                skipped.append(file)
+    skipped += [
+        str(f) for f in folder.iterdir() if f.suffix.lower() in IMAGE_SUFFIXES and not is_stray(f.name)
+    ]
+    found.sort(key=lambda each: _place_in_order(as_posix(os.path.relpath(each[0], folder))))
+    paths = [os.path.relpath(file, root) for file, _ in found]
+
+    def read(rows: Array) -> Iterator[Sample]:
+        return (open_image(root / paths[row], root / paths[row]) for row in rows)
+
+    return Split.of([label for _, label in found], read, paths), fingerprint_of(root / path for path in paths)
+
+
+def read_folders(root: Path) -> Source:
+    children = {folded(child.name): child for child in _subfolders(root)}
+    train_folder = next((children[name] for name in TRAIN_NAMES if name in children), root)
+    test_folder = next((children[name] for name in TEST_NAMES if name in children), None)
+    if train_folder != root and not _subfolders(train_folder):
+        train_folder = root  # a class that is called "train"
+    # Sorted as torchvision's ImageFolder sorts them, since that is how most models were trained.
+    classes = tuple(tidy(child.name) for child in _subfolders(train_folder))
+    if train_folder == root and test_folder and _subfolders(test_folder):
+        raise InputError(f"{root} has the folder {test_folder.name} but none called train")
+    skipped: list[str] = []
+    train, fingerprint = _split(root, train_folder, classes, skipped)
+    if not len(train):
+        raise InputError(f"{root} holds no data: no class folders with images, and no Parquet, npz or CSV")
+    test = None
+    if test_folder and train_folder != root:
+        test, second = _split(root, test_folder, classes, skipped)
+        fingerprint += second
+    note = f"{len(skipped)} files are no images or are in no class folder, and were left out: "
+    return Source(classes, train, test, fingerprint, (note + listing(skipped, 3),) if skipped else ())

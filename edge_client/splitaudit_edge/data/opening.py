@@ -1,0 +1,87 @@
+"""From what a user gives as `--data` to a source."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from splitaudit_common.config import BUILT_IN_DATA, DataConfig
+from splitaudit_common.errors import InputError
+from splitaudit_common.user_code import anchored, split_reference
+from splitaudit_edge.data import builtin
+from splitaudit_edge.data.arrays import read_npz
+from splitaudit_edge.data.factories import read_factory
+from splitaudit_edge.data.folders import is_stray, read_folders
+from splitaudit_edge.data.listings import read_listings
+from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, hold_out
+
+
+def _by_split(root: Path, files: list[Path]) -> dict[str, list[Path]]:
+    """Files whose name or folder says train or test, as in train-00000.parquet or test/0.parquet."""
+
+    def having(names: tuple[str, ...]) -> list[Path]:
+        return [f for f in files if set(re.split(r"[^a-z]+", str(f.relative_to(root)).lower())) & set(names)]
+
+    test = next((found for name in TEST_NAMES if (found := having((name,)))), [])
+    return {"train": having(TRAIN_NAMES), "test": test}
+
+
+def _read_files(suffix: str, splits: dict[str, list[Path]]) -> Source:
+    if suffix == ".parquet":
+        from splitaudit_edge.data.parquet import read_parquet
+
+        return read_parquet(splits["train"], splits.get("test", []))
+    for files in splits.values():
+        if len(files) > 1:
+            raise InputError(f"{files[0]} and {files[1]} are for the same split. Give one of them as --data.")
+    single = {split: files[0] for split, files in splits.items() if files}
+    return read_npz(single) if suffix == ".npz" else read_listings(single)
+
+
+def _read_path(path: Path) -> Source:
+    if path.is_file():
+        if path.suffix.lower() not in (".parquet", ".npz", ".csv", ".tsv", ".txt"):
+            raise InputError(f"{path} is no folder, and no Parquet, npz or CSV file")
+        return _read_files(path.suffix.lower(), {"train": [path]})
+    for folder in (path, path / builtin.CIFAR_FOLDER):
+        if (folder / "data_batch_1").exists():
+            return builtin.read_cifar(folder)
+    for suffix, pattern in ((".parquet", "**/*.parquet"), (".npz", "*.npz"), (".csv", "*.csv")):
+        files = sorted(f for f in path.glob(pattern) if not any(map(is_stray, f.relative_to(path).parts)))
+        splits = _by_split(path, files)
+        if suffix == ".parquet" and not splits["train"]:
+            splits["train"] = [file for file in files if file not in splits["test"]]
+        if splits["train"]:
+            return _read_files(suffix, splits)
+    return read_folders(path)
+
+
+def _read(source: str, folder: Path) -> Source:
+    if source in BUILT_IN_DATA:
+        return builtin.read_digits() if source == "digits" else builtin.read_cifar(builtin.download_cifar())
+    path = folder / Path(source).expanduser()
+    if path.exists():
+        try:
+            return _read_path(path)
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
+    if split_reference(source)[0]:
+        return read_factory(anchored(source, folder))
+    raise InputError(f"there is no data at {path}")
+
+
+def open_source(config: DataConfig, folder: Path) -> Source:
+    """The source, with a test split for certain. Relative paths start at `folder`."""
+    source = _read(config.source, folder)
+    if source.test is None or not len(source.test):
+        if config.holdout is None:
+            raise InputError(f"{config.source} has no test split. Hold out a share of it: --holdout 0.2")
+        train, test = hold_out(source.train, config.holdout, config.holdout_seed)
+        source = replace(source, train=train, test=test)
+    elif config.holdout is not None:
+        source = replace(
+            source, warnings=(*source.warnings, "The data has a test split; --holdout is unused.")
+        )
+    source = replace(source, train=source.train.subset(slice(config.shard, None, config.shards)))
+    if not len(source.train) or not source.test:
+        raise InputError(f"{config.source} leaves no {'test' if len(source.train) else 'training'} samples")
+    return source

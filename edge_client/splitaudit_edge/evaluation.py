@@ -1,0 +1,159 @@
+"""The edge's end of an evaluation job: one pass over the data answers every question."""
+
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.answers import Fact, Membership, Tally
+from splitaudit_common.evidence.questions import Count, Pair
+from splitaudit_common.models.half import to_wire
+from splitaudit_common.models.sharing import Lane, SharedForward
+from splitaudit_common.node.jobs import evaluation_feeds
+from splitaudit_common.node.node import Node
+from splitaudit_common.node.service import Job, Work, progress
+from splitaudit_common.rpc.v1.node_pb2 import JobEvent, Packet
+from splitaudit_edge import counting
+from splitaudit_edge.batching import evaluation_batches, shuffled
+from splitaudit_edge.cache import DecodedSplit
+from splitaudit_edge.data.source import Array
+from splitaudit_edge.holdings import Holdings
+from splitaudit_edge.link import ServerLink
+
+PROBE_SAMPLES = 3000
+# Is given a pair, what the server returned for it, and the labels of that batch.
+Sink = Callable[[Pair, Tensor, Array], None]
+
+
+class _Collected:
+    """One small value for each sample and pair."""
+
+    def __init__(self, reduce: Callable[[Pair, Tensor, Array], Array]) -> None:
+        self._reduce = reduce
+        self._parts: dict[Pair, list[Array]] = {}
+
+    def __call__(self, pair: Pair, outputs: Tensor, labels: Array) -> None:
+        self._parts.setdefault(pair, []).append(self._reduce(pair, outputs, labels))
+
+    def __getitem__(self, pair: Pair) -> Array:
+        return np.concatenate(self._parts[pair])
+
+
+class Evaluation:
+    def __init__(
+        self, node: Node, data: Holdings, link: ServerLink, job: Job, questions: list[Count]
+    ) -> None:
+        self._half, self._data, self._link, self._job = node.half, data, link, job
+        self._questions, self._forget = questions, questions[0].forget
+        self._erased = data.erased(self._forget, job.lease)
+        self._classes = len(node.config.model.classes)
+        self._feeds = evaluation_feeds(questions)
+        states = [node.state(feed.edge, job.lease) for feed in self._feeds]
+        self._forward = SharedForward(node.half, [Lane(state, node.half.bind(state)) for state in states])
+
+    def run(self) -> Work:
+        measures = {"accuracy": self._accuracy, "probe": self._probe, "membership": self._membership}
+        return measures[self._questions[0].measure]()
+
+    def _deliver(self, feed: int, labels: Array, sinks: Sequence[Sink], reply: list[Tensor]) -> None:
+        for server, outputs in zip(self._feeds[feed].servers, reply[0].float(), strict=True):
+            for sink in sinks:
+                sink(Pair(edge=self._feeds[feed].edge, server=server), outputs, labels)
+
+    def _stream(self, *parts: tuple[DecodedSplit, Array, Sequence[Sink]]) -> Generator[JobEvent, None, None]:
+        shape = self._half.config.preprocessing.shape
+        batches = [
+            (split, each, sinks) for split, rows, sinks in parts for each in evaluation_batches(rows, shape)
+        ]
+        with (
+            self._link.driving(Packet.Begin(job=self._job.id, batches=len(batches))) as drive,
+            torch.no_grad(),
+        ):
+            for number, (split, rows, sinks) in enumerate(batches):
+                inputs = self._half.from_wire([self._data.inputs(split, rows)])
+                for feed, outputs in self._forward(inputs):
+                    on_reply = partial(self._deliver, feed, split.labels[rows], sinks)
+                    drive.send(Packet.Batch(number=number, feed=feed), to_wire(outputs), on_reply)
+                yield progress(number + 1, len(batches))
+
+    def _tally(self, predicted: _Collected, question: Count) -> Tally:
+        pairs = (question.before, question.after, question.pair)
+        return counting.tally(self._data.test.labels, self._classes, *(predicted[pair] for pair in pairs))
+
+    def _accuracy(self) -> Work:
+        test, forgotten = self._data.test, self._forget.classes
+        predicted = _Collected(lambda _, scores, __: counting.predictions(scores))
+        margins = _Collected(lambda _, scores, __: counting.margins(scores, forgotten))
+        yield from self._stream(
+            (test, np.arange(len(test)), [predicted, margins] if forgotten else [predicted])
+        )
+        facts = []
+        for question in self._questions:
+            tally = self._tally(predicted, question)
+            if forgotten:
+                raised = counting.unmuted(
+                    test.labels, forgotten, predicted[question.before], margins[question.pair]
+                )
+                tally = tally.model_copy(update={"unmuted": raised})
+            facts.append(Fact(question=question, answer=tally))
+        return facts
+
+    def _probe(self) -> Work:
+        train, test = self._data.train, self._data.test
+        rows = np.sort(shuffled(np.arange(len(train)), 0)[:PROBE_SAMPLES])
+        features = _Collected(lambda _, outputs, __: outputs.numpy())
+        probes: dict[Pair, counting.Probe] = {}
+
+        def predict(pair: Pair, outputs: Tensor, _: Array) -> Array:
+            # Replies come in order, so all training features are here by the first test batch.
+            if pair not in probes:
+                probes[pair] = counting.Probe(
+                    torch.from_numpy(features[pair]), train.labels[rows], self._classes
+                )
+            return counting.predictions(probes[pair].scores(outputs))
+
+        predicted = _Collected(predict)
+        yield from self._stream((train, rows, [features]), (test, np.arange(len(test)), [predicted]))
+        return [
+            Fact(question=question, answer=self._tally(predicted, question)) for question in self._questions
+        ]
+
+    def _membership(self) -> Work:
+        train, test = self._data.train, self._data.test
+        # A variance needs two of each, in every class that is compared.
+        counts = [
+            np.bincount(each, minlength=self._classes) for each in (train.labels[self._erased], test.labels)
+        ]
+        usable = (counts[0] > 1) & (counts[1] > 1)
+        members, outsiders = (
+            np.flatnonzero(self._erased & usable[train.labels]),
+            np.flatnonzero(usable[test.labels]),
+        )
+        if not len(members):
+            nothing = Membership(members=0, outsiders=0, auc=0.5, variance=1, covariance_with_after=0)
+            yield from self._stream()
+            return [Fact(question=question, answer=nothing) for question in self._questions]
+        odds = _Collected(lambda _, scores, labels: counting.log_odds(scores, labels))
+        right = _Collected(lambda _, scores, labels: counting.predictions(scores) == labels)
+        yield from self._stream((train, members, [odds, right]), (test, outsiders, [odds]))
+        labels = np.concatenate([train.labels[members], test.labels[outsiders]])
+        member = np.arange(len(labels)) < len(members)
+
+        def signal(pair: Pair, reference: Pair | None) -> Array:
+            values = odds[pair] - odds[reference] if reference else odds[pair]
+            if np.isnan(values).any():
+                raise InputError("a model gives NaN scores, so its losses cannot be compared")
+            return values
+
+        facts = []
+        for q in self._questions:
+            found = counting.membership(
+                labels, member, signal(q.pair, q.reference), signal(q.after, q.reference)
+            )
+            facts.append(
+                Fact(question=q, answer=found.model_copy(update={"right": int(right[q.pair].sum())}))
+            )
+        return facts

@@ -1,0 +1,70 @@
+"""The two streams that edges open: serving, which pins a version, and a job's numbered batches."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from splitaudit_common.documents import short
+from splitaudit_common.errors import InputError, NodeError
+from splitaudit_common.node.node import Node
+from splitaudit_common.rpc.serving import Context, caller_of
+from splitaudit_common.rpc.tensors import StreamDigest, pack, unpack
+from splitaudit_common.rpc.v1.node_pb2 import Empty, Packet
+from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeServicer
+from splitaudit_server.service import OpenJob, OpenJobs
+
+
+class ComputeService(ComputeServicer):
+    def __init__(self, node: Node, jobs: OpenJobs) -> None:
+        self._node, self._jobs = node, jobs
+
+    def Serve(self, request_iterator: Iterator[Packet], context: Context) -> Iterator[Packet]:
+        for head, tensors in unpack(request_iterator):
+            edge, version = caller_of(context).name, head.request.version
+            served = self._node.served.get(version)
+            if served is None:
+                raise NodeError(
+                    f"{edge} asks for version {short(version)}, which is not served. "
+                    "Bring it up to date with: splitaudit rollout"
+                )
+            if served.version.state_of(edge) != head.request.edge_state:
+                raise NodeError(f"{edge} runs a state that does not belong to version {short(version)}")
+            yield from pack(Packet(plain=Empty()), served.run(tensors))
+
+    def Drive(self, request_iterator: Iterator[Packet], context: Context) -> Iterator[Packet]:
+        messages = unpack(request_iterator)
+        begin, edge = next(messages, (Packet(), []))[0].begin, caller_of(context).name
+        job = self._jobs.pop((begin.job, edge), None)
+        if job is None:
+            raise NodeError(f"no such job is open for {edge}")
+        try:
+            with job.work.driving():
+                yield from _drive(job, begin, messages)
+        finally:
+            job.over.set()
+
+
+def _drive(
+    job: OpenJob, begin: Packet.Begin, messages: Iterator[tuple[Packet, list[Tensor]]]
+) -> Iterator[Packet]:
+    digest, seen = StreamDigest(), dict.fromkeys(job.work.feeds, 0)
+    for head, tensors in messages:
+        if job.over.is_set():
+            raise NodeError("the coordinator has closed the job")
+        if head.HasField("commit"):
+            counts = {head.commit.batches, *seen.values()}
+            if counts != {begin.batches} or head.commit.digest != digest.value():
+                raise InputError(f"the commit does not match the {begin.batches} batches that were declared")
+            job.facts = job.work.commit(begin)
+            yield Packet(plain=Empty())
+            return
+        batch = head.batch
+        if not head.HasField("batch") or batch.feed not in seen:
+            raise InputError("a job takes only batches of its own feeds, and a commit")
+        # A gradient carries the number of the batch that it belongs to.
+        if batch.number + batch.gradient != seen[batch.feed] or batch.number >= begin.batches:
+            raise InputError(f"batch {batch.number} is out of order: {seen[batch.feed]} came before it")
+        seen[batch.feed] += not batch.gradient
+        digest.add(batch, tensors)
+        yield from pack(Packet(batch=batch), job.work.answer(batch, tensors))
+        job.work.after_answering(batch)

@@ -1,0 +1,52 @@
+"""The server's Node service: it opens a job for one edge, and waits until that edge commits."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from splitaudit_common.errors import NodeError
+from splitaudit_common.evidence.answers import Fact
+from splitaudit_common.evidence.questions import Count, Epoch, Recalibration
+from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.node.node import Node
+from splitaudit_common.node.service import Job, NodeService, Work, wake_when_over
+from splitaudit_common.rpc.v1 import node_pb2 as pb
+from splitaudit_server.jobs import EvaluationJob, RecalibrationJob, ServerJob, TrainingJob
+
+
+@dataclass
+class OpenJob:
+    work: ServerJob
+    over: threading.Event = field(default_factory=threading.Event)
+    facts: Sequence[Fact] | None = None  # set by a commit, and by nothing else
+
+
+# By job id and edge. The edge that drives a job takes it out, so that it runs only once.
+OpenJobs = dict[tuple[str, str], OpenJob]
+
+
+class ServerService(NodeService):
+    def __init__(self, node: Node, keyring: Keyring) -> None:
+        super().__init__(node, keyring)
+        self.jobs: OpenJobs = {}
+
+    def _wait_for_edge(self, job: Job, work: ServerJob) -> Work:
+        self.jobs[job.id, job.edge] = opened = OpenJob(work)
+        wake_when_over(job.context, opened.over)
+        try:
+            yield pb.JobEvent(ready=pb.Empty())
+            opened.over.wait()
+        finally:
+            self.jobs.pop((job.id, job.edge), None)
+        if opened.facts is None:
+            raise NodeError(f"{job.edge} did not finish the job")
+        return opened.facts
+
+    def recalibrate(self, job: Job, questions: list[Recalibration]) -> Work:
+        return self._wait_for_edge(job, RecalibrationJob(self.node, job.lease, questions))
+
+    def evaluate(self, job: Job, questions: list[Count]) -> Work:
+        return self._wait_for_edge(job, EvaluationJob(self.node, job.lease, questions))
+
+    def train(self, job: Job, epoch: Epoch) -> Work:
+        return self._wait_for_edge(job, TrainingJob(self.node, job.lease, epoch))
