@@ -1,4 +1,4 @@
-"""`python -m splitaudit_edge.outline CONFIG`: a data set's classes, counts and shape, as JSON.
+"""`python -m splitaudit_edge.outline CONFIG NEED_TEST`: a data set's classes, counts and shape, as JSON.
 
 The coordinator runs this in a process of its own, so that it never holds a sample.
 """
@@ -46,7 +46,8 @@ def outline(source: Source) -> DataOutline:
 def main() -> int:
     try:
         with contextlib.redirect_stdout(sys.stderr):  # a user's factory may print
-            result = outline(open_source(DataConfig.model_validate_json(sys.argv[1]), Path.cwd()))
+            config = DataConfig.model_validate_json(sys.argv[1])
+            result = outline(open_source(config, Path.cwd(), need_test=sys.argv[2] == "1"))
     except InputError as error:
         print(error)
         return error.exit_code

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.models.building import GENERATOR_LOCK, TwoModules
-from splitaudit_common.models.graph import Graph, Step, graph_of_two, scores_of, trace
+from splitaudit_common.models.graph import Graph, graph_of_two, scores_of, trace
 from splitaudit_common.models.norms import kind_of, statistics_layers, tensors_of
 from splitaudit_common.user_code import blame
 
@@ -145,8 +145,3 @@ class TracedModel:
             )
 
         return min(options, key=badness).layer
-
-
-def calls(step: Step, model: nn.Module) -> nn.Module | None:
-    node: fx.Node = step.node
-    return model.get_submodule(str(node.target)) if node.op == "call_module" else None

@@ -4,8 +4,9 @@ No GraphModule is made, so state keys keep the user's names and one graph serves
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor, fx, nn
@@ -23,6 +24,10 @@ class Step:
     node: fx.Node
     scopes: tuple[str, ...]  # the modules inside which it runs, outermost first
     keys: frozenset[str]  # the state keys that it reads
+    stand_in: str = ""  # a module that runs in place of the node's own
+
+    def module_in(self, model: nn.Module) -> nn.Module | None:
+        return model.get_submodule(str(self.node.target)) if self.node.op == "call_module" else None
 
     def run(self, model: nn.Module, values: Values) -> Any:
         node = self.node
@@ -32,7 +37,7 @@ class Step:
             return node.target(*arguments, **options)
         if node.op == "call_method":
             return getattr(arguments[0], node.target)(*arguments[1:], **options)
-        found = _attribute(model, node.target)
+        found = _attribute(model, self.stand_in or node.target)
         return found if node.op == "get_attr" else found(*arguments, **options)
 
 
@@ -71,6 +76,20 @@ class Graph:
         values = dict(zip(self.inputs, inputs, strict=True))
         self.advance(model, values, 0, len(self.steps))
         return [values[node] for node in self.outputs]
+
+    def pooling_first(self, model: nn.Module) -> "Graph":
+        """ReLU and max-pooling commute exactly, and pooling first leaves ReLU a quarter of the work."""
+        steps = list(self.steps)
+        for number, (first, second) in enumerate(itertools.pairwise(self.steps)):
+            relu, pool = first.module_in(model), second.module_in(model)
+            # An in-place ReLU also changes its input, which nothing else may then read.
+            sources = first.node.all_input_nodes
+            alone = list(first.node.users) == [second.node] and all(len(each.users) == 1 for each in sources)
+            plain = type(relu) is nn.ReLU and type(pool) is nn.MaxPool2d and not pool.return_indices
+            if plain and alone:
+                steps[number] = replace(first, stand_in=str(second.node.target))
+                steps[number + 1] = replace(second, stand_in=str(first.node.target))
+        return replace(self, steps=tuple(steps))
 
     def values(self, model: nn.Module, sample: Tensor) -> tuple[Values, frozenset[fx.Node]]:
         """Every value of one run, and which of them a later step overwrites in place."""

@@ -11,7 +11,7 @@ from splitaudit_common.config import ModelConfig, Side
 from splitaudit_common.documents import short
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.models.building import build_model
-from splitaudit_common.models.cutting import TracedModel, calls, close, halve, sample_like
+from splitaudit_common.models.cutting import TracedModel, close, halve, sample_like
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.norms import kind_of, normalises, statistics_layers, tensors_of
 from splitaudit_common.states.manifest import Manifest, NormSettings, layer_of
@@ -46,7 +46,7 @@ class Half:
                 "classes. Set its size with --arg, or name its classes in order with --classes."
             )
         self.config, self.side, self.device = config, side, torch.device(device)
-        edge, server = traced.cut(config.cut)
+        edge, server = (graph.pooling_first(traced.model) for graph in traced.cut(config.cut))
         self.graph = edge if side == "edge" else server
         self.overwritten = traced.overwritten
         self._training, self._edge_keys = traced.training, edge.keys
@@ -74,7 +74,7 @@ class Half:
         return heads[-1] if heads else ""
 
     def module_at(self, number: int) -> nn.Module | None:
-        return calls(self.graph.steps[number], self._template)
+        return self.graph.steps[number].module_in(self._template)
 
     def keys_of(self, group: str) -> list[str]:
         """The tensors that a repair can take from another state."""
@@ -98,7 +98,7 @@ class Half:
                 f"in training mode the model uses {listing(astray)} on the other side of the cut. "
                 "Cut earlier, or build the model without its auxiliary heads."
             )
-        return edge if self.side == "edge" else server
+        return (edge if self.side == "edge" else server).pooling_first(self._template)
 
     def capture(self, module: nn.Module, like: State | None = None) -> State:
         """Hashes every tensor of `module` as it is now. Those that `like` has too are shared with it."""

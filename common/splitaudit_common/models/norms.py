@@ -5,7 +5,7 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from splitaudit_common.states.manifest import Kind
 
-_STATISTICS: dict[str, Kind] = {
+STATISTICS: dict[str, Kind] = {
     "running_mean": "mean",
     "running_var": "variance",
     "num_batches_tracked": "counter",
@@ -36,4 +36,4 @@ def kind_of(model: nn.Module, key: str) -> Kind:
     # A frozen BatchNorm keeps γ and β as buffers, but they are θ all the same.
     if name in module._parameters or (has_statistics(module) and name in ("weight", "bias")):
         return "parameter"
-    return _STATISTICS.get(name, "buffer") if has_statistics(module) else "buffer"
+    return STATISTICS.get(name, "buffer") if has_statistics(module) else "buffer"

@@ -65,7 +65,7 @@ def _load_node(config: NodeConfig) -> "Node":
     if platform.libc_ver()[0] == "glibc":
         # Otherwise every activation is mapped afresh, and page faults cost a third of the time.
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        for option, value in ((mmap_threshold, 32 << 20), (trim_threshold, 128 << 20), (arena_max, 1)):
+        for option, value in ((mmap_threshold, 32 << 20), (trim_threshold, 256 << 20), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
     import torch
 

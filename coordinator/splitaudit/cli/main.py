@@ -7,13 +7,14 @@ import sys
 
 import typer
 
-from splitaudit.cli import examining, nodes, operating, stories
+from splitaudit.cli import examining, nodes, offline, operating, stories, tpm
 from splitaudit.cli.options import spread_groups
 from splitaudit.cli.terminal import say, warn
 from splitaudit_common.errors import InputError, SplitAuditError
 
 COMMANDS = {
     "Audit": [stories.demo, examining.audit, examining.verify, examining.unlearn, stories.reproduce],
+    "Offline": [offline.check, offline.inspect, offline.diff],
     "Site": [
         operating.init,
         operating.status,
@@ -40,6 +41,7 @@ app = typer.Typer(
 for panel, commands in COMMANDS.items():
     for command in commands:
         app.command(command.__name__.split("_")[0], rich_help_panel=panel)(spread_groups(command))
+app.add_typer(tpm.app, name="tpm", rich_help_panel="On a node")
 
 
 class _Notes(logging.Handler):

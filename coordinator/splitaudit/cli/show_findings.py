@@ -125,8 +125,12 @@ def show_verification(report: VerifyReport) -> None:
     if len(report.claims) == 1:
         _show_judgement(report.gravest)
     warn(report.warnings)
+    show_verdict(report)
+    say(f"Next: {report.next_step}")
+
+
+def show_verdict(report: VerifyReport) -> None:
     lead = "Verdict" if len(report.claims) == 1 else "Gravest verdict"
     where = f" ({report.location})" if report.location and report.exit_code == 4 else ""
     say(f"{lead}: {report.verdict}{where}", _STYLES[report.exit_code])
     say(report.conclusion)
-    say(f"Next: {report.next_step}")

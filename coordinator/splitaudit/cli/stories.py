@@ -41,5 +41,38 @@ def reproduce(
     show(result, as_json, render)
 
 
-def demo() -> None:
-    """x"""
+def demo(
+    data: Annotated[str, Option(metavar="PATH", help="Any data that `audit` takes.")] = "digits",
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep the records, reports and checkpoints.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train a split model, fake a deletion and catch it, then delete honestly. Needs no download."""
+    from splitaudit.cli.show_findings import show_summary, show_verdict
+    from splitaudit.stories import demo as story
+
+    def render(told: story.Demo) -> None:
+        subject = told.phantom.gravest.subject
+        say(
+            f"1. An edge and a server process trained a model over mutual TLS: {told.test_accuracy:.1%} accurate.",
+            "bold",
+        )
+        say()
+        say("2. The audit changed only BatchNorm's running statistics, for each class in turn.", "bold")
+        show_summary(told.audit)
+        say(told.audit.conclusion)
+        say()
+        say(f"3. That worst case is handed in as a deletion of {subject}.", "bold")
+        show_verdict(told.phantom)
+        say()
+        say(f"4. The model is retrained without {subject}.", "bold")
+        show_verdict(told.retrained)
+        if out:
+            say()
+            say(f"Open {out / 'report.html'}. The signed record and the three checkpoints are beside it.")
+
+    with progress_bar() as progress:
+        told = story.demo(data, out, progress)
+    # On the user's own data either verdict may come out otherwise, and the exit code then says so.
+    show(told, as_json, render, told.retrained.exit_code or (0 if told.phantom.exit_code == 4 else 5))

@@ -84,13 +84,17 @@ class AuditReport(Document):
     setting: Setting
     seconds: float = 0.0
 
+    @property
+    def worst(self) -> Row:
+        return max(self.rows, key=lambda row: (row.state_confounded, row.forget_drop))
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def conclusion(self) -> str:
         confounded = [row for row in self.rows if row.state_confounded]
         if not confounded:
             return f"None of the {len(self.rows)} recalibrations faked a deletion (Eq. 11)."
-        worst = max(confounded, key=lambda row: row.forget_drop)
+        worst = self.worst
         return (
             f"With no weight changed, {len(confounded)} of {len(self.rows)} recalibrations faked a deletion "
             f"(Eq. 11): at worst, {worst.location} statistics took accuracy on class {worst.forget_name} from "

@@ -20,6 +20,19 @@ HEADLINES: dict[Verdict, str] = {
     "inconclusive": "Inconclusive: this evidence cannot settle the claim.",
     "not-state-induced": "Passed: no repair brought the data back.",
 }
+_STATISTICS = "A model keeps running averages of its inputs, apart from what it has learnt. "
+MEANINGS: dict[Verdict, str] = {
+    "phantom": f"{_STATISTICS}Here the forgetting comes from how those are applied, and can be undone.",
+    "partly-phantom": f"{_STATISTICS}Here part of the forgetting comes from those, and can be undone.",
+    "suppressed": "The model still recognises the data, and has only stopped giving that answer.",
+    "no-forgetting": "The model still knows the data.",
+    "collapsed": "The model got worse at everything, which is no evidence that this data was erased.",
+    "marked": "The model treats these records so much worse than others that they can be picked out.",
+    "incomplete": "The model still gets too much of the erased data right.",
+    "knowledge-remains": "The model's inner layers still tell this data apart.",
+    "inconclusive": "This is not a pass. The data should not yet be reported as erased.",
+    "not-state-induced": "The model no longer recognises the data, and none of the known tricks explains that.",
+}
 NOT_PROOF = (
     "This is not proof of deletion. It shows that the loss is no artefact of normalisation or of a muted "
     "output; the weights may still hold what was erased, and further training may bring it back."

@@ -26,8 +26,8 @@ def child_environment() -> dict[str, str]:
     return os.environ | {"PYTHONSAFEPATH": "1"}
 
 
-def outline_of(data: DataConfig) -> DataOutline:
-    command = [sys.executable, "-m", "splitaudit_edge.outline", data.model_dump_json()]
+def outline_of(data: DataConfig, need_test: bool = True) -> DataOutline:
+    command = [sys.executable, "-m", "splitaudit_edge.outline", data.model_dump_json(), str(int(need_test))]
     done = subprocess.run(command, stdout=subprocess.PIPE, env=child_environment(), check=False)
     if done.returncode == InputError.exit_code:
         raise InputError(done.stdout.decode(errors="replace").strip())

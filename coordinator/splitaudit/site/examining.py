@@ -58,7 +58,7 @@ def conclude(
     if out is not None:
         from splitaudit.records.writing import write_evidence
 
-        write_evidence(Path(out), bench.fleet.keyring, bench, question, report, _logs(bench))
+        write_evidence(Path(out), bench.fleet, bench, question, report, _logs(bench))
 
 
 def _names(models: Sequence[Model]) -> list[str]:

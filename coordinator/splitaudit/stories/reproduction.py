@@ -12,10 +12,10 @@ from splitaudit.setup.options import Setup
 from splitaudit.setup.provisioning import init
 from splitaudit.site.config import SITE_FILE
 from splitaudit.site.fleet import Progress
+from splitaudit.site.training import Training
 from splitaudit_common.documents import Document, checked, parse
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import write_atomically
-from splitaudit.site.training import Training
 
 TRAINED = "trained"
 _COLUMNS = {

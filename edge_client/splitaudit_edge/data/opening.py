@@ -69,19 +69,19 @@ def _read(source: str, folder: Path) -> Source:
     raise InputError(f"there is no data at {path}")
 
 
-def open_source(config: DataConfig, folder: Path) -> Source:
-    """The source, with a test split for certain. Relative paths start at `folder`."""
+def open_source(config: DataConfig, folder: Path, need_test: bool = True) -> Source:
+    """The source, always with a test split. Relative paths start at `folder`."""
     source = _read(config.source, folder)
     if source.test is None or not len(source.test):
-        if config.holdout is None:
+        if config.holdout is None and need_test:
             raise InputError(f"{config.source} has no test split. Hold out a share of it: --holdout 0.2")
-        train, test = hold_out(source.train, config.holdout, config.holdout_seed)
+        train, test = hold_out(source.train, config.holdout or 0, config.holdout_seed)
         source = replace(source, train=train, test=test)
     elif config.holdout is not None:
         source = replace(
             source, warnings=(*source.warnings, "The data has a test split; --holdout is unused.")
         )
     source = replace(source, train=source.train.subset(slice(config.shard, None, config.shards)))
-    if not len(source.train) or not source.test:
+    if not len(source.train) or (need_test and not source.test):
         raise InputError(f"{config.source} leaves no {'test' if len(source.train) else 'training'} samples")
     return source

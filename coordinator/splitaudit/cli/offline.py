@@ -1,0 +1,93 @@
+"""Commands that need no running node."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from splitaudit.cli.options import Checkpoint, Json, ModelOptions, Target, given
+from splitaudit.cli.terminal import say, show, table, warn
+from splitaudit_common.errors import InputError
+
+
+def check(
+    record: Annotated[Path, Argument(help="record.json.")],
+    trust: Annotated[Path, Option(metavar="FILE", help="The site's ca.pem, from a source that you trust.")],
+    as_json: Json = False,
+) -> None:
+    """Check a record's signatures, and recompute its verdict. Exits 0 if it is genuine, whatever it found."""
+    from splitaudit.records import checking
+
+    def render(result: checking.Checked) -> None:
+        say(f"Trusting the CA with the SHA-256 fingerprint {result.ca_fingerprint}.")
+        say("That file must come from a source that you trust: a forger can ship a CA beside a record.")
+        if result.report is None:
+            return say(f"Integrity: FAILED, {result.problem}.", "bold red")
+        nodes = result.report.setting.attestation.nodes
+        signers = ", ".join(
+            f"{name} ({'TPM' if n.signer == 'tpm' else 'software key'})" for name, n in nodes.items()
+        )
+        say(f"Integrity: genuine. Made {result.time}, attested by {signers}.", "bold green")
+        warn(result.report.warnings)
+        say(f"Verdict: {result.verdict or 'none, since an audit judges no claim'}", "bold")
+        return say(result.report.conclusion)
+
+    result = checking.check(record, trust)
+    show(result, as_json, render, 0 if result.intact else 4)
+
+
+def inspect(options: ModelOptions, checkpoint: Checkpoint = None, as_json: Json = False) -> None:
+    """List a model's possible cuts, and the classes and counts of its data."""
+    if not (options.model or options.data):
+        raise InputError("give --model, --data or both")
+    setup = options.setup(checkpoint=checkpoint)
+    from splitaudit.setup import inspecting
+
+    def render(found: inspecting.Inspection) -> None:
+        headings = [
+            "cut after",
+            "tensors",
+            "bytes/sample",
+            "edge weights",
+            "server weights",
+            "edge BN",
+            "server BN",
+        ]
+        rows = [
+            [f"{c.layer} *" if c.layer == found.cut else c.layer, *list(vars(c).values())[1:]]
+            for c in found.cuts
+        ]
+        table(headings, rows)
+        if data := found.data:
+            counts = zip(data.classes, range(len(data.classes)), data.train, data.test, strict=True)
+            table(["class", "index", "train", "test"], counts)
+        warn(found.notes)
+        shape = "×".join(map(str, found.preprocessing.shape))
+        say(
+            f"With inputs of {shape}, the model can be cut in {len(found.cuts)} places; * marks {found.cut}.",
+            "bold",
+        )
+
+    show(inspecting.inspect(setup), as_json, render)
+
+
+def diff(
+    before: Annotated[str, Argument(help="A checkpoint, or on a site a version.")],
+    after: Annotated[str, Argument(help="Another.")],
+    target: Target,
+    as_json: Json = False,
+) -> None:
+    """Compare two checkpoints or versions by layer. With --model, each side of the cut is shown apart."""
+    from splitaudit.cli.show_site import show_difference
+
+    if target.site:
+        with target.open(None) as site:
+            difference = site.diff(before, after)
+    else:
+        from splitaudit.checkpoints.comparing import diff_files
+
+        if not target.model and set(given(**vars(target))) - {"checkpoint_key", "data"}:
+            raise InputError("options that describe the model need --model")
+        setup = target.setup() if target.model else None
+        difference = diff_files(Path(before), Path(after), setup, target.checkpoint_key)
+    show(difference, as_json, show_difference)

@@ -1,0 +1,96 @@
+"""The report's figures, as SVG that also suits a paper."""
+
+import io
+import warnings
+from collections.abc import Sequence
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from splitaudit.judging.audit import AuditReport, Row
+from splitaudit.judging.judgement import Judgement
+from splitaudit.judging.measures import Measures
+from splitaudit.plain_text import visible
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = {"edge": "#0072b2", "server": "#d55e00", "joint": "#009e73", "all": "#cc79a7"}
+GREY, INK = "#9aa3ad", "#1b2430"
+MOST_BARS = 30
+# A name with dollar signs is no formula. Text stays text, and the same figure gives the same file.
+_STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "splitaudit", "font.size": 10}
+
+
+def _axes(labels: Sequence[str], along: str, row_height: float = 0.28) -> Axes:
+    axes = Figure(figsize=(6, 1 + row_height * len(labels)), layout="constrained").subplots()
+    shown = [visible(label)[:34] for label in labels]
+    axes.set_yticks(range(len(labels)), shown, parse_math=False)
+    axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=along, axisbelow=True)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.tick_params(left=False)
+    axes.grid(axis="x", color="#e3e6ea")
+    return axes
+
+
+def _svg(axes: Axes) -> str:
+    figure, text = axes.get_figure(), io.StringIO()
+    assert isinstance(figure, Figure)
+    if axes.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the reader's browser draws the text, not this font
+        figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+    return text.getvalue()
+
+
+def repairs_chart(judgement: Judgement) -> str:
+    bars = [("before", judgement.before, INK)] if judgement.before else []
+    bars.append(("after", judgement.after, INK))
+    bars += [
+        (t.label + " (void)" * t.void, t.signal, GREY if t.void else COLOURS[t.location])
+        for t in judgement.trials
+    ]
+    axes = _axes([label for label, _, _ in bars], f"{judgement.signal}, with its 95% interval")
+    for row, (_, estimate, colour) in enumerate(bars):
+        axes.hlines(row, estimate.low, estimate.high, colour, linewidth=2)
+        axes.plot(estimate.value, row, "o", color=colour)
+    for estimate in filter(None, (judgement.before, judgement.after)):
+        axes.axvline(estimate.value, color=GREY, linestyle=":", linewidth=1)
+    if judgement.signal == "forget accuracy":
+        axes.set_xlim(-0.03, 1.03)
+    return _svg(axes)
+
+
+def classes_chart(report: AuditReport) -> str:
+    """The classes with the largest drops, if there are many."""
+    groups: dict[str, list[Row]] = {}
+    for row in report.rows:
+        label = f"{row.edge}: " * (len(report.setting.data) > 1) + row.forget_name
+        groups.setdefault(label + ", retain data" * (row.calibration == "retain"), []).append(row)
+    worst = sorted(groups, key=lambda label: -max(row.forget_drop for row in groups[label]))[:MOST_BARS]
+    labels, locations = [label for label in groups if label in worst], report.settings.locations
+    axes = _axes(labels, "fall in accuracy on the class, δf", 0.12 + 0.1 * len(locations))
+    height = 0.8 / len(locations)
+    for number, location in enumerate(locations):
+        drops = [
+            next(row.forget_drop for row in groups[label] if row.location == location) for label in labels
+        ]
+        places = [place - 0.4 + height * (number + 0.5) for place in range(len(labels))]
+        axes.barh(places, drops, height, color=COLOURS[location], label=location)
+    axes.axvline(report.settings.thresholds.forget_drop, color=INK, linestyle=":", linewidth=1)
+    return _svg(axes)
+
+
+def drift_chart(measures: Measures) -> str:
+    """The layers that drifted most, if there are many, in the model's order."""
+    sides = (("edge", measures.edge_layers), ("server", measures.server_layers))
+    layers = [(side, each.layer, each.mean + each.variance) for side, found in sides for each in found]
+    layers = [each for each in layers if each[2]] or layers[:MOST_BARS]
+    largest = sorted(layers, key=lambda each: -each[2])[:MOST_BARS]
+    layers = [each for each in layers if each in largest]
+    axes = _axes([name for _, name, _ in layers], "drift of running statistics, Δμ + Δv")
+    for side, _ in sides:
+        if rows := [row for row, each in enumerate(layers) if each[0] == side]:
+            axes.barh(rows, [layers[row][2] for row in rows], 0.6, color=COLOURS[side], label=side)
+    axes.set_xlim(left=0)
+    return _svg(axes)

@@ -1,0 +1,119 @@
+"""`check`: is a record genuine, and does its verdict follow from its signed counts? No network, no torch."""
+
+import codecs
+import math
+from pathlib import Path
+from typing import Any
+
+from cryptography import x509
+from pydantic import ValidationError, computed_field
+
+from splitaudit.judging.evidence import Evidence
+from splitaudit.judging.judgement import VerifyReport
+from splitaudit.judging.setting import RULES
+from splitaudit.records.record import PAYLOAD_TYPE, Predicate, Report, Statement, judge
+from splitaudit_common.documents import Document, parse
+from splitaudit_common.errors import InputError, IntegrityError
+from splitaudit_common.identity.certificates import fingerprint
+from splitaudit_common.identity.keyring import read_certificate
+from splitaudit_common.identity.signing import Envelope, Signed, decode, open_signed
+from splitaudit_common.states.provenance import GENESIS, follow_chain
+
+MOST_BYTES = 64 << 20  # the JSON parser itself refuses nesting deeper than 200
+
+
+class Checked(Document):
+    """Integrity and verdict are apart: a genuine record may well show a phantom."""
+
+    intact: bool
+    problem: str | None = None
+    ca_fingerprint: str
+    time: str | None = None
+    report: Report | None = None  # recomputed from the signed counts
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> str | None:
+        return self.report.verdict if isinstance(self.report, VerifyReport) else None
+
+
+def _first_difference(stated: Any, computed: Any, place: str) -> str | None:
+    if isinstance(stated, dict) and isinstance(computed, dict) and stated.keys() == computed.keys():
+        parts = [(stated[key], computed[key], f"{place}.{key}") for key in stated]
+    elif isinstance(stated, list) and isinstance(computed, list) and len(stated) == len(computed):
+        parts = [(one, computed[n], f"{place}[{n}]") for n, one in enumerate(stated)]
+    else:
+        # Python releases round a sum differently.
+        numbers = isinstance(stated, float) and isinstance(computed, float)
+        same = math.isclose(stated, computed, rel_tol=1e-9, abs_tol=1e-12) if numbers else stated == computed
+        return None if same else f"{place} is {stated!r:.60}, but the signed counts give {computed!r:.60}"
+    return next(filter(None, (_first_difference(*each) for each in parts)), None)
+
+
+def _open(content: bytes, ca: x509.Certificate) -> Predicate:
+    envelope = parse(Envelope, content, "the envelope", IntegrityError)
+    statement = parse(Statement, decode(envelope.payload), "the statement", IntegrityError)
+    predicate = statement.predicate
+    signed = Signed(envelope=envelope, certificate=predicate.coordinator)
+    holder, _ = open_signed(signed, PAYLOAD_TYPE, ca, predicate.time)
+    # Stops a node from writing its own audit.
+    if holder.role != "coordinator":
+        raise IntegrityError(f"the record was signed by {holder.name}, which is no coordinator")
+    if statement.subject != Statement.about(predicate).subject:
+        raise IntegrityError("the record's subject is not the versions that were measured")
+    return predicate
+
+
+def _recompute(predicate: Predicate, ca: x509.Certificate) -> Report:
+    stated, evidence = predicate.report, Evidence(ca, predicate.nonce)
+    if stated.rules != RULES:
+        raise IntegrityError(f"it was judged by rules {stated.rules}, which this release does not have")
+    for signed in predicate.testimonies:
+        evidence.admit(signed, predicate.time)
+    try:
+        report = judge(evidence, predicate.question, predicate.logs)
+    except (InputError, ValidationError, LookupError, ArithmeticError, ValueError) as error:
+        raise IntegrityError(f"its question cannot be answered from its counts: {error}") from error
+    nodes = report.setting.attestation.nodes
+    if set(predicate.logs) != set(nodes):
+        raise IntegrityError("it does not hold the log of each node, and no other")
+    for name, node in nodes.items():
+        log, attested = predicate.logs[name], node.measurement
+        # Stops entries from being dropped, edited or added after the node signed.
+        head = follow_chain(log, 0, GENESIS, f"the log of {name}")
+        if (len(log), head) != (attested.log_length, attested.log_head):
+            raise IntegrityError(
+                f"the log of {name} is not the one that it attested: it was cut short or changed"
+            )
+        if name in predicate.require_tpm and node.signer != "tpm":
+            raise IntegrityError(f"the site requires a TPM on {name}, but its attestation has no quote")
+    # Stops the coordinator from signing a verdict that the counts do not give.
+    report = report.model_copy(update={"seconds": stated.seconds})
+    dumps = (each.model_dump(mode="json", round_trip=True) for each in (stated, report))
+    if difference := _first_difference(next(dumps), next(dumps), "report"):
+        raise IntegrityError(difference)
+    return report
+
+
+def check_content(content: bytes, ca: x509.Certificate) -> Checked:
+    try:
+        predicate = _open(content, ca)
+        report = _recompute(predicate, ca)
+    except IntegrityError as error:
+        return Checked(intact=False, problem=str(error), ca_fingerprint=fingerprint(ca))
+    return Checked(
+        intact=True, ca_fingerprint=fingerprint(ca), time=predicate.time.isoformat(), report=report
+    )
+
+
+def check(record: Path | str, trust: Path | str) -> Checked:
+    """`trust` is the site's CA certificate. It must come from a source that you trust, not with the record."""
+    ca = read_certificate(Path(trust))
+    try:
+        with Path(record).open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {record}: {error.strerror}") from error
+    if len(content) > MOST_BYTES:
+        raise InputError(f"{record} is over the limit of {MOST_BYTES >> 20} MiB for a record")
+    return check_content(content.removeprefix(codecs.BOM_UTF8), ca)

@@ -1,0 +1,79 @@
+"""record.json: an in-toto statement in a DSSE envelope."""
+
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, ConfigDict, Field
+
+from splitaudit.judging import audit, verification
+from splitaudit.judging.evidence import Evidence
+from splitaudit.judging.judgement import VerifyReport
+from splitaudit_common.documents import Digest, Document
+from splitaudit_common.identity.signing import Signed
+from splitaudit_common.states.provenance import Entry
+
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+Question = audit.AuditQuestion | verification.VerifyQuestion
+Report = audit.AuditReport | VerifyReport
+NodeLogs = dict[str, tuple[Entry, ...]]
+
+
+class Sha256(Document):
+    sha256: Digest
+
+
+class Subject(Document):
+    """A version, by its id."""
+
+    name: str
+    digest_set: Sha256 = Field(alias="digest")
+
+
+class Predicate(Document):
+    format: Literal[1]
+    time: AwareDatetime  # by the coordinator's clock; certificates are judged at this time
+    nonce: str = Field(min_length=32)
+    coordinator: str  # the PEM certificate of the key that signed the envelope
+    require_tpm: tuple[str, ...]
+    question: Annotated[Question, Field(discriminator="kind")]
+    report: Annotated[Report, Field(discriminator="kind")]
+    testimonies: tuple[Signed, ...]  # every answer that the report rests on, as its node signed it
+    logs: NodeLogs
+
+
+class Statement(Document):
+    """The payload of a splitaudit record."""
+
+    model_config = ConfigDict(title="splitaudit record")
+
+    statement_type: Literal["https://in-toto.io/Statement/v1"] = Field(alias="_type")
+    subject: tuple[Subject, ...]
+    predicateType: Literal["urn:splitaudit:record:v1"]
+    predicate: Predicate
+
+    @classmethod
+    def about(cls, predicate: Predicate) -> "Statement":
+        question = predicate.question
+        if isinstance(question, audit.AuditQuestion):
+            versions = [("audited", question.version)]
+        else:
+            others = (("before", question.before), ("reference", question.reference))
+            versions = [(f"after: {each.name}", each.version) for each in question.after]
+            versions += [(name, version) for name, version in others if version]
+        return cls.model_validate(
+            {
+                "_type": "https://in-toto.io/Statement/v1",
+                "subject": [{"name": name, "digest": {"sha256": each.digest()}} for name, each in versions],
+                "predicateType": "urn:splitaudit:record:v1",
+                "predicate": predicate,
+            }
+        )
+
+    def payload(self) -> bytes:
+        """Computed sentences are left out, so that a later release may word them better."""
+        return self.model_dump_json(by_alias=True, round_trip=True).encode()
+
+
+def judge(evidence: Evidence, question: Question, logs: NodeLogs) -> Report:
+    if isinstance(question, audit.AuditQuestion):
+        return audit.audit(evidence, question)
+    return verification.verify(evidence, question, logs)
