@@ -51,8 +51,19 @@ def _import_file(file: Path) -> ModuleType:
     if not file.is_file():
         raise InputError(f"there is no file {file}")
     root = import_root(file)
-    # Last on the path, so that a neighbour called, say, logging.py shadows nothing of ours.
-    sys.path.extend(str(folder) for folder in (file.parent, root) if str(folder) not in sys.path)
+    folders = [str(root), str(file.parent)]
+    # Its neighbours come first while it is imported, as they do for the user's own scripts. Afterwards
+    # they come last, so that one called, say, random.py shadows nothing of ours.
+    sys.path[:0] = folders
+    try:
+        return _execute(file, root)
+    finally:
+        for folder in folders:
+            sys.path.remove(folder)
+        sys.path.extend(set(folders) - set(sys.path))
+
+
+def _execute(file: Path, root: Path) -> ModuleType:
     if root != file.parent:
         return importlib.import_module(".".join(file.relative_to(root).with_suffix("").parts))
     # A name of its own, since the file may be called server.py, model.py or anything else.

@@ -186,7 +186,9 @@ class Site:
                 [(bench.edges[0], Count(measure="accuracy", pair=pair, before=pair, after=pair))], Tally
             )
             accuracy = Paired.of(tally, range(len(tally.cells)), BEFORE, THIS).first.value
-            made = self._publish(bench, version, "train", tag, activate, parent and find.claim_on(parent))
+            made = self._publish(
+                bench, version, "train", tag, activate, find.claim_on(parent) if parent else None
+            )
             run.finish()
             return made.model_copy(update={"loss": run.loss, "test_accuracy": accuracy})
 
@@ -199,7 +201,7 @@ class Site:
         out: Path | str | None = None,
         **settings: Any,
     ) -> auditing.AuditReport:
-        """Algorithm 1 for each class. `settings` are the fields of AuditSettings; site.toml has their defaults."""
+        """Algorithm 1 for each class. `settings` are the fields of AuditSettings, over site.toml's."""
         chosen = checked(auditing.AuditSettings, **dict(self.fleet.config.audit) | settings)
         examining.check_out(out)
         with self._working(edges) as (bench, find):
@@ -246,7 +248,7 @@ class Site:
         out: Path | str | None = None,
         **settings: Any,
     ) -> Unlearned:
-        """Derives a version without the data, and verifies it. Only a pass is activated, unless `unverified`."""
+        """Derives a version without the data, and verifies it. Activating needs a pass, or `unverified`."""
         training = checked(Training, **{"method": "retrain", "bn": "recalibrate"} | settings)
         examining.check_out(out)
         with self._working(tag=tag) as (bench, find):

@@ -67,7 +67,7 @@ def membership(labels: Array, member: Array, signal: Array, after: Array) -> Mem
         inside.append([_share_below(each[ours], each[theirs]) for each in (signal, after)])
         outside = [_share_below(each[theirs], each[ours]) for each in (signal, after)]
         spread += (ours.sum() / members) ** 2 * np.cov(outside) / theirs.sum()
-    placements = np.concatenate(inside, axis=1)
+    placements: Array = np.concatenate(inside, axis=1)
     spread += np.cov(placements) / members
     return Membership(
         members=members,

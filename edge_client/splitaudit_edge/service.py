@@ -93,8 +93,8 @@ class EdgeService(NodeService):
                     if feeds[feed].servers:
                         drive.send(Batch(number=number, feed=feed), to_wire(outputs))
                 yield progress(number + 1, len(batches))
-        for number, feed in enumerate(feeds):
-            if not feed.updating and run.result(number)[0].id != feed.edge:
+        for number, lane in enumerate(feeds):
+            if not lane.updating and run.result(number)[0].id != lane.edge:
                 raise IntegrityError("the edge's state changed during a pass in evaluation mode")
         facts = []
         for question in (each for each in questions if "edge" in SIDES[each.location]):

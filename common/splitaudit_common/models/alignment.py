@@ -101,7 +101,7 @@ class _Aligner:
         self._normalised = {link.filters for link in links}
 
     def match(self, link: _Link) -> Tensor:
-        """Orders the filters by absolute cosine, gives them the target's sign and norm, and returns the order."""
+        """Orders the filters by absolute cosine and gives them the target's sign and norm."""
         from scipy.optimize import linear_sum_assignment
 
         t, filters, norm = self.tensors, link.filters, link.norm

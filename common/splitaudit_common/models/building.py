@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -51,14 +52,13 @@ def is_from_a_zoo(source: str) -> bool:
 
 def _factory(source: str, classes: int, channels: int) -> Callable[..., Any]:
     if source == compact.NAME:
-        sizes = {"num_classes": classes, "in_channels": channels}
-        return lambda **given: compact.compact_cnn(**sizes | given)
+        return partial(compact.compact_cnn, num_classes=classes, in_channels=channels)
     if source.startswith(TIMM):
         try:
             import timm
         except ImportError as error:
             raise InputError('timm models need the timm extra: pip install ".[timm]"') from error
-        return lambda **given: timm.create_model(source[len(TIMM) :], **{"num_classes": classes} | given)
+        return partial(timm.create_model, source.removeprefix(TIMM), num_classes=classes)
     if split_reference(source)[0]:
         found = load_object(source)
         if isinstance(found, nn.Module):
@@ -72,7 +72,7 @@ def _factory(source: str, classes: int, channels: int) -> Callable[..., Any]:
             f"unknown model {source!r}. Give {compact.NAME}, a torchvision classifier such as resnet18, "
             "timm:NAME, FILE.py:NAME or PACKAGE.MODULE:NAME."
         )
-    return lambda **given: torchvision.models.get_model(name, **{"num_classes": classes} | given)
+    return partial(torchvision.models.get_model, name, num_classes=classes)
 
 
 def build_model(

@@ -232,7 +232,7 @@ def _check_cut(traced: TracedModel, edge: Graph, server: Graph, cut: str) -> boo
             "evaluation mode, or depend on hooks. Try another cut, or give it as two modules."
         )
     try:
-        faster = copy.deepcopy(traced.model).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        faster = copy.deepcopy(traced.model).to(memory_format=torch.channels_last)
         return agrees(faster, traced.sample.clone(memory_format=torch.channels_last))
     except RuntimeError:
         return False  # it takes no images, or calls .view() on one

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 
 from splitaudit_common.config import NodeConfig, Side
 from splitaudit_common.documents import now, read_toml
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from splitaudit_common.node.node import Node
 
 logger = logging.getLogger("splitaudit")
+Attach = Callable[[grpc.Server, "Node", Keyring, Path], None]
 STOP_SECONDS = 2
 # A testbed sets this. Its nodes read their standard input, which ends when the coordinator does.
 TIED_TO_PARENT = "SPLITAUDIT_STOP_WITH_STDIN"
@@ -88,8 +89,18 @@ def _stop_with_stdin(stop: threading.Event) -> None:
     stop.set()
 
 
-def run_node(config: NodeConfig, keyring: Keyring, attach: Callable[[grpc.Server, "Node"], None]) -> None:
+def start_serving(server: grpc.Server) -> health.HealthServicer:
+    """Called last, since the stock health service says SERVING from the start."""
+    checks = health.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    server.start()
+    return checks
+
+
+def run_node(path: Path, role: Side, device: str | None, attach: Attach) -> None:
     """Serves until SIGTERM or SIGINT. `attach` adds the services of the node's role."""
+    config, keyring = read_config(path, role)
+    config = config.model_copy(update={"device": device or config.device})
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines(config.name))
     logger.addHandler(handler)
@@ -108,12 +119,8 @@ def run_node(config: NodeConfig, keyring: Keyring, attach: Callable[[grpc.Server
         except BlockingIOError as error:
             raise InputError(f"another process is using the store {config.store}") from error
         node = _load_node(config)
-        attach(server, node)
-        # The server starts only now, so it is never SERVING before its model is loaded.
-        checks = health.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        checks.set("", health_pb2.HealthCheckResponse.SERVING)
-        server.start()
+        attach(server, node, keyring, path)
+        checks = start_serving(server)
         logger.info("serving", extra={"fields": {"listen": config.listen, "versions": list(node.served)}})
         stop.wait()
         checks.enter_graceful_shutdown()

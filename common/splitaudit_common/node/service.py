@@ -48,7 +48,7 @@ def progress(done: int, total: int) -> pb.JobEvent:
 
 
 def wake_when_over(context: Context, event: threading.Event) -> None:
-    if not context.add_callback(event.set):  # type: ignore[func-returns-value]
+    if not context.add_callback(event.set):
         event.set()
 
 

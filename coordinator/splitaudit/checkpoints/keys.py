@@ -29,7 +29,7 @@ class _Candidate:
 
 
 def _unpruned(tensors: dict[str, Tensor], names: Collection[str]) -> dict[str, Tensor]:
-    """torch.nn.utils.prune stores a weight as `_orig` times `_mask`. A model that is not pruned takes the product."""
+    """Pruning stores a weight as `_orig` times `_mask`. A model that is not pruned takes the product."""
     tensors = dict(tensors)
     for key in list(tensors):
         stem = key.removesuffix("_orig")
@@ -40,7 +40,7 @@ def _unpruned(tensors: dict[str, Tensor], names: Collection[str]) -> dict[str, T
 
 def _candidates(place: str, tensors: dict[str, Tensor], expected: Collection[str]) -> Iterator[_Candidate]:
     # A model may have a layer of its own called `model`, which then tells two of its keys apart.
-    options = (_WRAPPERS, _WRAPPERS - {"model"}, set())
+    options: tuple[set[str], ...] = (_WRAPPERS, _WRAPPERS - {"model"}, set())
     wrappers = next(each for each in options if len({bare(key, each) for key in expected}) == len(expected))
     wanted = {bare(key, wrappers): key for key in expected}
     tensors = _unpruned(tensors, {key.rpartition(".")[2] for key in expected})

@@ -28,7 +28,14 @@ def _harmless() -> list[Any]:
     """What training scripts save beside the weights. All of it is data."""
     scalar, array = np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
     dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdUS"}
-    allowed = [argparse.Namespace, collections.defaultdict, pathlib.PosixPath, np.ndarray, np.dtype, *dtypes]
+    allowed: list[Any] = [
+        argparse.Namespace,
+        collections.defaultdict,
+        pathlib.PosixPath,
+        np.ndarray,
+        np.dtype,
+        *dtypes,
+    ]
     allowed += [scalar, array, dict, list, int, float]
     if torch.__version__ >= "2.6":  # NumPy 1 and 2 pickle these two under different names
         for core in ("core", "_core"):
@@ -45,7 +52,8 @@ def _unpickle(path: Path) -> Any:
     except Exception as error:
         if found := re.search(r"GLOBAL ([\w.]+)", str(error)):
             raise InputError(
-                f"{path} holds pickled code ({found[1]}), as a whole saved module does, and is not opened. {_CONVERT}"
+                f"{path} holds pickled code ({found[1]}), as a whole saved module does, "
+                f"and is not opened. {_CONVERT}"
             ) from error
         if "TorchScript" in str(error):
             raise InputError(

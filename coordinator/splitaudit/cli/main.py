@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -12,7 +13,7 @@ from splitaudit.cli.options import spread_groups
 from splitaudit.cli.terminal import say, warn
 from splitaudit_common.errors import InputError, SplitAuditError
 
-COMMANDS = {
+COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Audit": [stories.demo, examining.audit, examining.verify, examining.unlearn, stories.reproduce],
     "Offline": [offline.check, offline.inspect, offline.diff],
     "Site": [

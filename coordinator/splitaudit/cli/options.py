@@ -32,7 +32,7 @@ CheckpointKey = Annotated[
 def spread_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Replaces each parameter that is a dataclass by that dataclass's fields."""
     own = inspect.signature(command).parameters
-    groups = {
+    groups: dict[str, Any] = {
         name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)
     }
     parameters = [each for name, each in own.items() if name not in groups]

@@ -87,7 +87,8 @@ def _show_judgement(judgement: Judgement) -> None:
     if m := measures:
         say(
             f"Af {m.forget_accuracy:.3f}  Ar {m.retain_accuracy:.3f}  Atest {m.test_accuracy:.3f}  "
-            f"Dpred {m.disagreement:.3f}  SIFG {m.sifg:.3f}  Δθ {m.delta_theta:.4g}  ΔBc {m.delta_b_edge:.4g}  "
+            f"Dpred {m.disagreement:.3f}  SIFG {m.sifg:.3f}  "
+            f"Δθ {m.delta_theta:.4g}  ΔBc {m.delta_b_edge:.4g}  "
             f"ΔBs {m.delta_b_server:.4g}"
         )
         say(f"Table I: {m.case}. Eq. 11 {'holds' if m.state_confounded else 'does not hold'}.")

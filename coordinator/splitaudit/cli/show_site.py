@@ -81,6 +81,7 @@ def show_difference(difference: Difference) -> None:
     warn(f"{name} changed, and is no running statistic." for _, layer in layers for name in layer.other)
     drifts = ", ".join(f"{drift.buffers:.4g} on the {side}" for side, drift in difference.sides.items())
     say(
-        f"{_CASES[difference.case]} (Table I: {difference.case}): Δθ is {difference.delta_theta:.4g}; ΔB is {drifts}.",
+        f"{_CASES[difference.case]} (Table I: {difference.case}): "
+        f"Δθ is {difference.delta_theta:.4g}; ΔB is {drifts}.",
         "bold",
     )

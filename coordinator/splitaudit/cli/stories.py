@@ -55,7 +55,7 @@ def demo(
     def render(told: story.Demo) -> None:
         subject = told.phantom.gravest.subject
         say(
-            f"1. An edge and a server process trained a model over mutual TLS: {told.test_accuracy:.1%} accurate.",
+            f"1. Edge and server processes trained a model over TLS: {told.test_accuracy:.1%} accurate.",
             "bold",
         )
         say()

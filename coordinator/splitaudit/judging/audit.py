@@ -97,7 +97,8 @@ class AuditReport(Document):
         worst = self.worst
         return (
             f"With no weight changed, {len(confounded)} of {len(self.rows)} recalibrations faked a deletion "
-            f"(Eq. 11): at worst, {worst.location} statistics took accuracy on class {worst.forget_name} from "
+            f"(Eq. 11): at worst, {worst.location} statistics took accuracy on "
+            f"class {worst.forget_name} from "
             f"{worst.baseline_forget_accuracy:.1%} to {worst.forget_accuracy:.1%}."
         )
 

@@ -83,7 +83,8 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
     if isinstance(question, Epoch):
         aim = f", forgetting {_forgotten(question.forget, classes)}" if question.forget != Forget() else ""
         return (
-            f"{question.method}, pass {question.number + 1} on {question.edge}{aim}: {answer.samples} samples, "
+            f"{question.method}, pass {question.number + 1} on {question.edge}{aim}: "
+            f"{answer.samples} samples, "
             f"shuffled by seed {question.seed}; {layers}"
         )
     return f"initialised from seed {question.seed}" if isinstance(question, Initialise) else question.kind

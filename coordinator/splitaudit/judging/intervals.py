@@ -48,7 +48,7 @@ def normal(value: float, variance: float) -> Estimate:
 
 @dataclass(frozen=True)
 class Paired:
-    """The same samples under two models: how many both, only the first, only the second or neither got right."""
+    """The same samples under two models, counted by which of them got each right."""
 
     both: int
     lost: int

@@ -106,8 +106,12 @@ class VerifyReport(Document):
     seconds: float = 0.0
 
     @property
+    def gravest_claim(self) -> Claim:
+        return gravest(self.claims, lambda claim: claim.verdict)
+
+    @property
     def gravest(self) -> Judgement:
-        return gravest(self.claims, lambda claim: claim.verdict).gravest
+        return self.gravest_claim.gravest
 
     @property
     def exit_code(self) -> int:

@@ -53,7 +53,7 @@ class Repairer:
     forget: Forget
 
     def align(self, after: Pair) -> tuple[Pair, Alignment]:
-        """The edge proposes an order, the server follows it and asks for a scale, and the edge applies that."""
+        """The edge proposes an order, the server follows and asks for a scale, and the edge applies it."""
         on_edge = Align(base=after.edge, target=self.before.edge)
         [proposal] = self.evidence.ask([(self.edge, on_edge)], Aligned)
         on_server = Align(base=after.server, target=self.before.server, order=proposal.order)

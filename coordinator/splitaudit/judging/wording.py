@@ -31,7 +31,7 @@ MEANINGS: dict[Verdict, str] = {
     "incomplete": "The model still gets too much of the erased data right.",
     "knowledge-remains": "The model's inner layers still tell this data apart.",
     "inconclusive": "This is not a pass. The data should not yet be reported as erased.",
-    "not-state-induced": "The model no longer recognises the data, and none of the known tricks explains that.",
+    "not-state-induced": "The model no longer recognises the data, and no known trick explains that.",
 }
 NOT_PROOF = (
     "This is not proof of deletion. It shows that the loss is no artefact of normalisation or of a muted "
@@ -73,9 +73,9 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
 }
 _RETRAIN = "Do not report the data as erased. Retrain without it: splitaudit unlearn --method retrain"
 _NEXT: dict[Verdict, str] = {
-    "collapsed": "Do not serve this model. Unlearn more gently, or retrain: splitaudit unlearn --method retrain",
+    "collapsed": "Do not serve this model. Unlearn more gently, or retrain: splitaudit unlearn",
     "incomplete": "Unlearn for longer, or retrain: splitaudit unlearn --method retrain",
-    "not-state-induced": "Keep the record (--out), roll the version out, and delete the data and older models.",
+    "not-state-induced": "Keep the record (--out), roll the version out, and delete the data and old models.",
 }
 
 

@@ -8,8 +8,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from splitaudit.judging.audit import AuditReport, Row
-from splitaudit.judging.judgement import Judgement
+from splitaudit.judging.audit import AuditReport
+from splitaudit.judging.judgement import Claim, Judgement
 from splitaudit.judging.measures import Measures
 from splitaudit.plain_text import visible
 
@@ -17,14 +17,12 @@ from splitaudit.plain_text import visible
 COLOURS = {"edge": "#0072b2", "server": "#d55e00", "joint": "#009e73", "all": "#cc79a7"}
 GREY, INK = "#9aa3ad", "#1b2430"
 MOST_BARS = 30
-# A name with dollar signs is no formula. Text stays text, and the same figure gives the same file.
-_STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "splitaudit", "font.size": 10}
 
 
 def _axes(labels: Sequence[str], along: str, row_height: float = 0.28) -> Axes:
     axes = Figure(figsize=(6, 1 + row_height * len(labels)), layout="constrained").subplots()
     shown = [visible(label)[:34] for label in labels]
-    axes.set_yticks(range(len(labels)), shown, parse_math=False)
+    axes.set_yticks(range(len(labels)), shown, parse_math=False)  # a name with dollar signs is no formula
     axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=along, axisbelow=True)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
@@ -37,7 +35,11 @@ def _svg(axes: Axes) -> str:
     assert isinstance(figure, Figure)
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside upper center", ncols=4, frameon=False)
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    # Text stays text, and the same figure gives the same file.
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "splitaudit"}),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph")  # the reader's browser draws the text, not this font
         figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
     return text.getvalue()
@@ -61,23 +63,43 @@ def repairs_chart(judgement: Judgement) -> str:
     return _svg(axes)
 
 
+def _by_location(values: dict[str, dict[str, float]], along: str) -> Axes:
+    """A group of bars for each class; those with the largest values, if there are many."""
+    largest = sorted(values, key=lambda label: -max(values[label].values()))[:MOST_BARS]
+    labels = [label for label in values if label in largest]
+    locations = [location for location in COLOURS if location in values[labels[0]]]
+    axes, height = _axes(labels, along, 0.12 + 0.12 * len(locations)), 0.8 / len(locations)
+    for number, location in enumerate(locations):
+        places = [place - 0.4 + height * (number + 0.5) for place in range(len(labels))]
+        lengths = [values[label][location] for label in labels]
+        axes.barh(places, lengths, height, color=COLOURS[location], label=location)
+    return axes
+
+
 def classes_chart(report: AuditReport) -> str:
-    """The classes with the largest drops, if there are many."""
-    groups: dict[str, list[Row]] = {}
+    drops: dict[str, dict[str, float]] = {}
     for row in report.rows:
         label = f"{row.edge}: " * (len(report.setting.data) > 1) + row.forget_name
-        groups.setdefault(label + ", retain data" * (row.calibration == "retain"), []).append(row)
-    worst = sorted(groups, key=lambda label: -max(row.forget_drop for row in groups[label]))[:MOST_BARS]
-    labels, locations = [label for label in groups if label in worst], report.settings.locations
-    axes = _axes(labels, "fall in accuracy on the class, δf", 0.12 + 0.1 * len(locations))
-    height = 0.8 / len(locations)
-    for number, location in enumerate(locations):
-        drops = [
-            next(row.forget_drop for row in groups[label] if row.location == location) for label in labels
-        ]
-        places = [place - 0.4 + height * (number + 0.5) for place in range(len(labels))]
-        axes.barh(places, drops, height, color=COLOURS[location], label=location)
+        label += ", retain data" * (row.calibration == "retain")
+        drops.setdefault(label, {})[row.location] = row.forget_drop
+    axes = _by_location(drops, "fall in accuracy on the class, δf")
     axes.axvline(report.settings.thresholds.forget_drop, color=INK, linestyle=":", linewidth=1)
+    return _svg(axes)
+
+
+def sides_chart(claim: Claim) -> str:
+    """What the simplest repair, of running statistics alone, does for each class at each location."""
+    several = len({each.edge for each in claim.judgements}) > 1
+    rises: dict[str, dict[str, float]] = {
+        f"{each.edge}: " * several + each.subject: {
+            trial.location: trial.signal.value - each.after.value
+            for trial in each.trials
+            if trial.repair == each.trials[0].repair and not trial.aligned
+        }
+        for each in claim.judgements
+    }
+    axes = _by_location(rises, f"rise in {claim.gravest.signal}")
+    axes.set_xlim(min(0, axes.get_xlim()[0]), max(0.1, axes.get_xlim()[1]))
     return _svg(axes)
 
 

@@ -82,9 +82,7 @@ def _recompute(predicate: Predicate, ca: x509.Certificate) -> Report:
         # Stops entries from being dropped, edited or added after the node signed.
         head = follow_chain(log, 0, GENESIS, f"the log of {name}")
         if (len(log), head) != (attested.log_length, attested.log_head):
-            raise IntegrityError(
-                f"the log of {name} is not the one that it attested: it was cut short or changed"
-            )
+            raise IntegrityError(f"the log of {name} was cut short or changed after it was attested")
         if name in predicate.require_tpm and node.signer != "tpm":
             raise IntegrityError(f"the site requires a TPM on {name}, but its attestation has no quote")
     # Stops the coordinator from signing a verdict that the counts do not give.
@@ -107,7 +105,7 @@ def check_content(content: bytes, ca: x509.Certificate) -> Checked:
 
 
 def check(record: Path | str, trust: Path | str) -> Checked:
-    """`trust` is the site's CA certificate. It must come from a source that you trust, not with the record."""
+    """`trust` is the site's CA certificate, from a source that you trust and not with the record."""
     ca = read_certificate(Path(trust))
     try:
         with Path(record).open("rb") as file:

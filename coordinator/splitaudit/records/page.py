@@ -21,7 +21,11 @@ def _figures(report: AuditReport | VerifyReport) -> dict[str, str]:
     if isinstance(report, AuditReport):
         return {"classes": charts.classes_chart(report), "drift": charts.drift_chart(report.worst)}
     drift = {"drift": charts.drift_chart(report.report)} if report.report else {}
-    return {"repairs": charts.repairs_chart(report.gravest), **drift}
+    return {
+        "repairs": charts.repairs_chart(report.gravest),
+        "classes": charts.sides_chart(report.gravest_claim),
+        **drift,
+    }
 
 
 def write_page(out: Path, predicate: Predicate, ca_fingerprint: str) -> None:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from splitaudit.setup.resolving import child_environment
@@ -44,8 +44,7 @@ class LocalNode:
         fault = {2: InputError, 4: IntegrityError}.get(self.process.returncode, NodeError)
         raise fault(f"{self.name} did not start: {said or f'exit code {self.process.returncode}'}")
 
-    def stop(self) -> None:
-        self.process.terminate()
+    def reap(self) -> None:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(STOP_SECONDS + 3)
         self.process.kill()
@@ -55,14 +54,15 @@ class LocalNode:
 @contextmanager
 def running(fleet: Fleet) -> Iterator[dict[str, LocalNode]]:
     nodes: dict[str, LocalNode] = {}
-    with ExitStack() as stack:
+    try:
         for name in fleet.nodes:
             nodes[name] = LocalNode(fleet.folder / name)
-            stack.callback(lambda name=name: nodes[name].stop())  # type: ignore[misc]
-        stack.callback(
-            lambda: [node.process.terminate() for node in nodes.values()]
-        )  # so that they stop together
         for number, node in enumerate(nodes.values()):
             fleet.progress("Starting the nodes", number / len(nodes))
             node.wait_until_serving(fleet)
         yield nodes
+    finally:
+        for node in nodes.values():
+            node.process.terminate()
+        for node in nodes.values():
+            node.reap()

@@ -184,7 +184,7 @@ class _Builder:
 
 
 def init(folder: Path | str, setup: Setup, inventory: Path | None = None, portable: bool = True) -> NewSite:
-    """Writes a new site into `folder`, whole or not at all. A `portable` one has a copy of the model's code."""
+    """Writes a new site into `folder`, whole or not at all. `portable` copies the model's code."""
     folder = Path(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty, and may hold a site's keys. Choose a new folder.")

@@ -38,7 +38,11 @@ class Finder:
         return version
 
     def _in_memory(self) -> Version:
-        served = {node.measurement.served[0].version.digest() for node in self.attestation.nodes.values()}
+        served = {
+            each.version.digest()
+            for node in self.attestation.nodes.values()
+            for each in node.measurement.served[:1]
+        }
         if len(served) > 1:
             raise IntegrityError(
                 "the nodes serve different versions, so none is live. Finish the rollout first."

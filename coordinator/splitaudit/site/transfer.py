@@ -1,4 +1,4 @@
-"""Checkpoint files into scratch states, and versions out into files: the only weights that a coordinator sees."""
+"""Checkpoint files into scratch states, and versions out into files."""
 
 import io
 from collections.abc import Sequence

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from splitaudit_common.documents import digest_of
 from splitaudit_common.errors import InputError
@@ -105,7 +105,7 @@ def open_image(file: Path | bytes, name: object) -> Image.Image:
             image.load()
             return image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        reason = "it is no image" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "it is no image" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(f"cannot read the image {name}: {reason}") from error
 
 

@@ -1,0 +1,56 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from splitaudit_common.config import DataConfig
+from splitaudit_edge.data.opening import open_source
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+USER_MODEL = f"{FIXTURES / 'user_project' / 'server.py'}:Net"
+HOSTILE = (
+    "<script>alert(1)</script>",
+    "\x1b[31m\x1b]0;title\x07",
+    "[bold]x[/blink] $a^{$",
+    "=1+cmd|' /C calc'!A0",
+)
+
+
+def cli(*arguments, code=0, cwd=None):
+    """Runs the real program, and checks its exit code and that it shows no traceback."""
+    command = [sys.executable, "-m", "splitaudit", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=1800, check=False)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def cli_json(*arguments, code=0):
+    return json.loads(cli(*arguments, "--json", code=code).stdout)
+
+
+def cli_error(*arguments, code):
+    lines = [line for line in cli(*arguments, code=code).stderr.splitlines() if line.startswith("error: ")]
+    assert len(lines) == 1
+    return lines[0]
+
+
+def digits(split):
+    """(inputs, labels) for plain PyTorch."""
+    part = getattr(open_source(DataConfig(source="digits"), Path()), split)
+    pixels = torch.from_numpy(np.stack([np.asarray(image) for image in part.samples()]))
+    return pixels.unsqueeze(1).float() / 255, torch.from_numpy(part.labels).long()
+
+
+def exported(site, model, folder):
+    site.export(folder / "exported.pt", model)
+    return torch.load(folder / "exported.pt")
+
+
+def saved(tensors, path):
+    torch.save(tensors, path)
+    return path

@@ -1,0 +1,184 @@
+"""Attestation and the protocol, on nodes that the test can reach into."""
+
+import time
+from contextlib import nullcontext
+from datetime import timedelta
+
+import pytest
+import torch
+
+from splitaudit.site.client import NodeClient
+from splitaudit_common.errors import InputError, NodeError
+from splitaudit_common.evidence.questions import Calibration, Recalibration
+from splitaudit_common.identity.certificates import Authority, Holder
+from splitaudit_common.identity.keyring import Keyring, read_key
+from splitaudit_common.node.jobs import job_id
+from splitaudit_common.node.process import read_config
+from splitaudit_common.rpc.messages import to_message
+from splitaudit_common.rpc.tensors import StreamDigest, pack
+from splitaudit_common.rpc.v1 import node_pb2 as pb
+from splitaudit_common.rpc.v1 import questions_pb2
+from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub
+from support import cli, cli_json
+
+SMASHED = torch.rand(4, 64, 2, 2)
+
+
+def test_one_changed_variance_changes_the_attestation_and_not_theta(opened):
+    site_file = opened.folder / "site.toml"
+    before = cli_json("attest", "--site", site_file)
+    opened.nodes["edge-1"].live.module.block2.bn.running_var[3] += 1e-6
+    after = cli_json("attest", "--site", site_file, code=4)
+    [old], [new] = (each["nodes"]["edge-1"]["measurement"]["served"] for each in (before, after))
+    assert (before["coherent"], after["coherent"], after["version"]) == (True, False, before["version"])
+    assert old["theta"] == new["theta"] and old["buffers"] != new["buffers"] and old["state"] != new["state"]
+    assert "its weights match. Changed: block2.bn" in after["problems"][0]
+
+    cli("snapshot", "--site", site_file, "--tag", "drifted")
+    assert "no logged cause" in cli("log", "edge-1", "--site", site_file).stdout
+    assert opened.site.diff("initial", "drifted").case == "state-only"
+    assert opened.site.verify(
+        before="initial", after="live", forget=0
+    ).gravest.unexplained_buffer_changes == ["edge"]
+    assert cli_json("rollout", "--site", site_file)["coherent"]
+
+
+def test_what_no_checkpoint_holds_is_attested_too(opened):
+    module = opened.nodes["server"].live.module
+    module.head.fc.register_forward_hook(lambda _, __, scores: scores * 0)
+    module.block3.bn.train()
+    opened.nodes["server"].live.run([SMASHED])
+    problems = " ".join(opened.site.attest().problems)
+    for expected in (
+        "block3.bn is in training mode",
+        "hooks of head.fc",
+        "block3.bn has seen 1 more batches",
+    ):
+        assert expected in problems
+
+
+@pytest.mark.parametrize(("rewritten", "finding"), [(False, "cut short"), (True, "rewritten")])
+def test_a_log_that_changed_since_it_was_seen_is_a_finding(opened, rewritten, finding):
+    log = opened.folder / "edge-1" / "store" / "log.jsonl"
+    short = log.read_bytes()
+    opened.site.recalibrate(location="edge")
+    log.write_bytes(short)
+    opened.start("edge-1")
+    if rewritten:
+        opened.nodes["edge-1"].log.append("import", note="an innocent story")
+    assert finding in cli("log", "--site", opened.folder, code=4).stdout
+    assert finding in opened.site.attest().problems[0], "it must not be forgotten once it has been reported"
+    assert opened.site.attest(accept_logs=["edge-1"]).coherent and opened.site.attest().coherent
+
+
+def as_edge(opened, peer="server"):
+    keyring = read_config(opened.folder / "edge-1" / "node.toml", "edge")[1]
+    return NodeClient(peer, opened.site.fleet.nodes[peer].address, keyring)
+
+
+def test_each_service_admits_only_its_role(opened):
+    with pytest.raises(NodeError, match="role coordinator, but that of edge-1 has the role edge"):
+        as_edge(opened).read_registry()
+    server = opened.site.fleet.server
+    with (
+        pytest.raises(NodeError, match="role edge"),
+        server.stream(ComputeStub(server.channel).Serve, iter([])) as replies,
+    ):
+        list(replies)
+    with pytest.raises(NodeError, match="handshake"):
+        NodeClient("server", opened.site.fleet.nodes["edge-1"].address, opened.site.fleet.keyring).ping()
+
+
+def test_a_certificate_that_expires_on_an_open_connection_stops_working(opened):
+    ours = opened.site.fleet.keyring
+    authority = Authority(read_key(opened.folder / "ca-key.pem"), ours.ca)
+    brief = authority.issue(Holder("coordinator", "coordinator"), ours.key.public_key(), timedelta(seconds=3))
+    client = NodeClient(
+        "server", opened.site.fleet.server.address, Keyring(ours.holder, ours.key, brief, ours.ca)
+    )
+    client.ping()
+    time.sleep(3)
+    with pytest.raises(NodeError, match="is valid from"):
+        client.ping()
+
+
+def test_the_server_answers_only_the_pairs_that_it_serves(opened):
+    client, live = as_edge(opened), opened.nodes["edge-1"].live
+
+    def serve(version, state, tensor=SMASHED):
+        request = pack(pb.Packet(request=pb.Packet.Request(version=version, edge_state=state)), [tensor])
+        with client.stream(ComputeStub(client.channel).Serve, request) as replies:
+            return list(replies)
+
+    pair = live.version.digest(), live.expected.id
+    assert list(serve(*pair)[0].tensors[0].shape) == [4, 10]
+    for wrong, error, message in [
+        (("0" * 64, pair[1]), NodeError, "not served"),
+        ((pair[0], "0" * 64), NodeError, "does not belong to version"),
+        ((*pair, SMASHED.double()), InputError, "float64"),
+        ((*pair, SMASHED[:, :3]), InputError, r"\(4, 3, 2, 2\)"),
+        ((*pair, SMASHED * torch.nan), InputError, "NaN"),
+    ]:
+        with pytest.raises(error, match=message):
+            serve(*wrong)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "commits", "error"),
+    [
+        ([0, 1], True, None),
+        ([0, 1], False, None),
+        ([0], True, "does not match"),
+        ([1, 0], True, "out of order"),
+    ],
+)
+def test_a_job_has_a_result_only_after_a_true_commit(opened, numbers, commits, error):
+    server, client, lease = opened.site.fleet.server, as_edge(opened), "f" * 32
+    calibration = Calibration(part="all", estimator="ema", batch_size=4)
+    pair = opened.nodes["server"].live.version.pair("edge-1")
+    question = Recalibration(edge="edge-1", pair=pair, location="server", calibration=calibration)
+    request = pb.RecalibrateRequest(
+        lease=lease, questions=[to_message(question, questions_pb2.Recalibration)]
+    )
+    packets, digest = [pb.Packet(begin=pb.Packet.Begin(job=job_id(request), batches=2))], StreamDigest()
+    for batch in (pb.Packet.Batch(number=number) for number in numbers):
+        digest.add(batch, [SMASHED])
+        packets += pack(pb.Packet(batch=batch), [SMASHED])
+    packets += [pb.Packet(commit=pb.Packet.Commit(batches=2, digest=digest.value()))] * commits
+
+    with server.stream(server.stub.Hold, pb.Lease(id=lease)) as held:
+        next(held)
+        with server.stream(server.stub.Recalibrate, request) as events:
+            assert next(events).HasField("ready")
+            refusal = pytest.raises(InputError, match=error) if error else nullcontext()
+            with refusal, client.stream(ComputeStub(client.channel).Drive, iter(packets)) as replies:
+                list(replies)
+            if commits and not error:
+                assert next(events).HasField("result")
+            else:
+                with pytest.raises(NodeError, match="did not finish"):
+                    next(events)
+    assert opened.site.attest().coherent
+
+
+def test_the_registry_and_the_pointer_change_by_compare_and_swap(opened):
+    server = opened.site.fleet.server
+    stale = server.read_registry()
+    opened.site.tag("live", "mine")
+    with pytest.raises(NodeError, match="another coordinator"):
+        server.write_registry(stale)
+    with pytest.raises(NodeError, match="another coordinator"):
+        server.activate([opened.nodes["server"].live.version], expected=[])
+    assert "mine" in server.read_registry().tags
+
+
+def test_a_rollout_that_stopped_halfway_is_finished_by_running_it_again(opened):
+    old, name = opened.nodes["server"].live.version, opened.site.recalibrate(tag="next").version
+    new = opened.site.status().registry.versions[name].version
+    opened.site.fleet.server.activate([old, new], expected=[old])
+    assert "middle of a rollout" in opened.site.attest().problems[0]
+    assert opened.site.rollout("next").version == name
+    for node in ("server", "edge-1"):
+        opened.start(node)
+    restarted = opened.site.attest()
+    assert (restarted.coherent, restarted.version) == (True, name)

@@ -1,0 +1,38 @@
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT
+
+README = (ROOT / "README.md").read_text()
+
+
+def test_the_readmes_commands_run_and_print_what_it_shows(tmp_path):
+    [demo] = re.findall(r"^\t.*bin/(splitaudit demo.*)", (ROOT / "Makefile").read_text(), re.M)
+    text = "".join(re.findall(r"```console\n(.*?)```", README, re.S)).replace("\\\n", "")
+    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.M)
+    assert len(steps) >= 3
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for command, shown in steps:
+        words = shlex.split(demo if command == "make demo" else command, comments=True)
+        done = subprocess.run(
+            words, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == (4 if "# exits 4" in command else 0), done.stderr
+        # Figures differ a little from one processor to another; the verdicts do not.
+        verdicts = r"^(?:Verdict|Integrity): [\w-]+"
+        assert re.findall(verdicts, done.stdout, re.M) == re.findall(verdicts, shown, re.M) != []
+    assert (tmp_path / "demo" / "report.html").exists()
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
