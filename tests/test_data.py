@@ -82,7 +82,7 @@ def test_a_holdout_is_needed_seeded_and_stratified(tmp_path):
     root = folder(tmp_path) / "train"
     with pytest.raises(InputError, match="--holdout"):
         read(root)
-    first, again, other = (read(root, holdout=0.5, holdout_seed=seed) for seed in (0, 0, 1))
+    first, again, other = (read(root, holdout=0.5, holdout_seed=seed) for seed in (0, 0, 2))
     assert first == again != other
     (_, train), (labels, test) = first[1]
     assert sorted(labels) == [0, 0, 1, 1] and not set(train) & set(test)

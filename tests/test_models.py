@@ -83,15 +83,15 @@ def test_torchvision_models_split_and_recalibrate_as_they_do_whole(name, inside)
     assert len(edge.outputs) > 1
     ours = recalibrated(halves(model, (3, 64, 64), inside, traced), batches)
     torch.testing.assert_close(ours, dict(by_plain_pytorch(model, batches)), rtol=1e-3, atol=1e-3)
-    chosen = next(each for each in traced.options() if each.layer == traced.choose_cut())
+    chosen = next(each for each in traced.options if each.layer == traced.choose_cut())
     assert chosen.edge_norms and chosen.server_norms and chosen.tensors == 1
 
 
 def test_every_cut_of_a_users_model_gives_its_output():
     model, inputs = build_model(USER_MODEL, {"width": 4}, 4, 1), torch.randn(5, 1, 8, 8)
     traced = TracedModel(model, (1, 8, 8))
-    assert {"stem.0", "block.bn", "wide"} <= {option.layer for option in traced.options()}
-    for option in traced.options():
+    assert {"stem.0", "block.bn", "wide"} <= {option.layer for option in traced.options}
+    for option in traced.options:
         values = [inputs.clone()]
         for half, state in halves(model, (1, 8, 8), option.layer, traced):
             values = to_wire(half.graph.run(half.bind(state), half.from_wire(values)))

@@ -37,7 +37,7 @@ def state(half):
 
 
 def test_a_state_has_one_id_in_any_memory_layout(half, state):
-    assert state.id == "GOLDEN"
+    assert state.id == "490e70c64f7d821c4f75ae0e488630385f5d1670a34cb326eea7f38f6b10162a"
     module = half.bind(state, private=True)
     assert not module.block2.conv.weight.is_contiguous()
     assert half.capture(module).id == state.id

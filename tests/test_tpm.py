@@ -11,6 +11,7 @@ from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.identity.keyring import read_certificate
 from splitaudit_common.identity.signing import Signed
 from splitaudit_common.identity.tpm import Tpm
+from splitaudit_common.node.process import read_config
 from support import cli, cli_json
 
 pytestmark = pytest.mark.skipif(
@@ -42,7 +43,7 @@ def enrol(opened, name, tcti):
     config = opened.folder / name / "node.toml"
     config.write_text(config.read_text() + f'\n[tpm]\ntcti = "{tcti}"\n')
     with pytest.raises(InputError, match="Enrol the TPM's key first"):
-        opened.start(name)
+        Tpm.of_node(*read_config(config, "server" if name == "server" else "edge"))
     cli("tpm", "key", "--config", config, "--out", key := opened.folder / f"{name}.pub")
     cli(
         "tpm", "enrol", name, key, "--site", opened.folder / "site.toml", "--out", config.with_name("tpm.pem")

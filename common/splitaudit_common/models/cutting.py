@@ -2,6 +2,7 @@
 
 import difflib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,7 @@ class TracedModel:
             raise InputError(f"cannot cut after {layer}: {listing(stuck)} would cross, and is no tensor")
         return edge, server
 
+    @cached_property
     def options(self) -> list[CutOption]:
         """Every cut that works, in the order in which the layers finish."""
         ends = {scope: n for n, step in enumerate(self.graph.steps) for scope in step.scopes}
@@ -129,7 +131,7 @@ class TracedModel:
 
     def choose_cut(self) -> str:
         """One tensor crosses, both sides have BatchNorm, and the edge has about a third of it."""
-        options = self.options()
+        options = self.options
         if not options:
             raise InputError("the model has no layer after which it can be cut")
 

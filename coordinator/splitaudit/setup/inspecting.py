@@ -31,7 +31,7 @@ def inspect(setup: Setup) -> Inspection:
         )
     return Inspection(
         cut=resolved.config.cut,
-        cuts=tuple(resolved.traced.options()),
+        cuts=tuple(resolved.traced.options),
         preprocessing=resolved.config.preprocessing,
         data=outline,
         notes=(*resolved.notes, *notes_on(edge), *notes_on(server), *(outline.warnings if outline else ())),
