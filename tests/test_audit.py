@@ -29,7 +29,9 @@ def in_one_process(model, layers, label, calibration, batch_size):
         "baseline_test_accuracy": (before == labels).float().mean(),
         "disagreement": (after != before).float().mean(),
     }
-    return {key: float(value) for key, value in accuracies.items()}, {key: float((new[key] - old[key]).norm()) for key in old if "running" in key}
+    return {key: float(value) for key, value in accuracies.items()}, {
+        key: float((new[key] - old[key]).norm()) for key in old if "running" in key
+    }
 
 
 DATA = digits("train"), digits("test")

@@ -1,4 +1,5 @@
 import argparse
+import datetime
 import json
 
 import numpy as np
@@ -50,7 +51,13 @@ FORMS = {
         "best": np.float64(0.9),
         "loss": torch.tensor(1.0),
     },
-    "under net": {"net": CLEAN, "args": argparse.Namespace(lr=0.1), "history": np.arange(3)},
+    "under net": {
+        "net": CLEAN,
+        "args": argparse.Namespace(lr=0.1),
+        "history": np.arange(3),
+        "torch": torch.__version__,
+        "when": datetime.datetime(2026, 1, 1),
+    },
     "beside an optimiser": {"model": CLEAN, "optimizer": {"state": {0: {"exp_avg": torch.ones(3)}}}},
     "compiled and parallel": renamed("_orig_mod.module.{}".format),
     "wrapped in the middle": renamed(lambda key: "model." + key.replace("block2.", "block2._orig_mod.")),
@@ -140,6 +147,12 @@ def test_a_smaller_head_is_matched_by_class_name(load, tmp_path):
     ):
         assert torch.equal(found["head.fc.weight"][[0, 2]], CLEAN["head.fc.weight"][[0, 2]])
         assert found["head.fc.bias"][1] == -1e4
+
+
+def test_saved_class_names_in_another_order_are_pointed_out_and_change_nothing(load, tmp_path, caplog):
+    found = load(saved({"model": CLEAN, "classes": ["cat", "ant", "bee"]}, tmp_path / "c.pt"))
+    torch.testing.assert_close(found, CLEAN, rtol=0, atol=0)
+    assert "names its classes cat, ant, bee" in caplog.text
 
 
 def test_diff_names_the_side_the_layer_and_the_case(tmp_path):

@@ -71,6 +71,19 @@ def test_a_folder_from_a_mac_or_from_windows_reads_as_the_clean_one(tmp_path):
     assert read(mac) == read(windows) == clean
 
 
+def test_splits_with_other_names_and_files_beside_them(tmp_path):
+    clean, kaggle = read(folder(tmp_path / "clean")), folder(tmp_path / "kaggle", ("training_set", "seg_val"))
+    (kaggle / "test").mkdir()
+    Image.fromarray(PIXELS[0]).save(kaggle / "test" / "unlabelled.png")
+    (kaggle / "train_log.csv").write_text("epoch,loss,accuracy\n1,2,3\n")
+    assert read(kaggle) == clean
+    with pytest.raises(InputError, match="look like splits"):
+        read(folder(tmp_path / "odd", ("first", "second")), holdout=0.5)
+    for split in SPLITS:
+        (tmp_path / "clean" / split / "dog").rename(tmp_path / "clean" / split / "icon")
+    assert read(tmp_path / "clean")[0] == ("café", "icon")
+
+
 def test_an_unreadable_image_is_named(tmp_path):
     broken = folder(tmp_path) / "train" / "dog" / "3.png"
     broken.write_bytes(broken.read_bytes()[:200])

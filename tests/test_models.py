@@ -8,6 +8,8 @@ from torchvision.ops import FrozenBatchNorm2d
 
 from splitaudit_common.config import ModelConfig, Preprocessing
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.questions import Align
+from splitaudit_common.models.alignment import align
 from splitaudit_common.models.building import TwoModules, build_model
 from splitaudit_common.models.cutting import TracedModel
 from splitaudit_common.models.folding import notes_on
@@ -103,6 +105,11 @@ class Subclassed(nn.BatchNorm2d):
         return F.relu(super().forward(x))
 
 
+class Transposing(nn.BatchNorm1d):
+    def forward(self, x):
+        return super().forward(x.transpose(1, 2)).transpose(1, 2)
+
+
 def around(norm, dimensions=2):
     conv = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}[dimensions]
     tail = [
@@ -123,6 +130,7 @@ def around(norm, dimensions=2):
         (nn.BatchNorm3d(4, affine=False, momentum=0.3), 3),
         (nn.SyncBatchNorm(4), 2),
         (Subclassed(4), 2),
+        (Transposing(3), 1),
         (nn.InstanceNorm2d(4, track_running_stats=True), 2),
     ],
     ids=str,
@@ -208,7 +216,7 @@ class Dropping(nn.Module):
         self.first, self.last = nn.Linear(3, 50), nn.Linear(50, 2)
 
     def forward(self, x):
-        return self.last(F.dropout(self.first(x), 0.5, self.training))
+        return self.last(F.dropout(nn.ReLU()(self.first(x)), 0.5, self.training))
 
 
 def test_functional_dropout_runs_in_training_and_not_in_evaluation():
@@ -230,3 +238,12 @@ def test_a_side_with_no_statistics_says_so():
 def test_a_bad_cut_is_explained(cut, message):
     with pytest.raises(InputError, match=message):
         TracedModel(build_model("compact-cnn", {}, 10, 3), (3, 32, 32)).cut(cut)
+
+
+@pytest.mark.parametrize(("cut", "aligned"), [("2", ("1",)), ("3", ())])
+def test_alignment_crosses_the_cut_or_says_that_it_did_not(cut, aligned):
+    (edge, ours), (server, theirs) = halves(around(nn.BatchNorm2d(4)), (2, 3, 3), cut)
+    question = Align(base=ours.id, target=ours.id)
+    order = align(edge, ours, ours, question)[1].order
+    scale = align(server, theirs, theirs, question.model_copy(update={"order": order}))[1].scale
+    assert align(edge, ours, ours, question.model_copy(update={"scale": scale}))[1].layers == aligned

@@ -96,6 +96,18 @@ def test_counts_passed_off_as_another_versions(forger, site):
     assert "subject is not the versions that were measured" in forger.problem()
 
 
+def test_a_question_changed_after_the_nodes_answered(forger):
+    forger.predicate["question"]["edges"] *= 2
+    assert "another nonce or question" in forger.problem()
+
+
+def test_a_log_entry_that_cannot_be_hashed(forger):
+    next(e for e in forger.predicate["logs"]["server"] if e["fact"] and "number" in e["fact"]["question"])[
+        "fact"
+    ]["question"]["number"] = 2**60
+    assert "no valid hash" in forger.problem()
+
+
 def test_a_replayed_attestation(forger, site):
     forger.find("server", "attest").update(site.fleet.server.attest("0" * 64).model_dump())
     assert "replay" in forger.problem()

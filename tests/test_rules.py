@@ -48,9 +48,14 @@ def claim(before=600, after=0, total=1000, retain=UNHARMED, state_only=False, **
             replace(claim(), repairs=(RepairCounts("old-bn", 600, 0, Paired(6000, 910, 0, 2090)),)),
             "inconclusive",
         ),
-        (replace(claim(), repairs=(RepairCounts("recalibrated", 170, 100, UNHARMED),)), PASS),
+        (replace(claim(), repairs=(RepairCounts("recalibrated", 130, 100, UNHARMED),)), PASS),
         (replace(claim(), probe=Paired(400, 150, 40, 410)), "knowledge-remains"),
         (replace(claim(), probe=Paired(400, 60, 55, 485)), PASS),
+        (
+            replace(claim(before=250), repairs=(RepairCounts("recalibrated", 400, 390, UNHARMED),)),
+            "partly-phantom",
+        ),
+        (replace(claim(), probe=Paired(0, 0, 0, 1000)), "inconclusive"),
         (replace(claim(), obstacle="unstable"), "inconclusive"),
     ],
 )
@@ -142,6 +147,10 @@ def group(before, after, repaired=0.5, **options):
         (group(0.6, 0.4), "marked"),
         (group(0.6, 0.5, repaired=0.6), "phantom"),
         (replace(group(0.6, 0.5), retain=DAMAGED), "collapsed"),
+        (
+            replace(group(0.6, 0.5), repairs=(RepairSignal("recalibrated", signal(0.6), 0.1, UNHARMED),)),
+            "inconclusive",
+        ),
         (replace(group(0.6, 0.5), before=None), "inconclusive"),
     ],
 )

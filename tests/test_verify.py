@@ -163,6 +163,8 @@ def test_an_edges_data_is_judged_by_membership(two_edges):
     edge = splitaudit.EdgeData("edge-2")
     kept = two_edges.verify(before="original", after="original", forget=edge)
     assert kept.verdict == "no-forgetting" and kept.gravest.after.low > 0.55 and kept.gravest.samples == 200
+    copied = two_edges.verify(before="original", after="original", reference="original", forget=edge)
+    assert copied.verdict == "no-forgetting", "a reference that saw the data must not hide it"
     honest = two_edges.unlearn("original", forget=edge, epochs=10, batch_size=50, seed=1).verification.gravest
     assert honest.after.low < 0.5 < honest.after.high and honest.verdict in (PASS, "inconclusive")
     assert all(each.retrained_without for each in honest.history)
@@ -172,9 +174,7 @@ def test_an_edges_data_is_judged_by_membership(two_edges):
 def test_each_method_lowers_the_class_and_leaves_no_phantom_by_default(site, method):
     # One class of digits is a single batch, so the methods need more steps than their defaults give.
     report = site.unlearn("original", forget=4, method=method, epochs=6, learning_rate=3e-3).verification
-    assert (
-        report.report.delta_theta > 0 and report.report.forget_drop > 0.1 and report.report.sifg > 0
-    )
+    assert report.report.delta_theta > 0 and report.report.forget_drop > 0.1 and report.report.sifg > 0
     assert all(step.explained for step in report.gravest.history)
     [recalibrated] = [t for t in report.gravest.trials if (t.repair, t.location) == ("recalibrated", "joint")]
     assert recalibrated.signal.value == pytest.approx(report.report.forget_accuracy, abs=0.02)
@@ -185,6 +185,13 @@ def test_bn_decides_what_happens_to_the_buffers(site):
     assert site.unlearn("original", bn="frozen", **slight).verification.report.case == "weights-only"
     assert site.unlearn("original", bn="update", **slight).verdict == "phantom"
     assert site.unlearn("original", **slight).verdict == "no-forgetting"
+
+
+def test_a_second_deletion_cannot_bring_the_first_back(site, retrained):
+    with pytest.raises(InputError, match="would read it again"):
+        site.unlearn("retrained", forget=2)
+    again = site.unlearn("retrained", forget=1, method="finetune", epochs=1)
+    assert (again.verification.before, again.verdict) == (retrained.verification.before, PASS)
 
 
 def test_a_users_own_method_runs(two_edges):

@@ -51,7 +51,7 @@ def _import_file(file: Path) -> ModuleType:
     if not file.is_file():
         raise InputError(f"there is no file {file}")
     root = import_root(file)
-    folders = [str(root), str(file.parent)]
+    folders = [str(root), str(file.parent), str(Path.cwd())]
     # Its neighbours come first while it is imported, as they do for the user's own scripts. Afterwards
     # they come last, so that one called, say, random.py shadows nothing of ours.
     sys.path[:0] = folders

@@ -14,12 +14,14 @@ from splitaudit.judging.judgement import VerifyReport
 from splitaudit.judging.measures import case_of
 from splitaudit.judging.setting import survey
 from splitaudit.judging.verdicts import PASS
+from splitaudit.judging.verification import Claimed
 from splitaudit.site import attesting, examining, forgetting, versions
 from splitaudit.site.fleet import Fleet, Progress
 from splitaudit.site.forgetting import Classes, Erasure
 from splitaudit.site.naming import Finder, Model
 from splitaudit.site.results import Difference, Logs, NewVersion, Status, Unlearned
 from splitaudit.site.rollout import roll_out
+from splitaudit.site.succession import check_succession, training_digest
 from splitaudit.site.training import Training, TrainingRun
 from splitaudit.site.versions import LIVE
 from splitaudit.site.workbench import Workbench
@@ -95,7 +97,7 @@ class Site:
     def snapshot(self, *, tag: str | None = None, activate: bool = False) -> NewVersion:
         """Keeps what the nodes have in memory, drifted or not, as a version."""
         with self._working(tag=tag) as (bench, find):
-            return self._publish(bench, find(LIVE), "snapshot", tag, activate)
+            return self._publish(bench, find(LIVE), "snapshot", tag, activate, find.claim_of(LIVE))
 
     def import_checkpoint(
         self, path: Path | str, *, tag: str | None = None, activate: bool = False
@@ -169,7 +171,7 @@ class Site:
             states = {name: parent.state_of(name) for name in bench.edges} | {edge: pair.edge}
             origin = f"recalibrate {where} on {calibration} data"
             return self._publish(
-                bench, Version.binding(pair.server, states), origin, tag, activate, find.claim_on(parent)
+                bench, Version.binding(pair.server, states), origin, tag, activate, find.claim_of(model)
             )
 
     def train(
@@ -187,7 +189,7 @@ class Site:
             )
             accuracy = Paired.of(tally, range(len(tally.cells)), BEFORE, THIS).first.value
             made = self._publish(
-                bench, version, "train", tag, activate, find.claim_on(parent) if parent else None
+                bench, version, "train", tag, activate, find.claim_of(start) if start else None
             )
             run.finish()
             return made.model_copy(update={"loss": run.loss, "test_accuracy": accuracy})
@@ -209,6 +211,7 @@ class Site:
             question = auditing.AuditQuestion(
                 version=find(model), edges=bench.edges, classes=classes, settings=chosen
             )
+            bench.question = question.digest()
             survey(bench, bench.edges, Forget())
             started = time.perf_counter()
             report = auditing.audit(bench, question).model_copy(
@@ -245,6 +248,7 @@ class Site:
         tag: str | None = None,
         activate: bool = False,
         unverified: bool = False,
+        export: Path | str | None = None,
         out: Path | str | None = None,
         **settings: Any,
     ) -> Unlearned:
@@ -253,19 +257,26 @@ class Site:
         examining.check_out(out)
         with self._working(tag=tag) as (bench, find):
             erased = forgetting.resolve(bench, forget)
-            question = examining.question_of(find, model, [model], reference, erased)
-            before = question.after[0].version
-            if not any(data.forget for data in survey(bench, bench.edges, erased).values()):
+            data, inherited = survey(bench, bench.edges, erased), find.claim_of(model)
+            if not any(each.forget for each in data.values()):
                 raise InputError("the forget set is empty: no edge has training samples of it")
-            versions.register(bench, before, f"before {training.method}", None)
-            run = TrainingRun(bench, before, training, erased)
+            check_succession(self.fleet.server.read_registry(), inherited, erased, data)
+            # A second go at the same deletion is judged against the version that still knew the data.
+            again = inherited.before if inherited and inherited.forget == erased else None
+            question = examining.question_of(find, again or model, [model], reference, erased)
+            before, start = question.before, question.after[0].version
+            assert before is not None
+            versions.register(bench, start, f"before {training.method}", None, inherited)
+            run = TrainingRun(bench, start, training, erased)
             version = run.train()
-            claim = Claim(before=before.digest(), forget=erased)
+            if version == start:
+                raise InputError("training changed nothing. Use a higher --learning-rate.")
+            claim = Claim(before=before.digest(), forget=erased, data=training_digest(data))
             made = self._publish(bench, version, f"unlearn by {training.method}", tag, False, claim)
             run.finish()
-            claimed = question.after[0].model_copy(
-                update={"name": tag or training.method, "version": version}
-            )
+            if export:  # now, so that an error in verifying does not cost a testbed its training
+                self.export(export, made.version)
+            claimed = Claimed(name=tag or training.method, version=version)
             report = examining.verify(bench, question.model_copy(update={"after": (claimed,)}), out)
             active = activate and (unverified or report.verdict == PASS)
             if active:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from splitaudit_common.errors import NodeError
@@ -30,7 +31,7 @@ class ClassifierService(ClassifierServicer):
             try:
                 with self._link.serving() as exchange:
                     exchange.send(Packet(request=request), live.run([inputs.clone()]))
-                    return version, exchange.drain()[0]
+                    return version, torch.atleast_2d(exchange.drain()[0])
             except NodeError:
                 # A rollout may finish while a request is on its way; that one is asked again, whole.
                 if self._node.live is live:

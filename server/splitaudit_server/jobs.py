@@ -91,7 +91,7 @@ class EvaluationJob(ServerJob):
 
     def _outputs(self, feed: int, tensors: list[Tensor]) -> Iterator[tuple[int, Tensor]]:
         for lane, outputs in self._forwards[feed](self._half.from_wire(tensors)):
-            yield lane, self._features if self._probing else outputs[0]
+            yield lane, self._features if self._probing else torch.atleast_2d(outputs[0])  # after .squeeze()
 
     def answer(self, batch: Packet.Batch, tensors: list[Tensor]) -> list[Tensor]:
         outputs = dict(self._outputs(batch.feed, tensors))

@@ -157,8 +157,9 @@ def align(half: Half, base: State, target: State, question: Align) -> tuple[Stat
     links, entry = chain.links(), chain.entry() if question.order else None
     aligner = _Aligner(base, target, links)
     order, scale = torch.tensor(question.order), torch.tensor(question.scale, dtype=torch.float64)
-    if entry is not None:
-        if sorted(question.order) != list(range(half.sample_inputs()[0].shape[1])):
+    # A flattened map has several values for each channel, and is left as it is.
+    if entry is not None and len(order) == half.sample_inputs()[0].shape[1]:
+        if sorted(question.order) != list(range(len(order))):
             raise InputError("the order is no permutation of the channels that cross the cut")
         scale = aligner.reread(entry, order)
     done = []

@@ -115,7 +115,12 @@ class _Tracer(fx.Tracer):
         return normalises(m) or super().is_leaf_module(m, module_qualified_name)
 
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        self._inside.append(self.path_of_module(m))
+        try:
+            self._inside.append(self.path_of_module(m))
+        except NameError:  # made on the spot, as in nn.ReLU()(x)
+            if m.state_dict():
+                raise
+            return m.forward(*args, **kwargs)
         try:
             return super().call_module(m, forward, args, kwargs)
         finally:

@@ -43,7 +43,8 @@ class Half:
         if traced.scores.shape[1] != len(config.classes):
             raise InputError(
                 f"the model has {traced.scores.shape[1]} outputs, but there are {len(config.classes)} "
-                "classes. Set its size with --arg, or name its classes in order with --classes."
+                "classes. Set its size with --arg, or name its classes in order with --classes. "
+                "If it returns several tensors, the scores must come first."
             )
         self.config, self.side, self.device = config, side, torch.device(device)
         edge, server = (graph.pooling_first(traced.model) for graph in traced.cut(config.cut))

@@ -1,11 +1,13 @@
 """Algorithm 1 on one side of the cut: new running statistics, and nothing else new."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
+from torch.overrides import TorchFunctionMode
 
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Estimator
@@ -13,6 +15,18 @@ from splitaudit_common.models.half import Half
 from splitaudit_common.models.norms import statistics_layers
 from splitaudit_common.models.sharing import Lane, SharedForward
 from splitaudit_common.states.state import State
+
+
+class _BatchNormWatch(TorchFunctionMode):
+    def __init__(self, observe: Callable[[Tensor], None]) -> None:
+        super().__init__()
+        self._observe, self.seen = observe, False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.batch_norm:
+            self.seen = True
+            self._observe(args[0])
+        return func(*args, **(kwargs or {}))
 
 
 class _Recorder:
@@ -31,10 +45,22 @@ class _Recorder:
         self._batches = int(counter) if counter is not None and estimator == "ema" else 0
         self._values = 0
         layer.training = self._per_instance  # no buffer can hold each instance's own moments
-        layer.register_forward_pre_hook(self._observe)
+        self._forward, layer.forward = layer.forward, self._run
+        self._may_reshape = isinstance(layer, _BatchNorm) and type(layer).forward is not _BatchNorm.forward
 
-    def _observe(self, layer: Any, arguments: tuple[Tensor, ...]) -> None:
-        batch = arguments[0]
+    def _run(self, *arguments: Any, **options: Any) -> Any:
+        """A subclass may transpose its input first, so what counts is what reaches batch_norm."""
+        if self._may_reshape:
+            with _BatchNormWatch(self._observe) as watch:
+                output = self._forward(*arguments, **options)
+            if watch.seen:
+                return output
+            self._may_reshape = False  # it does the arithmetic itself
+        self._observe(arguments[0])
+        return self._forward(*arguments, **options)
+
+    def _observe(self, batch: Tensor) -> None:
+        layer = self._layer
         count = batch.numel() // batch.shape[1]
         if self._per_instance:
             variances, means = torch.var_mean(batch.flatten(2), dim=2)
@@ -64,6 +90,7 @@ class _Recorder:
     def finish(self) -> bool:
         """Writes the new statistics, or the old ones back. False if the layer measured nothing."""
         self._layer.training = False
+        vars(self._layer).pop("forward", None)  # a cycle, which would keep the module in memory
         self._layer.running_mean.copy_(self._mean)
         self._layer.running_var.copy_(self._variance)
         if self._values and self._counts_batches:

@@ -40,7 +40,10 @@ def follow_chain(entries: Sequence[Entry], index: int, head: str, what: object) 
     for number, entry in enumerate(entries, index):
         if (entry.index, entry.previous) != (number, head):
             raise IntegrityError(f"{what} was rewritten: entry {number} does not follow those before it")
-        head = entry.digest()
+        try:
+            head = entry.digest()
+        except ValueError as error:  # a number that canonical JSON cannot hold
+            raise IntegrityError(f"{what} was rewritten: entry {number} has no valid hash") from error
     return head
 
 

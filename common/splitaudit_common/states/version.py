@@ -43,6 +43,7 @@ class Claim(Document):
 
     before: Digest
     forget: Forget
+    data: str = ""  # digest of the training data that the edges held at the time
     verdict: str | None = None
 
 

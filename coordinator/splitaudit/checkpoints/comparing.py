@@ -10,7 +10,7 @@ from splitaudit.checkpoints.keys import COUNTER, bare, chosen_dicts, find_tensor
 from splitaudit.checkpoints.reading import read_checkpoint
 from splitaudit.judging.measures import case_of
 from splitaudit.setup.options import Setup
-from splitaudit.setup.resolving import resolve
+from splitaudit.setup.resolving import outline_of, resolve
 from splitaudit.site.results import Difference
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.errors import InputError
@@ -29,7 +29,9 @@ def _by_name(path: Path, key: str | None) -> dict[str, Kinds]:
 
 
 def _by_model(setup: Setup) -> dict[str, Kinds]:
-    resolved = resolve(setup, None)
+    resolved = resolve(
+        setup, outline_of(setup.data_config(setup.data), need_test=False) if setup.data else None
+    )
     halves = [Half(resolved.config, side, traced=resolved.traced) for side in ("edge", "server")]
     return {half.side: {name: entry.kind for name, entry in half.layout.tensors.items()} for half in halves}
 

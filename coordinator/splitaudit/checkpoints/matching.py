@@ -1,5 +1,6 @@
 """From a checkpoint file to the tensors of each half."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from splitaudit_common.errors import InputError, listing
 from splitaudit_common.names import find_name
 from splitaudit_common.states.manifest import Manifest, TensorEntry
 
+logger = logging.getLogger("splitaudit.notes")
 NEVER_PREDICTED = -1e4  # the bias of an output that the checkpoint's head does not have
 
 
@@ -30,10 +32,16 @@ def _output_places(
     """For each output of the checkpoint's head, the class that it stands for."""
     places = [find_name(name, classes) for name in how.outputs or saved]
     known = [place for place in places if place is not None]
-    if len(set(known)) == len(places) == size:
+    if len(set(known)) == len(places) == size and (how.outputs or size < len(classes)):
         return known
     if how.outputs:
         raise InputError(f"the head in {path} has {size} outputs, so it needs {size} different class names")
+    # Scripts also save lists that are in no particular order, so a whole head is never reordered unasked.
+    if any(place not in (None, output) for output, place in enumerate(places)):
+        logger.warning(
+            f"{path} names its classes {listing(list(saved))}, but they are taken to be "
+            f"{listing(list(classes))}. If the file is right, give its order as --classes."
+        )
     remaining = [label for label in range(len(classes)) if label not in how.erased]
     return remaining if len(remaining) == size else list(range(len(classes)))
 

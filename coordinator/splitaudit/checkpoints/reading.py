@@ -2,9 +2,11 @@
 
 import argparse
 import collections
+import datetime
 import json
 import pathlib
 import re
+import types
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,12 +16,14 @@ import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from splitaudit_common.errors import InputError
 
 _CONVERT = (
     "If you trust the file, convert it where its code is importable: "
-    "torch.save(torch.load(FILE, weights_only=False).state_dict(), 'weights.pt')"
+    "torch.save(torch.load(FILE, weights_only=False).state_dict(), 'weights.pt'). "
+    "If it holds a dictionary, take the weights' entry, such as ['model'], in place of .state_dict()."
 )
 _MOST_DEPTH = 4
 
@@ -36,7 +40,8 @@ def _harmless() -> list[Any]:
         np.dtype,
         *dtypes,
     ]
-    allowed += [scalar, array, dict, list, int, float]
+    allowed += [scalar, array, dict, list, int, float, types.SimpleNamespace, TorchVersion]
+    allowed += [datetime.datetime, datetime.date, datetime.timedelta]
     if torch.__version__ >= "2.6":  # NumPy 1 and 2 pickle these two under different names
         for core in ("core", "_core"):
             allowed += [(each, f"numpy.{core}.multiarray.{each.__name__}") for each in (scalar, array)]  # type: ignore[union-attr]
@@ -97,7 +102,7 @@ def state_dicts(content: Any, place: str = "", depth: int = 0) -> Iterator[tuple
 
 def class_names(content: Any) -> tuple[str, ...]:
     """The names of the head's outputs, if the training script saved them."""
-    for key in ("classes", "class_names", "class_to_idx") if isinstance(content, Mapping) else ():
+    for key in ("class_to_idx", "classes", "class_names") if isinstance(content, Mapping) else ():
         names = content.get(key)
         if isinstance(names, Mapping) and all(isinstance(index, int) for index in names.values()):
             names = sorted(names, key=names.__getitem__)

@@ -130,10 +130,14 @@ def unlearn(
     settings = given(method=own or method, bn=bn, **vars(schedule), **vars(publishing))
     with target.open(checkpoint, methods=(method,) if own else ()) as site:
         made = site.unlearn(
-            model, forget=forget, reference=reference, unverified=unverified, out=out, **settings
+            model,
+            forget=forget,
+            reference=reference,
+            unverified=unverified,
+            export=export,
+            out=out,
+            **settings,
         )
-        if export:
-            site.export(export, made.version)
 
     def render(_: object) -> None:
         show_verification(made.verification)

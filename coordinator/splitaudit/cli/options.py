@@ -4,8 +4,9 @@ import dataclasses
 import functools
 import inspect
 import json
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -42,7 +43,9 @@ def spread_groups(command: Callable[..., None]) -> Callable[..., None]:
     def spread(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
-        command(**given)
+        # A user's model may print, and standard output is for the one JSON object.
+        with redirect_stdout(sys.stderr if given.get("as_json") else sys.stdout):
+            command(**given)
 
     spread.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
     spread.__annotations__ = {each.name: each.annotation for each in parameters}

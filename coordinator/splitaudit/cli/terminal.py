@@ -55,7 +55,8 @@ def show(result: D, as_json: bool, render: Callable[[D], None], exit_code: int =
     if as_json:
         import json
 
-        print(json.dumps(result.model_dump(mode="json"), indent=1))  # ASCII, so no escape reaches a terminal
+        # ASCII, so that no escape reaches a terminal.
+        print(json.dumps(result.model_dump(mode="json"), indent=1), file=sys.__stdout__)
     else:
         render(result)
     if exit_code:

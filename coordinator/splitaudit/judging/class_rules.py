@@ -1,6 +1,6 @@
 """The verdict on one forgotten class, from counts alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from splitaudit.judging import verdicts as rules
 from splitaudit.judging.intervals import Paired, difference, wilson
@@ -29,6 +29,12 @@ class ClassCounts:
         regained = (counts.right - counts.gain - self.forget.both - self.forget.gained) * factor
         share = wilson(regained, lost) if lost >= rules.FEWEST_LOST else None
         return Recovery(counts.repair, share, counts.retain.times(factor).drop)
+
+
+def _undiscounted(counts: ClassCounts, repair: RepairCounts, factor: int) -> Recovery:
+    """The share of what the before-state could do once recalibrated. Stale buffers there inflate `gain`."""
+    forget = replace(counts.forget, lost=counts.forget.lost + repair.gain)
+    return replace(counts, forget=forget).recovery(replace(repair, gain=0), factor)
 
 
 def retain_findings(retain: Paired) -> tuple[Finding, Finding]:
@@ -72,8 +78,10 @@ def _rule(counts: ClassCounts, factor: int) -> Ruling:
         damaged,
         Finding.above("incomplete", forget.second, rules.FORGOTTEN),
         *([_probe_finding(counts.probe.times(factor))] if counts.probe else []),
+        *repair_findings([_undiscounted(counts, each, factor) for each in counts.repairs if each.gain]),
     ]
-    return decide(findings, counts.obstacle)
+    blind = counts.probe is not None and counts.probe.second.value <= rules.FORGOTTEN
+    return decide(findings, counts.obstacle or ("blind-probe" if blind else None))
 
 
 def judge_class(counts: ClassCounts) -> Ruling:

@@ -11,10 +11,10 @@ from typing import TypeVar
 from cryptography import x509
 
 from splitaudit_common.config import SERVER, Side
-from splitaudit_common.documents import parse
+from splitaudit_common.documents import digest_of, parse
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence.answers import TESTIMONY_TYPE, Answer, Derived, Drift, Testimony
-from splitaudit_common.evidence.questions import SIDES, Compare, Pair, Question, Recalibration
+from splitaudit_common.evidence.questions import SIDES, Attest, Compare, Pair, Question, Recalibration
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.signing import Signed, open_signed
 from splitaudit_common.identity.tpm import check_quote
@@ -29,7 +29,9 @@ def node_of(side: Side, edge: str) -> str:
     return edge if side == "edge" else SERVER
 
 
-def open_testimony(signed: Signed, ca: x509.Certificate, nonce: str, moment: datetime) -> Testimony:
+def open_testimony(
+    signed: Signed, ca: x509.Certificate, nonce: str, attestation_nonce: str, moment: datetime
+) -> Testimony:
     holder, payload = open_signed(signed, TESTIMONY_TYPE, ca, moment)
     testimony = parse(Testimony, payload, f"the testimony of {holder.name}", IntegrityError)
     # Stops an edge, or the coordinator, from signing as the server or as another edge.
@@ -38,8 +40,11 @@ def open_testimony(signed: Signed, ca: x509.Certificate, nonce: str, moment: dat
     ):
         raise IntegrityError(f"{holder.name}, in the role {holder.role}, signed as {testimony.node}")
     # Stops an old answer from being replayed.
-    if testimony.nonce != nonce:
-        raise IntegrityError(f"an answer of {holder.name} was signed for another nonce, so it is a replay")
+    attests = any(isinstance(fact.question, Attest) for fact in testimony.facts)
+    if testimony.nonce != (attestation_nonce if attests else nonce):
+        raise IntegrityError(
+            f"an answer of {holder.name} was signed for another nonce or question, so it is a replay"
+        )
     if signed.quote:
         check_quote(signed.quote, payload, holder, ca, moment)
     return testimony
@@ -48,12 +53,18 @@ def open_testimony(signed: Signed, ca: x509.Certificate, nonce: str, moment: dat
 class Evidence:
     def __init__(self, ca: x509.Certificate, nonce: str) -> None:
         self.ca, self.nonce = ca, nonce
+        self.question = ""  # the digest of what the report answers
         self.testimonies: list[Signed] = []
         self.quoted: set[Asked] = set()  # what a TPM vouched for
         self._answers: dict[Asked, Answer] = {}
 
+    @property
+    def attestation_nonce(self) -> str:
+        """Stops the question from being narrowed once the answers are known, as by leaving an edge out."""
+        return digest_of([self.nonce, self.question])
+
     def admit(self, signed: Signed, moment: datetime) -> Testimony:
-        testimony = open_testimony(signed, self.ca, self.nonce, moment)
+        testimony = open_testimony(signed, self.ca, self.nonce, self.attestation_nonce, moment)
         for fact in testimony.facts:
             if self._answers.setdefault((testimony.node, fact.question), fact.answer) != fact.answer:
                 raise IntegrityError(f"{testimony.node} gave two answers to one question")

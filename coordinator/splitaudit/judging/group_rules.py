@@ -62,7 +62,10 @@ def _rule(signal: GroupSignal, factor: int) -> Ruling:
         return decide([still_there, marked], "no-before")
     halved, damaged = retain_findings(signal.retain.times(factor))
     recoveries = [signal.recovery(each, factor) for each in signal.repairs]
-    return decide([still_there, halved, marked, *repair_findings(recoveries), damaged], signal.obstacle)
+    # Stale buffers in the before-state inflate `gain`, and must not excuse what comes back.
+    inflated = any(each.gain > margin for each in signal.repairs)
+    obstacle = signal.obstacle or ("stale-before" if inflated else None)
+    return decide([still_there, halved, marked, *repair_findings(recoveries), damaged], obstacle)
 
 
 def judge_group(signal: GroupSignal) -> Ruling:

@@ -42,8 +42,8 @@ class Hearing:
     def _accuracy(self, pair: Pair) -> Count:
         return Count(measure="accuracy", pair=pair, before=self.before, after=self.after, forget=self.forget)
 
-    def _membership(self, pair: Pair) -> Count:
-        return self._accuracy(pair).model_copy(update={"measure": "membership", "reference": self.reference})
+    def _membership(self, pair: Pair, reference: Pair | None) -> Count:
+        return self._accuracy(pair).model_copy(update={"measure": "membership", "reference": reference})
 
     def _of_reference(self, probe: bool) -> Count:
         """The reference is counted beside the after-state."""
@@ -57,7 +57,12 @@ class Hearing:
         if self.reference:
             counts += [self._of_reference(probe=False), self._of_reference(probe=bool(self.forget.classes))]
         if not self.forget.classes:
-            counts += [self._membership(pair) for pair in [*pairs, self.reference] if pair]
+            counts += [
+                self._membership(pair, against)
+                for pair in [*pairs, self.reference]
+                if pair
+                for against in (None, self.reference)
+            ]
         return counts
 
     def tally(self, pair: Pair) -> Tally:
@@ -66,8 +71,8 @@ class Hearing:
     def reference_tally(self, probe: bool) -> Tally:
         return self.repairer.evidence.ask([(self.edge, self._of_reference(probe))], Tally)[0]
 
-    def membership(self, pair: Pair) -> Membership:
-        return self.repairer.evidence.ask([(self.edge, self._membership(pair))], Membership)[0]
+    def membership(self, pair: Pair, reference: Pair | None = None) -> Membership:
+        return self.repairer.evidence.ask([(self.edge, self._membership(pair, reference))], Membership)[0]
 
     def retained(self, pair: Pair, beside: int = BEFORE) -> Paired:
         tally = self.tally(pair)

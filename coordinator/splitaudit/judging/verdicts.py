@@ -27,6 +27,8 @@ Doubt = Literal[
     "no-before",
     "no-statistics",
     "unstable",
+    "stale-before",
+    "blind-probe",
     "undecided",
 ]
 Repair = Literal["old-buffers", "recalibrated", "old-bn", "old-head", "old-bn-and-head", "unmuted"]

@@ -106,6 +106,16 @@ def _judge(hearing: Hearing, label: int | None, setting: Setting, logs: Logs) ->
     )
 
 
+def _left_to_another(
+    hearing: Hearing, label: int | None, hearings: Sequence[Hearing], setting: Setting
+) -> bool:
+    """An edge with no test sample of a class need not judge it, if another judges the very same states."""
+    if label is None or setting.data[hearing.edge].test[label]:
+        return False
+    same = [each for each in hearings if (each.before, each.after) == (hearing.before, hearing.after)]
+    return any(setting.data[each.edge].test[label] for each in same)
+
+
 def verify(evidence: Evidence, question: VerifyQuestion, logs: Logs) -> VerifyReport:
     setting = setting_of(evidence, question.edges, question.forget)
     by_claim = [_hearings(evidence, question, setting, each.version) for each in question.after]
@@ -122,7 +132,12 @@ def verify(evidence: Evidence, question: VerifyQuestion, logs: Logs) -> VerifyRe
 
     claims = []
     for claimed, each in zip(question.after, by_claim, strict=True):
-        judged = [(hearing, _judge(hearing, label, setting, logs)) for hearing in each for label in labels]
+        judged = [
+            (hearing, _judge(hearing, label, setting, logs))
+            for hearing in each
+            for label in labels
+            if not _left_to_another(hearing, label, each, setting)
+        ]
         judgements = tuple(
             one.model_copy(update={"location": locate(hearing, one)}) for hearing, one in judged
         )

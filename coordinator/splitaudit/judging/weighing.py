@@ -114,17 +114,26 @@ def weigh_class(hearing: Hearing, label: int, state_only: bool, has_statistics: 
 
 
 def weigh_group(hearing: Hearing, has_statistics: bool) -> Weighed:
+    """A reference may add a finding, never help a pass: a copy of the after-state would hide all."""
+    plain = _weigh_signal(hearing, None, has_statistics)
+    if hearing.reference is None or rules.exit_code(plain.ruling.verdict) == 4:
+        return plain
+    sharpened = _weigh_signal(hearing, hearing.reference, has_statistics)
+    return sharpened if rules.exit_code(sharpened.ruling.verdict) == 4 else plain
+
+
+def _weigh_signal(hearing: Hearing, against: Pair | None, has_statistics: bool) -> Weighed:
     repairs = {
         attempt: RepairSignal(
             attempt.repair,
-            hearing.membership(pair),
-            hearing.gain(attempt, lambda each: hearing.membership(each).auc),
+            hearing.membership(pair, against),
+            hearing.gain(attempt, lambda each: hearing.membership(each, against).auc),
             hearing.retained(pair, AFTER),
         )
         for attempt in hearing.attempts
         for pair in [hearing.repaired[attempt]]
     }
-    before, after = hearing.membership(hearing.before), hearing.membership(hearing.after)
+    before, after = hearing.membership(hearing.before, against), hearing.membership(hearing.after, against)
     retain, obstacle = hearing.retained(hearing.after), _obstacle(hearing, has_statistics)
     signal = GroupSignal(
         before if hearing.has_before else None, after, retain, tuple(repairs.values()), obstacle

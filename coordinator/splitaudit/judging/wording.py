@@ -55,7 +55,7 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
     ),
     "no-power": (
         "Even beforehand these records could not be told from unseen ones, so the test has no power.",
-        "Rely on a logged retrain without them, or sharpen the test with --reference.",
+        "Rely on a logged retrain without them, or look harder with --reference.",
     ),
     "no-before": ("Without the earlier model, most repairs cannot be tried.", "Give it as --before."),
     "no-statistics": (
@@ -65,6 +65,14 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
     "unstable": (
         "The model breaks when it is recalibrated on retained data, so the repairs say nothing.",
         "Check that the edge's retained data is like the data that the model was trained on.",
+    ),
+    "stale-before": (
+        "The earlier model's running statistics did not fit its data, so it is a poor baseline.",
+        "Recalibrate it on all its data, and give that as --before.",
+    ),
+    "blind-probe": (
+        "The probe cannot find the class even in the reference, so the comparison says nothing.",
+        "Verify while the edge still holds training samples of the class.",
     ),
     "undecided": (
         "The intervals are too wide to confirm or rule out `{unsettled}`.",

@@ -68,9 +68,10 @@ def _recompute(predicate: Predicate, ca: x509.Certificate) -> Report:
     stated, evidence = predicate.report, Evidence(ca, predicate.nonce)
     if stated.rules != RULES:
         raise IntegrityError(f"it was judged by rules {stated.rules}, which this release does not have")
-    for signed in predicate.testimonies:
-        evidence.admit(signed, predicate.time)
     try:
+        evidence.question = predicate.question.digest()
+        for signed in predicate.testimonies:
+            evidence.admit(signed, predicate.time)
         report = judge(evidence, predicate.question, predicate.logs)
     except (InputError, ValidationError, LookupError, ArithmeticError, ValueError) as error:
         raise IntegrityError(f"its question cannot be answered from its counts: {error}") from error

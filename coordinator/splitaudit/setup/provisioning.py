@@ -59,6 +59,8 @@ def _located(source: str) -> str:
 def _data_of(setup: Setup, inventory: Inventory) -> dict[str, DataConfig]:
     """Edges that have no data of their own share the training samples of `--data` between them."""
     sharing = [edge.name for edge in inventory.edges if edge.data is None]
+    if sharing and not setup.data and len(sharing) < len(inventory.edges):
+        raise InputError(f"{sharing[0]} has no `data` in the inventory. Add it there, or give --data.")
     source = _located(str(setup.data or "digits"))
     shards = {name: setup.data_config(source, shard, len(sharing)) for shard, name in enumerate(sharing)}
     return {
@@ -87,16 +89,17 @@ def _copy_code(reference: str, folder: Path) -> str:
     if not place.endswith(".py"):
         return reference
     file = Path(place).expanduser().absolute()
-    root, files = import_root(file), {file}
+    root = import_root(file)
+    copies = {file.relative_to(root): file}
     for module_name, module in list(sys.modules.items()):
-        path = Path(vars(module).get("__file__") or "") if module else Path()
-        # By name as well as by place, since a virtual environment may lie in the same folder.
-        starts = [each / module_name.split(".")[0] for each in (root, file.parent)]
-        if any(path.is_relative_to(start) or path == start.with_name(f"{start.name}.py") for start in starts):
-            files.add(path)
-    for each in files:
-        (folder / "model" / each.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(each, folder / "model" / each.relative_to(root))
+        path, top = Path(vars(module).get("__file__") or "") if module else Path(), module_name.split(".")[0]
+        for base in (root, file.parent, Path.cwd()):
+            # By name as well as by place, since a virtual environment may lie in the same folder.
+            if path.is_relative_to(base / top) or path == base / f"{top}.py":
+                copies[path.relative_to(root if base == file.parent else base)] = path
+    for relative, source in copies.items():
+        (folder / "model" / relative).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / "model" / relative)
     return f"model/{file.relative_to(root)}:{name}"
 
 

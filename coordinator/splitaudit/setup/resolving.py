@@ -50,9 +50,11 @@ def _shape(setup: Setup, outline: DataOutline | None, model: nn.Module) -> tuple
         return outline.shape
     usual = (3, 224, 224) if is_from_a_zoo(setup.model) else (3, 32, 32)
     channels, *size = outline.shape if outline else usual
-    first = next((module for module in model.modules() if isinstance(module, nn.Conv2d)), None)
+    # Grey images feed a colour model, and the reverse. The stem need not be the first layer declared.
+    widths = [module.in_channels for module in model.modules() if isinstance(module, nn.Conv2d)]
+    channels = next((width for width in widths if width in (1, 3)), channels)
     given = setup.crop or setup.resize or size
-    return (first.in_channels if first else channels, given[0], given[-1])
+    return (channels, given[0], given[-1])
 
 
 def _normalisation(setup: Setup, images: bool, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -77,8 +79,14 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
     if outline and images and not (setup.mean or setup.std) and setup.model != compact.NAME:
         using = "normalised with ImageNet's mean and std" if mean else "scaled to 0..1 and not normalised"
         notes.append(f"Images are {using}; change that with --mean and --std.")
-    # A crop alone cuts from the image at the size that most of the data has.
-    resize = setup.resize or (outline.shape[1:] if outline and setup.crop and images else ())
+    resize = setup.resize
+    if outline and setup.crop and not resize:
+        resize = (min(outline.shape[1:]),)
+        notes.append(
+            f"Before the crop, each image's shorter side is made {resize[0]}; change that with --resize."
+        )
+    if traced.scores.shape[1] < 2:
+        raise InputError("the model has one output, but an audit needs a score for each class")
     config = ModelConfig(
         source=setup.model,
         arguments=setup.arguments,

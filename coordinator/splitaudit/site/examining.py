@@ -103,11 +103,14 @@ def _note_verdicts(bench: Workbench, report: VerifyReport) -> None:
             and known.claim
             and (known.claim.before, known.claim.forget) == (report.before, report.forget)
         ):
+            if known.claim.verdict == "knowledge-remains" and report.reference is None:
+                continue  # only a reference could have found that, so only a reference can lift it
             judged = known.claim.model_copy(update={"verdict": claim.verdict})
             versions.update(bench.fleet, registry, known.model_copy(update={"claim": judged}))
 
 
 def verify(bench: Workbench, question: VerifyQuestion, out: Path | str | None) -> VerifyReport:
+    bench.question = question.digest()
     survey(bench, bench.edges, question.forget)
     started = time.perf_counter()
     report = verification.verify(bench, question, _logs(bench))

@@ -66,7 +66,7 @@ class Finder:
 
         return upload(self.bench, Path(model), self.checkpoint_key, outputs, erased)
 
-    def claim_on(self, parent: Version) -> Claim | None:
-        """What is derived from an unlearned version has to be verified in its turn."""
-        known = self.bench.fleet.server.read_registry().versions.get(parent.digest())
-        return known.claim.model_copy(update={"verdict": None}) if known and known.claim else None
+    def claim_of(self, model: Model) -> Claim | None:
+        """The deletion that a version claims. What has drifted from the live version claims the same."""
+        version = self._known(model) if isinstance(model, str) else None
+        return self.bench.fleet.server.read_registry().versions[version.digest()].claim if version else None

@@ -43,10 +43,12 @@ def update(fleet: Fleet, registry: Registry, registered: Registered, tag: str | 
 def register(
     bench: Workbench, version: Version, origin: str, tag: str | None, claim: Claim | None = None
 ) -> None:
-    """Stores the version's states on the nodes, and only then names it."""
+    """Stores the version's states on the nodes, and only then names it. Its claim awaits a verdict."""
     for node in bench.nodes:
         bench.keep(node, version.state_of(node))
     registry = bench.fleet.server.read_registry()
     fresh = Registered(version=version, created=now(), origin=origin)
     known = registry.versions.get(version.digest(), fresh)
-    update(bench.fleet, registry, known.model_copy(update={"claim": claim or known.claim}), tag)
+    if claim and claim != known.claim:
+        known = known.model_copy(update={"claim": claim.model_copy(update={"verdict": None})})
+    update(bench.fleet, registry, known, tag)

@@ -169,7 +169,10 @@ class Workbench(Evidence):
     def fetch(self, missing: Sequence[Asked]) -> None:
         for name, question in missing:
             if isinstance(question, ask.Attest):
-                self._take(self.nodes[name], signed_measurement(self.fleet, self.nodes[name], self.nonce)[0])
+                self._take(
+                    self.nodes[name],
+                    signed_measurement(self.fleet, self.nodes[name], self.attestation_nonce)[0],
+                )
             elif isinstance(question, ask.Mix | ask.Align | ask.Initialise | ask.Compare):
                 self._derive(name, question)
         surveys = [(name, q.forget) for name, q in missing if isinstance(q, ask.Survey)]

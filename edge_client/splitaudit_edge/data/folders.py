@@ -16,15 +16,16 @@ from splitaudit_edge.data.source import (
     Split,
     fingerprint_of,
     open_image,
+    words_of,
 )
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
-_SYSTEM_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon", "$recycle.bin", "@eadir"}
+_SYSTEM_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 _SYSTEM_NAMES |= {"system volume information", "lost+found", "__pycache__"}
 
 
 def is_stray(name: str) -> bool:
-    return name.startswith(".") or folded(name) in _SYSTEM_NAMES or name.endswith("Zone.Identifier")
+    return name.startswith(".") or folded(name) in _SYSTEM_NAMES or name.endswith(("Zone.Identifier", "\r"))
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -68,22 +69,36 @@ def _split(root: Path, folder: Path, classes: tuple[str, ...], skipped: list[str
     return Split.of([label for _, label in found], read, paths), fingerprint_of(root / path for path in paths)
 
 
+def split_folder(root: Path, names: tuple[str, ...]) -> Path | None:
+    """The first that has class folders: a flat test/ gives way to val/, and a class may be "train"."""
+    for name in names:
+        found = [each for each in _subfolders(root) if name in words_of(each.name) and _subfolders(each)]
+        exact = [each for each in found if folded(each.name) == name]
+        if len(exact or found) > 1:
+            raise InputError(
+                f"{found[0]} and {found[1]} could both be the {name} split. Call the right one {name}."
+            )
+        if found:
+            return (exact or found)[0]
+    return None
+
+
 def read_folders(root: Path) -> Source:
-    children = {folded(child.name): child for child in _subfolders(root)}
-    train_folder = next((children[name] for name in TRAIN_NAMES if name in children), root)
-    test_folder = next((children[name] for name in TEST_NAMES if name in children), None)
-    if train_folder != root and not _subfolders(train_folder):
-        train_folder = root  # a class that is called "train"
+    train_folder, test_folder = split_folder(root, TRAIN_NAMES) or root, split_folder(root, TEST_NAMES)
     # Sorted as torchvision's ImageFolder sorts them, since that is how most models were trained.
     classes = tuple(tidy(child.name) for child in _subfolders(train_folder))
-    if train_folder == root and test_folder and _subfolders(test_folder):
-        raise InputError(f"{root} has the folder {test_folder.name} but none called train")
+    if train_folder == root:
+        below = {tuple(each.name for each in _subfolders(child)) for child in _subfolders(root)}
+        if test_folder or (len(below) == 1 and any(below)):
+            raise InputError(
+                f"the folders in {root} look like splits and not classes, but none is called train"
+            )
     skipped: list[str] = []
     train, fingerprint = _split(root, train_folder, classes, skipped)
     if not len(train):
         raise InputError(f"{root} holds no data: no class folders with images, and no Parquet, npz or CSV")
     test = None
-    if test_folder and train_folder != root:
+    if test_folder:
         test, second = _split(root, test_folder, classes, skipped)
         fingerprint += second
     note = f"{len(skipped)} files are no images or are in no class folder, and were left out: "

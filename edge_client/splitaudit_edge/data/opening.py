@@ -1,6 +1,5 @@
 """From what a user gives as `--data` to a source."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,18 +9,23 @@ from splitaudit_common.user_code import anchored, split_reference
 from splitaudit_edge.data import builtin
 from splitaudit_edge.data.arrays import read_npz
 from splitaudit_edge.data.factories import read_factory
-from splitaudit_edge.data.folders import is_stray, read_folders
+from splitaudit_edge.data.folders import is_stray, read_folders, split_folder
 from splitaudit_edge.data.listings import read_listings
-from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, hold_out
+from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, hold_out, words_of
 
 
 def _by_split(root: Path, files: list[Path]) -> dict[str, list[Path]]:
     """Files whose name or folder says train or test, as in train-00000.parquet or test/0.parquet."""
 
     def having(names: tuple[str, ...]) -> list[Path]:
-        return [f for f in files if set(re.split(r"[^a-z]+", str(f.relative_to(root)).lower())) & set(names)]
+        return [f for f in files if set(words_of(f.relative_to(root))) & set(names)]
 
-    test = next((found for name in TEST_NAMES if (found := having((name,)))), [])
+    tests = [found for name in TEST_NAMES if (found := having((name,)))]
+    if len(tests) > 1 and files[0].suffix == ".parquet":
+        from splitaudit_edge.data.parquet import is_labelled
+
+        tests = [found for found in tests if is_labelled(found)]
+    test = tests[0] if tests else []
     return {"train": having(TRAIN_NAMES), "test": test}
 
 
@@ -47,6 +51,8 @@ def _read_path(path: Path) -> Source:
             return builtin.read_cifar(folder)
     for suffix, pattern in ((".parquet", "**/*.parquet"), (".npz", "*.npz"), (".csv", "*.csv")):
         files = sorted(f for f in path.glob(pattern) if not any(map(is_stray, f.relative_to(path).parts)))
+        if split_folder(path, TRAIN_NAMES):  # then a train_log.csv is no list of samples
+            files = [file for file in files if suffix == ".parquet" or file.stem in TRAIN_NAMES + TEST_NAMES]
         splits = _by_split(path, files)
         if suffix == ".parquet" and not splits["train"]:
             splits["train"] = [file for file in files if file not in splits["test"]]

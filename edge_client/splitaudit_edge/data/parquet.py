@@ -58,6 +58,11 @@ def _layout(file: Path) -> tuple[str, str, list[str]]:
     return images[0], labels[0], features.get(labels[0], {}).get("names", [])
 
 
+def is_labelled(files: list[Path]) -> bool:
+    """A benchmark's test split often has -1 for every label."""
+    return any(cell not in (-1, None) for _, _, cell in _cells(files, _layout(files[0])[1]))
+
+
 def read_parquet(train: list[Path], test: list[Path]) -> Source:
     image_column, label_column, names = _layout(train[0])
     groups = [[cell for _, _, cell in _cells(files, label_column)] for files in (train, test)]

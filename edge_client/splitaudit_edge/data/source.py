@@ -1,6 +1,7 @@
 """What every kind of data set is turned into."""
 
 import io
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,10 @@ class Source:
     test: Split | None
     fingerprint: str  # changes when the data does, so that a decoded cache is not used again
     warnings: tuple[str, ...] = ()
+
+
+def words_of(name: object) -> list[str]:
+    return re.split(r"[^a-z]+", str(name).lower())
 
 
 def fingerprint_of(files: Iterable[Path]) -> str:

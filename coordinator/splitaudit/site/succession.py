@@ -1,0 +1,47 @@
+"""Keeps one deletion from undoing, or covering for, an earlier one."""
+
+from collections.abc import Iterator, Mapping
+
+from splitaudit.judging.verdicts import PASS
+from splitaudit_common.documents import digest_of, short
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.answers import DataSummary
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.states.version import Claim, Registry
+
+Data = Mapping[str, DataSummary]
+
+
+def training_digest(data: Data) -> str:
+    return digest_of({edge: summary.train_digest for edge, summary in data.items()})
+
+
+def _chain(registry: Registry, claim: Claim | None) -> Iterator[Claim]:
+    seen = set()
+    while claim and claim.before not in seen:
+        yield claim
+        seen.add(claim.before)
+        claim = registry.versions[claim.before].claim
+
+
+def _would_be_read(earlier: Claim, forget: Forget, data: Data) -> bool:
+    classes = set(earlier.forget.classes) - set(forget.classes)
+    # Only the digest of a list of records is kept, so unchanged data is all that shows them to be there.
+    records = bool(earlier.forget.records) and earlier.data == training_digest(data)
+    return (
+        records
+        or earlier.forget.edge in data
+        or any(each.train[c] for each in data.values() for c in classes)
+    )
+
+
+def check_succession(registry: Registry, inherited: Claim | None, forget: Forget, data: Data) -> None:
+    for earlier in (each for each in _chain(registry, inherited) if each.forget != forget):
+        together = f"forget both at once with --from {short(earlier.before)}"
+        if _would_be_read(earlier, forget, data):
+            raise InputError(
+                "this version has already unlearned other data that the edges still hold, and training "
+                f"would read it again. Delete that data and restart the edges, or {together}."
+            )
+        if earlier is inherited and earlier.verdict != PASS:
+            raise InputError(f"an earlier deletion in this version has not passed. Verify it, or {together}.")
