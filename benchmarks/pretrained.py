@@ -1,13 +1,11 @@
 """A pretrained timm resnet18 with a head fitted to CIFAR-10, through audit, unlearn and verify.
 
-    python benchmarks/pretrained.py CIFAR_PARQUET_FOLDER [--train 400] [--test 400]
+    python benchmarks/pretrained.py CIFAR_PARQUET_FOLDER
 
 It downloads timm/resnet18.a1_in1k from huggingface.co.
 """
 
-import argparse
 import io
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +16,11 @@ import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from torchvision import transforms
+
+import splitaudit
+from splitaudit.cli.show_findings import show_audit, show_verification
+
+SHIP = 8
 
 
 def fitted_model(table):
@@ -44,29 +47,29 @@ def fitted_model(table):
     return model
 
 
+def write_sample(cifar, folder):
+    """Few images, since two cores pass about 35 a second. A verdict needs 35 or more of the class."""
+    train, test = (pq.read_table(sorted(cifar.glob(f"{split}-*.parquet"))) for split in ("train", "test"))
+    ships = test["label"].to_numpy() == SHIP
+    pq.write_table(
+        test.take([*ships.nonzero()[0][:45], *(~ships).nonzero()[0][:105]]), folder / "test.parquet"
+    )
+    pq.write_table(train.slice(0, 200), folder / "train.parquet")
+    return train.slice(0, 200)
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cifar", type=Path)
-    parser.add_argument("--train", type=int, default=400)
-    parser.add_argument("--test", type=int, default=400)
-    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for split, count in (("test", given.test), ("train", given.train)):
-            table = pq.read_table(sorted(given.cifar.glob(f"{split}-*.parquet"))).slice(0, count)
-            pq.write_table(table, folder / f"{split}.parquet")
-        torch.save(fitted_model(table).state_dict(), folder / "fitted.pt")
-        common = (
-            f"--model timm:resnet18 --resize 224 --data {folder} --forget ship --checkpoint fitted.pt".split()
-        )
-        for command in (
-            "audit --estimator pooled",
-            "unlearn --method finetune --epochs 1 --learning-rate 0.0003 --batch-size 32 --export after.pt",
-        ):
-            print(f"$ splitaudit {command}", flush=True)
-            subprocess.run(
-                [sys.executable, "-m", "splitaudit", *command.split(), *common], cwd=folder, check=False
-            )
+        model = fitted_model(write_sample(Path(sys.argv[1]), folder))
+        torch.save(model.state_dict(), checkpoint := folder / "fitted.pt")
+        setup = splitaudit.Setup(model="timm:resnet18", checkpoint=checkpoint, data=folder, resize=(224,))
+        with splitaudit.testbed(setup) as site:
+            show_audit(site.audit(forget="ship", estimator="pooled"))
+            site.recalibrate(calibration="forget", forget="ship", estimator="pooled", tag="phantom")
+            show_verification(site.verify(before="live", after="phantom", forget="ship"))
+            tuning = {"epochs": 1, "learning_rate": 3e-4, "batch_size": 16}
+            show_verification(site.unlearn(forget="ship", method="finetune", **tuning).verification)
 
 
 if __name__ == "__main__":

@@ -78,6 +78,8 @@ def _read(source: str, folder: Path) -> Source:
 def open_source(config: DataConfig, folder: Path, need_test: bool = True) -> Source:
     """The source, always with a test split. Relative paths start at `folder`."""
     source = _read(config.source, folder)
+    if not len(source.train):
+        raise InputError(f"{config.source} holds no training samples")
     if source.test is None or not len(source.test):
         if config.holdout is None and need_test:
             raise InputError(f"{config.source} has no test split. Hold out a share of it: --holdout 0.2")
