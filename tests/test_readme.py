@@ -30,6 +30,13 @@ def test_the_readmes_commands_run_and_print_what_it_shows(tmp_path):
     assert (tmp_path / "demo" / "report.html").exists()
 
 
+def test_the_python_example_runs(capsys):
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)
+    exec(example, names := {})
+    assert names["report"].conclusion in capsys.readouterr().out
+    assert len(names["report"].rows) == 6 and names["result"].verification.report.forget_drop > 0.5
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
 )
