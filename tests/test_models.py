@@ -247,3 +247,13 @@ def test_alignment_crosses_the_cut_or_says_that_it_did_not(cut, aligned):
     order = align(edge, ours, ours, question)[1].order
     scale = align(server, theirs, theirs, question.model_copy(update={"order": order}))[1].scale
     assert align(edge, ours, ours, question.model_copy(update={"scale": scale}))[1].layers == aligned
+
+
+def test_statistics_of_a_large_batch_keep_their_precision():
+    model = nn.Sequential(nn.BatchNorm2d(8), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2))
+    inputs = torch.rand(128, 8, 64, 64).round(decimals=1) + 3
+    tensors = recalibrated(halves(model, (8, 64, 64), "0"), [inputs], "pooled")
+    exact = tuple(each.float() for each in torch.var_mean(inputs.double(), dim=(0, 2, 3)))
+    torch.testing.assert_close(
+        (tensors["0.running_var"], tensors["0.running_mean"]), exact, rtol=1e-4, atol=0
+    )

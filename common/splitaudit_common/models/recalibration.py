@@ -17,6 +17,18 @@ from splitaudit_common.models.sharing import Lane, SharedForward
 from splitaudit_common.states.state import State
 
 
+def _moments(batch: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and biased variance, in float64."""
+    channels = batch.shape[1]
+    # The channels_last kernel sums in float32, which over a whole batch costs a tenth of a percent of
+    # a drift. So each column of the image is summed apart.
+    if batch.ndim == 4 and batch.is_contiguous(memory_format=torch.channels_last):
+        batch = batch.permute(0, 2, 3, 1).reshape(-1, batch.shape[3] * channels)
+    parts = torch.batch_norm_update_stats(batch, None, None, 0.0)
+    means, variances = (each.double().view(-1, channels) for each in parts)
+    return means.mean(0), variances.mean(0) + means.var(0, correction=0)
+
+
 class _BatchNormWatch(TorchFunctionMode):
     def __init__(self, observe: Callable[[Tensor], None]) -> None:
         super().__init__()
@@ -66,11 +78,11 @@ class _Recorder:
             variances, means = torch.var_mean(batch.flatten(2), dim=2)
             self._record(means.mean(0).double(), variances.mean(0).double(), count)
             return
-        mean, variance = torch.batch_norm_update_stats(batch, None, None, 0.0)
+        mean, variance = _moments(batch)
         layer.running_mean.copy_(mean)
         layer.running_var.copy_(variance)
         if count > 1:  # one value has no variance; PyTorch would raise
-            self._record(mean.double(), variance.double() * count / (count - 1), count)
+            self._record(mean, variance * count / (count - 1), count)
 
     def _record(self, mean: Tensor, variance: Tensor, count: int) -> None:
         """`variance` is unbiased, as PyTorch stores it."""
