@@ -6,6 +6,7 @@ from torch import Tensor
 
 from splitaudit_common.documents import short
 from splitaudit_common.errors import InputError, NodeError
+from splitaudit_common.node import heap
 from splitaudit_common.node.node import Node
 from splitaudit_common.rpc.serving import Context, caller_of
 from splitaudit_common.rpc.tensors import StreamDigest, pack, unpack
@@ -68,3 +69,4 @@ def _drive(
         digest.add(batch, tensors)
         yield from pack(Packet(batch=batch), job.work.answer(batch, tensors))
         job.work.after_answering(batch)
+        heap.after_batch()

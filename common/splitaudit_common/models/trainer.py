@@ -22,7 +22,8 @@ def seeded(epoch: Epoch, half: Half) -> Iterator[None]:
         raise NodeError("it is already training for another coordinator; try again when that has finished")
     try:
         torch.manual_seed(hash((epoch.seed, epoch.number, half.side == "edge")) % 2**63)
-        yield
+        with torch.enable_grad():  # whatever an abandoned job left this pooled thread in
+            yield
     finally:
         GENERATOR_LOCK.release()
 

@@ -1,11 +1,9 @@
 """The life of a node's process: start, structured logs, health, and a clean stop."""
 
-import ctypes
 import fcntl
 import json
 import logging
 import os
-import platform
 import signal
 import threading
 from collections.abc import Callable
@@ -20,6 +18,7 @@ from splitaudit_common.documents import now, read_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.node import heap
 from splitaudit_common.rpc.serving import listen
 from splitaudit_common.user_code import anchored
 
@@ -63,11 +62,7 @@ def read_config(path: Path, role: Side) -> tuple[NodeConfig, Keyring]:
 def _load_node(config: NodeConfig) -> "Node":
     # Idle OpenMP threads spin by default, and starve the other side when both share a machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise every activation is mapped afresh, and page faults cost a third of the time.
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        for option, value in ((mmap_threshold, 32 << 20), (trim_threshold, 256 << 20), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+    heap.keep_large_blocks()
     import torch
 
     from splitaudit_common.models.half import Half

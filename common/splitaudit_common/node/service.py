@@ -13,6 +13,7 @@ from splitaudit_common.evidence.description import Description, Schedule
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed, sign
 from splitaudit_common.identity.tpm import Tpm
+from splitaudit_common.node import heap
 from splitaudit_common.node.derivations import derive
 from splitaudit_common.node.jobs import check_alike, job_id
 from splitaudit_common.node.lease import Lease, Leases, Scratch
@@ -44,6 +45,8 @@ class Job:
 
 
 def progress(done: int, total: int) -> pb.JobEvent:
+    """Called between batches, which is also when the heap is at rest."""
+    heap.after_batch()
     return pb.JobEvent(progress=pb.JobEvent.Progress(done=done, total=total))
 
 
