@@ -8,6 +8,7 @@ demo: $(VENV)/.installed
 	$(VENV)/bin/splitaudit demo --out demo
 
 test: $(VENV)/.installed-dev
+	$(VENV)/bin/python -m compileall -q common coordinator edge_client server
 	$(VENV)/bin/pytest
 
 lint: $(VENV)/.installed-dev

@@ -1,9 +1,11 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from splitaudit_common.config import DataConfig
@@ -18,6 +20,7 @@ HOSTILE = (
     "[bold]x[/blink] $a^{$",
     "=1+cmd|' /C calc'!A0",
 )
+slow = pytest.mark.skipif(not os.environ.get("SPLITAUDIT_SLOW"), reason="slow; set SPLITAUDIT_SLOW=1")
 
 
 def cli(*arguments, code=0, cwd=None):

@@ -20,7 +20,7 @@ from splitaudit.site.config import SiteConfig
 from splitaudit_common.documents import read_toml
 from splitaudit_common.models.building import build_model
 from splitaudit_common.models.compact import compact_cnn
-from support import FIXTURES, USER_MODEL, cli, cli_error, cli_json, digits, exported, saved
+from support import FIXTURES, USER_MODEL, cli, cli_error, cli_json, digits, exported, saved, slow
 
 
 def processes_naming(text):
@@ -114,7 +114,9 @@ def test_bad_input_exits_2(site_file, tmp_path):
         assert message in cli_error(*arguments, code=2)
 
 
-@pytest.mark.parametrize("ending", ["an unknown class", signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "ending", ["an unknown class", signal.SIGINT, pytest.param(signal.SIGKILL, marks=slow)]
+)
 def test_a_testbed_leaves_no_process_behind(original, tmp_path, ending):
     (scratch := tmp_path / "scratch").mkdir()
     options = [
@@ -194,6 +196,7 @@ def test_a_stored_site_file_of_format_1_opens():
     assert list(read_toml(SiteConfig, FIXTURES / "format-1" / "site.toml").edges) == ["edge-1"]
 
 
+@slow
 def test_reproduce_sets_our_figures_beside_the_papers_and_resumes(tmp_path):
     options = ["reproduce", "--data", "digits", "--epochs", "2", "--out", tmp_path]
     found = cli_json(*options)

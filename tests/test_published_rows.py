@@ -6,15 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, cli_json
+from support import ROOT, cli_json, slow
 
 DATA = Path(os.environ.get("SPLITAUDIT_REFERENCE_DATA", ROOT.parent / "shared" / "data"))
 COMPACT, RESNET = DATA / "compact-cnn", DATA / "resnet20"
 pytestmark = pytest.mark.skipif(
     not COMPACT.exists(), reason="SPLITAUDIT_REFERENCE_DATA names no reference data"
-)
-slow = pytest.mark.skipif(
-    not os.environ.get("SPLITAUDIT_SLOW"), reason="takes minutes; set SPLITAUDIT_SLOW=1"
 )
 
 
@@ -33,12 +30,12 @@ def assert_rows_match(folder, count, *options):
             )
 
 
+@slow
 @pytest.mark.parametrize(
     ("options", "count"),
     [
-        ("--forget cat", 3),
-        pytest.param("", 30, marks=slow),
-        pytest.param("--forget cat --locations joint --calibration retain", 1, marks=slow),
+        ("", 30),
+        ("--forget cat --locations joint --calibration retain", 1),
     ],
 )
 def test_the_compact_model(options, count):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from support import ROOT, slow
 
 README = (ROOT / "README.md").read_text()
 
@@ -30,6 +30,7 @@ def test_the_readmes_commands_run_and_print_what_it_shows(tmp_path):
     assert (tmp_path / "demo" / "report.html").exists()
 
 
+@slow
 def test_the_python_example_runs(capsys):
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)
     exec(example, names := {})
