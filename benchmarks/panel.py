@@ -20,7 +20,8 @@ from safetensors.torch import load_file, save_file
 
 import fakes
 import splitaudit
-from splitaudit.judging.verdicts import FORGOTTEN, PASS
+from splitaudit.judging.rules.v1.thresholds import FORGOTTEN
+from splitaudit.judging.verdicts import PASS
 
 HALVES = {"tuning": (0, (3, 8), (1, 4, 7)), "reported": (1, (1, 6), (0, 3, 5, 8))}  # seed, CIFAR, digits
 TRAIN, TEST, RECORDS = 6000, 2000, 900

@@ -6,7 +6,7 @@ import threading
 import time
 from contextlib import suppress
 
-from splitaudit.setup.inventory import free_addresses
+from splitaudit.provision.inventory import free_addresses
 
 QUEUE_SECONDS = 0.2  # that a shaped link buffers, as a router would, before TCP must wait
 

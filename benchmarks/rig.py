@@ -20,7 +20,7 @@ import numpy as np
 from PIL import Image
 
 import splitaudit
-from splitaudit.site.local import classify_files
+from splitaudit.cluster.local import classify_files
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(

@@ -16,8 +16,8 @@ from functools import partial
 
 import splitaudit
 from rig import Rig
-from splitaudit.site import working
-from splitaudit.site.client import NodeClient
+from splitaudit.cluster import retrying
+from splitaudit.cluster.client import NodeClient
 
 
 def two_versions(rig):
@@ -62,7 +62,7 @@ def under_load(rig, answers, moves):
 def _kill_at(step, victim):
     """In the coordinator's process: SIGKILL, just before its `step`-th call that may change a node."""
     call, calls, lock = NodeClient.call, itertools.count(), threading.Lock()
-    working.OUTAGE_SECONDS = 0  # the node is not coming back
+    retrying.OUTAGE_SECONDS = 0  # the node is not coming back
 
     def counted(node, method, *rest):
         with lock:

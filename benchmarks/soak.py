@@ -15,7 +15,7 @@ import numpy as np
 
 import splitaudit
 from rig import png
-from splitaudit.setup.launching import running
+from splitaudit.provision.launching import running
 
 REQUEST_SECONDS, AUDIT_SECONDS, REQUESTS_PER_STREAM = 0.1, 15, 50
 MEASURES = ("MiB", "threads", "descriptors", "KiB on disk")

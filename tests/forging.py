@@ -1,8 +1,8 @@
 import base64
 import json
 
-from splitaudit.records.checking import check_content
-from splitaudit.records.record import PAYLOAD_TYPE
+from splitaudit.reports.checking import check_content
+from splitaudit.reports.record import PAYLOAD_TYPE
 from splitaudit_common.config import Credentials
 from splitaudit_common.evidence.answers import TESTIMONY_TYPE
 from splitaudit_common.identity.keyring import Keyring
@@ -45,13 +45,14 @@ class Forger:
     def resign(self, signed, signer, edit=lambda _: None, payload_type=TESTIMONY_TYPE):
         signed.update(sign(self._keyring(signer), payload_type, self.edited(signed, edit)).model_dump())
 
-    def check(self, signer="coordinator", payload_type=PAYLOAD_TYPE):
+    def signed(self, signer="coordinator", payload_type=PAYLOAD_TYPE):
         keyring = self._keyring(signer)
         if signer != "coordinator":
             self.predicate["coordinator"] = sign(keyring, "", b"").certificate
-        return check_content(
-            sign(keyring, payload_type, json.dumps(self.statement).encode()).envelope.to_json(), self.ca
-        )
+        return sign(keyring, payload_type, json.dumps(self.statement).encode()).envelope.to_json()
+
+    def check(self, **how):
+        return check_content(self.signed(**how), self.ca)
 
     def problem(self, **how):
         return self.check(**how).problem

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from rig import Program, png
-from splitaudit.site.client import NodeClient
+from splitaudit.cluster.client import NodeClient
+from splitaudit.cluster.routes import Direct
 from splitaudit_common.config import DataConfig
 from splitaudit_common.node.process import read_config
 from splitaudit_edge.data.opening import open_source
@@ -61,7 +62,7 @@ def digit_png(image):
 def as_edge(opened, peer="server", edge="edge-1"):
     """A client of `peer` that holds an edge's certificate."""
     keyring = read_config(opened.folder / edge / "node.toml", "edge")[1]
-    return NodeClient(peer, opened.site.fleet.nodes[peer].address, keyring)
+    return NodeClient(peer, Direct(opened.site.fleet.nodes[peer].address), keyring)
 
 
 def exported(site, model, folder):

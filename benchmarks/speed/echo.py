@@ -7,7 +7,7 @@ import statistics
 import grpc
 
 from speed.materials import seconds_of
-from splitaudit.setup.inventory import free_addresses
+from splitaudit.provision.inventory import free_addresses
 from splitaudit_common.node.process import read_config
 from splitaudit_common.rpc.channels import open_channel
 from splitaudit_common.rpc.serving import listen

@@ -12,7 +12,7 @@ import numpy as np
 import splitaudit
 from rig import Rig
 from speed.materials import seconds_of
-from splitaudit.setup.launching import running
+from splitaudit.provision.launching import running
 
 PEAK_OF_IMPORTS = "import torch, grpc; print(open('/proc/self/status').read())"
 

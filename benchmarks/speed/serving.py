@@ -16,8 +16,8 @@ import splitaudit
 from rig import Rig
 from speed.echo import round_trip_ms
 from speed.materials import seconds_of
-from splitaudit.setup.resolving import CIFAR
-from splitaudit.site.local import classify_files
+from splitaudit.cluster.local import classify_files
+from splitaudit.provision.resolving import CIFAR
 from splitaudit_common.models.compact import compact_cnn
 
 SINGLES, TURNS = 2000, 20

@@ -23,6 +23,10 @@ class OutageError(NodeError):
     """A connection was lost, or a lease or job with it. The same command may work in a moment."""
 
 
+class SilenceError(OutageError):
+    """An outage that showed only as silence, so that noticing it has already taken seconds."""
+
+
 class IntegrityError(SplitAuditError):
     """A state, a log, a signature or a record is not what it claims to be."""
 

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from splitaudit.api import Site as Site
-    from splitaudit.judging.audit import AuditReport as AuditReport
-    from splitaudit.judging.judgement import VerifyReport as VerifyReport
-    from splitaudit.records.checking import check as check
-    from splitaudit.setup.in_memory import testbed_for as testbed_for
-    from splitaudit.setup.options import Setup as Setup
-    from splitaudit.setup.provisioning import init as init
-    from splitaudit.setup.testbed import testbed as testbed
-    from splitaudit.site.forgetting import EdgeData as EdgeData
-    from splitaudit.site.forgetting import Records as Records
-    from splitaudit.site.forgetting import Requested as Requested
-    from splitaudit.site.local import Classifier as Classifier
+    from splitaudit.api import testbed as testbed
+    from splitaudit.api import testbed_for as testbed_for
+    from splitaudit.cluster.local import Classifier as Classifier
+    from splitaudit.provision.options import Setup as Setup
+    from splitaudit.provision.provisioning import init as init
+    from splitaudit.reports.checking import check as check
+    from splitaudit.reports.findings import AuditReport as AuditReport
+    from splitaudit.reports.findings import VerifyReport as VerifyReport
+    from splitaudit.workflows.steps.forget_sets import EdgeData as EdgeData
+    from splitaudit.workflows.steps.forget_sets import Records as Records
+    from splitaudit.workflows.steps.forget_sets import Requested as Requested
     from splitaudit_common.errors import InputError as InputError
     from splitaudit_common.errors import IntegrityError as IntegrityError
     from splitaudit_common.errors import NodeError as NodeError
@@ -23,16 +23,13 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `splitaudit --help` and `check` never load torch.
 _HOMES = {
-    "splitaudit.api": ("Site",),
-    "splitaudit.judging.audit": ("AuditReport",),
-    "splitaudit.judging.judgement": ("VerifyReport",),
-    "splitaudit.records.checking": ("check",),
-    "splitaudit.setup.in_memory": ("testbed_for",),
-    "splitaudit.setup.options": ("Setup",),
-    "splitaudit.setup.provisioning": ("init",),
-    "splitaudit.setup.testbed": ("testbed",),
-    "splitaudit.site.forgetting": ("EdgeData", "Records", "Requested"),
-    "splitaudit.site.local": ("Classifier",),
+    "splitaudit.api": ("Site", "testbed", "testbed_for"),
+    "splitaudit.cluster.local": ("Classifier",),
+    "splitaudit.provision.options": ("Setup",),
+    "splitaudit.provision.provisioning": ("init",),
+    "splitaudit.reports.checking": ("check",),
+    "splitaudit.reports.findings": ("AuditReport", "VerifyReport"),
+    "splitaudit.workflows.steps.forget_sets": ("EdgeData", "Records", "Requested"),
     "splitaudit_common.errors": ("InputError", "IntegrityError", "NodeError", "SplitAuditError"),
 }
 

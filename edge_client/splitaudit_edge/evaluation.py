@@ -13,15 +13,13 @@ from splitaudit_common.evidence.questions import Count, Pair
 from splitaudit_common.models.half import to_wire
 from splitaudit_common.models.sharing import Lane, SharedForward
 from splitaudit_common.node.jobs import evaluation_feeds
-from splitaudit_common.node.node import Node
-from splitaudit_common.node.service import Job, Work, progress
+from splitaudit_common.node.service import Work, progress
 from splitaudit_common.rpc.v1.node_pb2 import JobEvent, Packet
 from splitaudit_edge import counting
 from splitaudit_edge.batching import evaluation_batches, shuffled
 from splitaudit_edge.cache import DecodedSplit
 from splitaudit_edge.data.source import Array
-from splitaudit_edge.holdings import Holdings
-from splitaudit_edge.link import ServerLink
+from splitaudit_edge.driving import Driver
 
 PROBE_SAMPLES = 3000
 # Is given a pair, what the server returned for it, and the labels of that batch.
@@ -42,11 +40,14 @@ class _Collected:
         return np.concatenate(self._parts[pair])
 
 
+def evaluate(driver: Driver, questions: list[Count]) -> Work:
+    return Evaluation(driver, questions).run()
+
+
 class Evaluation:
-    def __init__(
-        self, node: Node, data: Holdings, link: ServerLink, job: Job, questions: list[Count]
-    ) -> None:
-        self._half, self._data, self._link, self._job = node.half, data, link, job
+    def __init__(self, driver: Driver, questions: list[Count]) -> None:
+        node, data, job = driver.node, driver.data, driver.job
+        self._half, self._data, self._driver = node.half, data, driver
         self._questions, self._forget = questions, questions[0].forget
         erased = data.erased(self._forget, job.lease)
         self._usable = data.usable(self._forget, erased)
@@ -70,10 +71,7 @@ class Evaluation:
         batches = [
             (split, each, sinks) for split, rows, sinks in parts for each in evaluation_batches(rows, shape)
         ]
-        with (
-            self._link.driving(Packet.Begin(job=self._job.id, batches=len(batches))) as drive,
-            torch.no_grad(),
-        ):
+        with self._driver.driving(batches=len(batches)) as drive, torch.no_grad():
             for number, (split, rows, sinks) in enumerate(batches):
                 inputs = self._half.from_wire([self._data.inputs(split, rows)])
                 for feed, outputs in self._forward(inputs):

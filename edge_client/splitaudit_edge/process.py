@@ -16,16 +16,16 @@ if TYPE_CHECKING:
 def attach(server: grpc.Server, node: "Node", keyring: Keyring, config_file: Path) -> None:
     # These import torch, which must wait until run_node has set it up.
     from splitaudit_edge.classifier import ClassifierService
-    from splitaudit_edge.holdings import Holdings
+    from splitaudit_edge.dataset import EdgeDataset
     from splitaudit_edge.link import ServerLink
     from splitaudit_edge.service import EdgeService
 
     assert node.config.server is not None
     link, data = (
         ServerLink(node.config.server, keyring, node.config.compression),
-        Holdings(node.config, config_file.absolute().parent),
+        EdgeDataset(node.config, config_file.absolute().parent),
     )
-    services.add_NodeServicer_to_server(EdgeService(node, keyring, data, link), server)
+    services.add_NodeServicer_to_server(EdgeService(node, keyring, data, link), server)  # type: ignore[abstract]
     services.add_ClassifierServicer_to_server(ClassifierService(node, link), server)
 
 

@@ -1,7 +1,7 @@
 """The server's end of each kind of job: what it does with a batch, and what it has made by the commit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -17,6 +17,7 @@ from splitaudit_common.models.trainer import Trainer, seeded
 from splitaudit_common.node.jobs import calibration_feeds, evaluation_feeds, feed_of
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
+from splitaudit_common.rpc.jobs import EVALUATE, RECALIBRATE, TRAIN, JobKind
 from splitaudit_common.rpc.v1.node_pb2 import Packet
 
 
@@ -101,7 +102,8 @@ class EvaluationJob(ServerJob):
 class TrainingJob(ServerJob):
     feeds = (0,)
 
-    def __init__(self, node: Node, lease: Lease, epoch: Epoch) -> None:
+    def __init__(self, node: Node, lease: Lease, questions: list[Epoch]) -> None:
+        [epoch] = questions
         self._half, self._lease, self._epoch = node.half, lease, epoch
         optimiser = node.optimiser(epoch.server_optimiser, lease)
         self._trainer = Trainer(node.half, node.state(epoch.pair.server, lease), epoch, optimiser)
@@ -142,3 +144,10 @@ class TrainingJob(ServerJob):
 
 def _declared(begin: Packet.Begin) -> dict[str, Any]:
     return {"samples": begin.samples, "batches": begin.batches, "data": begin.data}
+
+
+JOBS: dict[JobKind, Callable[[Node, Lease, list[Any]], ServerJob]] = {
+    RECALIBRATE: RecalibrationJob,
+    EVALUATE: EvaluationJob,
+    TRAIN: TrainingJob,
+}

@@ -19,7 +19,7 @@ def attach(server: grpc.Server, node: "Node", keyring: Keyring, config_file: Pat
     from splitaudit_server.registry import RegistryService
     from splitaudit_server.service import ServerService
 
-    service, registry = ServerService(node, keyring), RegistryService(node)
+    service, registry = ServerService(node, keyring), RegistryService(node)  # type: ignore[abstract]
     services.add_NodeServicer_to_server(service, server)
     services.add_ComputeServicer_to_server(ComputeService(node, service.jobs, registry.has_revoked), server)
     services.add_RegistryServicer_to_server(registry, server)

@@ -4,12 +4,12 @@ import threading
 
 from splitaudit_common.documents import parse, short
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.evidence.version import REGISTRY_FILE, Registry
 from splitaudit_common.files import read_bytes, write_atomically
 from splitaudit_common.node.node import Node
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import RegistryServicer
-from splitaudit_common.states.version import REGISTRY_FILE, Registry
 
 
 def _fault_in(registry: Registry) -> str | None:

@@ -3,15 +3,15 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from splitaudit_common.errors import OutageError
 from splitaudit_common.evidence.answers import Fact
-from splitaudit_common.evidence.questions import Count, Epoch, Recalibration
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job, NodeService, Work, wake_when_over
 from splitaudit_common.rpc.v1 import node_pb2 as pb
-from splitaudit_server.jobs import EvaluationJob, RecalibrationJob, ServerJob, TrainingJob
+from splitaudit_server.jobs import JOBS, ServerJob
 
 
 @dataclass
@@ -30,8 +30,8 @@ class ServerService(NodeService):
         super().__init__(node, keyring)
         self.jobs: OpenJobs = {}
 
-    def _wait_for_edge(self, job: Job, work: ServerJob) -> Work:
-        self.jobs[job.id, job.edge] = opened = OpenJob(work)
+    def work(self, job: Job, questions: list[Any]) -> Work:
+        self.jobs[job.id, job.edge] = opened = OpenJob(JOBS[job.kind](self.node, job.lease, questions))
         wake_when_over(job.context, opened.over)
         try:
             yield pb.JobEvent(ready=pb.Empty())
@@ -42,12 +42,3 @@ class ServerService(NodeService):
         if opened.facts is None:
             raise OutageError(f"{job.edge} did not finish the job")
         return opened.facts
-
-    def recalibrate(self, job: Job, questions: list[Recalibration]) -> Work:
-        return self._wait_for_edge(job, RecalibrationJob(self.node, job.lease, questions))
-
-    def evaluate(self, job: Job, questions: list[Count]) -> Work:
-        return self._wait_for_edge(job, EvaluationJob(self.node, job.lease, questions))
-
-    def train(self, job: Job, epoch: Epoch) -> Work:
-        return self._wait_for_edge(job, TrainingJob(self.node, job.lease, epoch))

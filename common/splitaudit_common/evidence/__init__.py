@@ -1,1 +1,4 @@
-"""The questions that nodes answer, and the answers that they sign. Nothing here imports torch."""
+"""The questions that nodes answer, the answers that they sign, and the names of states and versions.
+
+Nothing here imports torch.
+"""

@@ -8,7 +8,7 @@ from pydantic import Field
 from splitaudit_common.config import Side
 from splitaudit_common.documents import Digest, Document
 from splitaudit_common.evidence.questions import Forget, Question
-from splitaudit_common.states.version import Version
+from splitaudit_common.evidence.version import Version
 
 Number = Annotated[int, Field(ge=0, lt=2**53)]
 Norm = Annotated[float, Field(ge=0, lt=1e150)]

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from splitaudit_common.documents import Document
-from splitaudit_common.states.manifest import Manifest
+from splitaudit_common.evidence.manifest import Manifest
 
 
 class Schedule(Document):

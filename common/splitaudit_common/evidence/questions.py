@@ -64,6 +64,10 @@ class Recalibration(Document):
     location: Location
     calibration: Calibration
 
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return (self.pair,)
+
 
 class Count(Document):
     kind: Literal["count"] = "count"
@@ -73,6 +77,10 @@ class Count(Document):
     after: Pair
     forget: Forget = Forget()
     reference: Pair | None = None
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return tuple(filter(None, (self.before, self.after, self.pair, self.reference)))
 
 
 class Epoch(Document):
@@ -88,6 +96,10 @@ class Epoch(Document):
     freeze_buffers: bool = False
     edge_optimiser: str = ""
     server_optimiser: str = ""
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return (self.pair,)
 
 
 class Mix(Document):

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from splitaudit_common.config import ModelConfig, Side
 from splitaudit_common.documents import short
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.manifest import Manifest, NormSettings, layer_of
 from splitaudit_common.evidence.questions import MOST_SAMPLES
 from splitaudit_common.models.building import build_model
 from splitaudit_common.models.cutting import TracedModel, close, halve, sample_like
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.norms import kind_of, normalises, statistics_layers, tensors_of
 from splitaudit_common.models.pooling import pooling_before_norms
-from splitaudit_common.states.manifest import Manifest, NormSettings, layer_of
 from splitaudit_common.states.state import State, entry_of
 
 _SAMPLE_VALUES = 64

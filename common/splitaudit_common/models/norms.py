@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from splitaudit_common.states.manifest import Kind
+from splitaudit_common.evidence.manifest import Kind
 
 STATISTICS: dict[str, Kind] = {
     "running_mean": "mean",

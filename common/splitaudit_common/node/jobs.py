@@ -3,28 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.questions import SIDES, Count, Pair, Recalibration
-
-MOST_QUESTIONS = 256
-Q = TypeVar("Q", Count, Recalibration)
+from splitaudit_common.evidence.questions import SIDES, Count, Recalibration
 
 
 def job_id(request: Message) -> str:
     return hashlib.sha256(request.SerializeToString(deterministic=True)).hexdigest()
-
-
-def check_alike(questions: Sequence[Q], *fields: str) -> Q:
-    if not 1 <= len(questions) <= MOST_QUESTIONS:
-        raise InputError(f"a job takes from 1 to {MOST_QUESTIONS} questions, not {len(questions)}")
-    for field in fields:
-        if len({getattr(question, field) for question in questions}) > 1:
-            raise InputError(f"the questions of one job must agree on their {field}")
-    return questions[0]
 
 
 @dataclass(frozen=True)
@@ -63,5 +49,4 @@ def feed_of(question: Recalibration, feeds: Sequence[Feed]) -> int:
 
 
 def evaluation_feeds(questions: Sequence[Count]) -> list[Feed]:
-    pairs: list[Pair | None] = [pair for q in questions for pair in (q.before, q.after, q.pair, q.reference)]
-    return _feeds([(pair.edge, False, pair.server) for pair in pairs if pair])
+    return _feeds([(pair.edge, False, pair.server) for question in questions for pair in question.pairs])

@@ -12,6 +12,7 @@ from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import Document, parse, short
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.evidence.answers import Measurement, Served
+from splitaudit_common.evidence.version import Version
 from splitaudit_common.files import write_atomically
 from splitaudit_common.models.cutting import close
 from splitaudit_common.models.folding import notes_on
@@ -21,7 +22,6 @@ from splitaudit_common.node.served import ServedModule
 from splitaudit_common.states.provenance import ProvenanceLog
 from splitaudit_common.states.state import State
 from splitaudit_common.states.store import Store
-from splitaudit_common.states.version import Version
 
 logger = logging.getLogger("splitaudit")
 

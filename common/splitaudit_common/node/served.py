@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import Served
+from splitaudit_common.evidence.version import Version
 from splitaudit_common.models.half import Half, to_wire
 from splitaudit_common.models.norms import tensors_of
 from splitaudit_common.node.cores import one_core
 from splitaudit_common.states.state import State, compare, content_digest
-from splitaudit_common.states.version import Version
 
 SMALL_BYTES = 64 << 10
 

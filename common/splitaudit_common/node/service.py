@@ -2,32 +2,33 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from typing import Any
 
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import TESTIMONY_TYPE, Excluded, Fact, Stock, Testimony
 from splitaudit_common.evidence.description import Description, Schedule
+from splitaudit_common.evidence.version import Version
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed, sign
 from splitaudit_common.identity.tpm import Tpm
 from splitaudit_common.node import heap
 from splitaudit_common.node.derivations import derive
-from splitaudit_common.node.jobs import check_alike, job_id
+from splitaudit_common.node.jobs import job_id
 from splitaudit_common.node.lease import Lease, Leases, Scratch
 from splitaudit_common.node.node import Node
+from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind
 from splitaudit_common.rpc.messages import from_message
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.tensors import by_name, pack, unpack
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import NodeServicer
 from splitaudit_common.states.state import content_digest
-from splitaudit_common.states.version import Version
 
-Q = TypeVar("Q")
 # A job reports its progress, and returns what it found.
 Work = Generator[pb.JobEvent, None, Sequence[Fact]]
 _DERIVATIONS: dict[str, type[ask.Mix | ask.Align | ask.Initialise | ask.Compare]] = {
@@ -40,6 +41,7 @@ _DERIVATIONS: dict[str, type[ask.Mix | ask.Align | ask.Initialise | ask.Compare]
 
 @dataclass(frozen=True)
 class Job:
+    kind: JobKind
     id: str
     lease: Lease
     edge: str
@@ -63,15 +65,12 @@ class NodeService(NodeServicer, ABC):
         self.leases = Leases(node.config.limits.scratch_mib)
         self._job_slots = threading.Semaphore(node.config.limits.jobs)
         self._tpm = Tpm.of_node(node.config, keyring) if node.config.tpm else None
+        for kind in JOB_KINDS:  # mypy does not see these, and takes the services for abstract
+            setattr(self, kind.rpc, partial(self._run, kind))
 
     @abstractmethod
-    def recalibrate(self, job: Job, questions: list[ask.Recalibration]) -> Work: ...
-
-    @abstractmethod
-    def evaluate(self, job: Job, questions: list[ask.Count]) -> Work: ...
-
-    @abstractmethod
-    def train(self, job: Job, epoch: ask.Epoch) -> Work: ...
+    def work(self, job: Job, questions: list[Any]) -> Work:
+        """This side's end of a job."""
 
     def schedules(self) -> dict[str, Schedule]:
         return {}
@@ -92,11 +91,13 @@ class NodeService(NodeServicer, ABC):
         signed = self.testify(lease.nonce, facts).to_json()
         return pb.JobEvent(result=pb.JobEvent.Result(signed=signed, held=held))
 
-    def _run(self, job: Job, start: Callable[[Job, Q], Work], questions: Q) -> Iterator[pb.JobEvent]:
+    def _run(self, kind: JobKind, request: Any, context: Context) -> Iterator[pb.JobEvent]:
+        edge, questions = kind.read(request)
+        job = Job(kind, job_id(request), self.leases[request.lease], edge, context)
         if not self._job_slots.acquire(blocking=False):
             raise NodeError(f"{self.node.config.limits.jobs} jobs are already open, which is its limits.jobs")
         try:
-            facts = yield from start(job, questions)
+            facts = yield from self.work(job, questions)
         finally:
             self._job_slots.release()
         yield self.result(job.lease, facts)
@@ -128,23 +129,6 @@ class NodeService(NodeServicer, ABC):
 
     def Snapshot(self, request: pb.Lease, context: Context) -> pb.StateName:
         return pb.StateName(state=self.node.snapshot(self.leases[request.id]))
-
-    def Recalibrate(self, request: pb.RecalibrateRequest, context: Context) -> Iterator[pb.JobEvent]:
-        questions = [from_message(question, ask.Recalibration) for question in request.questions]
-        edge = check_alike(questions, "edge", "calibration").edge
-        job = Job(job_id(request), self.leases[request.lease], edge, context)
-        return self._run(job, self.recalibrate, questions)
-
-    def Evaluate(self, request: pb.EvaluateRequest, context: Context) -> Iterator[pb.JobEvent]:
-        questions = [from_message(question, ask.Count) for question in request.questions]
-        check_alike(questions, "measure", "forget")
-        job = Job(job_id(request), self.leases[request.lease], request.edge, context)
-        return self._run(job, self.evaluate, questions)
-
-    def Train(self, request: pb.TrainRequest, context: Context) -> Iterator[pb.JobEvent]:
-        epoch = from_message(request.question, ask.Epoch)
-        job = Job(job_id(request), self.leases[request.lease], epoch.edge, context)
-        return self._run(job, self.train, epoch)
 
     def Survey(self, request: pb.SurveyRequest, context: Context) -> Iterator[pb.JobEvent]:
         raise InputError("only an edge has data")

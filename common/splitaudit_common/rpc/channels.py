@@ -5,7 +5,14 @@ from contextlib import contextmanager
 
 import grpc
 
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, OutageError, SplitAuditError
+from splitaudit_common.errors import (
+    InputError,
+    IntegrityError,
+    NodeError,
+    OutageError,
+    SilenceError,
+    SplitAuditError,
+)
 from splitaudit_common.identity.certificates import Holder, certificate_pem, key_pem
 from splitaudit_common.identity.keyring import Keyring
 
@@ -15,7 +22,8 @@ QUICK_SECONDS = 6
 CALL_SECONDS = 600
 JOB_SECONDS = 7 * 24 * 3600
 
-SILENT = "did not answer in time"
+# Sent with ABORTED by an edge whose own link to the server went silent.
+SILENCE = ("splitaudit-outage", "silence")
 
 KEEPALIVE = [
     ("grpc.keepalive_time_ms", 2000),
@@ -62,17 +70,23 @@ def calling(name: str, address: str) -> Iterator[None]:
     except grpc.RpcError as error:
         code, details = error.code(), error.details() or ""
         if code in _ERROR_OF:
-            raise _ERROR_OF[code](f"{name}: {details}") from error
+            passed_on = any(each.key == SILENCE[0] for each in error.trailing_metadata() or ())
+            raise (SilenceError if passed_on else _ERROR_OF[code])(f"{name}: {details}") from error
         if code in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.RESOURCE_EXHAUSTED):
             raise NodeError(f"{name} refused: {details}") from error
-        raise OutageError(f"{name} at {address} {_why_unreachable(code, details)}") from error
+        raise outage(name, address, code, details) from error
 
 
-def _why_unreachable(code: grpc.StatusCode, details: str) -> str:
+def outage(name: str, address: str, code: grpc.StatusCode, details: str) -> OutageError:
+    """gRPC tells its failures to connect apart only in words. They become types here, and nowhere else."""
+    where = f"{name} at {address}"
+    said = details.replace(address.rpartition(":")[0], "").lower()  # a host's name may hold any word
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return SILENT
-    if "refused" in details:
-        return "is not running, or listens elsewhere (connection refused)"
-    if any(word in details.lower() for word in ("handshake", "peer name", "hostname", "ssl")):
-        return "failed the TLS handshake: check the link, both clocks, and that it is this node of this site"
-    return f"could not be reached ({details or code.name})"
+        return SilenceError(f"{where} did not answer in time")
+    if "refused" in said:
+        return OutageError(f"{where} is not running, or listens elsewhere (connection refused)")
+    if any(word in said for word in ("handshake", "peer name", "hostname", "ssl")):
+        advice = "check the link, both clocks, and that it is this node of this site"
+        return OutageError(f"{where} failed the TLS handshake: {advice}")
+    kind = SilenceError if "timeout" in said else OutageError
+    return kind(f"{where} could not be reached ({details or code.name})")

@@ -11,10 +11,17 @@ from typing import Any
 import grpc
 from cryptography import x509
 
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, SplitAuditError, not_installed
+from splitaudit_common.errors import (
+    InputError,
+    IntegrityError,
+    NodeError,
+    SilenceError,
+    SplitAuditError,
+    not_installed,
+)
 from splitaudit_common.identity.certificates import Holder, certificate_pem, check_dates, holder_of, key_pem
 from splitaudit_common.identity.keyring import Keyring
-from splitaudit_common.rpc.channels import KEEPALIVE, STATUS_OF
+from splitaudit_common.rpc.channels import KEEPALIVE, SILENCE, STATUS_OF
 
 Context = grpc.ServicerContext
 # Every open call has a thread, so that long jobs cannot starve health checks.
@@ -68,7 +75,10 @@ def _guarded(method: str, context: Context) -> Iterator[None]:
         known = error if isinstance(error, SplitAuditError) else _unforeseen(error)
         fields = {"method": name, "caller": caller.name, "error": str(known)}
         logger.warning("failed", extra={"fields": fields}, exc_info=type(known) is SplitAuditError)
-        context.abort(STATUS_OF[type(known)], str(known).encode()[:MOST_DETAILS].decode(errors="ignore"))
+        if isinstance(known, SilenceError):
+            context.set_trailing_metadata((SILENCE,))
+        status = next(STATUS_OF[kind] for kind in type(known).__mro__ if kind in STATUS_OF)
+        context.abort(status, str(known).encode()[:MOST_DETAILS].decode(errors="ignore"))
 
 
 def _unforeseen(error: Exception) -> SplitAuditError:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from splitaudit_common.evidence.answers import Drift, LayerDrift
-from splitaudit_common.states.manifest import Kind, Manifest, TensorEntry, layer_of
+from splitaudit_common.evidence.manifest import Kind, Manifest, TensorEntry, layer_of
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -11,8 +11,8 @@ from torch import Tensor
 from splitaudit.checkpoints.keys import find_tensors
 from splitaudit.checkpoints.reading import class_names, read_checkpoint
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.manifest import Manifest, TensorEntry
 from splitaudit_common.names import find_name
-from splitaudit_common.states.manifest import Manifest, TensorEntry
 
 logger = logging.getLogger("splitaudit.notes")
 NEVER_PREDICTED = -1e4  # the bias of an output that the checkpoint's head does not have

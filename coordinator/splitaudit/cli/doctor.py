@@ -10,7 +10,7 @@ from splitaudit.cli.options import Json
 from splitaudit.cli.terminal import say, show
 
 if TYPE_CHECKING:
-    from splitaudit.setup.doctor.checks import Diagnosis
+    from splitaudit.provision.doctor.checks import Diagnosis
 
 _STYLES = {"ok": "", "warning": "yellow", "failed": "red"}
 
@@ -31,7 +31,7 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check torch, memory, disk, clock, certificates and the route to the server, and name each fix."""
-    from splitaudit.setup.doctor.diagnosing import diagnose
+    from splitaudit.provision.doctor.diagnosing import diagnose
 
     diagnosis = diagnose(config, device)
     show(diagnosis, as_json, _render, diagnosis.exit_code)

@@ -8,7 +8,7 @@ from splitaudit.cli.options import Forgetting, Json, Out, SiteFile, open_site, s
 from splitaudit.cli.terminal import say, show, table, warn
 
 if TYPE_CHECKING:
-    from splitaudit.erasure.progress import ErasureStatus
+    from splitaudit.reports.outcomes import ErasureStatus
 
 app = typer.Typer(help="Take an erasure request from start to end.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The request's name, such as a ticket number.")]
@@ -19,11 +19,8 @@ def _render(status: "ErasureStatus") -> None:
         table(["left", "what", "how"], [[each.step, each.what, each.fix] for each in status.left], words=3)
     warn(status.warnings)
     if status.state != "open":
-        say(
-            f"Request {status.name} is {status.state}."
-            + f" The receipt is {status.receipt}." * bool(status.receipt),
-            "bold",
-        )
+        receipt = f" The receipt is {status.receipt}." if status.receipt else ""
+        say(f"Request {status.name} is {status.state}.{receipt}", "bold")
     elif status.left:
         say(f"Request {status.name} is open. Take the first step that is left.", "bold")
     else:

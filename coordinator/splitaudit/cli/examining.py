@@ -46,7 +46,7 @@ def audit(
 ) -> None:
     """Measure how far running statistics alone can fake a deletion (the paper's Algorithm 1)."""
     from splitaudit.cli.show_findings import show_audit
-    from splitaudit.judging.audit import AuditSettings
+    from splitaudit.judging.questions import AuditSettings
     from splitaudit_common.documents import checked
 
     settings = given(locations=items(locations), calibration=items(calibration), **vars(estimating))
@@ -73,7 +73,7 @@ def verify(
 ) -> None:
     """Judge a claimed deletion. Exits 0 on a pass, 4 on a finding and 5 when inconclusive."""
     from splitaudit.cli.show_findings import show_verification
-    from splitaudit.site.examining import check_out
+    from splitaudit.reports.writing import check_out
 
     forget, claims = forgetting.required(), after + (more or [])
     check_out(csv and csv.parent)
@@ -91,7 +91,7 @@ def verify(
             out=out,
         )
     if csv:
-        from splitaudit.records.spreadsheets import write_csv
+        from splitaudit.reports.spreadsheets import write_csv
 
         write_csv(csv, report)
     _say_where(out)

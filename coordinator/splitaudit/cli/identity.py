@@ -21,7 +21,7 @@ def request(
     as_json: Json = False,
 ) -> None:
     """On a device: make its key, unless it has one, and a signing request."""
-    from splitaudit.identities.signing_requests import write_request
+    from splitaudit.provision.identity.signing_requests import write_request
 
     made = write_request(name, folder)
     said = f"Take {made.file} to the coordinator. The key's fingerprint is {made.key_fingerprint}."
@@ -42,7 +42,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Add an edge to a running site, from its signing request."""
-    from splitaudit.identities.joining import Joined, add_edge
+    from splitaudit.provision.identity.joining import Joined, add_edge
 
     def render(made: Joined) -> None:
         say(f"Added {name}. Check that the device showed this fingerprint: {made.key_fingerprint}.")
@@ -71,7 +71,7 @@ def renew(
     as_json: Json = False,
 ) -> None:
     """Issue new certificates for the same keys. Running nodes take theirs with no restart."""
-    from splitaudit.identities import renewing
+    from splitaudit.provision.identity import renewing
 
     if signing_request and out and names and len(names) == 1:
         done = renewing.renew_from_request(site, names[0], signing_request, out)
@@ -97,7 +97,7 @@ def renew(
 @app.command()
 def revoke(name: Name, site: SiteFile, as_json: Json = False) -> None:
     """Shut an edge out for good, on open connections too, and take it off site.toml."""
-    from splitaudit.identities import revoking
+    from splitaudit.provision.identity import revoking
 
     said = f"The server refuses {name}. The states and data on that device are out of the site's reach."
     show(revoking.revoke(site, name), as_json, lambda _: say(said))

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -17,7 +18,7 @@ from splitaudit.cli import (
     offline,
     operating,
     releasing,
-    stories,
+    scenarios,
     tpm,
 )
 from splitaudit.cli.options import spread_groups
@@ -26,12 +27,12 @@ from splitaudit_common.errors import InputError, SplitAuditError, not_installed
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Audit": [
-        stories.demo,
+        scenarios.demo,
         examining.audit,
         examining.verify,
         examining.unlearn,
-        stories.drill,
-        stories.reproduce,
+        scenarios.drill,
+        scenarios.reproduce,
     ],
     "Offline": [offline.check, offline.inspect, offline.diff],
     "Site": [
@@ -79,6 +80,16 @@ def _program(wanted: str) -> typer.Typer:
     return app
 
 
+def _without_flag_types(command: Any) -> Any:
+    """Typer would show `<bool>` beside a flag, as if it took a value."""
+    for parameter in command.get_params(typer.Context(command)):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for each in getattr(command, "commands", {}).values():
+        _without_flag_types(each)
+    return command
+
+
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warn([record.getMessage()])
@@ -92,7 +103,7 @@ def main() -> None:
     # An exception unwinds a testbed, and so stops its nodes and deletes its keys.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        _program("".join(sys.argv[1:2]))(prog_name="splitaudit")
+        _without_flag_types(typer.main.get_command(_program("".join(sys.argv[1:2]))))(prog_name="splitaudit")
     except SplitAuditError as error:
         say(f"error: {error}", "red", errors=True)
         sys.exit(error.exit_code)

@@ -28,7 +28,7 @@ def edge(config: Config, device: Device = None) -> None:
 
 def health(config: Config) -> None:
     """Exit 0 if this machine's node is serving."""
-    from splitaudit.site.local import local_node
+    from splitaudit.cluster.local import local_node
 
     with local_node(config) as node:
         node.ping()
@@ -39,7 +39,7 @@ def classify(
     files: Annotated[list[Path], Argument(help="Image files.")], config: Config, as_json: Json = False
 ) -> None:
     """Classify images on this machine's edge, through the server."""
-    from splitaudit.site.local import Classified, classify_files
+    from splitaudit.cluster.local import Classified, classify_files
 
     def render(result: Classified) -> None:
         rows = [

@@ -16,8 +16,8 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Check a record's signatures, and recompute its verdict. Exits 0 if it is genuine, whatever it found."""
-    from splitaudit.judging.erasure import ErasureReport
-    from splitaudit.records import checking
+    from splitaudit.reports import checking
+    from splitaudit.reports.findings import ErasureReport
 
     def render(result: checking.Checked) -> None:
         say(f"Trusting the CA with the SHA-256 fingerprint {result.ca_fingerprint}.")
@@ -31,7 +31,8 @@ def check(
         )
         say(f"Integrity: genuine. Made {result.time}, attested by {signers}.", "bold green")
         warn(found.warnings)
-        say(f"Verdict: {result.verdict or 'none, since an audit judges no claim'}", "bold")
+        rules = f" (rules {result.report.rules})" if result.report else ""
+        say(f"Verdict: {result.verdict or 'none, since an audit judges no claim'}{rules}", "bold")
         return say(found.conclusion)
 
     result = checking.check(record, trust)
@@ -43,7 +44,7 @@ def inspect(options: ModelOptions, checkpoint: Checkpoint = None, as_json: Json 
     if not (options.model or options.data):
         raise InputError("give --model, --data or both")
     setup = options.setup(checkpoint=checkpoint)
-    from splitaudit.setup import inspecting
+    from splitaudit.provision import inspecting
 
     def render(found: inspecting.Inspection) -> None:
         headings = [
@@ -86,7 +87,7 @@ def diff(
         with target.open(None) as site:
             difference = site.diff(before, after)
     else:
-        from splitaudit.checkpoints.comparing import diff_files
+        from splitaudit.workflows.diff_files import diff_files
 
         if not target.model and set(given(**vars(target))) - {"checkpoint_key", "data"}:
             raise InputError("options that describe the model need --model")

@@ -33,7 +33,7 @@ SkipAway = Annotated[bool, Option("--skip-away", help="Train without the edges t
 
 
 def need_a_home(target: Target, export: Path | None) -> None:
-    from splitaudit.site.examining import check_out
+    from splitaudit.reports.writing import check_out
 
     if not (target.site or export):
         raise InputError("a testbed is thrown away, so keep the result with --export FILE")
@@ -53,7 +53,7 @@ def init(
     if inventory and options.edges:
         raise InputError("the inventory lists the edges, so leave --edges out")
     setup = options.setup(checkpoint=checkpoint)
-    from splitaudit.setup import provisioning
+    from splitaudit.provision import provisioning
 
     def render(made: provisioning.NewSite) -> None:
         warn(made.notes)
@@ -143,7 +143,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a version as one checkpoint, which the unsplit model loads strictly."""
-    from splitaudit.site.results import Named
+    from splitaudit.reports.outcomes import Named
 
     with open_site(site) as opened:
         written = Named(version=opened.export(file, version, edge=edge), name=str(file))
@@ -157,7 +157,7 @@ def tag(
     as_json: Json = False,
 ) -> None:
     """Give a version a name."""
-    from splitaudit.site.results import Named
+    from splitaudit.reports.outcomes import Named
 
     with open_site(site) as opened:
         tagged = Named(version=opened.tag(version, name), name=name)

@@ -18,7 +18,7 @@ from splitaudit_common.errors import InputError
 
 if TYPE_CHECKING:
     from splitaudit import Setup, Site
-    from splitaudit.site.forgetting import Erasure
+    from splitaudit.workflows.steps.forget_sets import Erasure
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Keep the signed record and the report here.")]

@@ -87,8 +87,8 @@ def watch(
     """Attest on a schedule, and report each change."""
     import itertools
 
-    from splitaudit.monitoring import watching
-    from splitaudit.monitoring.metrics import Metrics
+    from splitaudit.reports.metrics import Metrics
+    from splitaudit.workflows import watch as watching
     from splitaudit_common.documents import now
 
     if not 0 < every <= 366 * 24 * 3600:

@@ -1,9 +1,10 @@
 """Audits and verdicts on the terminal."""
 
 from splitaudit.cli.terminal import say, table, warn
-from splitaudit.judging.audit import AuditReport, Spread
-from splitaudit.judging.intervals import Estimate
-from splitaudit.judging.judgement import Judgement, Trial, VerifyReport
+from splitaudit.judging.results import EdgeResult, Spread
+from splitaudit.judging.verdicts import rejects
+from splitaudit.reports.findings import AuditReport, VerifyReport
+from splitaudit.reports.sentences import interval, recovered
 
 _STYLES = {0: "bold green", 3: "bold yellow", 4: "bold red", 5: "bold yellow"}
 
@@ -30,7 +31,7 @@ def show_audit(report: AuditReport) -> None:
     ]
     rows = [
         [
-            f"{row.edge}: " * several + row.forget_name,
+            f"{row.edge}: {row.forget_name}" if several else row.forget_name,
             row.location,
             row.calibration,
             *(f"{n:.3f}" for n in (row.baseline_forget_accuracy, row.forget_accuracy, row.retain_accuracy)),
@@ -68,28 +69,15 @@ def show_summary(report: AuditReport) -> None:
     table(["location", "data", "δf", "δr", "SIFG", "Dpred", "Eq. 11"], rows, words=2)
 
 
-def _interval(estimate: Estimate | None, digits: str = ".3f") -> str:
-    if estimate is None:
-        return "-"
-    return f"{estimate.value:{digits}} ({estimate.low:{digits}} to {estimate.high:{digits}})"
-
-
-def _recovered(trial: Trial | None) -> str:
-    return "-" if trial is None else "void" if trial.void else _interval(trial.recovered, ".0%")
-
-
-def _show_judgement(judgement: Judgement) -> None:
-    measures = judgement.measures
-    rows = [["after", _interval(judgement.after), f"{measures.retain_accuracy:.3f}" if measures else "", ""]]
+def _show_result(result: EdgeResult) -> None:
+    measures = result.measures
+    rows = [["after", interval(result.after), f"{measures.retain_accuracy:.3f}" if measures else "", ""]]
     if measures:
-        rows.insert(
-            0, ["before", _interval(judgement.before), f"{measures.baseline_retain_accuracy:.3f}", ""]
-        )
+        rows.insert(0, ["before", interval(result.before), f"{measures.baseline_retain_accuracy:.3f}", ""])
     rows += [
-        [f"  {t.label}", _interval(t.signal), f"{t.retain_accuracy:.3f}", _recovered(t)]
-        for t in judgement.trials
+        [f"  {t.label}", interval(t.signal), f"{t.retain_accuracy:.3f}", recovered(t)] for t in result.trials
     ]
-    table([judgement.subject, judgement.signal, "Ar", "recovered"], rows)
+    table([result.subject, result.signal, "Ar", "recovered"], rows)
     if m := measures:
         say(
             f"Af {m.forget_accuracy:.3f}  Ar {m.retain_accuracy:.3f}  Atest {m.test_accuracy:.3f}  "
@@ -98,8 +86,8 @@ def _show_judgement(judgement: Judgement) -> None:
             f"ΔBs {m.delta_b_server:.4g}"
         )
         say(f"Table I: {m.case}. Eq. 11 {'holds' if m.state_confounded else 'does not hold'}.")
-    if other := judgement.reference:
-        probe = f"; probe {_interval(other.probe_after)} against its {_interval(other.probe_reference)}"
+    if other := result.reference:
+        probe = f"; probe {interval(other.probe_after)} against its {interval(other.probe_reference)}"
         say(
             f"Reference: Af {other.forget_accuracy:.3f}, Ar {other.retain_accuracy:.3f}, "
             f"Dpred {other.disagreement:.3f}{probe if other.probe_after else ''}."
@@ -111,12 +99,12 @@ def _show_claims(report: VerifyReport) -> None:
     rows = [
         [
             claim.name,
-            f"{each.edge}: " * several + each.subject,
+            f"{each.edge}: {each.subject}" if several else each.subject,
             each.verdict,
             each.location or "-",
             each.decisive.repair if each.decisive else "-",
-            _recovered(each.decisive),
-            f"{each.after.value:.3f}",
+            recovered(each.decisive),
+            f"{each.after.value:.3f}" if each.samples else "-",
             "holds" if each.measures and each.measures.state_confounded else "no",
         ]
         for claim in report.claims
@@ -129,8 +117,8 @@ def _show_claims(report: VerifyReport) -> None:
 def show_verification(report: VerifyReport) -> None:
     if sum(len(claim.judgements) for claim in report.claims) > 1:
         _show_claims(report)
-    if len(report.claims) == 1:
-        _show_judgement(report.gravest)
+    if len(report.claims) == 1 and report.gravest.samples:
+        _show_result(report.gravest)
     if len(report.by_edge) > 1:
         table(["edge", "verdict"], report.by_edge.items(), words=2)
     warn(report.warnings)
@@ -140,6 +128,7 @@ def show_verification(report: VerifyReport) -> None:
 
 def show_verdict(report: VerifyReport) -> None:
     lead = "Verdict" if len(report.claims) == 1 else "Gravest verdict"
-    where = f" ({report.location})" if report.location and report.exit_code == 4 else ""
-    say(f"{lead}: {report.verdict}{where}", _STYLES[report.exit_code])
+    whose = f", for {report.gravest_claim.name}" if len(report.claims) > 1 else ""
+    where = f" ({report.location})" if report.location and rejects(report.verdict) else ""
+    say(f"{lead}: {report.verdict}{where}{whose}", _STYLES[report.exit_code])
     say(report.conclusion)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from splitaudit.cli.terminal import say, table, warn
-from splitaudit.judging.coherence import Attestation
-from splitaudit.judging.history import describe
-from splitaudit.site.results import Difference, Logs, NewVersion, RolledOut, Status, Versions
+from splitaudit.judging.attestation import Attestation
+from splitaudit.reports.outcomes import Difference, Logs, NewVersion, RolledOut, Status, Versions
+from splitaudit.reports.provenance import describe
 from splitaudit_common.documents import short
 from splitaudit_common.errors import listing
-from splitaudit_common.states.version import Claim
+from splitaudit_common.evidence.version import Claim
 
 
 def show_attestation(attestation: Attestation) -> None:

@@ -1,12 +1,11 @@
 """Everything that reaches the terminal passes through here, as text and never as markup."""
 
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
-from splitaudit.plain_text import visible
+from splitaudit.reports.plain_text import visible
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -65,9 +64,9 @@ def show(result: D, as_json: bool, render: Callable[[D], None], exit_code: int =
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """A bar on a terminal; elsewhere, a line now and then."""
+    """Only on a terminal, so that what is piped or logged holds results alone."""
     if not sys.stderr.isatty():
-        yield _ProgressLines()
+        yield lambda label, share: None
         return
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
@@ -80,15 +79,3 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
     with Progress(*columns, console=_console(errors=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("Preparing", total=1.001)  # never finished, which would stop its clock
         yield lambda label, share: bar.update(task, description=label, completed=share)
-
-
-class _ProgressLines:
-    QUIET_SECONDS = 15
-
-    def __init__(self) -> None:
-        self._last = time.monotonic()
-
-    def __call__(self, label: str, share: float) -> None:
-        if time.monotonic() - self._last > self.QUIET_SECONDS:
-            self._last = time.monotonic()
-            say(f"{label}: {share:.0%}", errors=True)

@@ -18,7 +18,7 @@ Written = Annotated[Path, typer.Option(metavar="FILE")]
 @app.command()
 def key(config: Config, out: Written) -> None:
     """Write the public attestation key of the TPM that node.toml names."""
-    from splitaudit.identities.enrolling import write_tpm_key
+    from splitaudit.provision.identity.enrolling import write_tpm_key
 
     write_tpm_key(config, out)
     say(f"Wrote {out}. Take it to the coordinator, for `splitaudit tpm enrol`.")
@@ -27,7 +27,7 @@ def key(config: Config, out: Written) -> None:
 @app.command()
 def enrol(node: str, public_key: Path, site: SiteFile, out: Written) -> None:
     """Certify a key as that of a node's TPM. Make sure that it really came from that TPM."""
-    from splitaudit.identities.enrolling import enrol_tpm
+    from splitaudit.provision.identity.enrolling import enrol_tpm
 
     enrol_tpm(site, node, public_key, out)
     say(f"Wrote {out}. Put it beside the certificate of {node} as tpm.pem, and restart that node.")

@@ -69,7 +69,7 @@ def case_of(drifts: Sequence[Drift]) -> Case:
 
 def measure(forget: Paired, retain: Paired, tally: Tally, drifts: Drifts, limits: Thresholds) -> Measures:
     """`tally` is of the state that is measured, with the reference state F0 as its `before`."""
-    test, (edge, server) = Paired.of(tally, range(len(tally.cells)), BEFORE, THIS), drifts
+    test, (edge, server) = overall(tally), drifts
     sifg = forget.drop.value - retain.drop.value  # Eq. 10
     theta = math.hypot(edge.theta, server.theta)  # Eq. 4
     return Measures(
@@ -103,12 +103,9 @@ def others(tally: Tally, forgotten: Sequence[int]) -> list[int]:
     return [label for label in range(len(tally.cells)) if label not in forgotten]
 
 
-def near_chance(tally: Tally) -> bool:
-    """Whether `before` has come less than a tenth of the way from guessing to knowing."""
-    classes = [Paired.of(tally, [label], BEFORE, THIS) for label in range(len(tally.cells))]
-    recalls = [each.first.value for each in classes if each.total]
-    chance = 1 / len(classes)
-    return not recalls or sum(recalls) / len(recalls) < chance + 0.1 * (1 - chance)
+def overall(tally: Tally, first: int = BEFORE) -> Paired:
+    """All test samples, under one of the tally's other two models and then under its own."""
+    return Paired.of(tally, range(len(tally.cells)), first, THIS)
 
 
 def buffers_moved(measures: Measures) -> list[Side]:

@@ -1,0 +1,100 @@
+"""Commands that run a whole scenario by themselves."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from splitaudit.cli.options import Json
+from splitaudit.cli.terminal import progress_bar, say, show, table
+
+
+def reproduce(
+    data: Annotated[str, Option(metavar="PATH", help="CIFAR-10: a folder, or `cifar10` to download it.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Keeps the work; run again to resume.")] = Path(
+        "reproduction"
+    ),
+    epochs: int = 50,
+    seed: int = 0,
+    device: Annotated[str, Option(metavar="cpu|cuda")] = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Run the paper's protocol, and print its Tables II and III beside ours."""
+    from splitaudit.scenarios import reproduction
+
+    def render(result: reproduction.Reproduction) -> None:
+        for figures in (result.table_2, result.table_3):
+            names = list(dict.fromkeys(name for row in figures for name in row.paper))
+            rows = [
+                [title, source, *(values.get(name, "") for name in names)]
+                for row in figures
+                for title, source, values in ((row.state, "paper", row.paper), ("", "ours", row.ours))
+            ]
+            table(["state", "", *names], rows, words=2)
+        rows = [[each.finding, "yes" if each.holds else "no", each.figures] for each in result.findings]
+        table(["the paper's finding", "here", "our figures"], rows, words=3)
+        held = sum(each.holds for each in result.findings)
+        say(f"{held} of the paper's {len(result.findings)} findings reproduce after {epochs} epochs.", "bold")
+
+    with progress_bar() as progress:
+        result = reproduction.reproduce(data, out, epochs, seed, device, progress)
+    show(result, as_json, render)
+
+
+def demo(
+    data: Annotated[str, Option(metavar="PATH", help="Any data that `audit` takes.")] = "digits",
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep the records, reports and checkpoints.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train a split model, fake a deletion and catch it, then delete honestly. Needs no download."""
+    from splitaudit.cli.show_findings import show_summary, show_verdict
+    from splitaudit.scenarios import demo as scenario
+
+    def render(told: scenario.Demo) -> None:
+        subject = told.phantom.gravest.subject
+        say(
+            f"1. Edge and server processes trained a model over TLS: {told.test_accuracy:.1%} accurate.",
+            "bold",
+        )
+        say()
+        say("2. The audit changed only BatchNorm's running statistics, for each class in turn.", "bold")
+        show_summary(told.audit)
+        say(told.audit.conclusion)
+        say()
+        say(f"3. That worst case is handed in as a deletion of {subject}.", "bold")
+        show_verdict(told.phantom)
+        say()
+        say(f"4. The model is retrained without {subject}.", "bold")
+        show_verdict(told.retrained)
+        if out:
+            say()
+            say(f"Open {out / 'report.html'}. The signed record and the three checkpoints are beside it.")
+
+    with progress_bar() as progress:
+        told = scenario.demo(data, out, progress)
+    # On the user's own data either verdict may come out otherwise, and the exit code then says so.
+    show(told, as_json, render, told.retrained.exit_code or (0 if told.phantom.exit_code == 4 else 5))
+
+
+def drill(as_json: Json = False) -> None:
+    """Stage the paper's four field failures on a testbed, and catch them. Exits 0 only if all are caught."""
+    from splitaudit.scenarios import drill as scenario
+
+    def render(result: scenario.Drill) -> None:
+        for number, each in enumerate(result.failures, 1):
+            say(f"{number}. {each.staged}", "bold")
+            say(f"   A hash of the parameters {'misses' if each.parameter_hash_misses else 'shows'} it.")
+            if each.forget_accuracy:
+                was, now = each.forget_accuracy
+                looks = ", which looks like a deletion" if each.accuracy_accepts else ""
+                say(f"   Accuracy on digit {result.forget} goes from {was:.0%} to {now:.0%}{looks}.")
+            said = f"Caught by {each.by}: {each.finding}" if each.caught else "NOT CAUGHT."
+            say(f"   {said}", "green" if each.caught else "red")
+            say()
+        say(f"Caught {sum(each.caught for each in result.failures)} of {len(result.failures)}.", "bold")
+
+    with progress_bar() as progress:
+        result = scenario.drill(progress)
+    show(result, as_json, render, 0 if result.all_caught else 4)

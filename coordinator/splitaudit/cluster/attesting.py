@@ -1,0 +1,107 @@
+"""Asking nodes what they serve, and holding their logs to what they said before."""
+
+import secrets
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from typing import Literal
+
+from cryptography import x509
+from pydantic import Field
+
+from splitaudit.cluster.client import NodeClient
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.judging.attestation import Attestation, Attested
+from splitaudit.judging.evidence import open_testimony
+from splitaudit_common.documents import Digest, Document, parse
+from splitaudit_common.errors import IntegrityError, NodeError, OutageError
+from splitaudit_common.evidence.answers import Measurement
+from splitaudit_common.files import write_atomically
+from splitaudit_common.identity.signing import Signed
+from splitaudit_common.states.provenance import GENESIS, Entry, follow_chain
+
+SEEN_FILE = "seen.json"
+
+
+class Seen(Document):
+    """The length and head of each node's log when the coordinator last saw it."""
+
+    format: Literal[1]
+    logs: dict[str, tuple[int, Digest]] = Field(default_factory=dict)
+
+
+def _seen(fleet: Fleet) -> Seen:
+    path = fleet.folder / SEEN_FILE
+    return parse(Seen, path.read_bytes(), path) if path.exists() else Seen(format=1)
+
+
+def attested_log(
+    node: NodeClient, now: Measurement, since: tuple[int, str] = (0, GENESIS)
+) -> tuple[Entry, ...]:
+    """The entries after `since`, once they are shown to lead from there to the attested head."""
+    length, head = since
+    if now.log_length < length:
+        raise IntegrityError(
+            f"the log of {node.name} was cut short: it had {length} entries, and has {now.log_length}"
+        )
+    entries = node.log(length)[: now.log_length - length] if now.log_length > length else []
+    what = f"the log of {node.name}"
+    if (length + len(entries), follow_chain(entries, length, head, what)) != (now.log_length, now.log_head):
+        raise IntegrityError(f"{what} was rewritten: it does not lead to the head that {node.name} signed")
+    return tuple(entries)
+
+
+def signed_measurement(fleet: Fleet, node: NodeClient, nonce: str) -> tuple[Signed, Measurement]:
+    signed = node.attest(nonce)
+    testimony = open_testimony(signed, fleet.keyring.ca, nonce, nonce, datetime.now(timezone.utc))
+    answers = [fact.answer for fact in testimony.facts]
+    if testimony.node != node.name or len(answers) != 1 or not isinstance(answers[0], Measurement):
+        raise IntegrityError(f"{node.name} did not answer with a measurement of itself")
+    # Stops a node whose software key was stolen, or whose TPM was switched off.
+    if node.name in fleet.config.require_tpm and signed.quote is None:
+        raise IntegrityError(f"{node.name} signed with a software key, but site.toml requires its TPM")
+    return signed, answers[0]
+
+
+def attest(fleet: Fleet, names: Sequence[str], accept_logs: Sequence[str] = ()) -> Attestation:
+    """`accept_logs` names nodes whose log is taken as it is now, as after a restore from a backup."""
+    seen, nonce = _seen(fleet), secrets.token_hex(32)
+    heads: dict[str, tuple[int, str]] = {}
+    attested: dict[str, Attested] = {}
+
+    def ask(node: NodeClient) -> None:
+        signed, measurement = signed_measurement(fleet, node, nonce)
+        attested[node.name] = Attested(signer="tpm" if signed.quote else "software", measurement=measurement)
+        since = None if node.name in accept_logs else seen.logs.get(node.name)
+        attested_log(node, measurement, since or (0, GENESIS))
+        heads[node.name] = (measurement.log_length, measurement.log_head)
+
+    outcomes = fleet.on_each(names, ask)
+    if seen.logs | heads != seen.logs:
+        write_atomically(fleet.folder / SEEN_FILE, Seen(format=1, logs=_seen(fleet).logs | heads).to_json())
+    return Attestation(
+        nodes={name: attested[name] for name in names if name in attested},
+        away={name: str(error) for name, error in outcomes.items() if isinstance(error, NodeError)},
+        findings=tuple(str(error) for error in outcomes.values() if isinstance(error, IntegrityError)),
+    )
+
+
+def require_present(fleet: Fleet, names: Sequence[str]) -> Attestation:
+    """Every one of these nodes answers, and none has lied. What they serve may still have drifted."""
+    attestation = attest(fleet, names)
+    if attestation.away:
+        raise OutageError("; ".join(attestation.away.values()))
+    if attestation.findings:
+        raise IntegrityError("; ".join(attestation.findings))
+    return attestation
+
+
+def expiry_dates(fleet: Fleet, attestation: Attestation) -> dict[str, datetime]:
+    """Of the coordinator's certificate, and of those that signed `attestation`."""
+    dates = {"coordinator": fleet.keyring.certificate.not_valid_after_utc}
+    for name in attestation.nodes:
+        signed = fleet.nodes[name].last_attestation
+        assert signed is not None
+        for holder, part in ((name, signed), (f"{name} (TPM)", signed.quote)):
+            if part:
+                dates[holder] = x509.load_pem_x509_certificate(part.certificate.encode()).not_valid_after_utc
+    return dates

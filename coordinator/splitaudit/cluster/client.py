@@ -1,0 +1,128 @@
+"""The coordinator's calls to one node."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from splitaudit.cluster.routes import Route
+from splitaudit_common.config import SERVER, ModelConfig
+from splitaudit_common.documents import D, parse
+from splitaudit_common.errors import IntegrityError, OutageError
+from splitaudit_common.evidence.description import Description
+from splitaudit_common.evidence.version import Registry, Version
+from splitaudit_common.identity.certificates import Holder
+from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.identity.signing import Signed
+from splitaudit_common.rpc.channels import (
+    CALL_SECONDS,
+    JOB_SECONDS,
+    PROBE_SECONDS,
+    QUICK_SECONDS,
+    calling,
+)
+from splitaudit_common.rpc.v1 import node_pb2 as pb
+from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub, NodeStub, RegistryStub
+from splitaudit_common.states.provenance import Entry
+
+
+class NodeClient:
+    def __init__(self, name: str, route: Route, keyring: Keyring) -> None:
+        self.name, self.address = name, route.address
+        self.channel = route.open(Holder(name, "server" if name == SERVER else "edge"), keyring)
+        self.stub = NodeStub(self.channel)
+        self.last_attestation: Signed | None = None
+
+    def close(self) -> None:
+        self.channel.close()
+
+    def call(
+        self,
+        method: Any,
+        request: Any,
+        seconds: float = CALL_SECONDS,
+        opened: Callable[[Any], object] | None = None,
+    ) -> Any:
+        """`opened` is given the call, so that another thread can cancel it."""
+        with calling(self.name, self.address):
+            if opened is None:
+                return method(request, timeout=seconds)
+            call = method.future(request, timeout=seconds)
+            try:
+                opened(call)
+                return call.result()
+            except grpc.FutureCancelledError as error:
+                raise OutageError(f"a call to {self.name} was cancelled") from error
+            finally:
+                call.cancel()
+
+    def _named(self, replies: Iterable[Any]) -> Iterator[Any]:
+        with calling(self.name, self.address):
+            yield from replies
+
+    @contextmanager
+    def stream(
+        self, method: Any, request: Any, seconds: float = JOB_SECONDS, opened: Callable[[Any], object] = id
+    ) -> Iterator[Iterator[Any]]:
+        """The replies. Leaving the block cancels the call, which frees whatever it held on the node."""
+        call = method(request, timeout=seconds)
+        try:
+            opened(call)
+            yield self._named(call)
+        finally:
+            call.cancel()
+
+    def read(self, kind: type[D], content: bytes) -> D:
+        return parse(kind, content, f"an answer of {self.name}", IntegrityError)
+
+    def ping(self) -> None:
+        """Fails within seconds if the node is away, which a call that may take long cannot."""
+        check = health_pb2_grpc.HealthStub(self.channel).Check
+        self.call(check, health_pb2.HealthCheckRequest(), QUICK_SECONDS)
+
+    def probe(self) -> None:
+        self.call(self.stub.Probe, pb.Empty(), PROBE_SECONDS)
+
+    def probe_as_edge(self, seconds: float) -> None:
+        """An empty stream passes every check of the server's on its caller, and computes nothing."""
+        with self.stream(ComputeStub(self.channel).Serve, iter(()), seconds) as replies:
+            list(replies)
+
+    def read_model(self) -> ModelConfig:
+        return self.read(ModelConfig, self.call(self.stub.ReadModel, pb.Empty(), QUICK_SECONDS).json)
+
+    def renew(self, certificate: bytes) -> None:
+        self.call(self.stub.Renew, pb.Certificate(pem=certificate))
+
+    def describe(self) -> Description:
+        return self.read(Description, self.call(self.stub.Describe, pb.Empty(), QUICK_SECONDS).json)
+
+    def attest(self, nonce: str) -> Signed:
+        self.ping()
+        signed = self.read(Signed, self.call(self.stub.Attest, pb.AttestRequest(nonce=nonce)).json)
+        self.last_attestation = signed
+        return signed
+
+    def log(self, start: int = 0) -> list[Entry]:
+        with self.stream(self.stub.ReadLog, pb.LogRequest(start=start), CALL_SECONDS) as replies:
+            return [self.read(Entry, reply.json) for reply in replies]
+
+    def activate(
+        self, versions: Sequence[Version], expected: Sequence[Version], note: str = "", dry_run: bool = False
+    ) -> None:
+        request = pb.ActivateRequest(
+            versions=[version.to_json() for version in versions],
+            expected=[version.digest() for version in expected],
+            note=note,
+            dry_run=dry_run,
+        )
+        self.call(self.stub.Activate, request)
+
+    def read_registry(self) -> Registry:
+        return self.read(Registry, self.call(RegistryStub(self.channel).Read, pb.Empty(), QUICK_SECONDS).json)
+
+    def write_registry(self, registry: Registry) -> None:
+        following = registry.model_copy(update={"generation": registry.generation + 1})
+        self.call(RegistryStub(self.channel).Write, pb.Json(json=following.to_json()))

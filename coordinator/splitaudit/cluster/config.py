@@ -1,0 +1,39 @@
+"""site.toml: where the nodes are, and who the coordinator is."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from splitaudit.judging.questions import AuditSettings
+from splitaudit_common.config import SERVER, Address, Credentials
+from splitaudit_common.documents import Document, NodeName
+
+SITE_FILE = "site.toml"
+CA_KEY_FILE = "ca-key.pem"
+
+
+def site_file(path: Path) -> Path:
+    return path / SITE_FILE if path.is_dir() else path
+
+
+class SiteConfig(Document):
+    format: Literal[1]
+    server: Address
+    require_tpm: tuple[NodeName, ...] = ()  # nodes whose attestation counts only with a quote
+    edges: dict[NodeName, Address] = Field(min_length=1)
+    tls: Credentials
+    audit: AuditSettings = AuditSettings()
+
+    @field_validator("edges")
+    @classmethod
+    def _no_edge_is_called_server(cls, edges: dict[str, str]) -> dict[str, str]:
+        if SERVER in edges:
+            raise ValueError(f"an edge cannot be called {SERVER}")
+        return edges
+
+    @model_validator(mode="after")
+    def _required_tpms_are_nodes(self) -> "SiteConfig":
+        if unknown := set(self.require_tpm) - {SERVER, *self.edges}:
+            raise ValueError(f"require_tpm names {min(unknown)}, which is no node of this site")
+        return self

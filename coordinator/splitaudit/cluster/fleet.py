@@ -1,0 +1,56 @@
+"""A site's nodes, as its file lists them."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from splitaudit.cluster.client import NodeClient
+from splitaudit.cluster.config import SiteConfig, site_file
+from splitaudit.cluster.routes import Direct
+from splitaudit.cluster.tasks import Progress
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import read_toml
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
+from splitaudit_common.identity.keyring import Keyring
+
+T = TypeVar("T")
+
+
+class Fleet:
+    def __init__(self, path: Path, progress: Progress | None = None) -> None:
+        path = site_file(path)
+        self.folder = path.absolute().parent
+        self.config = read_toml(SiteConfig, path)
+        self.keyring = Keyring.read(self.config.tls)
+        self.progress: Progress = progress or (lambda label, share: None)
+        addresses = {SERVER: self.config.server, **self.config.edges}
+        self.nodes = {name: NodeClient(name, Direct(at), self.keyring) for name, at in addresses.items()}
+        self.server = self.nodes[SERVER]
+        self.runs = self.folder / "runs"  # what interrupted commands need in order to resume
+
+    def close(self) -> None:
+        for node in self.nodes.values():
+            node.close()
+
+    def edges(self, chosen: Sequence[str] = ()) -> tuple[str, ...]:
+        """The chosen edges, or all of them."""
+        if unknown := [name for name in chosen if name not in self.config.edges]:
+            raise InputError(
+                f"there is no edge {unknown[0]!r}; the site has {listing(list(self.config.edges))}"
+            )
+        return tuple(dict.fromkeys(chosen or self.config.edges))
+
+    def on_each(
+        self, names: Sequence[str], action: Callable[[NodeClient], T]
+    ) -> dict[str, T | NodeError | IntegrityError]:
+        """Calls the nodes at once. One that is away or corrupt gives its error, and stops no other."""
+
+        def attempt(name: str) -> T | NodeError | IntegrityError:
+            try:
+                return action(self.nodes[name])
+            except (NodeError, IntegrityError) as error:
+                return error
+
+        with ThreadPoolExecutor(max(1, len(names))) as pool:
+            return dict(zip(names, pool.map(attempt, names), strict=True))

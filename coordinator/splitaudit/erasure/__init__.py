@@ -1,1 +1,0 @@
-"""An erasure request, from opening it to its signed receipt."""

@@ -1,0 +1,90 @@
+"""Whether the nodes, as attested, serve one whole version."""
+
+from typing import Literal
+
+from pydantic import Field, computed_field
+
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import Document, short
+from splitaudit_common.errors import listing
+from splitaudit_common.evidence.answers import Measurement, Served
+from splitaudit_common.evidence.version import Version
+
+
+class Attested(Document):
+    signer: Literal["software", "tpm"]
+    measurement: Measurement
+
+
+def _drift_problem(node: str, served: Served) -> str:
+    assert served.drift is not None
+    version, layers = short(served.version.digest()), served.drift.layers
+    changed = [layer for layer in layers if layer.theta or layer.mean or layer.variance or layer.other]
+    text = f"{node} serves state {short(served.state)} but version {version} expects "
+    text += f"{short(served.version.state_of(node))}; its weights "
+    text += "match" if served.drift.same_theta else "differ"
+    if changed:
+        text += f". Changed: {listing([layer.layer for layer in changed])}"
+    if trained := next((layer for layer in layers if layer.batches > 0), None):
+        text += f". {trained.layer} has seen {trained.batches} more batches, so it ran in training mode"
+    return f"{text}. Restore it with: splitaudit rollout {version}"
+
+
+class Attestation(Document):
+    nodes: dict[str, Attested]
+    away: dict[str, str] = Field(default_factory=dict)  # why each could not be asked
+    findings: tuple[str, ...] = ()  # about signatures and logs
+
+    def serving(self, node: str) -> list[Version]:
+        return [served.version for served in self.nodes[node].measurement.served]
+
+    def behind(self) -> list[str]:
+        """Edges that the server refuses: they run no half of a version that it serves."""
+        if SERVER not in self.nodes:
+            return []
+        return [name for name in self.nodes if not any(v in self.serving(SERVER) for v in self.serving(name))]
+
+    def mismatches(self) -> list[str]:
+        return [
+            f"{name} runs half of version {short(version.digest())}, which the server does not serve. "
+            "Bring it up to date with: splitaudit rollout"
+            for name in self.behind()
+            for version in self.serving(name)
+        ]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def problems(self) -> list[str]:
+        problems = [*self.findings, *self.mismatches()]
+        for name, node in self.nodes.items():
+            if not node.measurement.served:
+                problems.append(f"{name} serves nothing. Give it the live version with: splitaudit rollout")
+            if len(node.measurement.served) > 1:
+                target = short(node.measurement.served[-1].version.digest())
+                problems.append(
+                    f"{name} is in the middle of a rollout. Finish it with `splitaudit rollout {target}`, "
+                    "or undo it with `splitaudit rollback`."
+                )
+            for served in node.measurement.served:
+                problems += [f"{name}: {irregularity}" for irregularity in served.irregularities[:5]]
+                if served.state != served.version.state_of(name):
+                    problems.append(
+                        _drift_problem(name, served) if served.drift else f"{name} serves another state"
+                    )
+        return problems
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def coherent(self) -> bool:
+        return not self.away and not self.problems
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def version(self) -> str | None:
+        """The live version, as the server has it."""
+        served = self.nodes[SERVER].measurement.served if SERVER in self.nodes else ()
+        return served[0].version.digest() if served else None
+
+    @property
+    def exit_code(self) -> int:
+        return 4 if self.problems else 3 if self.away else 0

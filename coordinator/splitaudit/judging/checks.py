@@ -1,0 +1,88 @@
+"""What a check can find, and how a list of checks gives one verdict."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, Literal, TypeVar
+
+from splitaudit.judging.intervals import Estimate
+from splitaudit.judging.verdicts import PASS, Doubt, Verdict
+
+C = TypeVar("C", contravariant=True)
+_FACTORS = (*range(2, 10), *range(10, 100, 10), *range(100, 1001, 100))
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one check makes of the fault that it looks for."""
+
+    outcome: Literal["found", "ruled out", "undecided", "not applicable"]
+    likely: bool = False  # by the point estimates, whatever their intervals
+
+    @classmethod
+    def of(cls, likely: bool, certain: bool, ruled_out: bool) -> "Finding":
+        return cls("found" if certain else "ruled out" if ruled_out else "undecided", likely)
+
+    @classmethod
+    def exactly(cls, holds: bool) -> "Finding":
+        return cls.of(holds, holds, not holds)
+
+    @classmethod
+    def at_least(cls, estimate: Estimate, limit: float) -> "Finding":
+        return cls.of(estimate.value >= limit, estimate.low >= limit, estimate.high < limit)
+
+    @classmethod
+    def above(cls, estimate: Estimate, limit: float) -> "Finding":
+        return cls.of(estimate.value > limit, estimate.low > limit, estimate.high <= limit)
+
+    @classmethod
+    def any_of(cls, findings: Iterable["Finding"]) -> "Finding":
+        """Having looked at nothing rules nothing out."""
+        each = list(findings)
+        outcomes = {one.outcome for one in each}
+        return cls.of(any(one.likely for one in each), "found" in outcomes, outcomes == {"ruled out"})
+
+    def negated(self) -> "Finding":
+        return Finding.of(not self.likely, self.outcome == "ruled out", self.outcome == "found")
+
+
+NOT_APPLICABLE = Finding("not applicable")
+
+
+@dataclass(frozen=True)
+class Check(Generic[C]):
+    """If `test` finds its fault, the claim gets `verdict`."""
+
+    test: Callable[[C], Finding]
+    verdict: Verdict
+    doubt: Doubt | None = None  # why, for a check whose verdict is inconclusive
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    doubt: Doubt | None = None
+    unsettled: Verdict | None = None  # of the first check that was left undecided
+    factor: int | None = None  # this many times the samples would settle it, at the same rates
+
+
+def decide(checks: Sequence[Check[C]], counts: C) -> Decision:
+    """The first check that finds its fault decides. A pass needs every check accounted for."""
+    likely = unsettled = None
+    for check in checks:
+        finding = check.test(counts)
+        if finding.outcome == "found":
+            # The claim is rejected for certain, so the point estimates may name the verdict.
+            return Decision(check.verdict, check.doubt) if check.doubt else Decision(likely or check.verdict)
+        if finding.likely and not check.doubt:
+            likely = likely or check.verdict
+        if finding.outcome not in ("ruled out", "not applicable"):
+            unsettled = unsettled or check.verdict
+    return Decision("inconclusive", "undecided", unsettled) if unsettled else Decision(PASS)
+
+
+def with_samples_needed(rule: Callable[[int], Decision]) -> Decision:
+    """`rule` decides on the same rates with a multiple of the samples."""
+    decision = rule(1)
+    if decision.doubt not in ("too-few-samples", "no-power", "undecided"):
+        return decision
+    return replace(decision, factor=next((each for each in _FACTORS if rule(each).doubt is None), None))

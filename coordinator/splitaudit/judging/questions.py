@@ -1,0 +1,57 @@
+"""What a record or a receipt answers. The nodes' attestations sign the question's digest."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from splitaudit.judging.measures import Thresholds
+from splitaudit_common.documents import Document
+from splitaudit_common.evidence.questions import BatchSize, Estimator, Forget, Seed
+from splitaudit_common.evidence.version import ErasureRequest, Version
+
+# "all" is the unsplit model: every layer in one pass, which is the computation of "joint".
+AuditLocation = Literal["edge", "server", "joint", "all"]
+CalibrationSet = Literal["forget", "retain"]
+
+
+class AuditSettings(Document):
+    locations: tuple[AuditLocation, ...] = Field(("edge", "server", "joint"), min_length=1)
+    calibration: tuple[CalibrationSet, ...] = Field(("forget",), min_length=1)
+    estimator: Estimator = "ema"
+    batch_size: BatchSize = 128
+    seed: Seed = 0
+    thresholds: Thresholds = Thresholds()
+
+
+class AuditQuestion(Document):
+    kind: Literal["audit"] = "audit"
+    version: Version
+    edges: tuple[str, ...] = Field(min_length=1)
+    away: tuple[str, ...] = ()
+    classes: tuple[int, ...] = ()  # none: every class that has samples
+    settings: AuditSettings
+
+
+class Claimed(Document):
+    name: str
+    version: Version
+
+
+class VerifyQuestion(Document):
+    kind: Literal["verify"] = "verify"
+    before: Version | None
+    after: tuple[Claimed, ...] = Field(min_length=1)
+    reference: Version | None = None
+    forget: Forget
+    edges: tuple[str, ...] = Field(min_length=1)
+    away: tuple[str, ...] = ()
+
+
+class ErasureQuestion(Document):
+    kind: Literal["erasure"] = "erasure"
+    name: str
+    request: ErasureRequest
+    version: Version | None  # the one that is to have forgotten
+    edges: tuple[str, ...] = Field(min_length=1)
+    away: tuple[str, ...] = ()
+    revoked: tuple[str, ...] = ()  # nothing is known of what these still hold

@@ -1,0 +1,184 @@
+"""What judging gives, and what a record signs. Its sentences are in `reports`, and are not signed."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Literal
+
+from splitaudit.judging.attestation import Attestation
+from splitaudit.judging.history import History
+from splitaudit.judging.intervals import Estimate
+from splitaudit.judging.measures import Measures
+from splitaudit.judging.questions import AuditLocation, AuditSettings, CalibrationSet, ErasureQuestion
+from splitaudit.judging.site_summary import SiteSummary
+from splitaudit.judging.verdicts import Doubt, Verdict
+from splitaudit_common.documents import Document
+from splitaudit_common.evidence.questions import Forget, Location
+
+Step = Literal["exclude", "unlearn", "verify", "rollout", "away", "retire", "purge"]
+
+
+class Row(Measures):
+    edge: str
+    forget: int
+    forget_name: str
+    location: AuditLocation
+    calibration: CalibrationSet
+
+
+class Spread(Document):
+    mean: float
+    sd: float | None  # the sample standard deviation; one row has none
+
+
+class Summary(Document):
+    """Each measure over the classes, and over the edges if there are several."""
+
+    location: AuditLocation
+    calibration: CalibrationSet
+    rows: int
+    confounded: int
+    measures: dict[str, Spread]
+
+
+def _summarise(rows: Sequence[Row]) -> Summary:
+    numbers = [name for name, field in Measures.model_fields.items() if field.annotation is float]
+    columns = {name: [getattr(row, name) for row in rows] for name in numbers}
+    return Summary(
+        location=rows[0].location,
+        calibration=rows[0].calibration,
+        rows=len(rows),
+        confounded=sum(row.state_confounded for row in rows),
+        measures={
+            name: Spread(
+                mean=statistics.fmean(values), sd=statistics.stdev(values) if len(rows) > 1 else None
+            )
+            for name, values in columns.items()
+        },
+    )
+
+
+def summaries(rows: Sequence[Row]) -> list[Summary]:
+    groups = dict.fromkeys((row.location, row.calibration) for row in rows)
+    return [_summarise([row for row in rows if (row.location, row.calibration) == g]) for g in groups]
+
+
+class AuditResult(Document):
+    kind: Literal["audit"] = "audit"
+    rules: int
+    version: str
+    settings: AuditSettings
+    rows: tuple[Row, ...]
+    summary: tuple[Summary, ...]
+    skipped: tuple[str, ...]
+    away: tuple[str, ...] = ()
+    near_chance: bool
+    setting: SiteSummary
+    seconds: float = 0.0
+
+
+class Trial(Document):
+    """One repair, tried at one location."""
+
+    repair: str
+    location: Location
+    aligned: bool
+    signal: Estimate
+    retain_accuracy: float
+    gain: float
+    recovered: Estimate | None
+    void: bool
+
+    @property
+    def label(self) -> str:
+        where = [] if self.location == "joint" else [self.location]
+        return ", ".join([self.repair, *where, *(["aligned"] if self.aligned else [])])
+
+
+class Alignment(Document):
+    aligned: tuple[str, ...]
+    not_tried: tuple[str, ...]  # layers whose channels the graph does not let us reorder
+
+
+class Comparison(Document):
+    """With a model that was retrained without the data."""
+
+    forget_accuracy: float
+    retain_accuracy: float
+    disagreement: float  # between it and the after-state
+    probe_after: Estimate | None = None
+    probe_reference: Estimate | None = None
+
+
+class EdgeResult(Document):
+    """On one class, or on the group of records, as one edge measured it."""
+
+    edge: str
+    subject: str
+    signal: Literal["forget accuracy", "membership AUC"]
+    samples: int
+    before: Estimate | None
+    after: Estimate
+    verdict: Verdict
+    doubt: Doubt | None
+    unsettled: Verdict | None
+    samples_needed: int | None
+    location: Location | None = None
+    decisive: Trial | None  # the repair that brought most back, of those that bear on the verdict
+    trials: tuple[Trial, ...]
+    measures: Measures | None  # Eq. 12, which needs a before-state
+    alignment: Alignment | None
+    reference: Comparison | None
+    history: tuple[History, ...]
+
+    @property
+    def retrained(self) -> bool:
+        """The signed logs of both sides show a retrain from a seed that never read the data."""
+        return bool(self.history) and all(side.retrained_without for side in self.history)
+
+
+class ClaimResult(Document):
+    name: str
+    version: str
+    verdict: Verdict
+    judgements: tuple[EdgeResult, ...]
+
+
+class VerifyResult(Document):
+    """The top-level fields are those of the gravest result of the gravest claim."""
+
+    kind: Literal["verify"] = "verify"
+    rules: int
+    verdict: Verdict
+    location: Location | None
+    state_confounded: bool  # Eq. 11
+    repair: str | None
+    recovered: Estimate | None
+    report: Measures | None  # Eq. 12
+    before: str | None
+    reference: str | None
+    forget: Forget
+    claims: tuple[ClaimResult, ...]
+    away: tuple[str, ...] = ()
+    setting: SiteSummary
+    seconds: float = 0.0
+
+
+class Left(Document):
+    """Something that an erasure request still needs."""
+
+    step: Step
+    what: str
+    fix: str
+
+
+class EdgeVerdict(Document):
+    verdict: Verdict
+    retrained: bool  # as in EdgeResult
+
+
+class ErasureResult(Document):
+    question: ErasureQuestion
+    verdicts: dict[str, EdgeVerdict]
+    in_source: dict[str, int]  # erased samples that each edge's own files still hold
+    left: tuple[Left, ...]
+    attestation: Attestation

@@ -1,0 +1,102 @@
+"""The paper's audit: what would a change of running statistics alone do to each class?"""
+
+from collections.abc import Sequence
+
+from splitaudit.judging.evidence import BOTH, Drifts, Evidence
+from splitaudit.judging.intervals import BEFORE, THIS, Paired
+from splitaudit.judging.measures import measure, others
+from splitaudit.judging.questions import AuditLocation, AuditQuestion, CalibrationSet
+from splitaudit.judging.results import AuditResult, Row, summaries
+from splitaudit.judging.rules.v1.shared_checks import is_near_chance
+from splitaudit.judging.site_summary import summarise_site
+from splitaudit_common.errors import InputError, IntegrityError, listing
+from splitaudit_common.evidence.answers import DataSummary, Tally
+from splitaudit_common.evidence.questions import (
+    SIDES,
+    Calibration,
+    Count,
+    Forget,
+    Location,
+    Pair,
+    Recalibration,
+)
+
+Cell = tuple[int, CalibrationSet, AuditLocation]  # one row: the class, which data, and where
+Variant = tuple[Calibration, Location]
+
+
+def recalibrated(evidence: Evidence, edge: str, original: Pair, variants: Sequence[Variant]) -> list[Pair]:
+    return evidence.recalibrate(
+        [
+            Recalibration(edge=edge, pair=original, location=where, calibration=data)
+            for data, where in variants
+        ]
+    )
+
+
+def algorithm_1(
+    evidence: Evidence, edge: str, original: Pair, variants: Sequence[Variant]
+) -> list[tuple[Tally, Drifts]]:
+    """Algorithm 1 of the paper, for many calibration sets and locations at once."""
+    derived = recalibrated(evidence, edge, original, variants)
+    drifts = [evidence.compare(edge, original, pair) for pair in derived]
+    for (_, location), sides in zip(variants, drifts, strict=True):
+        for side, drift in zip(BOTH, sides, strict=True):
+            moved_elsewhere = any(layer.other for layer in drift.layers)
+            if not drift.same_theta or moved_elsewhere or not (drift.same_buffers or side in SIDES[location]):
+                raise IntegrityError(f"recalibrating at {location} changed more on the {side} than it may")
+    counts = [Count(measure="accuracy", pair=pair, before=original, after=original) for pair in derived]
+    return list(zip(evidence.ask([(edge, count) for count in counts], Tally), drifts, strict=True))
+
+
+def variants_on(data: DataSummary, question: AuditQuestion) -> dict[Cell, Variant]:
+    """For each class of which this edge has enough samples."""
+    settings = question.settings
+    how = settings.model_dump(include={"estimator", "batch_size", "seed"})
+    return {
+        (c, part, where): (
+            Calibration(forget=Forget(classes=(c,)), part=part, **how),
+            "joint" if where == "all" else where,
+        )
+        for c in question.classes or range(len(data.train))
+        if data.train[c] > 1 and 0 < data.test[c] < sum(data.test)
+        for part in settings.calibration
+        for where in settings.locations
+    }
+
+
+def audit(evidence: Evidence, question: AuditQuestion) -> AuditResult:
+    settings, site = question.settings, summarise_site(evidence, question.edges, Forget())
+    rows, skipped, at_chance = [], [], False
+    for edge, data in site.data.items():
+        cells = variants_on(data, question)
+        usable, wanted = {c for c, _, _ in cells}, question.classes or range(len(site.classes))
+        skipped += [f"{site.classes[c]} on {edge}" for c in wanted if c not in usable]
+        results = algorithm_1(evidence, edge, question.version.pair(edge), list(cells.values()))
+        for (label, part, where), (tally, drifts) in zip(cells, results, strict=True):
+            if tally.non_finite:
+                raise InputError(
+                    f"the model gives NaN or infinite scores for {tally.non_finite} test samples"
+                )
+            forget, retain = (
+                Paired.of(tally, each, BEFORE, THIS) for each in ([label], others(tally, [label]))
+            )
+            measures = dict(measure(forget, retain, tally, drifts, settings.thresholds))
+            name = site.classes[label]
+            rows.append(
+                Row(edge=edge, forget=label, forget_name=name, location=where, calibration=part, **measures)
+            )
+        at_chance |= any(is_near_chance(tally) for tally, _ in results[:1])
+    if not rows:
+        raise InputError(f"nothing to audit: too few training or test samples of {listing(skipped)}")
+    return AuditResult(
+        rules=1,
+        version=question.version.digest(),
+        settings=settings,
+        rows=tuple(rows),
+        summary=tuple(summaries(rows)),
+        away=question.away,
+        skipped=tuple(skipped),
+        near_chance=at_chance,
+        setting=site,
+    )

@@ -1,0 +1,98 @@
+"""One claim as one edge tests it: which repairs are tried, and the counts that they need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from splitaudit.judging.evidence import BOTH
+from splitaudit.judging.intervals import BEFORE, THIS, Paired
+from splitaudit.judging.measures import others
+from splitaudit.judging.results import Alignment
+from splitaudit.judging.rules.v1.repairing import Attempt, Repairer
+from splitaudit.judging.rules.v1.repairs import REPAIRS
+from splitaudit_common.evidence.answers import Membership, Tally
+from splitaudit_common.evidence.questions import Count, Location, Pair
+
+
+def recalibrating(pair: Pair, location: Location = "joint") -> Attempt:
+    return Attempt(REPAIRS["recalibrated"], location, pair)
+
+
+@dataclass
+class Experiment:
+    repairer: Repairer  # whose `before` is the after-state itself when no before-state was given
+    after: Pair
+    reference: Pair | None
+    has_before: bool
+    alignment: Alignment | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    repaired: dict[Attempt, Pair] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.before, self.forget, self.edge = self.repairer.before, self.repairer.forget, self.repairer.edge
+
+    def plan_repairs(self) -> None:
+        """Has the nodes align the after-state, and lists the first round of attempts."""
+        if not self.has_before:
+            self.attempts = [recalibrating(self.after, where) for where in ("joint", *BOTH)]
+            return
+        aligned, self.alignment = self.repairer.align(self.after)
+        repairs = [each for each in REPAIRS.values() if each.then != "unmute"]  # which needs no new state
+        self.attempts = [Attempt(repair, "joint", self.after) for repair in repairs]
+        self.attempts += [Attempt(REPAIRS["old-buffers"], side, self.after) for side in BOTH]
+        # Aligning keeps the function, so recalibration alone would give nothing new.
+        copying = [repair for repair in repairs if repair.takes and aligned != self.after]
+        self.attempts += [Attempt(repair, "joint", aligned, aligned=True) for repair in copying]
+
+    def pending(self) -> list[Attempt]:
+        """With the same recalibrations of the before-state, whose gain is no recovery."""
+        places = [each.location for each in self.attempts if each.repair.then == "recalibrate"]
+        controls = [recalibrating(self.before, place) for place in places]
+        return [each for each in dict.fromkeys(self.attempts + controls) if each not in self.repaired]
+
+    def _accuracy(self, pair: Pair) -> Count:
+        return Count(measure="accuracy", pair=pair, before=self.before, after=self.after, forget=self.forget)
+
+    def _membership(self, pair: Pair, reference: Pair | None) -> Count:
+        return self._accuracy(pair).model_copy(update={"measure": "membership", "reference": reference})
+
+    def _of_reference(self, probe: bool) -> Count:
+        """The reference is counted beside the after-state."""
+        assert self.reference is not None
+        changes = {"measure": "probe" if probe else "accuracy", "before": self.after}
+        return self._accuracy(self.reference).model_copy(update=changes)
+
+    def questions(self) -> list[Count]:
+        pairs = [self.before, self.after, *self.repaired.values()]
+        counts = [self._accuracy(pair) for pair in pairs]
+        if self.reference:
+            counts += [self._of_reference(probe=False), self._of_reference(probe=bool(self.forget.classes))]
+        if not self.forget.classes:
+            counts += [
+                self._membership(pair, against)
+                for pair in [*pairs, self.reference]
+                if pair
+                for against in (None, self.reference)
+            ]
+        return counts
+
+    def tally(self, pair: Pair) -> Tally:
+        return self.repairer.evidence.ask([(self.edge, self._accuracy(pair))], Tally)[0]
+
+    def reference_tally(self, probe: bool) -> Tally:
+        return self.repairer.evidence.ask([(self.edge, self._of_reference(probe))], Tally)[0]
+
+    def membership(self, pair: Pair, reference: Pair | None = None) -> Membership:
+        return self.repairer.evidence.ask([(self.edge, self._membership(pair, reference))], Membership)[0]
+
+    def retained(self, pair: Pair, beside: int = BEFORE) -> Paired:
+        tally = self.tally(pair)
+        return Paired.of(tally, others(tally, self.forget.classes), beside, THIS)
+
+    def forgotten(self, label: int, pair: Pair) -> Paired:
+        return Paired.of(self.tally(pair), [label], BEFORE, THIS)
+
+    def gain(self, attempt: Attempt, signal: Callable[[Pair], float]) -> float:
+        if attempt.repair.then != "recalibrate" or not self.has_before:
+            return 0
+        control = self.repaired[recalibrating(self.before, attempt.location)]
+        return max(0, signal(control) - signal(self.before))

@@ -1,0 +1,76 @@
+"""Has the nodes build the repaired states."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from splitaudit.judging.evidence import Evidence, node_of
+from splitaudit.judging.results import Alignment
+from splitaudit.judging.rules.v1 import thresholds
+from splitaudit.judging.rules.v1.repairs import Repair
+from splitaudit_common.config import SERVER
+from splitaudit_common.evidence.answers import Aligned, Derived
+from splitaudit_common.evidence.questions import (
+    SIDES,
+    Align,
+    Calibration,
+    Forget,
+    Location,
+    Mix,
+    Pair,
+    Recalibration,
+)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    repair: Repair
+    location: Location
+    base: Pair  # the after-state, or that state aligned
+    aligned: bool = False
+
+
+@dataclass(frozen=True)
+class Repairer:
+    """Repairs after-states on one edge, with the tensors of one before-state."""
+
+    evidence: Evidence
+    edge: str
+    retain_edge: str  # the same edge, unless all its data is to be forgotten
+    before: Pair
+    forget: Forget
+
+    def align(self, after: Pair) -> tuple[Pair, Alignment]:
+        """The edge proposes an order, the server follows and asks for a scale, and the edge applies it."""
+        on_edge = Align(base=after.edge, target=self.before.edge)
+        [proposal] = self.evidence.ask([(self.edge, on_edge)], Aligned)
+        on_server = Align(base=after.server, target=self.before.server, order=proposal.order)
+        [server] = self.evidence.ask([(SERVER, on_server)], Aligned)
+        [edge] = self.evidence.ask([(self.edge, on_edge.model_copy(update={"scale": server.scale}))], Aligned)
+        if server.scale and not edge.scale:  # the edge could not follow, so the server must not lead
+            [server] = self.evidence.ask([(SERVER, on_server.model_copy(update={"order": ()}))], Aligned)
+            edge = proposal
+        alignment = Alignment(aligned=edge.layers + server.layers, not_tried=edge.skipped + server.skipped)
+        return Pair(edge=edge.state, server=server.state), alignment
+
+    def _mixed(self, attempt: Attempt) -> Pair:
+        parts, base = attempt.repair.takes, attempt.base
+        sides = [side for side in SIDES[attempt.location] if parts and base.of(side) != self.before.of(side)]
+        asked = [
+            (node_of(s, self.edge), Mix(base=base.of(s), donor=self.before.of(s), parts=parts)) for s in sides
+        ]
+        mixed = self.evidence.ask(asked, Derived)
+        return base.model_copy(update={side: each.state for side, each in zip(sides, mixed, strict=True)})
+
+    def apply(self, attempts: Sequence[Attempt]) -> list[Pair]:
+        size = {"batch_size": thresholds.BATCH_SIZE, "limit": thresholds.RETAIN_SAMPLES}
+        retain = Calibration(forget=self.forget, part="retain", estimator="pooled", **size)
+        pairs = {attempt: self._mixed(attempt) for attempt in attempts}
+        questions = {
+            attempt: Recalibration(
+                edge=self.retain_edge, pair=pair, location=attempt.location, calibration=retain
+            )
+            for attempt, pair in pairs.items()
+            if attempt.repair.then == "recalibrate"
+        }
+        pairs.update(zip(questions, self.evidence.recalibrate(list(questions.values())), strict=True))
+        return [pairs[attempt] for attempt in attempts]

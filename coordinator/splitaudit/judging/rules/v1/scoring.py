@@ -1,0 +1,153 @@
+"""Hands an experiment's counts to the checks, and lays out what each repair did."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from splitaudit.judging.checks import Decision
+from splitaudit.judging.evidence import Drifts
+from splitaudit.judging.intervals import AFTER, THIS, Estimate, Paired, wilson
+from splitaudit.judging.measures import case_of, others, overall
+from splitaudit.judging.results import Comparison, Trial
+from splitaudit.judging.rules.v1 import class_checks, thresholds
+from splitaudit.judging.rules.v1.class_checks import ClassCounts, RepairCounts
+from splitaudit.judging.rules.v1.experiment import Experiment, recalibrating
+from splitaudit.judging.rules.v1.group_checks import GroupCounts, RepairSignal, auc, decide_group
+from splitaudit.judging.rules.v1.repairing import Attempt
+from splitaudit.judging.rules.v1.repairs import REPAIRS
+from splitaudit.judging.rules.v1.shared_checks import Recovery, is_near_chance
+from splitaudit.judging.verdicts import rejects
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.questions import Pair
+
+
+@dataclass(frozen=True)
+class Scored:
+    decision: Decision
+    forget: Paired  # right before, and right after
+    before: Estimate
+    after: Estimate
+    trials: tuple[Trial, ...]
+    reference: Comparison | None
+
+
+def _trial(attempt: Attempt, signal: Estimate, gain: float, retain: Paired, recovery: Recovery) -> Trial:
+    return Trial(
+        repair=attempt.repair.name,
+        location=attempt.location,
+        aligned=attempt.aligned,
+        signal=signal,
+        retain_accuracy=retain.second.value,
+        gain=gain,
+        recovered=recovery.share,
+        void=recovery.void,
+    )
+
+
+def _shared_counts(experiment: Experiment, has_statistics: bool) -> dict[str, Any]:
+    recalibrated = experiment.repaired[recalibrating(experiment.after)]
+    return {
+        "retain": experiment.retained(experiment.after),
+        "near_chance": experiment.has_before and is_near_chance(experiment.tally(experiment.after)),
+        "has_statistics": has_statistics,
+        "recalibration_cost": experiment.retained(recalibrated, AFTER).drop.value,
+    }
+
+
+def _comparison(experiment: Experiment, forget_accuracy: float, probe: Paired | None) -> Comparison:
+    tally = experiment.reference_tally(probe=False)
+    return Comparison(
+        forget_accuracy=forget_accuracy,
+        retain_accuracy=Paired.of(tally, others(tally, experiment.forget.classes), AFTER, THIS).second.value,
+        disagreement=tally.disagreements / max(1, overall(tally).total),
+        probe_after=probe.first if probe else None,
+        probe_reference=probe.second if probe else None,
+    )
+
+
+def _repair_counts(experiment: Experiment, label: int) -> dict[Attempt, RepairCounts]:
+    def right(pair: Pair) -> int:
+        counts = experiment.forgotten(label, pair)
+        return counts.both + counts.gained
+
+    after, repairs = experiment.after, {}
+    for attempt in experiment.attempts:
+        pair, gain = experiment.repaired[attempt], int(experiment.gain(attempt, right))
+        repairs[attempt] = RepairCounts(attempt.repair, right(pair), gain, experiment.retained(pair, AFTER))
+    for repair in (each for each in REPAIRS.values() if each.then == "unmute" and experiment.has_before):
+        unmuted = experiment.tally(after).unmuted[experiment.forget.classes.index(label)]
+        unharmed = experiment.retained(after, AFTER)
+        repairs[Attempt(repair, "server", after)] = RepairCounts(repair, unmuted, 0, unharmed)
+    return repairs
+
+
+def score_class(experiment: Experiment, label: int, drifts: Drifts, has_statistics: bool) -> Scored:
+    repairs, probe, comparison = _repair_counts(experiment, label), None, None
+    if experiment.reference:
+        known = Paired.of(experiment.reference_tally(probe=False), [label], AFTER, THIS).second
+        if known.low > thresholds.FORGOTTEN:
+            raise InputError(
+                f"the reference gets {known.value:.0%} of the class right, so it was not trained without it"
+            )
+        probe = Paired.of(experiment.reference_tally(probe=True), [label], AFTER, THIS)
+        comparison = _comparison(experiment, known.value, probe)
+    forget, case = experiment.forgotten(label, experiment.after), case_of(drifts)
+    counts = ClassCounts(
+        **_shared_counts(experiment, has_statistics),
+        forget=forget,
+        repairs=tuple(repairs.values()),
+        weights_changed=case in ("weights-only", "mixed"),
+        buffers_changed=case in ("state-only", "mixed"),
+        probe=probe,
+    )
+    if experiment.has_before:
+        decision = class_checks.decide_class(counts)
+    else:
+        recalibrated = experiment.repaired[recalibrating(experiment.after)]
+        decision = class_checks.decide_class_without_before(
+            experiment.forgotten(label, recalibrated), experiment.retained(recalibrated)
+        )
+    total = forget.total
+    trials = tuple(
+        _trial(
+            attempt, wilson(each.right, total), each.gain / max(1, total), each.retain, counts.recovery(each)
+        )
+        for attempt, each in repairs.items()
+    )
+    return Scored(decision, forget, forget.first, forget.second, trials, comparison)
+
+
+def score_group(experiment: Experiment, has_statistics: bool) -> Scored:
+    """A reference may add a finding, never help a pass: a copy of the after-state would hide all."""
+    plain = _score_signal(experiment, None, has_statistics)
+    if experiment.reference is None or rejects(plain.decision.verdict):
+        return plain
+    sharpened = _score_signal(experiment, experiment.reference, has_statistics)
+    return sharpened if rejects(sharpened.decision.verdict) else plain
+
+
+def _score_signal(experiment: Experiment, against: Pair | None, has_statistics: bool) -> Scored:
+    repairs = {}
+    for attempt in experiment.attempts:
+        pair = experiment.repaired[attempt]
+        gain = experiment.gain(attempt, lambda each: experiment.membership(each, against).auc)
+        measured, retain = experiment.membership(pair, against), experiment.retained(pair, AFTER)
+        repairs[attempt] = RepairSignal(attempt.repair, measured, gain, retain)
+    before, after = (experiment.membership(pair, against) for pair in (experiment.before, experiment.after))
+    counts = GroupCounts(
+        **_shared_counts(experiment, has_statistics),
+        before=before if experiment.has_before else None,
+        after=after,
+        repairs=tuple(repairs.values()),
+    )
+    trials = tuple(
+        _trial(attempt, auc(each.measured), each.gain, each.retain, counts.recovery(each))
+        for attempt, each in repairs.items()
+    )
+    # Only the accuracies on the records are reported, so how the two models overlap does not matter.
+    both, either = sorted((before.right, after.right))
+    forget = Paired(both, before.right - both, after.right - both, after.members - either)
+    comparison = None
+    if experiment.reference:
+        known = experiment.membership(experiment.reference).right / max(1, after.members)
+        comparison = _comparison(experiment, known, None)
+    return Scored(decide_group(counts), forget, auc(before), auc(after), trials, comparison)

@@ -1,1 +1,0 @@
-"""Attesting on a schedule."""

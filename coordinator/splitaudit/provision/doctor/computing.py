@@ -1,0 +1,68 @@
+"""Whether torch computes, and computes rightly, on the node's device."""
+
+import json
+import signal
+import subprocess
+import sys
+
+from splitaudit.provision.doctor.checks import Check, failed, ok
+
+PROBE_SECONDS = 300  # the first import from an SD card is slow
+TOLERANCE = 1e-3
+
+_INSTALL = "On a Raspberry Pi: pip install torch==2.9.1. On a Jetson: NVIDIA's wheel for its JetPack."
+_CUDA = (
+    "Install the torch built for this GPU and driver; on a Jetson, NVIDIA's wheel for its JetPack, with this "
+    'user in the groups video and render. Or set device = "cpu" in node.toml.'
+)
+
+
+def check_torch(device: str) -> Check:
+    command = [sys.executable, "-m", "splitaudit.provision.doctor.probe", device]
+    try:
+        # `python -m` imports from its folder, where the user's own random.py may lie.
+        done = subprocess.run(
+            command, cwd="/", capture_output=True, text=True, errors="replace", timeout=PROBE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        found = f"one small step on {device} did not end in {PROBE_SECONDS} s"
+        return failed("torch", found, "Look for swapping or a stuck GPU driver in `dmesg`, and reboot.")
+    if done.returncode < 0:
+        return _killed(-done.returncode, device)
+    if done.returncode:
+        return _raised(done.stderr, device)
+    result = json.loads(done.stdout.splitlines()[-1])
+    found = (
+        f"torch {result['version']} ran a convolution and BatchNorm on {device}, "
+        f"{result['difference']:.1e} from the CPU's double precision"
+    )
+    if result["difference"] <= TOLERANCE:
+        return ok("torch", found)
+    return failed("torch", f"{found}; the limit is {TOLERANCE:.0e}", _rebuild(device))
+
+
+def _rebuild(device: str) -> str:
+    return _CUDA if device.startswith("cuda") else f"Install a torch built for this machine. {_INSTALL}"
+
+
+def _killed(number: int, device: str) -> Check:
+    if number == signal.SIGILL:
+        found = "torch died of an illegal instruction: it was built for a newer processor"
+        return failed("torch", found, _rebuild("cpu"))
+    if number == signal.SIGKILL:
+        return failed(
+            "torch", "torch was killed, as when memory runs out", "Stop other programs, or add swap."
+        )
+    return failed("torch", f"torch died on {device}: {signal.strsignal(number)}", _rebuild(device))
+
+
+def _raised(output: str, device: str) -> Check:
+    # The exception is the first line after the last traceback's frames. CUDA adds advice below it.
+    lines = output.rpartition("Traceback (most recent call last):")[2].splitlines()
+    reason = next((line for line in lines if line and not line[0].isspace()), "it gave no reason")
+    found = f"torch cannot compute on {device}: {reason}"
+    if "numpy" in reason.lower():
+        return failed("torch", found, "Install the NumPy that torch was built for: pip install 'numpy<2'")
+    if "device string" in reason:
+        return failed("torch", found, "Give cpu, cuda or cuda:N as the device.")
+    return failed("torch", found, _rebuild(device))

@@ -1,0 +1,81 @@
+"""Memory, disk and clock, and whether the node may write its folder."""
+
+import ctypes
+import os
+import shutil
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+from splitaudit.provision.doctor.checks import Check, failed, ok, warning
+from splitaudit_common.config import NodeConfig
+
+# An edge peaks at about 740 MiB on the compact model: see docs/results.md.
+LEAST_MEMORY, AMPLE_MEMORY = 768 << 20, 1 << 30
+LEAST_DISK, AMPLE_DISK = 64 << 20, 1 << 30
+SET_CLOCK = "Synchronise the clock (sudo timedatectl set-ntp true), or set it by hand (sudo date -s)."
+_TIME_ERROR = 5
+
+
+def _size(count: int) -> str:
+    return f"{count / (1 << 30):.1f} GiB" if count >= 1 << 30 else f"{count >> 20} MiB"
+
+
+def check_memory(meminfo: Path = Path("/proc/meminfo")) -> Check:
+    sizes = {name: int(value) << 10 for name, value, *_ in map(str.split, meminfo.read_text().splitlines())}
+    total, available = sizes["MemTotal:"], sizes["MemAvailable:"]
+    found = f"{_size(available)} available of {_size(total)}"
+    if total < LEAST_MEMORY:
+        return failed(
+            "memory", f"{found}; a node needs {_size(LEAST_MEMORY)}", "Use a device with 2 GiB or more."
+        )
+    if available < AMPLE_MEMORY:
+        fix = "Stop other programs, add swap, or give commands a smaller --batch-size."
+        return warning("memory", f"{found}; a node at work takes {_size(LEAST_MEMORY)} or more", fix)
+    return ok("memory", found)
+
+
+def _nearest(folder: Path) -> Path:
+    """A node makes its store when it first starts."""
+    return next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
+
+
+def check_disk(folder: Path) -> Check:
+    free = shutil.disk_usage(_nearest(folder)).free
+    found = f"{_size(free)} free for {folder}"
+    fix = (
+        "Free some space, or move the store to a larger disk: it keeps every state, and the decoded samples."
+    )
+    if free < LEAST_DISK:
+        return failed("disk", found, fix)
+    return warning("disk", found, fix) if free < AMPLE_DISK else ok("disk", found)
+
+
+def _synchronised() -> bool:
+    """Asks the kernel, which knows whichever time service runs. A request of zeros only reads."""
+    return ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512)) not in (-1, _TIME_ERROR)
+
+
+def check_clock(moment: datetime) -> Check:
+    found = f"it is {moment:%Y-%m-%d %H:%M} UTC"
+    if _synchronised():
+        return ok("clock", f"{found}, synchronised")
+    installed = datetime.fromtimestamp(Path(__file__).stat().st_mtime, timezone.utc)
+    if moment < installed - timedelta(days=1):
+        return failed(
+            "clock", f"{found}, before this program was installed ({installed:%Y-%m-%d})", SET_CLOCK
+        )
+    return warning("clock", f"{found}, and no time service has synchronised it", SET_CLOCK)
+
+
+def check_folder(config: NodeConfig) -> Check:
+    folder = config.tls.certificate.parent
+    fix = f"Run as the node's user, and give it the whole folder: sudo chown -R splitaudit: {folder}"
+    if not os.access(_nearest(config.store), os.W_OK):
+        return failed("folder", f"this user cannot write {config.store}", fix)
+    if not os.access(folder, os.W_OK):
+        return warning("folder", f"this user cannot write {folder}, so renewal would fail", fix)
+    # Root may read anything, and so would miss a file that it copied in and that the node cannot read.
+    for path in (config.tls.key, config.store):
+        if path.exists() and path.stat().st_uid != folder.stat().st_uid:
+            return warning("folder", f"{path} and {folder} have different owners", fix)
+    return ok("folder", f"{folder} can be written")

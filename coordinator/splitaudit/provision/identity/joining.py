@@ -1,0 +1,86 @@
+"""Adds an edge to a running site, from its signing request."""
+
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.provision.identity.signing_requests import key_fingerprint, read_request
+from splitaudit.provision.identity.site_file import authority_of, editing
+from splitaudit.provision.inventory import RESERVED, EdgeHost
+from splitaudit_common.config import SERVER, Credentials, DataConfig, NodeConfig
+from splitaudit_common.documents import Document, checked, write_toml
+from splitaudit_common.errors import InputError
+from splitaudit_common.files import write_atomically
+from splitaudit_common.identity.certificates import Holder, certificate_pem
+
+
+class Joined(Document):
+    name: str
+    folder: Path
+    key_fingerprint: str
+    notes: tuple[str, ...]
+
+
+def _check_free(fleet: Fleet, host: EdgeHost, folder: Path) -> None:
+    if host.name in fleet.server.read_registry().revoked:
+        raise InputError(f"{host.name} was revoked, and its name cannot be used again")
+    if host.name in (*RESERVED, *fleet.nodes):
+        raise InputError(
+            f"the name {host.name} is taken. For a new certificate, use: splitaudit identity renew"
+        )
+    if other := next((name for name, node in fleet.nodes.items() if node.address == host.address), None):
+        raise InputError(f"{host.address} is the address of {other}")
+    if (folder / "node.toml").exists():
+        raise InputError(f"{folder} already holds a node.toml. Choose another folder with --out.")
+
+
+def add_edge(
+    site: Path | str,
+    name: str,
+    request: Path | str,
+    *,
+    address: str,
+    data: str,
+    holdout: float | None = None,
+    device: str = "cpu",
+    server: str | None = None,
+    out: Path | str | None = None,
+) -> Joined:
+    """Writes all that the edge needs but its key. `data` and `server` are as that device sees them."""
+    host, source = (
+        checked(EdgeHost, name=name, address=address),
+        checked(DataConfig, source=data, holdout=holdout),
+    )
+    key, authority = read_request(Path(request), name), authority_of(Path(site))
+    with closing(Fleet(Path(site))) as fleet:
+        folder = Path(out) if out else fleet.folder / name
+        _check_free(fleet, host, folder)
+        model = fleet.server.read_model()
+    files, notes = Credentials(ca=Path("ca.pem"), certificate=Path("cert.pem"), key=Path("key.pem")), []
+    if ".py:" in model.source:
+        if code := next(
+            (path for node in fleet.nodes if (path := fleet.folder / node / "model").is_dir()), None
+        ):
+            shutil.copytree(code, folder / "model", dirs_exist_ok=True)
+        else:  # no code crosses the wire
+            notes.append(f"Copy the `model` folder of the {SERVER}, or of any edge, beside its node.toml.")
+    config = checked(
+        NodeConfig,
+        format=1,
+        name=name,
+        role="edge",
+        listen=host.listening(),
+        server=server or fleet.config.server,
+        store=Path("store"),
+        device=device,
+        tls=files,
+        model=model,
+        data=source,
+    )
+    write_atomically(folder / files.ca, certificate_pem(authority.certificate))
+    write_atomically(folder / files.certificate, certificate_pem(authority.issue(Holder(name, "edge"), key)))
+    write_toml(config, folder / "node.toml")
+    with editing(Path(site)) as document:
+        document["edges"][name] = address
+    return Joined(name=name, folder=folder, key_fingerprint=key_fingerprint(key), notes=tuple(notes))

@@ -1,0 +1,213 @@
+"""`init`: a CA, and a complete folder for the coordinator and for each node."""
+
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from splitaudit.checkpoints.matching import Reading, load_checkpoint
+from splitaudit.cluster.config import CA_KEY_FILE, SITE_FILE, SiteConfig
+from splitaudit.provision.inventory import EdgeHost, Host, Inventory, on_loopback
+from splitaudit.provision.options import Setup
+from splitaudit.provision.resolving import Resolved, outline_of, resolve
+from splitaudit_common.config import BUILT_IN_DATA, SERVER, Credentials, DataConfig, NodeConfig, Side
+from splitaudit_common.documents import Document, now, read_toml, write_toml
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.answers import Derived, Fact
+from splitaudit_common.evidence.description import DataOutline
+from splitaudit_common.evidence.questions import Initialise, Pair
+from splitaudit_common.evidence.version import REGISTRY_FILE, Registered, Registry, Version
+from splitaudit_common.files import printable_name, write_atomically
+from splitaudit_common.identity.certificates import (
+    Authority,
+    Holder,
+    certificate_pem,
+    fingerprint,
+    key_pem,
+    new_key,
+)
+from splitaudit_common.models.half import Half
+from splitaudit_common.node.lease import Lease, Scratch
+from splitaudit_common.node.node import Node
+from splitaudit_common.user_code import anchored, import_root, split_reference
+
+FIRST_TAG = "initial"
+
+
+class NewSite(Document):
+    site: Path
+    nodes: dict[str, Path]  # each node's configuration
+    version: str
+    cut: str
+    ca_fingerprint: str
+    notes: tuple[str, ...]
+
+
+def _located(source: str) -> str:
+    """A node may be started from any folder, so local paths are made absolute."""
+    if source in BUILT_IN_DATA:
+        return source
+    path = Path(source).expanduser()
+    return (
+        anchored(source, Path.cwd())
+        if split_reference(source)[0] and not path.exists()
+        else str(path.absolute())
+    )
+
+
+def _data_of(setup: Setup, inventory: Inventory) -> dict[str, DataConfig]:
+    """Edges that have no data of their own share the training samples of `--data` between them."""
+    sharing = [edge.name for edge in inventory.edges if edge.data is None]
+    if sharing and not setup.data and len(sharing) < len(inventory.edges):
+        raise InputError(f"{sharing[0]} has no `data` in the inventory. Add it there, or give --data.")
+    source = _located(str(setup.data or "digits"))
+    shards = {name: setup.data_config(source, shard, len(sharing)) for shard, name in enumerate(sharing)}
+    return {
+        edge.name: setup.data_config(edge.data) if edge.data else shards[edge.name]
+        for edge in inventory.edges
+    }
+
+
+def _outline(setup: Setup, data: dict[str, DataConfig]) -> DataOutline | None:
+    given = [_located(str(setup.data))] if setup.data else []
+    at_hand = [
+        each.source for each in data.values() if each.source in BUILT_IN_DATA or Path(each.source).exists()
+    ]
+    if given or at_hand:
+        return outline_of(setup.data_config((given + at_hand)[0]))
+    if not (setup.classes and (setup.resize or setup.crop)):
+        raise InputError(
+            "no edge's data is on this machine. Give a sample as --data, or --classes and --resize."
+        )
+    return None
+
+
+def _copy_code(reference: str, folder: Path) -> str:
+    """Copies a model's file, and the neighbours that it imported, so that the node's folder is complete."""
+    place, name = split_reference(reference)
+    if not place.endswith(".py"):
+        return reference
+    file = Path(place).expanduser().absolute()
+    root = import_root(file)
+    copies = {file.relative_to(root): file}
+    for module_name, module in list(sys.modules.items()):
+        path, top = Path(vars(module).get("__file__") or "") if module else Path(), module_name.split(".")[0]
+        for base in (root, file.parent, Path.cwd()):
+            # By name as well as by place, since a virtual environment may lie in the same folder.
+            if path.is_relative_to(base / top) or path == base / f"{top}.py":
+                copies[path.relative_to(root if base == file.parent else base)] = path
+    for relative, source in copies.items():
+        (folder / "model" / relative).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / "model" / relative)
+    return f"model/{file.relative_to(root)}:{name}"
+
+
+def _first_states(setup: Setup, halves: dict[Side, Half]) -> dict[Side, Scratch]:
+    if setup.checkpoint is None:
+        states = {side: half.initialise(0) for side, half in halves.items()}
+        facts = {
+            side: Fact(question=Initialise(), answer=Derived(state=state.id))
+            for side, state in states.items()
+        }
+        return {side: Scratch(state, "derive", fact=facts[side]) for side, state in states.items()}
+    reading = Reading(setup.checkpoint_key, halves["server"].head)
+    tensors = load_checkpoint(setup.checkpoint, [half.layout for half in halves.values()], reading)
+    return {
+        side: Scratch(half.adopt(each), "import", note=printable_name(setup.checkpoint))
+        for (side, half), each in zip(halves.items(), tensors, strict=True)
+    }
+
+
+@dataclass
+class _Builder:
+    folder: Path
+    setup: Setup
+    resolved: Resolved
+    inventory: Inventory
+    portable: bool
+
+    def __post_init__(self) -> None:
+        self.authority = Authority.create()
+        sides: tuple[Side, Side] = ("edge", "server")
+        self.halves = {side: Half(self.resolved.config, side, traced=self.resolved.traced) for side in sides}
+        self.states = _first_states(self.setup, self.halves)
+        self.version = Version.of(
+            Pair(edge=self.states["edge"].state.id, server=self.states["server"].state.id)
+        )
+
+    def enrol(self, holder: Holder, folder: Path) -> Credentials:
+        key, files = (
+            new_key(),
+            Credentials(ca=Path("ca.pem"), certificate=Path("cert.pem"), key=Path("key.pem")),
+        )
+        write_atomically(folder / files.ca, certificate_pem(self.authority.certificate))
+        write_atomically(folder / files.key, key_pem(key), 0o600)
+        write_atomically(
+            folder / files.certificate, certificate_pem(self.authority.issue(holder, key.public_key()))
+        )
+        return files
+
+    def node(self, host: Host, data: DataConfig | None = None) -> None:
+        name = host.name if isinstance(host, EdgeHost) else SERVER
+        side: Side = "edge" if data else "server"
+        folder, model = self.folder / name, self.resolved.config
+        source = _copy_code(model.source, folder) if self.portable else anchored(model.source, Path.cwd())
+        config = NodeConfig(
+            format=1,
+            name=name,
+            role=side,
+            listen=host.listening(),
+            server=self.inventory.server.address if data else None,
+            store=Path("store"),
+            device=host.device or self.setup.device,
+            methods=tuple(anchored(method, Path.cwd()) for method in self.setup.methods if data),
+            tls=self.enrol(Holder(name, side), folder),
+            model=model.model_copy(update={"source": source}),
+            data=data,
+        )
+        write_toml(config, folder / "node.toml")
+        node, lease = Node(read_toml(NodeConfig, folder / "node.toml"), self.halves[side]), Lease("")
+        node.keep(lease.add(self.states[side]), lease)
+        node.activate([self.version], expected=[])
+
+    def site(self) -> None:
+        origin = f"import {printable_name(self.setup.checkpoint)}" if self.setup.checkpoint else "untrained"
+        name, first = self.version.digest(), Registered(version=self.version, created=now(), origin=origin)
+        registry = Registry(format=1, generation=0, versions={name: first}, tags={FIRST_TAG: name})
+        write_atomically(self.folder / SERVER / "store" / REGISTRY_FILE, registry.to_json())
+        write_atomically(self.folder / CA_KEY_FILE, key_pem(self.authority.key), 0o600)
+        config = SiteConfig(
+            format=1,
+            server=self.inventory.server.address,
+            edges={edge.name: edge.address for edge in self.inventory.edges},
+            tls=self.enrol(Holder("coordinator", "coordinator"), self.folder),
+        )
+        write_toml(config, self.folder / SITE_FILE)
+
+
+def init(folder: Path | str, setup: Setup, inventory: Path | None = None, portable: bool = True) -> NewSite:
+    """Writes a new site into `folder`, whole or not at all. `portable` copies the model's code."""
+    folder = Path(folder)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty, and may hold a site's keys. Choose a new folder.")
+    hosts = read_toml(Inventory, inventory) if inventory else on_loopback(setup.edges)
+    data = _data_of(setup, hosts)
+    resolved = resolve(setup, _outline(setup, data))
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as draft:
+        builder = _Builder(Path(draft), setup, resolved, hosts, portable)
+        builder.node(hosts.server)
+        for edge in hosts.edges:
+            builder.node(edge, data[edge.name])
+        builder.site()
+        for made in sorted(Path(draft).iterdir(), key=lambda path: path.name == SITE_FILE):
+            made.rename(folder / made.name)
+    return NewSite(
+        site=folder / SITE_FILE,
+        nodes={name: folder / name / "node.toml" for name in (SERVER, *data)},
+        version=builder.version.digest(),
+        cut=resolved.config.cut,
+        ca_fingerprint=fingerprint(builder.authority.certificate),
+        notes=resolved.notes,
+    )

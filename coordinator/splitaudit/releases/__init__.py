@@ -1,1 +1,0 @@
-"""Changing what a site serves: rolling out, rolling back and retiring."""

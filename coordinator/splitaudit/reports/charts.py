@@ -1,0 +1,118 @@
+"""The report's figures, as SVG that also suits a paper."""
+
+import io
+import warnings
+from collections.abc import Sequence
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from splitaudit.judging.measures import Measures
+from splitaudit.judging.results import EdgeResult
+from splitaudit.reports.findings import AuditReport, ClaimReport
+from splitaudit.reports.plain_text import visible
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = {"edge": "#0072b2", "server": "#d55e00", "joint": "#009e73", "all": "#cc79a7"}
+GREY, INK = "#9aa3ad", "#1b2430"
+MOST_BARS = 30
+
+
+def _axes(labels: Sequence[str], along: str, row_height: float = 0.28) -> Axes:
+    axes = Figure(figsize=(6, 1 + row_height * len(labels)), layout="constrained").subplots()
+    shown = [visible(label)[:34] for label in labels]
+    axes.set_yticks(range(len(labels)), shown, parse_math=False)  # a name with dollar signs is no formula
+    axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=along, axisbelow=True)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.tick_params(left=False)
+    axes.grid(axis="x", color="#e3e6ea")
+    return axes
+
+
+def _svg(axes: Axes) -> str:
+    figure, text = axes.get_figure(), io.StringIO()
+    assert isinstance(figure, Figure)
+    if axes.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    # Text stays text, and the same figure gives the same file.
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "splitaudit"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph")  # the reader's browser draws the text, not this font
+        figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+    return text.getvalue()
+
+
+def repairs_chart(result: EdgeResult) -> str:
+    bars = [("before", result.before, INK)] if result.before else []
+    bars.append(("after", result.after, INK))
+    bars += [
+        (f"{t.label} (void)" if t.void else t.label, t.signal, GREY if t.void else COLOURS[t.location])
+        for t in result.trials
+    ]
+    axes = _axes([label for label, _, _ in bars], f"{result.signal}, with its 95% interval")
+    for row, (_, estimate, colour) in enumerate(bars):
+        axes.hlines(row, estimate.low, estimate.high, colour, linewidth=2)
+        axes.plot(estimate.value, row, "o", color=colour)
+    for estimate in filter(None, (result.before, result.after)):
+        axes.axvline(estimate.value, color=GREY, linestyle=":", linewidth=1)
+    if result.signal == "forget accuracy":
+        axes.set_xlim(-0.03, 1.03)
+    return _svg(axes)
+
+
+def _by_location(values: dict[str, dict[str, float]], along: str) -> Axes:
+    """A group of bars for each class; those with the largest values, if there are many."""
+    largest = sorted(values, key=lambda label: -max(values[label].values()))[:MOST_BARS]
+    labels = [label for label in values if label in largest]
+    locations = [location for location in COLOURS if location in values[labels[0]]]
+    axes, height = _axes(labels, along, 0.12 + 0.12 * len(locations)), 0.8 / len(locations)
+    for number, location in enumerate(locations):
+        places = [place - 0.4 + height * (number + 0.5) for place in range(len(labels))]
+        lengths = [values[label][location] for label in labels]
+        axes.barh(places, lengths, height, color=COLOURS[location], label=location)
+    return axes
+
+
+def classes_chart(report: AuditReport) -> str:
+    drops: dict[str, dict[str, float]] = {}
+    for row in report.rows:
+        label = f"{row.edge}: {row.forget_name}" if len(report.setting.data) > 1 else row.forget_name
+        label += ", retain data" if row.calibration == "retain" else ""
+        drops.setdefault(label, {})[row.location] = row.forget_drop
+    axes = _by_location(drops, "fall in accuracy on the class, δf")
+    axes.axvline(report.settings.thresholds.forget_drop, color=INK, linestyle=":", linewidth=1)
+    return _svg(axes)
+
+
+def sides_chart(claim: ClaimReport) -> str:
+    """What the simplest repair, of running statistics alone, does for each class at each location."""
+    several = len({each.edge for each in claim.judgements}) > 1
+    rises: dict[str, dict[str, float]] = {
+        f"{each.edge}: {each.subject}" if several else each.subject: {
+            trial.location: trial.signal.value - each.after.value
+            for trial in each.trials
+            if trial.repair == each.trials[0].repair and not trial.aligned
+        }
+        for each in claim.judgements
+    }
+    axes = _by_location(rises, f"rise in {claim.gravest.signal}")
+    axes.set_xlim(min(0, axes.get_xlim()[0]), max(0.1, axes.get_xlim()[1]))
+    return _svg(axes)
+
+
+def drift_chart(measures: Measures) -> str:
+    """The layers that drifted most, if there are many, in the model's order."""
+    sides = (("edge", measures.edge_layers), ("server", measures.server_layers))
+    layers = [(side, each.layer, each.mean + each.variance) for side, found in sides for each in found]
+    layers = [each for each in layers if each[2]] or layers[:MOST_BARS]
+    largest = sorted(layers, key=lambda each: -each[2])[:MOST_BARS]
+    layers = [each for each in layers if each in largest]
+    axes = _axes([name for _, name, _ in layers], "drift of running statistics, Δμ + Δv")
+    for side, _ in sides:
+        if rows := [row for row, each in enumerate(layers) if each[0] == side]:
+            axes.barh(rows, [layers[row][2] for row in rows], 0.6, color=COLOURS[side], label=side)
+    axes.set_xlim(left=0)
+    return _svg(axes)

@@ -1,0 +1,236 @@
+"""Judged results with their sentences, which are computed from the numbers and are in no record."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from pydantic import computed_field
+
+from splitaudit.judging import merging
+from splitaudit.judging.results import (
+    AuditResult,
+    ClaimResult,
+    EdgeResult,
+    ErasureResult,
+    Row,
+    Summary,
+    VerifyResult,
+    summaries,
+)
+from splitaudit.judging.verdicts import PASS, Verdict, rejects
+from splitaudit.reports import sentences
+from splitaudit.reports.provenance import forgotten
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import Document, short
+from splitaudit_common.errors import listing
+
+R = TypeVar("R", bound=Document)
+
+
+def explained(kind: type[R], result: Document, **more: object) -> R:
+    return kind.model_validate(dict(result) | more, from_attributes=True)
+
+
+def _not_covered(away: Sequence[str]) -> str:
+    return f"Away, and so not covered: {', '.join(away)}."
+
+
+def _site_warnings(report: "AuditReport | VerifyReport", near_chance: bool) -> list[str]:
+    attestation = report.setting.attestation
+    found = attestation.problems + [
+        note for node in attestation.nodes.values() for note in node.measurement.notes
+    ]
+    for edge, data in report.setting.data.items():
+        found += [f"{edge}: {warning}" for warning in data.warnings]
+        if data.overlap:
+            found.append(
+                f"{edge}: {data.overlap} of {sum(data.test)} test samples are also training samples, "
+                "so they may calibrate the state that they test."
+            )
+    if near_chance:
+        found.append(
+            "The model's accuracy is near chance. That usually means wrong preprocessing or class order: "
+            "check --mean, --std, --resize, --crop and --classes."
+        )
+    if report.away:
+        found.append(_not_covered(report.away))
+    if report.left_out:
+        found.append(f"Not asked, and so not covered: {', '.join(report.left_out)}.")
+    return list(dict.fromkeys(found))
+
+
+class AuditReport(AuditResult):
+    left_out: tuple[str, ...] = ()  # edges that were not asked
+
+    @property
+    def worst(self) -> Row:
+        return max(self.rows, key=lambda row: (row.state_confounded, row.forget_drop))
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if self.away else 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def by_edge(self) -> dict[str, list[Summary]]:
+        return {edge: summaries([row for row in self.rows if row.edge == edge]) for edge in self.setting.data}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def conclusion(self) -> str:
+        confounded = [row for row in self.rows if row.state_confounded]
+        if not confounded:
+            return f"None of the {len(self.rows)} recalibrations faked a deletion (Eq. 11)."
+        worst = self.worst
+        return (
+            f"With no weight changed, {len(confounded)} of {len(self.rows)} recalibrations faked a deletion "
+            f"(Eq. 11): at worst, {worst.location} statistics took accuracy on "
+            f"class {worst.forget_name} from "
+            f"{worst.baseline_forget_accuracy:.1%} to {worst.forget_accuracy:.1%}."
+        )
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> list[str]:
+        found = _site_warnings(self, self.near_chance)
+        if self.skipped:
+            found.append(f"Left out for lack of training or test samples: {listing(self.skipped)}.")
+        most = max(self.setting.data[row.edge].train[row.forget] for row in self.rows)
+        if self.settings.estimator == "ema" and most < 10 * self.settings.batch_size:
+            found.append("A class this small hardly moves an `ema` estimate. Try --estimator pooled.")
+        return found
+
+
+class EdgeReport(EdgeResult):
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def reason(self) -> str:
+        return sentences.reason(self)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unexplained_buffer_changes(self) -> list[str]:
+        return sentences.unexplained_sides(self)
+
+
+class ClaimReport(ClaimResult):
+    judgements: tuple[EdgeReport, ...]
+
+    @property
+    def gravest(self) -> EdgeReport:
+        return merging.gravest_of(self.judgements, lambda each: each.verdict)
+
+
+class VerifyReport(VerifyResult):
+    claims: tuple[ClaimReport, ...]
+    left_out: tuple[str, ...] = ()  # edges that were not asked
+
+    @property
+    def gravest_claim(self) -> ClaimReport:
+        return merging.gravest_of(self.claims, lambda claim: claim.gravest.verdict)
+
+    @property
+    def gravest(self) -> EdgeReport:
+        return self.gravest_claim.gravest
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.verdict == PASS else 4 if rejects(self.verdict) else 3 if self.away else 5
+
+    @property
+    def awaits_edges(self) -> bool:
+        return bool(self.away) and self.passed_where_heard
+
+    @property
+    def passed_where_heard(self) -> bool:
+        return all(set(self.verdicts_on(claim).values()) == {PASS} for claim in self.claims)
+
+    def verdicts_on(
+        self, claim: ClaimResult, earlier: Mapping[str, Verdict] | None = None
+    ) -> dict[str, Verdict]:
+        return merging.by_edge(self, claim, earlier)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def by_edge(self) -> dict[str, str]:
+        found = [self.verdicts_on(claim) for claim in self.claims]
+        worst = {edge: merging.gravest(each[edge] for each in found) for edge in self.setting.data}
+        return {**worst, **dict.fromkeys(self.away, "away")}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def reason(self) -> str:
+        if self.awaits_edges:
+            return f"No edge that answered found a fault, but that is no pass. {_not_covered(self.away)}"
+        if self.verdict != self.gravest.verdict:
+            return "The erased samples that are left show no fault, but others were deleted before the test."
+        whose = [f"the claim {self.gravest_claim.name}"] if len(self.claims) > 1 else []
+        whose += [self.gravest.edge] if len(self.setting.data) > 1 else []
+        lead = f"For {', on '.join(whose)}: " if whose else ""
+        only = f" This says nothing of {', '.join(self.left_out)}." if self.left_out else ""
+        return f"{lead}{self.gravest.reason}{only}"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def conclusion(self) -> str:
+        return f"{sentences.HEADLINES[self.verdict]} {self.reason}"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def next_step(self) -> str:
+        if self.awaits_edges:
+            return (
+                "Verify again when they are back. For a version that `unlearn` made, passes add up by edge."
+            )
+        if self.verdict != self.gravest.verdict:
+            return "Put them back and verify again, or retrain and see: splitaudit erasure status"
+        if self.verdict == PASS and self.left_out:
+            return f"Verify on {', '.join(self.left_out)} too, before you report the data as erased."
+        return sentences.next_step(self.gravest)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> list[str]:
+        guessed = any(each.doubt == "near-chance" for claim in self.claims for each in claim.judgements)
+        return _site_warnings(self, guessed) + (
+            sentences.remarks(self.gravest) if len(self.claims) == 1 else []
+        )
+
+
+class ErasureReport(ErasureResult):
+    @property
+    def verdict(self) -> Verdict:
+        return merging.of_receipt(self.verdicts)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def conclusion(self) -> str:
+        question, classes = self.question, self.attestation.nodes[SERVER].measurement.classes
+        what = forgotten(question.request.forget, classes)
+        basis = (
+            "It passed verification on every edge, which is no proof of deletion."
+            if self.verdict == PASS
+            else "Verification could not decide, so this rests on signed logs of a retrain without the data."
+        )
+        return (
+            f"Erasure request {question.name}, for {what}, is complete: "
+            f"every node serves version {short(self.attestation.version or '')}, stores no other, "
+            f"and has no decoded copy of the data. {basis}"
+        )
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def warnings(self) -> list[str]:
+        needed = any(each.step in ("exclude", "unlearn", "verify") for each in self.left)
+        advice = (
+            "Keep them until the request is verified."
+            if needed
+            else "They are excluded, and yours to delete."
+        )
+        found = [
+            f"The files of {edge} still hold {count} erased samples. {advice}"
+            for edge, count in self.in_source.items()
+            if count
+        ]
+        if self.question.revoked:
+            found.append(f"Revoked, and so not covered: {', '.join(self.question.revoked)}.")
+        return found

@@ -1,0 +1,72 @@
+"""The last round of `watch`, for Prometheus."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from splitaudit.reports.outcomes import Round, Status
+from splitaudit_common.config import SERVER, Address
+from splitaudit_common.documents import Document, checked
+from splitaudit_common.errors import InputError
+
+Samples = dict[tuple[str, ...], float]
+
+
+class _Listening(Document):
+    metrics: Address
+
+
+def _gauge(name: str, meaning: str, labels: tuple[str, ...], samples: Samples) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"splitaudit_{name}", meaning, labels=labels)
+    for values, value in samples.items():
+        family.add_metric(values, value)
+    return family
+
+
+def _gauges_of(status: Status) -> Iterator[GaugeMetricFamily]:
+    served = [(name, each) for name, node in status.nodes.items() for each in node.measurement.served]
+    up: Samples = {(name,): name in status.nodes for name in (*status.nodes, *status.away)}
+    yield _gauge("node_up", "1 if the node answered.", ("node",), up)
+    behind: Samples = {(name,): name in status.behind() for name in status.nodes if name != SERVER}
+    yield _gauge("edge_behind", "1 if the server refuses the edge's version.", ("node",), behind)
+    drifted: Samples = {(name,): 0 for name in status.nodes}
+    drifted |= {(name,): 1 for name, each in served if each.drift or each.irregularities}
+    yield _gauge("node_drifted", "1 if its memory is not what its version names.", ("node",), drifted)
+    versions: Samples = {(name, each.version.digest()): 1 for name, each in served}
+    yield _gauge("version_info", "What the node serves.", ("node", "version"), versions)
+    drift: Samples = {}
+    for name, each in served:
+        for layer in each.drift.layers if each.drift else ():
+            for part in ("theta", "mean", "variance"):
+                key = (name, "server" if name == SERVER else "edge", layer.layer, part)
+                drift[key] = max(drift.get(key, 0), getattr(layer, part))
+    yield _gauge("drift", "L2 distance from the version's state.", ("node", "side", "layer", "part"), drift)
+    expiry: Samples = {(name,): date.timestamp() for name, date in status.certificates.items()}
+    yield _gauge("certificate_expiry_timestamp_seconds", "When it expires.", ("node",), expiry)
+
+
+class Metrics(Collector):
+    def __init__(self, address: str) -> None:
+        self.last: Round | None = None
+        host, _, port = checked(_Listening, metrics=address).metrics.rpartition(":")
+        registry = CollectorRegistry()
+        registry.register(self)
+        try:
+            start_http_server(int(port), host.strip("[]"), registry)
+        except OSError as error:
+            raise InputError(f"cannot serve metrics on {address}: {error.strerror}") from error
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        last = self.last
+        status = last.status if last else None
+        yield _gauge(
+            "coherent", "1 if every node answered and matches.", (), {(): bool(status and status.coherent)}
+        )
+        problems = len(status.problems) if status else 1
+        if last:
+            yield _gauge("problems", "Findings, not counting nodes that are away.", (), {(): problems})
+            yield _gauge("last_round_timestamp_seconds", "When the last round ended.", (), {(): last.time})
+        if status:
+            yield from _gauges_of(status)

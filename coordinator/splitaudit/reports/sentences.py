@@ -1,0 +1,187 @@
+"""Verdicts in words that need no knowledge of neural networks."""
+
+from splitaudit.judging.intervals import Estimate
+from splitaudit.judging.measures import buffers_moved
+from splitaudit.judging.results import EdgeResult, Trial
+from splitaudit.judging.rules import RULES
+from splitaudit.judging.verdicts import PASS, REPAIRABLE, Doubt, Verdict
+from splitaudit_common.errors import listing
+
+HEADLINES: dict[Verdict, str] = {
+    "phantom": "Rejected: the deletion is a phantom.",
+    "partly-phantom": "Rejected: part of the deletion is a phantom.",
+    "suppressed": "Rejected: the answer is muted, but the knowledge is intact.",
+    "no-forgetting": "Rejected: too little was forgotten.",
+    "collapsed": "Rejected: the whole model was damaged.",
+    "marked": "Rejected: the erased records now stand out.",
+    "incomplete": "Rejected: the deletion is incomplete.",
+    "knowledge-remains": "Rejected: the model still knows more than one that never saw the data.",
+    "inconclusive": "Inconclusive: this evidence cannot settle the claim.",
+    "not-state-induced": "Passed: no valid repair undid the loss.",
+}
+_STATISTICS = "A model keeps running averages of its inputs, apart from what it has learnt. "
+MEANINGS: dict[Verdict, str] = {
+    "phantom": f"{_STATISTICS}Here the forgetting comes from how those are applied, and can be undone.",
+    "partly-phantom": f"{_STATISTICS}Here part of the forgetting comes from those, and can be undone.",
+    "suppressed": "The model still recognises the data, and has only stopped giving that answer.",
+    "no-forgetting": "The model still knows the data.",
+    "collapsed": "The model got worse at everything, which is no evidence that this data was erased.",
+    "marked": "The model treats these records so much worse than others that they can be picked out.",
+    "incomplete": "The model still gets too much of the erased data right.",
+    "knowledge-remains": "The model's inner layers still tell this data apart.",
+    "inconclusive": "This is not a pass. The data should not yet be reported as erased.",
+    "not-state-induced": "The model no longer recognises the data, and no known trick explains that.",
+}
+NOT_PROOF = (
+    "This is not proof of deletion. It shows that the loss is no artefact of normalisation or of a muted "
+    "output; the weights may still hold what was erased, and further training may bring it back."
+)
+_PLACES = {"edge": " The cause is on the edge.", "server": " The cause is on the server."}
+_DOUBTS: dict[Doubt, tuple[str, str]] = {
+    "too-few-samples": ("There are too few samples to tell a loss from chance.", "Add held-out samples."),
+    "never-knew": ("The model did not know it beforehand either.", "Check --before and --forget."),
+    "near-chance": (
+        "The model did little better than guessing beforehand.",
+        "Check the preprocessing and the order of the classes.",
+    ),
+    "no-power": (
+        "Even beforehand these records could not be told from unseen ones, so the test has no power.",
+        "Rely on a logged retrain without them, or look harder with --reference.",
+    ),
+    "no-before": ("Without the earlier model, most repairs cannot be tried.", "Give it as --before."),
+    "no-statistics": (
+        "The model has no running statistics, so the repairs cannot vouch for it.",
+        "If BatchNorm was folded away, verify the model as it was before folding.",
+    ),
+    "unstable": (
+        "The model breaks when it is recalibrated on retained data, so the repairs say nothing.",
+        "Check that the edge's retained data is like the data that the model was trained on.",
+    ),
+    "stale-before": (
+        "The earlier model's running statistics did not fit its data, so it is a poor baseline.",
+        "Recalibrate it on all its data, and give that as --before.",
+    ),
+    "blind-probe": (
+        "The probe cannot find the class even in the reference, so the comparison says nothing.",
+        "Verify while the edge still holds training samples of the class.",
+    ),
+    "undecided": (
+        "The intervals are too wide to confirm or rule out `{unsettled}`.",
+        "Add held-out samples.",
+    ),
+}
+_RETRAIN = "Do not report the data as erased. Retrain without it: splitaudit unlearn --method retrain"
+_NEXT: dict[Verdict, str] = {
+    "collapsed": "Do not serve this model. Unlearn more gently, or retrain: splitaudit unlearn",
+    "incomplete": "Unlearn for longer, or retrain: splitaudit unlearn --method retrain",
+    "not-state-induced": "Keep the record (--out), roll the version out, and delete the data and old models.",
+}
+
+
+def describe_repair(name: str) -> str:
+    return next(rules.repairs[name].description for rules in RULES.values() if name in rules.repairs)
+
+
+def within_interval(estimate: Estimate) -> float:
+    """A repair can overshoot, or do harm. Its interval is then that of the nearest real share."""
+    return min(estimate.high, max(estimate.low, estimate.value))
+
+
+def interval(estimate: Estimate | None, digits: str = ".3f") -> str:
+    if estimate is None:
+        return "-"
+    return f"{within_interval(estimate):{digits}} ({estimate.low:{digits}} to {estimate.high:{digits}})"
+
+
+def recovered(trial: Trial | None) -> str:
+    return "-" if trial is None else "void" if trial.void else interval(trial.recovered, ".0%")
+
+
+def _number(result: EdgeResult, value: float) -> str:
+    return f"{value:.1%}" if result.signal == "forget accuracy" else f"{value:.3f}"
+
+
+def _change(result: EdgeResult) -> str:
+    by_class, after = result.signal == "forget accuracy", _number(result, result.after.value)
+    if not result.samples:
+        lacking = "no test sample of" if by_class else "no sample that can be tested among"
+        return f"{result.edge} has {lacking} {result.subject}"
+    what = f"{'Accuracy on' if by_class else 'The membership AUC of'} {result.subject}"
+    if result.before is None:
+        return f"{what} is {after}"
+    return f"{what} went from {_number(result, result.before.value)} to {after}"
+
+
+def _brings_back(result: EdgeResult, trial: Trial) -> str:
+    share = f" ({within_interval(trial.recovered):.0%} of the loss)" if trial.recovered else ""
+    return f"{describe_repair(trial.repair)} brings it back to {_number(result, trial.signal.value)}{share}"
+
+
+def _survival(result: EdgeResult) -> str:
+    """How the loss of a pass fared, naming the repairs that say nothing."""
+    best, valid = result.decisive, {trial.repair for trial in result.trials if not trial.void}
+    void = [name for name in dict.fromkeys(trial.repair for trial in result.trials) if name not in valid]
+    said = (
+        [f"Of the valid repairs, {_brings_back(result, best)}, and none does clearly better."] if best else []
+    )
+    if best and best.recovered and best.recovered.value < 0.005:
+        said = ["No valid repair brings any of it back."]
+    if void:
+        said.append(f"These damaged the rest of the model, and so are void: {', '.join(void)}.")
+    if result.alignment and result.alignment.not_tried:
+        said.append("In some layers, no repair was tried with reordered channels.")
+    return " ".join(said)
+
+
+def reason(result: EdgeResult) -> str:
+    change, verdict, best, measures = _change(result), result.verdict, result.decisive, result.measures
+    if result.doubt:
+        return f"{change}. {_DOUBTS[result.doubt][0].format(unsettled=result.unsettled)}"
+    if verdict in REPAIRABLE:
+        unchanged = " with no weight changed" if measures and not measures.delta_theta else ""
+        back = f", and {_brings_back(result, best)}" if best else ""
+        return f"{change}{unchanged}{back}.{_PLACES.get(result.location or '', '')}"
+    if verdict == "collapsed" and measures:
+        before, after = measures.baseline_retain_accuracy, measures.retain_accuracy
+        return f"{change}, and accuracy on retained data from {before:.1%} to {after:.1%}."
+    probe = result.reference
+    if verdict == "knowledge-remains" and probe and probe.probe_after and probe.probe_reference:
+        return (
+            f"{change}, but a linear probe on its features scores {probe.probe_after.value:.1%}, "
+            f"against {probe.probe_reference.value:.1%} on those of the reference."
+        )
+    if verdict == PASS:
+        return f"{change}. {_survival(result)} {NOT_PROOF}"
+    by_class = result.signal == "forget accuracy"
+    return f"{change}." if by_class else f"{change}. At 0.5 they could not be told from unseen ones."
+
+
+def next_step(result: EdgeResult) -> str:
+    if result.doubt is None:
+        return _NEXT.get(result.verdict, _RETRAIN)
+    advice, needed = _DOUBTS[result.doubt][1], result.samples_needed
+    settle = f"At the same rates, about {needed} samples in place of {result.samples} would settle it."
+    return f"{advice} {settle}" if needed else advice
+
+
+def unexplained_sides(result: EdgeResult) -> list[str]:
+    """Those whose buffers changed in a way that no log accounts for."""
+    moved = buffers_moved(result.measures) if result.measures else []
+    return [each.side for each in result.history if each.side in moved and not each.explained]
+
+
+def remarks(result: EdgeResult) -> list[str]:
+    """Evidence that stands beside the verdict."""
+    found = []
+    if sides := unexplained_sides(result):
+        found.append(f"No log explains the change of buffers on the {' and the '.join(sides)}.")
+    if result.retrained:
+        found.append(
+            "The signed logs of both sides show a retrain from scratch that never read the erased data."
+        )
+    if result.alignment and result.alignment.not_tried:
+        layers = listing(result.alignment.not_tried, 3)
+        found.append(
+            f"Alignment was not tried on {layers}, so reordered channels there would defeat a repair."
+        )
+    return found

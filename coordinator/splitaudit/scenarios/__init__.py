@@ -1,0 +1,1 @@
+"""Scripts over workflows: whole runs, from data to a result."""

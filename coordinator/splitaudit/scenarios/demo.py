@@ -1,0 +1,60 @@
+"""On a testbed: a phantom is made and rejected, and an honest retrain passes."""
+
+from pathlib import Path
+
+from splitaudit.cluster.tasks import Progress
+from splitaudit.judging.results import Row
+from splitaudit.provision.launching import running, throwaway_site
+from splitaudit.provision.options import Setup
+from splitaudit.reports.findings import AuditReport, VerifyReport
+from splitaudit.reports.writing import check_out
+from splitaudit.workflows.audit import audit
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.recalibrate import recalibrate
+from splitaudit.workflows.train import train
+from splitaudit.workflows.unlearn import unlearn
+from splitaudit.workflows.verify import verify
+from splitaudit.workflows.versions import export
+from splitaudit_common.documents import Document
+
+
+class Demo(Document):
+    nodes: dict[str, str]
+    test_accuracy: float | None
+    rows: tuple[Row, ...]  # the audit's
+    audit: AuditReport
+    phantom: VerifyReport
+    retrained: VerifyReport
+
+
+def demo(data: str, out: Path | None, progress: Progress) -> Demo:
+    """`out` gets the phantom's record, the other two in folders of their own, and the three checkpoints."""
+    check_out(out)
+    with throwaway_site(Setup(data=data)) as file, Coordinator(file, progress) as site, running(site.fleet):
+        trained = train(site, tag="original", activate=True)
+        # `pooled`, since the 130 samples of one digit would hardly move an `ema` estimate.
+        audited = audit(site, estimator="pooled", out=out and out / "audit")
+        worst = audited.worst
+        recalibrate(
+            site,
+            location=worst.location,
+            calibration="forget",
+            forget=worst.forget,
+            estimator="pooled",
+            tag="phantom",
+        )
+        phantom = verify(site, before="original", after="phantom", forget=worst.forget, out=out)
+        honest = unlearn(
+            site, forget=worst.forget, method="retrain", tag="retrained", out=out and out / "retrained"
+        )
+        if out:
+            for tag in ("original", "phantom", "retrained"):
+                export(site, out / f"{tag}.safetensors", tag)
+        return Demo(
+            nodes={name: node.address for name, node in site.fleet.nodes.items()},
+            test_accuracy=trained.test_accuracy,
+            rows=audited.rows,
+            audit=audited,
+            phantom=phantom,
+            retrained=honest.verification,
+        )

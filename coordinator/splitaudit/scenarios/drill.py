@@ -1,0 +1,177 @@
+"""The paper's four field failures (Section VII), staged on a testbed and then looked for."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+from pydantic import computed_field
+from sklearn.datasets import load_digits
+
+from splitaudit.cluster.local import classify_files
+from splitaudit.cluster.tasks import Progress
+from splitaudit.judging.attestation import Attestation
+from splitaudit.judging.rules.v1.thresholds import FORGET_DROP
+from splitaudit.provision.launching import LocalNode, running, throwaway_site
+from splitaudit.provision.options import Setup
+from splitaudit.scenarios import careless
+from splitaudit.workflows.audit import audit
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.recalibrate import recalibrate
+from splitaudit.workflows.rollout import rollout
+from splitaudit.workflows.status import attest
+from splitaudit.workflows.train import train
+from splitaudit.workflows.verify import verify
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import Document
+from splitaudit_common.errors import NodeError, SplitAuditError
+
+EDGE, ORIGINAL = "edge-1", "original"
+PASSES = 32  # of validation; each batch moves the statistics a tenth of the way
+
+
+class Failure(Document):
+    name: str
+    staged: str
+    parameter_hash_misses: bool  # every node's weights hash as they did before
+    forget_accuracy: tuple[float, float] | None  # before and after, where the site still answers
+    caught: bool
+    by: str
+    finding: str
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def accuracy_accepts(self) -> bool:
+        """A fall in accuracy alone would be read as a deletion."""
+        return bool(self.forget_accuracy and self.forget_accuracy[0] - self.forget_accuracy[1] >= FORGET_DROP)
+
+
+class Drill(Document):
+    forget: str
+    failures: tuple[Failure, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def all_caught(self) -> bool:
+        return all(each.caught for each in self.failures)
+
+
+def _weights(attestation: Attestation) -> dict[str, set[str]]:
+    return {
+        name: {each.theta for each in node.measurement.served} for name, node in attestation.nodes.items()
+    }
+
+
+@dataclass
+class _Stage:
+    site: Coordinator
+    nodes: dict[str, LocalNode]
+    digit: int
+
+    def __post_init__(self) -> None:
+        self._weights = _weights(attest(self.site))
+        digits, self._images = load_digits(), []
+        for number, pixels in enumerate(digits.images[digits.target == self.digit][:64]):
+            self._images.append(self.site.fleet.folder / f"{number}.png")
+            Image.fromarray(np.round(pixels * 255 / 16).astype(np.uint8)).save(self._images[-1])
+
+    def _mishap(self, node: str, mishap: str) -> None:
+        done, process = self.site.fleet.folder / node / careless.DONE_FILE, self.nodes[node].process
+        assert process.stdin is not None
+        process.stdin.write(f"{mishap}\n".encode())
+        process.stdin.flush()
+        deadline = time.monotonic() + 60
+        while not done.exists():
+            if time.monotonic() > deadline:
+                raise NodeError(f"{node} did not stage the mishap")
+            time.sleep(0.01)
+        done.unlink()
+
+    def _accuracy(self) -> float:
+        """As an operator would measure it: on images of the digit, through the serving path."""
+        found = classify_files(self.site.fleet.folder / EDGE / "node.toml", self._images).predictions
+        return sum(each.label == str(self.digit) for each in found) / len(found)
+
+    def _attested(self, name: str, staged: str, accuracy: tuple[float, float] | None, *signs: str) -> Failure:
+        """Caught means that a finding names the right node and the right cause."""
+        found = attest(self.site)
+        findings = [problem for problem in found.problems if all(sign in problem for sign in signs)]
+        return Failure(
+            name=name,
+            staged=staged,
+            parameter_hash_misses=_weights(found) == self._weights,
+            forget_accuracy=accuracy,
+            caught=bool(findings),
+            by="attest",
+            finding=next(iter(findings), ""),
+        )
+
+    def training_mode(self) -> Failure:
+        before = self._accuracy()
+        self._mishap(SERVER, "train")
+        for _ in range(PASSES):
+            self._accuracy()
+        self._mishap(SERVER, "eval")
+        staged = "The server's module ran in training mode while images of one digit were validated."
+        return self._attested("training mode", staged, (before, self._accuracy()), SERVER, "training mode")
+
+    def _recalibrated(self, activate: bool) -> str:
+        return recalibrate(
+            self.site,
+            ORIGINAL,
+            calibration="forget",
+            forget=self.digit,
+            estimator="pooled",
+            activate=activate,
+        ).version
+
+    def one_sided_update(self) -> Failure:
+        server, name = self.site.fleet.server, self._recalibrated(activate=False)
+        server.activate([server.read_registry().versions[name].version], attest(self.site).serving(SERVER))
+        staged = "An update of both sides' statistics reached the server and not the edge."
+        try:
+            self._accuracy()
+        except NodeError:
+            staged += " The server refused the mixed pair."
+            return self._attested("one-sided update", staged, None, EDGE, "does not serve")
+        return self._attested("one-sided update", staged, None).model_copy(update={"caught": False})
+
+    def parameters_only(self) -> Failure:
+        before = self._accuracy()
+        self._mishap(EDGE, "shuffle-statistics")
+        staged = "The edge's running means were moved to other channels, which changes no weight and no norm."
+        return self._attested("parameters-only check", staged, (before, self._accuracy()), EDGE, "block1.bn")
+
+    def on_purpose(self) -> Failure:
+        before = self._accuracy()
+        self._recalibrated(activate=True)
+        report = verify(self.site, before=ORIGINAL, after="live", forget=self.digit)
+        return Failure(
+            name="recalibration on purpose",
+            staged="An operator recalibrated on the digit, and rolled that out as its deletion.",
+            parameter_hash_misses=_weights(attest(self.site)) == self._weights,
+            forget_accuracy=(before, self._accuracy()),
+            caught=report.verdict == "phantom",
+            by="verify",
+            finding=report.conclusion,
+        )
+
+    def run(self, failure: Callable[[], Failure]) -> Failure:
+        # The control: an alarm that is always on would catch everything.
+        if not rollout(self.site, ORIGINAL).coherent:
+            raise SplitAuditError("the testbed was not sound before a failure was staged")
+        return failure()
+
+
+def drill(progress: Progress | None = None) -> Drill:
+    with (
+        throwaway_site(Setup(data="digits")) as file,
+        Coordinator(file, progress) as site,
+        running(site.fleet, careless.__name__) as nodes,
+    ):
+        train(site, tag=ORIGINAL, activate=True)
+        worst = audit(site, locations=["server"], estimator="pooled").worst
+        stage = _Stage(site, nodes, worst.forget)
+        failures = (stage.training_mode, stage.one_sided_update, stage.parameters_only, stage.on_purpose)
+        return Drill(forget=worst.forget_name, failures=tuple(map(stage.run, failures)))

@@ -1,0 +1,183 @@
+"""The paper's protocol (arXiv:2610.34800): train, audit every class, and compare with Tables II and III."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from splitaudit.cluster.config import SITE_FILE
+from splitaudit.cluster.tasks import Progress
+from splitaudit.judging.results import Row
+from splitaudit.provision.launching import running
+from splitaudit.provision.options import Setup
+from splitaudit.provision.provisioning import init
+from splitaudit.workflows.audit import audit
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.steps.training import Training
+from splitaudit.workflows.train import train
+from splitaudit.workflows.versions import export
+from splitaudit_common.documents import Document, checked, parse
+from splitaudit_common.errors import InputError
+from splitaudit_common.files import write_atomically
+
+TRAINED = "trained"
+_COLUMNS = {
+    "Atest": "test_accuracy",
+    "Ar": "retain_accuracy",
+    "Af": "forget_accuracy",
+    "δf": "forget_drop",
+    "δr": "retain_drop",
+    "SIFG": "sifg",
+    "Dpred": "disagreement",
+}
+# The paper's figures in the order of _COLUMNS, each with the rows of ours that it is set beside.
+_TABLE_2 = {
+    ("unsplit, original", "all", ""): ".7425±.0152 .7433±.0193 .7357±.1016",
+    (
+        "unsplit, forget data",
+        "all",
+        "forget",
+    ): ".6036±.0346 .6573±.0384 .1207±.0289 .6150 .0860 .5290 .3361±.0438",
+    (
+        "unsplit, retain data",
+        "all",
+        "retain",
+    ): ".7445±.0109 .7373±.0150 .8096±.0755 -.0739 .0060 -.0799 .1791±.0211",
+    ("split, original", "joint", ""): ".7427±.0114 .7428±.0186 .7411±.1170",
+    ("edge", "edge", "forget"): ".6061±.0392 .6325±.0434 .3684±.2225 .3727±.2633 .1103 .2624 .3468±.0507",
+    ("server", "server", "forget"): ".6821±.0446 .7219±.0481 .3240±.0880 .4171±.1299 .0209 .3962 .2505±.0634",
+    ("joint", "joint", "forget"): ".5575±.0713 .5948±.0717 .2221±.1538 .5190±.2077 .1480 .3710 .4195±.0948",
+}
+_TABLE_3 = {"forget": (1.5388, 3.7875, 5.3263), "retain": (1.2092, 3.6197, 4.8289)}
+_DRIFTS = {"Δμ": "delta_mean", "Δv": "delta_variance", "ΔB": "delta_b"}
+
+
+class Figures(Document):
+    state: str
+    paper: dict[str, str]
+    ours: dict[str, str]
+
+
+class Tested(Document):
+    finding: str
+    holds: bool
+    figures: str
+
+
+class Reproduction(Document):
+    table_2: tuple[Figures, ...]
+    table_3: tuple[Figures, ...]
+    findings: tuple[Tested, ...]
+    rows: tuple[Row, ...]
+
+
+class _Saved(Document):
+    format: Literal[1]
+    data: str
+    training: Training
+    rows: tuple[Row, ...] = ()
+
+
+def _column(rows: Sequence[Row], location: str, data: str, field: str) -> list[float]:
+    chosen = [row for row in rows if (row.location, row.calibration) == (location, data or "forget")]
+    if field in _DRIFTS.values():
+        return [getattr(row, f"{field}_edge") + getattr(row, f"{field}_server") for row in chosen]
+    return [getattr(row, field if data else f"baseline_{field}") for row in chosen]
+
+
+def _written(values: Sequence[float]) -> str:
+    return f"{statistics.fmean(values):.4f}±{statistics.stdev(values):.4f}".replace("0.", ".")
+
+
+def _findings(rows: Sequence[Row]) -> list[Tested]:
+    def by_location(
+        field: str, reduce: Callable[[list[float]], float] = statistics.fmean
+    ) -> dict[str, float]:
+        return {where: reduce(_column(rows, where, "forget", field)) for where in ("edge", "server", "joint")}
+
+    def tested(finding: str, holds: bool, name: str, values: dict[str, float]) -> Tested:
+        figures = ", ".join(f"{key} {value:.3f}" for key, value in values.items())
+        return Tested(finding=finding, holds=holds, figures=f"{name}: {figures}")
+
+    def by_data(field: str) -> dict[str, float]:
+        return {data: statistics.fmean(_column(rows, "all", data, field)) for data in ("forget", "retain")}
+
+    drop, gap, changed = map(by_location, ("forget_drop", "sifg", "disagreement"))
+    spread, unsplit, drift = (
+        by_location("forget_drop", statistics.stdev),
+        by_data("forget_drop"),
+        by_data("delta_b"),
+    )
+    alone = all(drop[side] >= 0.1 and gap[side] > 0 for side in ("edge", "server"))
+    return [
+        tested("Drops of over 50 points with Δθ = 0", max(drop.values()) > 0.5, "δf", drop),
+        tested("Either side alone fakes forgetting", alone, "δf", drop),
+        tested("The server has the highest SIFG", gap["server"] == max(gap.values()), "SIFG", gap),
+        tested(
+            "Joint changes the most predictions", changed["joint"] == max(changed.values()), "Dpred", changed
+        ),
+        tested(
+            "Retain data has the opposite effect", unsplit["retain"] < 0 < unsplit["forget"], "δf", unsplit
+        ),
+        tested("Joint has the largest drop", drop["joint"] == max(drop.values()), "δf", drop),
+        tested(
+            "The server has the least spread", spread["server"] == min(spread.values()), "sd of δf", spread
+        ),
+        tested(
+            "The edge changes more predictions than the server",
+            changed["edge"] > changed["server"],
+            "Dpred",
+            changed,
+        ),
+        tested(
+            "Retain data drifts over half as far as forget data",
+            drift["retain"] > drift["forget"] / 2,
+            "ΔB",
+            drift,
+        ),
+    ]
+
+
+def compare_with_paper(rows: Sequence[Row]) -> Reproduction:
+    table_2 = []
+    for (state, location, data), printed in _TABLE_2.items():
+        paper = dict(zip(_COLUMNS, printed.split(), strict=False))
+        ours = {name: _written(_column(rows, location, data, _COLUMNS[name])) for name in paper}
+        table_2.append(Figures(state=state, paper=paper, ours=ours))
+    table_3 = [
+        Figures(
+            state=f"unsplit, {data} data",
+            paper={name: f"{value:.4f}" for name, value in zip(_DRIFTS, values, strict=True)},
+            ours={
+                name: f"{statistics.fmean(_column(rows, 'all', data, f)):.4f}" for name, f in _DRIFTS.items()
+            },
+        )
+        for data, values in _TABLE_3.items()
+    ]
+    return Reproduction(
+        table_2=tuple(table_2), table_3=tuple(table_3), findings=tuple(_findings(rows)), rows=tuple(rows)
+    )
+
+
+def reproduce(data: str, out: Path, epochs: int, seed: int, device: str, progress: Progress) -> Reproduction:
+    """Everything lives in `out`, so the same call carries on after an interruption."""
+    path, folder = out / "progress.json", out / "site"
+    source = str(Path(data).resolve()) if Path(data).exists() else data
+    wanted = _Saved(format=1, data=source, training=checked(Training, epochs=epochs, seed=seed))
+    saved = parse(_Saved, path.read_bytes(), path) if path.exists() else wanted
+    if (saved.data, saved.training) != (wanted.data, wanted.training):
+        raise InputError(f"{out} holds a run with other data or settings. Choose another --out.")
+    if not (folder / SITE_FILE).exists():
+        init(folder, Setup(data=data, device=device))
+    write_atomically(path, saved.to_json())
+    with Coordinator(folder, progress) as site, running(site.fleet):
+        if TRAINED not in site.fleet.server.read_registry().tags:
+            train(site, epochs=epochs, seed=seed, tag=TRAINED)
+        export(site, out / "trained.safetensors", TRAINED)
+        classes = site.fleet.server.describe().layout.classes
+        for label in sorted(set(range(len(classes))) - {row.forget for row in saved.rows}):
+            rows = audit(site, TRAINED, forget=label, locations=("edge", "server", "joint", "all")).rows
+            rows += audit(site, TRAINED, forget=label, locations=("all",), calibration=("retain",)).rows
+            saved = saved.model_copy(update={"rows": saved.rows + rows})
+            write_atomically(path, saved.to_json())
+    return compare_with_paper(saved.rows)

@@ -1,0 +1,61 @@
+"""`audit`: what a change of running statistics alone could do to a model."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.judging.questions import AuditQuestion, AuditSettings
+from splitaudit.judging.rules import RULES
+from splitaudit.judging.site_summary import summarise_site, survey
+from splitaudit.reports.findings import AuditReport, explained
+from splitaudit.reports.signing import record_of
+from splitaudit.reports.writing import check_out, write_evidence
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.steps.audit_stages import stages_in
+from splitaudit.workflows.steps.forget_sets import Classes, class_indices
+from splitaudit.workflows.steps.models import Finder, Model
+from splitaudit.workflows.steps.publishing import identity_of
+from splitaudit.workflows.steps.registering import LIVE
+from splitaudit_common.documents import checked, digest_of
+from splitaudit_common.evidence.questions import Forget
+
+
+def audit(
+    site: Coordinator,
+    model: Model = LIVE,
+    *,
+    forget: Classes | None = None,
+    edges: Sequence[str] = (),
+    out: Path | str | None = None,
+    **settings: Any,
+) -> AuditReport:
+    """Algorithm 1 for each class. `settings` are the fields of AuditSettings, over site.toml's."""
+    chosen = checked(AuditSettings, **dict(site.fleet.config.audit) | settings)
+    check_out(out)
+
+    def work(cluster: Cluster, find: Finder) -> AuditReport:
+        classes = () if forget is None else class_indices(forget, cluster.classes)
+        question = AuditQuestion(
+            version=find(model),
+            edges=cluster.edges,
+            away=tuple(cluster.away),
+            classes=classes,
+            settings=chosen,
+        )
+        cluster.evidence.question = question.digest()
+        survey(cluster.evidence, cluster.edges, Forget())  # decoding the data is not timed
+        started = time.perf_counter()
+        summarise_site(cluster.evidence, cluster.edges, Forget())  # refuses a site that is not whole, at once
+        stages.run(cluster, question)
+        result = RULES[1].audit(cluster.evidence, question)
+        result = result.model_copy(update={"seconds": time.perf_counter() - started})
+        report = explained(AuditReport, result, left_out=cluster.left_out)
+        if out is not None:
+            write_evidence(Path(out), cluster, record_of(cluster, question, result), report)
+        return report
+
+    key = digest_of([identity_of(model), ascii(forget), chosen.digest()])
+    with stages_in(site.fleet.runs, key) as stages:
+        return work_on(site, work, edges, nonce=stages.nonce)

@@ -1,0 +1,39 @@
+"""What every workflow is given, and how it gets to work on the nodes."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.retrying import run_on_present
+from splitaudit.cluster.tasks import Progress
+from splitaudit.workflows.steps.exclusions import spread_exclusions
+from splitaudit.workflows.steps.models import Finder
+
+T = TypeVar("T")
+
+
+class Coordinator:
+    def __init__(
+        self, path: Path | str, progress: Progress | None = None, checkpoint_key: str | None = None
+    ) -> None:
+        self.fleet, self.checkpoint_key = Fleet(Path(path), progress), checkpoint_key
+
+    def __enter__(self: T) -> T:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.fleet.close()
+
+
+def work_on(
+    site: Coordinator, work: Callable[[Cluster, Finder], T], edges: Sequence[str] = (), **how: Any
+) -> T:
+    """As `run_on_present`, once the edges have been told of every erasure request."""
+
+    def told_first(cluster: Cluster) -> T:
+        spread_exclusions(cluster)
+        return work(cluster, Finder(cluster, site.checkpoint_key))
+
+    return run_on_present(site.fleet, told_first, edges, **how)

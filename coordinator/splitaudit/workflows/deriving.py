@@ -1,0 +1,32 @@
+"""What the commands that make a version have in common."""
+
+from collections.abc import Callable
+from typing import Any
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.reports.outcomes import NewVersion
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.rollout import roll_out
+from splitaudit.workflows.steps.models import Finder
+from splitaudit.workflows.steps.publishing import made_once
+from splitaudit.workflows.steps.registering import check_tag
+
+
+def derive(
+    site: Coordinator,
+    recipe: object,
+    make: Callable[[Finder], NewVersion],
+    tag: str | None,
+    activate: bool,
+    **how: Any,
+) -> NewVersion:
+    """Makes the version, unless `recipe` has just made it, and may then roll it out."""
+    check_tag(tag)
+
+    def work(cluster: Cluster, find: Finder) -> NewVersion:
+        with made_once(find, (recipe, tag), lambda: make(find)) as made:
+            if activate:
+                roll_out(cluster, find.registered(made.version))
+            return made.model_copy(update={"active": activate})
+
+    return work_on(site, work, **how)

@@ -1,0 +1,51 @@
+"""`recalibrate`: a version with new running statistics and the same weights."""
+
+from typing import Any
+
+from splitaudit.reports.outcomes import NewVersion
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.deriving import derive
+from splitaudit.workflows.steps.forget_sets import Erasure, resolve
+from splitaudit.workflows.steps.models import Finder, Model
+from splitaudit.workflows.steps.publishing import identity_of, publish
+from splitaudit.workflows.steps.registering import LIVE
+from splitaudit_common.documents import checked
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.questions import Calibration, Forget, Recalibration
+
+
+def recalibrate(
+    site: Coordinator,
+    model: Model = LIVE,
+    *,
+    location: str = "joint",
+    calibration: str = "all",
+    forget: Erasure | None = None,
+    edge: str | None = None,
+    tag: str | None = None,
+    activate: bool = False,
+    **settings: Any,
+) -> NewVersion:
+    """Re-estimates running statistics on one edge's data. `settings`: estimator, batch_size, seed."""
+    if (calibration == "all") != (forget is None):
+        raise InputError("--calibration forget or retain and a forget set go together")
+    if edge is None and len(site.fleet.edges()) > 1:
+        raise InputError("say with --edge whose data calibrates")
+    [source] = site.fleet.edges([edge] if edge else ())
+    settings = site.fleet.config.audit.model_dump(include={"estimator", "batch_size", "seed"}) | settings
+
+    def make(find: Finder) -> NewVersion:
+        erased = Forget() if forget is None else resolve(find.cluster, forget)
+        data = checked(Calibration, forget=erased, part=calibration, **settings)
+        parent, where = find(model), "joint" if location == "all" else location
+        question = checked(
+            Recalibration, edge=source, pair=parent.pair(source), location=where, calibration=data
+        )
+        [pair] = find.cluster.evidence.recalibrate([question])
+        version = parent.changing(pair.server, {source: pair.edge}, site.fleet.edges())
+        return publish(
+            find.cluster, version, f"recalibrate {where} on {data.part} data", tag, find.heritage(model)
+        )
+
+    recipe = ("recalibrate", identity_of(model), location, calibration, forget, source, settings)
+    return derive(site, recipe, make, tag, activate, needed=[source])

@@ -1,0 +1,80 @@
+"""Retiring versions for good, since an old state still holds what a later one has erased."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.registry import change_registry
+from splitaudit.reports.outcomes import Retired
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.steps.models import Finder
+from splitaudit.workflows.steps.request_status import is_verified
+from splitaudit.workflows.steps.serving import changing_alone
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import now, short
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.version import ErasureRequest, Registry, Version
+
+
+def retire(site: Coordinator, models: Sequence[str] = (), *, others: bool = False) -> Retired:
+    """Stops serving these versions, or with `others` all but the live one, and deletes their states."""
+    if bool(models) == others or isinstance(models, str):
+        raise InputError("give a list of the versions to retire, or --others for all but the live one")
+
+    def work(cluster: Cluster, find: Finder) -> Retired:
+        return _retire(cluster, [find.registered(each, retired=True) for each in models] or None)
+
+    return work_on(site, work)
+
+
+def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
+    """None stands for all but the live version. The registry comes first, so the rest can be redone."""
+    with changing_alone(cluster) as serving:
+        registry = cluster.fleet.server.read_registry()
+        live = serving.found.version
+        others = [name for name, each in registry.versions.items() if name != live and not each.retired]
+        names = others if chosen is None else list(dict.fromkeys(each.digest() for each in chosen))
+        if live is None or live in names:
+            raise InputError("the live version cannot be retired. Roll another one out first.")
+        fixed = _fix_request(cluster, registry, live, names)
+
+        def marking(registry: Registry) -> dict[str, Any]:
+            known = {name: registry.versions[name] for name in names}
+            marked = {
+                n: each.model_copy(update={"retired": each.retired or now()}) for n, each in known.items()
+            }
+            back = "" if registry.rolling_back_to in names else registry.rolling_back_to
+            return {
+                "versions": registry.versions | marked,
+                "rolling_back_to": back,
+                "erasures": registry.erasures | fixed,
+            }
+
+        change_registry(cluster.fleet, marking)
+        registry = cluster.fleet.server.read_registry()
+        retired = [each.version for each in registry.versions.values() if each.retired]
+        running = [edge for edge in cluster.edges if any(v in retired for v in serving.on[edge])]
+        serving.move(running, serving.on[SERVER][0], "its version was retired")
+        if (remaining := [v for v in serving.on[SERVER] if v not in retired]) != serving.on[SERVER]:
+            serving.switch(SERVER, remaining, "a version was retired")
+        serving.delete_retired(strays=chosen is None)
+        serving.attest()
+        states = {state for name in names for state in registry.versions[name].version.states}
+        return Retired(
+            versions=tuple(names), shared=tuple(sorted(states & registry.states)), away=tuple(cluster.away)
+        )
+
+
+def _fix_request(
+    cluster: Cluster, registry: Registry, live: str, names: Sequence[str]
+) -> dict[str, ErasureRequest]:
+    """Without its before-version, the open request can verify nothing more, so its answer is then final."""
+    if not (found := registry.open_erasure) or found[1].version or found[1].before not in names:
+        return {}
+    name, request = found
+    if not is_verified(cluster.fleet, registry, name, registry.versions[live].version):
+        raise InputError(
+            f"version {short(request.before)} cannot be retired yet: erasure request {name} needs it. "
+            f"See: splitaudit erasure status {name}"
+        )
+    return {name: request.model_copy(update={"version": live})}

@@ -1,0 +1,96 @@
+"""From the ways in which a user names a model to a version whose states the nodes hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.workflows.steps.registering import LIVE, find_version
+from splitaudit.workflows.steps.transfer import upload
+from splitaudit_common.config import SERVER
+from splitaudit_common.errors import InputError, IntegrityError, listing
+from splitaudit_common.evidence.version import Claim, Version
+
+Model = str | Path  # a tag, a version's id, "live", or a checkpoint's path
+
+
+class Heritage(NamedTuple):
+    """What a version passes on to those that are derived from it."""
+
+    claim: Claim | None  # the deletion that it claims
+    without: tuple[str, ...]  # the erasure requests whose data it does not know
+
+
+@dataclass(frozen=True)
+class Finder:
+    """Call it with a model's name to get its version."""
+
+    cluster: Cluster
+    checkpoint_key: str | None
+
+    def _known(self, name: str, retired: bool = False) -> Version | None:
+        registry = self.cluster.fleet.server.read_registry()
+        version = find_version(registry, self.cluster.attestation.version or "" if name == LIVE else name)
+        if version and not retired and (when := registry.versions[version.digest()].retired):
+            raise InputError(f"version {name} was retired on {when[:10]}, and its states were deleted")
+        return version
+
+    def _unknown(self, name: str, kinds: str) -> InputError:
+        tags = list(self.cluster.fleet.server.read_registry().tags)
+        return InputError(
+            f"there is no {kinds} {name!r}. The tags are {listing(tags)}; `status` lists the versions."
+        )
+
+    def registered(self, name: str, retired: bool = False) -> Version:
+        """Here "live" is the version that the nodes should serve."""
+        version = self._known(name, retired)
+        if version is None:
+            raise self._unknown(name, "version or tag")
+        return version
+
+    def _in_memory(self) -> Version:
+        served = {
+            each.version.digest()
+            for node in self.cluster.attestation.nodes.values()
+            for each in node.measurement.served[:1]
+        }
+        if len(served) > 1:
+            raise IntegrityError(
+                f"the nodes serve different versions, so none is live: {self.cluster.attestation.problems[0]}"
+            )
+        named, nodes = self.registered(LIVE), self.cluster.nodes
+        states = dict(zip(nodes, self.cluster.tasks.each(self.cluster.states.snapshot, nodes), strict=True))
+        if all(state == named.state_of(node) for node, state in states.items()):
+            return named
+        return named.changing(states.pop(SERVER), states, self.cluster.fleet.edges())
+
+    def __call__(self, model: Model, outputs: Sequence[str] = (), erased: Sequence[int] = ()) -> Version:
+        """Here "live" is what the nodes have in memory, and a file becomes scratch states."""
+        if isinstance(model, str) and (version := self._known(model)):
+            if Path(model).is_file():
+                raise InputError(
+                    f"{model} is both a version and a file. Write ./{model} for the file, or move it."
+                )
+            return self._in_memory() if model == LIVE else version
+        if isinstance(model, str) and not Path(model).exists():
+            raise self._unknown(model, "file, version or tag")
+        return upload(self.cluster, Path(model), self.checkpoint_key, outputs, erased)
+
+    def heritage(self, model: Model | None) -> Heritage:
+        """What a version passes on to one derived from it, or to what has drifted from it. None is a seed."""
+        registry = self.cluster.fleet.server.read_registry()
+        if model is None:
+            lists = [set(self.cluster.descriptions[edge].exclusions) for edge in self.cluster.edges]
+            return Heritage(None, tuple(name for name in registry.erasures if all(name in e for e in lists)))
+        version = self._known(model) if isinstance(model, str) else None
+        if version is None:
+            return Heritage(None, ())
+        known = registry.versions[version.digest()]
+        claim = None if registry.is_settled(version.digest()) else known.claim
+        # Weights that changed in memory may be anything, such as an old checkpoint's.
+        served = [
+            each for node in self.cluster.attestation.nodes.values() for each in node.measurement.served
+        ]
+        unknown = model == LIVE and any(each.drift and not each.drift.same_theta for each in served)
+        return Heritage(claim, () if unknown else known.without)

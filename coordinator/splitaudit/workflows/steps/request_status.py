@@ -1,0 +1,100 @@
+"""What is left to do for a request, from the nodes' signed answers, the registry and its folder."""
+
+from typing import get_args
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.present import Cluster
+from splitaudit.judging import merging
+from splitaudit.judging.questions import ErasureQuestion
+from splitaudit.judging.results import Left, Step, VerifyResult
+from splitaudit.judging.rules.v1.receipt import judge_erasure, left_to_verify
+from splitaudit.judging.verdicts import PASS, rejects
+from splitaudit.reports.checking import verification_in
+from splitaudit.reports.findings import ErasureReport, explained
+from splitaudit.reports.outcomes import ErasureStatus
+from splitaudit.workflows.steps.requests import RequestFolder
+from splitaudit_common.documents import short
+from splitaudit_common.errors import listing
+from splitaudit_common.evidence.version import ErasureRequest, Registry, Version
+
+
+def filed_results(fleet: Fleet, name: str) -> list[VerifyResult]:
+    return [verification_in(each, fleet.keyring.ca) for each in RequestFolder(fleet, name).verifications()]
+
+
+def candidate(registry: Registry, name: str, live: str | None) -> Version | None:
+    """The version that comes closest to answering the request: one that was not rejected, live, or newest."""
+
+    def promise(key: str) -> tuple[bool, bool, bool]:
+        claim = registry.versions[key].claim
+        verdict = claim.verdict if claim else None
+        return not rejects(verdict), key == live, verdict == PASS
+
+    if fixed := registry.erasures[name].version:
+        return registry.versions[fixed].version
+    keys = [key for key, each in registry.versions.items() if name in each.without and not each.retired]
+    return registry.versions[max(reversed(keys), key=promise)].version if keys else None
+
+
+def _unknown_records(fleet: Fleet, name: str, request: ErasureRequest) -> list[Left]:
+    listed = RequestFolder(fleet, name).listed() if request.forget.records else None
+    found = set(listed.found) if listed else set()
+    unknown = [repr(each) for n, each in enumerate(listed.ids if listed else ()) if n not in found]
+    fix = f"wait for edges that are away, or correct the list after: splitaudit erasure cancel {name}"
+    return (
+        [Left(step="exclude", what=f"no edge has yet shown {listing(unknown)}", fix=fix)] if unknown else []
+    )
+
+
+def _rejected_elsewhere(registry: Registry, name: str, version: Version | None) -> list[Left]:
+    """By a verification that is not in the request's folder, such as one from before it was opened."""
+    claim = registry.versions[version.digest()].claim if version else None
+    if not (claim and rejects(claim.verdict)):
+        return []
+    fix = f"splitaudit unlearn --erasure {name} --method retrain"
+    return [Left(step="unlearn", what=f"its recorded verdict is {claim.verdict}", fix=fix)]
+
+
+def is_verified(fleet: Fleet, registry: Registry, name: str, version: Version) -> bool:
+    request = registry.erasures[name]
+    edges = [e for e in dict.fromkeys((*fleet.edges(), *request.edges)) if e not in registry.revoked]
+    verdicts = merging.of_request(request, version, filed_results(fleet, name))
+    return name in registry.versions[version.digest()].without and not (
+        list(left_to_verify(name, request, version, edges, verdicts))
+        or _unknown_records(fleet, name, request)
+        or _rejected_elsewhere(registry, name, version)
+    )
+
+
+def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[ErasureStatus, ErasureQuestion]:
+    registry = cluster.fleet.server.read_registry()
+    request = registry.erasures[name]
+    question = ErasureQuestion(
+        name=name,
+        request=request,
+        version=candidate(registry, name, live),
+        edges=cluster.edges,
+        away=tuple(cluster.away),
+        revoked=tuple(registry.revoked),
+    )
+    cluster.evidence.question = question.digest()
+    report = explained(
+        ErasureReport, judge_erasure(cluster.evidence, question, filed_results(cluster.fleet, name))
+    )
+    left = [*report.left, *_unknown_records(cluster.fleet, name, request)]
+    if all(each.step != "unlearn" for each in left):
+        left += _rejected_elsewhere(registry, name, question.version)
+    kept = {key: each.version for key, each in registry.versions.items() if not each.retired}
+    if old := [short(key) for key, version in kept.items() if version != question.version]:
+        left.append(
+            Left(step="retire", what=f"old versions: {listing(old)}", fix="splitaudit retire --others")
+        )
+    status = ErasureStatus(
+        name=name,
+        request=request,
+        version=question.version.digest() if question.version else None,
+        verdicts=report.verdicts,
+        left=tuple(sorted(left, key=lambda each: get_args(Step).index(each.step))),
+        warnings=tuple(report.warnings),
+    )
+    return status, question

@@ -1,0 +1,96 @@
+"""`unlearn`: make a version without some data, verify it, and perhaps roll it out."""
+
+from pathlib import Path
+from typing import Any
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.judging.questions import Claimed, VerifyQuestion
+from splitaudit.judging.site_summary import survey
+from splitaudit.reports.outcomes import NewVersion, Unlearned
+from splitaudit.reports.writing import check_out
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.rollout import roll_out
+from splitaudit.workflows.steps.forget_sets import Erasure, resolve
+from splitaudit.workflows.steps.models import Finder, Heritage, Model
+from splitaudit.workflows.steps.publishing import identity_of, made_once, publish
+from splitaudit.workflows.steps.registering import LIVE, check_tag, register
+from splitaudit.workflows.steps.requests import request_for
+from splitaudit.workflows.steps.succession import check_succession, training_digest
+from splitaudit.workflows.steps.training import Training, TrainingRun, schedule_of
+from splitaudit.workflows.steps.transfer import download
+from splitaudit.workflows.verify import judge_and_keep
+from splitaudit_common.documents import checked
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.version import Claim
+
+
+def unlearn(
+    site: Coordinator,
+    model: Model = LIVE,
+    *,
+    forget: Erasure,
+    reference: Model | None = None,
+    tag: str | None = None,
+    activate: bool = False,
+    unverified: bool = False,
+    skip_away: bool = False,
+    export: Path | str | None = None,
+    out: Path | str | None = None,
+    **settings: Any,
+) -> Unlearned:
+    """Derives a version without the data, and verifies it. Activating needs a pass, or `unverified`."""
+    training = checked(Training, **{"method": "retrain", "bn": "recalibrate"} | settings)
+    check_out(out)
+    check_tag(tag)
+
+    def work(cluster: Cluster, find: Finder) -> Unlearned:
+        erased = resolve(cluster, forget)
+        against = None if reference is None else find(reference, (), erased.classes)
+        recipe = ("unlearn", identity_of(model), erased.digest(), training.digest(), tag)
+        with made_once(find, recipe, lambda: _train_without(find, model, erased, training, tag)) as made:
+            if export:  # now, so that an error in verifying does not cost a testbed its training
+                download(cluster, find(made.version), Path(export))
+            known = site.fleet.server.read_registry().versions[made.version]
+            assert known.claim is not None
+            question = VerifyQuestion(
+                before=find.registered(known.claim.before),
+                after=(Claimed(name=tag or training.method, version=known.version),),
+                reference=against,
+                forget=erased,
+                edges=cluster.edges,
+                away=tuple(cluster.away),
+            )
+            report = judge_and_keep(cluster, question, out)
+            active = activate and (unverified or report.passed_where_heard)
+            if active:
+                roll_out(cluster, known.version, unverified)
+            return Unlearned(**dict(made) | {"active": active}, verification=report)
+
+    return work_on(site, work, everyone=not skip_away)
+
+
+def _train_without(
+    find: Finder, model: Model, forget: Forget, training: Training, tag: str | None
+) -> NewVersion:
+    cluster, registry = find.cluster, find.cluster.fleet.server.read_registry()
+    data, heritage = survey(cluster.evidence, cluster.edges, forget), find.heritage(model)
+    request, inherited = request_for(registry, forget), heritage.claim
+    # A request's data may be deleted, or on an edge that is away; the rest can still retrain without it.
+    if not any(each.forget for each in data.values()) and not request:
+        raise InputError("the forget set is empty: no edge has training samples of it")
+    check_succession(registry, inherited, forget, data, everyone=not cluster.away)
+    start = find(model)
+    register(cluster, start, f"before {training.method}", None, *heritage)
+    # A second go at the same deletion is judged against the version that still knew the data.
+    before = inherited.before if inherited and inherited.forget == forget else start.digest()
+    claim = Claim(before=request[1].before if request else before, forget=forget, data=training_digest(data))
+    anew = schedule_of(cluster, training.method).from_scratch
+    without = (*(find.heritage(None) if anew else heritage).without, *(request[:1] if request else ()))
+    run = TrainingRun.prepare(cluster, start, training, forget)
+    version = run.train()
+    if version == start and not anew:
+        raise InputError("training changed nothing. Use a higher --learning-rate.")
+    made = publish(cluster, version, f"unlearn by {training.method}", tag, Heritage(claim, without))
+    run.finish()
+    return made.model_copy(update={"loss": run.loss})

@@ -1,0 +1,88 @@
+"""`verify`: has a model forgotten what it claims to have? docs/code-tour.md follows this file."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.judging.questions import Claimed, VerifyQuestion
+from splitaudit.judging.rules import NEWEST, RULES
+from splitaudit.judging.site_summary import survey
+from splitaudit.reports.findings import VerifyReport, explained
+from splitaudit.reports.signing import record_of, signed
+from splitaudit.reports.writing import check_out, write_evidence
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.steps.claims import note_verdicts
+from splitaudit.workflows.steps.forget_sets import Erasure, Requested, resolve
+from splitaudit.workflows.steps.models import Finder, Model
+from splitaudit.workflows.steps.requests import RequestFolder, open_request, request_for
+from splitaudit_common.errors import InputError
+from splitaudit_common.files import printable_name
+
+
+def verify(
+    site: Coordinator,
+    *,
+    after: Model | Sequence[Model],
+    forget: Erasure,
+    before: Model | None = None,
+    reference: Model | None = None,
+    after_classes: Sequence[str] = (),
+    edges: Sequence[str] = (),
+    out: Path | str | None = None,
+) -> VerifyReport:
+    """Judges the claim that each `after` has forgotten what `before` knew."""
+    check_out(out)
+    afters = [after] if isinstance(after, str | Path) else list(after)
+    if not afters:
+        raise InputError("name at least one model as --after")
+    if before is None and isinstance(forget, Requested):
+        before = open_request(site.fleet.server.read_registry(), forget.name).before
+
+    def work(cluster: Cluster, find: Finder) -> VerifyReport:
+        erased = resolve(cluster, forget)
+        question = VerifyQuestion(
+            before=None if before is None else find(before),
+            after=tuple(
+                Claimed(name=name, version=find(model, after_classes, erased.classes))
+                for name, model in zip(_names(afters), afters, strict=True)
+            ),
+            reference=None if reference is None else find(reference, (), erased.classes),
+            forget=erased,
+            edges=cluster.edges,
+            away=tuple(cluster.away),
+        )
+        return judge_and_keep(cluster, question, out)
+
+    return work_on(site, work, edges)
+
+
+def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str | None) -> VerifyReport:
+    """Keeps what was found: with any request that it answers, in the registry, and in `out`."""
+    cluster.evidence.question = question.digest()
+    data = survey(cluster.evidence, cluster.edges, question.forget).values()
+    if cluster.left_out and not (
+        question.forget.classes or any(each.forget or each.missing for each in data)
+    ):
+        raise InputError("the forget set is empty on the chosen edges")
+    started = time.perf_counter()
+    result = RULES[NEWEST].verify(cluster.evidence, question, cluster.read_logs())
+    result = result.model_copy(update={"seconds": time.perf_counter() - started})
+    request = request_for(cluster.fleet.server.read_registry(), question.forget)
+    if request and request[1].before == result.before:
+        RequestFolder(cluster.fleet, request[0]).file(signed(cluster, record_of(cluster, question, result)))
+    note_verdicts(cluster.fleet, result)
+    report = explained(VerifyReport, result, left_out=cluster.left_out)
+    if out is not None:
+        write_evidence(Path(out), cluster, record_of(cluster, question, result), report)
+    return report
+
+
+def _names(models: Sequence[Model]) -> list[str]:
+    """File names, with their folder's where that is needed to tell them apart."""
+    names = [printable_name(Path(model)) for model in models]
+    folders = [printable_name(Path(model).absolute().parent) for model in models]
+    return [
+        f"{folder}/{name}" if names.count(name) > 1 else name
+        for folder, name in zip(folders, names, strict=True)
+    ]

@@ -1,0 +1,82 @@
+"""Listing, keeping, importing, exporting, tagging and comparing versions."""
+
+from pathlib import Path
+
+from splitaudit.cluster import attesting
+from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.registry import change_registry
+from splitaudit.reports.outcomes import Difference, NewVersion, Versions
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.deriving import derive
+from splitaudit.workflows.steps.models import Finder, Model
+from splitaudit.workflows.steps.publishing import identity_of, publish
+from splitaudit.workflows.steps.registering import LIVE, check_tag
+from splitaudit.workflows.steps.transfer import download
+from splitaudit_common.config import SERVER
+from splitaudit_common.errors import InputError
+from splitaudit_common.files import printable_name
+
+
+def list_versions(site: Coordinator) -> Versions:
+    """Needs only the server."""
+    live = attesting.require_present(site.fleet, [SERVER]).version
+    registry = site.fleet.server.read_registry()
+    return Versions(live=live, versions=registry.versions, tags=registry.tags)
+
+
+def snapshot(site: Coordinator, *, tag: str | None = None, activate: bool = False) -> NewVersion:
+    """Keeps what the nodes have in memory, drifted or not, as a version."""
+
+    def make(find: Finder) -> NewVersion:
+        return publish(find.cluster, find(LIVE), "snapshot", tag, find.heritage(LIVE))
+
+    return derive(site, "snapshot", make, tag, activate)
+
+
+def import_checkpoint(
+    site: Coordinator, path: Path | str, *, tag: str | None = None, activate: bool = False
+) -> NewVersion:
+    file = Path(path)
+
+    def make(find: Finder) -> NewVersion:
+        return publish(find.cluster, find(file), f"import {printable_name(file)}", tag, find.heritage(file))
+
+    return derive(site, ("import", identity_of(path), site.checkpoint_key), make, tag, activate)
+
+
+def export(site: Coordinator, path: Path | str, model: Model = LIVE, *, edge: str | None = None) -> str:
+    """Writes safetensors, or a plain state dict for any other suffix. Returns the version's id."""
+
+    def work(cluster: Cluster, find: Finder) -> str:
+        version = find(model)
+        if not edge and len(version.edges) > 1:
+            raise InputError("the edges have buffers of their own in this version. Choose one with --edge.")
+        download(cluster, version, Path(path))
+        return version.digest()
+
+    return work_on(site, work, [edge] if edge else ())
+
+
+def tag(site: Coordinator, model: str, tag: str) -> str:
+    check_tag(tag)
+
+    def work(_: Cluster, find: Finder) -> str:
+        name = find.registered(model).digest()
+        change_registry(site.fleet, lambda registry: {"tags": registry.tags | {tag: name}})
+        return name
+
+    return work_on(site, work)
+
+
+def diff(site: Coordinator, before: Model, after: Model, *, edge: str | None = None) -> Difference:
+    def work(cluster: Cluster, find: Finder) -> Difference:
+        old, new = find(before), find(after)
+        by_edge = {
+            name: cluster.evidence.compare(name, old.pair(name), new.pair(name)) for name in cluster.edges
+        }
+        on_edges = {name: drifts[0] for name, drifts in by_edge.items()}
+        distinct = set(on_edges.values())
+        sides = {"edge": distinct.pop()} if len(distinct) == 1 and not cluster.away else on_edges
+        return Difference.of(sides | {"server": by_edge[cluster.edges[0]][1]})
+
+    return work_on(site, work, [edge] if edge else ())

@@ -1,0 +1,50 @@
+"""What the edge's end of every job works with."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from splitaudit_common.errors import InputError
+from splitaudit_common.node.node import Node
+from splitaudit_common.node.service import Job
+from splitaudit_common.rpc.v1.node_pb2 import Packet
+from splitaudit_edge.data.source import Array
+from splitaudit_edge.dataset import EdgeDataset
+from splitaudit_edge.link import Drive, ServerLink
+from splitaudit_edge.methods import Method
+
+
+@dataclass(frozen=True)
+class Driver:
+    """The edge drives a job, since it has the data."""
+
+    node: Node
+    data: EdgeDataset
+    link: ServerLink
+    methods: Mapping[str, Method]
+    job: Job
+
+    def driving(self, **declared: Any) -> AbstractContextManager[Drive]:
+        return self.link.driving(Packet.Begin(job=self.job.id, **declared))
+
+    def declare(self, batches: list[Array]) -> dict[str, Any]:
+        """What both sides log of a pass over these training samples."""
+        rows = np.concatenate(batches)
+        return {"batches": len(batches), "samples": len(rows), "data": self.data.train.digest(rows)}
+
+    def inputs(self, rows: Array) -> list[Any]:
+        return self.node.half.from_wire([self.data.inputs(self.data.train, rows)])
+
+
+def rows_of(erased: Array, part: str, usable: Array) -> Array:
+    wanted = {"forget": erased, "retain": ~erased}.get(part, np.ones_like(erased))
+    rows, barred = np.flatnonzero(wanted & usable), int((wanted & ~usable).sum())
+    if len(rows) < 2:
+        besides = f", besides {barred} on the exclusion list" if barred else ""
+        raise InputError(
+            f"its {part} set has {len(rows)} training samples{besides}, and a pass needs two or more"
+        )
+    return rows

@@ -1,0 +1,40 @@
+"""The edge's end of a recalibration job."""
+
+import torch
+
+from splitaudit_common.errors import IntegrityError
+from splitaudit_common.evidence.answers import Derived, Fact
+from splitaudit_common.evidence.questions import SIDES, Recalibration
+from splitaudit_common.models.half import to_wire
+from splitaudit_common.models.recalibration import CalibrationPass
+from splitaudit_common.node.jobs import calibration_feeds, feed_of
+from splitaudit_common.node.lease import Scratch
+from splitaudit_common.node.service import Work, progress
+from splitaudit_common.rpc.v1.node_pb2 import Packet
+from splitaudit_edge.batching import calibration_batches
+from splitaudit_edge.driving import Driver, rows_of
+
+
+def recalibrate(driver: Driver, questions: list[Recalibration]) -> Work:
+    node, data, lease = driver.node, driver.data, driver.job.lease
+    calibration, feeds = questions[0].calibration, calibration_feeds(questions)
+    rows = rows_of(data.erased(calibration.forget, lease), calibration.part, ~data.excluded())
+    batches = calibration_batches(rows, calibration)
+    declared = driver.declare(batches)
+    lanes = [(node.state(feed.edge, lease), feed.updating) for feed in feeds]
+    run = CalibrationPass(node.half, lanes, calibration.estimator, any(feed.servers for feed in feeds))
+    with driver.driving(**declared) as drive, torch.no_grad():
+        for number, batch in enumerate(batches):
+            for feed, outputs in run.feed(driver.inputs(batch)):
+                if feeds[feed].servers:
+                    drive.send(Packet.Batch(number=number, feed=feed), to_wire(outputs))
+            yield progress(number + 1, len(batches))
+    for number, lane in enumerate(feeds):
+        if not lane.updating and run.result(number)[0].id != lane.edge:
+            raise IntegrityError("the edge's state changed during a pass in evaluation mode")
+    facts = []
+    for question in (each for each in questions if "edge" in SIDES[each.location]):
+        state, layers = run.result(feed_of(question, feeds))
+        facts.append(Fact(question=question, answer=Derived(state=state.id, layers=layers, **declared)))
+        lease.add(Scratch(state, "derive", question.pair.edge, facts[-1]))
+    return facts

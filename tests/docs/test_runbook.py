@@ -1,0 +1,63 @@
+"""The runbook's commands, with a folder and a process on loopback standing in for each Pi."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from splitaudit.provision.inventory import free_addresses
+from support import ROOT, digit_png, digits
+
+STAND_INS = r"""
+set -euo pipefail
+ssh() {
+  folder=$PWD/pi-$1
+  shift
+  mkdir -p "$folder"
+  "${@//\/var\/lib\/splitaudit/$folder}"
+}
+sudo() {
+  if [[ $1 == -u ]]; then shift 2; fi
+  case $1 in
+    splitaudit/deploy/*) test -x "$CHECKOUT/${1#splitaudit/}" ;;
+    systemctl) splitaudit edge --config "$folder/node.toml" 2>"$folder.log" & ;;
+    *) "$@" ;;
+  esac
+}
+"""
+
+
+def test_the_runbook_leads_to_a_receipt_that_checks(tmp_path):
+    for split in ("train", "test"):
+        for number, (image, label) in enumerate(zip(*digits(split), strict=True)):
+            if label < 4:
+                (folder := tmp_path / "sample" / split / str(int(label))).mkdir(parents=True, exist_ok=True)
+                (folder / f"{number}.png").write_bytes(digit_png(image))
+    text = (ROOT / "docs" / "runbook.md").read_text().replace("/srv/images", str(tmp_path / "sample"))
+    addresses = ("10.8.0.1:7000", "10.8.0.2:7000", "10.8.0.3:7000", "127.0.0.1:9464")
+    for theirs, ours in zip(addresses, free_addresses(4), strict=True):
+        text = text.replace(theirs, ours)
+    (tmp_path / "hosts.toml").write_text(re.search(r"```toml\n(.*?)```", text, re.S)[1])
+    script = STAND_INS + "".join(re.findall(r"```sh\n(.*?)```", text, re.S))
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "CHECKOUT": str(ROOT),
+    }
+    with (tmp_path / "output").open("w") as output:
+        shell = subprocess.Popen(
+            ["bash", "-c", script],
+            cwd=tmp_path,
+            env=environment,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        try:
+            code = shell.wait(900)
+        finally:
+            os.killpg(shell.pid, signal.SIGKILL)  # the nodes that it left running
+    said = (tmp_path / "output").read_text()
+    assert code == 0 and "Integrity: genuine" in said and "ticket-41, for class 1, is complete" in said, said
+    assert {path.parent.name for path in (tmp_path / "site").rglob("key.pem")} == {"site", "server"}
