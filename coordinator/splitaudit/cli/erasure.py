@@ -3,14 +3,15 @@
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument
 
-from splitaudit.cli.options import Forgetting, Json, Out, SiteFile, open_site, spread_groups
-from splitaudit.cli.terminal import say, show, table, warn
+from splitaudit.cli.commands import OpenSite, Shown
+from splitaudit.cli.options import Forgetting, Out
+from splitaudit.cli.terminal import say, table, warn
 
 if TYPE_CHECKING:
     from splitaudit.reports.outcomes import ErasureStatus
 
-app = typer.Typer(help="Take an erasure request from start to end.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The request's name, such as a ticket number.")]
 
 
@@ -27,55 +28,36 @@ def _render(status: "ErasureStatus") -> None:
         say(f"Nothing is left. Finish with: splitaudit erasure close {status.name}", "bold green")
 
 
-@app.command("open")
-@spread_groups
-def open_request(name: Name, site: SiteFile, forgetting: Forgetting, as_json: Json = False) -> None:
+def open_request(name: Name, site: OpenSite, forgetting: Forgetting) -> Shown:
     """Exclude data from training and recalibration, and keep the live version to verify against."""
     forget = forgetting.required()
-    with open_site(site) as opened:
-        found = opened.erasure.open(name, forget)
-    show(found, as_json, _render)
+    return Shown(site.erasure.open(name, forget), _render)
 
 
-@app.command()
 def status(
-    site: SiteFile,
-    name: Annotated[str | None, typer.Argument(help="Default: the last that was opened.")] = None,
-    as_json: Json = False,
-) -> None:
+    site: OpenSite, name: str | None = Argument(None, help="Default: the last that was opened.")
+) -> Shown:
     """Show what is left to do. Exits 0 if nothing is, 3 if an edge is away, and otherwise 5."""
-    with open_site(site) as opened:
-        found = opened.erasure.status(name)
-    show(found, as_json, _render, found.exit_code)
+    found = site.erasure.status(name)
+    return Shown(found, _render, found.exit_code)
 
 
-@app.command()
-def accept(name: Name, site: SiteFile, as_json: Json = False) -> None:
+def accept(name: Name, site: OpenSite) -> Shown:
     """Rest the request on a logged retrain, where the verdict is inconclusive. The receipt says so."""
-    with open_site(site) as opened:
-        found = opened.erasure.accept(name)
-    show(found, as_json, _render)
+    return Shown(site.erasure.accept(name), _render)
 
 
-@app.command()
-def purge(name: Name, site: SiteFile, as_json: Json = False) -> None:
+def purge(name: Name, site: OpenSite) -> Shown:
     """Delete decoded copies of the data, and leftover states and optimisers."""
-    with open_site(site) as opened:
-        found = opened.erasure.purge(name)
-    show(found, as_json, _render, found.exit_code)
+    found = site.erasure.purge(name)
+    return Shown(found, _render, found.exit_code)
 
 
-@app.command()
-def close(name: Name, site: SiteFile, out: Out = None, as_json: Json = False) -> None:
+def close(name: Name, site: OpenSite, out: Out = None) -> Shown:
     """Write the signed receipt. Refused until nothing is left."""
-    with open_site(site) as opened:
-        found = opened.erasure.close(name, out)
-    show(found, as_json, _render)
+    return Shown(site.erasure.close(name, out), _render)
 
 
-@app.command()
-def cancel(name: Name, site: SiteFile, as_json: Json = False) -> None:
+def cancel(name: Name, site: OpenSite) -> Shown:
     """Withdraw a request that was opened by mistake. Its data may be trained on again."""
-    with open_site(site) as opened:
-        found = opened.erasure.cancel(name)
-    show(found, as_json, _render)
+    return Shown(site.erasure.cancel(name), _render)

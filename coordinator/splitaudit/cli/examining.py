@@ -5,13 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from splitaudit.cli import show_findings, show_site
+from splitaudit.cli.commands import Shown, option, required
 from splitaudit.cli.operating import Export, SkipAway, Start, Unverified, need_a_home
 from splitaudit.cli.options import (
     Checkpoint,
     Edges,
     Estimating,
     Forgetting,
-    Json,
     Out,
     Publishing,
     Schedule,
@@ -19,7 +20,7 @@ from splitaudit.cli.options import (
     given,
     items,
 )
-from splitaudit.cli.terminal import say, show
+from splitaudit.cli.terminal import say
 from splitaudit_common.errors import InputError
 
 Reference = Annotated[str | None, Option(metavar="MODEL", help="A model retrained without the data.")]
@@ -34,18 +35,14 @@ def audit(
     target: Target,
     estimating: Estimating,
     checkpoint: Checkpoint = None,
-    version: Annotated[str | None, Option(help="On a site: a tag or an id. Default: live.")] = None,
-    forget: Annotated[list[str] | None, Option(metavar="CLASS,...", help="Default: every class.")] = None,
-    locations: Annotated[
-        str | None, Option(metavar="edge,server,joint,all", help="Default: the first three.")
-    ] = None,
-    calibration: Annotated[str | None, Option(metavar="forget,retain", help="Default: forget.")] = None,
+    version: str | None = option("On a site: a tag or an id. Default: live."),
+    forget: list[str] | None = option("Default: every class.", "CLASS,..."),
+    locations: str | None = option("Default: the first three.", "edge,server,joint,all"),
+    calibration: str | None = option("Default: forget.", "forget,retain"),
     edge: Edges = None,
     out: Out = None,
-    as_json: Json = False,
-) -> None:
+) -> Shown:
     """Measure how far running statistics alone can fake a deletion (the paper's Algorithm 1)."""
-    from splitaudit.cli.show_findings import show_audit
     from splitaudit.judging.questions import AuditSettings
     from splitaudit_common.documents import checked
 
@@ -55,24 +52,22 @@ def audit(
     with target.open(checkpoint) as site:
         report = site.audit(model, forget=forget, edges=edge or (), out=out, **settings)
     _say_where(out)
-    show(report, as_json, show_audit, report.exit_code)
+    return Shown(report, show_findings.audit, report.exit_code)
 
 
 def verify(
     target: Target,
     forgetting: Forgetting,
-    after: Annotated[list[str], Option(metavar="MODEL", help="A file, or on a site a version. Repeatable.")],
-    more: Annotated[list[str] | None, Argument(hidden=True)] = None,  # so that --after *.pt works
-    before: Annotated[str | None, Option(metavar="MODEL", help="The model before the deletion.")] = None,
+    after: list[str] = required("A file, or on a site a version. Repeatable.", "MODEL"),
+    more: list[str] | None = Argument(None, hidden=True),  # so that --after *.pt works
+    before: str | None = option("The model before the deletion.", "MODEL"),
     reference: Reference = None,
-    after_classes: Annotated[str | None, Option(metavar="A,B", help="The outputs of a smaller head.")] = None,
+    after_classes: str | None = option("The outputs of a smaller head.", "A,B"),
     edge: Edges = None,
     out: Out = None,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the table of verdicts here.")] = None,
-    as_json: Json = False,
-) -> None:
+    csv: Path | None = option("Write the table of verdicts here.", "FILE"),
+) -> Shown:
     """Judge a claimed deletion. Exits 0 on a pass, 4 on a finding and 5 when inconclusive."""
-    from splitaudit.cli.show_findings import show_verification
     from splitaudit.reports.writing import check_out
 
     forget, claims = forgetting.required(), after + (more or [])
@@ -95,7 +90,7 @@ def verify(
 
         write_csv(csv, report)
     _say_where(out)
-    show(report, as_json, show_verification, report.exit_code)
+    return Shown(report, show_findings.verification, report.exit_code)
 
 
 def unlearn(
@@ -103,12 +98,12 @@ def unlearn(
     forgetting: Forgetting,
     schedule: Schedule,
     publishing: Publishing,
-    method: Annotated[
-        str, Option(help="retrain, finetune, gradient-ascent, neggrad+, random-labels, or your own.")
-    ] = "retrain",
-    bn: Annotated[
-        str, Option(metavar="recalibrate|frozen|update", help="What happens to running statistics.")
-    ] = "recalibrate",
+    method: str = option(
+        "retrain, finetune, gradient-ascent, neggrad+, random-labels, or your own.", default="retrain"
+    ),
+    bn: str = option(
+        "What happens to running statistics.", "recalibrate|frozen|update", default="recalibrate"
+    ),
     checkpoint: Checkpoint = None,
     start: Start = None,
     reference: Reference = None,
@@ -116,11 +111,8 @@ def unlearn(
     skip_away: SkipAway = False,
     export: Export = None,
     out: Out = None,
-    as_json: Json = False,
-) -> None:
+) -> Shown:
     """Derive a version without some data, and verify it. Exits as `verify` does."""
-    from splitaudit.cli.show_findings import show_verification
-    from splitaudit.cli.show_site import show_new_version
     from splitaudit_common.user_code import split_reference
 
     need_a_home(target, export)
@@ -142,8 +134,8 @@ def unlearn(
         )
 
     def render(_: object) -> None:
-        show_verification(made.verification)
-        show_new_version(made, export, kept=bool(target.site))
+        show_findings.verification(made.verification)
+        show_site.new_version(made, export, kept=bool(target.site))
 
     _say_where(out)
-    show(made, as_json, render, made.verification.exit_code)
+    return Shown(made, render, made.verification.exit_code)

@@ -1,46 +1,40 @@
-"""`splitaudit identity`: adding an edge, renewing certificates, and revoking an edge."""
+"""`splitaudit identity` and `tpm`: who belongs to a site, and by which keys."""
 
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
-from splitaudit.cli.options import Json, SiteFile
-from splitaudit.cli.terminal import say, show, table, warn
+from splitaudit.cli.commands import Shown, SiteFile, option, required
+from splitaudit.cli.nodes import Config
+from splitaudit.cli.terminal import say, table, warn
 from splitaudit_common.errors import InputError
 
-app = typer.Typer(help="Add an edge, renew certificates, or revoke an edge.", no_args_is_help=True)
+Written = Annotated[Path, Option(metavar="FILE")]
 Name = Annotated[str, Argument(help="Lower-case letters, digits and hyphens.")]
 
 
-@app.command()
-def request(
-    name: Name,
-    folder: Annotated[Path, Option(metavar="DIR", help="The node's folder on this device.")],
-    as_json: Json = False,
-) -> None:
+def request(name: Name, folder: Path = required("The node's folder on this device.", "DIR")) -> Shown:
     """On a device: make its key, unless it has one, and a signing request."""
     from splitaudit.provision.identity.signing_requests import write_request
 
     made = write_request(name, folder)
     said = f"Take {made.file} to the coordinator. The key's fingerprint is {made.key_fingerprint}."
-    show(made, as_json, lambda _: say(said))
+    return Shown(made, lambda _: say(said))
 
 
-@app.command()
 def add(
+    *,
     name: Name,
-    signing_request: Annotated[Path, Argument(metavar="REQUEST", help="The device's request.pem.")],
+    signing_request: Path = Argument(metavar="REQUEST", help="The device's request.pem."),
     site: SiteFile,
-    address: Annotated[str, Option(metavar="HOST:PORT", help="At which the coordinator reaches it.")],
-    data: Annotated[str, Option(metavar="PATH", help="Its data, as the device sees it.")],
-    holdout: Annotated[float | None, Option(help="The share to test on, if there is no test split.")] = None,
-    device: Annotated[str, Option(metavar="cpu|cuda")] = "cpu",
-    server: Annotated[str | None, Option(metavar="HOST:PORT", help="Default: as in site.toml.")] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Default: NAME, beside site.toml.")] = None,
-    as_json: Json = False,
-) -> None:
+    address: str = required("At which the coordinator reaches it.", "HOST:PORT"),
+    data: str = required("Its data, as the device sees it.", "PATH"),
+    holdout: float | None = option("The share to test on, if there is no test split."),
+    device: str = option("", "cpu|cuda", default="cpu"),
+    server: str | None = option("Default: as in site.toml.", "HOST:PORT"),
+    out: Path | None = option("Default: NAME, beside site.toml.", "DIR"),
+) -> Shown:
     """Add an edge to a running site, from its signing request."""
     from splitaudit.provision.identity.joining import Joined, add_edge
 
@@ -53,23 +47,20 @@ def add(
         )
 
     where = {"address": address, "data": data, "device": device}
-    show(
+    return Shown(
         add_edge(site, name, signing_request, holdout=holdout, server=server, out=out, **where),
-        as_json,
         render,
     )
 
 
-@app.command()
 def renew(
     site: SiteFile,
-    names: Annotated[list[str] | None, Argument(help="Nodes, or `coordinator`. Default: all.")] = None,
-    signing_request: Annotated[
-        Path | None, Option("--request", metavar="FILE", help="For one node whose certificate has expired.")
-    ] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="With --request: the new cert.pem.")] = None,
-    as_json: Json = False,
-) -> None:
+    names: list[str] | None = Argument(None, help="Nodes, or `coordinator`. Default: all."),
+    signing_request: Path | None = option(
+        "For one node whose certificate has expired.", "FILE", names=["--request"]
+    ),
+    out: Path | None = option("With --request: the new cert.pem.", "FILE"),
+) -> Shown:
     """Issue new certificates for the same keys. Running nodes take theirs with no restart."""
     from splitaudit.provision.identity import renewing
 
@@ -91,13 +82,28 @@ def renew(
         if out:
             say(f"Put {out} in the node's folder as cert.pem, and restart it.", "bold")
 
-    show(done, as_json, render, 3 if done.failed else 0)
+    return Shown(done, render, 3 if done.failed else 0)
 
 
-@app.command()
-def revoke(name: Name, site: SiteFile, as_json: Json = False) -> None:
+def revoke(name: Name, site: SiteFile) -> Shown:
     """Shut an edge out for good, on open connections too, and take it off site.toml."""
     from splitaudit.provision.identity import revoking
 
     said = f"The server refuses {name}. The states and data on that device are out of the site's reach."
-    show(revoking.revoke(site, name), as_json, lambda _: say(said))
+    return Shown(revoking.revoke(site, name), lambda _: say(said))
+
+
+def key(config: Config, out: Written) -> None:
+    """Write the public attestation key of the TPM that node.toml names."""
+    from splitaudit.provision.identity.enrolling import write_tpm_key
+
+    write_tpm_key(config, out)
+    say(f"Wrote {out}. Take it to the coordinator, for `splitaudit tpm enrol`.")
+
+
+def enrol(node: str, public_key: Path, site: SiteFile, out: Written) -> None:
+    """Certify a key as that of a node's TPM. Make sure that it really came from that TPM."""
+    from splitaudit.provision.identity.enrolling import enrol_tpm
+
+    enrol_tpm(site, node, public_key, out)
+    say(f"Wrote {out}. Put it beside the certificate of {node} as tpm.pem, and restart that node.")

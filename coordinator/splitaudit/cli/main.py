@@ -9,56 +9,34 @@ from typing import Any
 
 import typer
 
-from splitaudit.cli import (
-    doctor,
-    erasure,
-    examining,
-    identity,
-    nodes,
-    offline,
-    operating,
-    releasing,
-    scenarios,
-    tpm,
-)
-from splitaudit.cli.options import spread_groups
+from splitaudit.cli import erasure, examining, identity, nodes, offline, operating, releasing, scenarios
+from splitaudit.cli.commands import as_command
 from splitaudit.cli.terminal import say, warn
 from splitaudit_common.errors import InputError, SplitAuditError, not_installed
 
-COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Audit": [
-        scenarios.demo,
-        examining.audit,
-        examining.verify,
-        examining.unlearn,
-        scenarios.drill,
-        scenarios.reproduce,
-    ],
+# By their panel in --help. A command's name is its function's, up to any underscore.
+COMMANDS: dict[str, list[Callable[..., Any]]] = {
+    "Audit": [scenarios.demo, examining.audit, examining.verify, examining.unlearn, scenarios.drill,
+              scenarios.reproduce],
     "Offline": [offline.check, offline.inspect, offline.diff],
-    "Site": [
-        operating.init,
-        operating.status,
-        operating.attest,
-        operating.log,
-        operating.train,
-        operating.recalibrate,
-        operating.snapshot,
-        operating.import_checkpoint,
-        operating.export,
-        operating.tag,
-    ],
+    "Site": [operating.init, operating.status, operating.attest, operating.log, operating.train,
+             operating.recalibrate, operating.snapshot, operating.import_checkpoint, operating.export,
+             operating.tag],
     "Fleet": [releasing.versions, releasing.rollout, releasing.rollback, releasing.retire, releasing.watch],
-    "On a node": [nodes.server, nodes.edge, nodes.classify, nodes.health, doctor.doctor],
-}
-
+    "On a node": [nodes.server, nodes.edge, nodes.classify, nodes.health, nodes.doctor],
+}  # fmt: skip
+GROUPS: dict[str, tuple[str, str, list[Callable[..., Any]]]] = {
+    "erasure": ("Fleet", "Take an erasure request from start to end.",
+                [erasure.open_request, erasure.status, erasure.accept, erasure.purge, erasure.close,
+                 erasure.cancel]),
+    "identity": ("Fleet", "Add an edge, renew certificates, or revoke an edge.",
+                 [identity.request, identity.add, identity.renew, identity.revoke]),
+    "tpm": ("On a node", "Enrol a node's TPM: `key` on the node, then `enrol` on the coordinator.",
+            [identity.key, identity.enrol]),
+}  # fmt: skip
 EXIT_CODES = (
     "Exit codes: 0 nothing found, 1 a bug, 2 bad input, 3 a node failed, 4 a finding, 5 inconclusive."
 )
-GROUPS = {
-    "erasure": (erasure.app, "Fleet"),
-    "identity": (identity.app, "Fleet"),
-    "tpm": (tpm.app, "On a node"),
-}
 
 
 def _program(wanted: str) -> typer.Typer:
@@ -74,9 +52,14 @@ def _program(wanted: str) -> typer.Typer:
     commands = {each.__name__.split("_")[0]: (each, panel) for panel in COMMANDS for each in COMMANDS[panel]}
     for name in [wanted] if wanted in (*commands, *GROUPS) else [*commands, *GROUPS]:
         if name in GROUPS:
-            app.add_typer(GROUPS[name][0], name=name, rich_help_panel=GROUPS[name][1])
+            panel, help_text, functions = GROUPS[name]
+            app.add_typer(
+                group := typer.Typer(help=help_text, no_args_is_help=True), name=name, rich_help_panel=panel
+            )
+            for function in functions:
+                group.command(function.__name__.split("_")[0])(as_command(function))
         else:
-            app.command(name, rich_help_panel=commands[name][1])(spread_groups(commands[name][0]))
+            app.command(name, rich_help_panel=commands[name][1])(as_command(commands[name][0]))
     return app
 
 
@@ -107,9 +90,6 @@ def main() -> None:
     except SplitAuditError as error:
         say(f"error: {error}", "red", errors=True)
         sys.exit(error.exit_code)
-    except ModuleNotFoundError as error:
-        say(f"error: {not_installed(error)}", "red", errors=True)
-        sys.exit(InputError.exit_code)
-    except OSError as error:
-        say(f"error: {error}", "red", errors=True)
+    except (ModuleNotFoundError, OSError) as error:
+        say(f"error: {error if isinstance(error, OSError) else not_installed(error)}", "red", errors=True)
         sys.exit(InputError.exit_code)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from splitaudit.cli.options import Json
-from splitaudit.cli.terminal import say, show, table
+from splitaudit.cli.commands import Shown, option
+from splitaudit.cli.terminal import say, table
 
 Config = Annotated[Path, Option(metavar="FILE", help="The node's node.toml.")]
 Device = Annotated[str | None, Option(metavar="cpu|cuda", help="In place of `device` in node.toml.")]
@@ -35,9 +35,7 @@ def health(config: Config) -> None:
     say(f"{node.name} is serving.")
 
 
-def classify(
-    files: Annotated[list[Path], Argument(help="Image files.")], config: Config, as_json: Json = False
-) -> None:
+def classify(*, files: list[Path] = Argument(help="Image files."), config: Config) -> Shown:
     """Classify images on this machine's edge, through the server."""
     from splitaudit.cluster.local import Classified, classify_files
 
@@ -48,4 +46,22 @@ def classify(
         ]
         table(["file", "class", "confidence", "version"], rows, words=2)
 
-    show(classify_files(config, files), as_json, render)
+    return Shown(classify_files(config, files), render)
+
+
+def doctor(
+    config: Path | None = option("The node's node.toml. Without it, only the machine is checked.", "FILE"),
+    device: Device = None,
+) -> Shown:
+    """Check torch, memory, disk, clock, certificates and the route to the server, and name each fix."""
+    from splitaudit.provision.doctor.diagnosing import diagnose
+
+    def render(_: object) -> None:
+        for check in diagnosis.checks:
+            style = {"ok": "", "warning": "yellow", "failed": "red"}[check.status]
+            say(f"{check.status:8} {check.name:12} {check.found}", style)
+            if check.fix:
+                say(f"{'':21} Fix: {check.fix}")
+
+    diagnosis = diagnose(config, device)
+    return Shown(diagnosis, render, diagnosis.exit_code)

@@ -1,20 +1,20 @@
 """Commands that need no running node."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from splitaudit.cli.options import Checkpoint, Json, ModelOptions, Target, given
-from splitaudit.cli.terminal import say, show, table, warn
+from splitaudit.cli import show_site
+from splitaudit.cli.commands import Shown, required
+from splitaudit.cli.options import Checkpoint, ModelOptions, Target, given
+from splitaudit.cli.terminal import say, table, warn
 from splitaudit_common.errors import InputError
 
 
 def check(
-    record: Annotated[Path, Argument(help="record.json, or an erasure's receipt.json.")],
-    trust: Annotated[Path, Option(metavar="FILE", help="The site's ca.pem, from a source that you trust.")],
-    as_json: Json = False,
-) -> None:
+    record: Path = Argument(help="record.json, or an erasure's receipt.json."),
+    trust: Path = required("The site's ca.pem, from a source that you trust.", "FILE"),
+) -> Shown:
     """Check a record's signatures, and recompute its verdict. Exits 0 if it is genuine, whatever it found."""
     from splitaudit.reports import checking
     from splitaudit.reports.findings import ErasureReport
@@ -36,10 +36,10 @@ def check(
         return say(found.conclusion)
 
     result = checking.check(record, trust)
-    show(result, as_json, render, 0 if result.intact else 4)
+    return Shown(result, render, 0 if result.intact else 4)
 
 
-def inspect(options: ModelOptions, checkpoint: Checkpoint = None, as_json: Json = False) -> None:
+def inspect(options: ModelOptions, checkpoint: Checkpoint = None) -> Shown:
     """List a model's possible cuts, and the classes and counts of its data."""
     if not (options.model or options.data):
         raise InputError("give --model, --data or both")
@@ -71,17 +71,16 @@ def inspect(options: ModelOptions, checkpoint: Checkpoint = None, as_json: Json 
             "bold",
         )
 
-    show(inspecting.inspect(setup), as_json, render)
+    return Shown(inspecting.inspect(setup), render)
 
 
 def diff(
-    before: Annotated[str, Argument(help="A checkpoint, or on a site a version.")],
-    after: Annotated[str, Argument(help="Another.")],
+    *,
+    before: str = Argument(help="A checkpoint, or on a site a version."),
+    after: str = Argument(help="Another."),
     target: Target,
-    as_json: Json = False,
-) -> None:
+) -> Shown:
     """Compare two checkpoints or versions by layer. With --model, each side of the cut is shown apart."""
-    from splitaudit.cli.show_site import show_difference
 
     if target.site:
         with target.open(None) as site:
@@ -93,4 +92,4 @@ def diff(
             raise InputError("options that describe the model need --model")
         setup = target.setup() if target.model else None
         difference = diff_files(Path(before), Path(after), setup, target.checkpoint_key)
-    show(difference, as_json, show_difference)
+    return Shown(difference, show_site.difference)

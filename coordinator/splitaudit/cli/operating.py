@@ -6,21 +6,20 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from splitaudit.cli import show_site
+from splitaudit.cli.commands import OpenSite, Shown, option
 from splitaudit.cli.options import (
     Checkpoint,
     CheckpointKey,
     Estimating,
     Forgetting,
-    Json,
     ModelOptions,
     Publishing,
     Schedule,
-    SiteFile,
     Target,
     given,
-    open_site,
 )
-from splitaudit.cli.terminal import say, show, warn
+from splitaudit.cli.terminal import say, warn
 from splitaudit_common.errors import InputError
 
 Start = Annotated[
@@ -43,12 +42,12 @@ def need_a_home(target: Target, export: Path | None) -> None:
 
 
 def init(
-    folder: Annotated[Path, Argument(help="A new or empty folder.")],
+    *,
+    folder: Path = Argument(help="A new or empty folder."),
     options: ModelOptions,
     checkpoint: Checkpoint = None,
-    inventory: Annotated[Path | None, Option(metavar="FILE", help="Names, addresses and data paths.")] = None,
-    as_json: Json = False,
-) -> None:
+    inventory: Path | None = option("Names, addresses and data paths.", "FILE"),
+) -> Shown:
     """Make a site: a CA, site.toml and a folder for each node. The default is compact-cnn on digits."""
     if inventory and options.edges:
         raise InputError("the inventory lists the edges, so leave --edges out")
@@ -62,106 +61,83 @@ def init(
         for name, config in made.nodes.items():
             say(f"  splitaudit {'server' if name == 'server' else 'edge'} --config {quote(str(config))}")
 
-    show(provisioning.init(folder, setup, inventory), as_json, render)
+    return Shown(provisioning.init(folder, setup, inventory), render)
 
 
 def status(
-    site: SiteFile,
-    wait: Annotated[float, Option(metavar="SECONDS", help="Give nodes this long to come up.")] = 0,
-    as_json: Json = False,
-) -> None:
+    site: OpenSite, wait: float = option("Give nodes this long to come up.", "SECONDS", default=0)
+) -> Shown:
     """List the versions, and what each node serves."""
     import time
 
-    from splitaudit.cli.show_site import show_status
-
     deadline = time.monotonic() + wait
-    with open_site(site) as opened:
-        while (found := opened.status()).away and time.monotonic() < deadline:
-            time.sleep(0.25)
-    show(found, as_json, show_status, found.exit_code)
+    while (found := site.status()).away and time.monotonic() < deadline:
+        time.sleep(0.25)
+    return Shown(found, show_site.status, found.exit_code)
 
 
 def attest(
-    site: SiteFile,
-    accept_log: Annotated[
-        list[str] | None,
-        Option(metavar="NODE", help="Take this node's log as it is now, as after a restore."),
-    ] = None,
-    as_json: Json = False,
-) -> None:
+    site: OpenSite,
+    accept_log: list[str] | None = option("Take this node's log as it is now, as after a restore.", "NODE"),
+) -> Shown:
     """Have each node measure and sign what it serves, and check that it is one whole version."""
-    from splitaudit.cli.show_site import show_attestation
 
-    with open_site(site) as opened:
-        found = opened.attest(accept_log or ())
-    show(found, as_json, show_attestation, found.exit_code)
+    found = site.attest(accept_log or ())
+    return Shown(found, show_site.attestation, found.exit_code)
 
 
-def log(
-    site: SiteFile,
-    nodes: Annotated[list[str] | None, Argument(help="Default: every node.")] = None,
-    as_json: Json = False,
-) -> None:
+def log(site: OpenSite, nodes: list[str] | None = Argument(None, help="Default: every node.")) -> Shown:
     """Show how each state came about: source, sample count, order and layers."""
-    from splitaudit.cli.show_site import show_logs
 
-    with open_site(site) as opened:
-        found = opened.log(nodes or ())
-    show(found, as_json, show_logs, 4 if found.findings else 0)
+    found = site.log(nodes or ())
+    return Shown(found, show_site.logs, 4 if found.findings else 0)
 
 
-def snapshot(site: SiteFile, publishing: Publishing, as_json: Json = False) -> None:
+def snapshot(site: OpenSite, publishing: Publishing) -> Shown:
     """Keep what the nodes have in memory as a version."""
-    from splitaudit.cli.show_site import show_new_version
 
-    with open_site(site) as opened:
-        made = opened.snapshot(**vars(publishing))
-    show(made, as_json, show_new_version, made.exit_code)
+    made = site.snapshot(**vars(publishing))
+    return Shown(made, show_site.new_version, made.exit_code)
 
 
 def import_checkpoint(
-    file: Annotated[Path, Argument(help="A checkpoint of the whole model.")],
-    site: SiteFile,
+    *,
+    file: Path = Argument(help="A checkpoint of the whole model."),
+    site: OpenSite,
     publishing: Publishing,
     checkpoint_key: CheckpointKey = None,
-    as_json: Json = False,
-) -> None:
+) -> Shown:
     """Split a checkpoint, and store it on the nodes as a version."""
-    from splitaudit.cli.show_site import show_new_version
 
-    with open_site(site, checkpoint_key) as opened:
-        made = opened.import_checkpoint(file, **vars(publishing))
-    show(made, as_json, show_new_version, made.exit_code)
+    made = site.import_checkpoint(file, **vars(publishing))
+    return Shown(made, show_site.new_version, made.exit_code)
 
 
 def export(
-    file: Annotated[Path, Argument(help="*.safetensors, or any other name for torch.save's format.")],
-    site: SiteFile,
-    version: Annotated[str, Option(help="A tag, an id or live.")] = "live",
+    *,
+    file: Path = Argument(help="*.safetensors, or any other name for torch.save's format."),
+    site: OpenSite,
+    version: str = option("A tag, an id or live.", default="live"),
     edge: Edge = None,
-    as_json: Json = False,
-) -> None:
+) -> Shown:
     """Write a version as one checkpoint, which the unsplit model loads strictly."""
     from splitaudit.reports.outcomes import Named
 
-    with open_site(site) as opened:
-        written = Named(version=opened.export(file, version, edge=edge), name=str(file))
-    show(written, as_json, lambda _: say(f"Wrote version {written.version[:10]} to {file}."))
+    written = Named(version=site.export(file, version, edge=edge), name=str(file))
+    return Shown(written, lambda _: say(f"Wrote version {written.version[:10]} to {file}."))
 
 
 def tag(
-    version: Annotated[str, Argument(help="A tag, an id or live.")],
-    name: Annotated[str, Argument(help="The tag. One that exists is moved.")],
-    site: SiteFile,
-    as_json: Json = False,
-) -> None:
+    *,
+    version: str = Argument(help="A tag, an id or live."),
+    name: str = Argument(help="The tag. One that exists is moved."),
+    site: OpenSite,
+) -> Shown:
     """Give a version a name."""
     from splitaudit.reports.outcomes import Named
 
-    with open_site(site) as opened:
-        tagged = Named(version=opened.tag(version, name), name=name)
-    show(tagged, as_json, lambda _: say(f"Version {tagged.version[:10]} is now called {name}."))
+    tagged = Named(version=site.tag(version, name), name=name)
+    return Shown(tagged, lambda _: say(f"Version {tagged.version[:10]} is now called {name}."))
 
 
 def recalibrate(
@@ -169,16 +145,14 @@ def recalibrate(
     forgetting: Forgetting,
     estimating: Estimating,
     publishing: Publishing,
-    location: Annotated[str, Option(metavar="edge|server|joint")] = "joint",
-    calibration: Annotated[str, Option(metavar="all|forget|retain", help="Which training data.")] = "all",
+    location: str = option("", "edge|server|joint", default="joint"),
+    calibration: str = option("Which training data.", "all|forget|retain", default="all"),
     checkpoint: Checkpoint = None,
     start: Start = None,
     edge: Edge = None,
     export: Export = None,
-    as_json: Json = False,
-) -> None:
+) -> Shown:
     """Derive a version with new running statistics and the same weights."""
-    from splitaudit.cli.show_site import show_new_version
 
     need_a_home(target, export)
     model, forget = target.subject(checkpoint, start), forgetting.optional()
@@ -189,7 +163,7 @@ def recalibrate(
         )
         if export:
             site.export(export, made.version, edge=edge)
-    show(made, as_json, lambda _: show_new_version(made, export, kept=bool(target.site)), made.exit_code)
+    return Shown(made, lambda _: show_site.new_version(made, export, kept=bool(target.site)), made.exit_code)
 
 
 def train(
@@ -197,15 +171,11 @@ def train(
     schedule: Schedule,
     publishing: Publishing,
     checkpoint: Checkpoint = None,
-    start: Annotated[
-        str | None, Option("--from", metavar="VERSION", help="Default: untrained weights.")
-    ] = None,
+    start: str | None = option("Default: untrained weights.", "VERSION", names=["--from"]),
     export: Export = None,
     skip_away: SkipAway = False,
-    as_json: Json = False,
-) -> None:
+) -> Shown:
     """Train across the split. Run it again after an interruption, and it carries on."""
-    from splitaudit.cli.show_site import show_new_version
 
     need_a_home(target, export)
     with target.open(checkpoint) as site:
@@ -214,4 +184,4 @@ def train(
         )
         if export:
             site.export(export, made.version)
-    show(made, as_json, lambda _: show_new_version(made, export, kept=bool(target.site)), made.exit_code)
+    return Shown(made, lambda _: show_site.new_version(made, export, kept=bool(target.site)), made.exit_code)

@@ -1,18 +1,16 @@
-"""Groups of options that many commands share, and the decorator that spreads them into a command."""
+"""Groups of options that many commands share."""
 
 import dataclasses
-import functools
-import inspect
 import json
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from splitaudit.cli.commands import flag, open_site, option
 from splitaudit.cli.terminal import progress_bar
 from splitaudit_common.errors import InputError
 
@@ -20,36 +18,12 @@ if TYPE_CHECKING:
     from splitaudit import Setup, Site
     from splitaudit.workflows.steps.forget_sets import Erasure
 
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Keep the signed record and the report here.")]
-SiteFile = Annotated[Path, Option("--site", metavar="FILE", help="site.toml of the running nodes.")]
 Edges = Annotated[list[str] | None, Option("--edge", metavar="NAME", help="Only this edge. Repeatable.")]
 Checkpoint = Annotated[Path | None, Option(metavar="FILE", help="Weights: safetensors, or torch.save's.")]
 CheckpointKey = Annotated[
     str | None, Option(metavar="KEY", help="Which state dict, if a file holds several.")
 ]
-
-
-def spread_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Replaces each parameter that is a dataclass by that dataclass's fields."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)
-    }
-    parameters = [each for name, each in own.items() if name not in groups]
-    parameters += [each for group in groups.values() for each in inspect.signature(group).parameters.values()]
-
-    @functools.wraps(command)
-    def spread(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
-        # A user's model may print, and standard output is for the one JSON object.
-        with redirect_stdout(sys.stderr if given.get("as_json") else sys.stdout):
-            command(**given)
-
-    spread.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
-    spread.__annotations__ = {each.name: each.annotation for each in parameters}
-    return spread
 
 
 def items(text: str | None) -> tuple[str, ...]:
@@ -61,8 +35,8 @@ def given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value not in (None, ())}
 
 
-def _model(help_text: str, *names: str, metavar: str) -> Any:
-    return Option(*names, help=help_text, metavar=metavar, rich_help_panel="Model and data")
+def _model(help_text: str, metavar: str) -> Any:
+    return Option(None, help=help_text, metavar=metavar, rich_help_panel="Model and data")
 
 
 def _argument(text: str) -> tuple[str, Any]:
@@ -76,32 +50,20 @@ def _argument(text: str) -> tuple[str, Any]:
 
 @dataclass
 class ModelOptions:
-    model: Annotated[
-        str | None, _model("compact-cnn, a torchvision name, timm:NAME or FILE.py:NAME.", metavar="M")
-    ] = None
-    arg: Annotated[
-        list[str] | None, _model("An argument of the model. Repeatable.", metavar="NAME=VALUE")
-    ] = None
-    cut: Annotated[str | None, _model("The last layer on the edge.", metavar="LAYER")] = None
-    checkpoint_key: Annotated[
-        str | None, _model("Which state dict, if a file holds several.", metavar="KEY")
-    ] = None
-    data: Annotated[
-        str | None, _model("digits, cifar10, a folder, a file or FILE.py:FACTORY.", metavar="PATH")
-    ] = None
-    classes: Annotated[
-        str | None, _model("The model's classes in the order of its outputs.", metavar="A,B")
-    ] = None
-    resize: Annotated[str | None, _model("The shorter side, or height and width.", metavar="N|H,W")] = None
-    crop: Annotated[str | None, _model("Crop at the centre.", metavar="N|H,W")] = None
-    mean: Annotated[str | None, _model("Subtracted from pixels in 0..1.", metavar="R,G,B")] = None
-    std: Annotated[str | None, _model("Divides them.", metavar="R,G,B")] = None
-    holdout: Annotated[
-        float | None, _model("The share to test on, if there is no test split.", metavar="0.2")
-    ] = None
-    holdout_seed: Annotated[int | None, _model("Chooses that share.", metavar="N")] = None
-    edges: Annotated[int | None, _model("Edges that share the training data.", metavar="N")] = None
-    device: Annotated[str | None, _model("Where the nodes compute.", metavar="cpu|cuda")] = None
+    model: str | None = _model("compact-cnn, a torchvision name, timm:NAME or FILE.py:NAME.", "M")
+    arg: list[str] | None = _model("An argument of the model. Repeatable.", "NAME=VALUE")
+    cut: str | None = _model("The last layer on the edge.", "LAYER")
+    checkpoint_key: str | None = _model("Which state dict, if a file holds several.", "KEY")
+    data: str | None = _model("digits, cifar10, a folder, a file or FILE.py:FACTORY.", "PATH")
+    classes: str | None = _model("The model's classes in the order of its outputs.", "A,B")
+    resize: str | None = _model("The shorter side, or height and width.", "N|H,W")
+    crop: str | None = _model("Crop at the centre.", "N|H,W")
+    mean: str | None = _model("Subtracted from pixels in 0..1.", "R,G,B")
+    std: str | None = _model("Divides them.", "R,G,B")
+    holdout: float | None = _model("The share to test on, if there is no test split.", "0.2")
+    holdout_seed: int | None = _model("Chooses that share.", "N")
+    edges: int | None = _model("Edges that share the training data.", "N")
+    device: str | None = _model("Where the nodes compute.", "cpu|cuda")
 
     def setup(self, **more: Any) -> "Setup":
         from splitaudit import Setup
@@ -119,9 +81,7 @@ class ModelOptions:
 class Target(ModelOptions):
     """Running nodes, or a model and data for a throwaway testbed."""
 
-    site: Annotated[
-        Path | None, Option(metavar="FILE", help="site.toml of running nodes, in place of --model.")
-    ] = None
+    site: Path | None = option("site.toml of running nodes, in place of --model.", "FILE")
 
     @contextmanager
     def open(self, checkpoint: Path | None, **more: Any) -> Iterator["Site"]:
@@ -149,24 +109,12 @@ class Target(ModelOptions):
         return checkpoint or version or "live"
 
 
-@contextmanager
-def open_site(path: Path, checkpoint_key: str | None = None) -> Iterator["Site"]:
-    from splitaudit import Site
-
-    with progress_bar() as progress, Site(path, progress, checkpoint_key) as site:
-        yield site
-
-
 @dataclass
 class Forgetting:
-    forget: Annotated[list[str] | None, Option(metavar="CLASS,...", help="Classes, by name or index.")] = None
-    forget_records: Annotated[
-        Path | None, Option(metavar="FILE", help="Training records, one id a line.")
-    ] = None
-    forget_edge: Annotated[str | None, Option(metavar="NAME", help="All training data of this edge.")] = None
-    erasure: Annotated[str | None, Option(metavar="NAME", help="The data of this open erasure request.")] = (
-        None
-    )
+    forget: list[str] | None = option("Classes, by name or index.", "CLASS,...")
+    forget_records: Path | None = option("Training records, one id a line.", "FILE")
+    forget_edge: str | None = option("All training data of this edge.", "NAME")
+    erasure: str | None = option("The data of this open erasure request.", "NAME")
 
     def optional(self) -> "Erasure | None":
         return self.required() if given(**vars(self)) else None
@@ -187,24 +135,20 @@ class Forgetting:
 
 @dataclass
 class Publishing:
-    tag: Annotated[str | None, Option(metavar="NAME", help="Name the new version.")] = None
-    activate: Annotated[bool, Option("--activate", help="Roll the new version out.")] = False
+    tag: str | None = option("Name the new version.", "NAME")
+    activate: bool = flag("--activate", "Roll the new version out.")
 
 
 @dataclass
 class Schedule:
-    epochs: Annotated[int | None, Option(help="Default: the method's own.")] = None
-    learning_rate: Annotated[float | None, Option(help="Adam's first rate. Default: the method's own.")] = (
-        None
-    )
-    batch_size: Annotated[int | None, Option(help="Default: 128.")] = None
-    seed: Annotated[int | None, Option(help="For initial weights and the order of samples. Default: 0.")] = (
-        None
-    )
+    epochs: int | None = option("Default: the method's own.")
+    learning_rate: float | None = option("Adam's first rate. Default: the method's own.")
+    batch_size: int | None = option("Default: 128.")
+    seed: int | None = option("For initial weights and the order of samples. Default: 0.")
 
 
 @dataclass
 class Estimating:
-    estimator: Annotated[str | None, Option(metavar="ema|pooled", help="Default: ema.")] = None
-    batch_size: Annotated[int | None, Option(help="Default: 128.")] = None
-    seed: Annotated[int | None, Option(help="For the shuffle of `pooled`. Default: 0.")] = None
+    estimator: str | None = option("Default: ema.", "ema|pooled")
+    batch_size: int | None = option("Default: 128.")
+    seed: int | None = option("For the shuffle of `pooled`. Default: 0.")

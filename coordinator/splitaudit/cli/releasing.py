@@ -4,9 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from splitaudit.cli import show_site
+from splitaudit.cli.commands import Json, OpenSite, Shown, SiteFile, flag, option
 from splitaudit.cli.operating import Unverified
-from splitaudit.cli.options import Json, SiteFile, open_site
-from splitaudit.cli.terminal import say, show, warn
+from splitaudit.cli.terminal import say, warn
 from splitaudit_common.errors import InputError
 
 PastErasure = Annotated[
@@ -14,76 +15,60 @@ PastErasure = Annotated[
 ]
 
 
-def versions(site: SiteFile, as_json: Json = False) -> None:
+def versions(site: OpenSite) -> Shown:
     """List every version, with its tags and its verdict."""
-    from splitaudit.cli.show_site import show_versions
 
-    with open_site(site) as opened:
-        show(opened.versions(), as_json, show_versions)
+    return Shown(site.versions(), show_site.versions)
 
 
 def rollout(
-    site: SiteFile,
-    version: Annotated[
-        str, Argument(help="A tag or an id. `live` restores nodes that have drifted or were away.")
-    ] = "live",
-    canary: Annotated[
-        list[str] | None,
-        Option("--canary", "--edge", metavar="NAME", help="Only this edge, for now. Repeatable."),
-    ] = None,
+    site: OpenSite,
+    version: str = Argument(
+        "live", help="A tag or an id. `live` restores nodes that have drifted or were away."
+    ),
+    canary: list[str] | None = option(
+        "Only this edge, for now. Repeatable.", "NAME", names=["--canary", "--edge"]
+    ),
     unverified: Unverified = False,
     past_erasure: PastErasure = False,
-    as_json: Json = False,
-) -> None:
+) -> Shown:
     """Make every node serve a version. Run it again after an interruption, and it carries on."""
-    from splitaudit.cli.show_site import show_rollout
 
-    with open_site(site) as opened:
-        done = opened.rollout(
-            version, canaries=canary or (), unverified=unverified, past_erasure=past_erasure
-        )
-    show(done, as_json, show_rollout, done.exit_code)
+    done = site.rollout(version, canaries=canary or (), unverified=unverified, past_erasure=past_erasure)
+    return Shown(done, show_site.rollout, done.exit_code)
 
 
-def rollback(
-    site: SiteFile, unverified: Unverified = False, past_erasure: PastErasure = False, as_json: Json = False
-) -> None:
+def rollback(site: OpenSite, unverified: Unverified = False, past_erasure: PastErasure = False) -> Shown:
     """Undo a rollout that is under way, or else the last one."""
-    from splitaudit.cli.show_site import show_rollout
 
-    with open_site(site) as opened:
-        done = opened.rollback(unverified=unverified, past_erasure=past_erasure)
-    show(done, as_json, show_rollout, done.exit_code)
+    done = site.rollback(unverified=unverified, past_erasure=past_erasure)
+    return Shown(done, show_site.rollout, done.exit_code)
 
 
 def retire(
-    site: SiteFile,
-    chosen: Annotated[list[str] | None, Argument(metavar="[VERSION]...", help="Tags or ids.")] = None,
-    others: Annotated[bool, Option("--others", help="Every version but the live one.")] = False,
-    as_json: Json = False,
-) -> None:
+    site: OpenSite,
+    chosen: list[str] | None = Argument(None, metavar="[VERSION]...", help="Tags or ids."),
+    others: bool = flag("--others", "Every version but the live one."),
+) -> Shown:
     """Stop serving versions, and delete their states for good."""
-    with open_site(site) as opened:
-        done = opened.retire(chosen or (), others=others)
+    done = site.retire(chosen or (), others=others)
 
     def render(_: object) -> None:
         say(f"Retired: {', '.join(name[:10] for name in done.versions) or 'none was left'}.", "bold")
         warn(f"State {state[:10]} stays, since another version uses it." for state in done.shared)
         warn(f"{edge} is away. It deletes its states at its next rollout or catch-up." for edge in done.away)
 
-    show(done, as_json, render, 3 if done.away else 0)
+    return Shown(done, render, 3 if done.away else 0)
 
 
 def watch(
     site: SiteFile,
-    every: Annotated[float, Option(metavar="SECONDS", help="From one attestation to the next.")] = 60,
-    metrics: Annotated[str | None, Option(metavar="HOST:PORT", help="Serve Prometheus metrics here.")] = None,
-    catch_up: Annotated[
-        bool, Option("--catch-up", help="Move edges that come back to the live version.")
-    ] = False,
+    every: float = option("From one attestation to the next.", "SECONDS", default=60),
+    metrics: str | None = option("Serve Prometheus metrics here.", "HOST:PORT"),
+    catch_up: bool = flag("--catch-up", "Move edges that come back to the live version."),
     rounds: Annotated[int | None, Option(min=1, help="Stop after this many, and exit as `attest`.")] = None,
     as_json: Json = False,
-) -> None:
+) -> Shown:
     """Attest on a schedule, and report each change."""
     import itertools
 
@@ -105,4 +90,4 @@ def watch(
     if found.error:
         raise found.error
     assert found.status is not None
-    show(found.status, as_json, lambda _: None, found.status.exit_code)
+    return Shown(found.status, lambda _: None, found.status.exit_code)

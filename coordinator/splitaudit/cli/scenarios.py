@@ -1,24 +1,19 @@
 """Commands that run a whole scenario by themselves."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
-
-from splitaudit.cli.options import Json
-from splitaudit.cli.terminal import progress_bar, say, show, table
+from splitaudit.cli import show_findings
+from splitaudit.cli.commands import Shown, option, required
+from splitaudit.cli.terminal import progress_bar, say, table
 
 
 def reproduce(
-    data: Annotated[str, Option(metavar="PATH", help="CIFAR-10: a folder, or `cifar10` to download it.")],
-    out: Annotated[Path, Option(metavar="DIR", help="Keeps the work; run again to resume.")] = Path(
-        "reproduction"
-    ),
+    data: str = required("CIFAR-10: a folder, or `cifar10` to download it.", "PATH"),
+    out: Path = option("Keeps the work; run again to resume.", "DIR", default=Path("reproduction")),
     epochs: int = 50,
     seed: int = 0,
-    device: Annotated[str, Option(metavar="cpu|cuda")] = "cpu",
-    as_json: Json = False,
-) -> None:
+    device: str = option("", "cpu|cuda", default="cpu"),
+) -> Shown:
     """Run the paper's protocol, and print its Tables II and III beside ours."""
     from splitaudit.scenarios import reproduction
 
@@ -38,18 +33,14 @@ def reproduce(
 
     with progress_bar() as progress:
         result = reproduction.reproduce(data, out, epochs, seed, device, progress)
-    show(result, as_json, render)
+    return Shown(result, render)
 
 
 def demo(
-    data: Annotated[str, Option(metavar="PATH", help="Any data that `audit` takes.")] = "digits",
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Keep the records, reports and checkpoints.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
+    data: str = option("Any data that `audit` takes.", "PATH", default="digits"),
+    out: Path | None = option("Keep the records, reports and checkpoints.", "DIR"),
+) -> Shown:
     """Train a split model, fake a deletion and catch it, then delete honestly. Needs no download."""
-    from splitaudit.cli.show_findings import show_summary, show_verdict
     from splitaudit.scenarios import demo as scenario
 
     def render(told: scenario.Demo) -> None:
@@ -60,14 +51,14 @@ def demo(
         )
         say()
         say("2. The audit changed only BatchNorm's running statistics, for each class in turn.", "bold")
-        show_summary(told.audit)
+        show_findings.summary(told.audit)
         say(told.audit.conclusion)
         say()
         say(f"3. That worst case is handed in as a deletion of {subject}.", "bold")
-        show_verdict(told.phantom)
+        show_findings.verdict(told.phantom)
         say()
         say(f"4. The model is retrained without {subject}.", "bold")
-        show_verdict(told.retrained)
+        show_findings.verdict(told.retrained)
         if out:
             say()
             say(f"Open {out / 'report.html'}. The signed record and the three checkpoints are beside it.")
@@ -75,10 +66,10 @@ def demo(
     with progress_bar() as progress:
         told = scenario.demo(data, out, progress)
     # On the user's own data either verdict may come out otherwise, and the exit code then says so.
-    show(told, as_json, render, told.retrained.exit_code or (0 if told.phantom.exit_code == 4 else 5))
+    return Shown(told, render, told.retrained.exit_code or (0 if told.phantom.exit_code == 4 else 5))
 
 
-def drill(as_json: Json = False) -> None:
+def drill() -> Shown:
     """Stage the paper's four field failures on a testbed, and catch them. Exits 0 only if all are caught."""
     from splitaudit.scenarios import drill as scenario
 
@@ -97,4 +88,4 @@ def drill(as_json: Json = False) -> None:
 
     with progress_bar() as progress:
         result = scenario.drill(progress)
-    show(result, as_json, render, 0 if result.all_caught else 4)
+    return Shown(result, render, 0 if result.all_caught else 4)

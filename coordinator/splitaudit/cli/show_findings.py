@@ -1,10 +1,16 @@
 """Audits and verdicts on the terminal."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from splitaudit.cli.terminal import say, table, warn
-from splitaudit.judging.results import EdgeResult, Spread
 from splitaudit.judging.verdicts import rejects
-from splitaudit.reports.findings import AuditReport, VerifyReport
 from splitaudit.reports.sentences import interval, recovered
+
+if TYPE_CHECKING:
+    from splitaudit.judging.results import EdgeResult, Spread
+    from splitaudit.reports.findings import AuditReport, VerifyReport
 
 _STYLES = {0: "bold green", 3: "bold yellow", 4: "bold red", 5: "bold yellow"}
 
@@ -13,7 +19,7 @@ def spread(value: Spread) -> str:
     return f"{value.mean:.3f}" + ("" if value.sd is None else f" ±{value.sd:.3f}")
 
 
-def show_audit(report: AuditReport) -> None:
+def audit(report: AuditReport) -> None:
     several = len(report.by_edge) > 1
     headings = [
         "class",
@@ -50,12 +56,12 @@ def show_audit(report: AuditReport) -> None:
         ]
         table(["edge", "Eq. 11"], counts + [[edge, "away"] for edge in report.away])
     if len(report.summary) < len(report.rows):
-        show_summary(report)
+        summary(report)
     warn(report.warnings)
     say(report.conclusion, "bold")
 
 
-def show_summary(report: AuditReport) -> None:
+def summary(report: AuditReport) -> None:
     names = ("forget_drop", "retain_drop", "sifg", "disagreement")
     rows = [
         [
@@ -114,7 +120,7 @@ def _show_claims(report: VerifyReport) -> None:
     table(["claim", "of", "verdict", "location", "best repair", "recovered", signal, "Eq. 11"], rows, words=5)
 
 
-def show_verification(report: VerifyReport) -> None:
+def verification(report: VerifyReport) -> None:
     if sum(len(claim.judgements) for claim in report.claims) > 1:
         _show_claims(report)
     if len(report.claims) == 1 and report.gravest.samples:
@@ -122,11 +128,11 @@ def show_verification(report: VerifyReport) -> None:
     if len(report.by_edge) > 1:
         table(["edge", "verdict"], report.by_edge.items(), words=2)
     warn(report.warnings)
-    show_verdict(report)
+    verdict(report)
     say(f"Next: {report.next_step}")
 
 
-def show_verdict(report: VerifyReport) -> None:
+def verdict(report: VerifyReport) -> None:
     lead = "Verdict" if len(report.claims) == 1 else "Gravest verdict"
     whose = f", for {report.gravest_claim.name}" if len(report.claims) > 1 else ""
     where = f" ({report.location})" if report.location and rejects(report.verdict) else ""

@@ -1,18 +1,23 @@
 """A site's nodes, versions and logs on the terminal."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from splitaudit.cli.terminal import say, table, warn
-from splitaudit.judging.attestation import Attestation
-from splitaudit.reports.outcomes import Difference, Logs, NewVersion, RolledOut, Status, Versions
 from splitaudit.reports.provenance import describe
 from splitaudit_common.documents import short
 from splitaudit_common.errors import listing
-from splitaudit_common.evidence.version import Claim
+
+if TYPE_CHECKING:
+    from splitaudit.judging.attestation import Attestation
+    from splitaudit.reports.outcomes import Difference, Logs, NewVersion, RolledOut, Status, Versions
+    from splitaudit_common.evidence.version import Claim
 
 
-def show_attestation(attestation: Attestation) -> None:
+def attestation(attestation: Attestation) -> None:
     rows = [
         [name, *map(short, (each.version.digest(), each.state, each.theta, each.buffers)), node.signer]
         for name, node in attestation.nodes.items()
@@ -26,7 +31,7 @@ def show_attestation(attestation: Attestation) -> None:
         say(f"Every node serves version {short(attestation.version or '')}, unchanged.", "bold green")
 
 
-def show_versions(found: Versions) -> None:
+def versions(found: Versions) -> None:
     rows = [
         [
             short(name),
@@ -45,17 +50,17 @@ def _verdict(claim: Claim) -> str:
     return claim.verdict or (f"passed on {listing(list(claim.edges), 3)}" if claim.edges else "not verified")
 
 
-def show_status(status: Status) -> None:
+def status(status: Status) -> None:
     if registry := status.registry:
         kept = {name: each for name, each in registry.versions.items() if not each.retired}
-        show_versions(Versions(live=status.version, versions=kept, tags=registry.tags))
-    show_attestation(status)
+        versions(Versions(live=status.version, versions=kept, tags=registry.tags))
+    attestation(status)
     warn(status.warnings)
 
 
-def show_rollout(done: RolledOut) -> None:
+def rollout(done: RolledOut) -> None:
     if not done.canaries or done.exit_code:
-        show_attestation(done)
+        attestation(done)
         if done.away and not done.problems:
             say(f"Version {short(done.target)} is live. {_refused(list(done.away))}", "bold")
         return
@@ -71,7 +76,7 @@ def _refused(edges: Sequence[str]) -> str:
     return f"The server refuses {', '.join(edges)} until a later `rollout`, or `watch --catch-up`."
 
 
-def show_new_version(made: NewVersion, export: Path | None = None, kept: bool = True) -> None:
+def new_version(made: NewVersion, export: Path | None = None, kept: bool = True) -> None:
     if made.test_accuracy is not None:
         say(f"Test accuracy is {made.test_accuracy:.1%}, and the last training loss was {made.loss:.4f}.")
     state = "is live" if made.active else "is stored, and is not live"
@@ -83,7 +88,7 @@ def show_new_version(made: NewVersion, export: Path | None = None, kept: bool = 
         say(f"Wrote version {short(made.version)} to {export}.", "bold")
 
 
-def show_logs(found: Logs) -> None:
+def logs(found: Logs) -> None:
     for node, entries in found.logs.items():
         rows = [
             [e.index, e.time, short(e.state), short(e.parent), describe(e, found.classes)] for e in entries
@@ -103,7 +108,7 @@ _CASES = {
 }
 
 
-def show_difference(difference: Difference) -> None:
+def difference(difference: Difference) -> None:
     layers = [(side, layer) for side, drift in difference.sides.items() for layer in drift.layers]
     rows = [
         [side, layer.layer, *(f"{n:.4g}" for n in (layer.theta, layer.mean, layer.variance)), layer.batches]

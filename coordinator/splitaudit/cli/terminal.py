@@ -3,16 +3,13 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from splitaudit.reports.plain_text import visible
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from splitaudit_common.documents import Document
-
-D = TypeVar("D", bound="Document")
 PIPE_WIDTH = 160
 
 
@@ -48,18 +45,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], words: int 
         grid.add_row(*(Text(visible(cell)) for cell in row))
     _console().print(grid)
     say()
-
-
-def show(result: D, as_json: bool, render: Callable[[D], None], exit_code: int = 0) -> None:
-    if as_json:
-        import json
-
-        # ASCII, so that no escape reaches a terminal.
-        print(json.dumps(result.model_dump(mode="json"), indent=1), file=sys.__stdout__)
-    else:
-        render(result)
-    if exit_code:
-        raise SystemExit(exit_code)
 
 
 @contextmanager
