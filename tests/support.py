@@ -10,8 +10,7 @@ import pytest
 import torch
 
 from rig import Program, png
-from splitaudit.cluster.client import NodeClient
-from splitaudit.cluster.routes import Direct
+from splitaudit.cluster.client import Direct, NodeClient
 from splitaudit_common.config import DataConfig
 from splitaudit_common.node.process import read_config
 from splitaudit_edge.data.opening import open_source

@@ -3,12 +3,20 @@
 import hashlib
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import rfc8785
 import tomli
 import tomli_w
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    computed_field,
+)
 
 from splitaudit_common.errors import InputError, SplitAuditError
 from splitaudit_common.files import read_text, write_atomically
@@ -37,6 +45,12 @@ class Document(BaseModel):
 
 
 D = TypeVar("D", bound=Document)
+
+# A property that is in a document's JSON, but is neither stored nor signed.
+if TYPE_CHECKING:
+    computed = property
+else:
+    computed = computed_field
 
 
 def digest_of(value: Any) -> str:

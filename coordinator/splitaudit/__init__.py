@@ -4,22 +4,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from splitaudit.api import Site as Site
-    from splitaudit.api import testbed as testbed
-    from splitaudit.api import testbed_for as testbed_for
+    from splitaudit.api import Site as Site, testbed as testbed, testbed_for as testbed_for
     from splitaudit.cluster.local import Classifier as Classifier
     from splitaudit.provision.options import Setup as Setup
     from splitaudit.provision.provisioning import init as init
     from splitaudit.reports.checking import check as check
-    from splitaudit.reports.findings import AuditReport as AuditReport
-    from splitaudit.reports.findings import VerifyReport as VerifyReport
-    from splitaudit.workflows.steps.forget_sets import EdgeData as EdgeData
-    from splitaudit.workflows.steps.forget_sets import Records as Records
-    from splitaudit.workflows.steps.forget_sets import Requested as Requested
-    from splitaudit_common.errors import InputError as InputError
-    from splitaudit_common.errors import IntegrityError as IntegrityError
-    from splitaudit_common.errors import NodeError as NodeError
-    from splitaudit_common.errors import SplitAuditError as SplitAuditError
+    from splitaudit.reports.findings import AuditReport as AuditReport, VerifyReport as VerifyReport
+    from splitaudit.workflows.steps.forget_sets import (
+        EdgeData as EdgeData,
+        Records as Records,
+        Requested as Requested,
+    )
+    from splitaudit_common.errors import (
+        InputError as InputError,
+        IntegrityError as IntegrityError,
+        NodeError as NodeError,
+        SplitAuditError as SplitAuditError,
+    )
 
 # Imported on first use, so that `splitaudit --help` and `check` never load torch.
 _HOMES = {
@@ -32,6 +33,7 @@ _HOMES = {
     "splitaudit.workflows.steps.forget_sets": ("EdgeData", "Records", "Requested"),
     "splitaudit_common.errors": ("InputError", "IntegrityError", "NodeError", "SplitAuditError"),
 }
+__all__ = [name for names in _HOMES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:

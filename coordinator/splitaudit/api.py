@@ -7,19 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from splitaudit.cluster.tasks import Progress
 from splitaudit.provision.options import Setup
-from splitaudit.workflows import (
-    audit,
-    erase,
-    recalibrate,
-    retire,
-    rollout,
-    status,
-    train,
-    unlearn,
-    verify,
-    versions,
-)
+from splitaudit.workflows import audit, erase, recalibrate, retire, rollout, status, train, unlearn, verify
 from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.versions import diff, export, import_checkpoint, list_versions, snapshot, tag
 
 if TYPE_CHECKING:
     from torch import nn
@@ -44,12 +34,12 @@ class Site(Coordinator):
     attest = status.attest
     log = status.log
     status = status.status
-    snapshot = versions.snapshot
-    import_checkpoint = versions.import_checkpoint
-    export = versions.export
-    tag = versions.tag
-    diff = versions.diff
-    versions = versions.list_versions
+    snapshot = snapshot
+    import_checkpoint = import_checkpoint
+    export = export
+    tag = tag
+    diff = diff
+    versions = list_versions
     rollback = rollout.rollback
     catch_up = rollout.catch_up
     rollout = rollout.rollout
@@ -70,11 +60,8 @@ def testbed(setup: Setup, progress: Progress | None = None) -> Iterator[Site]:
     """Real processes on loopback that serve `setup.checkpoint`. All their files are deleted afterwards."""
     from splitaudit.provision.launching import running, throwaway_site
 
-    with (
-        throwaway_site(setup) as file,
-        Site(file, progress, setup.checkpoint_key) as site,
-        running(site.fleet),
-    ):
+    key = setup.checkpoint_key
+    with throwaway_site(setup) as file, Site(file, progress, key) as site, running(site.fleet):
         yield site
 
 

@@ -6,8 +6,7 @@ from datetime import timedelta
 import pytest
 import torch
 
-from splitaudit.cluster.client import NodeClient
-from splitaudit.cluster.routes import Direct
+from splitaudit.cluster.client import Direct, NodeClient
 from splitaudit_common.errors import NodeError
 from splitaudit_common.identity.certificates import Authority, Holder
 from splitaudit_common.identity.keyring import Keyring, read_key

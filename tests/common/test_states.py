@@ -3,8 +3,7 @@ from contextlib import suppress
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from splitaudit_common.config import ModelConfig, NodeConfig, Preprocessing
 from splitaudit_common.documents import read_toml

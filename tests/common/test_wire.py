@@ -3,8 +3,7 @@ from contextlib import suppress
 import pytest
 import torch
 from google.protobuf.message import DecodeError
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from splitaudit_common.errors import InputError
 from splitaudit_common.rpc.packets import ITEM_BYTES, size_of

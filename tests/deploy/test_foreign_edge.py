@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from splitaudit.provision.identity.joining import add_edge
+from splitaudit.provision.identity.membership import add_edge
 from splitaudit.provision.inventory import free_addresses
 
 PYTHON = os.environ.get("SPLITAUDIT_EDGE_PYTHON")

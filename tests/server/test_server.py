@@ -10,8 +10,7 @@ from splitaudit_common.evidence.questions import Calibration, Recalibration
 from splitaudit_common.node.jobs import job_id
 from splitaudit_common.rpc.messages import to_message
 from splitaudit_common.rpc.tensors import StreamDigest, pack
-from splitaudit_common.rpc.v1 import node_pb2 as pb
-from splitaudit_common.rpc.v1 import questions_pb2
+from splitaudit_common.rpc.v1 import node_pb2 as pb, questions_pb2
 from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub
 from support import as_edge
 

@@ -14,6 +14,7 @@ from splitaudit_common.errors import InputError, listing
 
 _WRAPPERS = {"module", "model", "_orig_mod"}
 COUNTER = "num_batches_tracked"
+Tensors = dict[str, Tensor]
 
 
 def bare(key: str, wrappers: Collection[str] = _WRAPPERS) -> tuple[str, ...]:
@@ -71,7 +72,7 @@ def chosen_dicts(path: Path, content: Any, choice: str | None) -> list[tuple[str
     if choice is None:
         return found
     narrowed = [
-        (at, {k: t for k, t in each.items() if (at + k).startswith(f"{choice}.")}) for at, each in found
+        (at, {k: t for k, t in one.items() if (at + k).startswith(f"{choice}.")}) for at, one in found
     ]
     # One key serves every file of a command, and some of those may hold a bare state dict.
     if not any(each for _, each in narrowed) and [at for at, _ in found] != [""]:
@@ -81,9 +82,7 @@ def chosen_dicts(path: Path, content: Any, choice: str | None) -> list[tuple[str
     return [(at, each) for at, each in narrowed if each] or found
 
 
-def find_tensors(
-    path: Path, content: Any, expected: Collection[str], choice: str | None
-) -> dict[str, Tensor]:
+def find_tensors(path: Path, content: Any, expected: Collection[str], choice: str | None) -> Tensors:
     """Exactly the model's tensors, but for batch counters, which older checkpoints lack."""
     found = chosen_dicts(path, content, choice)
     candidates = [each for place, tensors in found for each in _candidates(place, tensors, expected)]

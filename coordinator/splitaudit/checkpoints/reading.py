@@ -33,14 +33,8 @@ def _harmless() -> list[Any]:
     """What training scripts save beside the weights. All of it is data."""
     scalar, array = np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
     dtypes = {type(np.dtype(code)) for code in "?bhilqBHILQefdUS"}
-    allowed: list[Any] = [
-        argparse.Namespace,
-        collections.defaultdict,
-        pathlib.PosixPath,
-        np.ndarray,
-        np.dtype,
-        *dtypes,
-    ]
+    allowed: list[Any] = [argparse.Namespace, collections.defaultdict, pathlib.PosixPath]
+    allowed += [np.ndarray, np.dtype, *dtypes]
     allowed += [scalar, array, dict, list, int, float, types.SimpleNamespace, TorchVersion]
     allowed += [datetime.datetime, datetime.date, datetime.timedelta]
     allowed += [codecs.encode]  # how bytes are pickled; torch 2.4 does not allow it by itself
@@ -94,9 +88,7 @@ def state_dicts(content: Any, place: str = "", depth: int = 0) -> Iterator[tuple
         content = dict(enumerate(content[:16]))
     if not isinstance(content, Mapping) or depth > _MOST_DEPTH:
         return
-    if tensors := {
-        key: value for key, value in content.items() if isinstance(key, str) and isinstance(value, Tensor)
-    }:
+    if tensors := {k: v for k, v in content.items() if isinstance(k, str) and isinstance(v, Tensor)}:
         yield place, tensors
     for key, value in content.items():
         yield from state_dicts(value, f"{place}{key}.", depth + 1)

@@ -2,31 +2,31 @@
 
 import dataclasses
 import functools
-import inspect
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from inspect import Parameter, Signature, signature as signature_of
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Option
 
+import splitaudit
 from splitaudit.cli.terminal import progress_bar
 
 if TYPE_CHECKING:
-    from splitaudit import Site
     from splitaudit_common.documents import Document
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 SiteFile = Annotated[Path, Option("--site", metavar="FILE", help="site.toml of the running nodes.")]
-OpenSite = Annotated["Site", "from --site"]
+OpenSite = Annotated["splitaudit.Site", "from --site"]
 
 
 class Shown(NamedTuple):
     result: "Document"
     render: Callable[[Any], object]  # unless --json was given
-    exit_code: int = 0
+    exit_code: int | None = None  # by default the result's own, if it has one
 
 
 def option(help_text: str, metavar: str | None = None, default: Any = None, names: Sequence[str] = ()) -> Any:
@@ -42,27 +42,21 @@ def flag(name: str, help_text: str) -> Any:
 
 
 @contextmanager
-def open_site(path: Path, checkpoint_key: str | None = None) -> Iterator["Site"]:
-    from splitaudit import Site
-
-    with progress_bar() as progress, Site(path, progress, checkpoint_key) as site:
+def open_site(path: Path, checkpoint_key: str | None = None) -> Iterator["splitaudit.Site"]:
+    with progress_bar() as progress, splitaudit.Site(path, progress, checkpoint_key) as site:
         yield site
 
 
 def as_command(function: Callable[..., Shown | None]) -> Callable[..., None]:
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     own = signature.parameters.values()
-    groups: dict[str, Any] = {
-        each.name: each.annotation for each in own if dataclasses.is_dataclass(each.annotation)
-    }
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
     parameters = [
         p.replace(annotation=SiteFile) if p.annotation is OpenSite else p for p in own if p.name not in groups
     ]
     if signature.return_annotation is Shown and "as_json" not in signature.parameters:
-        parameters.append(
-            inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Json)
-        )
-    parameters += [each for group in groups.values() for each in inspect.signature(group).parameters.values()]
+        parameters.append(Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=Json))
+    parameters += [each for group in groups.values() for each in signature_of(group).parameters.values()]
 
     @functools.wraps(function)
     def command(**given: Any) -> None:
@@ -73,15 +67,14 @@ def as_command(function: Callable[..., Shown | None]) -> Callable[..., None]:
             if any(each.annotation is OpenSite for each in own):
                 given["site"] = stack.enter_context(open_site(given["site"], given.get("checkpoint_key")))
             shown = function(**{name: given[name] for name in signature.parameters})
-        if shown and given["as_json"]:
-            print(
-                json.dumps(shown.result.model_dump(mode="json"), indent=1)
-            )  # ASCII: no escape reaches a terminal
-        elif shown:
+        if shown is None:
+            return
+        if given["as_json"]:  # in ASCII, so that no escape reaches a terminal
+            print(json.dumps(shown.result.model_dump(mode="json"), indent=1))
+        else:
             shown.render(shown.result)
-        if shown and shown.exit_code:
-            raise SystemExit(shown.exit_code)
+        sys.exit(getattr(shown.result, "exit_code", 0) if shown.exit_code is None else shown.exit_code)
 
-    command.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+    command.__signature__ = Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     return command

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument
 
 from splitaudit.cli.commands import OpenSite, Shown
@@ -12,7 +11,7 @@ from splitaudit.cli.terminal import say, table, warn
 if TYPE_CHECKING:
     from splitaudit.reports.outcomes import ErasureStatus
 
-Name = Annotated[str, typer.Argument(help="The request's name, such as a ticket number.")]
+Name = Annotated[str, Argument(help="The request's name, such as a ticket number.")]
 
 
 def _render(status: "ErasureStatus") -> None:
@@ -30,27 +29,22 @@ def _render(status: "ErasureStatus") -> None:
 
 def open_request(name: Name, site: OpenSite, forgetting: Forgetting) -> Shown:
     """Exclude data from training and recalibration, and keep the live version to verify against."""
-    forget = forgetting.required()
-    return Shown(site.erasure.open(name, forget), _render)
+    return Shown(site.erasure.open(name, forgetting.required()), _render, 0)
 
 
-def status(
-    site: OpenSite, name: str | None = Argument(None, help="Default: the last that was opened.")
-) -> Shown:
+def status(site: OpenSite, name: str | None = Argument(None, help="Default: the newest.")) -> Shown:
     """Show what is left to do. Exits 0 if nothing is, 3 if an edge is away, and otherwise 5."""
-    found = site.erasure.status(name)
-    return Shown(found, _render, found.exit_code)
+    return Shown(site.erasure.status(name), _render)
 
 
 def accept(name: Name, site: OpenSite) -> Shown:
     """Rest the request on a logged retrain, where the verdict is inconclusive. The receipt says so."""
-    return Shown(site.erasure.accept(name), _render)
+    return Shown(site.erasure.accept(name), _render, 0)
 
 
 def purge(name: Name, site: OpenSite) -> Shown:
     """Delete decoded copies of the data, and leftover states and optimisers."""
-    found = site.erasure.purge(name)
-    return Shown(found, _render, found.exit_code)
+    return Shown(site.erasure.purge(name), _render)
 
 
 def close(name: Name, site: OpenSite, out: Out = None) -> Shown:

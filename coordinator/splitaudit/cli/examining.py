@@ -5,24 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from splitaudit.cli import show_findings, show_site
+from splitaudit.cli import options as opts, show_findings, show_site
 from splitaudit.cli.commands import Shown, option, required
 from splitaudit.cli.operating import Export, SkipAway, Start, Unverified, need_a_home
-from splitaudit.cli.options import (
-    Checkpoint,
-    Edges,
-    Estimating,
-    Forgetting,
-    Out,
-    Publishing,
-    Schedule,
-    Target,
-    given,
-    items,
-)
 from splitaudit.cli.terminal import say
 from splitaudit_common.errors import InputError
 
+METHODS = "retrain, finetune, gradient-ascent, neggrad+, random-labels"
 Reference = Annotated[str | None, Option(metavar="MODEL", help="A model retrained without the data.")]
 
 
@@ -32,42 +21,45 @@ def _say_where(out: Path | None) -> None:
 
 
 def audit(
-    target: Target,
-    estimating: Estimating,
-    checkpoint: Checkpoint = None,
+    target: opts.Target,
+    estimating: opts.Estimating,
+    checkpoint: opts.Checkpoint = None,
     version: str | None = option("On a site: a tag or an id. Default: live."),
     forget: list[str] | None = option("Default: every class.", "CLASS,..."),
     locations: str | None = option("Default: the first three.", "edge,server,joint,all"),
     calibration: str | None = option("Default: forget.", "forget,retain"),
-    edge: Edges = None,
-    out: Out = None,
+    edge: opts.Edges = None,
+    out: opts.Out = None,
 ) -> Shown:
     """Measure how far running statistics alone can fake a deletion (the paper's Algorithm 1)."""
     from splitaudit.judging.questions import AuditSettings
     from splitaudit_common.documents import checked
 
-    settings = given(locations=items(locations), calibration=items(calibration), **vars(estimating))
+    settings = opts.given(
+        locations=opts.items(locations), calibration=opts.items(calibration), **vars(estimating)
+    )
     checked(AuditSettings, **settings)  # before any node is started
     model = target.subject(checkpoint, version)
     with target.open(checkpoint) as site:
         report = site.audit(model, forget=forget, edges=edge or (), out=out, **settings)
     _say_where(out)
-    return Shown(report, show_findings.audit, report.exit_code)
+    return Shown(report, show_findings.audit)
 
 
 def verify(
-    target: Target,
-    forgetting: Forgetting,
+    target: opts.Target,
+    forgetting: opts.Forgetting,
     after: list[str] = required("A file, or on a site a version. Repeatable.", "MODEL"),
     more: list[str] | None = Argument(None, hidden=True),  # so that --after *.pt works
     before: str | None = option("The model before the deletion.", "MODEL"),
     reference: Reference = None,
     after_classes: str | None = option("The outputs of a smaller head.", "A,B"),
-    edge: Edges = None,
-    out: Out = None,
+    edge: opts.Edges = None,
+    out: opts.Out = None,
     csv: Path | None = option("Write the table of verdicts here.", "FILE"),
 ) -> Shown:
     """Judge a claimed deletion. Exits 0 on a pass, 4 on a finding and 5 when inconclusive."""
+    from splitaudit.reports.spreadsheets import write_csv
     from splitaudit.reports.writing import check_out
 
     forget, claims = forgetting.required(), after + (more or [])
@@ -76,41 +68,28 @@ def verify(
         if not Path(name).is_file():
             raise InputError(f"there is no file {name}")
     with target.open(None if target.site or not before else Path(before)) as site:
-        report = site.verify(
-            before=before,
-            after=claims,
-            forget=forget,
-            reference=reference,
-            after_classes=items(after_classes),
-            edges=edge or (),
-            out=out,
-        )
+        how = opts.given(before=before, reference=reference, edges=edge, out=out)
+        report = site.verify(after=claims, forget=forget, after_classes=opts.items(after_classes), **how)
     if csv:
-        from splitaudit.reports.spreadsheets import write_csv
-
         write_csv(csv, report)
     _say_where(out)
-    return Shown(report, show_findings.verification, report.exit_code)
+    return Shown(report, show_findings.verification)
 
 
 def unlearn(
-    target: Target,
-    forgetting: Forgetting,
-    schedule: Schedule,
-    publishing: Publishing,
-    method: str = option(
-        "retrain, finetune, gradient-ascent, neggrad+, random-labels, or your own.", default="retrain"
-    ),
-    bn: str = option(
-        "What happens to running statistics.", "recalibrate|frozen|update", default="recalibrate"
-    ),
-    checkpoint: Checkpoint = None,
+    target: opts.Target,
+    forgetting: opts.Forgetting,
+    schedule: opts.Schedule,
+    publishing: opts.Publishing,
+    method: str = option(f"{METHODS}, or your own.", default="retrain"),
+    bn: str = option("What happens to running statistics.", "recalibrate|frozen|update", "recalibrate"),
+    checkpoint: opts.Checkpoint = None,
     start: Start = None,
     reference: Reference = None,
     unverified: Unverified = False,
     skip_away: SkipAway = False,
     export: Export = None,
-    out: Out = None,
+    out: opts.Out = None,
 ) -> Shown:
     """Derive a version without some data, and verify it. Exits as `verify` does."""
     from splitaudit_common.user_code import split_reference
@@ -120,18 +99,10 @@ def unlearn(
     own = split_reference(method)[1]
     if own and target.site:
         raise InputError(f"no code is sent to a site: add {method} to `methods` in each edge's node.toml")
-    settings = given(method=own or method, bn=bn, **vars(schedule), **vars(publishing))
+    settings = opts.given(method=own or method, bn=bn, **vars(schedule), **vars(publishing))
+    settings |= opts.given(reference=reference, export=export, out=out)
     with target.open(checkpoint, methods=(method,) if own else ()) as site:
-        made = site.unlearn(
-            model,
-            forget=forget,
-            reference=reference,
-            unverified=unverified,
-            skip_away=skip_away,
-            export=export,
-            out=out,
-            **settings,
-        )
+        made = site.unlearn(model, forget=forget, unverified=unverified, skip_away=skip_away, **settings)
 
     def render(_: object) -> None:
         show_findings.verification(made.verification)

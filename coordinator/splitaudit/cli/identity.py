@@ -16,7 +16,7 @@ Name = Annotated[str, Argument(help="Lower-case letters, digits and hyphens.")]
 
 def request(name: Name, folder: Path = required("The node's folder on this device.", "DIR")) -> Shown:
     """On a device: make its key, unless it has one, and a signing request."""
-    from splitaudit.provision.identity.signing_requests import write_request
+    from splitaudit.provision.identity.authority import write_request
 
     made = write_request(name, folder)
     said = f"Take {made.file} to the coordinator. The key's fingerprint is {made.key_fingerprint}."
@@ -36,47 +36,38 @@ def add(
     out: Path | None = option("Default: NAME, beside site.toml.", "DIR"),
 ) -> Shown:
     """Add an edge to a running site, from its signing request."""
-    from splitaudit.provision.identity.joining import Joined, add_edge
+    from splitaudit.provision.identity.membership import Joined, add_edge
 
     def render(made: Joined) -> None:
         say(f"Added {name}. Check that the device showed this fingerprint: {made.key_fingerprint}.")
         warn(made.notes)
-        say(
-            f"Copy the files of {made.folder} beside its key.pem, start it, and run: splitaudit rollout",
-            "bold",
-        )
+        then = "start it, and run: splitaudit rollout"
+        say(f"Copy the files of {made.folder} beside its key.pem, {then}", "bold")
 
     where = {"address": address, "data": data, "device": device}
-    return Shown(
-        add_edge(site, name, signing_request, holdout=holdout, server=server, out=out, **where),
-        render,
-    )
+    made = add_edge(site, name, signing_request, holdout=holdout, server=server, out=out, **where)
+    return Shown(made, render)
 
 
 def renew(
     site: SiteFile,
     names: list[str] | None = Argument(None, help="Nodes, or `coordinator`. Default: all."),
-    signing_request: Path | None = option(
-        "For one node whose certificate has expired.", "FILE", names=["--request"]
-    ),
+    signing_request: Path | None = option("If a certificate has expired.", "FILE", names=["--request"]),
     out: Path | None = option("With --request: the new cert.pem.", "FILE"),
 ) -> Shown:
     """Issue new certificates for the same keys. Running nodes take theirs with no restart."""
-    from splitaudit.provision.identity import renewing
+    from splitaudit.provision.identity import certifying
 
     if signing_request and out and names and len(names) == 1:
-        done = renewing.renew_from_request(site, names[0], signing_request, out)
+        done = certifying.renew_from_request(site, names[0], signing_request, out)
     elif signing_request or out:
         raise InputError("--request and --out go together, with the name of one node")
     else:
-        done = renewing.renew(site, names or ())
+        done = certifying.renew(site, names or ())
 
     def render(_: object) -> None:
-        table(
-            ["certificate", "valid until"],
-            [[name, date.date()] for name, date in done.until.items()],
-            words=2,
-        )
+        rows = [[name, date.date()] for name, date in done.until.items()]
+        table(["certificate", "valid until"], rows, words=2)
         for why in done.failed.values():
             say(f"Not renewed: {why}", "red")
         if out:
@@ -87,15 +78,15 @@ def renew(
 
 def revoke(name: Name, site: SiteFile) -> Shown:
     """Shut an edge out for good, on open connections too, and take it off site.toml."""
-    from splitaudit.provision.identity import revoking
+    from splitaudit.provision.identity import membership
 
     said = f"The server refuses {name}. The states and data on that device are out of the site's reach."
-    return Shown(revoking.revoke(site, name), lambda _: say(said))
+    return Shown(membership.revoke(site, name), lambda _: say(said))
 
 
 def key(config: Config, out: Written) -> None:
     """Write the public attestation key of the TPM that node.toml names."""
-    from splitaudit.provision.identity.enrolling import write_tpm_key
+    from splitaudit.provision.identity.certifying import write_tpm_key
 
     write_tpm_key(config, out)
     say(f"Wrote {out}. Take it to the coordinator, for `splitaudit tpm enrol`.")
@@ -103,7 +94,7 @@ def key(config: Config, out: Written) -> None:
 
 def enrol(node: str, public_key: Path, site: SiteFile, out: Written) -> None:
     """Certify a key as that of a node's TPM. Make sure that it really came from that TPM."""
-    from splitaudit.provision.identity.enrolling import enrol_tpm
+    from splitaudit.provision.identity.certifying import enrol_tpm
 
     enrol_tpm(site, node, public_key, out)
     say(f"Wrote {out}. Put it beside the certificate of {node} as tpm.pem, and restart that node.")

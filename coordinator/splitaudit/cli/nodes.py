@@ -40,10 +40,7 @@ def classify(*, files: list[Path] = Argument(help="Image files."), config: Confi
     from splitaudit.cluster.local import Classified, classify_files
 
     def render(result: Classified) -> None:
-        rows = [
-            [each.file, each.label, f"{each.confidence:.3f}", each.version[:10]]
-            for each in result.predictions
-        ]
+        rows = [[p.file, p.label, f"{p.confidence:.3f}", p.version[:10]] for p in result.predictions]
         table(["file", "class", "confidence", "version"], rows, words=2)
 
     return Shown(classify_files(config, files), render)
@@ -54,14 +51,14 @@ def doctor(
     device: Device = None,
 ) -> Shown:
     """Check torch, memory, disk, clock, certificates and the route to the server, and name each fix."""
+    from splitaudit.provision.doctor.checks import Diagnosis
     from splitaudit.provision.doctor.diagnosing import diagnose
 
-    def render(_: object) -> None:
+    def render(diagnosis: Diagnosis) -> None:
         for check in diagnosis.checks:
             style = {"ok": "", "warning": "yellow", "failed": "red"}[check.status]
             say(f"{check.status:8} {check.name:12} {check.found}", style)
             if check.fix:
                 say(f"{'':21} Fix: {check.fix}")
 
-    diagnosis = diagnose(config, device)
-    return Shown(diagnosis, render, diagnosis.exit_code)
+    return Shown(diagnose(config, device), render)

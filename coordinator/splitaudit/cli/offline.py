@@ -47,29 +47,17 @@ def inspect(options: ModelOptions, checkpoint: Checkpoint = None) -> Shown:
     from splitaudit.provision import inspecting
 
     def render(found: inspecting.Inspection) -> None:
-        headings = [
-            "cut after",
-            "tensors",
-            "bytes/sample",
-            "edge weights",
-            "server weights",
-            "edge BN",
-            "server BN",
-        ]
-        rows = [
-            [f"{c.layer} *" if c.layer == found.cut else c.layer, *list(vars(c).values())[1:]]
-            for c in found.cuts
-        ]
-        table(headings, rows)
+        sizes = [f"{side} {part}" for part in ("weights", "BN") for side in ("edge", "server")]
+        marked = {found.cut: f"{found.cut} *"}
+        rows = [[marked.get(c.layer, c.layer), *list(vars(c).values())[1:]] for c in found.cuts]
+        table(["cut after", "tensors", "bytes/sample", *sizes], rows)
         if data := found.data:
             counts = zip(data.classes, range(len(data.classes)), data.train, data.test, strict=True)
             table(["class", "index", "train", "test"], counts)
         warn(found.notes)
         shape = "×".join(map(str, found.preprocessing.shape))
-        say(
-            f"With inputs of {shape}, the model can be cut in {len(found.cuts)} places; * marks {found.cut}.",
-            "bold",
-        )
+        said = f"With inputs of {shape}, the model can be cut in {len(found.cuts)} places"
+        say(f"{said}; * marks {found.cut}.", "bold")
 
     return Shown(inspecting.inspect(setup), render)
 
@@ -81,7 +69,6 @@ def diff(
     target: Target,
 ) -> Shown:
     """Compare two checkpoints or versions by layer. With --model, each side of the cut is shown apart."""
-
     if target.site:
         with target.open(None) as site:
             difference = site.diff(before, after)

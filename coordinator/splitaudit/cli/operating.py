@@ -1,37 +1,25 @@
 """Commands that set a site up, look at it and change it."""
 
+import time
 from pathlib import Path
 from shlex import quote
 from typing import Annotated
 
 from typer import Argument, Option
 
-from splitaudit.cli import show_site
+from splitaudit.cli import options as opts, show_site
 from splitaudit.cli.commands import OpenSite, Shown, option
-from splitaudit.cli.options import (
-    Checkpoint,
-    CheckpointKey,
-    Estimating,
-    Forgetting,
-    ModelOptions,
-    Publishing,
-    Schedule,
-    Target,
-    given,
-)
 from splitaudit.cli.terminal import say, warn
 from splitaudit_common.errors import InputError
 
-Start = Annotated[
-    str | None, Option("--from", metavar="VERSION", help="The version to start from. Default: live.")
-]
+Start = Annotated[str | None, Option("--from", metavar="VERSION", help="Where to start from. Default: live.")]
 Export = Annotated[Path | None, Option(metavar="FILE", help="Write the new version as a checkpoint.")]
 Edge = Annotated[str | None, Option(metavar="NAME", help="Which edge, if there are several.")]
 Unverified = Annotated[bool, Option("--unverified", help="Activate even if the deletion has not passed.")]
 SkipAway = Annotated[bool, Option("--skip-away", help="Train without the edges that are away.")]
 
 
-def need_a_home(target: Target, export: Path | None) -> None:
+def need_a_home(target: opts.Target, export: Path | None) -> None:
     from splitaudit.reports.writing import check_out
 
     if not (target.site or export):
@@ -44,8 +32,8 @@ def need_a_home(target: Target, export: Path | None) -> None:
 def init(
     *,
     folder: Path = Argument(help="A new or empty folder."),
-    options: ModelOptions,
-    checkpoint: Checkpoint = None,
+    options: opts.ModelOptions,
+    checkpoint: opts.Checkpoint = None,
     inventory: Path | None = option("Names, addresses and data paths.", "FILE"),
 ) -> Shown:
     """Make a site: a CA, site.toml and a folder for each node. The default is compact-cnn on digits."""
@@ -64,16 +52,12 @@ def init(
     return Shown(provisioning.init(folder, setup, inventory), render)
 
 
-def status(
-    site: OpenSite, wait: float = option("Give nodes this long to come up.", "SECONDS", default=0)
-) -> Shown:
+def status(site: OpenSite, wait: float = option("Give nodes this long to come up.", "SECONDS", 0)) -> Shown:
     """List the versions, and what each node serves."""
-    import time
-
     deadline = time.monotonic() + wait
     while (found := site.status()).away and time.monotonic() < deadline:
         time.sleep(0.25)
-    return Shown(found, show_site.status, found.exit_code)
+    return Shown(found, show_site.status)
 
 
 def attest(
@@ -81,36 +65,29 @@ def attest(
     accept_log: list[str] | None = option("Take this node's log as it is now, as after a restore.", "NODE"),
 ) -> Shown:
     """Have each node measure and sign what it serves, and check that it is one whole version."""
-
-    found = site.attest(accept_log or ())
-    return Shown(found, show_site.attestation, found.exit_code)
+    return Shown(site.attest(accept_log or ()), show_site.attestation)
 
 
 def log(site: OpenSite, nodes: list[str] | None = Argument(None, help="Default: every node.")) -> Shown:
     """Show how each state came about: source, sample count, order and layers."""
-
     found = site.log(nodes or ())
     return Shown(found, show_site.logs, 4 if found.findings else 0)
 
 
-def snapshot(site: OpenSite, publishing: Publishing) -> Shown:
+def snapshot(site: OpenSite, publishing: opts.Publishing) -> Shown:
     """Keep what the nodes have in memory as a version."""
-
-    made = site.snapshot(**vars(publishing))
-    return Shown(made, show_site.new_version, made.exit_code)
+    return Shown(site.snapshot(**vars(publishing)), show_site.new_version)
 
 
 def import_checkpoint(
     *,
     file: Path = Argument(help="A checkpoint of the whole model."),
     site: OpenSite,
-    publishing: Publishing,
-    checkpoint_key: CheckpointKey = None,
+    publishing: opts.Publishing,
+    checkpoint_key: opts.CheckpointKey = None,
 ) -> Shown:
     """Split a checkpoint, and store it on the nodes as a version."""
-
-    made = site.import_checkpoint(file, **vars(publishing))
-    return Shown(made, show_site.new_version, made.exit_code)
+    return Shown(site.import_checkpoint(file, **vars(publishing)), show_site.new_version)
 
 
 def export(
@@ -141,47 +118,45 @@ def tag(
 
 
 def recalibrate(
-    target: Target,
-    forgetting: Forgetting,
-    estimating: Estimating,
-    publishing: Publishing,
+    target: opts.Target,
+    forgetting: opts.Forgetting,
+    estimating: opts.Estimating,
+    publishing: opts.Publishing,
     location: str = option("", "edge|server|joint", default="joint"),
     calibration: str = option("Which training data.", "all|forget|retain", default="all"),
-    checkpoint: Checkpoint = None,
+    checkpoint: opts.Checkpoint = None,
     start: Start = None,
     edge: Edge = None,
     export: Export = None,
 ) -> Shown:
     """Derive a version with new running statistics and the same weights."""
-
     need_a_home(target, export)
     model, forget = target.subject(checkpoint, start), forgetting.optional()
-    settings = given(**vars(estimating), **vars(publishing))
+    settings = opts.given(**vars(estimating), **vars(publishing))
     with target.open(checkpoint) as site:
         made = site.recalibrate(
             model, location=location, calibration=calibration, forget=forget, edge=edge, **settings
         )
         if export:
             site.export(export, made.version, edge=edge)
-    return Shown(made, lambda _: show_site.new_version(made, export, kept=bool(target.site)), made.exit_code)
+    return Shown(made, lambda _: show_site.new_version(made, export, kept=bool(target.site)))
 
 
 def train(
-    target: Target,
-    schedule: Schedule,
-    publishing: Publishing,
-    checkpoint: Checkpoint = None,
+    target: opts.Target,
+    schedule: opts.Schedule,
+    publishing: opts.Publishing,
+    checkpoint: opts.Checkpoint = None,
     start: str | None = option("Default: untrained weights.", "VERSION", names=["--from"]),
     export: Export = None,
     skip_away: SkipAway = False,
 ) -> Shown:
     """Train across the split. Run it again after an interruption, and it carries on."""
-
     need_a_home(target, export)
     with target.open(checkpoint) as site:
         made = site.train(
-            checkpoint or start, skip_away=skip_away, **given(**vars(schedule), **vars(publishing))
+            checkpoint or start, skip_away=skip_away, **opts.given(**vars(schedule), **vars(publishing))
         )
         if export:
             site.export(export, made.version)
-    return Shown(made, lambda _: show_site.new_version(made, export, kept=bool(target.site)), made.exit_code)
+    return Shown(made, lambda _: show_site.new_version(made, export, kept=bool(target.site)))

@@ -10,20 +10,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+import splitaudit
 from splitaudit.cli.commands import flag, open_site, option
 from splitaudit.cli.terminal import progress_bar
 from splitaudit_common.errors import InputError
 
 if TYPE_CHECKING:
-    from splitaudit import Setup, Site
     from splitaudit.workflows.steps.forget_sets import Erasure
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Keep the signed record and the report here.")]
 Edges = Annotated[list[str] | None, Option("--edge", metavar="NAME", help="Only this edge. Repeatable.")]
 Checkpoint = Annotated[Path | None, Option(metavar="FILE", help="Weights: safetensors, or torch.save's.")]
-CheckpointKey = Annotated[
-    str | None, Option(metavar="KEY", help="Which state dict, if a file holds several.")
-]
+CheckpointKey = Annotated[str | None, Option(metavar="KEY", help="Which state dict, if a file has several.")]
 
 
 def items(text: str | None) -> tuple[str, ...]:
@@ -53,7 +51,7 @@ class ModelOptions:
     model: str | None = _model("compact-cnn, a torchvision name, timm:NAME or FILE.py:NAME.", "M")
     arg: list[str] | None = _model("An argument of the model. Repeatable.", "NAME=VALUE")
     cut: str | None = _model("The last layer on the edge.", "LAYER")
-    checkpoint_key: str | None = _model("Which state dict, if a file holds several.", "KEY")
+    checkpoint_key: str | None = _model("Which state dict, if a file has several.", "KEY")
     data: str | None = _model("digits, cifar10, a folder, a file or FILE.py:FACTORY.", "PATH")
     classes: str | None = _model("The model's classes in the order of its outputs.", "A,B")
     resize: str | None = _model("The shorter side, or height and width.", "N|H,W")
@@ -65,8 +63,7 @@ class ModelOptions:
     edges: int | None = _model("Edges that share the training data.", "N")
     device: str | None = _model("Where the nodes compute.", "cpu|cuda")
 
-    def setup(self, **more: Any) -> "Setup":
-        from splitaudit import Setup
+    def setup(self, **more: Any) -> "splitaudit.Setup":
         from splitaudit_common.documents import checked
 
         plain = given(**{f.name: getattr(self, f.name) for f in dataclasses.fields(ModelOptions)})
@@ -74,7 +71,7 @@ class ModelOptions:
             if name in plain:
                 plain[name] = [each.strip() for each in plain[name].strip("()[] ").split(",")]
         arguments = dict(map(_argument, plain.pop("arg", [])))
-        return checked(Setup, **plain, arguments=arguments, **given(**more))
+        return checked(splitaudit.Setup, **plain, arguments=arguments, **given(**more))
 
 
 @dataclass
@@ -84,7 +81,7 @@ class Target(ModelOptions):
     site: Path | None = option("site.toml of running nodes, in place of --model.", "FILE")
 
     @contextmanager
-    def open(self, checkpoint: Path | None, **more: Any) -> Iterator["Site"]:
+    def open(self, checkpoint: Path | None, **more: Any) -> Iterator["splitaudit.Site"]:
         if self.site:
             extra = [name for name in given(**vars(self)) if name not in ("site", "checkpoint_key")]
             if extra:
@@ -95,9 +92,7 @@ class Target(ModelOptions):
         if not (self.model and self.data):
             raise InputError("give --site FILE for running nodes, or --model and --data for a testbed")
         setup = self.setup(checkpoint=checkpoint, **more)
-        from splitaudit import testbed
-
-        with progress_bar() as progress, testbed(setup, progress) as site:
+        with progress_bar() as progress, splitaudit.testbed(setup, progress) as site:
             yield site
 
     def subject(self, checkpoint: Path | None, version: str | None) -> Path | str:
@@ -120,17 +115,15 @@ class Forgetting:
         return self.required() if given(**vars(self)) else None
 
     def required(self) -> "Erasure":
-        from splitaudit import EdgeData, Records, Requested
-
         if len(given(**vars(self))) != 1:
             raise InputError(
                 "say what to forget with one of --forget, --forget-records, --forget-edge and --erasure"
             )
         if self.erasure:
-            return Requested(self.erasure)
+            return splitaudit.Requested(self.erasure)
         if self.forget_records:
-            return Records.read(self.forget_records)
-        return self.forget or EdgeData(self.forget_edge or "")
+            return splitaudit.Records.read(self.forget_records)
+        return self.forget or splitaudit.EdgeData(self.forget_edge or "")
 
 
 @dataclass

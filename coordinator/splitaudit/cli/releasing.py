@@ -1,5 +1,6 @@
 """Commands that change and watch what a site serves."""
 
+import itertools
 from typing import Annotated
 
 from typer import Argument, Option
@@ -17,32 +18,24 @@ PastErasure = Annotated[
 
 def versions(site: OpenSite) -> Shown:
     """List every version, with its tags and its verdict."""
-
     return Shown(site.versions(), show_site.versions)
 
 
 def rollout(
     site: OpenSite,
-    version: str = Argument(
-        "live", help="A tag or an id. `live` restores nodes that have drifted or were away."
-    ),
-    canary: list[str] | None = option(
-        "Only this edge, for now. Repeatable.", "NAME", names=["--canary", "--edge"]
-    ),
+    version: str = Argument("live", help="A tag or an id. `live` restores nodes that drifted or were away."),
+    canary: list[str] | None = option("Only this edge. Repeatable.", "NAME", names=["--canary", "--edge"]),
     unverified: Unverified = False,
     past_erasure: PastErasure = False,
 ) -> Shown:
     """Make every node serve a version. Run it again after an interruption, and it carries on."""
-
     done = site.rollout(version, canaries=canary or (), unverified=unverified, past_erasure=past_erasure)
-    return Shown(done, show_site.rollout, done.exit_code)
+    return Shown(done, show_site.rollout)
 
 
 def rollback(site: OpenSite, unverified: Unverified = False, past_erasure: PastErasure = False) -> Shown:
     """Undo a rollout that is under way, or else the last one."""
-
-    done = site.rollback(unverified=unverified, past_erasure=past_erasure)
-    return Shown(done, show_site.rollout, done.exit_code)
+    return Shown(site.rollback(unverified=unverified, past_erasure=past_erasure), show_site.rollout)
 
 
 def retire(
@@ -70,8 +63,6 @@ def watch(
     as_json: Json = False,
 ) -> Shown:
     """Attest on a schedule, and report each change."""
-    import itertools
-
     from splitaudit.reports.metrics import Metrics
     from splitaudit.workflows import watch as watching
     from splitaudit_common.documents import now

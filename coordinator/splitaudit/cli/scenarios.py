@@ -45,10 +45,8 @@ def demo(
 
     def render(told: scenario.Demo) -> None:
         subject = told.phantom.gravest.subject
-        say(
-            f"1. Edge and server processes trained a model over TLS: {told.test_accuracy:.1%} accurate.",
-            "bold",
-        )
+        trained = "1. Edge and server processes trained a model over TLS"
+        say(f"{trained}: {told.test_accuracy:.1%} accurate.", "bold")
         say()
         say("2. The audit changed only BatchNorm's running statistics, for each class in turn.", "bold")
         show_findings.summary(told.audit)

@@ -21,20 +21,7 @@ def spread(value: Spread) -> str:
 
 def audit(report: AuditReport) -> None:
     several = len(report.by_edge) > 1
-    headings = [
-        "class",
-        "location",
-        "data",
-        "Af was",
-        "Af",
-        "Ar",
-        "SIFG",
-        "Dpred",
-        "Δθ",
-        "ΔBc",
-        "ΔBs",
-        "Eq. 11",
-    ]
+    measures = ["Af was", "Af", "Ar", "SIFG", "Dpred", "Δθ", "ΔBc", "ΔBs", "Eq. 11"]
     rows = [
         [
             f"{row.edge}: {row.forget_name}" if several else row.forget_name,
@@ -48,7 +35,7 @@ def audit(report: AuditReport) -> None:
         ]
         for row in report.rows
     ]
-    table(headings, rows, words=3)
+    table(["class", "location", "data", *measures], rows, words=3)
     if several:
         counts = [
             [edge, f"{sum(each.confounded for each in found)}/{sum(each.rows for each in found)}"]
@@ -64,13 +51,8 @@ def audit(report: AuditReport) -> None:
 def summary(report: AuditReport) -> None:
     names = ("forget_drop", "retain_drop", "sifg", "disagreement")
     rows = [
-        [
-            each.location,
-            each.calibration,
-            *(spread(each.measures[n]) for n in names),
-            f"{each.confounded}/{each.rows}",
-        ]
-        for each in report.summary
+        [s.location, s.calibration, *(spread(s.measures[n]) for n in names), f"{s.confounded}/{s.rows}"]
+        for s in report.summary
     ]
     table(["location", "data", "δf", "δr", "SIFG", "Dpred", "Eq. 11"], rows, words=2)
 
@@ -85,12 +67,9 @@ def _show_result(result: EdgeResult) -> None:
     ]
     table([result.subject, result.signal, "Ar", "recovered"], rows)
     if m := measures:
-        say(
-            f"Af {m.forget_accuracy:.3f}  Ar {m.retain_accuracy:.3f}  Atest {m.test_accuracy:.3f}  "
-            f"Dpred {m.disagreement:.3f}  SIFG {m.sifg:.3f}  "
-            f"Δθ {m.delta_theta:.4g}  ΔBc {m.delta_b_edge:.4g}  "
-            f"ΔBs {m.delta_b_server:.4g}"
-        )
+        scores = f"Af {m.forget_accuracy:.3f}  Ar {m.retain_accuracy:.3f}  Atest {m.test_accuracy:.3f}"
+        drifts = f"Δθ {m.delta_theta:.4g}  ΔBc {m.delta_b_edge:.4g}  ΔBs {m.delta_b_server:.4g}"
+        say(f"{scores}  Dpred {m.disagreement:.3f}  SIFG {m.sifg:.3f}  {drifts}")
         say(f"Table I: {m.case}. Eq. 11 {'holds' if m.state_confounded else 'does not hold'}.")
     if other := result.reference:
         probe = f"; probe {interval(other.probe_after)} against its {interval(other.probe_reference)}"

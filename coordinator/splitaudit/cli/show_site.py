@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from splitaudit_common.errors import listing
 if TYPE_CHECKING:
     from splitaudit.judging.attestation import Attestation
     from splitaudit.reports.outcomes import Difference, Logs, NewVersion, RolledOut, Status, Versions
-    from splitaudit_common.evidence.version import Claim
+    from splitaudit_common.evidence.version import Claim, Registered
 
 
 def attestation(attestation: Attestation) -> None:
@@ -32,17 +32,15 @@ def attestation(attestation: Attestation) -> None:
 
 
 def versions(found: Versions) -> None:
-    rows = [
-        [
-            short(name),
-            ", ".join(["live"] * (name == found.live) + [t for t, v in found.tags.items() if v == name]),
-            each.created,
-            each.origin,
-            _verdict(each.claim) if each.claim else "",
-            each.retired[:10],
-        ]
-        for name, each in found.versions.items()
-    ]
+    _versions(found.versions, found.tags, found.live)
+
+
+def _versions(known: Mapping[str, Registered], tags: Mapping[str, str], live: str | None) -> None:
+    rows = []
+    for name, each in known.items():
+        names = ", ".join(tag for tag, version in {"live": live, **tags}.items() if version == name)
+        verdict = _verdict(each.claim) if each.claim else ""
+        rows.append([short(name), names, each.created, each.origin, verdict, each.retired[:10]])
     table(["version", "tags", "created", "origin", "verdict", "retired"], rows, words=6)
 
 
@@ -53,7 +51,7 @@ def _verdict(claim: Claim) -> str:
 def status(status: Status) -> None:
     if registry := status.registry:
         kept = {name: each for name, each in registry.versions.items() if not each.retired}
-        versions(Versions(live=status.version, versions=kept, tags=registry.tags))
+        _versions(kept, registry.tags, status.version)
     attestation(status)
     warn(status.warnings)
 
@@ -66,10 +64,8 @@ def rollout(done: RolledOut) -> None:
         return
     rows = [[edge, f"{each.live:.1%}", f"{each.new:.1%}"] for edge, each in done.canaries.items()]
     table(["canary", "test accuracy, live", "new"], rows)
-    say(
-        f"Only the canaries run it. Go on with `splitaudit rollout {short(done.target)}`, or `rollback`.",
-        "bold",
-    )
+    onward = f"`splitaudit rollout {short(done.target)}`"
+    say(f"Only the canaries run it. Go on with {onward}, or `rollback`.", "bold")
 
 
 def _refused(edges: Sequence[str]) -> str:
@@ -89,10 +85,8 @@ def new_version(made: NewVersion, export: Path | None = None, kept: bool = True)
 
 
 def logs(found: Logs) -> None:
-    for node, entries in found.logs.items():
-        rows = [
-            [e.index, e.time, short(e.state), short(e.parent), describe(e, found.classes)] for e in entries
-        ]
+    for node, log in found.logs.items():
+        rows = [[e.index, e.time, short(e.state), short(e.parent), describe(e, found.classes)] for e in log]
         table([node, "time", "state", "from", "what happened"], rows, words=5)
     for finding in found.findings:
         say(finding, "red")
@@ -117,8 +111,5 @@ def difference(difference: Difference) -> None:
     table(["side", "layer", "Δθ", "Δμ", "Δv", "batches"], rows, words=2)
     warn(f"{name} changed, and is no running statistic." for _, layer in layers for name in layer.other)
     drifts = ", ".join(f"{drift.buffers:.4g} on the {side}" for side, drift in difference.sides.items())
-    say(
-        f"{_CASES[difference.case]} (Table I: {difference.case}): "
-        f"Δθ is {difference.delta_theta:.4g}; ΔB is {drifts}.",
-        "bold",
-    )
+    case = f"{_CASES[difference.case]} (Table I: {difference.case})"
+    say(f"{case}: Δθ is {difference.delta_theta:.4g}; ΔB is {drifts}.", "bold")

@@ -37,10 +37,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], words: int 
     from rich.text import Text
 
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for number, heading in enumerate(headings):
-        grid.add_column(
-            Text(visible(heading)), justify="left" if number < words else "right", overflow="fold"
-        )
+    for column, title in enumerate(headings):
+        grid.add_column(Text(visible(title)), justify="left" if column < words else "right", overflow="fold")
     for row in rows:
         grid.add_row(*(Text(visible(cell)) for cell in row))
     _console().print(grid)
@@ -55,12 +53,8 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
         return
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-    )
+    label = TextColumn("{task.description}", markup=False)
+    columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*columns, console=_console(errors=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("Preparing", total=1.001)  # never finished, which would stop its clock
         yield lambda label, share: bar.update(task, description=label, completed=share)

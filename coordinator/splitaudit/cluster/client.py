@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from splitaudit.cluster.routes import Route
 from splitaudit_common.config import SERVER, ModelConfig
 from splitaudit_common.documents import D, parse
 from splitaudit_common.errors import IntegrityError, OutageError
@@ -16,16 +16,31 @@ from splitaudit_common.evidence.version import Registry, Version
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed
-from splitaudit_common.rpc.channels import (
-    CALL_SECONDS,
-    JOB_SECONDS,
-    PROBE_SECONDS,
-    QUICK_SECONDS,
-    calling,
-)
+from splitaudit_common.rpc import channels
+from splitaudit_common.rpc.channels import CALL_SECONDS, JOB_SECONDS
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub, NodeStub, RegistryStub
 from splitaudit_common.states.provenance import Entry
+
+Opened = Callable[[Any], object]  # is given a call, so that another thread can cancel it
+
+
+class Route(Protocol):
+    """How a node is reached. Whatever carries the bytes, TLS runs from the coordinator to the node itself."""
+
+    @property
+    def address(self) -> str:
+        """Where the node is, for messages."""
+
+    def open(self, peer: Holder, keyring: Keyring) -> grpc.Channel: ...
+
+
+@dataclass(frozen=True)
+class Direct:
+    address: str
+
+    def open(self, peer: Holder, keyring: Keyring) -> grpc.Channel:
+        return channels.open_channel(self.address, peer, keyring)
 
 
 class NodeClient:
@@ -39,14 +54,9 @@ class NodeClient:
         self.channel.close()
 
     def call(
-        self,
-        method: Any,
-        request: Any,
-        seconds: float = CALL_SECONDS,
-        opened: Callable[[Any], object] | None = None,
+        self, method: Any, request: Any, seconds: float = CALL_SECONDS, opened: Opened | None = None
     ) -> Any:
-        """`opened` is given the call, so that another thread can cancel it."""
-        with calling(self.name, self.address):
+        with channels.calling(self.name, self.address):
             if opened is None:
                 return method(request, timeout=seconds)
             call = method.future(request, timeout=seconds)
@@ -59,12 +69,12 @@ class NodeClient:
                 call.cancel()
 
     def _named(self, replies: Iterable[Any]) -> Iterator[Any]:
-        with calling(self.name, self.address):
+        with channels.calling(self.name, self.address):
             yield from replies
 
     @contextmanager
     def stream(
-        self, method: Any, request: Any, seconds: float = JOB_SECONDS, opened: Callable[[Any], object] = id
+        self, method: Any, request: Any, seconds: float = JOB_SECONDS, opened: Opened = id
     ) -> Iterator[Iterator[Any]]:
         """The replies. Leaving the block cancels the call, which frees whatever it held on the node."""
         call = method(request, timeout=seconds)
@@ -80,10 +90,10 @@ class NodeClient:
     def ping(self) -> None:
         """Fails within seconds if the node is away, which a call that may take long cannot."""
         check = health_pb2_grpc.HealthStub(self.channel).Check
-        self.call(check, health_pb2.HealthCheckRequest(), QUICK_SECONDS)
+        self.call(check, health_pb2.HealthCheckRequest(), channels.QUICK_SECONDS)
 
     def probe(self) -> None:
-        self.call(self.stub.Probe, pb.Empty(), PROBE_SECONDS)
+        self.call(self.stub.Probe, pb.Empty(), channels.PROBE_SECONDS)
 
     def probe_as_edge(self, seconds: float) -> None:
         """An empty stream passes every check of the server's on its caller, and computes nothing."""
@@ -91,13 +101,13 @@ class NodeClient:
             list(replies)
 
     def read_model(self) -> ModelConfig:
-        return self.read(ModelConfig, self.call(self.stub.ReadModel, pb.Empty(), QUICK_SECONDS).json)
+        return self.read(ModelConfig, self.call(self.stub.ReadModel, pb.Empty(), channels.QUICK_SECONDS).json)
 
     def renew(self, certificate: bytes) -> None:
         self.call(self.stub.Renew, pb.Certificate(pem=certificate))
 
     def describe(self) -> Description:
-        return self.read(Description, self.call(self.stub.Describe, pb.Empty(), QUICK_SECONDS).json)
+        return self.read(Description, self.call(self.stub.Describe, pb.Empty(), channels.QUICK_SECONDS).json)
 
     def attest(self, nonce: str) -> Signed:
         self.ping()
@@ -121,7 +131,9 @@ class NodeClient:
         self.call(self.stub.Activate, request)
 
     def read_registry(self) -> Registry:
-        return self.read(Registry, self.call(RegistryStub(self.channel).Read, pb.Empty(), QUICK_SECONDS).json)
+        return self.read(
+            Registry, self.call(RegistryStub(self.channel).Read, pb.Empty(), channels.QUICK_SECONDS).json
+        )
 
     def write_registry(self, registry: Registry) -> None:
         following = registry.model_copy(update={"generation": registry.generation + 1})

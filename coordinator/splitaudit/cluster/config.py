@@ -11,6 +11,7 @@ from splitaudit_common.documents import Document, NodeName
 
 SITE_FILE = "site.toml"
 CA_KEY_FILE = "ca-key.pem"
+CREDENTIALS = Credentials(ca=Path("ca.pem"), certificate=Path("cert.pem"), key=Path("key.pem"))
 
 
 def site_file(path: Path) -> Path:

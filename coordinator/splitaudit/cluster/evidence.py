@@ -18,8 +18,7 @@ from splitaudit_common.evidence.answers import Aligned, Derived
 from splitaudit_common.identity.signing import Signed
 from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind, JobQuestion
 from splitaudit_common.rpc.messages import to_message
-from splitaudit_common.rpc.v1 import node_pb2 as pb
-from splitaudit_common.rpc.v1 import questions_pb2
+from splitaudit_common.rpc.v1 import node_pb2 as pb, questions_pb2
 
 A = TypeVar("A")
 T = TypeVar("T")

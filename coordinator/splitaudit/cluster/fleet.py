@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from splitaudit.cluster.client import NodeClient
+from splitaudit.cluster.client import Direct, NodeClient
 from splitaudit.cluster.config import SiteConfig, site_file
-from splitaudit.cluster.routes import Direct
 from splitaudit.cluster.tasks import Progress
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import read_toml
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, OutageError, listing
+from splitaudit_common.evidence.version import Registry
 from splitaudit_common.identity.keyring import Keyring
 
 T = TypeVar("T")
@@ -36,9 +36,7 @@ class Fleet:
     def edges(self, chosen: Sequence[str] = ()) -> tuple[str, ...]:
         """The chosen edges, or all of them."""
         if unknown := [name for name in chosen if name not in self.config.edges]:
-            raise InputError(
-                f"there is no edge {unknown[0]!r}; the site has {listing(list(self.config.edges))}"
-            )
+            raise InputError(f"there is no edge {unknown[0]!r}; the site has {listing(self.edges())}")
         return tuple(dict.fromkeys(chosen or self.config.edges))
 
     def on_each(
@@ -54,3 +52,17 @@ class Fleet:
 
         with ThreadPoolExecutor(max(1, len(names))) as pool:
             return dict(zip(names, pool.map(attempt, names), strict=True))
+
+    def registry(self) -> Registry:
+        return self.server.read_registry()
+
+    def change_registry(self, change: Callable[[Registry], dict[str, Any]]) -> None:
+        """`change` gives the fields to replace. It is asked again if another coordinator got in first."""
+        while True:
+            registry = self.registry()
+            changed = registry.model_copy(update=change(registry))
+            try:
+                return self.server.write_registry(changed) if changed != registry else None
+            except NodeError as error:
+                if isinstance(error, OutageError) or self.registry().generation == registry.generation:
+                    raise

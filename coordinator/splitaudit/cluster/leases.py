@@ -81,16 +81,12 @@ class Leases:
                 self._calls -= mine
 
     def call(self, name: str, method: str, request: Any) -> Any:
+        node = self.nodes[name]
         with self._abortable() as opened:
-            return self.nodes[name].call(
-                getattr(self.nodes[name].stub, method), request, CALL_SECONDS, opened
-            )
+            return node.call(getattr(node.stub, method), request, CALL_SECONDS, opened)
 
     @contextmanager
     def stream(self, name: str, method: str, request: Any, seconds: float = JOB_SECONDS) -> Iterator[Any]:
-        node = self.nodes[name]
-        with (
-            self._abortable() as opened,
-            node.stream(getattr(node.stub, method), request, seconds, opened) as replies,
-        ):
+        node, call = self.nodes[name], getattr(self.nodes[name].stub, method)
+        with self._abortable() as opened, node.stream(call, request, seconds, opened) as replies:
             yield replies

@@ -9,8 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from splitaudit.cluster.client import NodeClient
-from splitaudit.cluster.routes import Direct
+from splitaudit.cluster.client import Direct, NodeClient
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import Document, read_toml
 from splitaudit_common.errors import InputError

@@ -1,10 +1,14 @@
-"""The nodes that are present for one command, under its leases."""
+"""The nodes that are present for one command, and what happens when a connection to one is lost."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import logging
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from splitaudit.cluster.attesting import attested_log
+from splitaudit.cluster.attesting import attest, attested_log, require_present
 from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.evidence import LiveEvidence
 from splitaudit.cluster.fleet import Fleet
@@ -13,13 +17,20 @@ from splitaudit.cluster.states import States
 from splitaudit.cluster.tasks import Tasks
 from splitaudit.judging.attestation import Attestation
 from splitaudit_common.config import SERVER
+from splitaudit_common.errors import IntegrityError, NodeError, OutageError, SilenceError
 from splitaudit_common.evidence.answers import Measurement
 from splitaudit_common.evidence.description import Description
 from splitaudit_common.evidence.questions import Attest, Forget
+from splitaudit_common.evidence.version import Registry
 from splitaudit_common.rpc.messages import to_message
-from splitaudit_common.rpc.v1 import node_pb2 as pb
-from splitaudit_common.rpc.v1 import questions_pb2
+from splitaudit_common.rpc.v1 import node_pb2 as pb, questions_pb2
 from splitaudit_common.states.provenance import Entry
+
+T = TypeVar("T")
+logger = logging.getLogger("splitaudit.notes")
+SECOND_LOOK_SECONDS = 5
+OUTAGE_SECONDS = 9  # with the probe that ends it, a command gives up within 15 seconds
+MOST_OUTAGES = 20
 
 
 @dataclass(frozen=True)
@@ -47,15 +58,18 @@ class Cluster:
         return [edge for edge in self.fleet.edges() if edge not in (*self.nodes, *self.away)]
 
     @property
+    def roll(self) -> dict[str, Any]:
+        """The fields by which a question says who was asked."""
+        return {"edges": self.edges, "away": tuple(self.away)}
+
+    @property
     def classes(self) -> tuple[str, ...]:
         return self.descriptions[SERVER].layout.classes
 
     def read_logs(self) -> dict[str, tuple[Entry, ...]]:
         """As far as the attestations in the evidence vouch for them."""
         measured = self.evidence.ask([(name, Attest()) for name in self.nodes], Measurement)
-        return {
-            n: attested_log(self.fleet.nodes[n], each) for n, each in zip(self.nodes, measured, strict=True)
-        }
+        return {n: attested_log(self.fleet.nodes[n], m) for n, m in zip(self.nodes, measured, strict=True)}
 
     def exclude(self, edge: str, name: str, forget: Forget, records: Sequence[str], **how: bool) -> list[int]:
         """`how` is the flags of an ExcludeRequest. Returns the positions of the records held there."""
@@ -70,7 +84,7 @@ class Cluster:
 
 
 @contextmanager
-def leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], nonce: str) -> Iterator[Cluster]:
+def _leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], nonce: str) -> Iterator[Cluster]:
     leases = Leases({name: fleet.nodes[name] for name in attestation.nodes}, nonce)
     with leases.held():
         descriptions = {}
@@ -82,3 +96,72 @@ def leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], nonc
         tasks = Tasks(fleet.progress, leases.abort)
         evidence = LiveEvidence(fleet, states, tasks)
         yield Cluster(fleet, attestation, dict(away), descriptions, leases, states, tasks, evidence)
+
+
+def revoked_edges(fleet: Fleet, registry: Registry) -> list[str]:
+    return [
+        f"{edge} is revoked, but still listed here. Finish with: splitaudit identity revoke {edge}"
+        for edge in fleet.config.edges
+        if edge in registry.revoked
+    ]
+
+
+def _roll_call(fleet: Fleet, edges: Sequence[str], needed: Sequence[str], advice: str) -> Attestation:
+    deadline, names = time.monotonic() + SECOND_LOOK_SECONDS, [SERVER, *edges]
+    found = attest(fleet, names)
+    quick = found.away and time.monotonic() < deadline  # refused, perhaps only for a moment
+    if quick and _wait_for(fleet, list(found.away), deadline).keys() != found.away.keys():
+        found = attest(fleet, names)
+    if SERVER in found.away or set(edges) <= set(found.away):
+        raise NodeError("; ".join(found.away.values()))
+    if missing := [found.away[name] for name in needed if name in found.away]:
+        raise NodeError("; ".join(missing) + advice)
+    if found.findings:
+        raise IntegrityError("; ".join(found.findings))
+    return found
+
+
+def _wait_for(fleet: Fleet, names: Sequence[str], deadline: float) -> Mapping[str, Exception]:
+    """The nodes that still cannot work at the deadline, and why."""
+    while True:
+        lost = {name: error for name, error in fleet.on_each(names, NodeClient.probe).items() if error}
+        # A silent link has already used up the time, in being noticed.
+        if not lost or time.monotonic() > deadline or any(isinstance(e, SilenceError) for e in lost.values()):
+            return lost
+        time.sleep(0.2)
+
+
+def run_on_present(
+    fleet: Fleet,
+    work: Callable[[Cluster], T],
+    edges: Sequence[str] = (),
+    *,
+    needed: Sequence[str] = (),
+    everyone: bool = False,
+    nonce: str = "",
+) -> T:
+    """Edges that are away are left out, unless they were chosen, or `needed`, or `everyone` is.
+
+    After a short outage `work` is called again, so it must carry on from wherever it was.
+    """
+    wanted, nonce = fleet.edges(edges), nonce or secrets.token_hex(32)
+    advice = ". To go on with the other edges, add --skip-away." * everyone
+    attestation = _roll_call(fleet, wanted, wanted if edges or everyone else needed, advice)
+    away, present = attestation.away, [edge for edge in wanted if edge not in attestation.away]
+    outages = 0
+    while True:
+        try:
+            if outages:
+                attestation = require_present(fleet, [SERVER, *present])
+            if revoked := revoked_edges(fleet, fleet.registry()):
+                raise IntegrityError("; ".join(revoked))
+            with _leased(fleet, attestation, away, nonce) as cluster:
+                return work(cluster)
+        except OutageError as error:
+            # A link that timed out has been down for most of the time that it is allowed.
+            patience = OUTAGE_SECONDS * (0.15 if isinstance(error, SilenceError) else 1)
+            if lost := _wait_for(fleet, [SERVER, *present], time.monotonic() + patience):
+                raise OutageError(str(lost.get(SERVER) or "; ".join(map(str, lost.values())))) from error
+            if (outages := outages + 1) > MOST_OUTAGES:
+                raise
+            logger.warning(f"Carrying on after an outage: {error}")

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from pydantic import Field, computed_field
+from pydantic import Field
 
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, short
+from splitaudit_common.documents import Document, computed, short
 from splitaudit_common.errors import listing
 from splitaudit_common.evidence.answers import Measurement, Served
 from splitaudit_common.evidence.version import Version
@@ -35,6 +35,13 @@ class Attestation(Document):
     away: dict[str, str] = Field(default_factory=dict)  # why each could not be asked
     findings: tuple[str, ...] = ()  # about signatures and logs
 
+    @property
+    def served(self) -> list[tuple[str, Served]]:
+        return [(name, each) for name, node in self.nodes.items() for each in node.measurement.served]
+
+    def drifted(self) -> set[str]:
+        return {name for name, each in self.served if each.drift or each.irregularities}
+
     def serving(self, node: str) -> list[Version]:
         return [served.version for served in self.nodes[node].measurement.served]
 
@@ -52,8 +59,7 @@ class Attestation(Document):
             for version in self.serving(name)
         ]
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def problems(self) -> list[str]:
         problems = [*self.findings, *self.mismatches()]
         for name, node in self.nodes.items():
@@ -73,13 +79,11 @@ class Attestation(Document):
                     )
         return problems
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def coherent(self) -> bool:
         return not self.away and not self.problems
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def version(self) -> str | None:
         """The live version, as the server has it."""
         served = self.nodes[SERVER].measurement.served if SERVER in self.nodes else ()

@@ -111,8 +111,6 @@ class Evidence:
         ]
 
     def compare(self, edge: str, before: Pair, after: Pair) -> Drifts:
-        asked = [
-            (node_of(side, edge), Compare(before=before.of(side), after=after.of(side))) for side in BOTH
-        ]
+        asked = [(node_of(s, edge), Compare(before=before.of(s), after=after.of(s))) for s in BOTH]
         on_edge, on_server = self.ask(asked, Drift)
         return on_edge, on_server

@@ -45,13 +45,9 @@ class Measures(Document):
     server_layers: tuple[LayerDrift, ...]
 
 
-def state_confounded(
-    forget_drop: float, sifg: float, theta: float, buffers: float, limits: Thresholds
-) -> bool:
+def state_confounded(drop: float, sifg: float, theta: float, buffers: float, limits: Thresholds) -> bool:
     """Eq. 11."""
-    return (
-        forget_drop >= limits.forget_drop and sifg > 0 and theta <= limits.theta and buffers > limits.buffers
-    )
+    return drop >= limits.forget_drop and sifg > 0 and theta <= limits.theta and buffers > limits.buffers
 
 
 def _any_buffer(layers: Sequence[LayerDrift]) -> bool:

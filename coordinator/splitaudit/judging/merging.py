@@ -56,9 +56,7 @@ def of_request(
     """Each edge's last word. `results` are in the order in which they were made."""
     verdicts: dict[str, Verdict] = {}
     retrained: set[str] = set()  # one result may lack the log of an edge that was away
-    for result in (
-        each for each in results if (each.before, each.forget) == (request.before, request.forget)
-    ):
+    for result in (one for one in results if (one.before, one.forget) == (request.before, request.forget)):
         for claim in (each for each in result.claims if each.version == version.digest()):
             verdicts = by_edge(result, claim, verdicts)
             retrained |= {each.edge for each in claim.judgements if each.retrained}

@@ -1,7 +1,7 @@
 """What judging gives, and what a record signs. Its sentences are in `reports`, and are not signed."""
 
-import statistics
 from collections.abc import Sequence
+from statistics import fmean, stdev
 from typing import Literal
 
 from splitaudit.judging.attestation import Attestation
@@ -49,9 +49,7 @@ def _summarise(rows: Sequence[Row]) -> Summary:
         rows=len(rows),
         confounded=sum(row.state_confounded for row in rows),
         measures={
-            name: Spread(
-                mean=statistics.fmean(values), sd=statistics.stdev(values) if len(rows) > 1 else None
-            )
+            name: Spread(mean=fmean(values), sd=stdev(values) if len(rows) > 1 else None)
             for name, values in columns.items()
         },
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from splitaudit.checkpoints.matching import Reading, load_checkpoint
-from splitaudit.cluster.config import CA_KEY_FILE, SITE_FILE, SiteConfig
+from splitaudit.cluster.config import CA_KEY_FILE, CREDENTIALS, SITE_FILE, SiteConfig
 from splitaudit.provision.inventory import EdgeHost, Host, Inventory, on_loopback
 from splitaudit.provision.options import Setup
 from splitaudit.provision.resolving import Resolved, outline_of, resolve
@@ -19,14 +19,7 @@ from splitaudit_common.evidence.description import DataOutline
 from splitaudit_common.evidence.questions import Initialise, Pair
 from splitaudit_common.evidence.version import REGISTRY_FILE, Registered, Registry, Version
 from splitaudit_common.files import printable_name, write_atomically
-from splitaudit_common.identity.certificates import (
-    Authority,
-    Holder,
-    certificate_pem,
-    fingerprint,
-    key_pem,
-    new_key,
-)
+from splitaudit_common.identity import certificates
 from splitaudit_common.models.half import Half
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
@@ -49,11 +42,8 @@ def _located(source: str) -> str:
     if source in BUILT_IN_DATA:
         return source
     path = Path(source).expanduser()
-    return (
-        anchored(source, Path.cwd())
-        if split_reference(source)[0] and not path.exists()
-        else str(path.absolute())
-    )
+    is_factory = split_reference(source)[0] and not path.exists()
+    return anchored(source, Path.cwd()) if is_factory else str(path.absolute())
 
 
 def _data_of(setup: Setup, inventory: Inventory) -> dict[str, DataConfig]:
@@ -63,17 +53,12 @@ def _data_of(setup: Setup, inventory: Inventory) -> dict[str, DataConfig]:
         raise InputError(f"{sharing[0]} has no `data` in the inventory. Add it there, or give --data.")
     source = _located(str(setup.data or "digits"))
     shards = {name: setup.data_config(source, shard, len(sharing)) for shard, name in enumerate(sharing)}
-    return {
-        edge.name: setup.data_config(edge.data) if edge.data else shards[edge.name]
-        for edge in inventory.edges
-    }
+    return {e.name: setup.data_config(e.data) if e.data else shards[e.name] for e in inventory.edges}
 
 
 def _outline(setup: Setup, data: dict[str, DataConfig]) -> DataOutline | None:
     given = [_located(str(setup.data))] if setup.data else []
-    at_hand = [
-        each.source for each in data.values() if each.source in BUILT_IN_DATA or Path(each.source).exists()
-    ]
+    at_hand = [d.source for d in data.values() if d.source in BUILT_IN_DATA or Path(d.source).exists()]
     if given or at_hand:
         return outline_of(setup.data_config((given + at_hand)[0]))
     if not (setup.classes and (setup.resize or setup.crop)):
@@ -106,10 +91,7 @@ def _copy_code(reference: str, folder: Path) -> str:
 def _first_states(setup: Setup, halves: dict[Side, Half]) -> dict[Side, Scratch]:
     if setup.checkpoint is None:
         states = {side: half.initialise(0) for side, half in halves.items()}
-        facts = {
-            side: Fact(question=Initialise(), answer=Derived(state=state.id))
-            for side, state in states.items()
-        }
+        facts = {side: Fact(question=Initialise(), answer=Derived(state=s.id)) for side, s in states.items()}
         return {side: Scratch(state, "derive", fact=facts[side]) for side, state in states.items()}
     reading = Reading(setup.checkpoint_key, halves["server"].head)
     tensors = load_checkpoint(setup.checkpoint, [half.layout for half in halves.values()], reading)
@@ -128,24 +110,17 @@ class _Builder:
     portable: bool
 
     def __post_init__(self) -> None:
-        self.authority = Authority.create()
-        sides: tuple[Side, Side] = ("edge", "server")
-        self.halves = {side: Half(self.resolved.config, side, traced=self.resolved.traced) for side in sides}
+        self.authority = certificates.Authority.create()
+        self.halves = self.resolved.halves()
         self.states = _first_states(self.setup, self.halves)
-        self.version = Version.of(
-            Pair(edge=self.states["edge"].state.id, server=self.states["server"].state.id)
-        )
+        self.version = Version.of(Pair(**{side: each.state.id for side, each in self.states.items()}))
 
-    def enrol(self, holder: Holder, folder: Path) -> Credentials:
-        key, files = (
-            new_key(),
-            Credentials(ca=Path("ca.pem"), certificate=Path("cert.pem"), key=Path("key.pem")),
-        )
-        write_atomically(folder / files.ca, certificate_pem(self.authority.certificate))
-        write_atomically(folder / files.key, key_pem(key), 0o600)
-        write_atomically(
-            folder / files.certificate, certificate_pem(self.authority.issue(holder, key.public_key()))
-        )
+    def enrol(self, holder: certificates.Holder, folder: Path) -> Credentials:
+        key, files = certificates.new_key(), CREDENTIALS
+        write_atomically(folder / files.ca, certificates.certificate_pem(self.authority.certificate))
+        write_atomically(folder / files.key, certificates.key_pem(key), 0o600)
+        certificate = self.authority.issue(holder, key.public_key())
+        write_atomically(folder / files.certificate, certificates.certificate_pem(certificate))
         return files
 
     def node(self, host: Host, data: DataConfig | None = None) -> None:
@@ -162,7 +137,7 @@ class _Builder:
             store=Path("store"),
             device=host.device or self.setup.device,
             methods=tuple(anchored(method, Path.cwd()) for method in self.setup.methods if data),
-            tls=self.enrol(Holder(name, side), folder),
+            tls=self.enrol(certificates.Holder(name, side), folder),
             model=model.model_copy(update={"source": source}),
             data=data,
         )
@@ -176,12 +151,12 @@ class _Builder:
         name, first = self.version.digest(), Registered(version=self.version, created=now(), origin=origin)
         registry = Registry(format=1, generation=0, versions={name: first}, tags={FIRST_TAG: name})
         write_atomically(self.folder / SERVER / "store" / REGISTRY_FILE, registry.to_json())
-        write_atomically(self.folder / CA_KEY_FILE, key_pem(self.authority.key), 0o600)
+        write_atomically(self.folder / CA_KEY_FILE, certificates.key_pem(self.authority.key), 0o600)
         config = SiteConfig(
             format=1,
             server=self.inventory.server.address,
             edges={edge.name: edge.address for edge in self.inventory.edges},
-            tls=self.enrol(Holder("coordinator", "coordinator"), self.folder),
+            tls=self.enrol(certificates.Holder("coordinator", "coordinator"), self.folder),
         )
         write_toml(config, self.folder / SITE_FILE)
 
@@ -208,6 +183,6 @@ def init(folder: Path | str, setup: Setup, inventory: Path | None = None, portab
         nodes={name: folder / name / "node.toml" for name in (SERVER, *data)},
         version=builder.version.digest(),
         cut=resolved.config.cut,
-        ca_fingerprint=fingerprint(builder.authority.certificate),
+        ca_fingerprint=certificates.fingerprint(builder.authority.certificate),
         notes=resolved.notes,
     )

@@ -4,17 +4,19 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from typing import get_args
 
 from torch import nn
 
 from splitaudit.provision.options import Setup
-from splitaudit_common.config import DataConfig, ModelConfig, Preprocessing
+from splitaudit_common.config import DataConfig, ModelConfig, Preprocessing, Side
 from splitaudit_common.documents import checked, parse
 from splitaudit_common.errors import InputError, SplitAuditError
 from splitaudit_common.evidence.description import DataOutline
 from splitaudit_common.models import compact
 from splitaudit_common.models.building import build_model, is_from_a_zoo
 from splitaudit_common.models.cutting import TracedModel
+from splitaudit_common.models.half import Half
 from splitaudit_common.names import folded
 
 CIFAR = ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616))
@@ -41,6 +43,9 @@ class Resolved:
     config: ModelConfig
     traced: TracedModel
     notes: tuple[str, ...]  # the choices that were made for the user
+
+    def halves(self) -> dict[Side, Half]:
+        return {side: Half(self.config, side, traced=self.traced) for side in get_args(Side)}
 
 
 def _shape(setup: Setup, outline: DataOutline | None, model: nn.Module) -> tuple[int, ...]:
@@ -95,3 +100,9 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
         preprocessing=checked(Preprocessing, shape=shape, resize=resize, mean=mean, std=std),
     )
     return Resolved(config, traced, tuple(notes))
+
+
+def resolve_loosely(setup: Setup) -> tuple[Resolved, DataOutline | None]:
+    """For a look at the model, which needs no data and no test split."""
+    outline = outline_of(setup.data_config(setup.data), need_test=False) if setup.data else None
+    return resolve(setup, outline), outline

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cryptography import x509
-from pydantic import AwareDatetime, ConfigDict, ValidationError, computed_field
+from pydantic import AliasPath, AwareDatetime, ConfigDict, Field, ValidationError
 
 from splitaudit.judging.evidence import Evidence
 from splitaudit.judging.questions import AuditQuestion
@@ -16,10 +16,18 @@ from splitaudit.judging.results import VerifyResult
 from splitaudit.judging.rules import NEWEST, RULES
 from splitaudit.judging.rules.v1.receipt import judge_erasure
 from splitaudit.reports.findings import AuditReport, ErasureReport, VerifyReport, explained
-from splitaudit.reports.receipt import RECEIPT_TYPE, Receipt, ReceiptStatement
-from splitaudit.reports.record import PAYLOAD_TYPE, RECORD_TYPE, Predicate, Result, Statement
+from splitaudit.reports.record import (
+    PAYLOAD_TYPE,
+    RECEIPT_TYPE,
+    RECORD_TYPE,
+    Predicate,
+    Receipt,
+    ReceiptStatement,
+    Result,
+    Statement,
+)
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, parse
+from splitaudit_common.documents import Document, computed, parse
 from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.evidence.questions import Attest, Epoch
 from splitaudit_common.identity.certificates import fingerprint
@@ -41,8 +49,7 @@ class Checked(Document):
     report: AuditReport | VerifyReport | None = None  # recomputed from the signed counts
     erasure: ErasureReport | None = None  # likewise, for a receipt
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def verdict(self) -> str | None:
         found = self.report if isinstance(self.report, VerifyReport) else self.erasure
         return found.verdict if found else None
@@ -66,41 +73,29 @@ class _Outline(Document):
 
     model_config = ConfigDict(extra="ignore")
 
-
-class _ReportOutline(_Outline):
-    rules: int
-
-
-class _PredicateOutline(_Outline):
-    format: int
-    time: AwareDatetime
-    coordinator: str
-    report: _ReportOutline | None = None
-
-
-class _StatementOutline(_Outline):
     predicateType: str
-    predicate: _PredicateOutline
+    format: int = Field(validation_alias=AliasPath("predicate", "format"))
+    time: AwareDatetime = Field(validation_alias=AliasPath("predicate", "time"))
+    coordinator: str = Field(validation_alias=AliasPath("predicate", "coordinator"))
+    rules: int = Field(1, validation_alias=AliasPath("predicate", "report", "rules"))
 
 
-def _refuse_if_later(outline: _StatementOutline) -> None:
-    report, kind = outline.predicate.report, outline.predicateType
-    if report and report.rules not in RULES:
-        later = f"was judged by rules {report.rules}, and this release has rules up to {NEWEST}"
-    elif outline.predicate.format > 1 or (kind.startswith("urn:splitaudit:") and kind not in _KINDS):
+def _refuse_if_later(outline: _Outline) -> None:
+    kind = outline.predicateType
+    if outline.rules not in RULES:
+        later = f"was judged by rules {outline.rules}, and this release has rules up to {NEWEST}"
+    elif outline.format > 1 or (kind.startswith("urn:splitaudit:") and kind not in _KINDS):
         later = "has a format that this release does not know"
     else:
         return
-    raise InputError(
-        f"the record cannot be checked here: it {later}. Upgrade splitaudit, and check it again."
-    )
+    raise InputError(f"the record cannot be checked here: it {later}. Upgrade splitaudit, and try again.")
 
 
 def _open(envelope: Envelope, ca: x509.Certificate) -> Predicate | Receipt:
     payload = decode(envelope.payload)
-    outline = parse(_StatementOutline, payload, "the statement", IntegrityError)
-    signed = Signed(envelope=envelope, certificate=outline.predicate.coordinator)
-    holder, _ = open_signed(signed, PAYLOAD_TYPE, ca, outline.predicate.time)
+    outline = parse(_Outline, payload, "the statement", IntegrityError)
+    signed = Signed(envelope=envelope, certificate=outline.coordinator)
+    holder, _ = open_signed(signed, PAYLOAD_TYPE, ca, outline.time)
     # Stops a node from writing its own audit.
     if holder.role != "coordinator":
         raise IntegrityError(f"the record was signed by {holder.name}, which is no coordinator")

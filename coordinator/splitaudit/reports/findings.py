@@ -3,24 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from pydantic import computed_field
-
-from splitaudit.judging import merging
-from splitaudit.judging.results import (
-    AuditResult,
-    ClaimResult,
-    EdgeResult,
-    ErasureResult,
-    Row,
-    Summary,
-    VerifyResult,
-    summaries,
-)
+from splitaudit.judging import merging, results
 from splitaudit.judging.verdicts import PASS, Verdict, rejects
 from splitaudit.reports import sentences
 from splitaudit.reports.provenance import forgotten
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, short
+from splitaudit_common.documents import Document, computed, short
 from splitaudit_common.errors import listing
 
 R = TypeVar("R", bound=Document)
@@ -36,9 +24,7 @@ def _not_covered(away: Sequence[str]) -> str:
 
 def _site_warnings(report: "AuditReport | VerifyReport", near_chance: bool) -> list[str]:
     attestation = report.setting.attestation
-    found = attestation.problems + [
-        note for node in attestation.nodes.values() for note in node.measurement.notes
-    ]
+    found = attestation.problems + [n for node in attestation.nodes.values() for n in node.measurement.notes]
     for edge, data in report.setting.data.items():
         found += [f"{edge}: {warning}" for warning in data.warnings]
         if data.overlap:
@@ -58,24 +44,25 @@ def _site_warnings(report: "AuditReport | VerifyReport", near_chance: bool) -> l
     return list(dict.fromkeys(found))
 
 
-class AuditReport(AuditResult):
+class AuditReport(results.AuditResult):
     left_out: tuple[str, ...] = ()  # edges that were not asked
 
     @property
-    def worst(self) -> Row:
+    def worst(self) -> results.Row:
         return max(self.rows, key=lambda row: (row.state_confounded, row.forget_drop))
 
     @property
     def exit_code(self) -> int:
         return 3 if self.away else 0
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def by_edge(self) -> dict[str, list[Summary]]:
-        return {edge: summaries([row for row in self.rows if row.edge == edge]) for edge in self.setting.data}
+    @computed
+    def by_edge(self) -> dict[str, list[results.Summary]]:
+        return {
+            edge: results.summaries([row for row in self.rows if row.edge == edge])
+            for edge in self.setting.data
+        }
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def conclusion(self) -> str:
         confounded = [row for row in self.rows if row.state_confounded]
         if not confounded:
@@ -88,8 +75,7 @@ class AuditReport(AuditResult):
             f"{worst.baseline_forget_accuracy:.1%} to {worst.forget_accuracy:.1%}."
         )
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def warnings(self) -> list[str]:
         found = _site_warnings(self, self.near_chance)
         if self.skipped:
@@ -100,19 +86,17 @@ class AuditReport(AuditResult):
         return found
 
 
-class EdgeReport(EdgeResult):
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+class EdgeReport(results.EdgeResult):
+    @computed
     def reason(self) -> str:
         return sentences.reason(self)
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def unexplained_buffer_changes(self) -> list[str]:
         return sentences.unexplained_sides(self)
 
 
-class ClaimReport(ClaimResult):
+class ClaimReport(results.ClaimResult):
     judgements: tuple[EdgeReport, ...]
 
     @property
@@ -120,7 +104,7 @@ class ClaimReport(ClaimResult):
         return merging.gravest_of(self.judgements, lambda each: each.verdict)
 
 
-class VerifyReport(VerifyResult):
+class VerifyReport(results.VerifyResult):
     claims: tuple[ClaimReport, ...]
     left_out: tuple[str, ...] = ()  # edges that were not asked
 
@@ -145,19 +129,17 @@ class VerifyReport(VerifyResult):
         return all(set(self.verdicts_on(claim).values()) == {PASS} for claim in self.claims)
 
     def verdicts_on(
-        self, claim: ClaimResult, earlier: Mapping[str, Verdict] | None = None
+        self, claim: results.ClaimResult, earlier: Mapping[str, Verdict] | None = None
     ) -> dict[str, Verdict]:
         return merging.by_edge(self, claim, earlier)
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def by_edge(self) -> dict[str, str]:
         found = [self.verdicts_on(claim) for claim in self.claims]
         worst = {edge: merging.gravest(each[edge] for each in found) for edge in self.setting.data}
         return {**worst, **dict.fromkeys(self.away, "away")}
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def reason(self) -> str:
         if self.awaits_edges:
             return f"No edge that answered found a fault, but that is no pass. {_not_covered(self.away)}"
@@ -169,13 +151,11 @@ class VerifyReport(VerifyResult):
         only = f" This says nothing of {', '.join(self.left_out)}." if self.left_out else ""
         return f"{lead}{self.gravest.reason}{only}"
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def conclusion(self) -> str:
         return f"{sentences.HEADLINES[self.verdict]} {self.reason}"
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def next_step(self) -> str:
         if self.awaits_edges:
             return (
@@ -187,22 +167,22 @@ class VerifyReport(VerifyResult):
             return f"Verify on {', '.join(self.left_out)} too, before you report the data as erased."
         return sentences.next_step(self.gravest)
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def warnings(self) -> list[str]:
         guessed = any(each.doubt == "near-chance" for claim in self.claims for each in claim.judgements)
-        return _site_warnings(self, guessed) + (
-            sentences.remarks(self.gravest) if len(self.claims) == 1 else []
-        )
+        remarks = sentences.remarks(self.gravest) if len(self.claims) == 1 else []
+        return _site_warnings(self, guessed) + remarks
 
 
-class ErasureReport(ErasureResult):
+Report = AuditReport | VerifyReport
+
+
+class ErasureReport(results.ErasureResult):
     @property
     def verdict(self) -> Verdict:
         return merging.of_receipt(self.verdicts)
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def conclusion(self) -> str:
         question, classes = self.question, self.attestation.nodes[SERVER].measurement.classes
         what = forgotten(question.request.forget, classes)
@@ -217,8 +197,7 @@ class ErasureReport(ErasureResult):
             f"and has no decoded copy of the data. {basis}"
         )
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def warnings(self) -> list[str]:
         needed = any(each.step in ("exclude", "unlearn", "verify") for each in self.left)
         advice = (

@@ -26,18 +26,16 @@ def _gauge(name: str, meaning: str, labels: tuple[str, ...], samples: Samples) -
 
 
 def _gauges_of(status: Status) -> Iterator[GaugeMetricFamily]:
-    served = [(name, each) for name, node in status.nodes.items() for each in node.measurement.served]
     up: Samples = {(name,): name in status.nodes for name in (*status.nodes, *status.away)}
     yield _gauge("node_up", "1 if the node answered.", ("node",), up)
     behind: Samples = {(name,): name in status.behind() for name in status.nodes if name != SERVER}
     yield _gauge("edge_behind", "1 if the server refuses the edge's version.", ("node",), behind)
-    drifted: Samples = {(name,): 0 for name in status.nodes}
-    drifted |= {(name,): 1 for name, each in served if each.drift or each.irregularities}
+    drifted: Samples = {(name,): name in status.drifted() for name in status.nodes}
     yield _gauge("node_drifted", "1 if its memory is not what its version names.", ("node",), drifted)
-    versions: Samples = {(name, each.version.digest()): 1 for name, each in served}
+    versions: Samples = {(name, each.version.digest()): 1 for name, each in status.served}
     yield _gauge("version_info", "What the node serves.", ("node", "version"), versions)
     drift: Samples = {}
-    for name, each in served:
+    for name, each in status.served:
         for layer in each.drift.layers if each.drift else ():
             for part in ("theta", "mean", "variance"):
                 key = (name, "server" if name == SERVER else "edge", layer.layer, part)
@@ -61,9 +59,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         last = self.last
         status = last.status if last else None
-        yield _gauge(
-            "coherent", "1 if every node answered and matches.", (), {(): bool(status and status.coherent)}
-        )
+        coherent = bool(status and status.coherent)
+        yield _gauge("coherent", "1 if every node answered and matches.", (), {(): coherent})
         problems = len(status.problems) if status else 1
         if last:
             yield _gauge("problems", "Findings, not counting nodes that are away.", (), {(): problems})

@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from pydantic import Field, computed_field
+from pydantic import Field
 
 from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.measures import Case, case_of
 from splitaudit.judging.results import EdgeVerdict, Left
 from splitaudit.reports.findings import VerifyReport
-from splitaudit_common.documents import Document, short
+from splitaudit_common.documents import Document, computed, short
 from splitaudit_common.errors import SplitAuditError
 from splitaudit_common.evidence.answers import Drift
 from splitaudit_common.evidence.version import ErasureRequest, Registered, Registry
@@ -22,8 +22,7 @@ class Status(Attestation):
     registry: Registry | None  # None while the server is away
     certificates: dict[str, datetime]  # when each expires
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def warnings(self) -> list[str]:
         found = [
             f"The certificate of {name} expires on {date:%Y-%m-%d}. Renew it: splitaudit "
@@ -90,8 +89,7 @@ class Named(Document):
 class Unlearned(NewVersion):
     verification: VerifyReport
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def verdict(self) -> str:
         return self.verification.verdict
 
@@ -122,8 +120,7 @@ class ErasureStatus(Document):
     warnings: tuple[str, ...] = ()
     receipt: str | None = None
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def state(self) -> str:
         return self.request.state
 
@@ -143,9 +140,8 @@ class Round:
 
     @property
     def lines(self) -> list[str]:
-        found = [f"{edge} has caught up" for edge in self.caught_up] + (
-            [str(self.error)] if self.error else []
-        )
+        found = [f"{edge} has caught up" for edge in self.caught_up]
+        found += [str(self.error)] if self.error else []
         if status := self.status:
             found += [*status.away.values(), *status.problems, *status.warnings]
         if status and status.coherent:

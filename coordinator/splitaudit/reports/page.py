@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 from splitaudit.reports import charts, sentences
-from splitaudit.reports.findings import AuditReport, VerifyReport
+from splitaudit.reports.findings import AuditReport, Report
 from splitaudit.reports.plain_text import visible
 from splitaudit.reports.provenance import describe
 from splitaudit.reports.record import Predicate
@@ -15,7 +15,7 @@ from splitaudit_common.files import write_atomically
 FIGURES = ("repairs", "classes", "drift")
 
 
-def _figures(report: AuditReport | VerifyReport) -> dict[str, str]:
+def _figures(report: Report) -> dict[str, str]:
     if isinstance(report, AuditReport):
         return {"classes": charts.classes_chart(report), "drift": charts.drift_chart(report.worst)}
     drift = {"drift": charts.drift_chart(report.report)} if report.report else {}
@@ -26,9 +26,7 @@ def _figures(report: AuditReport | VerifyReport) -> dict[str, str]:
     }
 
 
-def write_page(
-    out: Path, predicate: Predicate, report: AuditReport | VerifyReport, ca_fingerprint: str
-) -> None:
+def write_page(out: Path, predicate: Predicate, report: Report, ca_fingerprint: str) -> None:
     figures = _figures(report)
     for name in FIGURES:
         if name in figures:

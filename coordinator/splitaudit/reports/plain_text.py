@@ -5,12 +5,8 @@ import unicodedata
 
 def visible(text: object) -> str:
     """Spells out control characters, which a terminal would obey and which can reverse a line."""
-    return "".join(
-        character.encode("unicode_escape").decode()
-        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
-        else character
-        for character in str(text)
-    )
+    hidden = {c for c in str(text) if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp")}
+    return str(text).translate({ord(c): c.encode("unicode_escape").decode() for c in hidden})
 
 
 def spreadsheet_cell(value: object) -> object:

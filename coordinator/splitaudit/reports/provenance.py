@@ -48,9 +48,6 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
         return f"recalibrated ({data.estimator}) on {source}: {answer.samples} samples, {order}; {layers}"
     if isinstance(question, Epoch):
         aim = f", forgetting {forgotten(question.forget, classes)}" if question.forget != Forget() else ""
-        return (
-            f"{question.method}, pass {question.number + 1} on {question.edge}{aim}: "
-            f"{answer.samples} samples, "
-            f"shuffled by seed {question.seed}; {layers}"
-        )
+        read = f"{answer.samples} samples, shuffled by seed {question.seed}"
+        return f"{question.method}, pass {question.number + 1} on {question.edge}{aim}: {read}; {layers}"
     return f"initialised from seed {question.seed}" if isinstance(question, Initialise) else question.kind

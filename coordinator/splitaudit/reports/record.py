@@ -1,18 +1,19 @@
-"""record.json: an in-toto statement in a DSSE envelope."""
+"""record.json and receipt.json: in-toto statements in DSSE envelopes."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import AwareDatetime, ConfigDict, Field
 
-from splitaudit.judging.questions import AuditQuestion, VerifyQuestion
+from splitaudit.judging.questions import AuditQuestion, ErasureQuestion, VerifyQuestion
 from splitaudit.judging.results import AuditResult, VerifyResult
 from splitaudit_common.documents import Digest, Document
-from splitaudit_common.identity.signing import Signed
+from splitaudit_common.identity.signing import Envelope, Signed
 from splitaudit_common.states.provenance import Entry
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 RECORD_TYPE = "urn:splitaudit:record:v1"
+RECEIPT_TYPE = "urn:splitaudit:receipt:v1"
 Question = AuditQuestion | VerifyQuestion
 Result = AuditResult | VerifyResult
 S = TypeVar("S", bound="InToto")
@@ -53,14 +54,9 @@ class InToto(Document):
 
     @classmethod
     def of(cls: type[S], kind: str, versions: Sequence[tuple[str, str]], predicate: Witnessed) -> S:
-        return cls.model_validate(
-            {
-                "_type": "https://in-toto.io/Statement/v1",
-                "subject": [{"name": name, "digest": {"sha256": digest}} for name, digest in versions],
-                "predicateType": kind,
-                "predicate": predicate,
-            }
-        )
+        subject = [{"name": name, "digest": {"sha256": digest}} for name, digest in versions]
+        fields = {"subject": subject, "predicateType": kind, "predicate": predicate}
+        return cls.model_validate({"_type": "https://in-toto.io/Statement/v1", **fields})
 
     def payload(self) -> bytes:
         """Computed fields are left out, so that a later release may word them better."""
@@ -85,3 +81,19 @@ class Statement(InToto):
             versions = [(f"after: {each.name}", each.version) for each in question.after]
             versions += [(name, version) for name, version in others if version]
         return cls.of(RECORD_TYPE, [(name, each.digest()) for name, each in versions], predicate)
+
+
+class Receipt(Witnessed):
+    question: ErasureQuestion
+    verifications: tuple[Envelope, ...]  # whole records, oldest first
+
+
+class ReceiptStatement(InToto):
+    predicateType: Literal["urn:splitaudit:receipt:v1"]
+    predicate: Receipt
+
+    @classmethod
+    def about(cls, receipt: Receipt) -> "ReceiptStatement":
+        question = receipt.question
+        after = [("after", question.version.digest())] if question.version else []
+        return cls.of(RECEIPT_TYPE, [*after, ("before", question.request.before)], receipt)

@@ -121,11 +121,11 @@ def _survival(result: EdgeResult) -> str:
     """How the loss of a pass fared, naming the repairs that say nothing."""
     best, valid = result.decisive, {trial.repair for trial in result.trials if not trial.void}
     void = [name for name in dict.fromkeys(trial.repair for trial in result.trials) if name not in valid]
-    said = (
-        [f"Of the valid repairs, {_brings_back(result, best)}, and none does clearly better."] if best else []
-    )
+    said = []
     if best and best.recovered and best.recovered.value < 0.005:
-        said = ["No valid repair brings any of it back."]
+        said.append("No valid repair brings any of it back.")
+    elif best:
+        said.append(f"Of the valid repairs, {_brings_back(result, best)}, and none does clearly better.")
     if void:
         said.append(f"These damaged the rest of the model, and so are void: {', '.join(void)}.")
     if result.alignment and result.alignment.not_tried:

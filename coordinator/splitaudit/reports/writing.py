@@ -1,16 +1,18 @@
-"""`--out DIR`: the record, the CA's certificate, and the report in its several forms."""
+"""The coordinator signs a result, and writes it to `--out` with the report in its several forms."""
 
 import os
+from datetime import datetime, timezone
 from pathlib import Path
+from typing import Any
 
 from splitaudit.cluster.present import Cluster
-from splitaudit.reports.findings import AuditReport, VerifyReport
-from splitaudit.reports.record import Statement
-from splitaudit.reports.signing import signed
+from splitaudit.reports.findings import Report
+from splitaudit.reports.record import PAYLOAD_TYPE, InToto, Predicate, Question, Result, Statement
 from splitaudit.reports.spreadsheets import write_csv
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.certificates import certificate_pem, fingerprint
+from splitaudit_common.identity.signing import Envelope, sign
 
 
 def check_out(out: Path | str | None) -> None:
@@ -21,9 +23,28 @@ def check_out(out: Path | str | None) -> None:
             raise InputError(f"cannot write to {out}: {nearest} is not a folder that you may write to")
 
 
-def write_evidence(
-    out: Path, cluster: Cluster, record: Statement, report: AuditReport | VerifyReport
-) -> None:
+def witnessed(cluster: Cluster) -> dict[str, Any]:
+    """The fields of Witnessed."""
+    return {
+        "format": 1,
+        "time": datetime.now(timezone.utc).replace(microsecond=0),
+        "nonce": cluster.evidence.nonce,
+        "coordinator": certificate_pem(cluster.fleet.keyring.certificate).decode(),
+        "require_tpm": cluster.fleet.config.require_tpm,
+        "testimonies": tuple(cluster.evidence.testimonies),
+    }
+
+
+def record_of(cluster: Cluster, question: Question, result: Result) -> Statement:
+    logs = cluster.read_logs()
+    return Statement.about(Predicate(**witnessed(cluster), question=question, report=result, logs=logs))
+
+
+def signed(cluster: Cluster, statement: InToto) -> Envelope:
+    return sign(cluster.fleet.keyring, PAYLOAD_TYPE, statement.payload()).envelope
+
+
+def write_evidence(out: Path, cluster: Cluster, record: Statement, report: Report) -> None:
     from splitaudit.reports.page import write_page  # which loads matplotlib
 
     write_atomically(out / "record.json", signed(cluster, record).to_json())

@@ -35,18 +35,11 @@ def demo(data: str, out: Path | None, progress: Progress) -> Demo:
         # `pooled`, since the 130 samples of one digit would hardly move an `ema` estimate.
         audited = audit(site, estimator="pooled", out=out and out / "audit")
         worst = audited.worst
-        recalibrate(
-            site,
-            location=worst.location,
-            calibration="forget",
-            forget=worst.forget,
-            estimator="pooled",
-            tag="phantom",
-        )
-        phantom = verify(site, before="original", after="phantom", forget=worst.forget, out=out)
-        honest = unlearn(
-            site, forget=worst.forget, method="retrain", tag="retrained", out=out and out / "retrained"
-        )
+        forget, kept = worst.forget, out and out / "retrained"
+        how = {"location": worst.location, "calibration": "forget", "estimator": "pooled"}
+        recalibrate(site, forget=forget, tag="phantom", activate=False, **how)
+        phantom = verify(site, before="original", after="phantom", forget=forget, out=out)
+        honest = unlearn(site, forget=forget, method="retrain", tag="retrained", out=kept)
         if out:
             for tag in ("original", "phantom", "retrained"):
                 export(site, out / f"{tag}.safetensors", tag)

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
-from pydantic import computed_field
 from sklearn.datasets import load_digits
 
 from splitaudit.cluster.local import classify_files
@@ -24,7 +24,7 @@ from splitaudit.workflows.status import attest
 from splitaudit.workflows.train import train
 from splitaudit.workflows.verify import verify
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document
+from splitaudit_common.documents import Document, computed
 from splitaudit_common.errors import NodeError, SplitAuditError
 
 EDGE, ORIGINAL = "edge-1", "original"
@@ -40,8 +40,7 @@ class Failure(Document):
     by: str
     finding: str
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def accuracy_accepts(self) -> bool:
         """A fall in accuracy alone would be read as a deletion."""
         return bool(self.forget_accuracy and self.forget_accuracy[0] - self.forget_accuracy[1] >= FORGET_DROP)
@@ -51,16 +50,13 @@ class Drill(Document):
     forget: str
     failures: tuple[Failure, ...]
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
+    @computed
     def all_caught(self) -> bool:
         return all(each.caught for each in self.failures)
 
 
 def _weights(attestation: Attestation) -> dict[str, set[str]]:
-    return {
-        name: {each.theta for each in node.measurement.served} for name, node in attestation.nodes.items()
-    }
+    return {name: {one.theta for one in node.measurement.served} for name, node in attestation.nodes.items()}
 
 
 @dataclass
@@ -117,14 +113,8 @@ class _Stage:
         return self._attested("training mode", staged, (before, self._accuracy()), SERVER, "training mode")
 
     def _recalibrated(self, activate: bool) -> str:
-        return recalibrate(
-            self.site,
-            ORIGINAL,
-            calibration="forget",
-            forget=self.digit,
-            estimator="pooled",
-            activate=activate,
-        ).version
+        how: dict[str, Any] = {"calibration": "forget", "estimator": "pooled", "activate": activate}
+        return recalibrate(self.site, ORIGINAL, forget=self.digit, **how).version
 
     def one_sided_update(self) -> Failure:
         server, name = self.site.fleet.server, self._recalibrated(activate=False)

@@ -1,8 +1,8 @@
 """The paper's protocol (arXiv:2610.34800): train, audit every class, and compare with Tables II and III."""
 
-import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Literal
 
 from splitaudit.cluster.config import SITE_FILE
@@ -33,21 +33,15 @@ _COLUMNS = {
 # The paper's figures in the order of _COLUMNS, each with the rows of ours that it is set beside.
 _TABLE_2 = {
     ("unsplit, original", "all", ""): ".7425±.0152 .7433±.0193 .7357±.1016",
-    (
-        "unsplit, forget data",
-        "all",
-        "forget",
-    ): ".6036±.0346 .6573±.0384 .1207±.0289 .6150 .0860 .5290 .3361±.0438",
-    (
-        "unsplit, retain data",
-        "all",
-        "retain",
-    ): ".7445±.0109 .7373±.0150 .8096±.0755 -.0739 .0060 -.0799 .1791±.0211",
+    ("unsplit, forget data", "all", "forget"):
+        ".6036±.0346 .6573±.0384 .1207±.0289 .6150 .0860 .5290 .3361±.0438",
+    ("unsplit, retain data", "all", "retain"):
+        ".7445±.0109 .7373±.0150 .8096±.0755 -.0739 .0060 -.0799 .1791±.0211",
     ("split, original", "joint", ""): ".7427±.0114 .7428±.0186 .7411±.1170",
     ("edge", "edge", "forget"): ".6061±.0392 .6325±.0434 .3684±.2225 .3727±.2633 .1103 .2624 .3468±.0507",
     ("server", "server", "forget"): ".6821±.0446 .7219±.0481 .3240±.0880 .4171±.1299 .0209 .3962 .2505±.0634",
     ("joint", "joint", "forget"): ".5575±.0713 .5948±.0717 .2221±.1538 .5190±.2077 .1480 .3710 .4195±.0948",
-}
+}  # fmt: skip
 _TABLE_3 = {"forget": (1.5388, 3.7875, 5.3263), "retain": (1.2092, 3.6197, 4.8289)}
 _DRIFTS = {"Δμ": "delta_mean", "Δv": "delta_variance", "ΔB": "delta_b"}
 
@@ -86,55 +80,35 @@ def _column(rows: Sequence[Row], location: str, data: str, field: str) -> list[f
 
 
 def _written(values: Sequence[float]) -> str:
-    return f"{statistics.fmean(values):.4f}±{statistics.stdev(values):.4f}".replace("0.", ".")
+    return f"{fmean(values):.4f}±{stdev(values):.4f}".replace("0.", ".")
 
 
 def _findings(rows: Sequence[Row]) -> list[Tested]:
-    def by_location(
-        field: str, reduce: Callable[[list[float]], float] = statistics.fmean
-    ) -> dict[str, float]:
+    def by_location(field: str, reduce: Callable[[list[float]], float] = fmean) -> dict[str, float]:
         return {where: reduce(_column(rows, where, "forget", field)) for where in ("edge", "server", "joint")}
+
+    def by_data(field: str) -> dict[str, float]:
+        return {data: fmean(_column(rows, "all", data, field)) for data in ("forget", "retain")}
 
     def tested(finding: str, holds: bool, name: str, values: dict[str, float]) -> Tested:
         figures = ", ".join(f"{key} {value:.3f}" for key, value in values.items())
         return Tested(finding=finding, holds=holds, figures=f"{name}: {figures}")
 
-    def by_data(field: str) -> dict[str, float]:
-        return {data: statistics.fmean(_column(rows, "all", data, field)) for data in ("forget", "retain")}
-
-    drop, gap, changed = map(by_location, ("forget_drop", "sifg", "disagreement"))
-    spread, unsplit, drift = (
-        by_location("forget_drop", statistics.stdev),
-        by_data("forget_drop"),
-        by_data("delta_b"),
-    )
+    drop, gap, dpred = map(by_location, ("forget_drop", "sifg", "disagreement"))
+    spread, unsplit, drift = by_location("forget_drop", stdev), by_data("forget_drop"), by_data("delta_b")
     alone = all(drop[side] >= 0.1 and gap[side] > 0 for side in ("edge", "server"))
+    opposite, steadiest = unsplit["retain"] < 0 < unsplit["forget"], spread["server"] == min(spread.values())
+    edge_ahead, half_as_far = dpred["edge"] > dpred["server"], drift["retain"] > drift["forget"] / 2
     return [
         tested("Drops of over 50 points with Δθ = 0", max(drop.values()) > 0.5, "δf", drop),
         tested("Either side alone fakes forgetting", alone, "δf", drop),
         tested("The server has the highest SIFG", gap["server"] == max(gap.values()), "SIFG", gap),
-        tested(
-            "Joint changes the most predictions", changed["joint"] == max(changed.values()), "Dpred", changed
-        ),
-        tested(
-            "Retain data has the opposite effect", unsplit["retain"] < 0 < unsplit["forget"], "δf", unsplit
-        ),
+        tested("Joint changes the most predictions", dpred["joint"] == max(dpred.values()), "Dpred", dpred),
+        tested("Retain data has the opposite effect", opposite, "δf", unsplit),
         tested("Joint has the largest drop", drop["joint"] == max(drop.values()), "δf", drop),
-        tested(
-            "The server has the least spread", spread["server"] == min(spread.values()), "sd of δf", spread
-        ),
-        tested(
-            "The edge changes more predictions than the server",
-            changed["edge"] > changed["server"],
-            "Dpred",
-            changed,
-        ),
-        tested(
-            "Retain data drifts over half as far as forget data",
-            drift["retain"] > drift["forget"] / 2,
-            "ΔB",
-            drift,
-        ),
+        tested("The server has the least spread", steadiest, "sd of δf", spread),
+        tested("The edge changes more predictions than the server", edge_ahead, "Dpred", dpred),
+        tested("Retain data drifts over half as far as forget data", half_as_far, "ΔB", drift),
     ]
 
 
@@ -148,9 +122,7 @@ def compare_with_paper(rows: Sequence[Row]) -> Reproduction:
         Figures(
             state=f"unsplit, {data} data",
             paper={name: f"{value:.4f}" for name, value in zip(_DRIFTS, values, strict=True)},
-            ours={
-                name: f"{statistics.fmean(_column(rows, 'all', data, f)):.4f}" for name, f in _DRIFTS.items()
-            },
+            ours={name: f"{fmean(_column(rows, 'all', data, f)):.4f}" for name, f in _DRIFTS.items()},
         )
         for data, values in _TABLE_3.items()
     ]
@@ -171,7 +143,7 @@ def reproduce(data: str, out: Path, epochs: int, seed: int, device: str, progres
         init(folder, Setup(data=data, device=device))
     write_atomically(path, saved.to_json())
     with Coordinator(folder, progress) as site, running(site.fleet):
-        if TRAINED not in site.fleet.server.read_registry().tags:
+        if TRAINED not in site.fleet.registry().tags:
             train(site, epochs=epochs, seed=seed, tag=TRAINED)
         export(site, out / "trained.safetensors", TRAINED)
         classes = site.fleet.server.describe().layout.classes

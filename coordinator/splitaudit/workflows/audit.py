@@ -10,8 +10,7 @@ from splitaudit.judging.questions import AuditQuestion, AuditSettings
 from splitaudit.judging.rules import RULES
 from splitaudit.judging.site_summary import summarise_site, survey
 from splitaudit.reports.findings import AuditReport, explained
-from splitaudit.reports.signing import record_of
-from splitaudit.reports.writing import check_out, write_evidence
+from splitaudit.reports.writing import check_out, record_of, write_evidence
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.steps.audit_stages import stages_in
 from splitaudit.workflows.steps.forget_sets import Classes, class_indices
@@ -37,13 +36,7 @@ def audit(
 
     def work(cluster: Cluster, find: Finder) -> AuditReport:
         classes = () if forget is None else class_indices(forget, cluster.classes)
-        question = AuditQuestion(
-            version=find(model),
-            edges=cluster.edges,
-            away=tuple(cluster.away),
-            classes=classes,
-            settings=chosen,
-        )
+        question = AuditQuestion(version=find(model), classes=classes, settings=chosen, **cluster.roll)
         cluster.evidence.question = question.digest()
         survey(cluster.evidence, cluster.edges, Forget())  # decoding the data is not timed
         started = time.perf_counter()

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from splitaudit.cluster.fleet import Fleet
-from splitaudit.cluster.present import Cluster
-from splitaudit.cluster.retrying import run_on_present
+from splitaudit.cluster.present import Cluster, run_on_present
 from splitaudit.cluster.tasks import Progress
-from splitaudit.workflows.steps.exclusions import spread_exclusions
 from splitaudit.workflows.steps.models import Finder
+from splitaudit.workflows.steps.requests import spread_exclusions
 
 T = TypeVar("T")
 

@@ -8,12 +8,11 @@ from torch import Tensor
 from splitaudit.checkpoints.keys import COUNTER, bare, chosen_dicts, find_tensors
 from splitaudit.checkpoints.reading import read_checkpoint
 from splitaudit.provision.options import Setup
-from splitaudit.provision.resolving import outline_of, resolve
+from splitaudit.provision.resolving import resolve_loosely
 from splitaudit.reports.outcomes import Difference
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.manifest import Kind, Manifest
-from splitaudit_common.models.half import Half
 from splitaudit_common.models.norms import STATISTICS
 from splitaudit_common.states.state import State, compare, entry_of
 
@@ -27,19 +26,15 @@ def _by_name(path: Path, key: str | None) -> dict[str, Kinds]:
 
 
 def _by_model(setup: Setup) -> dict[str, Kinds]:
-    resolved = resolve(
-        setup, outline_of(setup.data_config(setup.data), need_test=False) if setup.data else None
-    )
-    halves = [Half(resolved.config, side, traced=resolved.traced) for side in ("edge", "server")]
+    halves = resolve_loosely(setup)[0].halves().values()
     return {half.side: {name: entry.kind for name, entry in half.layout.tensors.items()} for half in halves}
 
 
 def _state(tensors: Mapping[str, Tensor], kinds: Kinds) -> State:
     entries = {name: entry_of(tensors[name], kind) for name, kind in kinds.items()}
     blank = Preprocessing(shape=(1,))
-    return State(
-        Manifest(format=1, side="edge", cut="", classes=(), preprocessing=blank, tensors=entries), tensors
-    )
+    manifest = Manifest(format=1, side="edge", cut="", classes=(), preprocessing=blank, tensors=entries)
+    return State(manifest, tensors)
 
 
 def diff_files(before: Path, after: Path, setup: Setup | None = None, key: str | None = None) -> Difference:

@@ -7,23 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from splitaudit.cluster.present import Cluster
-from splitaudit.cluster.registry import change_registry
 from splitaudit.judging.questions import ErasureQuestion
 from splitaudit.judging.results import Left
 from splitaudit.judging.rules.v1.receipt import could_be_accepted
 from splitaudit.judging.site_summary import survey
 from splitaudit.reports.checking import MOST_BYTES, check_content
 from splitaudit.reports.outcomes import ErasureStatus
-from splitaudit.reports.receipt import Receipt, ReceiptStatement
-from splitaudit.reports.signing import signed, witnessed
-from splitaudit.reports.writing import check_out
+from splitaudit.reports.record import Receipt, ReceiptStatement
+from splitaudit.reports.writing import check_out, signed, witnessed
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps.exclusions import spread_exclusions, tell_edges
+from splitaudit.workflows.steps import requests
 from splitaudit.workflows.steps.forget_sets import Erasure, resolve
 from splitaudit.workflows.steps.models import Finder
 from splitaudit.workflows.steps.registering import LIVE, register
 from splitaudit.workflows.steps.request_status import filed_results, survey_request
-from splitaudit.workflows.steps.requests import RecordList, RequestFolder, amend, named_request, open_request
 from splitaudit.workflows.steps.serving import changing_alone
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
@@ -40,26 +37,27 @@ def begin(site: Coordinator, name: str, forget: Erasure) -> ErasureStatus:
 
     def work(cluster: Cluster, find: Finder) -> None:
         with cluster.leases.alone():
-            erased, registry = resolve(cluster, forget, later=True), fleet.server.read_registry()
+            erased, registry = resolve(cluster, forget, later=True), fleet.registry()
             if (known := registry.erasures.get(name)) and (known.forget, known.state) == (erased, "open"):
-                return tell_edges(cluster, name, known, list(cluster.edges))
+                return requests.tell_edges(cluster, name, known, list(cluster.edges))
             if known:
                 raise InputError(f"there is already an erasure request called {name}, which is {known.state}")
             if other := registry.open_erasure:
                 raise InputError(f"erasure request {other[0]} is still open, and a site takes one at a time")
             evidence = cluster.evidence
-            if not (
-                cluster.away or any(each.forget for each in survey(evidence, cluster.edges, erased).values())
-            ):
+            data = survey(evidence, cluster.edges, erased).values()
+            if not (cluster.away or any(each.forget for each in data)):
                 raise InputError("the forget set is empty: no edge has training samples of it")
             before = find(LIVE)
             register(cluster, before, f"before erasure {name}", None, *find.heritage(LIVE))
             if erased.records:
                 ids, found = tuple(evidence.records), tuple(sorted(evidence.found_records))
-                RequestFolder(fleet, name).keep_list(RecordList(format=1, ids=ids, found=found))
+                requests.RequestFolder(fleet, name).keep_list(
+                    requests.RecordList(format=1, ids=ids, found=found)
+                )
             request = ErasureRequest(forget=erased, before=before.digest(), opened=now(), edges=fleet.edges())
-            change_registry(fleet, lambda each: {"erasures": each.erasures | {name: request}})
-            return spread_exclusions(cluster)
+            fleet.change_registry(lambda each: {"erasures": each.erasures | {name: request}})
+            return requests.spread_exclusions(cluster)
 
     work_on(site, work)
     return status(site, name)
@@ -67,11 +65,14 @@ def begin(site: Coordinator, name: str, forget: Erasure) -> ErasureStatus:
 
 def status(site: Coordinator, name: str | None = None) -> ErasureStatus:
     """Of this request, or of the one that was opened last."""
-    registry = site.fleet.server.read_registry()
+    registry = site.fleet.registry()
     if name is None and not registry.erasures:
         raise InputError("no erasure request has been opened")
     chosen = list(registry.erasures)[-1] if name is None else name
-    request, receipt = named_request(registry, chosen), RequestFolder(site.fleet, chosen).receipt
+    request, receipt = (
+        requests.named_request(registry, chosen),
+        requests.RequestFolder(site.fleet, chosen).receipt,
+    )
     if request.state != "open":
         return ErasureStatus(name=chosen, request=request, receipt=str(receipt) if receipt.exists() else None)
     return work_on(site, lambda cluster, _: survey_request(cluster, chosen, cluster.attestation.version)[0])
@@ -82,10 +83,8 @@ def accept(site: Coordinator, name: str) -> ErasureStatus:
 
     def step(_: Cluster, found: ErasureStatus, __: ErasureQuestion) -> None:
         if not could_be_accepted(found.verdicts):
-            raise InputError(
-                "only a version from `unlearn --method retrain` that is inconclusive can be accepted"
-            )
-        amend(site.fleet, name, accepted=found.version)
+            raise InputError("only an inconclusive version from `unlearn --method retrain` can be accepted")
+        requests.amend(site.fleet, name, accepted=found.version)
 
     _take_step(site, name, step)
     return status(site, name)
@@ -95,9 +94,7 @@ def purge(site: Coordinator, name: str) -> ErasureStatus:
     """Deletes leftover states, optimisers and decoded copies, on the nodes that are present."""
 
     def step(cluster: Cluster, found: ErasureStatus, _: ErasureQuestion) -> None:
-        _refuse(
-            f"{name} cannot be purged", [each for each in found.left if each.step not in ("purge", "away")]
-        )
+        _refuse(f"{name} cannot be purged", [e for e in found.left if e.step not in ("purge", "away")])
         cluster.purge(name)
 
     _take_step(site, name, step)
@@ -107,14 +104,12 @@ def purge(site: Coordinator, name: str) -> ErasureStatus:
 def close(site: Coordinator, name: str, out: Path | str | None = None) -> ErasureStatus:
     """Refused until nothing is left. Keeps the receipt in the request's folder, and a copy in `out`."""
     check_out(out)
-    fleet, folder = site.fleet, RequestFolder(site.fleet, name)
+    fleet, folder = site.fleet, requests.RequestFolder(site.fleet, name)
 
     def step(cluster: Cluster, found: ErasureStatus, question: ErasureQuestion) -> None:
         _refuse(f"{name} cannot be closed", found.left)
         filed = zip(folder.verifications(), filed_results(fleet, name), strict=True)
-        verifications = tuple(
-            e for e, result in filed if any(c.version == found.version for c in result.claims)
-        )
+        verifications = tuple(e for e, r in filed if any(c.version == found.version for c in r.claims))
         receipt = Receipt(**witnessed(cluster), question=question, verifications=verifications)
         content = signed(cluster, ReceiptStatement.about(receipt)).to_json()
         if problem := check_content(content, fleet.keyring.ca).problem:
@@ -122,9 +117,9 @@ def close(site: Coordinator, name: str, out: Path | str | None = None) -> Erasur
         if len(content) > MOST_BYTES:
             raise InputError(f"the receipt would be too large to check. Delete repeats from {folder.path}.")
         write_atomically(folder.receipt, content)
-        change_registry(fleet, partial(_closing, name, found.version))
+        fleet.change_registry(partial(_closing, name, found.version))
 
-    if named_request(fleet.server.read_registry(), name).state != "closed":
+    if requests.named_request(fleet.registry(), name).state != "closed":
         _take_step(site, name, step)
     content, receipt = read_bytes(folder.receipt), folder.receipt
     if out is not None:
@@ -140,9 +135,9 @@ def close(site: Coordinator, name: str, out: Path | str | None = None) -> Erasur
 
 def cancel(site: Coordinator, name: str) -> ErasureStatus:
     """Its data may be trained on again. Needs nothing from its folder, so a request can always be ended."""
-    if named_request(site.fleet.server.read_registry(), name).state != "cancelled":
-        amend(site.fleet, name, state="cancelled")
-    RequestFolder(site.fleet, name).receipt.unlink(missing_ok=True)  # from a `close` that was interrupted
+    if requests.named_request(site.fleet.registry(), name).state != "cancelled":
+        requests.amend(site.fleet, name, state="cancelled")
+    requests.RequestFolder(site.fleet, name).receipt.unlink(missing_ok=True)  # of an interrupted `close`
     work_on(site, lambda *_: None)  # any work begins by telling the edges
     return status(site, name)
 
@@ -151,11 +146,11 @@ def _take_step(
     site: Coordinator, name: str, step: Callable[[Cluster, ErasureStatus, ErasureQuestion], None]
 ) -> None:
     """`step` is given the request's status, with no rollout under way."""
-    open_request(site.fleet.server.read_registry(), name)
+    requests.open_request(site.fleet.registry(), name)
 
     def work(cluster: Cluster, _: Finder) -> None:
         with changing_alone(cluster) as serving:
-            if named_request(site.fleet.server.read_registry(), name).state == "open":
+            if requests.named_request(site.fleet.registry(), name).state == "open":
                 step(cluster, *survey_request(cluster, name, serving.found.version))
 
     work_on(site, work)
@@ -169,7 +164,7 @@ def _refuse(doing: str, left: Sequence[Left]) -> None:
 
 def _closing(name: str, version: str | None, registry: Registry) -> dict[str, Any]:
     """Any other attempt at this request is no better than the version that knew the data."""
-    closed = open_request(registry, name).model_copy(update={"state": "closed", "version": version})
+    closed = requests.open_request(registry, name).model_copy(update={"state": "closed", "version": version})
     others = {
         key: each.model_copy(update={"without": tuple(n for n in each.without if n != name)})
         for key, each in registry.versions.items()

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from splitaudit.cluster.present import Cluster
-from splitaudit.cluster.registry import change_registry
 from splitaudit.reports.outcomes import Retired
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.steps.models import Finder
@@ -30,7 +29,7 @@ def retire(site: Coordinator, models: Sequence[str] = (), *, others: bool = Fals
 def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
     """None stands for all but the live version. The registry comes first, so the rest can be redone."""
     with changing_alone(cluster) as serving:
-        registry = cluster.fleet.server.read_registry()
+        registry = cluster.fleet.registry()
         live = serving.found.version
         others = [name for name, each in registry.versions.items() if name != live and not each.retired]
         names = others if chosen is None else list(dict.fromkeys(each.digest() for each in chosen))
@@ -39,19 +38,14 @@ def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
         fixed = _fix_request(cluster, registry, live, names)
 
         def marking(registry: Registry) -> dict[str, Any]:
-            known = {name: registry.versions[name] for name in names}
-            marked = {
-                n: each.model_copy(update={"retired": each.retired or now()}) for n, each in known.items()
-            }
+            versions = dict(registry.versions)
+            for name in (name for name in names if not versions[name].retired):
+                versions[name] = versions[name].model_copy(update={"retired": now()})
             back = "" if registry.rolling_back_to in names else registry.rolling_back_to
-            return {
-                "versions": registry.versions | marked,
-                "rolling_back_to": back,
-                "erasures": registry.erasures | fixed,
-            }
+            return {"versions": versions, "rolling_back_to": back, "erasures": registry.erasures | fixed}
 
-        change_registry(cluster.fleet, marking)
-        registry = cluster.fleet.server.read_registry()
+        cluster.fleet.change_registry(marking)
+        registry = cluster.fleet.registry()
         retired = [each.version for each in registry.versions.values() if each.retired]
         running = [edge for edge in cluster.edges if any(v in retired for v in serving.on[edge])]
         serving.move(running, serving.on[SERVER][0], "its version was retired")
@@ -60,9 +54,8 @@ def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
         serving.delete_retired(strays=chosen is None)
         serving.attest()
         states = {state for name in names for state in registry.versions[name].version.states}
-        return Retired(
-            versions=tuple(names), shared=tuple(sorted(states & registry.states)), away=tuple(cluster.away)
-        )
+        shared = tuple(sorted(states & registry.states))
+        return Retired(versions=tuple(names), shared=shared, away=tuple(cluster.away))
 
 
 def _fix_request(

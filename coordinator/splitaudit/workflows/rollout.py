@@ -4,21 +4,20 @@ from collections.abc import Sequence
 
 from splitaudit.cluster.attesting import attested_log, require_present
 from splitaudit.cluster.present import Cluster
-from splitaudit.cluster.registry import change_registry
 from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.measures import overall
+from splitaudit.judging.verdicts import PASS, rejects
 from splitaudit.reports.outcomes import Canary, RolledOut
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps.gates import pass_gates
 from splitaudit.workflows.steps.models import Finder
 from splitaudit.workflows.steps.registering import LIVE, stage
 from splitaudit.workflows.steps.serving import changing_alone
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import short
-from splitaudit_common.errors import InputError, NodeError
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
 from splitaudit_common.evidence.answers import Tally
-from splitaudit_common.evidence.questions import Count
-from splitaudit_common.evidence.version import Version
+from splitaudit_common.evidence.questions import Count, Forget
+from splitaudit_common.evidence.version import Registry, Version
 
 
 def rollout(
@@ -70,22 +69,20 @@ def roll_out(
     back: bool = False,
 ) -> RolledOut:
     """Each step leaves a site that serves, and running it again carries on from any of them."""
-    fleet, name = cluster.fleet, version.digest()
+    fleet, nodes, name = cluster.fleet, cluster.nodes, version.digest()
     if absent := [cluster.away[edge] for edge in canaries if edge in cluster.away]:
         raise NodeError("; ".join(absent))
     with changing_alone(cluster) as serving:
-        registry = fleet.server.read_registry()
+        registry = fleet.registry()
         if registry.versions[name].retired:
             raise InputError(f"version {short(name)} was retired, and its states were deleted")
         live, moving = serving.on[SERVER][:1], canaries or cluster.edges
-        note = pass_gates(registry, name, serving.found.version, moving, unverified, past_erasure)
+        note = _pass_gates(registry, name, serving.found.version, moving, unverified, past_erasure)
         stage(cluster, version)
         # Each node reads its state back from its disk, hashes it and runs it, before any of them switches.
-        cluster.tasks.each(
-            lambda n: cluster.fleet.nodes[n].activate([version], serving.on[n], dry_run=True), cluster.nodes
-        )
+        cluster.tasks.each(lambda n: fleet.nodes[n].activate([version], serving.on[n], dry_run=True), nodes)
         tried = _try_out(cluster, canaries, (live or [version])[0], version)
-        change_registry(fleet, lambda _: {"rolling_back_to": name if back else ""})
+        fleet.change_registry(lambda _: {"rolling_back_to": name if back else ""})
         # The server answers the old and the new version for as long as any edge may ask for either.
         if version not in serving.on[SERVER]:
             used = [v for v in serving.on[SERVER][1:] if any(v in serving.on[e] for e in cluster.edges)]
@@ -95,22 +92,20 @@ def roll_out(
             serving.switch(SERVER, [version], note)
             serving.delete_retired()
         result = RolledOut(**dict(serving.attest()), target=name, canaries=tried)
-        change_registry(fleet, lambda _: {"rolling_back_to": ""})
+        fleet.change_registry(lambda _: {"rolling_back_to": ""})
         return result
 
 
 def _try_out(cluster: Cluster, edges: Sequence[str], live: Version, new: Version) -> dict[str, Canary]:
-    asked = [
-        (e, Count(measure="accuracy", pair=new.pair(e), before=live.pair(e), after=live.pair(e)))
-        for e in edges
-    ]
+    pairs = [(edge, new.pair(edge), live.pair(edge)) for edge in edges]
+    asked = [(e, Count(measure="accuracy", pair=pair, before=old, after=old)) for e, pair, old in pairs]
     found = [overall(each) for each in cluster.evidence.ask(asked, Tally)]
     return {e: Canary(live=p.first.value, new=p.second.value) for e, p in zip(edges, found, strict=True)}
 
 
 def _version_before(cluster: Cluster) -> Version:
     """Where a rollback goes: it undoes a rollout that is under way, or else the last one."""
-    found, registry = require_present(cluster.fleet, [SERVER]), cluster.fleet.server.read_registry()
+    found, registry = require_present(cluster.fleet, [SERVER]), cluster.fleet.registry()
     target = registry.rolling_back_to or (found.version if len(found.serving(SERVER)) > 1 else None)
     if not target:
         log = attested_log(cluster.fleet.server, found.nodes[SERVER].measurement)
@@ -119,3 +114,66 @@ def _version_before(cluster: Cluster) -> Version:
     if not target:
         raise InputError("no other version has been live, so there is nothing to roll back to")
     return registry.versions[target].version
+
+
+def _doubt(registry: Registry, name: str, live: str | None, edges: Sequence[str]) -> str:
+    claim = registry.versions[name].claim
+    if not claim or claim.verdict == PASS or registry.is_settled(name):
+        return ""
+    if claim.verdict == "inconclusive" and name in (each.accepted for each in registry.erasures.values()):
+        return ""
+    if claim.verdict or not claim.edges:
+        return f"its claim of a deletion is {claim.verdict or 'not verified'}"
+    # An edge that comes back can verify only once it runs the live version.
+    lacking = [edge for edge in edges if edge not in claim.edges and name != live]
+    return f"its claim of a deletion is not verified on {listing(lacking)}" if lacking else ""
+
+
+def _undone(registry: Registry, name: str, live: str | None) -> list[str]:
+    """The erasures that hold now, and that this version is not known to honour."""
+    if live is None or live == name:
+        return []
+    now, target = registry.versions[live], registry.versions[name]
+    requests = {key: each for key, each in registry.erasures.items() if each.state != "cancelled"}
+    undone = [
+        f"erasure request {key}"
+        for key, each in requests.items()
+        if (each.state == "closed" or key in now.without) and key not in target.without
+    ]
+    kept = [claim.forget for claim in registry.claims_of(target.claim)]
+
+    def is_kept(forget: Forget) -> bool:
+        classes = {number for each in kept for number in each.classes}
+        return set(forget.classes) <= classes if forget.classes else forget in kept
+
+    for claim in registry.claims_of(now.claim):
+        requested = any(each.forget == claim.forget for each in requests.values())
+        if not (rejects(claim.verdict) or is_kept(claim.forget) or requested):
+            undone.append(f"the deletion that followed version {short(claim.before)}")
+    return undone
+
+
+def _pass_gates(
+    registry: Registry,
+    name: str,
+    live: str | None,
+    edges: Sequence[str],
+    unverified: bool,
+    past_erasure: bool,
+) -> str:
+    """Each gate has a flag. Returns a note for the nodes' logs, of the flags that were needed."""
+    if (found := registry.open_erasure) and found[1].version not in ("", name):
+        raise InputError(
+            f"erasure request {found[0]} now rests on version {short(found[1].version)}. Close it first."
+        )
+    doubt, undone = _doubt(registry, name, live, edges), _undone(registry, name, live)
+    back = f"it goes back past {listing(undone)}" if undone else ""
+    flags = (" --unverified" if doubt else "") + (" --past-erasure" if back else "")
+    note = ", and ".join(filter(None, (doubt, back)))
+    if (doubt and not unverified) or (back and not past_erasure):
+        advice = "Verify it, or override" if doubt else "It may know what was erased. Override"
+        raise IntegrityError(
+            f"version {short(name)} was not activated: {note}. "
+            f"{advice} with: splitaudit rollout {short(name)}{flags}"
+        )
+    return note

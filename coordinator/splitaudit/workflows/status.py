@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from splitaudit.cluster import attesting
-from splitaudit.cluster.retrying import revoked_edges
+from splitaudit.cluster.present import revoked_edges
 from splitaudit.judging.attestation import Attestation
 from splitaudit.reports.outcomes import Logs, Status
 from splitaudit.workflows.coordinator import Coordinator
@@ -22,7 +22,7 @@ def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attesta
     found = attesting.attest(site.fleet, list(site.fleet.nodes), accept_logs)
     if SERVER not in found.nodes:
         return found, None
-    registry = site.fleet.server.read_registry()
+    registry = site.fleet.registry()
     findings = (*found.findings, *revoked_edges(site.fleet, registry))
     return found.model_copy(update={"findings": findings}), registry
 

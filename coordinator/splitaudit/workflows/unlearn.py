@@ -1,28 +1,31 @@
 """`unlearn`: make a version without some data, verify it, and perhaps roll it out."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.questions import Claimed, VerifyQuestion
 from splitaudit.judging.site_summary import survey
+from splitaudit.judging.verdicts import PASS
 from splitaudit.reports.outcomes import NewVersion, Unlearned
 from splitaudit.reports.writing import check_out
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.rollout import roll_out
 from splitaudit.workflows.steps.forget_sets import Erasure, resolve
-from splitaudit.workflows.steps.models import Finder, Heritage, Model
+from splitaudit.workflows.steps.models import Finder, Heritage, Model, download
 from splitaudit.workflows.steps.publishing import identity_of, made_once, publish
 from splitaudit.workflows.steps.registering import LIVE, check_tag, register
 from splitaudit.workflows.steps.requests import request_for
-from splitaudit.workflows.steps.succession import check_succession, training_digest
 from splitaudit.workflows.steps.training import Training, TrainingRun, schedule_of
-from splitaudit.workflows.steps.transfer import download
 from splitaudit.workflows.verify import judge_and_keep
-from splitaudit_common.documents import checked
+from splitaudit_common.documents import checked, digest_of, short
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.answers import DataSummary
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.version import Claim
+from splitaudit_common.evidence.version import Claim, Registry
+
+Data = Mapping[str, DataSummary]
 
 
 def unlearn(
@@ -51,15 +54,12 @@ def unlearn(
         with made_once(find, recipe, lambda: _train_without(find, model, erased, training, tag)) as made:
             if export:  # now, so that an error in verifying does not cost a testbed its training
                 download(cluster, find(made.version), Path(export))
-            known = site.fleet.server.read_registry().versions[made.version]
+            known = site.fleet.registry().versions[made.version]
             assert known.claim is not None
+            name = tag or training.method
+            before, after = find.registered(known.claim.before), (Claimed(name=name, version=known.version),)
             question = VerifyQuestion(
-                before=find.registered(known.claim.before),
-                after=(Claimed(name=tag or training.method, version=known.version),),
-                reference=against,
-                forget=erased,
-                edges=cluster.edges,
-                away=tuple(cluster.away),
+                before=before, after=after, reference=against, forget=erased, **cluster.roll
             )
             report = judge_and_keep(cluster, question, out)
             active = activate and (unverified or report.passed_where_heard)
@@ -73,13 +73,13 @@ def unlearn(
 def _train_without(
     find: Finder, model: Model, forget: Forget, training: Training, tag: str | None
 ) -> NewVersion:
-    cluster, registry = find.cluster, find.cluster.fleet.server.read_registry()
+    cluster, registry = find.cluster, find.cluster.fleet.registry()
     data, heritage = survey(cluster.evidence, cluster.edges, forget), find.heritage(model)
     request, inherited = request_for(registry, forget), heritage.claim
     # A request's data may be deleted, or on an edge that is away; the rest can still retrain without it.
     if not any(each.forget for each in data.values()) and not request:
         raise InputError("the forget set is empty: no edge has training samples of it")
-    check_succession(registry, inherited, forget, data, everyone=not cluster.away)
+    _check_succession(registry, inherited, forget, data, everyone=not cluster.away)
     start = find(model)
     register(cluster, start, f"before {training.method}", None, *heritage)
     # A second go at the same deletion is judged against the version that still knew the data.
@@ -94,3 +94,31 @@ def _train_without(
     made = publish(cluster, version, f"unlearn by {training.method}", tag, Heritage(claim, without))
     run.finish()
     return made.model_copy(update={"loss": run.loss})
+
+
+def training_digest(data: Data) -> str:
+    return digest_of({edge: summary.train_digest for edge, summary in data.items()})
+
+
+def _would_be_read(earlier: Claim, forget: Forget, data: Data, everyone: bool) -> bool:
+    classes = set(earlier.forget.classes) - set(forget.classes)
+    # Only the digest of a list of records is kept, so unchanged data is all that shows them to be there.
+    records = bool(earlier.forget.records) and (not everyone or earlier.data == training_digest(data))
+    held = any(each.train[c] for each in data.values() for c in classes)
+    return records or held or earlier.forget.edge in data
+
+
+def _check_succession(
+    registry: Registry, inherited: Claim | None, forget: Forget, data: Data, everyone: bool
+) -> None:
+    """Keeps one deletion from undoing, or covering for, an earlier one."""
+    excluded = [each.forget for each in registry.erasures.values() if each.state != "cancelled"]
+    for earlier in (each for each in registry.claims_of(inherited) if each.forget != forget):
+        together = f"forget both at once with --from {short(earlier.before)}"
+        if earlier.forget not in excluded and _would_be_read(earlier, forget, data, everyone):
+            raise InputError(
+                "this version has already unlearned other data that the edges still hold, and training "
+                f"would read it again. Delete that data and restart the edges, or {together}."
+            )
+        if earlier is inherited and earlier.verdict != PASS:
+            raise InputError(f"an earlier deletion in this version has not passed. Verify it, or {together}.")

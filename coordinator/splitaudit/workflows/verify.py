@@ -2,21 +2,26 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
+from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.present import Cluster
+from splitaudit.judging import merging
 from splitaudit.judging.questions import Claimed, VerifyQuestion
+from splitaudit.judging.results import ClaimResult, VerifyResult
 from splitaudit.judging.rules import NEWEST, RULES
 from splitaudit.judging.site_summary import survey
+from splitaudit.judging.verdicts import PASS, Verdict
 from splitaudit.reports.findings import VerifyReport, explained
-from splitaudit.reports.signing import record_of, signed
-from splitaudit.reports.writing import check_out, write_evidence
+from splitaudit.reports.writing import check_out, record_of, signed, write_evidence
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps.claims import note_verdicts
 from splitaudit.workflows.steps.forget_sets import Erasure, Requested, resolve
 from splitaudit.workflows.steps.models import Finder, Model
 from splitaudit.workflows.steps.requests import RequestFolder, open_request, request_for
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.version import Claim, Registry
 from splitaudit_common.files import printable_name
 
 
@@ -37,7 +42,7 @@ def verify(
     if not afters:
         raise InputError("name at least one model as --after")
     if before is None and isinstance(forget, Requested):
-        before = open_request(site.fleet.server.read_registry(), forget.name).before
+        before = open_request(site.fleet.registry(), forget.name).before
 
     def work(cluster: Cluster, find: Finder) -> VerifyReport:
         erased = resolve(cluster, forget)
@@ -49,8 +54,7 @@ def verify(
             ),
             reference=None if reference is None else find(reference, (), erased.classes),
             forget=erased,
-            edges=cluster.edges,
-            away=tuple(cluster.away),
+            **cluster.roll,
         )
         return judge_and_keep(cluster, question, out)
 
@@ -61,21 +65,49 @@ def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str |
     """Keeps what was found: with any request that it answers, in the registry, and in `out`."""
     cluster.evidence.question = question.digest()
     data = survey(cluster.evidence, cluster.edges, question.forget).values()
-    if cluster.left_out and not (
-        question.forget.classes or any(each.forget or each.missing for each in data)
-    ):
+    if cluster.left_out and not (question.forget.classes or any(one.forget or one.missing for one in data)):
         raise InputError("the forget set is empty on the chosen edges")
     started = time.perf_counter()
     result = RULES[NEWEST].verify(cluster.evidence, question, cluster.read_logs())
     result = result.model_copy(update={"seconds": time.perf_counter() - started})
-    request = request_for(cluster.fleet.server.read_registry(), question.forget)
+    request = request_for(cluster.fleet.registry(), question.forget)
     if request and request[1].before == result.before:
         RequestFolder(cluster.fleet, request[0]).file(signed(cluster, record_of(cluster, question, result)))
-    note_verdicts(cluster.fleet, result)
+    _note_verdicts(cluster.fleet, result)
     report = explained(VerifyReport, result, left_out=cluster.left_out)
     if out is not None:
         write_evidence(Path(out), cluster, record_of(cluster, question, result), report)
     return report
+
+
+def _with_verdicts(claim: Claim, result: VerifyResult, judged: ClaimResult, fleet: Fleet) -> Claim:
+    """An edge's verdict stands even while it is away, or after it has been revoked."""
+    standing = claim.edges or dict.fromkeys(fleet.edges() if claim.verdict else (), claim.verdict or "")
+    edges = merging.by_edge(result, judged, cast(dict[str, Verdict], standing))
+    return claim.model_copy(update={"edges": edges, "verdict": merging.of_fleet(edges, fleet.edges())})
+
+
+def _note_verdicts(fleet: Fleet, result: VerifyResult) -> None:
+    """A version is cleared only by a verdict on the very claim that it makes."""
+    registry = fleet.registry()
+    request = request_for(registry, result.forget)
+
+    def noting(judged: ClaimResult, registry: Registry) -> dict[str, Any]:
+        known = registry.versions[judged.version]
+        claim, without = known.claim, known.without
+        # A model that was unlearned elsewhere can answer the open request too.
+        passed = set(merging.by_edge(result, judged).values()) == {PASS}
+        if request and request[1].before == result.before and passed:
+            claim = claim or Claim(before=request[1].before, forget=result.forget)
+            without = tuple(dict.fromkeys((*without, request[0])))
+        if claim and (claim.before, claim.forget) == (result.before, result.forget):
+            claim = _with_verdicts(claim, result, judged, fleet)
+        noted = known.model_copy(update={"claim": claim, "without": without})
+        return {"versions": registry.versions | {judged.version: noted}}
+
+    for each in result.claims:
+        if each.version in registry.versions:
+            fleet.change_registry(partial(noting, each))
 
 
 def _names(models: Sequence[Model]) -> list[str]:

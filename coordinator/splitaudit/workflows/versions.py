@@ -4,14 +4,12 @@ from pathlib import Path
 
 from splitaudit.cluster import attesting
 from splitaudit.cluster.present import Cluster
-from splitaudit.cluster.registry import change_registry
 from splitaudit.reports.outcomes import Difference, NewVersion, Versions
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.deriving import derive
-from splitaudit.workflows.steps.models import Finder, Model
+from splitaudit.workflows.steps.models import Finder, Model, download
 from splitaudit.workflows.steps.publishing import identity_of, publish
 from splitaudit.workflows.steps.registering import LIVE, check_tag
-from splitaudit.workflows.steps.transfer import download
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import printable_name
@@ -20,7 +18,7 @@ from splitaudit_common.files import printable_name
 def list_versions(site: Coordinator) -> Versions:
     """Needs only the server."""
     live = attesting.require_present(site.fleet, [SERVER]).version
-    registry = site.fleet.server.read_registry()
+    registry = site.fleet.registry()
     return Versions(live=live, versions=registry.versions, tags=registry.tags)
 
 
@@ -62,7 +60,7 @@ def tag(site: Coordinator, model: str, tag: str) -> str:
 
     def work(_: Cluster, find: Finder) -> str:
         name = find.registered(model).digest()
-        change_registry(site.fleet, lambda registry: {"tags": registry.tags | {tag: name}})
+        site.fleet.change_registry(lambda registry: {"tags": registry.tags | {tag: name}})
         return name
 
     return work_on(site, work)
@@ -71,9 +69,7 @@ def tag(site: Coordinator, model: str, tag: str) -> str:
 def diff(site: Coordinator, before: Model, after: Model, *, edge: str | None = None) -> Difference:
     def work(cluster: Cluster, find: Finder) -> Difference:
         old, new = find(before), find(after)
-        by_edge = {
-            name: cluster.evidence.compare(name, old.pair(name), new.pair(name)) for name in cluster.edges
-        }
+        by_edge = {e: cluster.evidence.compare(e, old.pair(e), new.pair(e)) for e in cluster.edges}
         on_edges = {name: drifts[0] for name, drifts in by_edge.items()}
         distinct = set(on_edges.values())
         sides = {"edge": distinct.pop()} if len(distinct) == 1 and not cluster.away else on_edges

@@ -7,8 +7,8 @@ import pytest
 
 from splitaudit.provision.doctor import computing, machine
 from splitaudit.provision.doctor.checks import Diagnosis
+from splitaudit.provision.doctor.connecting import check_route
 from splitaudit.provision.doctor.diagnosing import node_checks
-from splitaudit.provision.doctor.route import check_route
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
 from splitaudit_common.errors import NodeError

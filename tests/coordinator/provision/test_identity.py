@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from splitaudit import InputError, NodeError
-from splitaudit.provision.identity.signing_requests import write_request
-from splitaudit.provision.identity.site_file import authority_of
+from splitaudit.provision.identity.authority import authority_of, write_request
 from splitaudit.provision.inventory import free_addresses
 from splitaudit_common.identity.certificates import Holder, certificate_pem
 from splitaudit_common.identity.keyring import read_certificate, read_key

@@ -10,7 +10,7 @@ import pytest
 import splitaudit
 from rig import Rig, png
 from splitaudit import EdgeData, InputError, IntegrityError, NodeError, Records, Requested
-from splitaudit.provision.identity.revoking import revoke
+from splitaudit.provision.identity.membership import revoke
 from splitaudit.reports.checking import check_content
 from splitaudit.reports.record import PAYLOAD_TYPE
 from splitaudit_common.identity.signing import sign

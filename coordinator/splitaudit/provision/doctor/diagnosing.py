@@ -6,9 +6,8 @@ from pathlib import Path
 
 from splitaudit.provision.doctor.checks import Check, Diagnosis, failed, ok, warning
 from splitaudit.provision.doctor.computing import check_torch
-from splitaudit.provision.doctor.credentials import check_certificate, check_key
+from splitaudit.provision.doctor.connecting import check_certificate, check_key, check_route
 from splitaudit.provision.doctor.machine import check_clock, check_disk, check_folder, check_memory
-from splitaudit.provision.doctor.route import check_route
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
 from splitaudit_common.errors import InputError

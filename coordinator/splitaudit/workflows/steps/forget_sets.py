@@ -81,7 +81,7 @@ def class_indices(wanted: Classes, classes: Sequence[str]) -> tuple[int, ...]:
 def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
     """With `later`, edges that are away may hold the data: an erasure request waits for them."""
     if isinstance(erasure, Requested):
-        forget = open_request(cluster.fleet.server.read_registry(), erasure.name).forget
+        forget = open_request(cluster.fleet.registry(), erasure.name).forget
         cluster.evidence.records = (
             RequestFolder(cluster.fleet, erasure.name).listed().ids if forget.records else ()
         )
@@ -105,9 +105,7 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
         raise InputError(f"the ids take over {MOST_RECORD_BYTES >> 20} MiB, which is the limit of one list")
     forget = Forget.of_records(ids)
     survey(cluster.evidence, cluster.edges, forget)
-    unknown = [
-        repr(each) for position, each in enumerate(ids) if position not in cluster.evidence.found_records
-    ]
+    unknown = [repr(each) for n, each in enumerate(ids) if n not in cluster.evidence.found_records]
     if unknown and cluster.away and not later:
         raise NodeError(
             f"no edge at hand has the records {listing(unknown)}; {'; '.join(cluster.away.values())}"

@@ -1,5 +1,6 @@
-"""From the ways in which a user names a model to a version whose states the nodes hold."""
+"""From a user's name for a model to a version whose states the nodes hold, and back to a file."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +8,11 @@ from typing import NamedTuple
 
 from splitaudit.cluster.present import Cluster
 from splitaudit.workflows.steps.registering import LIVE, find_version
-from splitaudit.workflows.steps.transfer import upload
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError, IntegrityError, listing
+from splitaudit_common.evidence.questions import Pair
 from splitaudit_common.evidence.version import Claim, Version
+from splitaudit_common.files import printable_name, write_atomically
 
 Model = str | Path  # a tag, a version's id, "live", or a checkpoint's path
 
@@ -30,14 +32,14 @@ class Finder:
     checkpoint_key: str | None
 
     def _known(self, name: str, retired: bool = False) -> Version | None:
-        registry = self.cluster.fleet.server.read_registry()
+        registry = self.cluster.fleet.registry()
         version = find_version(registry, self.cluster.attestation.version or "" if name == LIVE else name)
         if version and not retired and (when := registry.versions[version.digest()].retired):
             raise InputError(f"version {name} was retired on {when[:10]}, and its states were deleted")
         return version
 
     def _unknown(self, name: str, kinds: str) -> InputError:
-        tags = list(self.cluster.fleet.server.read_registry().tags)
+        tags = list(self.cluster.fleet.registry().tags)
         return InputError(
             f"there is no {kinds} {name!r}. The tags are {listing(tags)}; `status` lists the versions."
         )
@@ -50,15 +52,9 @@ class Finder:
         return version
 
     def _in_memory(self) -> Version:
-        served = {
-            each.version.digest()
-            for node in self.cluster.attestation.nodes.values()
-            for each in node.measurement.served[:1]
-        }
-        if len(served) > 1:
-            raise IntegrityError(
-                f"the nodes serve different versions, so none is live: {self.cluster.attestation.problems[0]}"
-            )
+        found = self.cluster.attestation
+        if len({version.digest() for node in found.nodes for version in found.serving(node)[:1]}) > 1:
+            raise IntegrityError(f"the nodes serve different versions, so none is live: {found.problems[0]}")
         named, nodes = self.registered(LIVE), self.cluster.nodes
         states = dict(zip(nodes, self.cluster.tasks.each(self.cluster.states.snapshot, nodes), strict=True))
         if all(state == named.state_of(node) for node, state in states.items()):
@@ -79,7 +75,7 @@ class Finder:
 
     def heritage(self, model: Model | None) -> Heritage:
         """What a version passes on to one derived from it, or to what has drifted from it. None is a seed."""
-        registry = self.cluster.fleet.server.read_registry()
+        registry = self.cluster.fleet.registry()
         if model is None:
             lists = [set(self.cluster.descriptions[edge].exclusions) for edge in self.cluster.edges]
             return Heritage(None, tuple(name for name in registry.erasures if all(name in e for e in lists)))
@@ -89,8 +85,35 @@ class Finder:
         known = registry.versions[version.digest()]
         claim = None if registry.is_settled(version.digest()) else known.claim
         # Weights that changed in memory may be anything, such as an old checkpoint's.
-        served = [
-            each for node in self.cluster.attestation.nodes.values() for each in node.measurement.served
-        ]
-        unknown = model == LIVE and any(each.drift and not each.drift.same_theta for each in served)
+        drifts = [each.drift for _, each in self.cluster.attestation.served if each.drift]
+        unknown = model == LIVE and not all(drift.same_theta for drift in drifts)
         return Heritage(claim, () if unknown else known.without)
+
+
+def upload(
+    cluster: Cluster, path: Path, key: str | None, outputs: Sequence[str], erased: Sequence[int]
+) -> Version:
+    from splitaudit.checkpoints.matching import Reading, load_checkpoint
+
+    nodes = (cluster.edges[0], SERVER)
+    reading = Reading(key, cluster.descriptions[SERVER].head, tuple(outputs), tuple(erased))
+    halves = load_checkpoint(path, [cluster.descriptions[node].layout for node in nodes], reading)
+    edge, server = (
+        cluster.states.upload(*each, printable_name(path)) for each in zip(nodes, halves, strict=True)
+    )
+    return Version.of(Pair(edge=edge, server=server))
+
+
+def download(cluster: Cluster, version: Version, path: Path) -> None:
+    """One file with the user's own keys, which the unsplit model loads strictly."""
+    import torch
+
+    from splitaudit_common.states.store import serialise
+
+    halves = [cluster.states.download(node, version.state_of(node)) for node in (cluster.edges[0], SERVER)]
+    tensors = {name: tensor.contiguous() for half in halves for name, tensor in half.items()}
+    if path.suffix.lower() == ".safetensors":
+        write_atomically(path, serialise(tensors, {"format": "pt"}))
+    else:
+        torch.save(tensors, content := io.BytesIO())
+        write_atomically(path, content.getvalue())

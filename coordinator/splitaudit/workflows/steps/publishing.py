@@ -25,10 +25,8 @@ class _Made(Document):
     made: NewVersion
 
 
-def publish(
-    cluster: Cluster, version: Version, origin: str, tag: str | None, heritage: Heritage
-) -> NewVersion:
-    register(cluster, version, origin, tag, *heritage)
+def publish(cluster: Cluster, version: Version, origin: str, tag: str | None, past: Heritage) -> NewVersion:
+    register(cluster, version, origin, tag, *past)
     return NewVersion(version=version.digest(), tag=tag, active=False)
 
 
@@ -45,7 +43,7 @@ def made_once(find: Finder, recipe: object, make: Callable[[], NewVersion]) -> I
     Making it anew would not: by then "live" may be half rolled out, or be the new version itself.
     """
     fleet, live = find.cluster.fleet, find.cluster.attestation.version
-    registry = fleet.server.read_registry()
+    registry = fleet.registry()
     path, made = fleet.runs / f"made-{digest_of([ascii(recipe), list(registry.erasures)])}.json", None
     if path.exists():
         saved = parse(_Made, path.read_bytes(), path)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from splitaudit.cluster.present import Cluster
-from splitaudit.cluster.registry import change_registry
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError
@@ -62,14 +61,10 @@ def register(
     def adding(registry: Registry) -> dict[str, Any]:
         known = registry.versions.get(name, Registered(version=version, created=now(), origin=origin))
         changes: dict[str, Any] = {"retired": "", "without": tuple(dict.fromkeys((*known.without, *without)))}
-        same = (
-            claim and known.claim and (claim.before, claim.forget) == (known.claim.before, known.claim.forget)
-        )
-        if claim and not same:
+        old = known.claim
+        if claim and not (old and (claim.before, claim.forget) == (old.before, old.forget)):
             changes["claim"] = claim.model_copy(update={"verdict": None, "edges": {}})
-        return {
-            "versions": registry.versions | {name: known.model_copy(update=changes)},
-            "tags": registry.tags | ({tag: name} if tag else {}),
-        }
+        versions = registry.versions | {name: known.model_copy(update=changes)}
+        return {"versions": versions, "tags": registry.tags | ({tag: name} if tag else {})}
 
-    change_registry(cluster.fleet, adding)
+    cluster.fleet.change_registry(adding)

@@ -41,9 +41,8 @@ def _unknown_records(fleet: Fleet, name: str, request: ErasureRequest) -> list[L
     found = set(listed.found) if listed else set()
     unknown = [repr(each) for n, each in enumerate(listed.ids if listed else ()) if n not in found]
     fix = f"wait for edges that are away, or correct the list after: splitaudit erasure cancel {name}"
-    return (
-        [Left(step="exclude", what=f"no edge has yet shown {listing(unknown)}", fix=fix)] if unknown else []
-    )
+    what = f"no edge has yet shown {listing(unknown)}"
+    return [Left(step="exclude", what=what, fix=fix)] if unknown else []
 
 
 def _rejected_elsewhere(registry: Registry, name: str, version: Version | None) -> list[Left]:
@@ -67,28 +66,19 @@ def is_verified(fleet: Fleet, registry: Registry, name: str, version: Version) -
 
 
 def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[ErasureStatus, ErasureQuestion]:
-    registry = cluster.fleet.server.read_registry()
+    registry = cluster.fleet.registry()
     request = registry.erasures[name]
-    question = ErasureQuestion(
-        name=name,
-        request=request,
-        version=candidate(registry, name, live),
-        edges=cluster.edges,
-        away=tuple(cluster.away),
-        revoked=tuple(registry.revoked),
-    )
+    version, revoked = candidate(registry, name, live), tuple(registry.revoked)
+    question = ErasureQuestion(name=name, request=request, version=version, revoked=revoked, **cluster.roll)
     cluster.evidence.question = question.digest()
-    report = explained(
-        ErasureReport, judge_erasure(cluster.evidence, question, filed_results(cluster.fleet, name))
-    )
+    judged = judge_erasure(cluster.evidence, question, filed_results(cluster.fleet, name))
+    report = explained(ErasureReport, judged)
     left = [*report.left, *_unknown_records(cluster.fleet, name, request)]
     if all(each.step != "unlearn" for each in left):
         left += _rejected_elsewhere(registry, name, question.version)
     kept = {key: each.version for key, each in registry.versions.items() if not each.retired}
-    if old := [short(key) for key, version in kept.items() if version != question.version]:
-        left.append(
-            Left(step="retire", what=f"old versions: {listing(old)}", fix="splitaudit retire --others")
-        )
+    if old := listing([short(key) for key, each in kept.items() if each != version]):
+        left.append(Left(step="retire", what=f"old versions: {old}", fix="splitaudit retire --others"))
     status = ErasureStatus(
         name=name,
         request=request,

@@ -1,9 +1,9 @@
-"""Where a request is kept: its terms in the server's registry, and its files beside site.toml."""
+"""Where a request is kept: in the server's registry, beside site.toml, and on each edge's exclusion list."""
 
 from typing import Any, Literal
 
 from splitaudit.cluster.fleet import Fleet
-from splitaudit.cluster.registry import change_registry
+from splitaudit.cluster.present import Cluster
 from splitaudit_common.documents import Document, parse
 from splitaudit_common.errors import InputError, IntegrityError, listing
 from splitaudit_common.evidence.questions import Forget
@@ -14,9 +14,7 @@ from splitaudit_common.identity.signing import Envelope
 
 def named_request(registry: Registry, name: str) -> ErasureRequest:
     if name not in registry.erasures:
-        known = (
-            f"The site has {listing(list(registry.erasures))}." if registry.erasures else "None was opened."
-        )
+        known = f"The site has {listing([*registry.erasures])}." if registry.erasures else "None was opened."
         raise InputError(f"there is no erasure request {name!r:.80}. {known}")
     return registry.erasures[name]
 
@@ -36,11 +34,10 @@ def request_for(registry: Registry, forget: Forget) -> tuple[str, ErasureRequest
 
 def amend(fleet: Fleet, name: str, **changes: object) -> None:
     def amending(registry: Registry) -> dict[str, Any]:
-        return {
-            "erasures": registry.erasures | {name: open_request(registry, name).model_copy(update=changes)}
-        }
+        amended = open_request(registry, name).model_copy(update=changes)
+        return {"erasures": registry.erasures | {name: amended}}
 
-    change_registry(fleet, amending)
+    fleet.change_registry(amending)
 
 
 class RecordList(Document):
@@ -74,3 +71,33 @@ class RequestFolder:
         number = int(last.stem.split("-")[1]) + 1 if last else 1
         name = f"verification-{number:04}-{verification.digest()[:8]}.json"
         write_atomically(self.path / name, verification.to_json())
+
+
+def tell_edges(cluster: Cluster, name: str, request: ErasureRequest, edges: list[str]) -> None:
+    folder, closed = RequestFolder(cluster.fleet, name), request.state == "closed"
+    later = [edge for edge in edges if closed and edge not in request.edges]
+    lifted = request.state == "cancelled"
+    listed = folder.listed() if request.forget.records and not lifted else None
+    if listed and Forget.of_records(listed.ids) != request.forget:
+        raise IntegrityError(f"the list in {folder.path} is not the one that request {name} was opened with")
+    if request.state == "open" and not request.version:  # so that none can be left out of the receipt
+        amend(cluster.fleet, name, edges=tuple(dict.fromkeys((*request.edges, *edges))))
+
+    def tell(edge: str) -> list[int]:
+        how = {"lift": lifted, "joined_later": edge in later, "again": edge in request.told}
+        return cluster.exclude(edge, name, request.forget, listed.ids if listed else (), closed=closed, **how)
+
+    held = cluster.tasks.each(tell, edges)
+    if request.state == "open":
+        amend(cluster.fleet, name, told=tuple(dict.fromkeys((*request.told, *edges))))
+    if listed:
+        folder.keep_list(listed.model_copy(update={"found": tuple(sorted(set(listed.found).union(*held)))}))
+
+
+def spread_exclusions(cluster: Cluster) -> None:
+    """Only a cancellation takes data off a list: a registry from an old backup must not."""
+    for name, request in cluster.fleet.registry().erasures.items():
+        lifted = request.state == "cancelled"
+        told = {edge: name in cluster.descriptions[edge].exclusions for edge in cluster.edges}
+        if edges := [edge for edge in told if told[edge] == lifted]:
+            tell_edges(cluster, name, request, edges)

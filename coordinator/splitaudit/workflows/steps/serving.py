@@ -15,11 +15,7 @@ class Serving:
     def __init__(self, cluster: Cluster, found: Attestation) -> None:
         self._cluster, self.found = cluster, found
         self.on = {name: self.found.serving(name) for name in cluster.nodes}
-        self._sound = {
-            name
-            for name, node in self.found.nodes.items()
-            if not any(each.drift or each.irregularities for each in node.measurement.served)
-        }
+        self._sound = set(found.nodes) - found.drifted()
 
     def switch(self, node: str, versions: Sequence[Version], note: str = "") -> None:
         if list(versions) != self.on[node] or node not in self._sound:
@@ -36,7 +32,7 @@ class Serving:
 
     def delete_retired(self, strays: bool = False) -> None:
         """The states that only retired versions use, or with `strays` those of abandoned training too."""
-        cluster, registry = self._cluster, self._cluster.fleet.server.read_registry()
+        cluster, registry = self._cluster, self._cluster.fleet.registry()
         retired = {s for each in registry.versions.values() if each.retired for s in each.version.states}
 
         def delete_on(node: str) -> None:

@@ -13,18 +13,9 @@ from splitaudit.judging.site_summary import survey
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, digest_of, parse
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import DataSummary, Derived
 from splitaudit_common.evidence.description import Schedule
-from splitaudit_common.evidence.questions import (
-    BatchSize,
-    Calibration,
-    Epoch,
-    Forget,
-    Initialise,
-    Pair,
-    Recalibration,
-    Seed,
-)
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.files import write_atomically
 
@@ -35,15 +26,15 @@ class Training(Document):
     method: str = "train"
     epochs: int | None = Field(None, ge=1)
     learning_rate: float | None = Field(None, gt=0)
-    batch_size: BatchSize = 128
-    seed: Seed = 0
+    batch_size: ask.BatchSize = 128
+    seed: ask.Seed = 0
     bn: Literal["frozen", "update", "recalibrate"] = "update"
 
 
 class _Run(Document):
     format: Literal[1]
     turns: int
-    pair: Pair
+    pair: ask.Pair
     latest: dict[str, str]  # the last state that each node made, which carries its optimiser
     loss: float | None = None
     superseded: dict[str, str] = Field(default_factory=dict)  # by the last turn, and perhaps not yet dropped
@@ -63,7 +54,7 @@ def schedule_of(cluster: Cluster, method: str) -> Schedule:
 
 def _discard(cluster: Cluster, node: str, state: str) -> None:
     """Drops a state between two epochs, unless a version happens to use it."""
-    if state not in cluster.fleet.server.read_registry().states:
+    if state not in cluster.fleet.registry().states:
         cluster.states.drop(node, state)
 
 
@@ -71,7 +62,7 @@ def _discard(cluster: Cluster, node: str, state: str) -> None:
 class TrainingRun:
     _cluster: Cluster
     _training: Training
-    _forget: Forget
+    _forget: ask.Forget
     _schedule: Schedule
     _data: dict[str, DataSummary]
     _edges: list[str]  # those that have something to train on
@@ -80,20 +71,18 @@ class TrainingRun:
 
     @classmethod
     def prepare(
-        cls, cluster: Cluster, start: Version | None, training: Training, forget: Forget
+        cls, cluster: Cluster, start: Version | None, training: Training, forget: ask.Forget
     ) -> "TrainingRun":
         """Surveys the data, and takes up an interrupted run of the same training."""
-        schedule, data = (
-            schedule_of(cluster, training.method),
-            survey(cluster.evidence, cluster.edges, forget),
-        )
+        schedule = schedule_of(cluster, training.method)
+        data = survey(cluster.evidence, cluster.edges, forget)
         edges = [edge for edge, each in data.items() if _samples(each, schedule.data) > 1]
         if not edges:
             raise InputError(f"no edge has {schedule.data} data for {training.method} to train on")
         if start is None or schedule.from_scratch:
-            seeded = [(node_of(side, edges[0]), Initialise(seed=training.seed)) for side in BOTH]
+            seeded = [(node_of(side, edges[0]), ask.Initialise(seed=training.seed)) for side in BOTH]
             edge, server = cluster.evidence.ask(seeded, Derived)
-            pair = Pair(edge=edge.state, server=server.state)
+            pair = ask.Pair(edge=edge.state, server=server.state)
         else:
             pair = start.pair(edges[0])
         digests = [each.digest() for each in data.values()]  # with what is excluded
@@ -116,7 +105,7 @@ class TrainingRun:
         cluster, run, training = self._cluster, self._run, self._training
         # Batches that hold forget samples would write them into the statistics, and fake a deletion.
         frozen = training.bn == "frozen" or (training.bn == "recalibrate" and self._schedule.data != "retain")
-        epoch = Epoch(
+        epoch = ask.Epoch(
             edge=edge,
             pair=run.pair,
             method=training.method,
@@ -133,16 +122,10 @@ class TrainingRun:
         made = {edge: on_edge.state, SERVER: on_server.state}
         for node, state in made.items():
             cluster.states.keep(node, state)
-        pair = Pair(edge=on_edge.state, server=on_server.state)
+        pair = ask.Pair(edge=on_edge.state, server=on_server.state)
         old = {node: run.latest[node] for node, state in made.items() if run.latest.get(node, state) != state}
-        self._run = _Run(
-            format=1,
-            turns=run.turns + 1,
-            pair=pair,
-            latest=run.latest | made,
-            loss=on_edge.loss,
-            superseded=old,
-        )
+        latest, turns = run.latest | made, run.turns + 1
+        self._run = _Run(format=1, turns=turns, pair=pair, latest=latest, loss=on_edge.loss, superseded=old)
         write_atomically(self._path, self._run.to_json())
         self._discard_superseded()
         if run.turns and run.pair.edge not in (run.latest.get(edge), pair.edge):
@@ -160,8 +143,8 @@ class TrainingRun:
         if training.bn != "recalibrate":
             return Version.of(self._run.pair)
         edge = max(self._data, key=lambda name: _samples(self._data[name], "retain"))
-        retain = Calibration(forget=self._forget, part="retain", estimator="pooled", batch_size=128)
-        question = Recalibration(edge=edge, pair=self._run.pair, location="joint", calibration=retain)
+        retain = ask.Calibration(forget=self._forget, part="retain", estimator="pooled", batch_size=128)
+        question = ask.Recalibration(edge=edge, pair=self._run.pair, location="joint", calibration=retain)
         return Version.of(cluster.evidence.recalibrate([question])[0])
 
     def finish(self) -> None:

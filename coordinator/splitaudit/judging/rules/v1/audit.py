@@ -10,32 +10,26 @@ from splitaudit.judging.results import AuditResult, Row, summaries
 from splitaudit.judging.rules.v1.shared_checks import is_near_chance
 from splitaudit.judging.site_summary import summarise_site
 from splitaudit_common.errors import InputError, IntegrityError, listing
+from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import DataSummary, Tally
-from splitaudit_common.evidence.questions import (
-    SIDES,
-    Calibration,
-    Count,
-    Forget,
-    Location,
-    Pair,
-    Recalibration,
-)
 
 Cell = tuple[int, CalibrationSet, AuditLocation]  # one row: the class, which data, and where
-Variant = tuple[Calibration, Location]
+Variant = tuple[ask.Calibration, ask.Location]
 
 
-def recalibrated(evidence: Evidence, edge: str, original: Pair, variants: Sequence[Variant]) -> list[Pair]:
+def recalibrated(
+    evidence: Evidence, edge: str, original: ask.Pair, variants: Sequence[Variant]
+) -> list[ask.Pair]:
     return evidence.recalibrate(
         [
-            Recalibration(edge=edge, pair=original, location=where, calibration=data)
+            ask.Recalibration(edge=edge, pair=original, location=where, calibration=data)
             for data, where in variants
         ]
     )
 
 
 def algorithm_1(
-    evidence: Evidence, edge: str, original: Pair, variants: Sequence[Variant]
+    evidence: Evidence, edge: str, original: ask.Pair, variants: Sequence[Variant]
 ) -> list[tuple[Tally, Drifts]]:
     """Algorithm 1 of the paper, for many calibration sets and locations at once."""
     derived = recalibrated(evidence, edge, original, variants)
@@ -43,9 +37,13 @@ def algorithm_1(
     for (_, location), sides in zip(variants, drifts, strict=True):
         for side, drift in zip(BOTH, sides, strict=True):
             moved_elsewhere = any(layer.other for layer in drift.layers)
-            if not drift.same_theta or moved_elsewhere or not (drift.same_buffers or side in SIDES[location]):
+            if (
+                not drift.same_theta
+                or moved_elsewhere
+                or not (drift.same_buffers or side in ask.SIDES[location])
+            ):
                 raise IntegrityError(f"recalibrating at {location} changed more on the {side} than it may")
-    counts = [Count(measure="accuracy", pair=pair, before=original, after=original) for pair in derived]
+    counts = [ask.Count(measure="accuracy", pair=pair, before=original, after=original) for pair in derived]
     return list(zip(evidence.ask([(edge, count) for count in counts], Tally), drifts, strict=True))
 
 
@@ -55,7 +53,7 @@ def variants_on(data: DataSummary, question: AuditQuestion) -> dict[Cell, Varian
     how = settings.model_dump(include={"estimator", "batch_size", "seed"})
     return {
         (c, part, where): (
-            Calibration(forget=Forget(classes=(c,)), part=part, **how),
+            ask.Calibration(forget=ask.Forget(classes=(c,)), part=part, **how),
             "joint" if where == "all" else where,
         )
         for c in question.classes or range(len(data.train))
@@ -66,7 +64,7 @@ def variants_on(data: DataSummary, question: AuditQuestion) -> dict[Cell, Varian
 
 
 def audit(evidence: Evidence, question: AuditQuestion) -> AuditResult:
-    settings, site = question.settings, summarise_site(evidence, question.edges, Forget())
+    settings, site = question.settings, summarise_site(evidence, question.edges, ask.Forget())
     rows, skipped, at_chance = [], [], False
     for edge, data in site.data.items():
         cells = variants_on(data, question)
@@ -78,9 +76,7 @@ def audit(evidence: Evidence, question: AuditQuestion) -> AuditResult:
                 raise InputError(
                     f"the model gives NaN or infinite scores for {tally.non_finite} test samples"
                 )
-            forget, retain = (
-                Paired.of(tally, each, BEFORE, THIS) for each in ([label], others(tally, [label]))
-            )
+            forget, retain = (Paired.of(tally, of, BEFORE, THIS) for of in ([label], others(tally, [label])))
             measures = dict(measure(forget, retain, tally, drifts, settings.thresholds))
             name = site.classes[label]
             rows.append(

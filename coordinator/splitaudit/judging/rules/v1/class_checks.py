@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from splitaudit.judging.checks import NOT_APPLICABLE, Check, Decision, Finding, decide, with_samples_needed
 from splitaudit.judging.intervals import Estimate, Paired, difference, wilson
 from splitaudit.judging.measures import Thresholds, state_confounded
-from splitaudit.judging.rules.v1 import shared_checks as shared
-from splitaudit.judging.rules.v1 import thresholds
+from splitaudit.judging.rules.v1 import shared_checks as shared, thresholds
 from splitaudit.judging.rules.v1.repairs import REPAIRS, Repair
 
 

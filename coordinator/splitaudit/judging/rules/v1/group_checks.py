@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 from splitaudit.judging.checks import NOT_APPLICABLE, Check, Decision, Finding, decide, with_samples_needed
 from splitaudit.judging.intervals import Estimate, Paired, normal
-from splitaudit.judging.rules.v1 import shared_checks as shared
-from splitaudit.judging.rules.v1 import thresholds
+from splitaudit.judging.rules.v1 import shared_checks as shared, thresholds
 from splitaudit.judging.rules.v1.repairs import Repair
 from splitaudit_common.evidence.answers import Membership
 

@@ -42,9 +42,7 @@ def one_sided_attempts(experiment: Experiment, result: EdgeResult) -> list[Attem
     if result.verdict not in REPAIRABLE or not (best and measures and measures.delta_theta):
         return []
     wanted = (best.repair, "joint", best.aligned)
-    joint = [
-        each for each in experiment.attempts if (each.repair.name, each.location, each.aligned) == wanted
-    ]
+    joint = [one for one in experiment.attempts if (one.repair.name, one.location, one.aligned) == wanted]
     return [replace(each, location=side) for each in joint for side in BOTH]
 
 

@@ -103,9 +103,7 @@ def excluded_on_every_edge(progress: Progress) -> Iterator[Left]:
 
 def no_old_states(progress: Progress) -> Iterator[Left]:
     current = progress.question.version.states if progress.question.version else set()
-    if old := [
-        node for node, each in progress.stocks.items() if set(each.states) - current or each.optimisers
-    ]:
+    if old := [node for node, has in progress.stocks.items() if set(has.states) - current or has.optimisers]:
         fix = f"splitaudit erasure purge {progress.question.name}"
         yield Left(step="purge", what=f"old states or optimisers on {listing(old)}", fix=fix)
 

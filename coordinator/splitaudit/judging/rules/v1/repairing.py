@@ -8,24 +8,15 @@ from splitaudit.judging.results import Alignment
 from splitaudit.judging.rules.v1 import thresholds
 from splitaudit.judging.rules.v1.repairs import Repair
 from splitaudit_common.config import SERVER
+from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Aligned, Derived
-from splitaudit_common.evidence.questions import (
-    SIDES,
-    Align,
-    Calibration,
-    Forget,
-    Location,
-    Mix,
-    Pair,
-    Recalibration,
-)
 
 
 @dataclass(frozen=True)
 class Attempt:
     repair: Repair
-    location: Location
-    base: Pair  # the after-state, or that state aligned
+    location: ask.Location
+    base: ask.Pair  # the after-state, or that state aligned
     aligned: bool = False
 
 
@@ -36,37 +27,38 @@ class Repairer:
     evidence: Evidence
     edge: str
     retain_edge: str  # the same edge, unless all its data is to be forgotten
-    before: Pair
-    forget: Forget
+    before: ask.Pair
+    forget: ask.Forget
 
-    def align(self, after: Pair) -> tuple[Pair, Alignment]:
+    def align(self, after: ask.Pair) -> tuple[ask.Pair, Alignment]:
         """The edge proposes an order, the server follows and asks for a scale, and the edge applies it."""
-        on_edge = Align(base=after.edge, target=self.before.edge)
+        on_edge = ask.Align(base=after.edge, target=self.before.edge)
         [proposal] = self.evidence.ask([(self.edge, on_edge)], Aligned)
-        on_server = Align(base=after.server, target=self.before.server, order=proposal.order)
+        on_server = ask.Align(base=after.server, target=self.before.server, order=proposal.order)
         [server] = self.evidence.ask([(SERVER, on_server)], Aligned)
         [edge] = self.evidence.ask([(self.edge, on_edge.model_copy(update={"scale": server.scale}))], Aligned)
         if server.scale and not edge.scale:  # the edge could not follow, so the server must not lead
             [server] = self.evidence.ask([(SERVER, on_server.model_copy(update={"order": ()}))], Aligned)
             edge = proposal
         alignment = Alignment(aligned=edge.layers + server.layers, not_tried=edge.skipped + server.skipped)
-        return Pair(edge=edge.state, server=server.state), alignment
+        return ask.Pair(edge=edge.state, server=server.state), alignment
 
-    def _mixed(self, attempt: Attempt) -> Pair:
+    def _mixed(self, attempt: Attempt) -> ask.Pair:
         parts, base = attempt.repair.takes, attempt.base
-        sides = [side for side in SIDES[attempt.location] if parts and base.of(side) != self.before.of(side)]
+        sides = [s for s in ask.SIDES[attempt.location] if parts and base.of(s) != self.before.of(s)]
         asked = [
-            (node_of(s, self.edge), Mix(base=base.of(s), donor=self.before.of(s), parts=parts)) for s in sides
+            (node_of(s, self.edge), ask.Mix(base=base.of(s), donor=self.before.of(s), parts=parts))
+            for s in sides
         ]
         mixed = self.evidence.ask(asked, Derived)
         return base.model_copy(update={side: each.state for side, each in zip(sides, mixed, strict=True)})
 
-    def apply(self, attempts: Sequence[Attempt]) -> list[Pair]:
+    def apply(self, attempts: Sequence[Attempt]) -> list[ask.Pair]:
         size = {"batch_size": thresholds.BATCH_SIZE, "limit": thresholds.RETAIN_SAMPLES}
-        retain = Calibration(forget=self.forget, part="retain", estimator="pooled", **size)
+        retain = ask.Calibration(forget=self.forget, part="retain", estimator="pooled", **size)
         pairs = {attempt: self._mixed(attempt) for attempt in attempts}
         questions = {
-            attempt: Recalibration(
+            attempt: ask.Recalibration(
                 edge=self.retain_edge, pair=pair, location=attempt.location, calibration=retain
             )
             for attempt, pair in pairs.items()

@@ -41,9 +41,7 @@ def verify(evidence: Evidence, question: VerifyQuestion, logs: Logs) -> VerifyRe
             for label in labels
             if not _left_to_another(each, label, own, site)
         ]
-        results = tuple(
-            result.model_copy(update={"location": locate(each, result)}) for each, result in judged
-        )
+        results = tuple(one.model_copy(update={"location": locate(each, one)}) for each, one in judged)
         verdict, version = merging.of_claim(results, site, question.away), claimed.version.digest()
         claims.append(ClaimResult(name=claimed.name, version=version, verdict=verdict, judgements=results))
     worst = merging.gravest_of((each for claim in claims for each in claim.judgements), lambda e: e.verdict)
@@ -80,9 +78,7 @@ def _plan(
         experiment.plan_repairs()
         return experiment
 
-    edges = [
-        edge for edge, data in site.data.items() if question.forget.classes or data.forget or data.missing
-    ]
+    edges = [e for e, data in site.data.items() if question.forget.classes or data.forget or data.missing]
     if not edges and question.away:
         raise InputError("the forget set is empty on the edges that answered")
     # If the device is gone there is no verdict, but the logs can still speak.
@@ -103,12 +99,8 @@ def _repair_and_count(evidence: Evidence, experiments: Sequence[Experiment]) -> 
 
 
 def _judge(experiment: Experiment, label: int | None, site: SiteSummary, logs: Logs) -> EdgeResult:
-    before, after, forget, known = (
-        experiment.before,
-        experiment.after,
-        experiment.forget,
-        experiment.has_before,
-    )
+    before, after = experiment.before, experiment.after
+    forget, known = experiment.forget, experiment.has_before
     for name, pair in (("after", after), ("before", before)):
         if broken := experiment.tally(pair).non_finite:
             raise InputError(f"the {name}-state gives NaN or infinite scores for {broken} test samples")

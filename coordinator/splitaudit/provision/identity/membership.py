@@ -1,15 +1,15 @@
-"""Adds an edge to a running site, from its signing request."""
+"""Adds an edge to a running site, or shuts one out."""
 
 import shutil
 from contextlib import closing
 from pathlib import Path
 
+from splitaudit.cluster.config import CREDENTIALS
 from splitaudit.cluster.fleet import Fleet
-from splitaudit.provision.identity.signing_requests import key_fingerprint, read_request
-from splitaudit.provision.identity.site_file import authority_of, editing
+from splitaudit.provision.identity.authority import authority_of, editing, key_fingerprint, read_request
 from splitaudit.provision.inventory import RESERVED, EdgeHost
-from splitaudit_common.config import SERVER, Credentials, DataConfig, NodeConfig
-from splitaudit_common.documents import Document, checked, write_toml
+from splitaudit_common.config import SERVER, DataConfig, NodeConfig
+from splitaudit_common.documents import Document, checked, now, write_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.certificates import Holder, certificate_pem
@@ -23,7 +23,7 @@ class Joined(Document):
 
 
 def _check_free(fleet: Fleet, host: EdgeHost, folder: Path) -> None:
-    if host.name in fleet.server.read_registry().revoked:
+    if host.name in fleet.registry().revoked:
         raise InputError(f"{host.name} was revoked, and its name cannot be used again")
     if host.name in (*RESERVED, *fleet.nodes):
         raise InputError(
@@ -48,20 +48,16 @@ def add_edge(
     out: Path | str | None = None,
 ) -> Joined:
     """Writes all that the edge needs but its key. `data` and `server` are as that device sees them."""
-    host, source = (
-        checked(EdgeHost, name=name, address=address),
-        checked(DataConfig, source=data, holdout=holdout),
-    )
+    host = checked(EdgeHost, name=name, address=address)
+    source = checked(DataConfig, source=data, holdout=holdout)
     key, authority = read_request(Path(request), name), authority_of(Path(site))
     with closing(Fleet(Path(site))) as fleet:
         folder = Path(out) if out else fleet.folder / name
         _check_free(fleet, host, folder)
         model = fleet.server.read_model()
-    files, notes = Credentials(ca=Path("ca.pem"), certificate=Path("cert.pem"), key=Path("key.pem")), []
+    files, notes = CREDENTIALS, []
     if ".py:" in model.source:
-        if code := next(
-            (path for node in fleet.nodes if (path := fleet.folder / node / "model").is_dir()), None
-        ):
+        if code := next(filter(Path.is_dir, (fleet.folder / node / "model" for node in fleet.nodes)), None):
             shutil.copytree(code, folder / "model", dirs_exist_ok=True)
         else:  # no code crosses the wire
             notes.append(f"Copy the `model` folder of the {SERVER}, or of any edge, beside its node.toml.")
@@ -84,3 +80,24 @@ def add_edge(
     with editing(Path(site)) as document:
         document["edges"][name] = address
     return Joined(name=name, folder=folder, key_fingerprint=key_fingerprint(key), notes=tuple(notes))
+
+
+class Revoked(Document):
+    name: str
+    since: str
+
+
+def revoke(site: Path | str, name: str) -> Revoked:
+    """By name, so every certificate that it ever had goes. The server refuses its very next message."""
+    with closing(Fleet(Path(site))) as fleet:
+        if name not in fleet.registry().revoked:
+            fleet.edges([name])
+        if fleet.edges() == (name,):
+            raise InputError(f"{name} is the site's only edge. Add another before you revoke it.")
+        fleet.change_registry(lambda registry: {"revoked": {name: now()} | registry.revoked})
+        since = fleet.registry().revoked[name]
+    with editing(Path(site)) as document:
+        document["edges"].pop(name, None)
+        if name in document.get("require_tpm", ()):
+            document["require_tpm"].remove(name)
+    return Revoked(name=name, since=since)

@@ -1,4 +1,4 @@
-"""New certificates for the keys that the nodes already have."""
+"""New certificates for the keys that the nodes already have, in software or in a TPM."""
 
 import secrets
 from collections.abc import Sequence
@@ -7,20 +7,21 @@ from datetime import datetime
 from pathlib import Path
 
 from cryptography import x509
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from splitaudit.cluster.attesting import signed_measurement
 from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.config import SiteConfig, site_file
 from splitaudit.cluster.fleet import Fleet
-from splitaudit.provision.identity.signing_requests import read_request
-from splitaudit.provision.identity.site_file import authority_of
-from splitaudit_common.config import SERVER
+from splitaudit.provision.identity.authority import authority_of, read_request
+from splitaudit_common.config import SERVER, NodeConfig
 from splitaudit_common.documents import Document, read_toml
 from splitaudit_common.errors import InputError, NodeError
-from splitaudit_common.files import write_atomically
+from splitaudit_common.files import read_bytes, write_atomically
 from splitaudit_common.identity.certificates import Holder, certificate_pem, holder_of
 from splitaudit_common.identity.keyring import read_key
+from splitaudit_common.identity.tpm import Tpm
 
 COORDINATOR = "coordinator"
 
@@ -49,9 +50,8 @@ def renew(site: Path | str, names: Sequence[str] = ()) -> Renewed:
     def renew_on(node: NodeClient) -> datetime:
         if node.name in revoked:
             raise NodeError(f"{node.name} is revoked")
-        old = x509.load_pem_x509_certificate(
-            signed_measurement(fleet, node, secrets.token_hex(32))[0].certificate.encode()
-        )
+        signed, _ = signed_measurement(fleet, node, secrets.token_hex(32))
+        old = x509.load_pem_x509_certificate(signed.certificate.encode())
         key = old.public_key()
         assert isinstance(key, ec.EllipticCurvePublicKey)
         new = authority.issue(holder_of(old), key)
@@ -59,7 +59,7 @@ def renew(site: Path | str, names: Sequence[str] = ()) -> Renewed:
         return new.not_valid_after_utc
 
     with closing(Fleet(Path(site))) as fleet:
-        revoked = fleet.server.read_registry().revoked if nodes else {}
+        revoked = fleet.registry().revoked if nodes else {}
         outcomes = fleet.on_each(nodes, renew_on)
     return Renewed(
         until=until | {name: each for name, each in outcomes.items() if isinstance(each, datetime)},
@@ -74,3 +74,23 @@ def renew_from_request(site: Path | str, name: str, request: Path | str, out: Pa
     certificate = authority_of(Path(site)).issue(holder, key)
     write_atomically(Path(out), certificate_pem(certificate))
     return Renewed(until={name: certificate.not_valid_after_utc}, failed={})
+
+
+def write_tpm_key(node: Path, out: Path) -> None:
+    tpm = read_toml(NodeConfig, node).tpm
+    if tpm is None:
+        raise InputError(f'{node} needs a [tpm] table, with a line such as tcti = "device:/dev/tpmrm0"')
+    info = serialization.PublicFormat.SubjectPublicKeyInfo
+    write_atomically(out, Tpm(tpm.tcti).public_key().public_bytes(serialization.Encoding.PEM, info))
+
+
+def enrol_tpm(site: Path, node: str, public_key: Path, out: Path) -> None:
+    _check_names(read_toml(SiteConfig, site_file(site)), [node])
+    try:
+        key = serialization.load_pem_public_key(read_bytes(public_key))
+    except ValueError as error:
+        raise InputError(f"{public_key} is not a PEM public key") from error
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise InputError(f"{public_key} is not an elliptic-curve key")
+    holder = Holder(node, "server" if node == SERVER else "edge", tpm=True)
+    write_atomically(out, certificate_pem(authority_of(site).issue(holder, key)))

@@ -1,7 +1,10 @@
-"""A node asks for a certificate by showing its public key. The private key stays where it was made."""
+"""The site's authority: its CA, its list of edges, and the signing requests that nodes make."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -9,11 +12,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
-from splitaudit_common.documents import Document, NodeName, checked
+from splitaudit.cluster.config import CA_KEY_FILE, SiteConfig, site_file
+from splitaudit_common.documents import Document, NodeName, checked, read_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import read_text, write_atomically
-from splitaudit_common.identity.certificates import key_pem, new_key
-from splitaudit_common.identity.keyring import read_key
+from splitaudit_common.identity.certificates import Authority, key_pem, new_key
+from splitaudit_common.identity.keyring import read_certificate, read_key
 
 
 class SigningRequest(Document):
@@ -29,10 +33,8 @@ def key_fingerprint(key: ec.EllipticCurvePublicKey) -> str:
 
 def write_request(name: str, folder: Path | str) -> SigningRequest:
     """Makes key.pem, unless the folder has one, and request.pem."""
-    made, key_file = (
-        checked(SigningRequest, name=name, file=Path(folder) / "request.pem"),
-        Path(folder) / "key.pem",
-    )
+    made = checked(SigningRequest, name=name, file=Path(folder) / "request.pem")
+    key_file = Path(folder) / "key.pem"
     if not key_file.exists():
         write_atomically(key_file, key_pem(new_key()), 0o600)
     key, subject = read_key(key_file), x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
@@ -56,3 +58,22 @@ def read_request(path: Path, name: str) -> ec.EllipticCurvePublicKey:
     if names != [name]:
         raise InputError(f"{path} asks for the name {', '.join(names)!r:.80}, and not {name!r}")
     return key
+
+
+def authority_of(site: Path) -> Authority:
+    ca, key_file = read_toml(SiteConfig, site_file(site)).tls.ca, site_file(site).parent / CA_KEY_FILE
+    authority = Authority(read_key(key_file), read_certificate(ca))
+    if authority.key.public_key() != authority.certificate.public_key():
+        raise InputError(f"{key_file} is not the key of {ca}")
+    return authority
+
+
+@contextmanager
+def editing(site: Path) -> Iterator[Any]:
+    """site.toml, whose comments and order are kept."""
+    import tomlkit  # which an edge's light install lacks
+
+    path = site_file(site).resolve()
+    document = tomlkit.parse(read_text(path))
+    yield document
+    write_atomically(path, tomlkit.dumps(document), path.stat().st_mode & 0o777)
