@@ -1,9 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
-REFERENCE ?= ../shared
+FLOOR ?= .venv-floor
+FLOOR_TESTS ?= tests/edge tests/coordinator/checkpoints
+DATA ?= $(if $(REFERENCE),$(REFERENCE)/data/cifar10,cifar10)
+SHARE ?= 1
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test lint stubs bench
+.PHONY: demo test test-floor lint stubs bench
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/splitaudit demo --out demo
@@ -11,6 +14,11 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(VENV)/bin/python -m compileall -q common coordinator edge_client server
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 3 --dist loadfile
+
+# The oldest versions that are supported, which are JetPack 6's.
+test-floor: $(FLOOR)/.installed-floor
+	PATH="$(abspath $(FLOOR))/bin:$$PATH" OMP_NUM_THREADS=1 \
+		$(FLOOR)/bin/pytest --numprocesses 3 --dist loadfile $(FLOOR_TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .
@@ -24,7 +32,7 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-dev
 	$(VENV)/bin/pip install --quiet torchslicer==0.2.0
 	$(VENV)/bin/python -m compileall -q common coordinator edge_client server
-	PYTHONPATH=benchmarks $(VENV)/bin/python -m speed $(REFERENCE) $(PARTS)
+	PYTHONPATH=benchmarks $(VENV)/bin/python -m speed --data "$(DATA)" --share $(SHARE) $(PARTS)
 
 stubs: $(VENV)/.installed-dev
 	proto/generate.sh
@@ -39,3 +47,12 @@ $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 $(VENV)/.installed-dev: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/.installed
+
+$(FLOOR)/bin/pip:
+	python=$$(.ci/floor-python $(FLOOR)-python) && "$$python" -m venv $(FLOOR)
+
+# Only what those tests need, and no second copy of the CUDA wheels in a cache.
+$(FLOOR)/.installed-floor: pyproject.toml | $(FLOOR)/bin/pip
+	$(FLOOR)/bin/pip install --quiet --no-cache-dir --editable . \
+		torch==2.4.1 torchvision==0.19.1 "numpy==1.26.*" hypothesis pytest pytest-xdist
+	touch $@

@@ -1,10 +1,13 @@
-"""python -m speed REFERENCE [PART ...], with benchmarks/ on PYTHONPATH. docs/results.md has the methods."""
+"""python -m speed [PART ...], with benchmarks/ on PYTHONPATH. docs/results.md has the methods."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
-from speed import audits, links, scale, serving, training
+import splitaudit
+from speed import audits, cifar, links, scale, serving, training
+from speed.checkpoints import Checkpoints
 from speed.materials import Materials
 
 PARTS = {
@@ -21,17 +24,25 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("reference", type=Path, help="the folder of data, checkpoints and the yardstick")
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
+    parser.add_argument("--data", default="cifar10", help="a copy of CIFAR-10; the default is downloaded")
+    parser.add_argument("--share", type=float, default=1.0, help="of the data, such as 0.02 for a trial")
     given = parser.parse_args()
-    if not (given.reference / "data" / "cifar10").is_dir() or not set(given.parts) <= set(PARTS):
-        parser.error("there is no such part, or the reference folder has no data/cifar10")
+    if unknown := [part for part in given.parts if part not in PARTS]:
+        parser.error(f"there is no part called {unknown[0]}. The parts are {', '.join(PARTS)}.")
+    if not 0 < given.share <= 1:
+        parser.error("the share must be above 0 and at most 1")
+    try:
+        train, test = cifar.read(given.data, given.share)
+    except splitaudit.InputError as error:
+        parser.exit(2, f"error: {error}\nName a copy of CIFAR-10: make bench DATA=PATH\n")
+    print(f"Measuring on {len(train):,} training and {len(test):,} test images", file=sys.stderr)
+    checkpoints = Checkpoints(train)
     print("| Figure | splitaudit | Baseline | Ratio |\n|---|--:|--:|--:|")
     for part in given.parts or PARTS:
         with tempfile.TemporaryDirectory() as scratch:
-            for name, ours, baseline, unit in PARTS[part](
-                Materials(given.reference.resolve(), Path(scratch))
-            ):
+            materials = Materials(train, test, checkpoints, Path(scratch))
+            for name, ours, baseline, unit in PARTS[part](materials):
                 cells = [f"{value:,.{0 if value >= 100 else 2}f} {unit}" for value in (ours, baseline)]
                 print(f"| {name} | {' | '.join(cells)} | {ours / baseline:.3f} |", flush=True)
 

@@ -7,37 +7,32 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 import splitaudit
+from speed.checkpoints import Checkpoints
+from speed.cifar import Images, rows_of
 
 
 @dataclass
 class Materials:
-    reference: Path
+    train: Images
+    test: Images
+    checkpoints: Checkpoints
     scratch: Path
 
-    @property
-    def checkpoint(self):
-        return self.reference / "data" / "compact-cnn" / "original.safetensors"
-
-    @property
-    def yardstick(self):
-        return self.reference / "reference" / "textbook_audit.py"
-
-    def table(self, split):
-        return pq.read_table(sorted((self.reference / "data" / "cifar10").glob(f"{split}-*.parquet")))
-
     def cifar(self, share=1.0):
+        """A folder of Parquet. PNG is lossless, so the nodes see the pixels that the baselines see."""
         folder = self.scratch / f"cifar-{share}"
         folder.mkdir(exist_ok=True)
-        for split in ("train", "test"):
-            table = self.table(split)
-            pq.write_table(table.slice(0, int(len(table) * share)), folder / f"{split}-0.parquet")
+        for split, images in (("train", self.train), ("test", self.test)):
+            table = pa.table({"img": images.pngs, "label": images.labels})
+            pq.write_table(table.take(rows_of(images.labels, share)), folder / f"{split}-0.parquet")
         return folder
 
     def site(self, name, share=1.0, **setup):
-        setup = {"checkpoint": self.checkpoint, "data": self.cifar(share)} | setup
+        setup = {"checkpoint": self.checkpoints.compact(), "data": self.cifar(share)} | setup
         return splitaudit.init(self.scratch / name, splitaudit.Setup(**setup)).site.parent
 
 
@@ -45,7 +40,7 @@ def result_of(*command):
     done = subprocess.run(
         [sys.executable, *map(str, command)], stdout=subprocess.PIPE, check=False, timeout=7200
     )
-    if done.returncode not in (0, 4):  # 4 is a verdict
+    if done.returncode not in (0, 4, 5):  # 4 and 5 are verdicts
         sys.exit(done.returncode)
     return json.loads(done.stdout)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 import splitaudit
 from rig import Rig
+from speed.cifar import FORGET
 from speed.materials import seconds_of
 from splitaudit.provision.launching import running
 
@@ -33,7 +34,7 @@ def _peak_mib(status):
 def start_up(materials):
     out = materials.scratch / "out"
     with Rig(materials.site("site", 0.01)) as rig:
-        rig.site.audit(forget=3, out=out)
+        rig.site.audit(forget=FORGET, out=out)
         commands = (
             ["--help"],
             ["status", "--site", rig.folder],
@@ -49,7 +50,7 @@ def start_up(materials):
 def _audit(materials, share):
     """The seconds, and each node's peak memory. Not forked, which would hide the memory of imports."""
     with splitaudit.Site(materials.site(f"site-{share}", share)) as site, running(site.fleet) as nodes:
-        seconds = site.audit(forget=3).seconds
+        seconds = site.audit(forget=FORGET).seconds
         return seconds, {
             n: _peak_mib(Path(f"/proc/{e.process.pid}/status").read_text()) for n, e in nodes.items()
         }

@@ -10,24 +10,22 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import load_file
 
 import splitaudit
 from rig import Rig
+from speed.checkpoints import loaded
+from speed.cifar import MEAN, STD
 from speed.echo import round_trip_ms
 from speed.materials import seconds_of
 from splitaudit.cluster.local import classify_files
-from splitaudit.provision.resolving import CIFAR
 from splitaudit_common.models.compact import compact_cnn
 
 SINGLES, TURNS = 2000, 20
 
 
 def _unsplit(checkpoint):
-    model = compact_cnn().eval()
-    model.load_state_dict(load_file(checkpoint))
-    model.to(memory_format=torch.channels_last)
-    mean, std = (torch.tensor(each).view(3, 1, 1) for each in CIFAR)
+    model = loaded(compact_cnn, checkpoint).to(memory_format=torch.channels_last)
+    mean, std = (torch.tensor(each).view(3, 1, 1) for each in (MEAN, STD))
 
     @torch.inference_mode()
     def classify(contents):
@@ -49,10 +47,10 @@ def _median_ms(*actions, pause=0):
 
 def against_unsplit(materials):
     files = []
-    for number, cell in enumerate(materials.table("test")["img"].to_pylist()):
+    for number, content in enumerate(materials.test.encoded("jpeg")):
         files.append(materials.scratch / f"{number}.jpg")
-        files[-1].write_bytes(cell["bytes"])
-    unsplit, one = _unsplit(materials.checkpoint), files[0].read_bytes()
+        files[-1].write_bytes(content)
+    unsplit, one = _unsplit(materials.checkpoints.compact()), files[0].read_bytes()
 
     def stream(size):
         return [

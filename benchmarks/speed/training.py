@@ -1,19 +1,17 @@
 """Split training, beside torchslicer's and beside one process with channels_last."""
 
-import io
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 
 from rig import Rig
 from speed.materials import result_of, seconds_of
 from splitaudit_common.models.compact import compact_cnn
 
-SHARE, IMAGES, TURNS = 0.25, 12_500, 3
+SHARE, TURNS = 0.25, 3
 
 
 def _unsplit(pixels, labels):
@@ -29,35 +27,28 @@ def _unsplit(pixels, labels):
             torch.nn.functional.cross_entropy(model(batch), truth).backward()
             adam.step()
 
-    return IMAGES / seconds_of(epoch, 2)[1]
+    return len(labels) / seconds_of(epoch, 2)[1]
 
 
-def _split(site, seed):
+def _split(site, count, seed):
     moments = {}
     site.fleet.progress = lambda label, share: moments.update({(label[:8], share): time.perf_counter()})
     site.train(epochs=2, seed=seed)
-    return IMAGES / (moments["Training", 1] - moments["Training", 0.5])
+    return count / (moments["Training", 1] - moments["Training", 0.5])
 
 
 def against_torchslicer(materials):
     """Each warms up with one epoch, and the second is timed. Ours includes storing the first one's states."""
-    table = materials.table("train").slice(0, IMAGES)
-    pixels = np.stack(
-        [Image.open(io.BytesIO(cell["bytes"])).convert("RGB") for cell in table["img"].to_pylist()]
-    )
-    np.savez(
-        arrays := materials.scratch / "train.npz",
-        x_train=pixels,
-        y_train=(labels := np.array(table["label"])),
-    )
+    images, arrays = materials.train.first(SHARE), materials.scratch / "train.npz"
+    np.savez(arrays, x_train=images.pixels, y_train=images.labels)
     baseline = Path(__file__).with_name("torchslicer_baseline.py")
     with Rig(materials.site("site", SHARE)) as rig:
         # In turn, since a machine's speed drifts.
         turns = [
             (
-                _split(rig.site, seed),
+                _split(rig.site, len(images), seed),
                 result_of(baseline, arrays)["images_per_second"],
-                _unsplit(pixels, labels),
+                _unsplit(images.pixels, images.labels),
             )
             for seed in range(TURNS)
         ]
