@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from torchvision import transforms
 
 import splitaudit
-from splitaudit.cli.show_findings import show_audit, show_verification
+from splitaudit.cli import show_findings
 
 SHIP = 8
 
@@ -65,11 +65,11 @@ def main():
         torch.save(model.state_dict(), checkpoint := folder / "fitted.pt")
         setup = splitaudit.Setup(model="timm:resnet18", checkpoint=checkpoint, data=folder, resize=(224,))
         with splitaudit.testbed(setup) as site:
-            show_audit(site.audit(forget="ship", estimator="pooled"))
+            show_findings.audit(site.audit(forget="ship", estimator="pooled"))
             site.recalibrate(calibration="forget", forget="ship", estimator="pooled", tag="phantom")
-            show_verification(site.verify(before="live", after="phantom", forget="ship"))
+            show_findings.verification(site.verify(before="live", after="phantom", forget="ship"))
             tuning = {"epochs": 1, "learning_rate": 3e-4, "batch_size": 16}
-            show_verification(site.unlearn(forget="ship", method="finetune", **tuning).verification)
+            show_findings.verification(site.unlearn(forget="ship", method="finetune", **tuning).verification)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import torch
 
 from speed import yardstick
 from speed.checkpoints import loaded
-from speed.cifar import CLASSES, FORGET, MEAN, STD
+from speed.cifar import FORGET, MEAN, STD
 from speed.materials import result_of, seconds_of
 from speed.resnet import resnet20
 from splitaudit_common.models.compact import compact_cnn
@@ -46,8 +46,7 @@ def _both(materials, share, build, checkpoint, last_on_edge, *options):
         f"{len(rows)} rows differ by at most {accuracy:.4f} in an accuracy, {drift:.4%} in a drift",
         file=sys.stderr,
     )
-    # Rounding can tip a near tie, and in a small test set one image is a large part of its class.
-    assert accuracy <= max(0.002, 1.5 * CLASSES / len(test)) and drift <= 0.001
+    assert accuracy <= 0.002 and drift <= 0.001
     return ours["seconds"], seconds
 
 

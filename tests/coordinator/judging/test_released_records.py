@@ -5,13 +5,13 @@ They lie on each side of every threshold and of every rule: see fixtures/release
 
 import json
 import tarfile
-from pathlib import Path
 
 import pytest
 
 import splitaudit
+from support import FIXTURES
 
-with tarfile.open(Path(__file__).parent / "fixtures" / "released" / "records.tar.xz") as archive:
+with tarfile.open(FIXTURES / "released" / "records.tar.xz") as archive:
     FILES = {member.name: archive.extractfile(member).read() for member in archive}
 EXPECTED = json.loads(FILES["expected.json"])
 
