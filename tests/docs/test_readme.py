@@ -12,6 +12,7 @@ from support import ROOT, slow
 README = (ROOT / "README.md").read_text()
 
 
+@slow
 def test_the_readmes_commands_run_and_print_what_it_shows(tmp_path):
     [demo] = re.findall(r"^\t.*bin/(splitaudit demo.*)", (ROOT / "Makefile").read_text(), re.M)
     text = "".join(re.findall(r"```console\n(.*?)```", README, re.S)).replace("\\\n", "")
@@ -44,3 +45,9 @@ def test_the_python_example_runs(capsys):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_code_tour_names_files_that_exist():
+    named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs" / "code-tour.md").read_text())
+    homes = [ROOT / "coordinator" / "splitaudit", ROOT / "common", ROOT / "edge_client", ROOT / "server"]
+    assert named and [name for name in named if not any((home / name).exists() for home in homes)] == []

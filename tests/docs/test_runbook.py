@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from splitaudit.provision.inventory import free_addresses
-from support import ROOT, digit_png, digits
+from support import ROOT, digit_png, digits, slow
 
 STAND_INS = r"""
 set -euo pipefail
@@ -29,6 +29,7 @@ sudo() {
 """
 
 
+@slow
 def test_the_runbook_leads_to_a_receipt_that_checks(tmp_path):
     for split in ("train", "test"):
         for number, (image, label) in enumerate(zip(*digits(split), strict=True)):

@@ -83,6 +83,8 @@ def outage(name: str, address: str, code: grpc.StatusCode, details: str) -> Outa
     said = details.replace(address.rpartition(":")[0], "").lower()  # a host's name may hold any word
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return SilenceError(f"{where} did not answer in time")
+    if any(word in said for word in ("resolving", "dns resolution")):  # first: it may also say "hostname"
+        return OutageError(f"{where} could not be reached: resolving its name failed")
     if "refused" in said:
         return OutageError(f"{where} is not running, or listens elsewhere (connection refused)")
     if any(word in said for word in ("handshake", "peer name", "hostname", "ssl")):

@@ -115,7 +115,8 @@ def test_bad_input_exits_2(site_file, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "ending", ["an unknown class", signal.SIGINT, pytest.param(signal.SIGKILL, marks=slow)]
+    "ending",
+    [pytest.param("an unknown class", marks=slow), signal.SIGINT, pytest.param(signal.SIGKILL, marks=slow)],
 )
 def test_a_testbed_leaves_no_process_behind(original, tmp_path, ending):
     (scratch := tmp_path / "scratch").mkdir()
@@ -194,3 +195,14 @@ def test_a_site_file_from_notepad_works_or_says_why_not(site, tmp_path):
 
 def test_a_stored_site_file_of_format_1_opens():
     assert list(read_toml(SiteConfig, FIXTURES / "format-1" / "site.toml").edges) == ["edge-1"]
+
+
+@pytest.mark.parametrize("command", ["", "verify", "unlearn", "rollout", "watch", "erasure close"])
+def test_help_shows_no_type_beside_a_flag(command):
+    said = cli(*command.split(), "--help").stdout
+    assert "--help" in said and "bool" not in said.lower()
+
+
+def test_piped_output_holds_no_progress(site_file):
+    done = cli("audit", "--site", site_file, "--forget", 1, "--estimator", "pooled")
+    assert done.stderr == "" and done.stdout.startswith("class ")

@@ -1,19 +1,16 @@
-"""Records and receipts that commit 423a686 signed must check as they did then.
+"""The released records lie on each side of every threshold and check, and must keep their verdicts."""
 
-They lie on each side of every threshold and of every rule: see fixtures/released/make_records.py.
-"""
-
+import functools
 import json
-import tarfile
+from dataclasses import replace
 
 import pytest
 
-import splitaudit
-from support import FIXTURES
-
-with tarfile.open(FIXTURES / "released" / "records.tar.xz") as archive:
-    FILES = {member.name: archive.extractfile(member).read() for member in archive}
-EXPECTED = json.loads(FILES["expected.json"])
+from released import EXPECTED, checked
+from splitaudit.judging import evidence
+from splitaudit.judging.rules.v1 import class_checks, group_checks, receipt, thresholds
+from splitaudit.judging.rules.v1.repairs import REPAIRS
+from support import slow
 
 
 def rounded(value):
@@ -21,22 +18,72 @@ def rounded(value):
     return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 10))
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    for name, content in FILES.items():
-        (folder / name).write_bytes(content)
-    return folder
-
-
 @pytest.mark.parametrize("name", EXPECTED)
-def test_it_checks_as_it_did_when_released(name, folder):
-    checked, expected = splitaudit.check(folder / f"{name}.json", folder / "ca.pem"), EXPECTED[name]
-    assert (checked.intact, checked.verdict) == (expected["intact"], expected["verdict"]), checked.problem
-    if not checked.intact:
-        assert expected["problem"] in checked.problem
-    elif checked.report:
-        assert rounded(checked.report.model_dump(mode="json")["by_edge"]) == rounded(expected["by_edge"])
-        assert checked.report.exit_code == expected["exit_code"]
+def test_it_checks_as_it_did_when_released(name):
+    found, expected = checked(name), EXPECTED[name]
+    assert (found.intact, found.verdict) == (expected["intact"], expected["verdict"]), found.problem
+    if not found.intact:
+        assert expected["problem"] in found.problem
+    elif found.report:
+        assert rounded(found.report.model_dump(mode="json")["by_edge"]) == rounded(expected["by_edge"])
+        assert found.report.exit_code == expected["exit_code"]
     else:
-        assert {edge: each.verdict for edge, each in checked.erasure.verdicts.items()} == expected["by_edge"]
+        assert {edge: each.verdict for edge, each in found.erasure.verdicts.items()} == expected["by_edge"]
+
+
+OPEN_ONCE = functools.cache(evidence.open_testimony)
+
+
+def is_noticed(monkeypatch, first=""):
+    """Whether any released record now fails. Those whose name starts with `first` are tried first."""
+    monkeypatch.setattr(evidence, "open_testimony", OPEN_ONCE)
+    for name in sorted(EXPECTED, key=lambda name: not name.startswith(first)):
+        try:
+            test_it_checks_as_it_did_when_released(name)
+        except AssertionError:
+            return True
+    return False
+
+
+def nudged(value, direction):
+    return value + direction if isinstance(value, int) else value * (1 + 0.02 * direction)
+
+
+@slow
+def test_nothing_is_noticed_while_nothing_is_changed(monkeypatch):
+    assert not is_noticed(monkeypatch)
+
+
+@slow
+@pytest.mark.parametrize("direction", [-1, 1])
+@pytest.mark.parametrize("name", [name for name in vars(thresholds) if name.isupper()])
+def test_a_changed_threshold_is_noticed(monkeypatch, name, direction):
+    monkeypatch.setattr(thresholds, name, nudged(getattr(thresholds, name), direction))
+    assert is_noticed(monkeypatch)
+
+
+@slow
+@pytest.mark.parametrize("direction", [-1, 1])
+@pytest.mark.parametrize("name", REPAIRS)
+def test_a_repairs_changed_threshold_is_noticed(monkeypatch, name, direction):
+    changed = replace(REPAIRS[name], threshold=nudged(REPAIRS[name].threshold, direction))
+    monkeypatch.setitem(REPAIRS, name, changed)
+    assert is_noticed(monkeypatch, f"class-{name}")
+
+
+LISTS = {
+    "class": (class_checks, "CHECKS"),
+    "alone": (class_checks, "CHECKS_WITHOUT_BEFORE"),
+    "records": (group_checks, "CHECKS"),
+    "receipt": (receipt, "CHECKS"),
+}
+
+
+@slow
+@pytest.mark.parametrize(
+    ("kind", "number"), [(kind, n) for kind, home in LISTS.items() for n in range(len(getattr(*home)))]
+)
+def test_a_dropped_check_is_noticed(monkeypatch, kind, number):
+    checks = getattr(*LISTS[kind])
+    monkeypatch.setattr(*LISTS[kind], checks[:number] + checks[number + 1 :])
+    assert is_noticed(monkeypatch, kind)

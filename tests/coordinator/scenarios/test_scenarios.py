@@ -3,6 +3,7 @@ import pytest
 from support import cli, cli_error, cli_json, slow
 
 
+@slow
 def test_the_drill_stages_and_catches_all_four_failures():
     found = cli_json("drill")
     assert [(each["parameter_hash_misses"], each["caught"]) for each in found["failures"]] == [

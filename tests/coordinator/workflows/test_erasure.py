@@ -15,7 +15,7 @@ from splitaudit.reports.checking import check_content
 from splitaudit.reports.record import PAYLOAD_TYPE
 from splitaudit_common.identity.signing import sign
 from splitaudit_common.rpc.v1.node_pb2 import PurgeRequest
-from support import digits
+from support import digits, slow
 
 
 def left(status):
@@ -144,6 +144,7 @@ def test_records_stay_excluded_under_another_name_and_rest_on_a_logged_retrain(t
         assert samples_read(rig.site) == {"edge-1": 56}
 
 
+@slow
 def test_deleting_the_samples_lifts_no_finding_and_leaves_the_retrain_as_the_way_out(tmp_path):
     random = np.random.RandomState(0)
     labels = random.randint(0, 2, 600)

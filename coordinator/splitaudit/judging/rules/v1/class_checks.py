@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import wraps
 
 from splitaudit.judging.checks import NOT_APPLICABLE, Check, Decision, Finding, decide, with_samples_needed
 from splitaudit.judging.intervals import Estimate, Paired, difference, wilson
@@ -97,7 +98,7 @@ def probe_beats_reference(counts: ClassCounts) -> Finding:
 
 def undiscounted(test: Callable[[ClassCounts], Finding]) -> Callable[[ClassCounts], Finding]:
     """Stale buffers in the before-state inflate `gain`, and must not excuse what comes back."""
-    return lambda counts: test(replace(counts, discounted=False))
+    return wraps(test)(lambda counts: test(replace(counts, discounted=False)))
 
 
 def probe_is_blind(counts: ClassCounts) -> Finding:
