@@ -57,10 +57,6 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(rfc8785.dumps(value)).hexdigest()
 
 
-def short(digest: str) -> str:
-    return digest[:10]
-
-
 def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
 

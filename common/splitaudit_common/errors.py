@@ -44,3 +44,7 @@ def listing(names: list[str] | tuple[str, ...], most: int = 6) -> str:
     """Names for a message, cut short when there are many."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def short(digest: str) -> str:
+    return digest[:10]

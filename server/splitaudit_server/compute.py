@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 
 from torch import Tensor
 
-from splitaudit_common.documents import short
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, OutageError
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, OutageError, short
 from splitaudit_common.node import heap
 from splitaudit_common.node.node import Node
 from splitaudit_common.rpc.serving import Context, caller_of

@@ -2,8 +2,8 @@
 
 import threading
 
-from splitaudit_common.documents import parse, short
-from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.documents import parse
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, short
 from splitaudit_common.evidence.version import REGISTRY_FILE, Registry
 from splitaudit_common.files import read_bytes, write_atomically
 from splitaudit_common.node.node import Node

@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Digest, Document, short
-from splitaudit_common.errors import InputError
+from splitaudit_common.documents import Digest, Document
+from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.questions import Forget, Pair
 
 ANY_EDGE = "*"

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from splitaudit_common.config import ModelConfig, Side
-from splitaudit_common.documents import short
-from splitaudit_common.errors import InputError, listing
+from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.manifest import Manifest, NormSettings, layer_of
 from splitaudit_common.evidence.questions import MOST_SAMPLES
 from splitaudit_common.models.building import build_model

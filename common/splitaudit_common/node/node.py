@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from splitaudit_common.config import NodeConfig
-from splitaudit_common.documents import Document, parse, short
-from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.documents import Document, parse
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, short
 from splitaudit_common.evidence.answers import Measurement, Served
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.files import write_atomically

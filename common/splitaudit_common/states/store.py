@@ -8,8 +8,8 @@ from typing import Literal
 import safetensors.torch
 from torch import Tensor
 
-from splitaudit_common.documents import Document, digest_of, parse, short
-from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.documents import Document, digest_of, parse
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, short
 from splitaudit_common.evidence.manifest import Manifest
 from splitaudit_common.files import PARTIAL, sync_folder, write_atomically
 from splitaudit_common.states.state import State, content_digest, entry_of

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from splitaudit.cli.terminal import say, table, warn
 from splitaudit.judging.verdicts import rejects
-from splitaudit.reports.sentences import interval, recovered
+from splitaudit.reports.estimates import interval, recovered
 
 if TYPE_CHECKING:
     from splitaudit.judging.results import EdgeResult, Spread

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from splitaudit.cli.terminal import say, table, warn
-from splitaudit.reports.provenance import describe
-from splitaudit_common.documents import short
-from splitaudit_common.errors import listing
+from splitaudit_common.errors import listing, short
 
 if TYPE_CHECKING:
     from splitaudit.judging.attestation import Attestation
@@ -85,6 +83,8 @@ def new_version(made: NewVersion, export: Path | None = None, kept: bool = True)
 
 
 def logs(found: Logs) -> None:
+    from splitaudit.reports.provenance import describe
+
     for node, log in found.logs.items():
         rows = [[e.index, e.time, short(e.state), short(e.parent), describe(e, found.classes)] for e in log]
         table([node, "time", "state", "from", "what happened"], rows, words=5)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from splitaudit.cluster.leases import Leases
-from splitaudit_common.documents import short
-from splitaudit_common.errors import IntegrityError, NodeError
+from splitaudit_common.errors import IntegrityError, NodeError, short
 from splitaudit_common.rpc.channels import CALL_SECONDS
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 

@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, computed, short
-from splitaudit_common.errors import listing
+from splitaudit_common.documents import Document, computed
+from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.answers import Measurement, Served
 from splitaudit_common.evidence.version import Version
 

@@ -8,8 +8,8 @@ from splitaudit.judging.verdicts import PASS, Verdict, rejects
 from splitaudit.reports import sentences
 from splitaudit.reports.provenance import forgotten
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, computed, short
-from splitaudit_common.errors import listing
+from splitaudit_common.documents import Document, computed
+from splitaudit_common.errors import listing, short
 
 R = TypeVar("R", bound=Document)
 

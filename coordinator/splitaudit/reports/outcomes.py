@@ -10,8 +10,8 @@ from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.measures import Case, case_of
 from splitaudit.judging.results import EdgeVerdict, Left
 from splitaudit.reports.findings import VerifyReport
-from splitaudit_common.documents import Document, computed, short
-from splitaudit_common.errors import SplitAuditError
+from splitaudit_common.documents import Document, computed
+from splitaudit_common.errors import SplitAuditError, short
 from splitaudit_common.evidence.answers import Drift
 from splitaudit_common.evidence.version import ErasureRequest, Registered, Registry
 from splitaudit_common.identity.certificates import RENEW_WITHIN

@@ -6,6 +6,7 @@ from pathlib import Path
 import jinja2
 
 from splitaudit.reports import charts, sentences
+from splitaudit.reports.estimates import recovered
 from splitaudit.reports.findings import AuditReport, Report
 from splitaudit.reports.plain_text import visible
 from splitaudit.reports.provenance import describe
@@ -42,6 +43,7 @@ def write_page(out: Path, predicate: Predicate, report: Report, ca_fingerprint: 
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
     environment.filters |= {"percent": "{:.1%}".format, "fixed": "{:.3f}".format, "brief": "{:.4g}".format}
+    environment.filters["recovered"] = recovered
     page = environment.get_template(f"{report.kind}.html").render(
         report=report,
         record=predicate,

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from splitaudit_common.documents import short
-from splitaudit_common.errors import listing
+from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.answers import Derived
 from splitaudit_common.evidence.questions import Epoch, Forget, Initialise, Recalibration
 from splitaudit_common.states.provenance import Entry

@@ -1,10 +1,10 @@
 """Verdicts in words that need no knowledge of neural networks."""
 
-from splitaudit.judging.intervals import Estimate
 from splitaudit.judging.measures import buffers_moved
 from splitaudit.judging.results import EdgeResult, Trial
 from splitaudit.judging.rules import RULES
 from splitaudit.judging.verdicts import PASS, REPAIRABLE, Doubt, Verdict
+from splitaudit.reports.estimates import within_interval
 from splitaudit_common.errors import listing
 
 HEADLINES: dict[Verdict, str] = {
@@ -80,21 +80,6 @@ _NEXT: dict[Verdict, str] = {
 
 def describe_repair(name: str) -> str:
     return next(rules.repairs[name].description for rules in RULES.values() if name in rules.repairs)
-
-
-def within_interval(estimate: Estimate) -> float:
-    """A repair can overshoot, or do harm. Its interval is then that of the nearest real share."""
-    return min(estimate.high, max(estimate.low, estimate.value))
-
-
-def interval(estimate: Estimate | None, digits: str = ".3f") -> str:
-    if estimate is None:
-        return "-"
-    return f"{within_interval(estimate):{digits}} ({estimate.low:{digits}} to {estimate.high:{digits}})"
-
-
-def recovered(trial: Trial | None) -> str:
-    return "-" if trial is None else "void" if trial.void else interval(trial.recovered, ".0%")
 
 
 def _number(result: EdgeResult, value: float) -> str:

@@ -10,8 +10,8 @@ from splitaudit.workflows.steps.models import Finder
 from splitaudit.workflows.steps.request_status import is_verified
 from splitaudit.workflows.steps.serving import changing_alone
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import now, short
-from splitaudit_common.errors import InputError
+from splitaudit_common.documents import now
+from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.version import ErasureRequest, Registry, Version
 
 

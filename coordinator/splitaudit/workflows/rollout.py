@@ -13,8 +13,7 @@ from splitaudit.workflows.steps.models import Finder
 from splitaudit.workflows.steps.registering import LIVE, stage
 from splitaudit.workflows.steps.serving import changing_alone
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import short
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing, short
 from splitaudit_common.evidence.answers import Tally
 from splitaudit_common.evidence.questions import Count, Forget
 from splitaudit_common.evidence.version import Registry, Version

@@ -19,8 +19,8 @@ from splitaudit.workflows.steps.registering import LIVE, check_tag, register
 from splitaudit.workflows.steps.requests import request_for
 from splitaudit.workflows.steps.training import Training, TrainingRun, schedule_of
 from splitaudit.workflows.verify import judge_and_keep
-from splitaudit_common.documents import checked, digest_of, short
-from splitaudit_common.errors import InputError
+from splitaudit_common.documents import checked, digest_of
+from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.answers import DataSummary
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import Claim, Registry

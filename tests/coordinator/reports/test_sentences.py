@@ -7,7 +7,7 @@ import pytest
 from released import EXPECTED, checked, write_out
 from splitaudit.judging.intervals import wilson
 from splitaudit.judging.verdicts import PASS
-from splitaudit.reports import sentences
+from splitaudit.reports.estimates import interval
 from support import cli
 
 
@@ -30,7 +30,7 @@ def test_a_pass_names_each_repair_that_was_void_everywhere(reports):
 
 @pytest.mark.parametrize(("hits", "shown"), [(101, "100% (96% to 100%)"), (-6, "0% (0% to 4%)")])
 def test_a_share_is_shown_inside_its_interval(hits, shown):
-    assert sentences.interval(wilson(hits, 100), ".0%") == shown
+    assert interval(wilson(hits, 100), ".0%") == shown
 
 
 def test_no_conclusion_gives_a_share_of_the_loss_beyond_all_of_it(reports):

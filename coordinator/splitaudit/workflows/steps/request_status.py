@@ -13,8 +13,7 @@ from splitaudit.reports.checking import verification_in
 from splitaudit.reports.findings import ErasureReport, explained
 from splitaudit.reports.outcomes import ErasureStatus
 from splitaudit.workflows.steps.requests import RequestFolder
-from splitaudit_common.documents import short
-from splitaudit_common.errors import listing
+from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.version import ErasureRequest, Registry, Version
 
 

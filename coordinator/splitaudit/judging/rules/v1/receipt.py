@@ -10,8 +10,7 @@ from splitaudit.judging.questions import ErasureQuestion
 from splitaudit.judging.results import EdgeVerdict, ErasureResult, Left, VerifyResult
 from splitaudit.judging.site_summary import attestation_of
 from splitaudit.judging.verdicts import PASS
-from splitaudit_common.documents import short
-from splitaudit_common.errors import listing
+from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.answers import Excluded, Stock
 from splitaudit_common.evidence.questions import TakeStock
 from splitaudit_common.evidence.version import ErasureRequest, Version
