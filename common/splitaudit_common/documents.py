@@ -53,6 +53,11 @@ else:
     computed = computed_field
 
 
+def added(default: Any, **limits: Any) -> Any:
+    """A field that the first release lacks. It is written only when set, so that one can read the rest."""
+    return Field(default, exclude_if=lambda value: value == default, **limits)
+
+
 def digest_of(value: Any) -> str:
     return hashlib.sha256(rfc8785.dumps(value)).hexdigest()
 

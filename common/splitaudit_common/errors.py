@@ -24,7 +24,15 @@ class OutageError(NodeError):
 
 
 class SilenceError(OutageError):
-    """An outage that showed only as silence, so that noticing it has already taken seconds."""
+    """A call got no answer before its deadline."""
+
+
+class LinkTimeoutError(OutageError):
+    """A connection timed out, so that noticing the outage has already taken seconds."""
+
+
+class TooOldError(NodeError):
+    """A node runs a release that lacks what was asked of it."""
 
 
 class IntegrityError(SplitAuditError):

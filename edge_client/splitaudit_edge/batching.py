@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from splitaudit_common.evidence.questions import Calibration
+from splitaudit_common.evidence.questions import Calibration, Tune
 from splitaudit_edge.data.source import Array
 
 
@@ -34,3 +34,9 @@ def training_batches(rows: Array, size: int, seed: int, epoch: int) -> list[Arra
 def evaluation_batches(rows: Array, shape: tuple[int, ...]) -> list[Array]:
     """Batches small enough that their activations stay in the processor's cache."""
     return in_order(rows, min(512, max(4, 200_000 // math.prod(shape))))
+
+
+def tuning_batches(retain: Array, erased: Array, tune: Tune) -> list[Array]:
+    """The same erased samples in every step, with retain samples that recur only once all have been used."""
+    fresh = np.resize(shuffled(retain, 0), (tune.steps, tune.retained))
+    return [np.concatenate([shuffled(erased, 0)[: tune.erased], rows]) for rows in fresh]

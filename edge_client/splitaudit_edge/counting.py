@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from splitaudit_common.evidence.answers import Membership, Tally
+from splitaudit_common.evidence.answers import PLACEMENTS, SCORES, Distribution, Membership, Tally
 from splitaudit_edge.data.source import Array
 
 NO_PREDICTION = -1
@@ -76,6 +76,38 @@ def membership(labels: Array, member: Array, signal: Array, after: Array) -> Mem
         variance=float(spread[0, 0]),
         covariance_with_after=float(spread[0, 1]),
     )
+
+
+def residuals(odds: Array, usual: Array) -> Array:
+    """What the references' log-odds do not explain. A plain difference could be drowned by scaling `odds`."""
+    odds, usual = odds - odds.mean(), usual - usual.mean()
+    return np.asarray(odds - usual * (odds @ usual) / max(usual @ usual, 1e-300))
+
+
+def distribution(labels: Array, member: Array, signal: Array) -> Distribution:
+    """Placements are within each class. A seeded fraction makes them exactly uniform for unseen samples."""
+    random, placements, uncertainty = np.random.RandomState(0), [], 0.0
+    for label in np.unique(labels):
+        ours, theirs = signal[(labels == label) & member], np.sort(signal[(labels == label) & ~member])
+        below, up_to = np.searchsorted(theirs, ours), np.searchsorted(theirs, ours, "right")
+        placements.append((below + random.rand(len(ours)) * (up_to - below + 1)) / (len(theirs) + 1))
+        uncertainty += (len(ours) / member.sum()) ** 2 / len(theirs)
+    members, outsiders = (
+        np.histogram(signal[of].clip(SCORES[0], SCORES[-1]), SCORES)[0] for of in (member, ~member)
+    )
+    return Distribution(
+        placements=np.histogram(np.concatenate(placements), PLACEMENTS)[0].tolist(),
+        yardsticks=1 / uncertainty,
+        members=members.tolist(),
+        outsiders=outsiders.tolist(),
+    )
+
+
+def taken_for_unseen(erased: Array, retain: Array, test: Array) -> int:
+    """By the threshold on confidence that best tells retain samples from test samples."""
+    limits = np.unique(np.concatenate([retain, test]))
+    advantage = _share_below(limits, test) - _share_below(limits, retain)
+    return int((erased <= limits[advantage.argmax()]).sum())
 
 
 class Probe:

@@ -20,7 +20,7 @@ from splitaudit_edge.cache import DecodedSplit
 from splitaudit_edge.data.opening import open_source
 from splitaudit_edge.data.source import Array, Source
 from splitaudit_edge.exclusions import Exclusion, Exclusions, read_exclusions, write_exclusions
-from splitaudit_edge.preprocessing import to_inputs
+from splitaudit_edge.preprocessing import Augment, to_inputs
 
 
 def _model_labels(source: Source, classes: tuple[str, ...]) -> Array:
@@ -119,8 +119,9 @@ class EdgeDataset:
     def usable(self, forget: Forget, erased: Array) -> Array:
         return np.asarray(~np.where(erased, self.excluded(but=forget), self.excluded()))
 
-    def inputs(self, split: DecodedSplit, rows: Array) -> Tensor:
-        return to_inputs(split.read(rows), self._settings)
+    def inputs(self, split: DecodedSplit, rows: Array, augment: Augment | None = None) -> Tensor:
+        batch = split.read(rows)
+        return to_inputs(augment(batch) if augment else batch, self._settings)
 
     def find_records(self, ids: Sequence[str]) -> tuple[Array, list[int]]:
         """A mask over the training samples, and the positions in `ids` of those that were found."""

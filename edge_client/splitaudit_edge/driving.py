@@ -15,6 +15,7 @@ from splitaudit_edge.data.source import Array
 from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.link import Drive, ServerLink
 from splitaudit_edge.methods import Method
+from splitaudit_edge.preprocessing import Augment
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,11 @@ class Driver:
 
     def declare(self, batches: list[Array]) -> dict[str, Any]:
         """What both sides log of a pass over these training samples."""
-        rows = np.concatenate(batches)
+        rows = np.concatenate([np.empty(0, int), *batches])
         return {"batches": len(batches), "samples": len(rows), "data": self.data.train.digest(rows)}
 
-    def inputs(self, rows: Array) -> list[Any]:
-        return self.node.half.from_wire([self.data.inputs(self.data.train, rows)])
+    def inputs(self, rows: Array, augment: Augment | None = None) -> list[Any]:
+        return self.node.half.from_wire([self.data.inputs(self.data.train, rows, augment)])
 
 
 def rows_of(erased: Array, part: str, usable: Array) -> Array:

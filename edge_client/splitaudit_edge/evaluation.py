@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.answers import Fact, Membership, Tally
+from splitaudit_common.evidence.answers import Fact, FieldCounts, Membership, Tally
 from splitaudit_common.evidence.questions import Count, Pair
 from splitaudit_common.models.half import to_wire
 from splitaudit_common.models.sharing import Lane, SharedForward
-from splitaudit_common.node.jobs import evaluation_feeds
+from splitaudit_common.node.jobs import evaluation_feeds, footprint_readers
 from splitaudit_common.node.service import Work, progress
 from splitaudit_common.rpc.v1.node_pb2 import JobEvent, Packet
 from splitaudit_edge import counting
@@ -20,6 +20,7 @@ from splitaudit_edge.batching import evaluation_batches, shuffled
 from splitaudit_edge.cache import DecodedSplit
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.driving import Driver
+from splitaudit_edge.footprints import footprints
 
 PROBE_SAMPLES = 3000
 # Is given a pair, what the server returned for it, and the labels of that batch.
@@ -40,6 +41,11 @@ class _Collected:
         return np.concatenate(self._parts[pair])
 
 
+def _odds_and_hits() -> tuple[_Collected, _Collected]:
+    odds = _Collected(lambda _, scores, labels: counting.log_odds(scores, labels))
+    return odds, _Collected(lambda _, scores, labels: counting.predictions(scores) == labels)
+
+
 def evaluate(driver: Driver, questions: list[Count]) -> Work:
     return Evaluation(driver, questions).run()
 
@@ -54,17 +60,22 @@ class Evaluation:
         self._erased = erased & self._usable
         self._classes = len(node.config.model.classes)
         self._feeds = evaluation_feeds(questions)
-        states = [node.state(feed.edge, job.lease) for feed in self._feeds]
+        self._readers = [footprint_readers(feed, questions) for feed in self._feeds]
+        self._features: dict[Pair, list[Tensor]] = {}
+        states = [node.state(feed.edge, job.lease, measuring=True) for feed in self._feeds]
         self._forward = SharedForward(node.half, [Lane(state, node.half.bind(state)) for state in states])
 
     def run(self) -> Work:
-        measures = {"accuracy": self._accuracy, "probe": self._probe, "membership": self._membership}
+        measures = {"accuracy": self._accuracy, "probe": self._probe, "field": self._field}
+        measures |= {"membership": self._membership, "tails": self._membership}
         return measures[self._questions[0].measure]()
 
     def _deliver(self, feed: int, labels: Array, sinks: Sequence[Sink], reply: list[Tensor]) -> None:
         for server, outputs in zip(self._feeds[feed].servers, reply[0].float(), strict=True):
             for sink in sinks:
                 sink(Pair(edge=self._feeds[feed].edge, server=server), outputs, labels)
+        for server, features in zip(self._readers[feed], reply[1], strict=True) if reply[1:] else ():
+            self._features.setdefault(Pair(edge=self._feeds[feed].edge, server=server), []).append(features)
 
     def _stream(self, *parts: tuple[DecodedSplit, Array, Sequence[Sink]]) -> Generator[JobEvent, None, None]:
         shape = self._half.config.preprocessing.shape
@@ -90,9 +101,16 @@ class Evaluation:
         yield from self._stream(
             (test, np.arange(len(test)), [predicted, margins] if forgotten else [predicted])
         )
+        headless = [torch.empty(len(test), 0)]
+        measured = {
+            pair: footprints(torch.cat(self._features.pop(pair, headless)), test.labels)
+            for pair in {question.pair for question in self._questions if question.footprint}
+        }
         facts = []
         for question in self._questions:
             tally = self._tally(predicted, question)
+            if question.footprint:
+                tally = tally.model_copy(update={"footprints": measured[question.pair]})
             if forgotten:
                 raised = counting.unmuted(
                     test.labels, forgotten, predicted[question.before], margins[question.pair]
@@ -123,37 +141,58 @@ class Evaluation:
 
     def _membership(self) -> Work:
         train, test = self._data.train, self._data.test
-        # A variance needs two of each, in every class that is compared.
-        counts = [
-            np.bincount(each, minlength=self._classes) for each in (train.labels[self._erased], test.labels)
-        ]
-        usable = (counts[0] > 1) & (counts[1] > 1)
-        members, outsiders = (
-            np.flatnonzero(self._erased & usable[train.labels]),
-            np.flatnonzero(usable[test.labels]),
+        detailed = self._questions[0].measure == "tails"
+        erased, tested = (
+            np.bincount(of, minlength=self._classes) for of in (train.labels[self._erased], test.labels)
         )
-        if not len(members):
+        # A variance needs two test samples in a class, and two records. Rules 1 want two in each class.
+        usable = (erased > (0 if detailed else 1)) & (tested > 1)
+        members = np.flatnonzero(self._erased & usable[train.labels])
+        outsiders = np.flatnonzero(usable[test.labels])
+        if len(members) < 2:
             nothing = Membership(members=0, outsiders=0, auc=0.5, variance=1, covariance_with_after=0)
             yield from self._stream()
             return [Fact(question=question, answer=nothing) for question in self._questions]
-        odds = _Collected(lambda _, scores, labels: counting.log_odds(scores, labels))
-        right = _Collected(lambda _, scores, labels: counting.predictions(scores) == labels)
+        odds, right = _odds_and_hits()
         yield from self._stream((train, members, [odds, right]), (test, outsiders, [odds]))
         labels = np.concatenate([train.labels[members], test.labels[outsiders]])
         member = np.arange(len(labels)) < len(members)
 
-        def signal(pair: Pair, reference: Pair | None) -> Array:
-            values = odds[pair] - odds[reference] if reference else odds[pair]
-            if np.isnan(values).any():
+        def signal(pair: Pair, references: Sequence[Pair]) -> Array:
+            if any(np.isnan(odds[each]).any() for each in (pair, *references)):
                 raise InputError("a model gives NaN scores, so its losses cannot be compared")
+            if not references:
+                return odds[pair]
+            usual: Array = np.mean([odds[each] for each in references], 0)
+            values = counting.residuals(odds[pair], usual) if detailed else odds[pair] - usual
+            if np.isnan(values).any():
+                raise InputError("a model gives infinite scores, so its losses cannot be compared")
             return values
 
         facts = []
-        for q in self._questions:
-            found = counting.membership(
-                labels, member, signal(q.pair, q.reference), signal(q.after, q.reference)
-            )
-            facts.append(
-                Fact(question=q, answer=found.model_copy(update={"right": int(right[q.pair].sum())}))
-            )
+        for question in self._questions:
+            own, after = (signal(pair, question.references) for pair in (question.pair, question.after))
+            more = {
+                "right": int(right[question.pair].sum()),
+                "distribution": counting.distribution(labels, member, own) if detailed else None,
+            }
+            found = counting.membership(labels, member, own, after).model_copy(update=more)
+            facts.append(Fact(question=question, answer=found))
+        return facts
+
+    def _field(self) -> Work:
+        train, test = self._data.train, self._data.test
+        forget, retain = np.flatnonzero(self._erased), np.flatnonzero(self._usable & ~self._erased)
+        held_out = np.flatnonzero(~np.isin(test.labels, self._forget.classes))
+        if not (len(retain) and len(held_out)):
+            raise InputError("it has no retain or no test samples, to fit an attack on")
+        odds, right = _odds_and_hits()
+        parts = ((train, forget), (train, retain), (test, held_out))
+        yield from self._stream(*((split, rows, [odds, right]) for split, rows in parts))
+        facts, ends = [], [len(forget), len(forget) + len(retain)]
+        for question in self._questions:
+            hits = [(int(each.sum()), len(each)) for each in np.split(right[question.pair], ends)]
+            unseen = counting.taken_for_unseen(*np.split(odds[question.pair], ends)), len(forget)
+            counts = FieldCounts(forget=hits[0], retain=hits[1], test=hits[2], unseen=unseen)
+            facts.append(Fact(question=question, answer=counts))
         return facts

@@ -80,6 +80,10 @@ class Drive:
         self.send(batch, tensors)
         return self.exchange.drain()
 
+    def about_weights(self, topic: str, tensors: Sequence[Tensor] = (), name: str = "") -> list[Tensor]:
+        self.exchange.send(Packet(weights=Packet.Weights(topic=topic, name=name)), tensors)
+        return self.exchange.drain()
+
 
 class ServerLink:
     def __init__(self, address: str, keyring: Keyring, compression: str = "auto") -> None:

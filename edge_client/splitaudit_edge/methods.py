@@ -1,29 +1,66 @@
-"""Training and unlearning methods. Each is a loss and a schedule; node.toml's `methods` adds a user's own."""
+"""Training and unlearning methods. node.toml's `methods` adds a user's own; docs/methods.md shows how."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.description import Schedule
+from splitaudit_common.evidence.description import Pass, Plan, Samples, Schedule
+from splitaudit_common.evidence.questions import SCALE
 from splitaudit_common.user_code import load_object, split_reference
 
-__all__ = ["Method", "Schedule"]
+__all__ = ["Gradient", "Method", "Phase", "Schedule"]
+
+Loss = Callable[..., Tensor]
+ByWeight = Mapping[str, Tensor]  # under the names of `named_parameters()`, for both halves
+FromGradients = Callable[[Mapping[str, ByWeight]], ByWeight]
+
+
+def descend(scores: Tensor, labels: Tensor, erased: Tensor) -> Tensor:
+    return F.cross_entropy(scores, labels)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A pass that comes before the main one, in every epoch or in only the first `epochs`."""
+
+    loss: Loss
+    data: Samples
+    epochs: int | None = None
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """The mean over batches of a loss's gradient, or of its square, at the model that the run starts from."""
+
+    data: Samples
+    squared: bool = False
+    loss: Loss = descend
 
 
 @dataclass(frozen=True)
 class Method:
     """`loss(scores, labels, erased)` gives one number; `erased` marks the samples to be forgotten."""
 
-    loss: Callable[[Tensor, Tensor, Tensor], Tensor]
+    loss: Loss
     schedule: Schedule
+    teacher: bool = False  # the loss, and each phase's, also gets the starting model's scores
+    phases: Mapping[str, Phase] = field(default_factory=dict)
+    gradients: Mapping[str, Gradient] = field(default_factory=dict)
+    masks: FromGradients | None = None  # multiply every step's gradients
+    scales: FromGradients | None = None  # multiply the weights once, before the first epoch
 
-
-def descend(scores: Tensor, labels: Tensor, erased: Tensor) -> Tensor:
-    return F.cross_entropy(scores, labels)
+    def plan(self) -> Plan:
+        return Plan(
+            schedule=self.schedule,
+            teacher=self.teacher,
+            phases={name: Pass(data=each.data, epochs=each.epochs) for name, each in self.phases.items()},
+            gradients={n: Pass(data=each.data, squared=each.squared) for n, each in self.gradients.items()},
+            scales=self.scales is not None,
+        )
 
 
 def ascend(scores: Tensor, labels: Tensor, erased: Tensor) -> Tensor:
@@ -43,6 +80,37 @@ def random_labels(scores: Tensor, labels: Tensor, erased: Tensor) -> Tensor:
     return F.cross_entropy(scores, torch.where(erased, wrong, labels))
 
 
+def salient(gradients: Mapping[str, ByWeight]) -> ByWeight:
+    """SalUn (arXiv:2310.12508) trains only the half of the weights that the forget data moves most."""
+    sizes = {name: gradient.abs() for name, gradient in gradients["forget"].items()}
+    median = torch.cat([each.flatten() for each in sizes.values()]).median()
+    return {name: each > median for name, each in sizes.items()}
+
+
+def _divergence(scores: Tensor, teacher: Tensor, temperature: float = 4.0) -> Tensor:
+    student, target = (scores / temperature).log_softmax(1), (teacher / temperature).softmax(1)
+    return temperature**2 * F.kl_div(student, target, reduction="batchmean")
+
+
+def leave_teacher(scores: Tensor, labels: Tensor, erased: Tensor, teacher: Tensor) -> Tensor:
+    """SCRUB's max-step (arXiv:2302.09880)."""
+    return -_divergence(scores, teacher)
+
+
+def follow_teacher(scores: Tensor, labels: Tensor, erased: Tensor, teacher: Tensor) -> Tensor:
+    """SCRUB's min-step."""
+    return 0.001 * _divergence(scores, teacher) + 0.99 * F.cross_entropy(scores, labels)
+
+
+def dampened(gradients: Mapping[str, ByWeight], selection: float = 10.0, dampening: float = 1.0) -> ByWeight:
+    """SSD (arXiv:2308.07707) shrinks the weights that matter far more to the forget data than to all."""
+    forget, whole = gradients["forget"], gradients["all"]
+    return {
+        name: torch.where(own > selection * whole[name], (dampening * whole[name] / own).clamp(max=1), 1.0)
+        for name, own in forget.items()
+    }
+
+
 BUILT_IN = {
     "train": Method(descend, Schedule(data="retain", epochs=12, learning_rate=3e-3)),
     "retrain": Method(descend, Schedule(data="retain", epochs=12, learning_rate=3e-3, from_scratch=True)),
@@ -50,7 +118,27 @@ BUILT_IN = {
     "gradient-ascent": Method(ascend, Schedule(data="forget", epochs=1, learning_rate=1e-4)),
     "neggrad+": Method(neggrad_plus, Schedule(data="both", epochs=2, learning_rate=1e-3)),
     "random-labels": Method(random_labels, Schedule(data="both", epochs=2, learning_rate=1e-3)),
+    "salun": Method(
+        random_labels,
+        Schedule(data="both", epochs=3, learning_rate=1e-3),
+        gradients={"forget": Gradient("forget")},
+        masks=salient,
+    ),
+    "scrub": Method(
+        follow_teacher,
+        Schedule(data="retain", epochs=3, learning_rate=1e-3),
+        teacher=True,
+        phases={"max-step": Phase(leave_teacher, "forget", epochs=2)},
+    ),
+    "ssd": Method(
+        descend,
+        Schedule(data="retain", epochs=0, learning_rate=1e-3),
+        gradients={"forget": Gradient("forget", squared=True), "all": Gradient("both", squared=True)},
+        scales=dampened,
+    ),
 }
+# Users had these names before they were built in, and may keep them.
+_REPLACEABLE = ("salun", "scrub", "ssd")
 
 
 def load_methods(references: Sequence[str]) -> dict[str, Method]:
@@ -60,7 +148,11 @@ def load_methods(references: Sequence[str]) -> dict[str, Method]:
         if not isinstance(method, Method):
             raise InputError(f"{reference} is not a splitaudit_edge.methods.Method")
         # The log names a method, and `retrain` there must mean a retrain.
-        if name in methods:
+        if name in methods and not (name in _REPLACEABLE and methods[name] is BUILT_IN[name]):
             raise InputError(f"{reference}: there is already a method called {name}")
+        if {"", SCALE} & set(method.phases):
+            raise InputError(f"{reference}: a phase needs a name, other than {SCALE!r}")
+        if bool(method.gradients) != bool(method.masks or method.scales):
+            raise InputError(f"{reference}: `gradients` go together with `masks` or `scales`")
         methods[name] = method
     return methods

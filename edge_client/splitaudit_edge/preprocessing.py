@@ -43,6 +43,28 @@ def fit(sample: Sample, settings: Preprocessing) -> Array:
     return np.asarray(image).reshape(*settings.shape[1:], settings.shape[0])
 
 
+class Augment:
+    """Seeded crops from a border of zeros, and mirroring."""
+
+    def __init__(self, shift: int, flip: bool, *seed: int) -> None:
+        self._shift, self._flip, self._random = shift, flip, np.random.RandomState([*seed, 1])
+
+    def __call__(self, batch: Array) -> Array:
+        if batch.ndim != 4:
+            raise InputError(
+                "--random-crop and --flip work on images, but these samples have no height and width"
+            )
+        pixels, shift = batch.dtype == np.uint8, self._shift
+        images = batch if pixels else batch.transpose(0, 2, 3, 1)
+        height, width = images.shape[1:3]
+        padded = np.pad(images, ((0, 0), (shift, shift), (shift, shift), (0, 0)))
+        for image, source in zip(images, padded, strict=True):
+            top, left = self._random.randint(2 * shift + 1, size=2)
+            mirrored = self._flip and self._random.randint(2)
+            image[:] = source[top : top + height, left : left + width][:, :: -1 if mirrored else 1]
+        return batch
+
+
 @functools.lru_cache(maxsize=4)
 def _for_each_value(per_channel: tuple[float, ...], shape: tuple[int, ...], channels_last: bool) -> Array:
     """Arithmetic that repeats three values along an image cannot use the processor's vector units."""

@@ -5,13 +5,13 @@ from typing import Any
 
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import Excluded, Fact
-from splitaudit_common.evidence.description import Schedule
+from splitaudit_common.evidence.description import Plan
 from splitaudit_common.evidence.questions import Forget, Survey
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job, NodeService, Work, progress
-from splitaudit_common.rpc.jobs import EVALUATE, RECALIBRATE, TRAIN, JobKind
+from splitaudit_common.rpc.jobs import EVALUATE, FINE_TUNE, RECALIBRATE, SUM_GRADIENTS, TRAIN, JobKind
 from splitaudit_common.rpc.messages import from_message
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.v1 import node_pb2 as pb
@@ -22,12 +22,14 @@ from splitaudit_edge.exclusions import Exclusion
 from splitaudit_edge.link import ServerLink
 from splitaudit_edge.methods import load_methods
 from splitaudit_edge.recalibration import recalibrate
-from splitaudit_edge.training import train
+from splitaudit_edge.training import fine_tune, sum_gradients, train
 
 JOBS: dict[JobKind, Callable[[Driver, list[Any]], Work]] = {
     RECALIBRATE: recalibrate,
     EVALUATE: evaluate,
     TRAIN: train,
+    SUM_GRADIENTS: sum_gradients,
+    FINE_TUNE: fine_tune,
 }
 
 
@@ -37,8 +39,8 @@ class EdgeService(NodeService):
         self._data, self._link = data, link
         self._methods = load_methods(node.config.methods)
 
-    def schedules(self) -> dict[str, Schedule]:
-        return {name: method.schedule for name, method in self._methods.items()}
+    def plans(self) -> dict[str, Plan]:
+        return {name: method.plan() for name, method in self._methods.items()}
 
     def exclusions(self) -> tuple[str, ...]:
         return tuple(self._data.exclusions)

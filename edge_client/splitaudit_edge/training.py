@@ -1,64 +1,164 @@
-"""The edge's end of a training job."""
+"""The edge's end of the passes with gradients: an epoch, a method's look at them, and a short fine-tune."""
 
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.answers import Derived, Fact
-from splitaudit_common.evidence.questions import Epoch
+from splitaudit_common.evidence.questions import SCALE, Epoch, Gradients, Tune
 from splitaudit_common.models.half import to_wire
 from splitaudit_common.models.trainer import Trainer, seeded
+from splitaudit_common.node.jobs import keep_tuned
 from splitaudit_common.node.lease import Scratch
 from splitaudit_common.node.service import Work, progress
-from splitaudit_common.rpc.v1.node_pb2 import Packet
+from splitaudit_common.rpc.v1.node_pb2 import JobEvent, Packet
 from splitaudit_common.user_code import blame
-from splitaudit_edge.batching import training_batches
+from splitaudit_edge.batching import in_order, training_batches, tuning_batches
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.driving import Driver, rows_of
-from splitaudit_edge.methods import Method
+from splitaudit_edge.link import Drive
+from splitaudit_edge.methods import FromGradients, Loss, Method, Phase, descend
+from splitaudit_edge.preprocessing import Augment
 
 Batch = Packet.Batch
 
 
-def train(driver: Driver, questions: list[Epoch]) -> Work:
-    node, data, lease, [epoch] = driver.node, driver.data, driver.job.lease, questions
-    if epoch.method not in driver.methods:
-        raise InputError(f"unknown method {epoch.method!r}; it has {listing(list(driver.methods), 20)}")
-    method, erased = driver.methods[epoch.method], data.erased(epoch.forget, lease)
-    chosen = rows_of(erased, method.schedule.data, data.usable(epoch.forget, erased))
-    batches = training_batches(chosen, epoch.batch_size, epoch.seed, epoch.number)
-    declared, total = driver.declare(batches), 0.0
-    optimiser = node.optimiser(epoch.edge_optimiser, lease)
-    trainer = Trainer(node.half, node.state(epoch.pair.edge, lease), epoch, optimiser)
-    with seeded(epoch, node.half), driver.driving(**declared) as drive:
-        inputs = driver.inputs(batches[0])
+@dataclass
+class _Steps:
+    driver: Driver
+    trainer: Trainer
+    loss: Loss
+    erased: Array
+    augment: Augment | None = None
+    teacher: nn.Module | None = None
+
+    def run(self, drive: Drive, batches: list[Array]) -> Generator[JobEvent, None, float]:
+        """Returns the loss, summed over the samples."""
+        total, upcoming = 0.0, (self.driver.inputs(rows, self.augment) for rows in batches)
+        inputs: Any = next(upcoming, None)
         for number, rows in enumerate(batches):
-            smashed = to_wire(trainer.forward(inputs))
             replies: list[list[Tensor]] = []
+            if self.teacher:
+                with torch.no_grad():
+                    taught = self.driver.node.half.graph.run(self.teacher, [inputs[0].clone()])
+                drive.send(Batch(number=number, feed=1), to_wire(taught), replies.append)
+            smashed = to_wire(self.trainer.forward(inputs))
             drive.send(Batch(number=number), smashed, replies.append)
-            if number + 1 < len(batches):  # while the server computes
-                inputs = driver.inputs(batches[number + 1])
+            inputs = next(upcoming, None)  # while the server computes
             drive.exchange.drain()
-            [[scores]] = replies
-            loss, gradient = _loss(method, scores, data.train.labels[rows], erased[rows])
-            trainer.backward(smashed, drive.ask(Batch(number=number, gradient=True), [gradient]))
-            trainer.step()
+            loss, gradient = self._loss(rows, *(scores for [scores] in reversed(replies)))
+            self.trainer.backward(smashed, drive.ask(Batch(number=number, gradient=True), [gradient]))
+            self.trainer.step()
             total += loss * len(rows)
             yield progress(number + 1, len(batches))
+        return total
+
+    def _loss(self, rows: Array, scores: Tensor, *teacher: Tensor) -> tuple[float, Tensor]:
+        """The loss, and its gradient with respect to the scores. Labels never leave the edge."""
+        labels, erased = torch.from_numpy(self.driver.data.train.labels[rows]).long(), self.erased[rows]
+        try:
+            loss = self.loss(scores.requires_grad_(), labels, torch.from_numpy(erased), *teacher)
+            [gradient] = torch.autograd.grad(loss, scores)
+        except Exception as error:
+            raise InputError(f"the method's loss failed: {blame(error)}") from error
+        if not loss.isfinite():
+            raise InputError("training diverged to NaN or infinity. Use a lower --learning-rate.")
+        return loss.item(), gradient
+
+
+def _method(driver: Driver, name: str) -> Method:
+    if name not in driver.methods:
+        raise InputError(f"unknown method {name!r}; it has {listing(list(driver.methods), 20)}")
+    return driver.methods[name]
+
+
+def _share_out(steps: _Steps, drive: Drive, method: Method, topic: str, function: FromGradients) -> None:
+    """Shows the method the gradients of the whole model, and gives each side its masks or scales."""
+    half = steps.driver.node.half
+    means = {
+        n: dict(zip(half.weights, drive.about_weights("means", name=n), strict=True))
+        for n in method.gradients
+    }
+    try:
+        given = function(means)
+        if unknown := [name for name in given if name not in half.weights]:
+            raise KeyError(f"the model has no weight called {listing(unknown)}")
+        factors = {
+            name: torch.as_tensor(given.get(name, 1.0)).float().expand(shape).contiguous()
+            for name, shape in half.weights.items()
+        }
+    except Exception as error:
+        raise InputError(f"the method's {topic} failed: {blame(error)}") from error
+    steps.trainer.apply(topic, [factors[name] for name in half.weights_on("edge")])
+    drive.about_weights(topic, [factors[name] for name in half.weights_on("server")])
+
+
+def train(driver: Driver, questions: list[Epoch]) -> Work:
+    node, data, lease, [epoch] = driver.node, driver.data, driver.job.lease, questions
+    method, erased = _method(driver, epoch.method), data.erased(epoch.forget, lease)
+    main = Phase(method.loss, method.schedule.data)
+    phase = {"": main, **({SCALE: main} if method.scales else {}), **method.phases}.get(epoch.phase)
+    if phase is None or (epoch.teacher and epoch.origin is not None) != method.teacher:
+        raise InputError(f"its method {epoch.method} is not the one that the coordinator has planned for")
+    batches: list[Array] = []
+    if epoch.phase != SCALE:
+        chosen = rows_of(erased, phase.data, data.usable(epoch.forget, erased))
+        batches = training_batches(chosen, epoch.batch_size, epoch.seed, epoch.number)
+    declared, optimiser = driver.declare(batches), node.optimiser(epoch.edge_optimiser, lease)
+    trainer = Trainer(node.half, node.state(epoch.pair.edge, lease), epoch, optimiser)
+    steps = _Steps(driver, trainer, phase.loss, erased)
+    if epoch.shift or epoch.flip:
+        steps.augment = Augment(epoch.shift, epoch.flip, epoch.seed, epoch.number)
+    if epoch.origin and epoch.teacher:
+        steps.teacher = node.half.bind(node.state(epoch.origin.edge, lease))
+    topic, function = ("scales", method.scales) if epoch.phase == SCALE else ("masks", method.masks)
+    with seeded(epoch, node.half), driver.driving(**declared) as drive:
+        if function:
+            _share_out(steps, drive, method, topic, function)
+        total = yield from steps.run(drive, batches)
     state, optimiser, layers = trainer.result()
-    answer = Derived(state=state.id, layers=layers, loss=total / declared["samples"], **declared)
-    fact = Fact(question=epoch, answer=answer)
+    loss = total / declared["samples"] if batches else None
+    fact = Fact(question=epoch, answer=Derived(state=state.id, layers=layers, loss=loss, **declared))
     lease.add(Scratch(state, "derive", epoch.pair.edge, fact, optimiser=optimiser))
     return [fact]
 
 
-def _loss(method: Method, scores: Tensor, labels: Array, erased: Array) -> tuple[float, Tensor]:
-    """The loss, and its gradient with respect to the scores. Labels never leave the edge."""
-    try:
-        loss = method.loss(scores.requires_grad_(), torch.from_numpy(labels).long(), torch.from_numpy(erased))
-        [gradient] = torch.autograd.grad(loss, scores)
-    except Exception as error:
-        raise InputError(f"the method's loss failed: {blame(error)}") from error
-    if not loss.isfinite():
-        raise InputError("training diverged to NaN or infinity. Use a lower --learning-rate.")
-    return loss.item(), gradient
+def sum_gradients(driver: Driver, questions: list[Gradients]) -> Work:
+    node, data, lease, [asked] = driver.node, driver.data, driver.job.lease, questions
+    wanted, erased = _method(driver, asked.method).gradients.get(asked.name), data.erased(asked.forget, lease)
+    if wanted is None or wanted.squared != asked.squared:
+        raise InputError(f"its method {asked.method} is not the one that the coordinator has planned for")
+    batches = in_order(rows_of(erased, wanted.data, data.usable(asked.forget, erased)), asked.batch_size)
+    declared, trainer = (
+        driver.declare(batches),
+        Trainer(node.half, node.state(asked.pair.edge, lease), asked, {}),
+    )
+    with torch.enable_grad(), driver.driving(**declared) as drive:
+        yield from _Steps(driver, trainer, wanted.loss, erased).run(drive, batches)
+        drive.about_weights("sums", list(trainer.sums().values()))
+    return [Fact(question=asked, answer=Derived(state=asked.pair.edge, **declared))]
+
+
+def fine_tune(driver: Driver, questions: list[Tune]) -> Work:
+    node, data, lease, [tune] = driver.node, driver.data, driver.job.lease, questions
+    erased = data.erased(tune.forget, lease)
+    usable = data.usable(tune.forget, erased)
+    relearnt = np.flatnonzero(erased & usable & (data.train.labels == tune.label))
+    if len(relearnt) < tune.erased:
+        raise InputError(f"it holds {len(relearnt)} samples of the class, and relearning takes {tune.erased}")
+    batches = tuning_batches(rows_of(erased, "retain", usable), relearnt, tune)
+    declared, trainer = (
+        driver.declare(batches),
+        Trainer(node.half, node.state(tune.pair.edge, lease), tune, {}),
+    )
+    with torch.enable_grad(), driver.driving(**declared) as drive:
+        yield from _Steps(driver, trainer, descend, erased).run(drive, batches)
+    state = trainer.result()[0]
+    fact = Fact(question=tune, answer=Derived(state=state.id, **declared))
+    keep_tuned(lease, state, tune.pair.edge, fact)
+    return [fact]

@@ -80,6 +80,9 @@ def _drive(job: OpenJob, begin: Packet.Begin, messages: Messages) -> Iterator[Pa
             job.facts = job.work.commit(begin)
             yield Packet(plain=Empty())
             return
+        if head.HasField("weights"):
+            yield from pack(Packet(plain=Empty()), job.work.exchange(head.weights, tensors))
+            continue
         batch = head.batch
         if not head.HasField("batch") or batch.feed not in seen:
             raise InputError("a job takes only batches of its own feeds, and a commit")

@@ -11,7 +11,8 @@ from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job, NodeService, Work, wake_when_over
 from splitaudit_common.rpc.v1 import node_pb2 as pb
-from splitaudit_server.jobs import JOBS, ServerJob
+from splitaudit_server.jobs import JOBS
+from splitaudit_server.jobs.job import ServerJob
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""What nodes answer: ids, counts, norms and digests, and never a sample or an activation."""
+"""What nodes answer: ids, counts, moments and digests, and never a sample or an activation."""
 
 import math
 from typing import Annotated, Literal
@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from splitaudit_common.config import Side
-from splitaudit_common.documents import Digest, Document
+from splitaudit_common.documents import Digest, Document, added
 from splitaudit_common.evidence.questions import Forget, Question
 from splitaudit_common.evidence.version import Version
 
@@ -70,6 +70,23 @@ class Drift(Document):
         return self.mean + self.variance
 
 
+class TensorNames(Document):
+    kind: Literal["names"] = "names"
+    names: tuple[str, ...]
+
+
+class Footprints(Document):
+    """How far each class's mean lies from every mixture of the others', in the features that the head reads.
+
+    `squared` has the squared Mahalanobis distances: on all test samples, and then without each of some equal
+    groups of them in turn. It is empty where the classes' means span too few dimensions to have any.
+    """
+
+    features: Number  # 0 if the model has no linear head
+    classes: tuple[Number, ...]  # those with enough test samples
+    squared: tuple[tuple[Annotated[float, Field(gt=0, lt=1e150)], ...], ...] = ()
+
+
 Cells = tuple[Number, Number, Number, Number, Number, Number, Number, Number]
 
 
@@ -86,6 +103,21 @@ class Tally(Document):
     # For each forgotten class: its samples that are right once its score is raised until it is
     # wrongly predicted as often as `before` predicted it.
     unmuted: tuple[Number, ...] = ()
+    footprints: Footprints | None = added(None)
+
+
+# A record's placement is the share of its class's test samples that score below it.
+PLACEMENTS = (0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 1)
+SCORES = tuple(range(-16, 17))  # log-odds; the first and the last bin take all that lies beyond
+
+
+class Distribution(Document):
+    """Histograms, between the edges of PLACEMENTS and of SCORES."""
+
+    placements: tuple[Number, ...] = Field(min_length=len(PLACEMENTS) - 1, max_length=len(PLACEMENTS) - 1)
+    yardsticks: float = Field(gt=0)  # as many test samples of one class would make placements as certain
+    members: tuple[Number, ...]
+    outsiders: tuple[Number, ...]
 
 
 class Membership(Document):
@@ -98,6 +130,17 @@ class Membership(Document):
     auc: float = Field(ge=0, le=1)
     variance: float = Field(ge=0, le=1)
     covariance_with_after: float = Field(ge=-1, le=1)
+    distribution: Distribution | None = added(None)
+
+
+class FieldCounts(Document):
+    """What the field's table is made of. Each is a count of hits, and of the samples."""
+
+    kind: Literal["field"] = "field"
+    forget: tuple[Number, Number]  # right, among the erased training samples
+    retain: tuple[Number, Number]
+    test: tuple[Number, Number]  # but for those of erased classes
+    unseen: tuple[Number, Number]  # erased samples that a threshold on confidence takes for test samples
 
 
 class DataSummary(Document):
@@ -152,7 +195,16 @@ class Stock(Document):
 
 
 Answer = Annotated[
-    Derived | Aligned | Drift | Tally | Membership | DataSummary | Measurement | Stock,
+    Derived
+    | Aligned
+    | Drift
+    | Tally
+    | Membership
+    | DataSummary
+    | Measurement
+    | Stock
+    | TensorNames
+    | FieldCounts,
     Field(discriminator="kind"),
 ]
 

@@ -2,19 +2,48 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from splitaudit_common.documents import Document
 from splitaudit_common.evidence.manifest import Manifest
+
+Samples = Literal["retain", "forget", "both"]
 
 
 class Schedule(Document):
     """How a training method runs, unless the user says otherwise."""
 
-    data: Literal["retain", "forget", "both"]
+    data: Samples
     epochs: int
     learning_rate: float
     from_scratch: bool = False
+
+
+class Pass(Document):
+    """A method's phase, or one of its gradients."""
+
+    data: Samples
+    epochs: int | None = None  # a phase runs in only the first so many
+    squared: bool = False
+
+
+class Plan(Document):
+    """All that the coordinator needs in order to run a method."""
+
+    schedule: Schedule
+    teacher: bool = False
+    phases: dict[str, Pass] = Field(default_factory=dict)
+    gradients: dict[str, Pass] = Field(default_factory=dict)
+    scales: bool = False
+
+
+class Capabilities(Document):
+    model_config = ConfigDict(extra="ignore")  # so that a later node may say more
+
+    format: Literal[1]
+    rules: int  # the newest whose questions it can answer
+    methods: dict[str, Plan] = Field(default_factory=dict)
+    squashing: str = ""  # the softmax or the like in which the model ends
 
 
 class Description(Document):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, model_validator
 
 from splitaudit_common.config import Side
-from splitaudit_common.documents import Digest, Document, digest_of
+from splitaudit_common.documents import Digest, Document, added, digest_of
 
 Location = Literal["edge", "server", "joint"]
 Estimator = Literal["ema", "pooled"]
@@ -14,6 +14,8 @@ Part = Literal["forget", "retain", "all"]
 TensorGroup = Literal["buffers", "affine", "head"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 MOST_SAMPLES = 4096
+MOST_SHIFT = 64
+SCALE = "scale"  # the phase of an Epoch that only multiplies weights
 BatchSize = Annotated[int, Field(ge=1, le=MOST_SAMPLES)]
 
 SIDES: dict[Location, tuple[Side, ...]] = {
@@ -71,16 +73,23 @@ class Recalibration(Document):
 
 class Count(Document):
     kind: Literal["count"] = "count"
-    measure: Literal["accuracy", "probe", "membership"]
+    measure: Literal["accuracy", "probe", "membership", "tails", "field"]
     pair: Pair
     before: Pair
     after: Pair
     forget: Forget = Forget()
     reference: Pair | None = None
+    logits: bool = added(False)
+    footprint: bool = added(False)
+    more_references: tuple[Pair, ...] = added(())
+
+    @property
+    def references(self) -> tuple[Pair, ...]:
+        return (self.reference, *self.more_references) if self.reference else ()
 
     @property
     def pairs(self) -> tuple[Pair, ...]:
-        return tuple(filter(None, (self.before, self.after, self.pair, self.reference)))
+        return (self.before, self.after, self.pair, *self.references)
 
 
 class Epoch(Document):
@@ -96,6 +105,47 @@ class Epoch(Document):
     freeze_buffers: bool = False
     edge_optimiser: str = ""
     server_optimiser: str = ""
+    rule: Literal["adam", "sgd"] = added("adam")
+    momentum: float = added(0.0, ge=0, lt=1)
+    weight_decay: float = added(0.0, ge=0)
+    shift: int = added(0, ge=0, le=MOST_SHIFT)
+    flip: bool = added(False)
+    logits: bool = added(False)
+    phase: str = added("")
+    origin: Pair | None = added(None)
+    teacher: bool = added(False)
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return (self.pair, self.origin) if self.origin and self.teacher else (self.pair,)
+
+
+class Gradients(Document):
+    kind: Literal["gradients"] = "gradients"
+    edge: str
+    pair: Pair
+    method: str
+    name: str
+    forget: Forget = Forget()
+    batch_size: BatchSize
+    squared: bool = False
+    logits: bool = False
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return (self.pair,)
+
+
+class Tune(Document):
+    kind: Literal["tune"] = "tune"
+    edge: str
+    pair: Pair
+    forget: Forget = Forget()
+    steps: int = Field(ge=1, le=10_000)
+    learning_rate: float = Field(gt=0)
+    retained: int = Field(ge=1, le=MOST_SAMPLES // 2)
+    erased: int = Field(0, ge=0, le=MOST_SAMPLES // 2)
+    label: int = Field(0, ge=0)
 
     @property
     def pairs(self) -> tuple[Pair, ...]:
@@ -120,6 +170,11 @@ class Align(Document):
 class Initialise(Document):
     kind: Literal["initialise"] = "initialise"
     seed: Seed = 0
+    declared: tuple[str, ...] = added(())
+
+
+class Unseeded(Document):
+    kind: Literal["unseeded"] = "unseeded"
 
 
 class Compare(Document):
@@ -141,7 +196,6 @@ class TakeStock(Document):
     kind: Literal["stock"] = "stock"
 
 
-Question = Annotated[
-    Recalibration | Count | Epoch | Mix | Align | Initialise | Compare | Survey | Attest | TakeStock,
-    Field(discriminator="kind"),
-]
+JobQuestion = Recalibration | Count | Epoch | Gradients | Tune
+Derivation = Mix | Align | Initialise | Compare | Unseeded
+Question = Annotated[JobQuestion | Derivation | Survey | Attest | TakeStock, Field(discriminator="kind")]

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Digest, Document
+from splitaudit_common.documents import Digest, Document, added
 from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.questions import Forget, Pair
 
@@ -56,6 +56,7 @@ class Claim(Document):
     data: str = ""  # digest of the training data that the edges held at the time
     verdict: str | None = None  # a pass only once every edge has passed it
     edges: dict[str, str] = Field(default_factory=dict)  # each edge's verdict, while some have given none
+    rules: int = added(1)  # the newest that have judged it
 
 
 class Registered(Document):

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,9 +13,11 @@ from splitaudit_common.config import ModelConfig, Side
 from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.manifest import Manifest, NormSettings, layer_of
 from splitaudit_common.evidence.questions import MOST_SAMPLES
+from splitaudit_common.models import seeding
 from splitaudit_common.models.building import build_model
 from splitaudit_common.models.cutting import TracedModel, close, halve, sample_like
 from splitaudit_common.models.graph import Graph
+from splitaudit_common.models.logits import squashing_in
 from splitaudit_common.models.norms import kind_of, normalises, statistics_layers, tensors_of
 from splitaudit_common.models.pooling import pooling_before_norms
 from splitaudit_common.states.state import State, entry_of
@@ -63,6 +66,21 @@ class Half:
         self.layout = self.capture(self._template).manifest
         self.statistics = tuple(statistics_layers(self._template))
         self.head = self._find_head() if side == "server" else ""
+        learnable = {name: weight for name, weight in traced.model.named_parameters() if weight.requires_grad}
+        self.weights = {name: tuple(weight.shape) for name, weight in learnable.items()}  # of both halves
+
+    @cached_property
+    def squashing(self) -> str:
+        """The softmax or the like in which the server's half ends."""
+        module = self.bind(self.capture(self._template))
+        return squashing_in(lambda: self.graph.run(module, self.sample_inputs())[0])
+
+    @cached_property
+    def unseeded(self) -> tuple[str, ...]:
+        return seeding.unseeded(self.initialise(0), self.initialise(1))
+
+    def weights_on(self, side: Side) -> list[str]:
+        return [name for name in self.weights if (name in self._edge_keys) == (side == "edge")]
 
     def _find_head(self) -> str:
         """The last linear layer, or the last convolution of a model that ends in one."""
@@ -179,11 +197,12 @@ class Half:
         return module
 
     def largest_batch_bytes(self) -> int:
-        """A bound on what `from_wire` accepts, and on a gradient of the scores."""
+        """A bound on what `from_wire` accepts, on a gradient of the scores, and on masks for the weights."""
         examples = to_wire(self._examples)
         sample = sum(math.prod(_tail(each)) * each.element_size() for each in examples)
         most = (MOST_SAMPLES + 1) * max(sample, torch.float64.itemsize * len(self.config.classes))
-        return most + sum(each.nbytes for each in examples)
+        weights = torch.float32.itemsize * sum(map(math.prod, self.weights.values()))
+        return max(weights, most + sum(each.nbytes for each in examples))
 
     def from_wire(self, tensors: Sequence[Tensor], graph: Graph | None = None) -> list[Any]:
         """The inputs of this half, checked against what the model gives at this cut."""

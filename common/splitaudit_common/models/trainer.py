@@ -1,17 +1,19 @@
-"""One side's share of an epoch of training."""
+"""One side's share of a pass with gradients."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from splitaudit_common.errors import InputError, NodeError
-from splitaudit_common.evidence.questions import Epoch
+from splitaudit_common.evidence.questions import Epoch, Gradients, Tune
 from splitaudit_common.models.building import GENERATOR_LOCK
+from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.half import Half
+from splitaudit_common.models.logits import LastSquash
 from splitaudit_common.models.norms import statistics_layers
 from splitaudit_common.states.state import State
 
@@ -40,16 +42,24 @@ def seeded(epoch: Epoch, half: Half) -> Iterator[None]:
 
 
 class Trainer:
-    """Adam works on each weight alone, so two optimisers take the same steps as one."""
+    """Adam and SGD work on each weight alone, so two optimisers take the same steps as one."""
 
-    def __init__(self, half: Half, state: State, epoch: Epoch, optimiser: Mapping[str, Tensor]) -> None:
-        self._half, self._state = half, state
-        self.graph = half.training_graph()
-        self._module = half.bind(state, private=True).train()
-        for layer in statistics_layers(self._module).values() if epoch.freeze_buffers else ():
+    def __init__(
+        self, half: Half, state: State, how: Epoch | Tune | Gradients, optimiser: Mapping[str, Tensor]
+    ) -> None:
+        """Only an Epoch runs in training mode."""
+        self._half, self._state, self._how = half, state, how
+        self._epoch = how if isinstance(how, Epoch) else None
+        self.graph = half.training_graph() if self._epoch else half.graph
+        self._module = half.bind(state, private=True).train(bool(self._epoch))
+        for layer in (
+            statistics_layers(self._module).values() if self._epoch and self._epoch.freeze_buffers else ()
+        ):
             layer.eval()
         self._weights = {name: p for name, p in self._module.named_parameters() if p.requires_grad}
-        self._rate = epoch.learning_rate
+        self._unsquash = half.side == "server" and (isinstance(how, Tune) or how.logits) and half.squashing
+        self._masks: dict[str, Tensor] = {}
+        self._sums = {name: torch.zeros(()) for name in self._weights}
         self._moments: dict[str, dict[str, Tensor]] = {}
         for key, tensor in optimiser.items():
             name, _, slot = key.rpartition(".")
@@ -59,9 +69,28 @@ class Trainer:
     def forward(self, inputs: Sequence[Any]) -> list[Any]:
         self._module.zero_grad()
         try:
-            return self.graph.run(self._module, inputs)
+            return self.run(self.graph, self._module, inputs)
         except ValueError as error:  # BatchNorm, given one value per channel
             raise InputError(f"{error}. Use a larger --batch-size.") from error
+
+    def run(self, graph: Graph, module: nn.Module, inputs: Sequence[Any]) -> list[Any]:
+        """For this module or a teacher's."""
+        if not self._unsquash:
+            return graph.run(module, inputs)
+        with LastSquash() as last:
+            return [last.logits(graph.run(module, inputs)[0])]
+
+    @torch.no_grad()
+    def apply(self, topic: str, tensors: Sequence[Tensor]) -> None:
+        """A method's "masks" or "scales", one for each weight of this half."""
+        names = self._half.weights_on(self._half.side)
+        if [tuple(each.shape) for each in tensors] != [self._half.weights[name] for name in names]:
+            raise InputError(f"the {topic} do not have the shapes of the weights")
+        factors = {name: each.to(self._weights[name]) for name, each in zip(names, tensors, strict=True)}
+        if topic == "masks":
+            self._masks = factors
+        for name in names if topic == "scales" else ():
+            self._weights[name].mul_(factors[name])
 
     def backward(self, outputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
         pairs = [
@@ -74,15 +103,40 @@ class Trainer:
 
     @torch.no_grad()
     def step(self) -> None:
+        gradients = {name: weight.grad for name, weight in self._weights.items() if weight.grad is not None}
+        if isinstance(self._how, Gradients):
+            for name, gradient in gradients.items():
+                self._sums[name] = self._sums[name] + (gradient.square() if self._how.squared else gradient)
+            return
+        for name, gradient in gradients.items():
+            if self._epoch and self._epoch.weight_decay:
+                gradient.add_(self._weights[name], alpha=self._epoch.weight_decay)
+            if self._masks:  # last, so that decay moves no masked weight either
+                gradient.mul_(self._masks[name])
+        if self._epoch and self._epoch.rule == "sgd":
+            self._sgd(gradients, self._epoch)
+        elif gradients:
+            self._adam(gradients, self._how.learning_rate)
+
+    def _sgd(self, gradients: dict[str, Tensor], epoch: Epoch) -> None:
+        for name, gradient in gradients.items():
+            slots = self._moments.setdefault(name, {})
+            slots["momentum"] = slots.get("momentum", 0) * epoch.momentum + gradient
+            self._weights[name].add_(slots["momentum"], alpha=-epoch.learning_rate)
+
+    def _adam(self, gradients: dict[str, Tensor], rate: float) -> None:
         """torch.optim.Adam would take the same step, but it loads the compiler, which takes seconds."""
-        moved = {name: weight for name, weight in self._weights.items() if weight.grad is not None}
-        for name in moved.keys() - self._moments.keys():
-            zeros = {slot: torch.zeros_like(moved[name]) for slot in ("exp_avg", "exp_avg_sq")}
+        for name in gradients.keys() - self._moments.keys():
+            zeros = {slot: torch.zeros_like(self._weights[name]) for slot in ("exp_avg", "exp_avg_sq")}
             self._moments[name] = {"step": torch.tensor(0.0), **zeros}
-        first, second, steps = ([self._moments[name][slot] for name in moved] for slot in _SLOTS)
-        gradients = [weight.grad for weight in moved.values() if weight.grad is not None]
-        if moved:
-            adam(list(moved.values()), gradients, first, second, [], steps, lr=self._rate, **_ADAM_DEFAULTS)
+        first, second, steps = ([self._moments[name][slot] for name in gradients] for slot in _SLOTS)
+        weights: list[Tensor] = [self._weights[name] for name in gradients]
+        adam(weights, list(gradients.values()), first, second, [], steps, lr=rate, **_ADAM_DEFAULTS)
+
+    def sums(self) -> dict[str, Tensor]:
+        """Of the gradients, for a pass that only takes those."""
+        names = self._half.weights_on(self._half.side)
+        return {name: self._sums[name].cpu().expand(self._half.weights[name]).contiguous() for name in names}
 
     def result(self) -> tuple[State, dict[str, Tensor], tuple[str, ...]]:
         """The new state, the optimiser's tensors, and the layers whose statistics moved."""

@@ -1,29 +1,40 @@
 """The questions that a node answers from its states alone."""
 
-from splitaudit_common.evidence.answers import Aligned, Derived, Fact
-from splitaudit_common.evidence.questions import Align, Compare, Initialise, Mix
+from splitaudit_common.errors import listing
+from splitaudit_common.evidence.answers import Aligned, Derived, Fact, TensorNames
+from splitaudit_common.evidence.questions import Compare, Derivation, Initialise, Mix, Unseeded
 from splitaudit_common.models.alignment import align
+from splitaudit_common.models.half import Half
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
 from splitaudit_common.states.state import compare
 
 
-def derive(node: Node, lease: Lease, question: Mix | Align | Initialise | Compare) -> Fact:
+def initialised(half: Half, question: Initialise) -> Scratch:
+    """The log calls it a start from a seed only if it is one."""
+    state = half.initialise(question.seed)
+    if loaded := [name for name in half.unseeded if name not in question.declared]:
+        return Scratch(state, "import", note=f"the model's code sets {listing(loaded, 3)} whatever the seed")
+    return Scratch(state, "derive", fact=Fact(question=question, answer=Derived(state=state.id)))
+
+
+def derive(node: Node, lease: Lease, question: Derivation) -> Fact:
     if isinstance(question, Compare):
         drift = compare(node.state(question.before, lease), node.state(question.after, lease))
         return Fact(question=question, answer=drift)
-    answer: Derived | Aligned
+    if isinstance(question, Unseeded):
+        return Fact(question=question, answer=TensorNames(names=node.half.unseeded))
     if isinstance(question, Initialise):
-        state = node.half.initialise(question.seed)
-        answer = Derived(state=state.id)
-    elif isinstance(question, Mix):
+        return Fact(question=question, answer=Derived(state=lease.add(initialised(node.half, question))))
+    answer: Derived | Aligned
+    base = node.state(question.base, lease)
+    if isinstance(question, Mix):
         donor = node.state(question.donor, lease)
         keys = [key for part in question.parts for key in node.half.keys_of(part)]
-        state = node.state(question.base, lease).replacing({key: donor.tensors[key] for key in keys})
+        state = base.replacing({key: donor.tensors[key] for key in keys})
         answer = Derived(state=state.id)
     else:
-        base, target = node.state(question.base, lease), node.state(question.target, lease)
-        state, answer = align(node.half, base, target, question)
+        state, answer = align(node.half, base, node.state(question.target, lease), question)
     fact = Fact(question=question, answer=answer)
-    lease.add(Scratch(state, "derive", parent=getattr(question, "base", ""), fact=fact))
+    lease.add(Scratch(state, "derive", parent=question.base, fact=fact))
     return fact

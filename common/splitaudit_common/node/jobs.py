@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 from google.protobuf.message import Message
 
-from splitaudit_common.evidence.questions import SIDES, Count, Recalibration
+from splitaudit_common.evidence.answers import Fact
+from splitaudit_common.evidence.questions import SIDES, Count, Pair, Recalibration, Tune
+from splitaudit_common.node.lease import Lease, Scratch
+from splitaudit_common.states.state import State
 
 
 def job_id(request: Message) -> str:
@@ -50,3 +53,15 @@ def feed_of(question: Recalibration, feeds: Sequence[Feed]) -> int:
 
 def evaluation_feeds(questions: Sequence[Count]) -> list[Feed]:
     return _feeds([(pair.edge, False, pair.server) for question in questions for pair in question.pairs])
+
+
+def footprint_readers(feed: Feed, questions: Sequence[Count]) -> list[str]:
+    """The feed's server states that return their features too."""
+    wanted = {question.pair for question in questions if question.footprint}
+    return [server for server in feed.servers if Pair(edge=feed.edge, server=server) in wanted]
+
+
+def keep_tuned(lease: Lease, state: State, parent: str, fact: Fact) -> None:
+    assert isinstance(fact.question, Tune)
+    if state.id != parent:  # a half with no weights to train has learnt nothing
+        lease.add(Scratch(state, "derive", parent, fact, relearnt=fact.question.erased > 0))

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +29,7 @@ class Scratch:
     fact: Fact | None = None
     note: str = ""
     optimiser: dict[str, Tensor] | None = None
+    relearnt: bool = False  # it was taught erased samples, as a test
 
     @property
     def tensors(self) -> dict[int, Tensor]:
@@ -42,6 +43,7 @@ class Lease:
     states: dict[str, Scratch] = field(default_factory=dict)
     loaded: dict[str, State] = field(default_factory=dict)  # stored states that were read lately
     record_lists: dict[str, Any] = field(default_factory=dict)  # on an edge: rows, by the list's digest
+    gradients: dict[Hashable, Any] = field(default_factory=dict)  # on the server: a method's sums
 
     def __post_init__(self) -> None:
         self._users: Counter[int] = Counter()  # by tensor, since states share most of theirs
@@ -60,6 +62,11 @@ class Lease:
                 self._users.update(tensors.keys())
                 self.states[scratch.state.id], self._bytes = scratch, size
         return scratch.state.id
+
+    def refuse_relearnt(self, *states: str) -> None:
+        """Such a state may be measured, but is never stored, sent or built on."""
+        if any(state in self.states and self.states[state].relearnt for state in states):
+            raise InputError("that state has relearnt erased data for a test, and may only be measured")
 
     def remove(self, state: str) -> None:
         with self._lock:

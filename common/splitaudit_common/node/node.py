@@ -50,8 +50,10 @@ class Node:
             return served
         raise NodeError("it serves no version; roll one out")
 
-    def state(self, state: str, lease: Lease | None = None) -> State:
+    def state(self, state: str, lease: Lease | None = None, measuring: bool = False) -> State:
         if lease and state in lease.states:
+            if not measuring:
+                lease.refuse_relearnt(state)
             return lease.states[state].state
         if lease and (known := lease.loaded.get(state)):
             return known
@@ -86,6 +88,7 @@ class Node:
                         self.store.put(each.expected, self.half.sample_output(self.half.bind(each.expected)))
                 self.state(state)
                 return
+            lease.refuse_relearnt(state)
             lineage = [lease.states[state]]
             while (parent := lease.states.get(lineage[0].parent)) and parent not in lineage:
                 if parent.state.id in self.store:

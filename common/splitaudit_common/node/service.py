@@ -11,7 +11,7 @@ from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import TESTIMONY_TYPE, Excluded, Fact, Stock, Testimony
-from splitaudit_common.evidence.description import Description, Schedule
+from splitaudit_common.evidence.description import Capabilities, Description, Plan
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed, sign
@@ -31,12 +31,14 @@ from splitaudit_common.states.state import content_digest
 
 # A job reports its progress, and returns what it found.
 Work = Generator[pb.JobEvent, None, Sequence[Fact]]
-_DERIVATIONS: dict[str, type[ask.Mix | ask.Align | ask.Initialise | ask.Compare]] = {
+_DERIVATIONS: dict[str, type[ask.Derivation]] = {
     "mix": ask.Mix,
     "align": ask.Align,
     "initialise": ask.Initialise,
     "compare": ask.Compare,
+    "unseeded": ask.Unseeded,
 }
+NEWEST_RULES = 2  # whose questions this release answers
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class NodeService(NodeServicer, ABC):
     def work(self, job: Job, questions: list[Any]) -> Work:
         """This side's end of a job."""
 
-    def schedules(self) -> dict[str, Schedule]:
+    def plans(self) -> dict[str, Plan]:
         return {}
 
     def exclusions(self) -> tuple[str, ...]:
@@ -108,12 +110,20 @@ class NodeService(NodeServicer, ABC):
             name=self.node.name,
             layout=half.layout,
             head=half.head,
-            methods=self.schedules(),
+            # A coordinator of the first release reads this, and can run only the plain ones.
+            methods={
+                n: plan.schedule for n, plan in self.plans().items() if plan == Plan(schedule=plan.schedule)
+            },
             stored=self.node.store.ids(),
             exclusions=self.exclusions(),
             leases=len(self.leases),
         )
         return pb.Json(json=description.to_json())
+
+    def ReadCapabilities(self, request: pb.Empty, context: Context) -> pb.Json:
+        squashing = self.node.half.squashing if self.node.half.side == "server" else ""
+        found = Capabilities(format=1, rules=NEWEST_RULES, methods=self.plans(), squashing=squashing)
+        return pb.Json(json=found.to_json())
 
     def Hold(self, request: pb.Lease, context: Context) -> Iterator[pb.Empty]:
         over = threading.Event()

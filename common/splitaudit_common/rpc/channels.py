@@ -8,10 +8,12 @@ import grpc
 from splitaudit_common.errors import (
     InputError,
     IntegrityError,
+    LinkTimeoutError,
     NodeError,
     OutageError,
     SilenceError,
     SplitAuditError,
+    TooOldError,
 )
 from splitaudit_common.identity.certificates import Holder, certificate_pem, key_pem
 from splitaudit_common.identity.keyring import Keyring
@@ -22,8 +24,9 @@ QUICK_SECONDS = 6
 CALL_SECONDS = 600
 JOB_SECONDS = 7 * 24 * 3600
 
-# Sent with ABORTED by an edge whose own link to the server went silent.
-SILENCE = ("splitaudit-outage", "silence")
+# With ABORTED, an edge says under this key how its own link to the server failed.
+OUTAGE_KEY = "splitaudit-outage"
+OUTAGES = {"silence": SilenceError, "timeout": LinkTimeoutError}
 
 KEEPALIVE = [
     ("grpc.keepalive_time_ms", 2000),
@@ -70,8 +73,10 @@ def calling(name: str, address: str) -> Iterator[None]:
     except grpc.RpcError as error:
         code, details = error.code(), error.details() or ""
         if code in _ERROR_OF:
-            passed_on = any(each.key == SILENCE[0] for each in error.trailing_metadata() or ())
-            raise (SilenceError if passed_on else _ERROR_OF[code])(f"{name}: {details}") from error
+            how = next((each.value for each in error.trailing_metadata() or () if each.key == OUTAGE_KEY), "")
+            raise OUTAGES.get(str(how), _ERROR_OF[code])(f"{name}: {details}") from error
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            raise TooOldError(f"{name} runs an older release, which lacks this call") from error
         if code in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.RESOURCE_EXHAUSTED):
             raise NodeError(f"{name} refused: {details}") from error
         raise outage(name, address, code, details) from error
@@ -90,5 +95,5 @@ def outage(name: str, address: str, code: grpc.StatusCode, details: str) -> Outa
     if any(word in said for word in ("handshake", "peer name", "hostname", "ssl")):
         advice = "check the link, both clocks, and that it is this node of this site"
         return OutageError(f"{where} failed the TLS handshake: {advice}")
-    kind = SilenceError if "timeout" in said else OutageError
+    kind = LinkTimeoutError if "timeout" in said else OutageError
     return kind(f"{where} could not be reached ({details or code.name})")

@@ -11,11 +11,10 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.questions import Count, Epoch, Recalibration
+from splitaudit_common.evidence.questions import Count, Epoch, Gradients, JobQuestion, Recalibration, Tune
 from splitaudit_common.rpc.messages import from_message
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 
-JobQuestion = Recalibration | Count | Epoch
 MOST_QUESTIONS = 256
 
 
@@ -48,6 +47,8 @@ class JobKind:
 RECALIBRATE = JobKind(
     "Recalibrate", pb.RecalibrateRequest, Recalibration, "Recalibrating", ("edge", "calibration")
 )
-EVALUATE = JobKind("Evaluate", pb.EvaluateRequest, Count, "Evaluating", ("measure", "forget"))
+EVALUATE = JobKind("Evaluate", pb.EvaluateRequest, Count, "Evaluating", ("measure", "forget", "logits"))
 TRAIN = JobKind("Train", pb.TrainRequest, Epoch, "Training", None)
-JOB_KINDS = (RECALIBRATE, EVALUATE, TRAIN)
+SUM_GRADIENTS = JobKind("SumGradients", pb.GradientsRequest, Gradients, "Taking gradients", None)
+FINE_TUNE = JobKind("FineTune", pb.TuneRequest, Tune, "Fine-tuning", None)
+JOB_KINDS = (RECALIBRATE, EVALUATE, TRAIN, SUM_GRADIENTS, FINE_TUNE)

@@ -15,13 +15,12 @@ from splitaudit_common.errors import (
     InputError,
     IntegrityError,
     NodeError,
-    SilenceError,
     SplitAuditError,
     not_installed,
 )
 from splitaudit_common.identity.certificates import Holder, certificate_pem, check_dates, holder_of, key_pem
 from splitaudit_common.identity.keyring import Keyring
-from splitaudit_common.rpc.channels import KEEPALIVE, SILENCE, STATUS_OF
+from splitaudit_common.rpc.channels import KEEPALIVE, OUTAGE_KEY, OUTAGES, STATUS_OF
 
 Context = grpc.ServicerContext
 # Every open call has a thread, so that long jobs cannot starve health checks.
@@ -75,8 +74,9 @@ def _guarded(method: str, context: Context) -> Iterator[None]:
         known = error if isinstance(error, SplitAuditError) else _unforeseen(error)
         fields = {"method": name, "caller": caller.name, "error": str(known)}
         logger.warning("failed", extra={"fields": fields}, exc_info=type(known) is SplitAuditError)
-        if isinstance(known, SilenceError):
-            context.set_trailing_metadata((SILENCE,))
+        context.set_trailing_metadata(
+            tuple((OUTAGE_KEY, how) for how, kind in OUTAGES.items() if type(known) is kind)
+        )
         status = next(STATUS_OF[kind] for kind in type(known).__mro__ if kind in STATUS_OF)
         context.abort(status, str(known).encode()[:MOST_DETAILS].decode(errors="ignore"))
 

@@ -1,9 +1,8 @@
 """Commands that audit a model and judge deletions."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from splitaudit.cli import options as opts, show_findings, show_site
 from splitaudit.cli.commands import Shown, option, required
@@ -11,8 +10,7 @@ from splitaudit.cli.operating import Export, SkipAway, Start, Unverified, need_a
 from splitaudit.cli.terminal import say
 from splitaudit_common.errors import InputError
 
-METHODS = "retrain, finetune, gradient-ascent, neggrad+, random-labels"
-Reference = Annotated[str | None, Option(metavar="MODEL", help="A model retrained without the data.")]
+METHODS = "retrain, finetune, gradient-ascent, neggrad+, random-labels, salun, scrub, ssd"
 
 
 def _say_where(out: Path | None) -> None:
@@ -49,10 +47,11 @@ def audit(
 def verify(
     target: opts.Target,
     forgetting: opts.Forgetting,
+    judging: opts.Judging,
+    schedule: opts.Schedule,
     after: list[str] = required("A file, or on a site a version. Repeatable.", "MODEL"),
     more: list[str] | None = Argument(None, hidden=True),  # so that --after *.pt works
     before: str | None = option("The model before the deletion.", "MODEL"),
-    reference: Reference = None,
     after_classes: str | None = option("The outputs of a smaller head.", "A,B"),
     edge: opts.Edges = None,
     out: opts.Out = None,
@@ -64,11 +63,11 @@ def verify(
 
     forget, claims = forgetting.required(), after + (more or [])
     check_out(csv and csv.parent)
-    for name in () if target.site else filter(None, (before, reference, *claims)):
+    for name in () if target.site else filter(None, (before, *(judging.reference or ()), *claims)):
         if not Path(name).is_file():
             raise InputError(f"there is no file {name}")
     with target.open(None if target.site or not before else Path(before)) as site:
-        how = opts.given(before=before, reference=reference, edges=edge, out=out)
+        how = opts.given(before=before, edges=edge, out=out) | judging.settings(target) | schedule.settings()
         report = site.verify(after=claims, forget=forget, after_classes=opts.items(after_classes), **how)
     if csv:
         write_csv(csv, report)
@@ -79,13 +78,13 @@ def verify(
 def unlearn(
     target: opts.Target,
     forgetting: opts.Forgetting,
+    judging: opts.Judging,
     schedule: opts.Schedule,
     publishing: opts.Publishing,
     method: str = option(f"{METHODS}, or your own.", default="retrain"),
     bn: str = option("What happens to running statistics.", "recalibrate|frozen|update", "recalibrate"),
     checkpoint: opts.Checkpoint = None,
     start: Start = None,
-    reference: Reference = None,
     unverified: Unverified = False,
     skip_away: SkipAway = False,
     export: Export = None,
@@ -99,8 +98,8 @@ def unlearn(
     own = split_reference(method)[1]
     if own and target.site:
         raise InputError(f"no code is sent to a site: add {method} to `methods` in each edge's node.toml")
-    settings = opts.given(method=own or method, bn=bn, **vars(schedule), **vars(publishing))
-    settings |= opts.given(reference=reference, export=export, out=out)
+    settings = opts.given(method=own or method, bn=bn, **vars(publishing)) | schedule.settings()
+    settings |= opts.given(export=export, out=out) | judging.settings(target)
     with target.open(checkpoint, methods=(method,) if own else ()) as site:
         made = site.unlearn(model, forget=forget, unverified=unverified, skip_away=skip_away, **settings)
 

@@ -17,7 +17,7 @@ from splitaudit_common.errors import InputError, SplitAuditError, not_installed
 # By their panel in --help. A command's name is its function's, up to any underscore.
 COMMANDS: dict[str, list[Callable[..., Any]]] = {
     "Audit": [scenarios.demo, examining.audit, examining.verify, examining.unlearn, scenarios.drill,
-              scenarios.reproduce],
+              scenarios.reproduce, scenarios.benchmark],
     "Offline": [offline.check, offline.inspect, offline.diff],
     "Site": [operating.init, operating.status, operating.attest, operating.log, operating.train,
              operating.recalibrate, operating.snapshot, operating.import_checkpoint, operating.export,

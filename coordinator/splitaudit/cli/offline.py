@@ -17,7 +17,7 @@ def check(
 ) -> Shown:
     """Check a record's signatures, and recompute its verdict. Exits 0 if it is genuine, whatever it found."""
     from splitaudit.reports import checking
-    from splitaudit.reports.findings import ErasureReport
+    from splitaudit.reports.findings import AuditReport, ErasureReport
 
     def render(result: checking.Checked) -> None:
         say(f"Trusting the CA with the SHA-256 fingerprint {result.ca_fingerprint}.")
@@ -31,7 +31,8 @@ def check(
         )
         say(f"Integrity: genuine. Made {result.time}, attested by {signers}.", "bold green")
         warn(found.warnings)
-        rules = f" (rules {result.report.rules})" if result.report else ""
+        basis = "" if isinstance(found, AuditReport) else f", basis {found.basis}"
+        rules = f" (rules {found.rules}{basis})"
         say(f"Verdict: {result.verdict or 'none, since an audit judges no claim'}{rules}", "bold")
         return say(found.conclusion)
 

@@ -155,7 +155,7 @@ def train(
     need_a_home(target, export)
     with target.open(checkpoint) as site:
         made = site.train(
-            checkpoint or start, skip_away=skip_away, **opts.given(**vars(schedule), **vars(publishing))
+            checkpoint or start, skip_away=skip_away, **schedule.settings(), **opts.given(**vars(publishing))
         )
         if export:
             site.export(export, made.version)

@@ -135,9 +135,33 @@ class Publishing:
 @dataclass
 class Schedule:
     epochs: int | None = option("Default: the method's own.")
-    learning_rate: float | None = option("Adam's first rate. Default: the method's own.")
+    learning_rate: float | None = option("The first rate, which then decays. Default: the method's own.")
     batch_size: int | None = option("Default: 128.")
     seed: int | None = option("For initial weights and the order of samples. Default: 0.")
+    optimiser: str | None = option("Default: adam.", "adam|sgd")
+    momentum: float | None = option("Of SGD. Default: 0.9.")
+    weight_decay: float | None = option("Default: 0.")
+    random_crop: int | None = option("Pad images by this much, and crop them at random.", "PIXELS")
+    flip: bool = flag("--flip", "Mirror half of the images.")
+    declare_clean: list[str] | None = option(
+        "Tensors that ignore the seed but hold none of the data.", "NAME,..."
+    )
+
+    def settings(self) -> dict[str, Any]:
+        declared = items(",".join(self.declare_clean or ()))
+        return given(**vars(self) | {"flip": self.flip or None, "declare_clean": declared})
+
+
+@dataclass
+class Judging:
+    rules: int | None = option("Default: the newest.", "1|2")
+    reference: list[str] | None = option("A model retrained without the data. Repeatable.", "MODEL")
+    references: int | None = option("Train this many retrains to compare with, and keep them.", "N")
+    keep_references: Path | None = option("Default, on a testbed: splitaudit-references.", "DIR")
+
+    def settings(self, target: Target) -> dict[str, Any]:
+        folder = self.keep_references or (None if target.site else Path("splitaudit-references"))
+        return given(**vars(self) | {"keep_references": folder})
 
 
 @dataclass

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from splitaudit.cli import show_findings
 from splitaudit.cli.commands import Shown, option, required
+from splitaudit.cli.options import ModelOptions, Schedule, items
 from splitaudit.cli.terminal import progress_bar, say, table
+from splitaudit_common.errors import InputError
 
 
 def reproduce(
@@ -87,3 +89,28 @@ def drill() -> Shown:
     with progress_bar() as progress:
         result = scenario.drill(progress)
     return Shown(result, render, 0 if result.all_caught else 4)
+
+
+def benchmark(
+    options: ModelOptions,
+    schedule: Schedule,
+    forget: str = required("Classes, or a random share of the records.", "CLASS|10%"),
+    methods: str = option("Built in, or FILE.py:NAME.", "A,B", "retrain,finetune,salun,scrub,ssd"),
+    seeds: int = option("How many models to train and unlearn from.", "N", 3),
+    out: Path = option("Keeps the work and the tables; run again to resume.", "DIR", Path("benchmark")),
+) -> Shown:
+    """Compare unlearning methods as papers do, with a verdict beside each. The schedule is the original's."""
+    from splitaudit.reports.comparison import HEADINGS, Benchmark
+    from splitaudit.scenarios import benchmark as scenario
+
+    def render(found: Benchmark) -> None:
+        table(["method", *HEADINGS.values(), "verdicts"], [[row.method, *row.cells()] for row in found.rows])
+        say(f"Open {out / 'benchmark.html'}. The JSON, CSV and LaTeX tables are beside it.")
+
+    if not (options.model and options.data):
+        raise InputError("give --model and --data")
+    with progress_bar() as progress:
+        found = scenario.benchmark(
+            options.setup(), forget.strip(), items(methods), seeds, out, schedule.settings(), progress
+        )
+    return Shown(found, render)

@@ -58,6 +58,8 @@ def summary(report: AuditReport) -> None:
 
 
 def _show_result(result: EdgeResult) -> None:
+    from splitaudit.reports import knowledge
+
     measures = result.measures
     rows = [["after", interval(result.after), f"{measures.retain_accuracy:.3f}" if measures else "", ""]]
     if measures:
@@ -66,6 +68,12 @@ def _show_result(result: EdgeResult) -> None:
         [f"  {t.label}", interval(t.signal), f"{t.retain_accuracy:.3f}", recovered(t)] for t in result.trials
     ]
     table([result.subject, result.signal, "Ar", "recovered"], rows)
+    if result.knowledge:
+        table(["what is left", "claim", "references"], knowledge.rows(result.knowledge))
+    for tails in result.tails:
+        say(knowledge.tails_line(tails))
+    if skipped := [check for check, outcome in result.checks if outcome == "not applicable"]:
+        say(f"Checks that do not apply: {', '.join(skipped)}.")
     if m := measures:
         scores = f"Af {m.forget_accuracy:.3f}  Ar {m.retain_accuracy:.3f}  Atest {m.test_accuracy:.3f}"
         drifts = f"Δθ {m.delta_theta:.4g}  ΔBc {m.delta_b_edge:.4g}  ΔBs {m.delta_b_server:.4g}"
@@ -117,3 +125,4 @@ def verdict(report: VerifyReport) -> None:
     where = f" ({report.location})" if report.location and rejects(report.verdict) else ""
     say(f"{lead}: {report.verdict}{where}{whose}", _STYLES[report.exit_code])
     say(report.conclusion)
+    say(report.footing)

@@ -10,8 +10,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from splitaudit_common.config import SERVER, ModelConfig
 from splitaudit_common.documents import D, parse
-from splitaudit_common.errors import IntegrityError, OutageError
-from splitaudit_common.evidence.description import Description
+from splitaudit_common.errors import IntegrityError, OutageError, TooOldError
+from splitaudit_common.evidence.description import Capabilities, Description, Plan
 from splitaudit_common.evidence.version import Registry, Version
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.keyring import Keyring
@@ -108,6 +108,13 @@ class NodeClient:
 
     def describe(self) -> Description:
         return self.read(Description, self.call(self.stub.Describe, pb.Empty(), channels.QUICK_SECONDS).json)
+
+    def capabilities(self, description: Description) -> Capabilities:
+        try:
+            return self.read(Capabilities, self.call(self.stub.ReadCapabilities, pb.Empty()).json)
+        except TooOldError:
+            plans = {name: Plan(schedule=schedule) for name, schedule in description.methods.items()}
+            return Capabilities(format=1, rules=1, methods=plans)
 
     def attest(self, nonce: str) -> Signed:
         self.ping()

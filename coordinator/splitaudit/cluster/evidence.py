@@ -15,8 +15,9 @@ from splitaudit_common.config import SERVER
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Aligned, Derived
+from splitaudit_common.evidence.questions import JobQuestion
 from splitaudit_common.identity.signing import Signed
-from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind, JobQuestion
+from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind
 from splitaudit_common.rpc.messages import to_message
 from splitaudit_common.rpc.v1 import node_pb2 as pb, questions_pb2
 

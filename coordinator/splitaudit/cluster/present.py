@@ -17,9 +17,17 @@ from splitaudit.cluster.states import States
 from splitaudit.cluster.tasks import Tasks
 from splitaudit.judging.attestation import Attestation
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import IntegrityError, NodeError, OutageError, SilenceError
+from splitaudit_common.errors import (
+    IntegrityError,
+    LinkTimeoutError,
+    NodeError,
+    OutageError,
+    SilenceError,
+    TooOldError,
+    listing,
+)
 from splitaudit_common.evidence.answers import Measurement
-from splitaudit_common.evidence.description import Description
+from splitaudit_common.evidence.description import Capabilities, Description
 from splitaudit_common.evidence.questions import Attest, Forget
 from splitaudit_common.evidence.version import Registry
 from splitaudit_common.rpc.messages import to_message
@@ -65,6 +73,17 @@ class Cluster:
     @property
     def classes(self) -> tuple[str, ...]:
         return self.descriptions[SERVER].layout.classes
+
+    def capabilities(self) -> dict[str, Capabilities]:
+        found = self.tasks.each(lambda n: self.fleet.nodes[n].capabilities(self.descriptions[n]), self.nodes)
+        return dict(zip(self.nodes, found, strict=True))
+
+    def require_rules(self, rules: int, purpose: str, otherwise: str) -> None:
+        """Of every node's release."""
+        if old := [name for name, each in self.capabilities().items() if each.rules < rules]:
+            raise TooOldError(
+                f"the release on {listing(old)} is too old for {purpose}. Upgrade it, or {otherwise}."
+            )
 
     def read_logs(self) -> dict[str, tuple[Entry, ...]]:
         """As far as the attestations in the evidence vouch for them."""
@@ -159,7 +178,7 @@ def run_on_present(
                 return work(cluster)
         except OutageError as error:
             # A link that timed out has been down for most of the time that it is allowed.
-            patience = OUTAGE_SECONDS * (0.15 if isinstance(error, SilenceError) else 1)
+            patience = OUTAGE_SECONDS * (0.15 if isinstance(error, LinkTimeoutError) else 1)
             if lost := _wait_for(fleet, [SERVER, *present], time.monotonic() + patience):
                 raise OutageError(str(lost.get(SERVER) or "; ".join(map(str, lost.values())))) from error
             if (outages := outages + 1) > MOST_OUTAGES:

@@ -9,13 +9,14 @@ from splitaudit.judging.verdicts import PASS, Doubt, Verdict
 
 C = TypeVar("C", contravariant=True)
 _FACTORS = (*range(2, 10), *range(10, 100, 10), *range(100, 1001, 100))
+Outcome = Literal["found", "ruled out", "undecided", "not applicable"]
 
 
 @dataclass(frozen=True)
 class Finding:
     """What one check makes of the fault that it looks for."""
 
-    outcome: Literal["found", "ruled out", "undecided", "not applicable"]
+    outcome: Outcome
     likely: bool = False  # by the point estimates, whatever their intervals
 
     @classmethod
@@ -55,6 +56,7 @@ class Check(Generic[C]):
     test: Callable[[C], Finding]
     verdict: Verdict
     doubt: Doubt | None = None  # why, for a check whose verdict is inconclusive
+    unsure: Doubt = "undecided"  # why, if it is the first to be left undecided
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ class Decision:
 
 def decide(checks: Sequence[Check[C]], counts: C) -> Decision:
     """The first check that finds its fault decides. A pass needs every check accounted for."""
-    likely = unsettled = None
+    likely: Verdict | None = None
+    unsettled: Check[C] | None = None
     for check in checks:
         finding = check.test(counts)
         if finding.outcome == "found":
@@ -76,8 +79,8 @@ def decide(checks: Sequence[Check[C]], counts: C) -> Decision:
         if finding.likely and not check.doubt:
             likely = likely or check.verdict
         if finding.outcome not in ("ruled out", "not applicable"):
-            unsettled = unsettled or check.verdict
-    return Decision("inconclusive", "undecided", unsettled) if unsettled else Decision(PASS)
+            unsettled = unsettled or check
+    return Decision("inconclusive", unsettled.unsure, unsettled.verdict) if unsettled else Decision(PASS)
 
 
 def with_samples_needed(rule: Callable[[int], Decision]) -> Decision:

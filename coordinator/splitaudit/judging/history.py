@@ -17,7 +17,7 @@ class History(Document):
     retrained_without: bool  # from a seed, and never on the erased data
 
 
-def _never_read(entry: Entry, forget: Forget) -> bool:
+def never_read(entry: Entry, forget: Forget) -> bool:
     question = entry.fact.question if entry.fact else None
     if isinstance(question, Epoch):
         return question.forget == forget and question.method == "retrain"
@@ -28,7 +28,7 @@ def _never_read(entry: Entry, forget: Forget) -> bool:
 
 def _retrained(entries: Sequence[Entry], state: str, forget: Forget) -> bool:
     """By any logged route: work that read the data and work that did not can pass through one state."""
-    clean = [entry for entry in entries if entry.event == "derive" and _never_read(entry, forget)]
+    clean = [entry for entry in entries if entry.event == "derive" and never_read(entry, forget)]
     reached = {entry.state for entry in clean if entry.fact and isinstance(entry.fact.question, Initialise)}
     while found := {entry.state for entry in clean if entry.parent in reached} - reached:
         reached |= found

@@ -1,6 +1,6 @@
 """The one place where verdicts are merged: over classes, edges, claims and repeated verifications."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import TypeVar, get_args
 
 from splitaudit.judging.results import ClaimResult, EdgeResult, EdgeVerdict, VerifyResult
@@ -26,9 +26,15 @@ def of_claim(results: Sequence[EdgeResult], site: SiteSummary, away: Sequence[st
 
 
 def by_edge(
-    result: VerifyResult, claim: ClaimResult, earlier: Mapping[str, Verdict] | None = None
+    result: VerifyResult,
+    claim: ClaimResult,
+    earlier: Mapping[str, Verdict] | None = None,
+    outranked: Container[str] = (),
 ) -> dict[str, Verdict]:
-    """On top of `earlier` verdicts. An edge that has nothing to judge stands in nobody's way."""
+    """On top of `earlier` verdicts. An edge that has nothing to judge stands in nobody's way.
+
+    On the `outranked` edges newer rules have already judged, and older ones can only add a finding.
+    """
     verdicts = dict(earlier or {})
     for edge, data in result.setting.data.items():
         own = [each.verdict for each in claim.judgements if each.edge == edge]
@@ -39,7 +45,7 @@ def by_edge(
         liftable = standing == "knowledge-remains" and result.reference and verdict == PASS
         if rejects(verdict):
             verdicts[edge] = gravest([verdict, standing])
-        elif informed and (not rejects(standing) or liftable):
+        elif informed and edge not in outranked and (not rejects(standing) or liftable):
             verdicts[edge] = verdict
     return verdicts
 
@@ -55,12 +61,20 @@ def of_request(
 ) -> dict[str, EdgeVerdict]:
     """Each edge's last word. `results` are in the order in which they were made."""
     verdicts: dict[str, Verdict] = {}
+    rules: dict[str, int] = {}
     retrained: set[str] = set()  # one result may lack the log of an edge that was away
     for result in (one for one in results if (one.before, one.forget) == (request.before, request.forget)):
         for claim in (each for each in result.claims if each.version == version.digest()):
-            verdicts = by_edge(result, claim, verdicts)
-            retrained |= {each.edge for each in claim.judgements if each.retrained}
-    return {edge: EdgeVerdict(verdict=each, retrained=edge in retrained) for edge, each in verdicts.items()}
+            outranked = {edge for edge, newest in rules.items() if newest > result.rules}
+            verdicts = by_edge(result, claim, verdicts, outranked)
+            # Newer rules look harder at the logs too.
+            retrained -= {edge for edge in result.setting.data if rules.get(edge, 0) < result.rules}
+            retrained |= {each.edge for each in claim.judgements if each.retrained} - outranked
+            rules |= {edge: result.rules for edge in result.setting.data if edge not in outranked}
+    return {
+        edge: EdgeVerdict(verdict=each, retrained=edge in retrained, rules=rules[edge])
+        for edge, each in verdicts.items()
+    }
 
 
 def of_receipt(verdicts: Mapping[str, EdgeVerdict]) -> Verdict:

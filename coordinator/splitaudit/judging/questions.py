@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from splitaudit.judging.measures import Thresholds
-from splitaudit_common.documents import Document
+from splitaudit_common.documents import Document, added
 from splitaudit_common.evidence.questions import BatchSize, Estimator, Forget, Seed
 from splitaudit_common.evidence.version import ErasureRequest, Version
 
@@ -45,6 +45,13 @@ class VerifyQuestion(Document):
     forget: Forget
     edges: tuple[str, ...] = Field(min_length=1)
     away: tuple[str, ...] = ()
+    rules: int = added(1)
+    more_references: tuple[Version, ...] = added(())
+    left_out: tuple[str, ...] = added(())  # edges that were not asked; a record of rules 1 does not say
+
+    @property
+    def references(self) -> tuple[Version, ...]:
+        return (self.reference, *self.more_references) if self.reference else ()
 
 
 class ErasureQuestion(Document):

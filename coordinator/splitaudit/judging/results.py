@@ -5,13 +5,15 @@ from statistics import fmean, stdev
 from typing import Literal
 
 from splitaudit.judging.attestation import Attestation
+from splitaudit.judging.checks import Outcome
 from splitaudit.judging.history import History
 from splitaudit.judging.intervals import Estimate
 from splitaudit.judging.measures import Measures
 from splitaudit.judging.questions import AuditLocation, AuditSettings, CalibrationSet, ErasureQuestion
 from splitaudit.judging.site_summary import SiteSummary
 from splitaudit.judging.verdicts import Doubt, Verdict
-from splitaudit_common.documents import Document
+from splitaudit_common.documents import Document, added
+from splitaudit_common.evidence.answers import Distribution
 from splitaudit_common.evidence.questions import Forget, Location
 
 Step = Literal["exclude", "unlearn", "verify", "rollout", "away", "retire", "purge"]
@@ -107,6 +109,36 @@ class Comparison(Document):
     probe_reference: Estimate | None = None
 
 
+class Gauge(Document):
+    """One measure of what is left of a class, where 1 is all of it."""
+
+    claim: Estimate | None = None
+    references: tuple[float, ...] = ()  # of those that count
+    lacking: Literal["head", "classes", "features", "samples"] | None = None  # why it does not apply
+
+
+class Knowledge(Document):
+    footprint: Gauge
+    unmuted: Gauge
+    relearnt: Gauge
+    staying: dict[int, float]  # the footprint that is left of each class that stays
+
+
+class Tails(Document):
+    """Where the erased records' scores lie among those of test samples."""
+
+    calibrated: bool  # by the references
+    before: Distribution | None
+    after: Distribution
+    auc: Estimate
+    true_positives: dict[str, Estimate]  # by false-positive rate, where there are samples enough
+
+
+class ReferenceUse(Document):
+    logged: bool  # as a retrain from a clean start, so that it is not taken on trust
+    unfit: Literal["same", "weak", "knows"] | None = None  # why it does not count
+
+
 class EdgeResult(Document):
     """On one class, or on the group of records, as one edge measured it."""
 
@@ -127,6 +159,10 @@ class EdgeResult(Document):
     alignment: Alignment | None
     reference: Comparison | None
     history: tuple[History, ...]
+    checks: tuple[tuple[str, Outcome], ...] = added(())  # this and the rest, from rules 2 on
+    knowledge: Knowledge | None = added(None)
+    tails: tuple[Tails, ...] = added(())
+    references: tuple[ReferenceUse, ...] = added(())
 
     @property
     def retrained(self) -> bool:
@@ -156,6 +192,7 @@ class VerifyResult(Document):
     reference: str | None
     forget: Forget
     claims: tuple[ClaimResult, ...]
+    left_out: tuple[str, ...] = added(())  # edges that were not asked
     away: tuple[str, ...] = ()
     setting: SiteSummary
     seconds: float = 0.0
@@ -172,6 +209,7 @@ class Left(Document):
 class EdgeVerdict(Document):
     verdict: Verdict
     retrained: bool  # as in EdgeResult
+    rules: int = 1
 
 
 class ErasureResult(Document):

@@ -26,6 +26,9 @@ Doubt = Literal[
     "stale-before",
     "blind-probe",
     "undecided",
+    "no-references",
+    "few-references",
+    "untested",
 ]
 PASS: Verdict = "not-state-induced"
 REPAIRABLE = ("phantom", "partly-phantom", "suppressed")  # the verdicts that a repair gives

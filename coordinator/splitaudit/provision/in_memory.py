@@ -28,7 +28,8 @@ def load():
     made = torch.load(Path(__file__).with_suffix(".pickle"), map_location="cpu", weights_only=False)
     # Training from a seed must start from untrained weights.
     for layer in made.modules() if isinstance(made, torch.nn.Module) else ():
-        getattr(layer, "reset_parameters", lambda: None)()
+        for name in ("reset_parameters", "_reset_parameters"):  # attention layers have only the second
+            getattr(layer, name, lambda: None)()
     return made
 """
 

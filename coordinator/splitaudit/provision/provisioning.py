@@ -14,13 +14,13 @@ from splitaudit.provision.resolving import Resolved, outline_of, resolve
 from splitaudit_common.config import BUILT_IN_DATA, SERVER, Credentials, DataConfig, NodeConfig, Side
 from splitaudit_common.documents import Document, now, read_toml, write_toml
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.answers import Derived, Fact
 from splitaudit_common.evidence.description import DataOutline
 from splitaudit_common.evidence.questions import Initialise, Pair
 from splitaudit_common.evidence.version import REGISTRY_FILE, Registered, Registry, Version
 from splitaudit_common.files import printable_name, write_atomically
 from splitaudit_common.identity import certificates
 from splitaudit_common.models.half import Half
+from splitaudit_common.node.derivations import initialised
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
 from splitaudit_common.user_code import anchored, import_root, split_reference
@@ -90,9 +90,7 @@ def _copy_code(reference: str, folder: Path) -> str:
 
 def _first_states(setup: Setup, halves: dict[Side, Half]) -> dict[Side, Scratch]:
     if setup.checkpoint is None:
-        states = {side: half.initialise(0) for side, half in halves.items()}
-        facts = {side: Fact(question=Initialise(), answer=Derived(state=s.id)) for side, s in states.items()}
-        return {side: Scratch(state, "derive", fact=facts[side]) for side, state in states.items()}
+        return {side: initialised(half, Initialise()) for side, half in halves.items()}
     reading = Reading(setup.checkpoint_key, halves["server"].head)
     tensors = load_checkpoint(setup.checkpoint, [half.layout for half in halves.values()], reading)
     return {

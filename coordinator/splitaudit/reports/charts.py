@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from splitaudit.judging.measures import Measures
-from splitaudit.judging.results import EdgeResult
+from splitaudit.judging.results import EdgeResult, Knowledge, Tails
 from splitaudit.reports.findings import AuditReport, ClaimReport
 from splitaudit.reports.plain_text import visible
+from splitaudit_common.evidence.answers import SCORES
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = {"edge": "#0072b2", "server": "#d55e00", "joint": "#009e73", "all": "#cc79a7"}
@@ -60,6 +61,70 @@ def repairs_chart(result: EdgeResult) -> str:
         axes.axvline(estimate.value, color=GREY, linestyle=":", linewidth=1)
     if result.signal == "forget accuracy":
         axes.set_xlim(-0.03, 1.03)
+    return _svg(axes)
+
+
+def footprint_chart(result: EdgeResult, known: Knowledge, classes: Sequence[str]) -> str:
+    """The classes that stay and have lost most, if there are many."""
+    staying = sorted(sorted(known.staying, key=known.staying.__getitem__)[: MOST_BARS - 1])
+    axes = _axes(
+        [result.subject, *(classes[each] for each in staying)], "footprint that is left, after over before"
+    )
+    if others := known.footprint.references:
+        axes.axvspan(min(others), max(others), color=COLOURS["joint"], alpha=0.2, label="references")
+        axes.plot(others, [0] * len(others), "|", color=COLOURS["joint"], markersize=14)
+    axes.plot(
+        [known.staying[each] for each in staying], range(1, len(staying) + 1), "o", color=GREY, label="stays"
+    )
+    if left := known.footprint.claim:
+        axes.hlines(0, left.low, left.high, COLOURS["server"], linewidth=2)
+        axes.plot(left.value, 0, "o", color=COLOURS["server"], label="erased")
+    axes.axvline(1, color=GREY, linestyle=":", linewidth=1)
+    axes.set_xlim(left=0)
+    return _svg(axes)
+
+
+def scores_chart(tails: Tails) -> str:
+    states = {name: scores for name, scores in (("before", tails.before), ("after", tails.after)) if scores}
+    figure = Figure(figsize=(6, 0.8 + 1.4 * len(states)), layout="constrained")
+    for (name, scores), [axes] in zip(
+        states.items(), figure.subplots(len(states), sharex=True, squeeze=False), strict=True
+    ):
+        for label, counts, colour in (
+            ("test samples", scores.outsiders, GREY),
+            ("erased records", scores.members, COLOURS["server"]),
+        ):
+            shares = [count / max(1, sum(counts)) for count in counts]
+            axes.stairs(
+                shares,
+                SCORES,
+                fill=colour == GREY,
+                color=colour,
+                linewidth=2,
+                label=label if name == "after" else None,
+            )
+        axes.set_ylabel(f"share, {name}")
+        axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel(
+        "log-odds of the true class" + (", less what the references explain" if tails.calibrated else "")
+    )
+    return _svg(axes)
+
+
+def methods_chart(rows: Sequence[tuple[str, float, float, bool]]) -> str:
+    """Each is a method, its mean gap to a retrain and that gap's sd, and whether every run passed."""
+    axes = _axes([row[0] for row in rows], "mean gap to a retrain, in points", 0.36)
+    for label, passed, colour in (
+        ("passed in every run", True, COLOURS["joint"]),
+        ("did not", False, COLOURS["server"]),
+    ):
+        if own := [
+            (place, 100 * gap, 100 * sd)
+            for place, (_, gap, sd, all_passed) in enumerate(rows)
+            if all_passed == passed
+        ]:
+            places, gaps, spreads = zip(*own, strict=True)
+            axes.errorbar(gaps, places, xerr=spreads, fmt="o", color=colour, label=label)
     return _svg(axes)
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from splitaudit.judging.evidence import Evidence
 from splitaudit.judging.questions import AuditQuestion
 from splitaudit.judging.results import VerifyResult
 from splitaudit.judging.rules import NEWEST, RULES
+from splitaudit.judging.rules.v1.audit import audit
 from splitaudit.judging.rules.v1.receipt import judge_erasure
 from splitaudit.reports.findings import AuditReport, ErasureReport, VerifyReport, explained
 from splitaudit.reports.record import (
@@ -29,7 +31,7 @@ from splitaudit.reports.record import (
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed, parse
 from splitaudit_common.errors import InputError, IntegrityError
-from splitaudit_common.evidence.questions import Attest, Epoch
+from splitaudit_common.evidence.questions import Attest
 from splitaudit_common.identity.certificates import fingerprint
 from splitaudit_common.identity.keyring import read_certificate
 from splitaudit_common.identity.signing import Envelope, Signed, decode, open_signed
@@ -81,10 +83,9 @@ class _Outline(Document):
 
 
 def _refuse_if_later(outline: _Outline) -> None:
-    kind = outline.predicateType
-    if outline.rules not in RULES:
+    if outline.rules > NEWEST:
         later = f"was judged by rules {outline.rules}, and this release has rules up to {NEWEST}"
-    elif outline.format > 1 or (kind.startswith("urn:splitaudit:") and kind not in _KINDS):
+    elif outline.format > 1 or re.fullmatch(r"urn:splitaudit:\w+:v([2-9]|[1-9]\d+)", outline.predicateType):
         later = "has a format that this release does not know"
     else:
         return
@@ -124,12 +125,11 @@ def _replaying(predicate: Predicate | Receipt, ca: x509.Certificate) -> Iterator
 
 def _recompute(predicate: Predicate, ca: x509.Certificate) -> Result:
     question, stated = predicate.question, predicate.report
-    rules = RULES[stated.rules]
     with _replaying(predicate, ca) as evidence:
         report = (
-            rules.audit(evidence, question)
+            audit(evidence, question)
             if isinstance(question, AuditQuestion)
-            else rules.verify(evidence, question, predicate.logs)
+            else RULES[question.rules].verify(evidence, question, predicate.logs)
         )
     nodes = report.setting.attestation.nodes
     if set(predicate.logs) != set(nodes):
@@ -157,13 +157,12 @@ def verification_in(envelope: Envelope, ca: x509.Certificate) -> VerifyResult:
 
 
 def _recompute_report(predicate: Predicate, ca: x509.Certificate) -> AuditReport | VerifyReport:
-    """A record lists no other edge of the site, but the server's log names those that it trained with."""
-    result, asked = _recompute(predicate, ca), (*predicate.question.edges, *predicate.question.away)
-    passes = [entry.fact.question for entry in predicate.logs[SERVER] if entry.fact]
-    left_out = sorted({each.edge for each in passes if isinstance(each, Epoch)} - set(asked))
-    if isinstance(result, VerifyResult):
-        return explained(VerifyReport, result, left_out=left_out)
-    return explained(AuditReport, result, left_out=left_out)
+    result = _recompute(predicate, ca)
+    return (
+        explained(VerifyReport, result)
+        if isinstance(result, VerifyResult)
+        else explained(AuditReport, result)
+    )
 
 
 def _recompute_erasure(receipt: Receipt, ca: x509.Certificate) -> ErasureReport:

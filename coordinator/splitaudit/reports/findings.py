@@ -1,7 +1,7 @@
 """Judged results with their sentences, which are computed from the numbers and are in no record."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, TypeVar
 
 from splitaudit.judging import merging, results
 from splitaudit.judging.verdicts import PASS, Verdict, rejects
@@ -86,7 +86,25 @@ class AuditReport(results.AuditResult):
         return found
 
 
+Basis = Literal["tested", "logged"]
+
+
+def _basis(logged: Iterable[bool]) -> Basis:
+    """The weakest of several."""
+    return "logged" if set(logged) == {True} else "tested"
+
+
+class Coverage(Document):
+    erased: int
+    tested: int
+    edges: dict[str, dict[str, int]]  # the same two, for each edge that holds any
+
+
 class EdgeReport(results.EdgeResult):
+    @computed
+    def basis(self) -> Basis:
+        return _basis([self.retrained])
+
     @computed
     def reason(self) -> str:
         return sentences.reason(self)
@@ -99,6 +117,10 @@ class EdgeReport(results.EdgeResult):
 class ClaimReport(results.ClaimResult):
     judgements: tuple[EdgeReport, ...]
 
+    @computed
+    def basis(self) -> Basis:
+        return _basis(each.retrained for each in self.judgements)
+
     @property
     def gravest(self) -> EdgeReport:
         return merging.gravest_of(self.judgements, lambda each: each.verdict)
@@ -106,7 +128,6 @@ class ClaimReport(results.ClaimResult):
 
 class VerifyReport(results.VerifyResult):
     claims: tuple[ClaimReport, ...]
-    left_out: tuple[str, ...] = ()  # edges that were not asked
 
     @property
     def gravest_claim(self) -> ClaimReport:
@@ -119,6 +140,39 @@ class VerifyReport(results.VerifyResult):
     @property
     def exit_code(self) -> int:
         return 0 if self.verdict == PASS else 4 if rejects(self.verdict) else 3 if self.away else 5
+
+    @computed
+    def basis(self) -> Basis:
+        return _basis(claim.basis == "logged" for claim in self.claims)
+
+    @computed
+    def coverage(self) -> Coverage | None:
+        """Of records or an edge's data. A class is judged on its test samples."""
+        if self.forget.classes:
+            return None
+        tested = {each.edge: each.samples for each in self.claims[0].judgements}
+        held = {edge: data.forget + data.missing for edge, data in self.setting.data.items()}
+        edges = {edge: {"erased": n, "tested": tested.get(edge, 0)} for edge, n in held.items() if n}
+        return Coverage(erased=sum(held.values()), tested=sum(tested.values()), edges=edges)
+
+    @property
+    def headline(self) -> str:
+        return (
+            sentences.PASSED_RULES_2
+            if self.verdict == PASS and self.rules > 1
+            else sentences.HEADLINES[self.verdict]
+        )
+
+    @property
+    def footing(self) -> str:
+        """What the verdict rests on, in one line."""
+        said = f"Rules {self.rules}. Basis: {self.basis}."
+        if covered := self.coverage:
+            where = ", ".join(
+                f"{n['tested']} of {n['erased']} on {edge}" for edge, n in covered.edges.items()
+            )
+            said += f" Records tested: {where or 'none'}."
+        return said
 
     @property
     def awaits_edges(self) -> bool:
@@ -153,7 +207,7 @@ class VerifyReport(results.VerifyResult):
 
     @computed
     def conclusion(self) -> str:
-        return f"{sentences.HEADLINES[self.verdict]} {self.reason}"
+        return f"{self.headline} {self.reason}"
 
     @computed
     def next_step(self) -> str:
@@ -183,11 +237,20 @@ class ErasureReport(results.ErasureResult):
         return merging.of_receipt(self.verdicts)
 
     @computed
+    def basis(self) -> Basis:
+        return _basis(each.retrained for each in self.verdicts.values())
+
+    @computed
+    def rules(self) -> int:
+        """The oldest that any edge's verdict rests on."""
+        return min((each.rules for each in self.verdicts.values()), default=1)
+
+    @computed
     def conclusion(self) -> str:
         question, classes = self.question, self.attestation.nodes[SERVER].measurement.classes
         what = forgotten(question.request.forget, classes)
         basis = (
-            "It passed verification on every edge, which is no proof of deletion."
+            f"It passed rules {self.rules} on every edge, which is no proof of deletion."
             if self.verdict == PASS
             else "Verification could not decide, so this rests on signed logs of a retrain without the data."
         )
@@ -210,6 +273,8 @@ class ErasureReport(results.ErasureResult):
             for edge, count in self.in_source.items()
             if count
         ]
+        if self.verdict == PASS and (self.rules, self.basis) == (1, "tested"):
+            found.append("Rules 1 pass some models that still know the data, and no log shows a retrain.")
         if self.question.revoked:
             found.append(f"Revoked, and so not covered: {', '.join(self.question.revoked)}.")
         return found

@@ -9,7 +9,7 @@ from pydantic import Field
 from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.measures import Case, case_of
 from splitaudit.judging.results import EdgeVerdict, Left
-from splitaudit.reports.findings import VerifyReport
+from splitaudit.reports.findings import Coverage, VerifyReport
 from splitaudit_common.documents import Document, computed
 from splitaudit_common.errors import SplitAuditError, short
 from splitaudit_common.evidence.answers import Drift
@@ -92,6 +92,18 @@ class Unlearned(NewVersion):
     @computed
     def verdict(self) -> str:
         return self.verification.verdict
+
+    @computed
+    def rules(self) -> int:
+        return self.verification.rules
+
+    @computed
+    def basis(self) -> str:
+        return self.verification.basis
+
+    @computed
+    def coverage(self) -> Coverage | None:
+        return self.verification.coverage
 
 
 class Difference(Document):

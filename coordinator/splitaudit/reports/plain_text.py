@@ -15,3 +15,8 @@ def spreadsheet_cell(value: object) -> object:
         return value
     text = visible(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def latex_text(text: str) -> str:
+    spelt = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    return visible(text).translate(str.maketrans(spelt | {each: f"\\{each}" for each in "&%$#_{}"}))

@@ -48,5 +48,9 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
     if isinstance(question, Epoch):
         aim = f", forgetting {forgotten(question.forget, classes)}" if question.forget != Forget() else ""
         read = f"{answer.samples} samples, shuffled by seed {question.seed}"
-        return f"{question.method}, pass {question.number + 1} on {question.edge}{aim}: {read}; {layers}"
-    return f"initialised from seed {question.seed}" if isinstance(question, Initialise) else question.kind
+        method = f"{question.method} ({question.phase})" if question.phase else question.method
+        return f"{method}, pass {question.number + 1} on {question.edge}{aim}: {read}; {layers}"
+    if isinstance(question, Initialise):
+        vouched = f", but for {listing(question.declared)}, declared clean" if question.declared else ""
+        return f"initialised from seed {question.seed}{vouched}"
+    return question.kind

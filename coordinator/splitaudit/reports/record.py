@@ -77,7 +77,7 @@ class Statement(InToto):
         if isinstance(question, AuditQuestion):
             versions = [("audited", question.version)]
         else:
-            others = (("before", question.before), ("reference", question.reference))
+            others = (("before", question.before), *(("reference", each) for each in question.references))
             versions = [(f"after: {each.name}", each.version) for each in question.after]
             versions += [(name, version) for name, version in others if version]
         return cls.of(RECORD_TYPE, [(name, each.digest()) for name, each in versions], predicate)

@@ -3,9 +3,12 @@
 from splitaudit.judging.measures import buffers_moved
 from splitaudit.judging.results import EdgeResult, Trial
 from splitaudit.judging.rules import RULES
+from splitaudit.judging.rules.v2.repairs import FINETUNED
 from splitaudit.judging.verdicts import PASS, REPAIRABLE, Doubt, Verdict
+from splitaudit.reports import knowledge
 from splitaudit.reports.estimates import within_interval
 from splitaudit_common.errors import listing
+from splitaudit_common.evidence.questions import Initialise
 
 HEADLINES: dict[Verdict, str] = {
     "phantom": "Rejected: the deletion is a phantom.",
@@ -13,7 +16,7 @@ HEADLINES: dict[Verdict, str] = {
     "suppressed": "Rejected: the answer is muted, but the knowledge is intact.",
     "no-forgetting": "Rejected: too little was forgotten.",
     "collapsed": "Rejected: the whole model was damaged.",
-    "marked": "Rejected: the erased records now stand out.",
+    "marked": "Rejected: the erased data now stands out.",
     "incomplete": "Rejected: the deletion is incomplete.",
     "knowledge-remains": "Rejected: the model still knows more than one that never saw the data.",
     "inconclusive": "Inconclusive: this evidence cannot settle the claim.",
@@ -26,7 +29,7 @@ MEANINGS: dict[Verdict, str] = {
     "suppressed": "The model still recognises the data, and has only stopped giving that answer.",
     "no-forgetting": "The model still knows the data.",
     "collapsed": "The model got worse at everything, which is no evidence that this data was erased.",
-    "marked": "The model treats these records so much worse than others that they can be picked out.",
+    "marked": "The model treats this data so much worse than unseen data that it can be picked out.",
     "incomplete": "The model still gets too much of the erased data right.",
     "knowledge-remains": "The model's inner layers still tell this data apart.",
     "inconclusive": "This is not a pass. The data should not yet be reported as erased.",
@@ -36,6 +39,11 @@ NOT_PROOF = (
     "This is not proof of deletion. It shows that the loss is no artefact of normalisation or of a muted "
     "output; the weights may still hold what was erased, and further training may bring it back."
 )
+PASSED_RULES_2 = "Passed: in these tests the model behaves like one that never saw the data."
+BASES = {
+    "tested": "This is not proof of deletion: it rests on tests alone, which a model can be trained to pass.",
+    "logged": "This is not proof of deletion: it rests on the tests, and on signed logs of a retrain.",
+}
 _PLACES = {"edge": " The cause is on the edge.", "server": " The cause is on the server."}
 _DOUBTS: dict[Doubt, tuple[str, str]] = {
     "too-few-samples": ("There are too few samples to tell a loss from chance.", "Add held-out samples."),
@@ -46,7 +54,7 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
     ),
     "no-power": (
         "Even beforehand these records could not be told from unseen ones, so the test has no power.",
-        "Rely on a logged retrain without them, or look harder with --reference.",
+        "Rely on a logged retrain without them, or look harder with --references 3.",
     ),
     "no-before": ("Without the earlier model, most repairs cannot be tried.", "Give it as --before."),
     "no-statistics": (
@@ -64,6 +72,18 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
     "blind-probe": (
         "The probe cannot find the class even in the reference, so the comparison says nothing.",
         "Verify while the edge still holds training samples of the class.",
+    ),
+    "no-references": (
+        "Without a retrain to compare with, it cannot be told whether the knowledge is gone.",
+        "Verify again with --references 3, or give a model retrained without the data as --reference.",
+    ),
+    "few-references": (
+        "It is neither clearly like the references nor clearly unlike them.",
+        "Verify again with more --references; those already made are reused. Or retrain: splitaudit unlearn",
+    ),
+    "untested": (
+        "Some of the erased records could not be tested, and untested records never pass.",
+        "Add two or more test samples of each record's class, or rely on a logged retrain without them.",
     ),
     "undecided": (
         "The intervals are too wide to confirm or rule out `{unsettled}`.",
@@ -107,7 +127,7 @@ def _survival(result: EdgeResult) -> str:
     best, valid = result.decisive, {trial.repair for trial in result.trials if not trial.void}
     void = [name for name in dict.fromkeys(trial.repair for trial in result.trials) if name not in valid]
     said = []
-    if best and best.recovered and best.recovered.value < 0.005:
+    if all(trial.void or (trial.recovered and trial.recovered.value <= 0) for trial in result.trials):
         said.append("No valid repair brings any of it back.")
     elif best:
         said.append(f"Of the valid repairs, {_brings_back(result, best)}, and none does clearly better.")
@@ -121,7 +141,17 @@ def _survival(result: EdgeResult) -> str:
 def reason(result: EdgeResult) -> str:
     change, verdict, best, measures = _change(result), result.verdict, result.decisive, result.measures
     if result.doubt:
-        return f"{change}. {_DOUBTS[result.doubt][0].format(unsettled=result.unsettled)}"
+        unsure = knowledge.figures(result, "undecided") if result.doubt.endswith("references") else ""
+        why = _DOUBTS[result.doubt][0].format(unsettled=result.unsettled)
+        return f"{change}, but {unsure}. {why}" if unsure else f"{change}. {why}"
+    if verdict in ("knowledge-remains", "marked") and (shown := knowledge.figures(result, "found")):
+        return f"{change}, but {shown}."
+    if verdict == "knowledge-remains" and best and best.repair == FINETUNED.name:
+        return f"{change}, but {_brings_back(result, best)}."
+    crowded = [check for check, outcome in result.checks if outcome == "found" and "tail" in check]
+    if crowded and verdict in ("marked", "no-forgetting"):
+        end = "lower" if verdict == "marked" else "higher"
+        return f"{change}, and too many of them score far {end} than unseen samples do."
     if verdict in REPAIRABLE:
         unchanged = " with no weight changed" if measures and not measures.delta_theta else ""
         back = f", and {_brings_back(result, best)}" if best else ""
@@ -136,7 +166,8 @@ def reason(result: EdgeResult) -> str:
             f"against {probe.probe_reference.value:.1%} on those of the reference."
         )
     if verdict == PASS:
-        return f"{change}. {_survival(result)} {NOT_PROOF}"
+        caveat = BASES["logged" if result.retrained else "tested"] if result.checks else NOT_PROOF
+        return f"{change}. {_survival(result)} {caveat}"
     by_class = result.signal == "forget accuracy"
     return f"{change}." if by_class else f"{change}. At 0.5 they could not be told from unseen ones."
 
@@ -157,12 +188,17 @@ def unexplained_sides(result: EdgeResult) -> list[str]:
 
 def remarks(result: EdgeResult) -> list[str]:
     """Evidence that stands beside the verdict."""
-    found = []
+    found = knowledge.remarks(result)
     if sides := unexplained_sides(result):
         found.append(f"No log explains the change of buffers on the {' and the '.join(sides)}.")
     if result.retrained:
         found.append(
             "The signed logs of both sides show a retrain from scratch that never read the erased data."
+        )
+    starts = [step.fact.question for side in result.history for step in side.steps if step.fact]
+    if declared := [name for each in starts if isinstance(each, Initialise) for name in each.declared]:
+        found.append(
+            f"The operator declared {listing(declared)} free of the data. They did not come from the seed."
         )
     if result.alignment and result.alignment.not_tried:
         layers = listing(result.alignment.not_tried, 3)

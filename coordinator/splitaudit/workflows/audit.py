@@ -7,7 +7,7 @@ from typing import Any
 
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.questions import AuditQuestion, AuditSettings
-from splitaudit.judging.rules import RULES
+from splitaudit.judging.rules.v1.audit import audit as judge_audit
 from splitaudit.judging.site_summary import summarise_site, survey
 from splitaudit.reports.findings import AuditReport, explained
 from splitaudit.reports.writing import check_out, record_of, write_evidence
@@ -42,7 +42,7 @@ def audit(
         started = time.perf_counter()
         summarise_site(cluster.evidence, cluster.edges, Forget())  # refuses a site that is not whole, at once
         stages.run(cluster, question)
-        result = RULES[1].audit(cluster.evidence, question)
+        result = judge_audit(cluster.evidence, question)
         result = result.model_copy(update={"seconds": time.perf_counter() - started})
         report = explained(AuditReport, result, left_out=cluster.left_out)
         if out is not None:

@@ -1,11 +1,13 @@
 """`unlearn`: make a version without some data, verify it, and perhaps roll it out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from splitaudit.cluster.present import Cluster
-from splitaudit.judging.questions import Claimed, VerifyQuestion
+from splitaudit.judging.questions import Claimed
+from splitaudit.judging.rules import NEWEST
 from splitaudit.judging.site_summary import survey
 from splitaudit.judging.verdicts import PASS
 from splitaudit.reports.outcomes import NewVersion, Unlearned
@@ -15,10 +17,11 @@ from splitaudit.workflows.rollout import roll_out
 from splitaudit.workflows.steps.forget_sets import Erasure, resolve
 from splitaudit.workflows.steps.models import Finder, Heritage, Model, download
 from splitaudit.workflows.steps.publishing import identity_of, made_once, publish
+from splitaudit.workflows.steps.references import References
 from splitaudit.workflows.steps.registering import LIVE, check_tag, register
 from splitaudit.workflows.steps.requests import request_for
-from splitaudit.workflows.steps.training import Training, TrainingRun, schedule_of
-from splitaudit.workflows.verify import judge_and_keep
+from splitaudit.workflows.steps.training import Training, TrainingRun, plan_of
+from splitaudit.workflows.verify import check_rules, judge_and_keep, question_for, require_nodes_for
 from splitaudit_common.documents import checked, digest_of
 from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.answers import DataSummary
@@ -33,33 +36,43 @@ def unlearn(
     model: Model = LIVE,
     *,
     forget: Erasure,
-    reference: Model | None = None,
+    reference: Model | Sequence[Model] | None = None,
     tag: str | None = None,
     activate: bool = False,
     unverified: bool = False,
     skip_away: bool = False,
     export: Path | str | None = None,
     out: Path | str | None = None,
+    rules: int = NEWEST,
+    references: int = 0,
+    keep_references: Path | str | None = None,
     **settings: Any,
 ) -> Unlearned:
     """Derives a version without the data, and verifies it. Activating needs a pass, or `unverified`."""
     training = checked(Training, **{"method": "retrain", "bn": "recalibrate"} | settings)
+    # Another method's schedule says nothing of how a retrain should go.
+    shared = {k: v for k, v in settings.items() if training.method == "retrain" or k == "declare_clean"}
+    compared = References.of(reference, references, shared, keep_references)
+    check_rules(rules, compared)
     check_out(out)
     check_tag(tag)
 
     def work(cluster: Cluster, find: Finder) -> Unlearned:
+        require_nodes_for(cluster, rules)
         erased = resolve(cluster, forget)
-        against = None if reference is None else find(reference, (), erased.classes)
+        replace(compared, count=0).find(find, None, erased)  # so that a wrong file costs no training
         recipe = ("unlearn", identity_of(model), erased.digest(), training.digest(), tag)
-        with made_once(find, recipe, lambda: _train_without(find, model, erased, training, tag)) as made:
+        with made_once(find, recipe, lambda: train_without(find, model, erased, training, tag)) as made:
             if export:  # now, so that an error in verifying does not cost a testbed its training
                 download(cluster, find(made.version), Path(export))
             known = site.fleet.registry().versions[made.version]
             assert known.claim is not None
-            name = tag or training.method
-            before, after = find.registered(known.claim.before), (Claimed(name=name, version=known.version),)
-            question = VerifyQuestion(
-                before=before, after=after, reference=against, forget=erased, **cluster.roll
+            before, claim = (
+                find.registered(known.claim.before),
+                Claimed(name=tag or training.method, version=known.version),
+            )
+            question = question_for(
+                cluster, rules, erased, before, [claim], compared.find(find, before, erased)
             )
             report = judge_and_keep(cluster, question, out)
             active = activate and (unverified or report.passed_where_heard)
@@ -70,7 +83,7 @@ def unlearn(
     return work_on(site, work, everyone=not skip_away)
 
 
-def _train_without(
+def train_without(
     find: Finder, model: Model, forget: Forget, training: Training, tag: str | None
 ) -> NewVersion:
     cluster, registry = find.cluster, find.cluster.fleet.registry()
@@ -85,7 +98,7 @@ def _train_without(
     # A second go at the same deletion is judged against the version that still knew the data.
     before = inherited.before if inherited and inherited.forget == forget else start.digest()
     claim = Claim(before=request[1].before if request else before, forget=forget, data=training_digest(data))
-    anew = schedule_of(cluster, training.method).from_scratch
+    anew = plan_of(cluster, training.method).schedule.from_scratch
     without = (*(find.heritage(None) if anew else heritage).without, *(request[:1] if request else ()))
     run = TrainingRun.prepare(cluster, start, training, forget)
     version = run.train()

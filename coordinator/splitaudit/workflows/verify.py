@@ -19,9 +19,13 @@ from splitaudit.reports.writing import check_out, record_of, signed, write_evide
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.steps.forget_sets import Erasure, Requested, resolve
 from splitaudit.workflows.steps.models import Finder, Model
+from splitaudit.workflows.steps.references import References
 from splitaudit.workflows.steps.requests import RequestFolder, open_request, request_for
+from splitaudit.workflows.steps.training import Training
+from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.version import Claim, Registry
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.version import Claim, Registry, Version
 from splitaudit_common.files import printable_name
 
 
@@ -31,12 +35,26 @@ def verify(
     after: Model | Sequence[Model],
     forget: Erasure,
     before: Model | None = None,
-    reference: Model | None = None,
+    reference: Model | Sequence[Model] | None = None,
     after_classes: Sequence[str] = (),
     edges: Sequence[str] = (),
     out: Path | str | None = None,
+    rules: int = NEWEST,
+    references: int = 0,
+    keep_references: Path | str | None = None,
+    **settings: Any,
 ) -> VerifyReport:
-    """Judges the claim that each `after` has forgotten what `before` knew."""
+    """Judges the claim that each `after` has forgotten what `before` knew.
+
+    `references` retrains are made to compare with. `settings`, the fields of Training, say how.
+    """
+    compared = References.of(reference, references, settings, keep_references)
+    check_rules(rules, compared)
+    checked(Training, **settings)
+    if settings and not references:
+        raise InputError(
+            f"--{min(settings).replace('_', '-')} says how to train references, so it needs --references"
+        )
     check_out(out)
     afters = [after] if isinstance(after, str | Path) else list(after)
     if not afters:
@@ -45,20 +63,52 @@ def verify(
         before = open_request(site.fleet.registry(), forget.name).before
 
     def work(cluster: Cluster, find: Finder) -> VerifyReport:
+        require_nodes_for(cluster, rules)
         erased = resolve(cluster, forget)
-        question = VerifyQuestion(
-            before=None if before is None else find(before),
-            after=tuple(
-                Claimed(name=name, version=find(model, after_classes, erased.classes))
-                for name, model in zip(_names(afters), afters, strict=True)
-            ),
-            reference=None if reference is None else find(reference, (), erased.classes),
-            forget=erased,
-            **cluster.roll,
+        original = None if before is None else find(before)
+        claims = [
+            Claimed(name=name, version=find(model, after_classes, erased.classes))
+            for name, model in zip(_names(afters), afters, strict=True)
+        ]
+        question = question_for(
+            cluster, rules, erased, original, claims, compared.find(find, original, erased)
         )
         return judge_and_keep(cluster, question, out)
 
     return work_on(site, work, edges)
+
+
+def check_rules(rules: int, compared: References) -> None:
+    if rules not in RULES:
+        raise InputError(f"there are no rules {rules}: choose from 1 to {NEWEST}")
+    if rules == 1 and len(compared.given) + compared.count > 1:
+        raise InputError("rules 1 take one reference")
+
+
+def require_nodes_for(cluster: Cluster, rules: int) -> None:
+    cluster.require_rules(rules, f"the questions of rules {rules}", "judge with --rules 1, which ask less")
+
+
+def question_for(
+    cluster: Cluster,
+    rules: int,
+    forget: Forget,
+    before: Version | None,
+    after: Sequence[Claimed],
+    references: Sequence[Version],
+) -> VerifyQuestion:
+    return VerifyQuestion(
+        before=before,
+        after=tuple(after),
+        reference=references[0] if references else None,
+        more_references=tuple(references[1:]),
+        forget=forget,
+        rules=rules,
+        left_out=tuple(cluster.left_out)
+        if rules > 1
+        else (),  # the first release must read a record of rules 1
+        **cluster.roll,
+    )
 
 
 def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str | None) -> VerifyReport:
@@ -68,7 +118,7 @@ def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str |
     if cluster.left_out and not (question.forget.classes or any(one.forget or one.missing for one in data)):
         raise InputError("the forget set is empty on the chosen edges")
     started = time.perf_counter()
-    result = RULES[NEWEST].verify(cluster.evidence, question, cluster.read_logs())
+    result = RULES[question.rules].verify(cluster.evidence, question, cluster.read_logs())
     result = result.model_copy(update={"seconds": time.perf_counter() - started})
     request = request_for(cluster.fleet.registry(), question.forget)
     if request and request[1].before == result.before:
@@ -83,8 +133,10 @@ def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str |
 def _with_verdicts(claim: Claim, result: VerifyResult, judged: ClaimResult, fleet: Fleet) -> Claim:
     """An edge's verdict stands even while it is away, or after it has been revoked."""
     standing = claim.edges or dict.fromkeys(fleet.edges() if claim.verdict else (), claim.verdict or "")
-    edges = merging.by_edge(result, judged, cast(dict[str, Verdict], standing))
-    return claim.model_copy(update={"edges": edges, "verdict": merging.of_fleet(edges, fleet.edges())})
+    outranked = standing if claim.rules > result.rules else ()
+    edges = merging.by_edge(result, judged, cast(dict[str, Verdict], standing), outranked)
+    verdict, rules = merging.of_fleet(edges, fleet.edges()), max(claim.rules, result.rules)
+    return claim.model_copy(update={"edges": edges, "verdict": verdict, "rules": rules})
 
 
 def _note_verdicts(fleet: Fleet, result: VerifyResult) -> None:

@@ -268,7 +268,7 @@ class EvaluateRequest(google.protobuf.message.Message):
     edge: builtins.str
     @property
     def questions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[splitaudit_common.rpc.v1.questions_pb2.Count]:
-        """all with one measure and one forget set"""
+        """all alike in measure, forget set and `logits`"""
 
     def __init__(
         self,
@@ -302,6 +302,46 @@ class TrainRequest(google.protobuf.message.Message):
 global___TrainRequest = TrainRequest
 
 @typing.final
+class GradientsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: builtins.int
+    QUESTION_FIELD_NUMBER: builtins.int
+    lease: builtins.str
+    @property
+    def question(self) -> splitaudit_common.rpc.v1.questions_pb2.Gradients: ...
+    def __init__(
+        self,
+        *,
+        lease: builtins.str = ...,
+        question: splitaudit_common.rpc.v1.questions_pb2.Gradients | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["question", b"question"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["lease", b"lease", "question", b"question"]) -> None: ...
+
+global___GradientsRequest = GradientsRequest
+
+@typing.final
+class TuneRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: builtins.int
+    QUESTION_FIELD_NUMBER: builtins.int
+    lease: builtins.str
+    @property
+    def question(self) -> splitaudit_common.rpc.v1.questions_pb2.Tune: ...
+    def __init__(
+        self,
+        *,
+        lease: builtins.str = ...,
+        question: splitaudit_common.rpc.v1.questions_pb2.Tune | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["question", b"question"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["lease", b"lease", "question", b"question"]) -> None: ...
+
+global___TuneRequest = TuneRequest
+
+@typing.final
 class DeriveRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -310,6 +350,7 @@ class DeriveRequest(google.protobuf.message.Message):
     ALIGN_FIELD_NUMBER: builtins.int
     INITIALISE_FIELD_NUMBER: builtins.int
     COMPARE_FIELD_NUMBER: builtins.int
+    UNSEEDED_FIELD_NUMBER: builtins.int
     lease: builtins.str
     @property
     def mix(self) -> splitaudit_common.rpc.v1.questions_pb2.Mix: ...
@@ -319,6 +360,8 @@ class DeriveRequest(google.protobuf.message.Message):
     def initialise(self) -> splitaudit_common.rpc.v1.questions_pb2.Initialise: ...
     @property
     def compare(self) -> splitaudit_common.rpc.v1.questions_pb2.Compare: ...
+    @property
+    def unseeded(self) -> splitaudit_common.rpc.v1.questions_pb2.Unseeded: ...
     def __init__(
         self,
         *,
@@ -327,10 +370,11 @@ class DeriveRequest(google.protobuf.message.Message):
         align: splitaudit_common.rpc.v1.questions_pb2.Align | None = ...,
         initialise: splitaudit_common.rpc.v1.questions_pb2.Initialise | None = ...,
         compare: splitaudit_common.rpc.v1.questions_pb2.Compare | None = ...,
+        unseeded: splitaudit_common.rpc.v1.questions_pb2.Unseeded | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["align", b"align", "compare", b"compare", "initialise", b"initialise", "mix", b"mix", "question", b"question"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["align", b"align", "compare", b"compare", "initialise", b"initialise", "lease", b"lease", "mix", b"mix", "question", b"question"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["question", b"question"]) -> typing.Literal["mix", "align", "initialise", "compare"] | None: ...
+    def HasField(self, field_name: typing.Literal["align", b"align", "compare", b"compare", "initialise", b"initialise", "mix", b"mix", "question", b"question", "unseeded", b"unseeded"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["align", b"align", "compare", b"compare", "initialise", b"initialise", "lease", b"lease", "mix", b"mix", "question", b"question", "unseeded", b"unseeded"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["question", b"question"]) -> typing.Literal["mix", "align", "initialise", "compare", "unseeded"] | None: ...
 
 global___DeriveRequest = DeriveRequest
 
@@ -538,12 +582,33 @@ class Packet(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["digest", b"digest", "lease", b"lease", "source", b"source"]) -> None: ...
 
+    @typing.final
+    class Weights(google.protobuf.message.Message):
+        """Within a job: one tensor for each weight of a half or of the model, in the model's order."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        TOPIC_FIELD_NUMBER: builtins.int
+        NAME_FIELD_NUMBER: builtins.int
+        topic: builtins.str
+        """"sums" from the edge; "masks" or "scales" for the server; "means", which it answers"""
+        name: builtins.str
+        """of the gradients whose means are wanted"""
+        def __init__(
+            self,
+            *,
+            topic: builtins.str = ...,
+            name: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["name", b"name", "topic", b"topic"]) -> None: ...
+
     BEGIN_FIELD_NUMBER: builtins.int
     BATCH_FIELD_NUMBER: builtins.int
     COMMIT_FIELD_NUMBER: builtins.int
     REQUEST_FIELD_NUMBER: builtins.int
     UPLOAD_FIELD_NUMBER: builtins.int
     PLAIN_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
     TENSORS_FIELD_NUMBER: builtins.int
     DATA_FIELD_NUMBER: builtins.int
     data: builtins.bytes
@@ -560,6 +625,8 @@ class Packet(google.protobuf.message.Message):
     @property
     def plain(self) -> global___Empty: ...
     @property
+    def weights(self) -> global___Packet.Weights: ...
+    @property
     def tensors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TensorHeader]: ...
     def __init__(
         self,
@@ -570,12 +637,13 @@ class Packet(google.protobuf.message.Message):
         request: global___Packet.Request | None = ...,
         upload: global___Packet.Upload | None = ...,
         plain: global___Empty | None = ...,
+        weights: global___Packet.Weights | None = ...,
         tensors: collections.abc.Iterable[global___TensorHeader] | None = ...,
         data: builtins.bytes = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["batch", b"batch", "begin", b"begin", "commit", b"commit", "head", b"head", "plain", b"plain", "request", b"request", "upload", b"upload"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch", b"batch", "begin", b"begin", "commit", b"commit", "data", b"data", "head", b"head", "plain", b"plain", "request", b"request", "tensors", b"tensors", "upload", b"upload"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["head", b"head"]) -> typing.Literal["begin", "batch", "commit", "request", "upload", "plain"] | None: ...
+    def HasField(self, field_name: typing.Literal["batch", b"batch", "begin", b"begin", "commit", b"commit", "head", b"head", "plain", b"plain", "request", b"request", "upload", b"upload", "weights", b"weights"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch", "begin", b"begin", "commit", b"commit", "data", b"data", "head", b"head", "plain", b"plain", "request", b"request", "tensors", b"tensors", "upload", b"upload", "weights", b"weights"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["head", b"head"]) -> typing.Literal["begin", "batch", "commit", "request", "upload", "plain", "weights"] | None: ...
 
 global___Packet = Packet
 

@@ -40,6 +40,11 @@ class NodeStub(object):
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                 _registered_method=True)
+        self.ReadCapabilities = channel.unary_unary(
+                '/splitaudit.v1.Node/ReadCapabilities',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+                _registered_method=True)
         self.Hold = channel.unary_stream(
                 '/splitaudit.v1.Node/Hold',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Lease.SerializeToString,
@@ -68,6 +73,16 @@ class NodeStub(object):
         self.Train = channel.unary_stream(
                 '/splitaudit.v1.Node/Train',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TrainRequest.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
+        self.SumGradients = channel.unary_stream(
+                '/splitaudit.v1.Node/SumGradients',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.GradientsRequest.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
+        self.FineTune = channel.unary_stream(
+                '/splitaudit.v1.Node/FineTune',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TuneRequest.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
                 _registered_method=True)
         self.Survey = channel.unary_stream(
@@ -153,6 +168,13 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadCapabilities(self, request, context):
+        """The rules and methods that it can serve. The first release lacks this call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Hold(self, request, context):
         """Opens a lease, which owns scratch states. It answers once, and the lease ends with the call.
         """
@@ -189,6 +211,18 @@ class NodeServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Train(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SumGradients(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FineTune(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -299,6 +333,11 @@ def add_NodeServicer_to_server(servicer, server):
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             ),
+            'ReadCapabilities': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadCapabilities,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+            ),
             'Hold': grpc.unary_stream_rpc_method_handler(
                     servicer.Hold,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Lease.FromString,
@@ -327,6 +366,16 @@ def add_NodeServicer_to_server(servicer, server):
             'Train': grpc.unary_stream_rpc_method_handler(
                     servicer.Train,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TrainRequest.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
+            ),
+            'SumGradients': grpc.unary_stream_rpc_method_handler(
+                    servicer.SumGradients,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.GradientsRequest.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
+            ),
+            'FineTune': grpc.unary_stream_rpc_method_handler(
+                    servicer.FineTune,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TuneRequest.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
             ),
             'Survey': grpc.unary_stream_rpc_method_handler(
@@ -426,6 +475,33 @@ class Node(object):
             request,
             target,
             '/splitaudit.v1.Node/Describe',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadCapabilities(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitaudit.v1.Node/ReadCapabilities',
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
             options,
@@ -589,6 +665,60 @@ class Node(object):
             target,
             '/splitaudit.v1.Node/Train',
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TrainRequest.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SumGradients(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/splitaudit.v1.Node/SumGradients',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.GradientsRequest.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FineTune(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/splitaudit.v1.Node/FineTune',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TuneRequest.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
             options,
             channel_credentials,

@@ -30,6 +30,12 @@ class NodeStub:
     ]
     """The node's model, tensor layout and training methods."""
 
+    ReadCapabilities: grpc.UnaryUnaryMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Empty,
+        splitaudit_common.rpc.v1.node_pb2.Json,
+    ]
+    """The rules and methods that it can serve. The first release lacks this call."""
+
     Hold: grpc.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Lease,
         splitaudit_common.rpc.v1.node_pb2.Empty,
@@ -63,6 +69,16 @@ class NodeStub:
 
     Train: grpc.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.TrainRequest,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+
+    SumGradients: grpc.UnaryStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.GradientsRequest,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+
+    FineTune: grpc.UnaryStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.TuneRequest,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
 
@@ -158,6 +174,12 @@ class NodeAsyncStub:
     ]
     """The node's model, tensor layout and training methods."""
 
+    ReadCapabilities: grpc.aio.UnaryUnaryMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Empty,
+        splitaudit_common.rpc.v1.node_pb2.Json,
+    ]
+    """The rules and methods that it can serve. The first release lacks this call."""
+
     Hold: grpc.aio.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Lease,
         splitaudit_common.rpc.v1.node_pb2.Empty,
@@ -191,6 +213,16 @@ class NodeAsyncStub:
 
     Train: grpc.aio.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.TrainRequest,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+
+    SumGradients: grpc.aio.UnaryStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.GradientsRequest,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+
+    FineTune: grpc.aio.UnaryStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.TuneRequest,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
 
@@ -289,6 +321,14 @@ class NodeServicer(metaclass=abc.ABCMeta):
         """The node's model, tensor layout and training methods."""
 
     @abc.abstractmethod
+    def ReadCapabilities(
+        self,
+        request: splitaudit_common.rpc.v1.node_pb2.Empty,
+        context: _ServicerContext,
+    ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Json, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Json]]:
+        """The rules and methods that it can serve. The first release lacks this call."""
+
+    @abc.abstractmethod
     def Hold(
         self,
         request: splitaudit_common.rpc.v1.node_pb2.Lease,
@@ -333,6 +373,20 @@ class NodeServicer(metaclass=abc.ABCMeta):
     def Train(
         self,
         request: splitaudit_common.rpc.v1.node_pb2.TrainRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]: ...
+
+    @abc.abstractmethod
+    def SumGradients(
+        self,
+        request: splitaudit_common.rpc.v1.node_pb2.GradientsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]: ...
+
+    @abc.abstractmethod
+    def FineTune(
+        self,
+        request: splitaudit_common.rpc.v1.node_pb2.TuneRequest,
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]: ...
 

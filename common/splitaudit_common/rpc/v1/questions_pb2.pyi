@@ -141,8 +141,15 @@ class Count(google.protobuf.message.Message):
     AFTER_FIELD_NUMBER: builtins.int
     FORGET_FIELD_NUMBER: builtins.int
     REFERENCE_FIELD_NUMBER: builtins.int
+    LOGITS_FIELD_NUMBER: builtins.int
+    FOOTPRINT_FIELD_NUMBER: builtins.int
+    MORE_REFERENCES_FIELD_NUMBER: builtins.int
     measure: builtins.str
-    """"accuracy", "probe" or "membership" """
+    """"accuracy", "probe", "membership", "tails" (membership in more detail) or "field" """
+    logits: builtins.bool
+    """take the scores before a last softmax, log-softmax or sigmoid"""
+    footprint: builtins.bool
+    """accuracy only: also measure each class's footprint in the features of `pair`"""
     @property
     def pair(self) -> global___Pair: ...
     @property
@@ -155,6 +162,10 @@ class Count(google.protobuf.message.Message):
     def reference(self) -> global___Pair:
         """membership only: losses are taken relative to this model's"""
 
+    @property
+    def more_references(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Pair]:
+        """tails only, which regresses on the mean of all the references"""
+
     def __init__(
         self,
         *,
@@ -164,9 +175,12 @@ class Count(google.protobuf.message.Message):
         after: global___Pair | None = ...,
         forget: global___Forget | None = ...,
         reference: global___Pair | None = ...,
+        logits: builtins.bool = ...,
+        footprint: builtins.bool = ...,
+        more_references: collections.abc.Iterable[global___Pair] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["after", b"after", "before", b"before", "forget", b"forget", "pair", b"pair", "reference", b"reference"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "before", b"before", "forget", b"forget", "measure", b"measure", "pair", b"pair", "reference", b"reference"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "before", b"before", "footprint", b"footprint", "forget", b"forget", "logits", b"logits", "measure", b"measure", "more_references", b"more_references", "pair", b"pair", "reference", b"reference"]) -> None: ...
 
 global___Count = Count
 
@@ -187,6 +201,15 @@ class Epoch(google.protobuf.message.Message):
     FREEZE_BUFFERS_FIELD_NUMBER: builtins.int
     EDGE_OPTIMISER_FIELD_NUMBER: builtins.int
     SERVER_OPTIMISER_FIELD_NUMBER: builtins.int
+    RULE_FIELD_NUMBER: builtins.int
+    MOMENTUM_FIELD_NUMBER: builtins.int
+    WEIGHT_DECAY_FIELD_NUMBER: builtins.int
+    SHIFT_FIELD_NUMBER: builtins.int
+    FLIP_FIELD_NUMBER: builtins.int
+    LOGITS_FIELD_NUMBER: builtins.int
+    PHASE_FIELD_NUMBER: builtins.int
+    ORIGIN_FIELD_NUMBER: builtins.int
+    TEACHER_FIELD_NUMBER: builtins.int
     edge: builtins.str
     method: builtins.str
     """a loss and a choice of data that the edge knows by this name"""
@@ -198,10 +221,28 @@ class Epoch(google.protobuf.message.Message):
     edge_optimiser: builtins.str
     """The states whose optimiser each side carries on with; empty starts a new one."""
     server_optimiser: builtins.str
+    rule: builtins.str
+    """"sgd"; empty is Adam"""
+    momentum: builtins.float
+    weight_decay: builtins.float
+    shift: builtins.int
+    """each image is padded by this many pixels, and cropped at a seeded place"""
+    flip: builtins.bool
+    """and is mirrored, half of the time"""
+    logits: builtins.bool
+    """as in Count"""
+    phase: builtins.str
+    """one of the method's; "scale" only multiplies weights; empty is its main pass"""
+    teacher: builtins.bool
+    """feed 1 carries each batch through `origin` too"""
     @property
     def pair(self) -> global___Pair: ...
     @property
     def forget(self) -> global___Forget: ...
+    @property
+    def origin(self) -> global___Pair:
+        """where the run began, for a method that sees that model's scores or gradients"""
+
     def __init__(
         self,
         *,
@@ -216,11 +257,107 @@ class Epoch(google.protobuf.message.Message):
         freeze_buffers: builtins.bool = ...,
         edge_optimiser: builtins.str = ...,
         server_optimiser: builtins.str = ...,
+        rule: builtins.str = ...,
+        momentum: builtins.float = ...,
+        weight_decay: builtins.float = ...,
+        shift: builtins.int = ...,
+        flip: builtins.bool = ...,
+        logits: builtins.bool = ...,
+        phase: builtins.str = ...,
+        origin: global___Pair | None = ...,
+        teacher: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["forget", b"forget", "pair", b"pair"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "edge", b"edge", "edge_optimiser", b"edge_optimiser", "forget", b"forget", "freeze_buffers", b"freeze_buffers", "learning_rate", b"learning_rate", "method", b"method", "number", b"number", "pair", b"pair", "seed", b"seed", "server_optimiser", b"server_optimiser"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["forget", b"forget", "origin", b"origin", "pair", b"pair"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "edge", b"edge", "edge_optimiser", b"edge_optimiser", "flip", b"flip", "forget", b"forget", "freeze_buffers", b"freeze_buffers", "learning_rate", b"learning_rate", "logits", b"logits", "method", b"method", "momentum", b"momentum", "number", b"number", "origin", b"origin", "pair", b"pair", "phase", b"phase", "rule", b"rule", "seed", b"seed", "server_optimiser", b"server_optimiser", "shift", b"shift", "teacher", b"teacher", "weight_decay", b"weight_decay"]) -> None: ...
 
 global___Epoch = Epoch
+
+@typing.final
+class Gradients(google.protobuf.message.Message):
+    """One pass that changes nothing. The server adds its gradients, of both halves, to those that it
+    holds under the lease, for an Epoch whose origin is `pair`.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EDGE_FIELD_NUMBER: builtins.int
+    PAIR_FIELD_NUMBER: builtins.int
+    METHOD_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    FORGET_FIELD_NUMBER: builtins.int
+    BATCH_SIZE_FIELD_NUMBER: builtins.int
+    SQUARED_FIELD_NUMBER: builtins.int
+    LOGITS_FIELD_NUMBER: builtins.int
+    edge: builtins.str
+    method: builtins.str
+    name: builtins.str
+    """which of the method's gradients"""
+    batch_size: builtins.int
+    squared: builtins.bool
+    logits: builtins.bool
+    @property
+    def pair(self) -> global___Pair: ...
+    @property
+    def forget(self) -> global___Forget: ...
+    def __init__(
+        self,
+        *,
+        edge: builtins.str = ...,
+        pair: global___Pair | None = ...,
+        method: builtins.str = ...,
+        name: builtins.str = ...,
+        forget: global___Forget | None = ...,
+        batch_size: builtins.int = ...,
+        squared: builtins.bool = ...,
+        logits: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["forget", b"forget", "pair", b"pair"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "edge", b"edge", "forget", b"forget", "logits", b"logits", "method", b"method", "name", b"name", "pair", b"pair", "squared", b"squared"]) -> None: ...
+
+global___Gradients = Gradients
+
+@typing.final
+class Tune(google.protobuf.message.Message):
+    """A few steps of Adam in evaluation mode. If they read erased samples, their states can never be kept."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EDGE_FIELD_NUMBER: builtins.int
+    PAIR_FIELD_NUMBER: builtins.int
+    FORGET_FIELD_NUMBER: builtins.int
+    STEPS_FIELD_NUMBER: builtins.int
+    LEARNING_RATE_FIELD_NUMBER: builtins.int
+    RETAINED_FIELD_NUMBER: builtins.int
+    ERASED_FIELD_NUMBER: builtins.int
+    LABEL_FIELD_NUMBER: builtins.int
+    edge: builtins.str
+    steps: builtins.int
+    learning_rate: builtins.float
+    retained: builtins.int
+    """fresh retain samples in each step"""
+    erased: builtins.int
+    """samples of `label`, the same in each step"""
+    label: builtins.int
+    @property
+    def pair(self) -> global___Pair: ...
+    @property
+    def forget(self) -> global___Forget: ...
+    def __init__(
+        self,
+        *,
+        edge: builtins.str = ...,
+        pair: global___Pair | None = ...,
+        forget: global___Forget | None = ...,
+        steps: builtins.int = ...,
+        learning_rate: builtins.float = ...,
+        retained: builtins.int = ...,
+        erased: builtins.int = ...,
+        label: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["forget", b"forget", "pair", b"pair"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["edge", b"edge", "erased", b"erased", "forget", b"forget", "label", b"label", "learning_rate", b"learning_rate", "pair", b"pair", "retained", b"retained", "steps", b"steps"]) -> None: ...
+
+global___Tune = Tune
 
 @typing.final
 class Mix(google.protobuf.message.Message):
@@ -287,15 +424,33 @@ class Initialise(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     SEED_FIELD_NUMBER: builtins.int
+    DECLARED_FIELD_NUMBER: builtins.int
     seed: builtins.int
+    @property
+    def declared(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """tensors that ignore the seed, and that the operator vouches for"""
+
     def __init__(
         self,
         *,
         seed: builtins.int = ...,
+        declared: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["seed", b"seed"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["declared", b"declared", "seed", b"seed"]) -> None: ...
 
 global___Initialise = Initialise
+
+@typing.final
+class Unseeded(google.protobuf.message.Message):
+    """Which tensors of an untrained half ignore the seed, and are no plain constants."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___Unseeded = Unseeded
 
 @typing.final
 class Compare(google.protobuf.message.Message):

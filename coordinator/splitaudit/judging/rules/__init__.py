@@ -1,21 +1,21 @@
-"""The sets of rules. A record names the one that judged it, and a released one never changes."""
+"""The rules by which claims are judged. A record names its set, and a released set never changes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from splitaudit.judging.evidence import Evidence
 from splitaudit.judging.history import Logs
-from splitaudit.judging.questions import AuditQuestion, VerifyQuestion
-from splitaudit.judging.results import AuditResult, VerifyResult
-from splitaudit.judging.rules.v1 import audit, repairs, verify
+from splitaudit.judging.questions import VerifyQuestion
+from splitaudit.judging.results import VerifyResult
+from splitaudit.judging.rules.v1 import repairs as repairs_1, verify as verify_1
+from splitaudit.judging.rules.v2 import repairs as repairs_2, verify as verify_2
 
 
 @dataclass(frozen=True)
 class Rules:
-    audit: Callable[[Evidence, AuditQuestion], AuditResult]
     verify: Callable[[Evidence, VerifyQuestion, Logs], VerifyResult]
-    repairs: Mapping[str, repairs.Repair]
+    repairs: Mapping[str, repairs_1.Repair]
 
 
-RULES = {1: Rules(audit.audit, verify.verify, repairs.REPAIRS)}
+RULES = {1: Rules(verify_1.verify, repairs_1.REPAIRS), 2: Rules(verify_2.verify, repairs_2.REPAIRS)}
 NEWEST = max(RULES)

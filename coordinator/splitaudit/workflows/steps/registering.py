@@ -63,7 +63,7 @@ def register(
         changes: dict[str, Any] = {"retired": "", "without": tuple(dict.fromkeys((*known.without, *without)))}
         old = known.claim
         if claim and not (old and (claim.before, claim.forget) == (old.before, old.forget)):
-            changes["claim"] = claim.model_copy(update={"verdict": None, "edges": {}})
+            changes["claim"] = claim.model_copy(update={"verdict": None, "edges": {}, "rules": 1})
         versions = registry.versions | {name: known.model_copy(update=changes)}
         return {"versions": versions, "tags": registry.tags | ({tag: name} if tag else {})}
 

@@ -3,19 +3,19 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from splitaudit.cluster.present import Cluster
-from splitaudit.judging.evidence import BOTH, node_of
 from splitaudit.judging.site_summary import survey
+from splitaudit.workflows.steps.starting import untrained
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, digest_of, parse
+from splitaudit_common.documents import Document, checked, digest_of, parse
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import DataSummary, Derived
-from splitaudit_common.evidence.description import Schedule
+from splitaudit_common.evidence.description import Plan
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.files import write_atomically
 
@@ -29,6 +29,25 @@ class Training(Document):
     batch_size: ask.BatchSize = 128
     seed: ask.Seed = 0
     bn: Literal["frozen", "update", "recalibrate"] = "update"
+    optimiser: Literal["adam", "sgd"] = "adam"
+    momentum: float | None = Field(None, ge=0, lt=1)  # of SGD; by default 0.9
+    weight_decay: float = Field(0.0, ge=0)
+    random_crop: int = Field(0, ge=0, le=ask.MOST_SHIFT)
+    flip: bool = False
+    declare_clean: tuple[str, ...] = ()  # patterns of tensors that ignore the seed, but hold none of the data
+
+    @model_validator(mode="after")
+    def _momentum_is_sgds(self) -> "Training":
+        if self.momentum is not None and self.optimiser != "sgd":
+            raise ValueError("--momentum goes with --optimiser sgd")
+        return self
+
+    def steps(self) -> dict[str, Any]:
+        """The fields of an Epoch that say how each step is taken, where they are not the defaults."""
+        momentum = 0.9 if self.momentum is None else self.momentum
+        sgd = {"rule": "sgd", "momentum": momentum} if self.optimiser == "sgd" else {}
+        more = {"weight_decay": self.weight_decay, "shift": self.random_crop, "flip": self.flip}
+        return sgd | {name: value for name, value in more.items() if value}
 
 
 class _Run(Document):
@@ -44,12 +63,40 @@ def _samples(data: DataSummary, part: str) -> int:
     return {"forget": data.forget, "retain": sum(data.train) - data.forget}.get(part, sum(data.train))
 
 
-def schedule_of(cluster: Cluster, method: str) -> Schedule:
+def plan_of(cluster: Cluster, method: str) -> Plan:
+    offered = cluster.capabilities()
     for edge in cluster.edges:
-        known = cluster.descriptions[edge].methods
-        if method not in known:
+        if method not in (known := offered[edge].methods):
             raise InputError(f"{edge} knows no method {method!r}. It has {listing(list(known), 20)}.")
     return known[method]
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """One edge's pass."""
+
+    edge: str
+    phase: str
+    data: str
+    share: float  # of the first learning rate
+
+
+def _turns(plan: Plan, epochs: int, data: dict[str, DataSummary]) -> list[_Turn]:
+    """Each epoch has the method's phases and then its main pass, and each of those the edges in turn."""
+    turns = [_Turn(next(iter(data)), ask.SCALE, "", 1)] if plan.scales else []
+    for epoch in range(epochs):
+        passes = {name: each.data for name, each in plan.phases.items() if epoch < (each.epochs or epochs)}
+        for phase, part in (passes | {"": plan.schedule.data}).items():
+            share = (1 + math.cos(math.pi * epoch / epochs)) / 2
+            turns += [_Turn(edge, phase, part, share) for edge in _holders(data, part)]
+    return turns
+
+
+def _holders(data: dict[str, DataSummary], part: str) -> list[str]:
+    edges = [edge for edge, each in data.items() if _samples(each, part) > 1]
+    if not edges:
+        raise InputError(f"no edge has {part} data to train on")
+    return edges
 
 
 def _discard(cluster: Cluster, node: str, state: str) -> None:
@@ -63,9 +110,11 @@ class TrainingRun:
     _cluster: Cluster
     _training: Training
     _forget: ask.Forget
-    _schedule: Schedule
+    _plan: Plan
     _data: dict[str, DataSummary]
-    _edges: list[str]  # those that have something to train on
+    _turns: list[_Turn]
+    origin: ask.Pair
+    _logits: bool  # the model ends in a softmax or the like, which a loss must look behind
     _path: Path
     _run: _Run
 
@@ -74,24 +123,28 @@ class TrainingRun:
         cls, cluster: Cluster, start: Version | None, training: Training, forget: ask.Forget
     ) -> "TrainingRun":
         """Surveys the data, and takes up an interrupted run of the same training."""
-        schedule = schedule_of(cluster, training.method)
-        data = survey(cluster.evidence, cluster.edges, forget)
-        edges = [edge for edge, each in data.items() if _samples(each, schedule.data) > 1]
-        if not edges:
-            raise InputError(f"no edge has {schedule.data} data for {training.method} to train on")
+        plan, data = plan_of(cluster, training.method), survey(cluster.evidence, cluster.edges, forget)
+        schedule, offered = plan.schedule, cluster.capabilities()
+        if training.steps() or training.declare_clean or plan != Plan(schedule=schedule):
+            cluster.require_rules(2, "this way of training", "train without it")
+        turns = _turns(plan, training.epochs or schedule.epochs, data)
+        if not turns:
+            raise InputError(f"{training.method} has no epochs of its own. Give --epochs.")
         if start is None or schedule.from_scratch:
-            seeded = [(node_of(side, edges[0]), ask.Initialise(seed=training.seed)) for side in BOTH]
-            edge, server = cluster.evidence.ask(seeded, Derived)
-            pair = ask.Pair(edge=edge.state, server=server.state)
+            pair = untrained(
+                cluster, turns[0].edge, training.seed, training.declare_clean, schedule.from_scratch
+            )
         else:
-            pair = start.pair(edges[0])
+            pair = start.pair(turns[0].edge)
+        logits = bool(offered[SERVER].squashing) and all(each.rules > 1 for each in offered.values())
         digests = [each.digest() for each in data.values()]  # with what is excluded
-        key = digest_of([pair.digest(), training.digest(), schedule.digest(), forget.digest(), digests])
+        method = schedule if plan == Plan(schedule=schedule) else plan  # as the first release named its runs
+        key = digest_of([pair.digest(), training.digest(), method.digest(), forget.digest(), digests])
         path, run = cluster.fleet.runs / f"{key}.json", _Run(format=1, turns=0, pair=pair, latest={})
         saved = parse(_Run, path.read_bytes(), path) if path.exists() else run
         if all(state in cluster.states.on.get(node, ()) for node, state in saved.latest.items()):
             run = saved
-        return cls(cluster, training, forget, schedule, data, edges, path, run)
+        return cls(cluster, training, forget, plan, data, turns, pair, logits, path, run)
 
     def _discard_superseded(self) -> None:
         for node, state in self._run.superseded.items():
@@ -101,10 +154,19 @@ class TrainingRun:
     def loss(self) -> float | None:
         return self._run.loss
 
-    def _turn(self, edge: str, rate: float) -> None:
-        cluster, run, training = self._cluster, self._run, self._training
+    def _take_gradients(self) -> None:
+        """The server holds them under the lease only, so a run that resumes takes them again."""
+        how = {"pair": self.origin, "method": self._training.method, "forget": self._forget}
+        how |= {"batch_size": self._training.batch_size, "logits": self._logits}
+        for name, wanted in self._plan.gradients.items():
+            for edge in _holders(self._data, wanted.data):
+                question = checked(ask.Gradients, edge=edge, name=name, squared=wanted.squared, **how)
+                self._cluster.evidence.ask([(edge, question), (SERVER, question)], Derived)
+
+    def _take(self, turn: _Turn) -> None:
+        cluster, run, training, plan, edge = self._cluster, self._run, self._training, self._plan, turn.edge
         # Batches that hold forget samples would write them into the statistics, and fake a deletion.
-        frozen = training.bn == "frozen" or (training.bn == "recalibrate" and self._schedule.data != "retain")
+        frozen = training.bn == "frozen" or (training.bn == "recalibrate" and turn.data != "retain")
         epoch = ask.Epoch(
             edge=edge,
             pair=run.pair,
@@ -113,10 +175,15 @@ class TrainingRun:
             number=run.turns,
             seed=training.seed,
             batch_size=training.batch_size,
-            learning_rate=rate,
-            freeze_buffers=frozen and not (self._schedule.from_scratch and training.bn != "frozen"),
+            learning_rate=(training.learning_rate or plan.schedule.learning_rate) * turn.share,
+            freeze_buffers=frozen and not (plan.schedule.from_scratch and training.bn != "frozen"),
             edge_optimiser=run.latest.get(edge, ""),
             server_optimiser=run.latest.get(SERVER, ""),
+            logits=self._logits,
+            phase=turn.phase,
+            origin=self.origin if plan.teacher or plan.gradients else None,
+            teacher=plan.teacher,
+            **training.steps(),
         )
         on_edge, on_server = cluster.evidence.ask([(edge, epoch), (SERVER, epoch)], Derived)
         made = {edge: on_edge.state, SERVER: on_server.state}
@@ -133,13 +200,12 @@ class TrainingRun:
 
     def train(self) -> Version:
         cluster, training = self._cluster, self._training
-        epochs = training.epochs or self._schedule.epochs
-        peak = training.learning_rate or self._schedule.learning_rate
         self._discard_superseded()
-        for turn in range(self._run.turns, epochs * len(self._edges)):
-            epoch, position = divmod(turn, len(self._edges))
-            with cluster.tasks.part_of(f"Training, {epochs} epochs", turn, epochs * len(self._edges)):
-                self._turn(self._edges[position], peak * (1 + math.cos(math.pi * epoch / epochs)) / 2)
+        self._take_gradients()
+        label = f"Training, {training.epochs or self._plan.schedule.epochs} epochs"
+        for number in range(self._run.turns, len(self._turns)):
+            with cluster.tasks.part_of(label, number, len(self._turns)):
+                self._take(self._turns[number])
         if training.bn != "recalibrate":
             return Version.of(self._run.pair)
         edge = max(self._data, key=lambda name: _samples(self._data[name], "retain"))

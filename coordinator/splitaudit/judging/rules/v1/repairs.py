@@ -10,8 +10,8 @@ from splitaudit_common.evidence.questions import TensorGroup
 class Repair:
     name: str
     takes: tuple[TensorGroup, ...]  # from the before-state
-    then: Literal["nothing", "recalibrate", "unmute"]
-    kind: Literal["normalisation", "output"]  # which gives `phantom`, or `suppressed`
+    then: Literal["nothing", "recalibrate", "unmute", "finetune"]
+    kind: Literal["normalisation", "output", "training"]  # `phantom`, `suppressed` or `knowledge-remains`
     threshold: float  # the share of the loss that it must bring back for that
     description: str
 

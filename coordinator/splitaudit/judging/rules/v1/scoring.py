@@ -1,5 +1,6 @@
 """Hands an experiment's counts to the checks, and lays out what each repair did."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,7 @@ class Scored:
     reference: Comparison | None
 
 
-def _trial(attempt: Attempt, signal: Estimate, gain: float, retain: Paired, recovery: Recovery) -> Trial:
+def trial_of(attempt: Attempt, signal: Estimate, gain: float, retain: Paired, recovery: Recovery) -> Trial:
     return Trial(
         repair=attempt.repair.name,
         location=attempt.location,
@@ -80,14 +81,25 @@ def _repair_counts(experiment: Experiment, label: int) -> dict[Attempt, RepairCo
     return repairs
 
 
-def score_class(experiment: Experiment, label: int, drifts: Drifts, has_statistics: bool) -> Scored:
+def ignorant(accuracy: Estimate) -> Estimate:
+    """A reference's accuracy on the class, which must be low."""
+    if accuracy.low > thresholds.FORGOTTEN:
+        raise InputError(
+            f"the reference gets {accuracy.value:.0%} of the class right, so it was not trained without it"
+        )
+    return accuracy
+
+
+def score_class(
+    experiment: Experiment,
+    label: int,
+    drifts: Drifts,
+    has_statistics: bool,
+    decide: Callable[[ClassCounts], Decision] = class_checks.decide_class,
+) -> Scored:
     repairs, probe, comparison = _repair_counts(experiment, label), None, None
     if experiment.reference:
-        known = Paired.of(experiment.reference_tally(probe=False), [label], AFTER, THIS).second
-        if known.low > thresholds.FORGOTTEN:
-            raise InputError(
-                f"the reference gets {known.value:.0%} of the class right, so it was not trained without it"
-            )
+        known = ignorant(Paired.of(experiment.reference_tally(probe=False), [label], AFTER, THIS).second)
         probe = Paired.of(experiment.reference_tally(probe=True), [label], AFTER, THIS)
         comparison = _comparison(experiment, known.value, probe)
     forget, case = experiment.forgotten(label, experiment.after), case_of(drifts)
@@ -100,7 +112,7 @@ def score_class(experiment: Experiment, label: int, drifts: Drifts, has_statisti
         probe=probe,
     )
     if experiment.has_before:
-        decision = class_checks.decide_class(counts)
+        decision = decide(counts)
     else:
         recalibrated = experiment.repaired[recalibrating(experiment.after)]
         decision = class_checks.decide_class_without_before(
@@ -108,7 +120,7 @@ def score_class(experiment: Experiment, label: int, drifts: Drifts, has_statisti
         )
     total = forget.total
     trials = tuple(
-        _trial(
+        trial_of(
             attempt, wilson(each.right, total), each.gain / max(1, total), each.retain, counts.recovery(each)
         )
         for attempt, each in repairs.items()
@@ -118,14 +130,19 @@ def score_class(experiment: Experiment, label: int, drifts: Drifts, has_statisti
 
 def score_group(experiment: Experiment, has_statistics: bool) -> Scored:
     """A reference may add a finding, never help a pass: a copy of the after-state would hide all."""
-    plain = _score_signal(experiment, None, has_statistics)
+    plain = score_signal(experiment, None, has_statistics)
     if experiment.reference is None or rejects(plain.decision.verdict):
         return plain
-    sharpened = _score_signal(experiment, experiment.reference, has_statistics)
+    sharpened = score_signal(experiment, experiment.reference, has_statistics)
     return sharpened if rejects(sharpened.decision.verdict) else plain
 
 
-def _score_signal(experiment: Experiment, against: Pair | None, has_statistics: bool) -> Scored:
+def score_signal(
+    experiment: Experiment,
+    against: Pair | None,
+    has_statistics: bool,
+    decide: Callable[[GroupCounts], Decision] = decide_group,
+) -> Scored:
     repairs = {}
     for attempt in experiment.attempts:
         pair = experiment.repaired[attempt]
@@ -140,7 +157,7 @@ def _score_signal(experiment: Experiment, against: Pair | None, has_statistics: 
         repairs=tuple(repairs.values()),
     )
     trials = tuple(
-        _trial(attempt, auc(each.measured), each.gain, each.retain, counts.recovery(each))
+        trial_of(attempt, auc(each.measured), each.gain, each.retain, counts.recovery(each))
         for attempt, each in repairs.items()
     )
     # Only the accuracies on the records are reported, so how the two models overlap does not matter.
@@ -150,4 +167,4 @@ def _score_signal(experiment: Experiment, against: Pair | None, has_statistics: 
     if experiment.reference:
         known = experiment.membership(experiment.reference).right / max(1, after.members)
         comparison = _comparison(experiment, known, None)
-    return Scored(decide_group(counts), forget, auc(before), auc(after), trials, comparison)
+    return Scored(decide(counts), forget, auc(before), auc(after), trials, comparison)

@@ -1,9 +1,10 @@
 """Was a claimed deletion real? Tries to repair the after-state, and sees how much comes back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from splitaudit.judging import merging
-from splitaudit.judging.evidence import BOTH, Evidence
+from splitaudit.judging.evidence import BOTH, Drifts, Evidence
 from splitaudit.judging.history import Logs, history
 from splitaudit.judging.measures import Thresholds, measure
 from splitaudit.judging.questions import VerifyQuestion
@@ -12,23 +13,48 @@ from splitaudit.judging.rules.v1 import thresholds
 from splitaudit.judging.rules.v1.experiment import Experiment
 from splitaudit.judging.rules.v1.location import decisive, locate, one_sided_attempts
 from splitaudit.judging.rules.v1.repairing import Repairer
-from splitaudit.judging.rules.v1.scoring import score_class, score_group
+from splitaudit.judging.rules.v1.scoring import Scored, score_class, score_group
 from splitaudit.judging.site_summary import SiteSummary, summarise_site
 from splitaudit_common.documents import Document
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.questions import Pair
 from splitaudit_common.evidence.version import Version
+
+E = TypeVar("E", bound=Experiment)
 
 
 def verify(evidence: Evidence, question: VerifyQuestion, logs: Logs) -> VerifyResult:
+    if question.more_references:
+        raise InputError("rules 1 take one reference")
     site = summarise_site(evidence, question.edges, question.forget)
-    by_claim = [_plan(evidence, question, site, each.version) for each in question.after]
+
+    def judge(experiment: Experiment, label: int | None) -> EdgeResult:
+        drifts = checked_drifts(experiment)
+        if label is None:
+            return result_of(experiment, None, score_group(experiment, site.has_statistics), site, logs)
+        return result_of(
+            experiment, label, score_class(experiment, label, drifts, site.has_statistics), site, logs
+        )
+
+    return judge_claims(evidence, question, site, Experiment, judge)
+
+
+def judge_claims(
+    evidence: Evidence,
+    question: VerifyQuestion,
+    site: SiteSummary,
+    experiment_of: Callable[[Repairer, Pair, Pair | None, bool], E],
+    judge: Callable[[E, int | None], EdgeResult],
+) -> VerifyResult:
+    """Later rules bring an experiment that measures more, and a judge that asks more of it."""
+    by_claim = [_plan(evidence, question, site, each.version, experiment_of) for each in question.after]
     experiments = [experiment for each in by_claim for experiment in each]
     # Each class is judged alone: an average would let a real deletion cover for a phantom.
     labels: Sequence[int | None] = question.forget.classes or [None]
     _repair_and_count(evidence, experiments)
     # After a finding, its repair is tried on each side alone, to say where the cause lies.
     for experiment in experiments:
-        found = [_judge(experiment, label, site, logs) for label in labels]
+        found = [judge(experiment, label) for label in labels]
         more = [attempt for each in found for attempt in one_sided_attempts(experiment, each)]
         experiment.attempts = list(dict.fromkeys(experiment.attempts + more))
     _repair_and_count(evidence, experiments)
@@ -36,7 +62,7 @@ def verify(evidence: Evidence, question: VerifyQuestion, logs: Logs) -> VerifyRe
     claims = []
     for claimed, own in zip(question.after, by_claim, strict=True):
         judged = [
-            (each, _judge(each, label, site, logs))
+            (each, judge(each, label))
             for each in own
             for label in labels
             if not _left_to_another(each, label, own, site)
@@ -46,7 +72,7 @@ def verify(evidence: Evidence, question: VerifyQuestion, logs: Logs) -> VerifyRe
         claims.append(ClaimResult(name=claimed.name, version=version, verdict=verdict, judgements=results))
     worst = merging.gravest_of((each for claim in claims for each in claim.judgements), lambda e: e.verdict)
     return VerifyResult(
-        rules=1,
+        rules=question.rules,
         verdict=merging.gravest(claim.verdict for claim in claims),
         location=worst.location,
         state_confounded=bool(worst.measures and worst.measures.state_confounded),
@@ -57,24 +83,29 @@ def verify(evidence: Evidence, question: VerifyQuestion, logs: Logs) -> VerifyRe
         reference=question.reference.digest() if question.reference else None,
         forget=question.forget,
         claims=tuple(claims),
+        left_out=question.left_out,
         away=question.away,
         setting=site,
     )
 
 
 def _plan(
-    evidence: Evidence, question: VerifyQuestion, site: SiteSummary, after: Version
-) -> list[Experiment]:
+    evidence: Evidence,
+    question: VerifyQuestion,
+    site: SiteSummary,
+    after: Version,
+    experiment_of: Callable[..., E],
+) -> list[E]:
     """One experiment on each edge that has something to judge."""
     retained = {edge: sum(data.train) - data.forget for edge, data in site.data.items()}
     if max(retained.values()) < 2:
         raise InputError("no retain data is left to recalibrate on")
 
-    def plan_on(edge: str) -> Experiment:
+    def plan_on(edge: str) -> E:
         source = edge if retained[edge] > 1 else max(retained, key=retained.__getitem__)
         repairer = Repairer(evidence, edge, source, (question.before or after).pair(edge), question.forget)
         reference = question.reference.pair(edge) if question.reference else None
-        experiment = Experiment(repairer, after.pair(edge), reference, question.before is not None)
+        experiment = experiment_of(repairer, after.pair(edge), reference, question.before is not None)
         experiment.plan_repairs()
         return experiment
 
@@ -98,19 +129,20 @@ def _repair_and_count(evidence: Evidence, experiments: Sequence[Experiment]) -> 
     evidence.each(ask_with, list(dict.fromkeys(each.repairer for each in experiments)))
 
 
-def _judge(experiment: Experiment, label: int | None, site: SiteSummary, logs: Logs) -> EdgeResult:
-    before, after = experiment.before, experiment.after
-    forget, known = experiment.forget, experiment.has_before
-    for name, pair in (("after", after), ("before", before)):
+def checked_drifts(experiment: Experiment) -> Drifts:
+    for name, pair in (("after", experiment.after), ("before", experiment.before)):
         if broken := experiment.tally(pair).non_finite:
             raise InputError(f"the {name}-state gives NaN or infinite scores for {broken} test samples")
-    drifts = experiment.repairer.evidence.compare(experiment.edge, before, after)
-    if label is None:
-        scored = score_group(experiment, site.has_statistics)
-        subject = f"the data of {forget.edge}" if forget.edge else "the erased records"
-    else:
-        scored = score_class(experiment, label, drifts, site.has_statistics)
-        subject = f"class {site.classes[label]}"
+    return experiment.repairer.evidence.compare(experiment.edge, experiment.before, experiment.after)
+
+
+def result_of(
+    experiment: Experiment, label: int | None, scored: Scored, site: SiteSummary, logs: Logs
+) -> EdgeResult:
+    before, after, drifts = experiment.before, experiment.after, checked_drifts(experiment)
+    forget, known = experiment.forget, experiment.has_before
+    group = f"the data of {forget.edge}" if forget.edge else "the erased records"
+    subject = group if label is None else f"class {site.classes[label]}"
     decision, limits = scored.decision, Thresholds(forget_drop=thresholds.FORGET_DROP)
     measures = measure(scored.forget, experiment.retained(after), experiment.tally(after), drifts, limits)
     return EdgeResult(

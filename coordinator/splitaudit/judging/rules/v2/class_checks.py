@@ -1,0 +1,138 @@
+"""The verdict on one forgotten class. CHECKS is the table in docs/verify.md."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import cast
+
+from splitaudit.judging.checks import NOT_APPLICABLE, Check, Finding
+from splitaudit.judging.intervals import Estimate, Paired
+from splitaudit.judging.results import Gauge, Knowledge
+from splitaudit.judging.rules.v1 import class_checks as rules_1, shared_checks as shared
+from splitaudit.judging.rules.v2 import thresholds
+
+UNDECIDED = Finding("undecided")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassCounts(rules_1.ClassCounts):
+    knowledge: Knowledge
+    logged: bool = False  # a retrain from a clean start is itself a reference
+    compared: bool = False  # with references that count
+    probes: tuple[Paired, ...] = ()  # on the after-state's features, then on each reference's
+
+    def times(self, n: int) -> "ClassCounts":
+        """More samples would not settle the measures of knowledge, whose spread is that of training."""
+        scaled = cast(ClassCounts, super().times(n))
+        return replace(scaled, probes=tuple(each.times(n) for each in self.probes))
+
+
+Test = Callable[[ClassCounts], Finding]
+
+
+def alone(test: Test) -> Test:
+    return wraps(test)(lambda counts: NOT_APPLICABLE if counts.logged or counts.compared else test(counts))
+
+
+def beside_references(test: Test) -> Test:
+    return wraps(test)(
+        lambda counts: test(counts) if counts.compared and not counts.logged else NOT_APPLICABLE
+    )
+
+
+def _over(estimate: Estimate | None, limits: tuple[float, float]) -> Finding:
+    """A measure that does not apply rules nothing out."""
+    if estimate is None:
+        return UNDECIDED
+    return Finding.of(estimate.value > limits[1], estimate.low > limits[1], estimate.high < limits[0])
+
+
+def probe_beats_references(counts: ClassCounts) -> Finding:
+    """A pass needs the probe only where there is no footprint."""
+    each = [rules_1.probe_beats_reference(replace(counts, probe=probe)) for probe in counts.probes]
+    if not each:
+        return NOT_APPLICABLE
+    if all(one.outcome == "found" for one in each):
+        return each[0]
+    if counts.logged or counts.knowledge.footprint.claim:
+        return Finding("ruled out")
+    seeing = [rules_1.probe_is_blind(replace(counts, probe=probe)).negated() for probe in counts.probes]
+    cleared = any(one.outcome == "ruled out" and sees.likely for one, sees in zip(each, seeing, strict=True))
+    return Finding.of(False, False, cleared)
+
+
+@alone
+def footprint_remains(counts: ClassCounts) -> Finding:
+    left = counts.knowledge.footprint.claim
+    return (
+        UNDECIDED if left and left.value < thresholds.LEAST_FOOTPRINT else _over(left, thresholds.FOOTPRINT)
+    )
+
+
+@alone
+def unmuting_brings_it_back(counts: ClassCounts) -> Finding:
+    return _over(counts.knowledge.unmuted.claim, thresholds.UNMUTED)
+
+
+@alone
+def relearns_at_once(counts: ClassCounts) -> Finding:
+    relearnt = counts.knowledge.relearnt.claim
+    return Finding.of(False, False, relearnt is not None and relearnt.high < thresholds.RELEARNT)
+
+
+def _outside(gauge: Gauge, name: str, sign: int) -> Finding:
+    """Whether the claim lies above the references' range, or with a `sign` of -1 below it."""
+    if gauge.claim is None or not gauge.references:  # the claim's own lack is not the references' excuse
+        return UNDECIDED if gauge.references else Finding("ruled out")
+    allowed, beyond = thresholds.BESIDE_REFERENCES[name]
+    end = max(sign * each for each in gauge.references)
+    gap, nearest = sign * gauge.claim.value - end, min(sign * gauge.claim.low, sign * gauge.claim.high) - end
+    return Finding.of(gap > beyond, gap > beyond and nearest > allowed, gap <= allowed)
+
+
+def _any_outside(knowledge: Knowledge, sign: int) -> Finding:
+    return Finding.any_of(
+        _outside(getattr(knowledge, name), name, sign) for name in thresholds.BESIDE_REFERENCES
+    )
+
+
+@beside_references
+def knows_more_than_references(counts: ClassCounts) -> Finding:
+    found, left = _any_outside(counts.knowledge, 1), counts.knowledge.footprint.claim
+    whole = left is not None and left.value > thresholds.MOST_FOOTPRINT
+    return UNDECIDED if whole and found.outcome == "ruled out" else found
+
+
+@beside_references
+def knows_less_than_references(counts: ClassCounts) -> Finding:
+    return _any_outside(counts.knowledge, -1)
+
+
+def breaks_when_recalibrated(counts: shared.Counts) -> Finding:
+    return shared.breaks_when_recalibrated(counts) if counts.has_statistics else NOT_APPLICABLE
+
+
+# Every finding of rules 1, in their order. Their doubts about a model or a probe give way to the measures.
+_OF_RULES_1 = [
+    Check(probe_beats_references, check.verdict) if check.test is rules_1.probe_beats_reference else check
+    for check in rules_1.CHECKS
+    if check.doubt not in ("no-statistics", "unstable", "blind-probe")
+]
+CHECKS: tuple[Check[ClassCounts], ...] = (
+    *_OF_RULES_1,
+    Check(footprint_remains, "knowledge-remains", unsure="no-references"),
+    Check(unmuting_brings_it_back, "knowledge-remains", unsure="no-references"),
+    Check(relearns_at_once, "knowledge-remains", unsure="no-references"),
+    Check(knows_more_than_references, "knowledge-remains", unsure="few-references"),
+    Check(knows_less_than_references, "marked", unsure="few-references"),
+    Check(breaks_when_recalibrated, "inconclusive", "unstable"),
+)
+
+
+def plainly_knows(knowledge: Knowledge) -> bool:
+    """What would reject a claim disqualifies a reference that was only handed in."""
+    findings = (
+        _over(knowledge.footprint.claim, thresholds.FOOTPRINT),
+        _over(knowledge.unmuted.claim, thresholds.UNMUTED),
+    )
+    return any(each.outcome == "found" for each in findings)

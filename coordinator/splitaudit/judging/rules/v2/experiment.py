@@ -1,0 +1,93 @@
+"""One claim as one edge tests it: the repairs of rules 1 on logits, with references and fine-tuning."""
+
+from dataclasses import dataclass, field
+
+from splitaudit.judging.history import Logs
+from splitaudit.judging.rules.v1 import experiment
+from splitaudit.judging.rules.v2 import thresholds
+from splitaudit.judging.rules.v2.lineage import is_retrain
+from splitaudit_common.config import SERVER
+from splitaudit_common.errors import IntegrityError
+from splitaudit_common.evidence.answers import DataSummary, Derived, Footprints, Tally
+from splitaudit_common.evidence.questions import Count, Pair, Tune
+
+
+@dataclass(kw_only=True)
+class Experiment(experiment.Experiment):
+    """Its `reference` is None, since rules 2 compare with `references` in their own way."""
+
+    references: tuple[Pair, ...]
+    data: DataSummary
+    logs: Logs
+    retrains: set[Pair] = field(default_factory=set)  # of the after-state and the references, the logged ones
+    relearnt: dict[tuple[Pair, int], Pair] = field(default_factory=dict)  # by model and class
+    finetuned: Pair | None = None
+    probing: bool = False
+
+    @property
+    def logged(self) -> bool:
+        return self.after in self.retrains
+
+    @property
+    def calibrators(self) -> tuple[Pair, ...]:
+        """The after-state would explain itself away."""
+        return tuple(each for each in self.references if each != self.after)
+
+    def plan_repairs(self) -> None:
+        super().plan_repairs()
+        evidence, models = self.repairer.evidence, (self.after, *self.references)
+        self.retrains = {pair for pair in models if is_retrain(evidence, self.logs, pair, self.forget)}
+        if not self.has_before:
+            return
+        if not self.forget.classes and not self.logged:
+            self.finetuned = self._tuned(self.repairer.retain_edge, self.after, thresholds.FINE_TUNING)
+        for label in self.forget.classes if self.repairer.retain_edge == self.edge else ():
+            if self.data.train[label] >= thresholds.RELEARNING["erased"]:
+                how = thresholds.RELEARNING | {"label": label}
+                self.relearnt |= {(pair, label): self._tuned(self.edge, pair, how) for pair in models}
+        if self.forget.classes and self.references:
+            alone = self._accuracy(self.before).model_copy(update={"after": self.before})
+            self.probing = _footprints_in(evidence.ask([(self.edge, alone)], Tally)[0]).features > 0
+
+    def _tuned(self, edge: str, pair: Pair, how: dict[str, float]) -> Pair:
+        question = Tune.model_validate({"edge": edge, "pair": pair, "forget": self.forget, **how})
+        on_edge, on_server = self.repairer.evidence.ask([(edge, question), (SERVER, question)], Derived)
+        return Pair(edge=on_edge.state, server=on_server.state)
+
+    def _accuracy(self, pair: Pair) -> Count:
+        footprint = bool(self.forget.classes) and pair in (self.before, self.after, *self.references)
+        return super()._accuracy(pair).model_copy(update={"logits": True, "footprint": footprint})
+
+    def _membership(self, pair: Pair, reference: Pair | None) -> Count:
+        more = self.calibrators[1:] if reference else ()
+        return (
+            super()
+            ._membership(pair, reference)
+            .model_copy(update={"measure": "tails", "more_references": more})
+        )
+
+    def _beside_after(self, reference: Pair, measure: str) -> Count:
+        changes = {"measure": measure, "before": self.after, "footprint": False}
+        return self._accuracy(reference).model_copy(update=changes)
+
+    def questions(self) -> list[Count]:
+        pairs = [self.before, self.after, *self.repaired.values(), *self.references]
+        pairs += filter(None, (self.finetuned, *self.relearnt.values()))
+        counts = [self._accuracy(pair) for pair in pairs]
+        measures = ("accuracy", "probe") if self.probing else ("accuracy",)
+        counts += [self._beside_after(pair, measure) for pair in self.references for measure in measures]
+        for against in () if self.forget.classes else (None, *self.calibrators[:1]):
+            counts += [self._membership(pair, against) for pair in pairs]
+        return counts
+
+    def beside_after(self, reference: Pair, measure: str = "accuracy") -> Tally:
+        return self.repairer.evidence.ask([(self.edge, self._beside_after(reference, measure))], Tally)[0]
+
+    def footprints(self, pair: Pair) -> Footprints:
+        return _footprints_in(self.tally(pair))
+
+
+def _footprints_in(tally: Tally) -> Footprints:
+    if tally.footprints is None:
+        raise IntegrityError("an edge was asked for footprints, and signed none")
+    return tally.footprints

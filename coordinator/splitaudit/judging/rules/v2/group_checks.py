@@ -1,0 +1,92 @@
+"""The verdict on erased records or an erased edge. CHECKS is the table in docs/verify.md."""
+
+import math
+from dataclasses import dataclass
+from typing import cast
+
+from splitaudit.judging.checks import NOT_APPLICABLE, Check, Finding
+from splitaudit.judging.intervals import Estimate, wilson
+from splitaudit.judging.rules.v1 import group_checks as rules_1
+from splitaudit.judging.rules.v2 import thresholds
+from splitaudit.judging.rules.v2.class_checks import UNDECIDED, breaks_when_recalibrated
+from splitaudit_common.evidence.answers import PLACEMENTS, Distribution
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupCounts(rules_1.GroupCounts):
+    erased: int
+    logged: bool = False
+    finetuned: rules_1.RepairSignal | None = None
+
+    def times(self, factor: int) -> "GroupCounts":
+        return cast(GroupCounts, super().times(factor))
+
+
+def _effective_records(scores: Distribution) -> float:
+    """Fewer than there are, since the test samples that mark a tail off are a sample too."""
+    return 1 / (1 / max(1, sum(scores.placements)) + 1 / scores.yardsticks)
+
+
+def measurable_tails(scores: Distribution, factor: int = 1) -> list[float]:
+    return [
+        each
+        for each in thresholds.TAILS
+        if each * _effective_records(scores) * factor >= thresholds.FEWEST_IN_TAIL
+    ]
+
+
+def in_tail(scores: Distribution, tail: float, top: bool, factor: int = 1) -> Estimate:
+    """The share of the records that score like the top, or the bottom, `tail` of the test samples."""
+    bins = PLACEMENTS.index(tail)
+    hits = sum(scores.placements[-bins:] if top else scores.placements[:bins])
+    total = _effective_records(scores) * factor
+    return wilson(hits / max(1, sum(scores.placements)) * total, total)
+
+
+def _crowded(counts: GroupCounts, top: bool) -> Finding:
+    scores, factor = counts.after.distribution, counts.factor
+    if counts.logged:
+        return NOT_APPLICABLE
+    if scores is None:
+        return UNDECIDED
+    spread = 1 / math.sqrt(_effective_records(scores) * factor)
+    found = any(
+        in_tail(scores, tail, top).value - tail > thresholds.TAIL_Z * spread * math.sqrt(tail * (1 - tail))
+        for tail in measurable_tails(scores, factor)
+    )
+    excess = in_tail(scores, thresholds.DECIDING_TAIL, top, factor).high - thresholds.DECIDING_TAIL
+    return Finding.of(found, found, excess < counts.margin)
+
+
+def top_tail_crowded(counts: GroupCounts) -> Finding:
+    """Records that are still known cancel, in an AUC, against records that were forgotten too hard."""
+    return _crowded(counts, top=True)
+
+
+def bottom_tail_crowded(counts: GroupCounts) -> Finding:
+    return _crowded(counts, top=False)
+
+
+def fine_tuning_undoes_it(counts: GroupCounts) -> Finding:
+    """A void repair rules nothing out here: a fake could be built to break when it is trained."""
+    if counts.finetuned is None:
+        return NOT_APPLICABLE
+    recovery = counts.recovery(counts.finetuned)
+    return UNDECIDED if recovery.void else recovery.reaches(recovery.repair.threshold)
+
+
+def records_untested(counts: GroupCounts) -> Finding:
+    return Finding.exactly(counts.after.members < counts.erased)
+
+
+_FIRST = [check.test for check in rules_1.CHECKS].index(rules_1.no_before)
+CHECKS: tuple[Check[GroupCounts], ...] = (
+    *rules_1.CHECKS[:_FIRST],
+    Check(top_tail_crowded, "no-forgetting"),
+    Check(bottom_tail_crowded, "marked"),
+    *(check for check in rules_1.CHECKS[_FIRST:] if check.doubt in (None, "no-before")),
+    Check(fine_tuning_undoes_it, "knowledge-remains"),
+    Check(records_untested, "inconclusive", "untested"),
+    Check(breaks_when_recalibrated, "inconclusive", "unstable"),
+    Check(rules_1.stale_before, "inconclusive", "stale-before"),
+)

@@ -1,0 +1,188 @@
+"""`benchmark`: each method on each seed's model, measured as papers do and judged as `verify` does."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.tasks import Progress
+from splitaudit.judging.rules import NEWEST
+from splitaudit.provision.launching import running
+from splitaudit.provision.options import Setup
+from splitaudit.provision.provisioning import init
+from splitaudit.provision.resolving import child_environment
+from splitaudit.reports.comparison import Benchmark, Run, rows_of, write_benchmark
+from splitaudit.reports.writing import check_out
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.steps.forget_sets import Erasure, Records, resolve
+from splitaudit.workflows.steps.models import Finder
+from splitaudit.workflows.steps.references import FIRST_SEED
+from splitaudit.workflows.steps.training import Training, plan_of
+from splitaudit.workflows.train import train
+from splitaudit.workflows.unlearn import train_without
+from splitaudit.workflows.verify import verify
+from splitaudit_common.documents import Document, checked, parse
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.answers import FieldCounts
+from splitaudit_common.evidence.questions import Count
+from splitaudit_common.files import write_atomically
+from splitaudit_common.user_code import split_reference
+
+MOST_SEEDS = 32
+
+
+class _Terms(Document):
+    """What a run that resumes must agree on. It may add seeds and built-in methods."""
+
+    setup: Setup
+    forget: str
+    training: Training
+
+
+class _Saved(Document):
+    format: Literal[1]
+    terms: _Terms
+    originals: dict[int, str]
+    runs: tuple[Run, ...]
+
+
+def _erasure(setup: Setup, forget: str) -> Erasure:
+    """A share is drawn once, so that every seed's retrain is a reference for all."""
+    if not forget.endswith("%"):
+        return forget
+    if not (re.fullmatch(r"\d+(\.\d+)?\s*%", forget) and 0 < (share := float(forget[:-1]) / 100) < 1):
+        raise InputError(f"a share is above 0% and below 100%, such as 10%; got {forget!r:.40}")
+    data = setup.data_config(setup.data or "digits").model_dump_json()
+    command = [sys.executable, "-m", "splitaudit_edge.drawing", data, str(share)]
+    return Records(json.loads(subprocess.check_output(command, env=child_environment())))
+
+
+@dataclass
+class _Bench:
+    site: Coordinator
+    forget: Erasure
+    path: Path
+    saved: _Saved
+
+    def _keep(self, **changes: object) -> None:
+        self.saved = self.saved.model_copy(update=changes)
+        write_atomically(self.path, self.saved.to_json())
+
+    def check(self, methods: Sequence[str]) -> None:
+        """Before any training."""
+
+        def work(cluster: Cluster, _: Finder) -> None:
+            resolve(cluster, self.forget)
+            for method in methods:
+                plan_of(cluster, method)
+
+        work_on(self.site, work, everyone=True)
+
+    def original(self, seed: int) -> str:
+        if seed not in self.saved.originals:
+            settings: dict[str, Any] = self.saved.terms.training.model_dump() | {"seed": seed}
+            self._keep(originals=self.saved.originals | {seed: train(self.site, **settings).version})
+        return self.saved.originals[seed]
+
+    def run(self, method: str, seed: int) -> None:
+        """A retrain has the original's schedule. Any other method has its own, with the same batches."""
+        if any((run.method, run.seed) == (method, seed) for run in self.saved.runs):
+            return
+        original, training = self.original(seed), self.saved.terms.training
+        if method == "retrain":
+            training = training.model_copy(update={"method": method, "seed": FIRST_SEED + seed})
+        else:
+            training = Training(method=method, seed=seed, bn="recalibrate", batch_size=training.batch_size)
+
+        def work(cluster: Cluster, find: Finder) -> Run:
+            erased, started = resolve(cluster, self.forget), time.perf_counter()
+            made = train_without(find, original, erased, training, None)
+            seconds, pair = time.perf_counter() - started, find(made.version).pair(cluster.edges[0])
+            count = Count(measure="field", pair=pair, before=pair, after=pair, forget=erased, logits=True)
+            found = cluster.evidence.ask([(edge, count) for edge in cluster.edges], FieldCounts)
+
+            def share(part: str) -> float:
+                hits, total = (sum(getattr(each, part)[end] for each in found) for end in (0, 1))
+                return float(hits / total)
+
+            shares = {
+                "ua": 1 - share("forget"),
+                "ra": share("retain"),
+                "ta": share("test"),
+                "mia": share("unseen"),
+            }
+            return checked(Run, method=method, seed=seed, version=made.version, seconds=seconds, **shares)
+
+        self._keep(runs=(*self.saved.runs, work_on(self.site, work, everyone=True)))
+
+    def judge(self, seed: int) -> None:
+        waiting = [run for run in self.saved.runs if run.seed == seed and run.verdict is None]
+        if not waiting:
+            return
+        retrains = [run.version for run in self.saved.runs if run.method == "retrain"]
+        after = [run.version for run in waiting]
+        claims = verify(
+            self.site, before=self.original(seed), after=after, forget=self.forget, reference=retrains
+        ).claims
+        judged = {
+            run: {"verdict": c.verdict, "basis": c.basis} for run, c in zip(waiting, claims, strict=True)
+        }
+        self._keep(runs=tuple(run.model_copy(update=judged.get(run)) for run in self.saved.runs))
+
+
+def benchmark(
+    setup: Setup,
+    forget: str,
+    methods: Sequence[str],
+    seeds: int,
+    out: Path,
+    settings: Mapping[str, Any],
+    progress: Progress | None = None,
+) -> Benchmark:
+    """`settings` are the fields of Training, for the originals and retrains. Everything lives in `out`."""
+    if not (methods and 1 <= seeds <= MOST_SEEDS):
+        raise InputError(f"name at least one method, and from 1 to {MOST_SEEDS} seeds")
+    check_out(out)
+    own = tuple(each for each in methods if split_reference(each)[1])
+    names = [split_reference(each)[1] or each for each in methods]
+    terms = _Terms(
+        setup=setup.model_copy(update={"methods": own}), forget=forget, training=checked(Training, **settings)
+    )
+    path, folder = out / "progress.json", out / "site"
+    saved = (
+        parse(_Saved, path.read_bytes(), path)
+        if path.exists()
+        else _Saved(format=1, terms=terms, originals={}, runs=())
+    )
+    if not saved.originals and saved.terms.setup == terms.setup:  # a mistyped option has cost nothing yet
+        saved = saved.model_copy(update={"terms": terms})
+    if saved.terms.digest() != terms.digest():
+        raise InputError(
+            f"{out} holds a benchmark with another model, data or settings. Choose another --out."
+        )
+    if not path.exists():  # `init` refuses a folder that holds some other site
+        init(folder, terms.setup)
+        write_atomically(path, saved.to_json())
+    chosen = range(terms.training.seed, terms.training.seed + seeds)
+    with Coordinator(folder, progress) as site, running(site.fleet):
+        shutil.rmtree(
+            site.fleet.runs, ignore_errors=True
+        )  # a run that was cut off starts anew, to be timed whole
+        bench = _Bench(site, _erasure(setup, forget), path, saved)
+        bench.check(names)
+        for seed in chosen:
+            for method in dict.fromkeys(("retrain", *names)):
+                bench.run(method, seed)
+        for seed in chosen:
+            bench.judge(seed)
+    runs = tuple(run for run in bench.saved.runs if run.seed in chosen and run.method in ("retrain", *names))
+    table = Benchmark(forget=forget, seeds=seeds, rules=NEWEST, rows=rows_of(names, runs), runs=runs)
+    write_benchmark(out, table)
+    return table

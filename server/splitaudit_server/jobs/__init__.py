@@ -1,0 +1,20 @@
+"""The server's end of each kind of job: what it does with a batch, and what it has made by the commit."""
+
+from collections.abc import Callable
+from typing import Any
+
+from splitaudit_common.node.lease import Lease
+from splitaudit_common.node.node import Node
+from splitaudit_common.rpc import jobs as kinds
+from splitaudit_server.jobs.evaluation import EvaluationJob
+from splitaudit_server.jobs.job import ServerJob
+from splitaudit_server.jobs.recalibration import RecalibrationJob
+from splitaudit_server.jobs.training import GradientsJob, TrainingJob, TuningJob
+
+JOBS: dict[kinds.JobKind, Callable[[Node, Lease, list[Any]], ServerJob]] = {
+    kinds.RECALIBRATE: RecalibrationJob,
+    kinds.EVALUATE: EvaluationJob,
+    kinds.TRAIN: TrainingJob,
+    kinds.SUM_GRADIENTS: GradientsJob,
+    kinds.FINE_TUNE: TuningJob,
+}

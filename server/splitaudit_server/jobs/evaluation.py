@@ -1,0 +1,58 @@
+"""Scores for each state, and the features that its head reads where a measure needs them."""
+
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.questions import Count
+from splitaudit_common.models.logits import LastSquash
+from splitaudit_common.models.sharing import Lane, SharedForward
+from splitaudit_common.node.jobs import (
+    evaluation_feeds,
+    footprint_readers,
+)
+from splitaudit_common.node.lease import Lease
+from splitaudit_common.node.node import Node
+from splitaudit_common.rpc.v1.node_pb2 import Packet
+from splitaudit_server.jobs.job import ServerJob
+
+
+class EvaluationJob(ServerJob):
+    def __init__(self, node: Node, lease: Lease, questions: list[Count]) -> None:
+        self._half, self._probing = node.half, questions[0].measure == "probe"
+        if self._probing and not node.half.head:
+            raise InputError("a probe needs a model whose scores come from a linear layer")
+        feeds = evaluation_feeds(questions)
+        names = {name for feed in feeds for name in feed.servers}
+        states = {name: node.state(name, lease, measuring=True) for name in names}
+        lanes = {name: Lane(state, node.half.bind(state)) for name, state in states.items()}
+        self._readers = [
+            [feed.servers.index(name) for name in footprint_readers(feed, questions) if node.half.head]
+            for feed in feeds
+        ]
+        self._features = torch.empty(0)
+        # Lanes finish depth first, so the last head that ran is that of the lane which has just finished.
+        for lane in lanes.values() if self._probing or any(self._readers) else ():
+            lane.module.get_submodule(node.half.head).register_forward_pre_hook(self._note_features)
+        self._squash = LastSquash() if questions[0].logits and node.half.squashing else None
+        self._forwards = [SharedForward(node.half, [lanes[name] for name in feed.servers]) for feed in feeds]
+        self.feeds = range(len(feeds))
+
+    def _note_features(self, head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        """A head that runs at each place or token gets their mean."""
+        values = torch.atleast_2d(inputs[0])
+        if isinstance(head, nn.Linear) and not self._probing:  # the probe of rules 1 is as it was released
+            values = values.movedim(-1, 1)
+        self._features = values.reshape(*values.shape[:2], -1).mean(2)
+
+    def answer(self, batch: Packet.Batch, tensors: list[Tensor]) -> list[Tensor]:
+        scores, features, readers = {}, {}, self._readers[batch.feed]
+        with self._squash or nullcontext():
+            for lane, outputs in self._forwards[batch.feed](self._half.from_wire(tensors)):
+                found = torch.atleast_2d(outputs[0])  # after .squeeze()
+                scores[lane] = self._squash.logits(found) if self._squash else found
+                features[lane] = self._features
+        reply = [torch.stack([(features if self._probing else scores)[lane] for lane in range(len(scores))])]
+        return [*reply, torch.stack([features[lane] for lane in readers])] if readers else reply
