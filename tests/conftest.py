@@ -117,9 +117,11 @@ def two_edges(tmp_path_factory):
     order = random.permutation(400)
     arrays |= {key: arrays[key][order] for key in ("x_train", "y_train")}
     np.savez(folder / "data.npz", **arrays, classes=HOSTILE)
-    method = f"{FIXTURES / 'user_project' / 'my_methods.py'}:uniform"
+    methods = [
+        f"{FIXTURES / 'user_project' / 'my_methods.py'}:{name}" for name in ("uniform", "narrow", "misnamed")
+    ]
     setup = splitaudit.Setup(
-        model=USER_MODEL, cut="block.bn", data=folder / "data.npz", edges=2, methods=(method,)
+        model=USER_MODEL, cut="block.bn", data=folder / "data.npz", edges=2, methods=methods
     )
     with Rig(splitaudit.init(folder / "site", setup).site.parent) as rig:
         rig.site.train(epochs=5, batch_size=50, tag="original", activate=True)

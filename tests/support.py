@@ -18,6 +18,7 @@ from splitaudit_edge.data.opening import open_source
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 USER_MODEL = f"{FIXTURES / 'user_project' / 'server.py'}:Net"
+VARIED = FIXTURES / "user_project" / "varied.py"
 HOSTILE = (
     "<script>alert(1)</script>",
     "\x1b[31m\x1b]0;title\x07",

@@ -91,20 +91,22 @@ class Node:
             lease.refuse_relearnt(state)
             lineage = [lease.states[state]]
             while (parent := lease.states.get(lineage[0].parent)) and parent not in lineage:
-                if parent.state.id in self.store:
+                if parent.state.id in self.store and not self._is_news(parent):
                     break
                 lineage.insert(0, parent)
             self._store(lineage)
             lease.remove(state)
+
+    def _is_news(self, scratch: Scratch) -> bool:
+        """A second way of making a stored state may be the one that never read erased data."""
+        return scratch.fact is not None and all(entry.fact != scratch.fact for entry in self.log.entries())
 
     def _store(self, lineage: Sequence[Scratch]) -> None:
         last = lineage[-1]
         if last.state.id not in self.store:
             self.store.check_room(sum(tensor.nbytes for tensor in last.tensors.values()))
         # The log comes first: a crash may leave an entry without its state, never the reverse.
-        # A second way of making a stored state is news too: it may be the one that never read erased data.
-        news = last.fact and all(entry.fact != last.fact for entry in self.log.entries())
-        for each in lineage if news or last.state.id not in self.store else ():
+        for each in lineage if any(map(self._is_news, lineage)) or last.state.id not in self.store else ():
             self.log.append(
                 each.event, state=each.state.id, parent=each.parent, fact=each.fact, note=each.note
             )

@@ -2,11 +2,13 @@ import socket
 from contextlib import closing
 from dataclasses import dataclass
 
+import grpc
 import pytest
 
 from relay import Relay
 from splitaudit.cluster.client import Direct, NodeClient
-from splitaudit_common.errors import NodeError, OutageError, SilenceError
+from splitaudit_common.errors import LinkTimeoutError, NodeError, OutageError, SilenceError
+from splitaudit_common.rpc.channels import outage
 
 
 @dataclass
@@ -44,3 +46,15 @@ def test_silence_and_refusal_are_errors_of_different_types(site, listening):
         ):
             node.probe_as_edge(0.5)
     assert isinstance(caught.value, SilenceError) == listening
+
+
+@pytest.mark.parametrize(
+    ("code", "details", "kind"),
+    [
+        (grpc.StatusCode.DEADLINE_EXCEEDED, "", SilenceError),
+        (grpc.StatusCode.UNAVAILABLE, "ping timeout", LinkTimeoutError),
+        (grpc.StatusCode.UNAVAILABLE, "timeout.example:1: Connection refused", OutageError),
+    ],
+)
+def test_an_outage_gets_the_type_that_decides_how_long_to_wait(code, details, kind):
+    assert type(outage("edge-1", "timeout.example:1", code, details)) is kind

@@ -100,6 +100,18 @@ def test_a_record_from_a_later_release_asks_for_an_upgrade_unless_it_is_forged(f
     assert "no coordinator" in forger.problem(signer="edge-1")
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda statement: statement["predicate"]["report"].update(rules=0),
+        lambda statement: statement.update(predicateType="urn:splitaudit:record:v0"),
+    ],
+)
+def test_a_record_of_rules_or_a_format_that_never_were_is_forged(forger, edit):
+    edit(forger.statement)
+    assert not forger.check().intact
+
+
 def test_a_repair_left_out(forger):
     forger.predicate["testimonies"].remove(forger.find("server", "recalibration"))
     assert "no signed answer of server" in forger.problem()

@@ -56,7 +56,9 @@ def test_the_gravest_verdict_names_its_claim(reports):
 
 
 def test_check_says_which_rules_a_record_used(tmp_path):
-    assert f"Verdict: {PASS} (rules 1)" in cli("check", *write_out("class-pass", tmp_path)).stdout
+    assert (
+        f"Verdict: {PASS} (rules 1, basis tested)" in cli("check", *write_out("class-pass", tmp_path)).stdout
+    )
 
 
 def test_edges_that_were_left_out_are_named_by_verify_and_by_check(two_edges, tmp_path):

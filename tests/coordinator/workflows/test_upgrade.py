@@ -147,7 +147,9 @@ def test_a_fleet_is_upgraded_node_by_node_and_one_edge_stays_on_the_release(fold
             assert answers(rig) == served
             assert rig.site.status().coherent
 
-        report = verify(rig.site, out=tmp_path / "verify")
+        with pytest.raises(NodeError, match=r"on edge-2 is too old.*--rules 1"):
+            verify(rig.site)
+        report = verify(rig.site, rules=1, out=tmp_path / "verify")
         assert report.by_edge == dict.fromkeys(EDGES, PASS)
         receipt = finish(rig.site, tmp_path / "r2")
         assert {version for version, _ in answers(rig)} == {rig.site.versions().tags["second"]}

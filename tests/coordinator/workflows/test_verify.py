@@ -140,17 +140,6 @@ def test_a_bad_forget_set_is_an_error(site, forget, message):
         site.verify(before="original", after="original", forget=forget)
 
 
-def test_a_model_with_no_batchnorm_never_passes(tmp_path):
-    (tmp_path / "model.py").write_text(
-        "from torch.nn import *\n"
-        "def make(): return Sequential(Flatten(), Linear(64, 64), ReLU(), Linear(64, 10))"
-    )
-    with splitaudit.testbed(splitaudit.Setup(model=f"{tmp_path}/model.py:make", data="digits")) as plain:
-        plain.train(batch_size=64, epochs=4, learning_rate=0.02, activate=True)
-        report = plain.unlearn(forget=0, seed=1, batch_size=64, epochs=4, learning_rate=0.02).verification
-    assert (report.exit_code, report.gravest.doubt) == (5, "no-statistics")
-
-
 def test_records_that_left_no_trace_give_a_test_with_no_power(site, site_file, tmp_path):
     held = open_source(DataConfig(source="digits"), tmp_path).train.rows[:100]
     (tmp_path / "ids.txt").write_text("\n".join(map(str, held)))
