@@ -4,18 +4,22 @@ import re
 
 import pytest
 
-from splitaudit.judging.rules.v1 import class_checks, group_checks
+from splitaudit.judging.rules.v1 import class_checks as classes_1, group_checks as groups_1
+from splitaudit.judging.rules.v2 import class_checks as classes_2, group_checks as groups_2
 from support import ROOT
 
 
 @pytest.mark.parametrize(
-    ("page", "heading", "checks"),
+    ("heading", "rules", "checks"),
     [
-        ("verify.md", "Verdicts", class_checks.CHECKS),
-        ("verify.md", "Records and edges", group_checks.CHECKS),
+        ("Verdicts", "1", classes_1.CHECKS),
+        ("Verdicts", "2", classes_2.CHECKS),
+        ("Records and edges", "1", groups_1.CHECKS),
+        ("Records and edges", "2", groups_2.CHECKS),
     ],
 )
-def test_the_table_lists_every_check_in_order(page, heading, checks):
-    section = (ROOT / "docs" / page).read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
-    rows = re.findall(r"^\| `(\w+)` \|.*\| `([\w-]+)` \|$", section, re.M)
-    assert rows == [(check.test.__name__, check.verdict) for check in checks]
+def test_the_table_lists_every_check_in_order(heading, rules, checks):
+    section = (ROOT / "docs" / "verify.md").read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| `(\w+)` \| ([\d, ]+) \|.*\| `([\w-]+)` \|$", section, re.M)
+    listed = [(name, verdict) for name, of, verdict in rows if rules in of]
+    assert listed == [(check.test.__name__, check.verdict) for check in checks]

@@ -22,7 +22,11 @@ def after_all(*steps):
     for rules, verdict, logged in steps:
         sides = tuple(each.model_copy(update={"retrained_without": logged}) for each in claim.gravest.history)
         own = claim.gravest.model_copy(update={"verdict": verdict, "history": sides})
-        results.append(base.model_copy(update={"rules": rules, "claims": (claim.model_copy(update={"judgements": (own,)}),)}))
+        results.append(
+            base.model_copy(
+                update={"rules": rules, "claims": (claim.model_copy(update={"judgements": (own,)}),)}
+            )
+        )
     request = ErasureRequest(forget=base.forget, before=base.before, opened="", edges=())
     [found] = merging.of_request(request, Judged(claim.version), results).values()
     return found.rules, found.verdict, found.retrained

@@ -30,7 +30,10 @@ def gauge(value, references):
 def claim(footprint=0.6, unmuted=0.1, relearnt=0.1, beside=None, **more):
     """`beside` is the one reference's three measures."""
     measures = {"footprint": footprint, "unmuted": unmuted, "relearnt": relearnt}
-    gauges = {name: gauge(value, beside[n : n + 1] if beside else ()) for n, (name, value) in enumerate(measures.items())}
+    gauges = {
+        name: gauge(value, beside[n : n + 1] if beside else ())
+        for n, (name, value) in enumerate(measures.items())
+    }
     counts = class_checks.ClassCounts(
         forget=Paired(0, 600, 0, 400),
         retain=UNHARMED,
@@ -49,7 +52,13 @@ def verdict(counts):
 @pytest.mark.parametrize(
     ("measure", "limit", "under", "over"),
     [
-LIMITS_ALONE
+        ("footprint", 0.2, UNSURE, PASS),
+        ("footprint", 0.78, PASS, UNSURE),
+        ("footprint", 0.92, UNSURE, REMAINS),
+        ("unmuted", 0.33, PASS, UNSURE),
+        ("unmuted", 0.62, UNSURE, REMAINS),
+        ("relearnt", 0.83, PASS, UNSURE),
+        ("relearnt", 1.5, UNSURE, UNSURE),
     ],
 )
 def test_each_limit_alone(measure, limit, under, over):
@@ -59,21 +68,60 @@ def test_each_limit_alone(measure, limit, under, over):
 @pytest.mark.parametrize(
     ("measure", "reference", "limit", "under", "over"),
     [
-LIMITS_BESIDE
+        ("footprint", 0.6, 0.7, PASS, UNSURE),
+        ("footprint", 0.6, 0.8, UNSURE, REMAINS),
+        ("footprint", 0.6, 0.45, UNSURE, PASS),
+        ("footprint", 0.6, 0.35, "marked", UNSURE),
+        ("footprint", 0.95, 0.92, PASS, UNSURE),
+        ("unmuted", 0.1, 0.32, PASS, UNSURE),
+        ("unmuted", 0.1, 0.75, UNSURE, REMAINS),
+        ("unmuted", 0.6, 0.7, PASS, UNSURE),
+        ("unmuted", 0.8, 0.8, PASS, UNSURE),
+        ("unmuted", 0.8, 0.4, UNSURE, PASS),
+        ("unmuted", 0.8, 0.1, "marked", UNSURE),
+        ("relearnt", 0.1, 0.52, PASS, UNSURE),
+        ("relearnt", 0.1, 0.9, UNSURE, REMAINS),
+        ("relearnt", 0.8, 0.92, PASS, UNSURE),
+        ("relearnt", 1.0, 0.3, UNSURE, PASS),
+        ("relearnt", 1.0, 0.1, "marked", UNSURE),
     ],
 )
 def test_each_limit_beside_a_reference(measure, reference, limit, under, over):
     like = {"footprint": 0.5, "unmuted": 0.5, "relearnt": 0.5} | {measure: reference}
-    found = [verdict(claim(**like | {measure: limit + step}, beside=tuple(like.values()))) for step in (-0.003, 0.003)]
+    found = [
+        verdict(claim(**like | {measure: limit + step}, beside=tuple(like.values())))
+        for step in (-0.003, 0.003)
+    ]
     assert found == [under, over]
+
+
+def test_three_references_make_a_finding_sooner_than_two():
+    def beside(count):
+        known = claim().knowledge.model_copy(update={"footprint": gauge(0.76, (0.6,) * count)})
+        return verdict(claim(knowledge=known, compared=True))
+
+    assert (beside(2), beside(3)) == (UNSURE, REMAINS)
 
 
 def test_a_measure_that_does_not_apply_needs_references_and_then_the_probe():
     for lacking in ("footprint", "relearnt"):
         assert decide(class_checks.CHECKS, claim(**{lacking: None})).doubt == "no-references"
     compared = claim(footprint=None, beside=(None, 0.1, 0.1))
-    probes = {PASS: Paired(400, 60, 55, 485), UNSURE: Paired(0, 0, 0, 1000), REMAINS: Paired(400, 150, 40, 410)}
+    probes = {
+        PASS: Paired(400, 60, 55, 485),
+        UNSURE: Paired(0, 0, 0, 1000),
+        REMAINS: Paired(400, 150, 40, 410),
+    }
     assert [verdict(replace(compared, probes=(each,))) for each in probes.values()] == list(probes)
+
+
+def test_a_probe_rejects_only_by_a_clear_gap_to_every_reference():
+    clear, slight, none = Paired(400, 150, 40, 410), Paired(400, 100, 40, 460), Paired(400, 60, 55, 485)
+    found = [
+        verdict(claim(beside=(0.6, 0.1, 0.1), probes=each))
+        for each in ((clear,), (clear, slight), (clear, none))
+    ]
+    assert found == [REMAINS, UNSURE, PASS]
 
 
 SHARES = st.floats(0.05, 1.2)

@@ -1,5 +1,6 @@
 """The verdict on one forgotten class. CHECKS is the table in docs/verify.md."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -48,13 +49,13 @@ def _over(estimate: Estimate | None, limits: tuple[float, float]) -> Finding:
 
 
 def probe_beats_references(counts: ClassCounts) -> Finding:
-    """A pass needs the probe only where there is no footprint."""
+    """What rules 1 would reject never passes. Beyond that, it counts only where there is no footprint."""
     each = [rules_1.probe_beats_reference(replace(counts, probe=probe)) for probe in counts.probes]
-    if not each:
+    if counts.logged or not each:
         return NOT_APPLICABLE
     if all(one.outcome == "found" for one in each):
-        return each[0]
-    if counts.logged or counts.knowledge.footprint.claim:
+        return Finding.of(True, all(probe.drop.low > thresholds.PROBE_GAP for probe in counts.probes), False)
+    if counts.knowledge.footprint.claim:
         return Finding("ruled out")
     seeing = [rules_1.probe_is_blind(replace(counts, probe=probe)).negated() for probe in counts.probes]
     cleared = any(one.outcome == "ruled out" and sees.likely for one, sees in zip(each, seeing, strict=True))
@@ -84,15 +85,18 @@ def _outside(gauge: Gauge, name: str, sign: int) -> Finding:
     """Whether the claim lies above the references' range, or with a `sign` of -1 below it."""
     if gauge.claim is None or not gauge.references:  # the claim's own lack is not the references' excuse
         return UNDECIDED if gauge.references else Finding("ruled out")
-    allowed, beyond = thresholds.BESIDE_REFERENCES[name]
+    allowed, beyond = (thresholds.ABOVE_REFERENCES if sign > 0 else thresholds.BELOW_REFERENCES)[name]
+    if len(gauge.references) >= thresholds.MANY_REFERENCES:
+        beyond = (allowed + beyond) / 2
+    extreme = sign > 0 and gauge.claim.value > thresholds.NO_ALLOWANCE.get(name, math.inf)
     end = max(sign * each for each in gauge.references)
     gap, nearest = sign * gauge.claim.value - end, min(sign * gauge.claim.low, sign * gauge.claim.high) - end
-    return Finding.of(gap > beyond, gap > beyond and nearest > allowed, gap <= allowed)
+    return Finding.of(gap > beyond, gap > beyond and nearest > allowed, gap <= (0 if extreme else allowed))
 
 
 def _any_outside(knowledge: Knowledge, sign: int) -> Finding:
     return Finding.any_of(
-        _outside(getattr(knowledge, name), name, sign) for name in thresholds.BESIDE_REFERENCES
+        _outside(getattr(knowledge, name), name, sign) for name in thresholds.ABOVE_REFERENCES
     )
 
 
@@ -114,7 +118,9 @@ def breaks_when_recalibrated(counts: shared.Counts) -> Finding:
 
 # Every finding of rules 1, in their order. Their doubts about a model or a probe give way to the measures.
 _OF_RULES_1 = [
-    Check(probe_beats_references, check.verdict) if check.test is rules_1.probe_beats_reference else check
+    Check(probe_beats_references, check.verdict, unsure="few-references")
+    if check.test is rules_1.probe_beats_reference
+    else check
     for check in rules_1.CHECKS
     if check.doubt not in ("no-statistics", "unstable", "blind-probe")
 ]
