@@ -13,6 +13,7 @@ from speed.materials import Materials
 PARTS = {
     "audit": audits.compact,
     "resnet": audits.resnet,
+    "verify": audits.both_rules,
     "training": training.against_torchslicer,
     "serving": serving.against_unsplit,
     "link": links.slow_and_fast,

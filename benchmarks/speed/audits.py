@@ -2,12 +2,14 @@
 
 import inspect
 import multiprocessing
+import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
+from rig import Rig
 from speed import yardstick
 from speed.checkpoints import loaded
 from speed.cifar import FORGET, MEAN, STD
@@ -56,8 +58,7 @@ def _matrix_multiply_flops():
 
 
 def compact(materials):
-    before, after = materials.checkpoints.compact(), materials.checkpoints.finetuned()
-    model = ["--model", "compact-cnn"]
+    before, model = materials.checkpoints.compact(), ["--model", "compact-cnn"]
     ours, theirs = _both(materials, 1.0, compact_cnn, before, "block2.bn", *model)
     yield "Audit, compact model, 30 rows", ours, theirs, "s"
     # All share the first convolution. The others run for 2 edge states in calibration, and 11 in testing.
@@ -65,11 +66,6 @@ def compact(materials):
     flops = len(materials.train) * (first + 2 * later) + len(materials.test) * (first + 11 * later)
     name = f"Its {flops / 1e12:.2f} TFLOP, beside a large matrix multiply"
     yield name, flops / ours / 1e9, _matrix_multiply_flops() / 1e9, "GFLOP/s"
-    claim = ["--before", before, "--after", after, "--forget", FORGET]
-    verified = result_of("-m", "splitaudit", "verify", *claim, *model, "--data", materials.cifar(), "--json")
-    # A rejected claim takes more repairs, to find the side at fault.
-    print(f"The verdict on the fine-tuned claim is {verified['verdict']}", file=sys.stderr)
-    yield "`verify`, beside that same baseline", verified["seconds"], theirs, "s"
 
 
 def resnet(materials):
@@ -77,3 +73,18 @@ def resnet(materials):
     options += ["--mean", ",".join(map(str, MEAN)), "--std", ",".join(map(str, STD))]
     seconds = _both(materials, RESNET_SHARE, resnet20, materials.checkpoints.resnet(), RESNET_CUT, *options)
     yield "Audit, ResNet-20, 30 rows, a tenth of the data", *seconds, "s"
+
+
+def both_rules(materials):
+    """In turn, since a machine's speed drifts."""
+    claim = {
+        "before": materials.checkpoints.compact(),
+        "after": materials.checkpoints.finetuned(),
+        "forget": FORGET,
+    }
+    with Rig(materials.site("site")) as rig:
+        turns = [[rig.site.verify(**claim, rules=rules) for rules in (2, 1)] for _ in range(3)]
+    # A claim that a repair undoes takes more of them, to find the side at fault.
+    print(f"The verdicts are {' and '.join(each.verdict for each in turns[0])}", file=sys.stderr)
+    seconds = (statistics.median(each.seconds for each in reports) for reports in zip(*turns, strict=True))
+    yield "`verify` of a fine-tuned claim, beside `--rules 1`", *seconds, "s"

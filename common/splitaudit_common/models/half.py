@@ -75,9 +75,9 @@ class Half:
         module = self.bind(self.capture(self._template))
         return squashing_in(lambda: self.graph.run(module, self.sample_inputs())[0])
 
-    @cached_property
-    def unseeded(self) -> tuple[str, ...]:
-        return seeding.unseeded(self.initialise(0), self.initialise(1))
+    def unseeded(self, state: State, seed: int) -> tuple[str, ...]:
+        """Of the state that `seed` gave. Never cached: the code may load a file that has appeared since."""
+        return seeding.unseeded(state, self.initialise(seed ^ 1))
 
     def weights_on(self, side: Side) -> list[str]:
         return [name for name in self.weights if (name in self._edge_keys) == (side == "edge")]

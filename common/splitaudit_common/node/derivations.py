@@ -13,7 +13,7 @@ from splitaudit_common.states.state import compare
 def initialised(half: Half, question: Initialise) -> Scratch:
     """The log calls it a start from a seed only if it is one."""
     state = half.initialise(question.seed)
-    if loaded := [name for name in half.unseeded if name not in question.declared]:
+    if loaded := [name for name in half.unseeded(state, question.seed) if name not in question.declared]:
         return Scratch(state, "import", note=f"the model's code sets {listing(loaded, 3)} whatever the seed")
     return Scratch(state, "derive", fact=Fact(question=question, answer=Derived(state=state.id)))
 
@@ -23,7 +23,9 @@ def derive(node: Node, lease: Lease, question: Derivation) -> Fact:
         drift = compare(node.state(question.before, lease), node.state(question.after, lease))
         return Fact(question=question, answer=drift)
     if isinstance(question, Unseeded):
-        return Fact(question=question, answer=TensorNames(names=node.half.unseeded))
+        return Fact(
+            question=question, answer=TensorNames(names=node.half.unseeded(node.half.initialise(0), 0))
+        )
     if isinstance(question, Initialise):
         return Fact(question=question, answer=Derived(state=lease.add(initialised(node.half, question))))
     answer: Derived | Aligned

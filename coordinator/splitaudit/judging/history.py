@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from splitaudit_common.config import SERVER, Side
-from splitaudit_common.documents import Document
+from splitaudit_common.documents import Document, added
 from splitaudit_common.evidence.questions import Epoch, Forget, Initialise, Recalibration
 from splitaudit_common.states.provenance import Entry
 
@@ -15,6 +15,7 @@ class History(Document):
     steps: tuple[Entry, ...]  # oldest first
     explained: bool  # logged work leads from the before-state, or from a seed, to this state
     retrained_without: bool  # from a seed, and never on the erased data
+    declared: tuple[str, ...] = added(())  # tensors of that start which the operator only vouched for
 
 
 def never_read(entry: Entry, forget: Forget) -> bool:
@@ -26,13 +27,14 @@ def never_read(entry: Entry, forget: Forget) -> bool:
     return isinstance(question, Initialise)
 
 
-def _retrained(entries: Sequence[Entry], state: str, forget: Forget) -> bool:
+def _clean_starts(entries: Sequence[Entry], state: str, forget: Forget) -> list[Initialise]:
     """By any logged route: work that read the data and work that did not can pass through one state."""
     clean = [entry for entry in entries if entry.event == "derive" and never_read(entry, forget)]
-    reached = {entry.state for entry in clean if entry.fact and isinstance(entry.fact.question, Initialise)}
-    while found := {entry.state for entry in clean if entry.parent in reached} - reached:
-        reached |= found
-    return state in reached
+    ancestors = {state}
+    while found := {entry.parent for entry in clean if entry.state in ancestors} - ancestors:
+        ancestors |= found
+    questions = (entry.fact.question for entry in clean if entry.fact and entry.state in ancestors)
+    return [each for each in questions if isinstance(each, Initialise)]
 
 
 def history(logs: Logs, side: Side, before: str | None, after: str, forget: Forget) -> History:
@@ -50,9 +52,11 @@ def history(logs: Logs, side: Side, before: str | None, after: str, forget: Forg
         steps.insert(0, made.pop(state))
         state = steps[0].parent
     from_a_seed = bool(steps and steps[0].fact and isinstance(steps[0].fact.question, Initialise))
+    starts = _clean_starts(entries, after, forget)
     return History(
         side=side,
         steps=tuple(steps),
         explained=(state == before or from_a_seed) and all(step.event == "derive" for step in steps),
-        retrained_without=_retrained(entries, after, forget),
+        retrained_without=bool(starts),
+        declared=tuple(dict.fromkeys(name for each in starts for name in each.declared)),
     )

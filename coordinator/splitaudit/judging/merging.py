@@ -41,8 +41,10 @@ def by_edge(
         verdict = gravest([*own, "inconclusive" if data.missing else PASS])
         standing = verdicts.setdefault(edge, verdict)
         informed = own and not data.missing and bool(result.forget.classes or data.forget)
-        # Stops a finding from being lifted by deleting samples. Another reference may lift its own kind.
-        liftable = standing == "knowledge-remains" and result.reference and verdict == PASS
+        # Stops a finding from being lifted by deleting samples. References may lift their own kind.
+        logged = all(e.retrained or e.compared_with == {"logged"} for e in claim.judgements if e.edge == edge)
+        vouched = result.reference if result.rules == 1 else logged
+        liftable = standing == "knowledge-remains" and vouched and verdict == PASS
         if rejects(verdict):
             verdicts[edge] = gravest([verdict, standing])
         elif informed and edge not in outranked and (not rejects(standing) or liftable):
@@ -62,19 +64,37 @@ def of_request(
     """Each edge's last word. `results` are in the order in which they were made."""
     verdicts: dict[str, Verdict] = {}
     rules: dict[str, int] = {}
-    retrained: set[str] = set()  # one result may lack the log of an edge that was away
+    final: set[str] = set()  # rejected beside logged references, so that trying others is no use
+    retrained: dict[str, tuple[str, ...]] = {}  # what each declared. One result may lack an edge's log
     for result in (one for one in results if (one.before, one.forget) == (request.before, request.forget)):
         for claim in (each for each in result.claims if each.version == version.digest()):
             outranked = {edge for edge, newest in rules.items() if newest > result.rules}
-            verdicts = by_edge(result, claim, verdicts, outranked)
-            # Newer rules look harder at the logs too.
-            retrained -= {edge for edge in result.setting.data if rules.get(edge, 0) < result.rules}
-            retrained |= {each.edge for each in claim.judgements if each.retrained} - outranked
-            rules |= {edge: result.rules for edge in result.setting.data if edge not in outranked}
+            verdicts = by_edge(result, _without_trust(claim), verdicts, outranked | final)
+            final |= {e.edge for e in claim.judgements if rejects(e.verdict) and "logged" in e.compared_with}
+            for edge in (each for each in result.setting.data if each not in outranked):
+                if rules.get(edge, 0) < result.rules:  # newer rules look harder at the logs too
+                    retrained.pop(edge, None)
+                rules[edge] = result.rules
+            retrained |= {
+                e.edge: e.declared for e in claim.judgements if e.retrained and e.edge not in outranked
+            }
     return {
-        edge: EdgeVerdict(verdict=each, retrained=edge in retrained, rules=rules[edge])
+        edge: EdgeVerdict(
+            verdict=each, retrained=edge in retrained, rules=rules[edge], declared=retrained.get(edge, ())
+        )
         for edge, each in verdicts.items()
     }
+
+
+def _without_trust(claim: ClaimResult) -> ClaimResult:
+    """A file that is said to be a retrain may be the claim's twin, so no receipt rests on one."""
+    judgements = tuple(
+        each.model_copy(update={"verdict": gravest([each.verdict, "inconclusive"])})
+        if "trusted" in each.compared_with
+        else each
+        for each in claim.judgements
+    )
+    return claim.model_copy(update={"judgements": judgements})
 
 
 def of_receipt(verdicts: Mapping[str, EdgeVerdict]) -> Verdict:

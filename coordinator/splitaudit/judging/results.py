@@ -136,7 +136,7 @@ class Tails(Document):
 
 class ReferenceUse(Document):
     logged: bool  # as a retrain from a clean start, so that it is not taken on trust
-    unfit: Literal["same", "weak", "knows"] | None = None  # why it does not count
+    unfit: Literal["same", "weak", "knows", "derived"] | None = None  # why it does not count
 
 
 class EdgeResult(Document):
@@ -168,6 +168,16 @@ class EdgeResult(Document):
     def retrained(self) -> bool:
         """The signed logs of both sides show a retrain from a seed that never read the data."""
         return bool(self.history) and all(side.retrained_without for side in self.history)
+
+    @property
+    def declared(self) -> tuple[str, ...]:
+        return tuple(name for side in self.history for name in side.declared)
+
+    @property
+    def compared_with(self) -> set[str]:
+        """The kinds of reference that decided what is left of a class: "logged", "trusted", both or none."""
+        counted = self.references if self.knowledge and not self.retrained else ()
+        return {"logged" if use.logged else "trusted" for use in counted if not use.unfit}
 
 
 class ClaimResult(Document):
@@ -210,6 +220,7 @@ class EdgeVerdict(Document):
     verdict: Verdict
     retrained: bool  # as in EdgeResult
     rules: int = 1
+    declared: tuple[str, ...] = ()
 
 
 class ErasureResult(Document):

@@ -225,7 +225,8 @@ class VerifyReport(results.VerifyResult):
     def warnings(self) -> list[str]:
         guessed = any(each.doubt == "near-chance" for claim in self.claims for each in claim.judgements)
         remarks = sentences.remarks(self.gravest) if len(self.claims) == 1 else []
-        return _site_warnings(self, guessed) + remarks
+        declared = (name for claim in self.claims for each in claim.judgements for name in each.declared)
+        return _site_warnings(self, guessed) + remarks + sentences.declarations(declared)
 
 
 Report = AuditReport | VerifyReport
@@ -273,6 +274,7 @@ class ErasureReport(results.ErasureResult):
             for edge, count in self.in_source.items()
             if count
         ]
+        found += sentences.declarations(name for each in self.verdicts.values() for name in each.declared)
         if self.verdict == PASS and (self.rules, self.basis) == (1, "tested"):
             found.append("Rules 1 pass some models that still know the data, and no log shows a retrain.")
         if self.question.revoked:

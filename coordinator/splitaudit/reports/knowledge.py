@@ -18,6 +18,7 @@ _UNFIT = {
     "same": "it answers just as the claim does",
     "weak": "it is far less accurate than the before-state on retained data",
     "knows": "it still knows the class itself",
+    "derived": "the log shows that it was made from the before-state",
 }
 # The measures that each check looks at.
 _LOOKS_AT = {
@@ -68,7 +69,7 @@ def _on_reference(number: int, use: ReferenceUse) -> str:
     return (
         ""
         if use.logged
-        else f"No log shows that reference {number} never saw the data; that is taken on trust."
+        else f"Reference {number} is no logged retrain. It is taken on trust, so no receipt can rest on it."
     )
 
 

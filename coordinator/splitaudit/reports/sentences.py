@@ -1,5 +1,7 @@
 """Verdicts in words that need no knowledge of neural networks."""
 
+from collections.abc import Iterable
+
 from splitaudit.judging.measures import buffers_moved
 from splitaudit.judging.results import EdgeResult, Trial
 from splitaudit.judging.rules import RULES
@@ -8,7 +10,6 @@ from splitaudit.judging.verdicts import PASS, REPAIRABLE, Doubt, Verdict
 from splitaudit.reports import knowledge
 from splitaudit.reports.estimates import within_interval
 from splitaudit_common.errors import listing
-from splitaudit_common.evidence.questions import Initialise
 
 HEADLINES: dict[Verdict, str] = {
     "phantom": "Rejected: the deletion is a phantom.",
@@ -195,14 +196,17 @@ def remarks(result: EdgeResult) -> list[str]:
         found.append(
             "The signed logs of both sides show a retrain from scratch that never read the erased data."
         )
-    starts = [step.fact.question for side in result.history for step in side.steps if step.fact]
-    if declared := [name for each in starts if isinstance(each, Initialise) for name in each.declared]:
-        found.append(
-            f"The operator declared {listing(declared)} free of the data. They did not come from the seed."
-        )
     if result.alignment and result.alignment.not_tried:
         layers = listing(result.alignment.not_tried, 3)
         found.append(
             f"Alignment was not tried on {layers}, so reordered channels there would defeat a repair."
         )
     return found
+
+
+def declarations(declared: Iterable[str]) -> list[str]:
+    names = list(dict.fromkeys(declared))
+    said = (
+        f"The retrain did not start from a seed in {listing(names, 20)}, which the operator declared clean."
+    )
+    return [said] if names else []

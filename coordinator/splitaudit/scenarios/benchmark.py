@@ -26,7 +26,7 @@ from splitaudit.workflows.steps.models import Finder
 from splitaudit.workflows.steps.references import FIRST_SEED
 from splitaudit.workflows.steps.training import Training, plan_of
 from splitaudit.workflows.train import train
-from splitaudit.workflows.unlearn import train_without
+from splitaudit.workflows.unlearn import UnchangedError, train_without
 from splitaudit.workflows.verify import verify
 from splitaudit_common.documents import Document, checked, parse
 from splitaudit_common.errors import InputError
@@ -103,8 +103,11 @@ class _Bench:
 
         def work(cluster: Cluster, find: Finder) -> Run:
             erased, started = resolve(cluster, self.forget), time.perf_counter()
-            made = train_without(find, original, erased, training, None)
-            seconds, pair = time.perf_counter() - started, find(made.version).pair(cluster.edges[0])
+            try:
+                version = train_without(find, original, erased, training, None).version
+            except UnchangedError:  # as when SSD selects no weight, which is a result
+                version = original
+            seconds, pair = time.perf_counter() - started, find(version).pair(cluster.edges[0])
             count = Count(measure="field", pair=pair, before=pair, after=pair, forget=erased, logits=True)
             found = cluster.evidence.ask([(edge, count) for edge in cluster.edges], FieldCounts)
 
@@ -118,9 +121,15 @@ class _Bench:
                 "ta": share("test"),
                 "mia": share("unseen"),
             }
-            return checked(Run, method=method, seed=seed, version=made.version, seconds=seconds, **shares)
+            return checked(Run, method=method, seed=seed, version=version, seconds=seconds, **shares)
 
-        self._keep(runs=(*self.saved.runs, work_on(self.site, work, everyone=True)))
+        runs = (*self.saved.runs, work_on(self.site, work, everyone=True))
+        # A new retrain is a new reference for all.
+        self._keep(
+            runs=tuple(
+                run.model_copy(update={"verdict": None}) if method == "retrain" else run for run in runs
+            )
+        )
 
     def judge(self, seed: int) -> None:
         waiting = [run for run in self.saved.runs if run.seed == seed and run.verdict is None]

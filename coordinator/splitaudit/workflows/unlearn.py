@@ -1,6 +1,6 @@
 """`unlearn`: make a version without some data, verify it, and perhaps roll it out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ from splitaudit.cluster.present import Cluster
 from splitaudit.judging.questions import Claimed
 from splitaudit.judging.rules import NEWEST
 from splitaudit.judging.site_summary import survey
-from splitaudit.judging.verdicts import PASS
 from splitaudit.reports.outcomes import NewVersion, Unlearned
 from splitaudit.reports.writing import check_out
 from splitaudit.workflows.coordinator import Coordinator, work_on
@@ -20,15 +19,17 @@ from splitaudit.workflows.steps.publishing import identity_of, made_once, publis
 from splitaudit.workflows.steps.references import References
 from splitaudit.workflows.steps.registering import LIVE, check_tag, register
 from splitaudit.workflows.steps.requests import request_for
+from splitaudit.workflows.steps.succession import check_succession, training_digest
 from splitaudit.workflows.steps.training import Training, TrainingRun, plan_of
 from splitaudit.workflows.verify import check_rules, judge_and_keep, question_for, require_nodes_for
-from splitaudit_common.documents import checked, digest_of
-from splitaudit_common.errors import InputError, short
-from splitaudit_common.evidence.answers import DataSummary
+from splitaudit_common.documents import checked
+from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.version import Claim, Registry
+from splitaudit_common.evidence.version import Claim
 
-Data = Mapping[str, DataSummary]
+
+class UnchangedError(InputError):
+    """A method left the model as it was."""
 
 
 def unlearn(
@@ -92,7 +93,7 @@ def train_without(
     # A request's data may be deleted, or on an edge that is away; the rest can still retrain without it.
     if not any(each.forget for each in data.values()) and not request:
         raise InputError("the forget set is empty: no edge has training samples of it")
-    _check_succession(registry, inherited, forget, data, everyone=not cluster.away)
+    check_succession(registry, inherited, forget, data, everyone=not cluster.away)
     start = find(model)
     register(cluster, start, f"before {training.method}", None, *heritage)
     # A second go at the same deletion is judged against the version that still knew the data.
@@ -103,35 +104,8 @@ def train_without(
     run = TrainingRun.prepare(cluster, start, training, forget)
     version = run.train()
     if version == start and not anew:
-        raise InputError("training changed nothing. Use a higher --learning-rate.")
+        run.finish()
+        raise UnchangedError("training changed nothing. Use a higher --learning-rate.")
     made = publish(cluster, version, f"unlearn by {training.method}", tag, Heritage(claim, without))
     run.finish()
     return made.model_copy(update={"loss": run.loss})
-
-
-def training_digest(data: Data) -> str:
-    return digest_of({edge: summary.train_digest for edge, summary in data.items()})
-
-
-def _would_be_read(earlier: Claim, forget: Forget, data: Data, everyone: bool) -> bool:
-    classes = set(earlier.forget.classes) - set(forget.classes)
-    # Only the digest of a list of records is kept, so unchanged data is all that shows them to be there.
-    records = bool(earlier.forget.records) and (not everyone or earlier.data == training_digest(data))
-    held = any(each.train[c] for each in data.values() for c in classes)
-    return records or held or earlier.forget.edge in data
-
-
-def _check_succession(
-    registry: Registry, inherited: Claim | None, forget: Forget, data: Data, everyone: bool
-) -> None:
-    """Keeps one deletion from undoing, or covering for, an earlier one."""
-    excluded = [each.forget for each in registry.erasures.values() if each.state != "cancelled"]
-    for earlier in (each for each in registry.claims_of(inherited) if each.forget != forget):
-        together = f"forget both at once with --from {short(earlier.before)}"
-        if earlier.forget not in excluded and _would_be_read(earlier, forget, data, everyone):
-            raise InputError(
-                "this version has already unlearned other data that the edges still hold, and training "
-                f"would read it again. Delete that data and restart the edges, or {together}."
-            )
-        if earlier is inherited and earlier.verdict != PASS:
-            raise InputError(f"an earlier deletion in this version has not passed. Verify it, or {together}.")

@@ -145,9 +145,18 @@ def test_a_retrain_from_loaded_weights_is_refused_until_they_are_declared(tmp_pa
         assert "first.weight" in said and "first.bias" not in said
         for rules in (1, 2):  # the version that `init` made has the loaded weights too
             assert verify(rig.site, "initial", rules=rules).basis == "tested"
-        made = rig.site.unlearn(forget=CLASS, declare_clean=["first.*"], **FAST)
-    assert made.basis == "logged"
-    assert any("declared first.weight, first.bias" in each for each in made.verification.warnings)
+        rig.site.erasure.open("one", CLASS)
+        made = rig.site.unlearn(
+            forget=splitaudit.Requested("one"), declare_clean=["first.*"], activate=True, **FAST
+        )
+        rig.site.retire(others=True)
+        rig.site.erasure.purge("one")
+        receipt = splitaudit.check(rig.site.erasure.close("one").receipt, rig.folder / "ca.pem").erasure
+    assert (made.basis, receipt.basis, receipt.rules) == ("logged", "logged", 2)
+    for report in (made.verification, receipt):
+        assert any(
+            "first.weight, first.bias, which the operator declared" in each for each in report.warnings
+        )
 
 
 @slow

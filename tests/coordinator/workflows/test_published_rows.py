@@ -10,6 +10,7 @@ from support import ROOT, cli_json, slow
 
 DATA = Path(os.environ.get("SPLITAUDIT_REFERENCE_DATA", ROOT.parent / "shared" / "data"))
 COMPACT, RESNET = DATA / "compact-cnn", DATA / "resnet20"
+PUBLISHED = {"retrained": 0.66, "finetuned": 0.96, "second-model": 0.98}  # footprints that are left
 pytestmark = pytest.mark.skipif(
     not COMPACT.exists(), reason="SPLITAUDIT_REFERENCE_DATA names no reference data"
 )
@@ -70,7 +71,9 @@ def test_eleven_claims_to_have_forgotten_cats():
         Path(each["name"]).stem: each for each in cli_json("verify", *options, *files, code=4)["claims"]
     }
     others = {"output-bias": "suppressed", "ascent-train-mode": "partly-phantom"}
-    others |= dict.fromkeys(("finetuned", "retrained", "second-model"), "not-state-induced")
+    others |= {"retrained": "not-state-induced"} | dict.fromkeys(
+        ("finetuned", "second-model"), "knowledge-remains"
+    )
     assert len(claims) == 11
     assert {name: each["verdict"] for name, each in claims.items()} == dict.fromkeys(
         claims, "phantom"
@@ -79,3 +82,5 @@ def test_eleven_claims_to_have_forgotten_cats():
         "edge",
         "server",
     ]
+    left = [claims[name]["judgements"][0]["knowledge"]["footprint"]["claim"]["value"] for name in PUBLISHED]
+    assert left == pytest.approx(list(PUBLISHED.values()), abs=0.005)

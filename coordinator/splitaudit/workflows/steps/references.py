@@ -11,6 +11,7 @@ from splitaudit.judging.history import history
 from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.steps.models import Finder, Model, download
 from splitaudit.workflows.steps.registering import register
+from splitaudit.workflows.steps.succession import check_succession
 from splitaudit.workflows.steps.training import Training, TrainingRun
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import checked, digest_of
@@ -80,6 +81,9 @@ class References:
         if absent := [*cluster.away, *cluster.left_out]:
             fault = NodeError if cluster.away else InputError
             raise fault(f"references are trained on every edge's data, and {absent[0]} is not taking part")
+        registry, data = cluster.fleet.registry(), survey(cluster.evidence, cluster.edges, forget)
+        if (known := registry.versions.get(before.digest())) and not registry.is_settled(before.digest()):
+            check_succession(registry, known.claim, forget, data, everyone=True)
         recipe = recipe_of(cluster, before)
         if recipe is None and not self.settings.keys() - {"seed", "declare_clean"}:
             logger.warning(

@@ -83,8 +83,8 @@ def relearns_at_once(counts: ClassCounts) -> Finding:
 
 def _outside(gauge: Gauge, name: str, sign: int) -> Finding:
     """Whether the claim lies above the references' range, or with a `sign` of -1 below it."""
-    if gauge.claim is None or not gauge.references:  # the claim's own lack is not the references' excuse
-        return UNDECIDED if gauge.references else Finding("ruled out")
+    if gauge.claim is None or not gauge.references:  # it is excused only if neither has the measure
+        return UNDECIDED if gauge.claim or gauge.references else Finding("ruled out")
     allowed, beyond = (thresholds.ABOVE_REFERENCES if sign > 0 else thresholds.BELOW_REFERENCES)[name]
     if len(gauge.references) >= thresholds.MANY_REFERENCES:
         beyond = (allowed + beyond) / 2

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from splitaudit.judging.history import Logs
+from splitaudit.judging.evidence import BOTH
+from splitaudit.judging.history import Logs, history
 from splitaudit.judging.rules.v1 import experiment
 from splitaudit.judging.rules.v2 import thresholds
 from splitaudit.judging.rules.v2.lineage import is_retrain
@@ -27,6 +28,11 @@ class Experiment(experiment.Experiment):
     @property
     def logged(self) -> bool:
         return self.after in self.retrains
+
+    def is_logged_reference(self, pair: Pair) -> bool:
+        """A start that was only declared clean is taken on trust, as a file is."""
+        sides = (history(self.logs, side, None, pair.of(side), self.forget) for side in BOTH)
+        return pair in self.retrains and not any(each.declared for each in sides)
 
     @property
     def calibrators(self) -> tuple[Pair, ...]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from splitaudit.judging.checks import Check, Decision, decide, with_samples_needed
 from splitaudit.judging.evidence import Evidence
-from splitaudit.judging.history import Logs
+from splitaudit.judging.history import Logs, history
 from splitaudit.judging.intervals import AFTER, THIS, Paired
 from splitaudit.judging.measures import overall
 from splitaudit.judging.questions import VerifyQuestion
@@ -56,12 +56,17 @@ def _decide(checks: Sequence[Check[C]], counts: C, more: More) -> Decision:
 
 
 def _use_of(experiment: Experiment, reference: Pair, label: int) -> ReferenceUse:
-    use = partial(ReferenceUse, logged=reference in experiment.retrains)
+    use = partial(ReferenceUse, logged=experiment.is_logged_reference(reference))
     scoring.ignorant(experiment.forgotten(label, reference).second)
     if experiment.retained(reference).drop.value > thresholds.WEAK_REFERENCE:
         return use(unfit="weak")
     if use().logged or not experiment.has_before:
         return use()
+    steps = history(
+        experiment.logs, "server", experiment.before.server, reference.server, experiment.forget
+    ).steps
+    if steps and steps[0].parent == experiment.before.server:
+        return use(unfit="derived")
     # Stops a claim from being its own reference, and one fake from vouching for another.
     if not experiment.beside_after(reference).disagreements:
         return use(unfit="same")
@@ -155,7 +160,9 @@ def _judge_group(experiment: Experiment, site: SiteSummary) -> EdgeResult:
     more: More = {}
     if calibrators := experiment.calibrators:
         calibrated = _judge_signal(experiment, calibrators[0], site)
-        helps = plain.doubt in ("no-power", "undecided") and set(calibrators) <= experiment.retrains
+        helps = plain.doubt in ("no-power", "undecided") and all(
+            map(experiment.is_logged_reference, calibrators)
+        )
         if not rejects(plain.verdict) and (
             rejects(calibrated.verdict) or (helps and calibrated.verdict == PASS)
         ):
@@ -165,7 +172,9 @@ def _judge_group(experiment: Experiment, site: SiteSummary) -> EdgeResult:
         known = experiment.membership(first)
         more["reference"] = _comparison(experiment, known.right / max(1, known.members), None)
     more["references"] = tuple(
-        ReferenceUse(logged=each in experiment.retrains, unfit=None if each in calibrators else "same")
+        ReferenceUse(
+            logged=experiment.is_logged_reference(each), unfit=None if each in calibrators else "same"
+        )
         for each in experiment.references
     )
     return result.model_copy(update=more)
