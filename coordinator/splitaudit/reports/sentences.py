@@ -144,6 +144,14 @@ def reason(result: EdgeResult) -> str:
     if result.doubt:
         unsure = knowledge.figures(result, "undecided") if result.doubt.endswith("references") else ""
         why = _DOUBTS[result.doubt][0].format(unsettled=result.unsettled)
+        if (
+            not unsure
+            and result.doubt == "no-references"
+            and ("old_head_still_fits", "undecided") in result.checks
+        ):
+            unsure = (
+                "the old output layer still fits it, as after fine-tuning or a retrain from the same seed"
+            )
         return f"{change}, but {unsure}. {why}" if unsure else f"{change}. {why}"
     if verdict in ("knowledge-remains", "marked") and (shown := knowledge.figures(result, "found")):
         return f"{change}, but {shown}."

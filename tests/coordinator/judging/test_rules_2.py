@@ -37,7 +37,7 @@ def claim(footprint=0.6, unmuted=0.1, relearnt=0.1, beside=None, **more):
     counts = class_checks.ClassCounts(
         forget=Paired(0, 600, 0, 400),
         retain=UNHARMED,
-        repairs=tuple(RepairCounts(each, 0, 0, UNHARMED) for each in IDLE),
+        repairs=tuple(RepairCounts(each, 0, 0, DAMAGED) for each in IDLE),
         knowledge=Knowledge(**gauges, staying={}),
         compared=bool(beside),
     )
@@ -93,6 +93,14 @@ def test_each_limit_beside_a_reference(measure, reference, limit, under, over):
         for step in (-0.003, 0.003)
     ]
     assert found == [under, over]
+
+
+def test_a_model_that_the_old_head_fits_needs_references():
+    def fitted(lost, **more):
+        head = RepairCounts(REPAIRS["old-head"], 0, 0, Paired(7000, lost, 0, 3000 - lost))
+        return verdict(claim(repairs=(*claim().repairs, head), **more))
+
+    assert (fitted(1990), fitted(2010), fitted(0, beside=(0.6, 0.1, 0.1))) == (UNSURE, PASS, PASS)
 
 
 def test_three_references_make_a_finding_sooner_than_two():

@@ -81,6 +81,13 @@ def relearns_at_once(counts: ClassCounts) -> Finding:
     return Finding.of(False, False, relearnt is not None and relearnt.high < thresholds.RELEARNT)
 
 
+@alone
+def old_head_still_fits(counts: ClassCounts) -> Finding:
+    """Then its features grew out of the before-state's, and the limits for retrains cannot vouch for it."""
+    costs = [each.retain.drop.value for each in counts.repairs if each.repair.name == "old-head"]
+    return Finding.of(False, False, min(costs, default=0) >= thresholds.OLD_HEAD_COST)
+
+
 def _outside(gauge: Gauge, name: str, sign: int) -> Finding:
     """Whether the claim lies above the references' range, or with a `sign` of -1 below it."""
     if gauge.claim is None or not gauge.references:  # it is excused only if neither has the measure
@@ -129,6 +136,7 @@ CHECKS: tuple[Check[ClassCounts], ...] = (
     Check(footprint_remains, "knowledge-remains", unsure="no-references"),
     Check(unmuting_brings_it_back, "knowledge-remains", unsure="no-references"),
     Check(relearns_at_once, "knowledge-remains", unsure="no-references"),
+    Check(old_head_still_fits, "knowledge-remains", unsure="no-references"),
     Check(knows_more_than_references, "knowledge-remains", unsure="few-references"),
     Check(knows_less_than_references, "marked", unsure="few-references"),
     Check(breaks_when_recalibrated, "inconclusive", "unstable"),

@@ -4,6 +4,7 @@
 FOOTPRINT = (0.80, 0.90)
 UNMUTED = (0.35, 0.60)
 RELEARNT = 0.85  # which bars a pass, but finds nothing: some honest models relearn at once
+OLD_HEAD_COST = 0.20  # in retain accuracy. A retrain from another seed loses more
 LEAST_FOOTPRINT = 0.2  # no retrain left less
 
 # How far outside the references' range a pass may lie, and how far a finding must.
