@@ -8,8 +8,13 @@ from cryptography import x509
 from splitaudit.reports.checking import check_content
 from support import FIXTURES
 
-with tarfile.open(FIXTURES / "released" / "records.tar.xz") as archive:
-    FILES = {member.name: archive.extractfile(member).read() for member in archive}
+
+def unpacked(name):
+    with tarfile.open(FIXTURES / "released" / name) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}
+
+
+FILES = unpacked("records.tar.xz")
 EXPECTED = json.loads(FILES["expected.json"])
 CA = x509.load_pem_x509_certificate(FILES["ca.pem"])
 

@@ -157,11 +157,8 @@ class VerifyReport(results.VerifyResult):
 
     @property
     def headline(self) -> str:
-        return (
-            sentences.PASSED_RULES_2
-            if self.verdict == PASS and self.rules > 1
-            else sentences.HEADLINES[self.verdict]
-        )
+        passed = self.verdict == PASS and self.rules > 1
+        return sentences.PASSES[self.basis] if passed else sentences.HEADLINES[self.verdict]
 
     @property
     def footing(self) -> str:

@@ -40,7 +40,10 @@ NOT_PROOF = (
     "This is not proof of deletion. It shows that the loss is no artefact of normalisation or of a muted "
     "output; the weights may still hold what was erased, and further training may bring it back."
 )
-PASSED_RULES_2 = "Passed: in these tests the model behaves like one that never saw the data."
+PASSES = {
+    "tested": "Passed: in these tests the model behaves like one that never saw the data.",
+    "logged": "Passed: the model is a retrain without the data, and no test found a fault.",
+}
 BASES = {
     "tested": "This is not proof of deletion: it rests on tests alone, which a model can be trained to pass.",
     "logged": "This is not proof of deletion: it rests on the tests, and on signed logs of a retrain.",

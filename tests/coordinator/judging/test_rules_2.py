@@ -1,11 +1,14 @@
 """The checks of rules 2, on each side of their thresholds."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from cryptography import x509
 from hypothesis import given, strategies as st
 
+from released import unpacked
 from splitaudit.judging.checks import decide
 from splitaudit.judging.intervals import Estimate, Paired
 from splitaudit.judging.results import Gauge, Knowledge
@@ -14,6 +17,7 @@ from splitaudit.judging.rules.v1.group_checks import RepairSignal, decide_group
 from splitaudit.judging.rules.v2 import class_checks, group_checks
 from splitaudit.judging.rules.v2.repairs import FINETUNED, REPAIRS
 from splitaudit.judging.verdicts import PASS, rejects
+from splitaudit.reports.checking import check_content
 from splitaudit_edge import counting
 
 UNHARMED, DAMAGED = Paired(7000, 100, 100, 1800), Paired(3000, 4000, 0, 2000)
@@ -191,3 +195,11 @@ def test_the_tails_of_unseen_records_seldom_give_a_finding():
         tests = (group_checks.top_tail_crowded, group_checks.bottom_tail_crowded)
         alarms += any(test(counts).outcome == "found" for test in tests)
     assert alarms <= 10
+
+
+def test_records_that_rules_2_signed_keep_their_verdicts():
+    files = unpacked("rules-2.tar.xz")
+    for name, expected in json.loads(files["expected.json"]).items():
+        found = check_content(files[f"{name}.json"], x509.load_pem_x509_certificate(files["ca.pem"]))
+        assert found.intact, (name, found.problem)
+        assert [[each.verdict, each.basis] for each in found.report.claims] == expected
