@@ -68,7 +68,8 @@ def footprint_chart(result: EdgeResult, known: Knowledge, classes: Sequence[str]
     """The classes that stay and have lost most, if there are many."""
     staying = sorted(sorted(known.staying, key=known.staying.__getitem__)[: MOST_BARS - 1])
     axes = _axes(
-        [result.subject, *(classes[each] for each in staying)], "footprint that is left, after over before"
+        [result.subject, *(f"class {classes[each]}" for each in staying)],
+        "footprint that is left, after over before",
     )
     if others := known.footprint.references:
         axes.axvspan(min(others), max(others), color=COLOURS["joint"], alpha=0.2, label="references")
