@@ -1,5 +1,6 @@
 """Comparing the names that people type with those that files hold."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -17,6 +18,13 @@ def folded(name: str) -> str:
 
 def as_posix(path: str) -> str:
     return tidy(path).replace("\\", "/").removeprefix("./")
+
+
+def record_id(text: str) -> str:
+    """A spreadsheet turns the row 7 into 007 or 7.0."""
+    return re.sub(
+        r"^((?:[^/:]+:)?(?:test/)?)0*(\d+)(?:\.0)?$", r"\1\2", as_posix(text).replace(":./", ":", 1)
+    )
 
 
 def find_name(text: str, names: Sequence[str]) -> int | None:

@@ -7,7 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from splitaudit.cluster.tasks import Progress
 from splitaudit.provision.options import Setup
-from splitaudit.workflows import audit, erase, recalibrate, retire, rollout, status, train, unlearn, verify
+from splitaudit.workflows import (
+    audit,
+    erase,
+    erasure,
+    recalibrate,
+    replay,
+    retire,
+    rollout,
+    status,
+    train,
+    unlearn,
+    verify,
+)
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.versions import diff, export, import_checkpoint, list_versions, snapshot, tag
 
@@ -19,9 +31,10 @@ class Erasures:
     """`site.erasure`: the steps of a request."""
 
     def __init__(self, site: Coordinator) -> None:
-        self.open, self.status = partial(erase.begin, site), partial(erase.status, site)
-        self.accept, self.purge = partial(erase.accept, site), partial(erase.purge, site)
-        self.close, self.cancel = partial(erase.close, site), partial(erase.cancel, site)
+        self.open, self.status = partial(erasure.begin, site), partial(erasure.status, site)
+        self.run, self.list = partial(erase.run, site), partial(erasure.list_requests, site)
+        self.accept, self.purge = partial(erasure.accept, site), partial(erasure.purge, site)
+        self.close, self.cancel = partial(erasure.close, site), partial(erasure.cancel, site)
 
 
 class Site(Coordinator):
@@ -49,6 +62,8 @@ class Site(Coordinator):
     audit = audit.audit
     verify = verify.verify
     unlearn = unlearn.unlearn
+    erase = erase.erase
+    replay = replay.replay
 
     @property
     def erasure(self) -> Erasures:

@@ -17,10 +17,25 @@ from splitaudit_common.config import Preprocessing
 from splitaudit_common.documents import Document, parse
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.files import replacing, write_atomically
+from splitaudit_common.names import as_posix
+from splitaudit_edge.contents import HASH
 from splitaudit_edge.data.source import Array, Split
 from splitaudit_edge.preprocessing import fit
 
-_HASH_BYTES = 16
+_HASH_BYTES = HASH.itemsize
+
+
+def key_of(path: str) -> int:
+    return int.from_bytes(hashlib.sha256(os.fsencode(as_posix(path))).digest()[:8], "little")
+
+
+def hash_of(decoded: Array) -> bytes:
+    return hashlib.sha256(decoded.tobytes()).digest()[:_HASH_BYTES]
+
+
+def digest_of_samples(hashes: Array, labels: Array) -> str:
+    """In this order."""
+    return hashlib.sha256(hashes.tobytes() + labels.astype("<i4").tobytes()).hexdigest()
 
 
 class _Index(Document):
@@ -35,7 +50,10 @@ class DecodedSplit:
         self.split, self.labels, self._settings = split, labels, settings
         self._samples, self._hashes, self._index = (stem.with_suffix(s) for s in (".bin", ".hashes", ".json"))
         self.index: _Index | None = None
-        self.hashes = np.empty(0, f"V{_HASH_BYTES}")
+        self.hashes = np.empty(0, HASH)
+        # What a record's id is looked up by: a hash of its path, or else its row.
+        paths, rows = split.paths, split.rows
+        self.keys = np.array([key_of(paths[row]) for row in rows.tolist()] if paths else rows, np.uint64)
         self._places = np.arange(len(labels), dtype=np.int32)  # in the file
 
     def __len__(self) -> int:
@@ -43,7 +61,7 @@ class DecodedSplit:
 
     def decode(self) -> Iterator[int]:
         """Fills the cache unless it is there, and yields the number of samples done."""
-        if self.index is None:
+        if self.index is None and len(self):
             if not self._index.exists():
                 yield from self._fill()
             self.hashes = np.fromfile(self._hashes, self.hashes.dtype)
@@ -68,8 +86,8 @@ class DecodedSplit:
                 array = fit(each, settings)
                 if array.dtype != first.dtype:
                     raise InputError("the data mixes 8-bit images with arrays of other numbers")
-                file.write(content := array.tobytes())
-                hashes.write(hashlib.sha256(content).digest()[:_HASH_BYTES])
+                file.write(array.tobytes())
+                hashes.write(hash_of(array))
                 if done % 256 == 0:
                     yield done
         index = _Index(format=1, dtype=first.dtype.name, shape=first.shape, stretched=stretched)
@@ -78,7 +96,7 @@ class DecodedSplit:
     def subset(self, chosen: Array) -> "DecodedSplit":
         part = copy.copy(self)
         part.split, part.labels = self.split.subset(chosen), self.labels[chosen]
-        part.hashes, part._places = self.hashes[chosen], self._places[chosen]
+        part.hashes, part.keys, part._places = self.hashes[chosen], self.keys[chosen], self._places[chosen]
         return part
 
     @property
@@ -104,6 +122,8 @@ class DecodedSplit:
 
     def on_disk(self) -> list[int]:
         """The places in the file that have not been wiped."""
+        if not len(self):
+            return []
         size = self._sample_bytes
         with self._samples.open("rb", buffering=0) as file:
             return [
@@ -117,8 +137,11 @@ class DecodedSplit:
                 os.pwrite(file.fileno(), bytes(size), place * size)
             os.fsync(file.fileno())
 
-    def digest(self, rows: Array | slice = slice(None)) -> str:
-        """Of these samples and their labels, in this order."""
-        return hashlib.sha256(
-            self.hashes[rows].tobytes() + self.labels[rows].astype("<i4").tobytes()
-        ).hexdigest()
+    def digest(self) -> str:
+        return digest_of_samples(self.hashes, self.labels)
+
+    def files(self) -> dict[str, bytes]:
+        """Where each sample is a file: its path, and the hash of what it held when it was decoded."""
+        paths = self.split.paths
+        found = zip(self.split.rows.tolist(), self.hashes.tolist(), strict=True)
+        return {paths[row]: content for row, content in found} if paths else {}

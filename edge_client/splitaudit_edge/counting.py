@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import PLACEMENTS, SCORES, Distribution, Membership, Tally
 from splitaudit_edge.data.source import Array
 
@@ -32,6 +33,15 @@ def tally(labels: Array, classes: int, before: Array, after: Array, this: Array)
         disagreements=int((this != before).sum()),
         non_finite=int((this == NO_PREDICTION).sum()),
     )
+
+
+def focused(whole: Tally, classes: tuple[int, ...]) -> Tally:
+    """Those classes, and then all the others as one."""
+    if max(classes) >= len(whole.cells):
+        raise InputError(f"there is no class {max(classes)}")
+    cells = np.array(whole.cells)
+    rows = [*cells[list(classes)].tolist(), np.delete(cells, classes, 0).sum(0).tolist()]
+    return whole.model_copy(update={"cells": tuple(map(tuple, rows))})
 
 
 def unmuted(labels: Array, forgotten: tuple[int, ...], before: Array, margin: Array) -> tuple[int, ...]:

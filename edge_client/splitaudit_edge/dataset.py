@@ -3,7 +3,7 @@
 import copy
 import shutil
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +11,22 @@ from torch import Tensor
 
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import digest_of
-from splitaudit_common.errors import InputError, listing
-from splitaudit_common.evidence.answers import DataSummary, Excluded
-from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.names import as_posix, find_name
+from splitaudit_common.errors import InputError, listing, short
+from splitaudit_common.evidence.answers import DataSummary, Roster
+from splitaudit_common.evidence.questions import Forget, TakeRoster
+from splitaudit_common.names import find_name
 from splitaudit_common.node.lease import Lease
 from splitaudit_edge.cache import DecodedSplit
+from splitaudit_edge.contents import among, places_in
 from splitaudit_edge.data.opening import open_source
 from splitaudit_edge.data.source import Array, Source
-from splitaudit_edge.exclusions import Exclusion, Exclusions, read_exclusions, write_exclusions
+from splitaudit_edge.exclusions import Exclusion, Exclusions, covered, read_exclusions, write_exclusions
+from splitaudit_edge.frozen_cache import FrozenCaches
+from splitaudit_edge.originals import sha256_of
 from splitaudit_edge.preprocessing import Augment, to_inputs
+from splitaudit_edge.record_ids import rows_named
+from splitaudit_edge.rosters import ROW, Rosters, name_of
+from splitaudit_edge.selection import Selection
 
 
 def _model_labels(source: Source, classes: tuple[str, ...]) -> Array:
@@ -41,7 +47,10 @@ class EdgeDataset:
         assert config.data is not None
         self._name, self._classes = config.name, config.model.classes
         self._settings = settings = config.model.preprocessing
-        source = open_source(config.data, folder)
+        self._exclusions_file = config.store / "exclusions.json"
+        self.exclusions = read_exclusions(self._exclusions_file)
+        deleted = {path for each in self.exclusions.values() for path in each.deleted}
+        source = open_source(config.data, folder, deleted=deleted)
         assert source.test is not None
         self._warnings = source.warnings
         key = digest_of([source.fingerprint, config.data.digest(), settings.shape, settings.resize])
@@ -51,128 +60,170 @@ class EdgeDataset:
             if stale != cache:
                 shutil.rmtree(stale)
         places = _model_labels(source, self._classes)
-        self._all = (
+        self.splits = (
             DecodedSplit(cache / "train", source.train, places[source.train.labels], settings),
             DecodedSplit(cache / "test", source.test, places[source.test.labels], settings),
         )
-        self.train, self.test = self._all  # less what has been purged, once they are decoded
-        self._exclusions_file = config.store / "exclusions.json"
-        self.exclusions = read_exclusions(self._exclusions_file)
-        self._masks: dict[str, Array] | None = None  # over `train`, for each exclusion that is not purged
+        self.train, self.test = self.splits  # less what has been purged, once they are decoded
+        self.rosters, self.frozen = Rosters(config.store / "rosters"), FrozenCaches(config.store / "frozen")
+        self._purged: list[Array] | None = None  # over `splits`
         self._changing = threading.Lock()
 
     def decode(self) -> Iterator[tuple[int, int]]:
         """(done, total), until every sample is in the cache."""
-        train, test = self._all
+        train, test = self.splits
         with self._changing:
             yield from ((done, len(train) + len(test)) for done in test.decode())
             yield from ((len(test) + done, len(train) + len(test)) for done in train.decode())
-            if self._masks is None:
-                self._obey(self.exclusions)
+            if self._purged is None:
+                self._obey(self._as_decoded_now(self.exclusions))
 
     def as_of_now(self) -> "EdgeDataset":
         """For one job, whose rows must not shift under it."""
         with self._changing:
             return copy.copy(self)
 
-    def _obey(self, exclusions: Exclusions) -> None:
-        remaining = []
-        for split in self._all:
-            purged = np.zeros(len(split), dtype=bool)
-            for each in exclusions.values():
-                purged |= each.purged and each.covers(split, by_path=split is self._all[0])
-            if purged.any():  # also after the cache was filled again, from files that still hold them
-                split.subset(purged).wipe()
-            remaining.append(split.subset(~purged) if purged.any() else split)
-        self.train, self.test = remaining
-        pending = {name: each for name, each in exclusions.items() if not each.purged}
-        self._masks = {name: each.covers(self.train, by_path=True) for name, each in pending.items()}
-        self.exclusions = exclusions
+    def _as_decoded_now(self, exclusions: Exclusions) -> Exclusions:
+        """With what their files decode to today, which another release of the decoder may have changed."""
+        if not any(each.files for each in exclusions.values()):
+            return exclusions
+        contents = {path: content.hex() for split in self.splits for path, content in split.files().items()}
+        root, found = self.train.split.root, {}
+        for name, each in exclusions.items():
+            known = {"", *each.contents, *each.copies}
+            changed = [(path, digest) for path, digest in each.files if contents.get(path, "") not in known]
+            new = [contents[path] for path, digest in changed if sha256_of(root / path) == digest]
+            found[name] = each.model_copy(update={"copies": (*each.copies, *new)})
+        return found
 
-    def set_exclusion(self, name: str, exclusion: Exclusion | None) -> None:
+    def _obey(self, exclusions: Exclusions) -> None:
+        gone = [each for each in exclusions.values() if each.purged]
+        purged = [covered(gone, split.hashes, split.labels) for split in self.splits]
+        if self._purged is None or not all(map(np.array_equal, purged, self._purged)):
+            for split, mask in zip(self.splits, purged, strict=True):
+                if mask.any():  # also after the cache was filled again, from files that still hold them
+                    split.subset(mask).wipe()
+            self.train, self.test = (
+                split.subset(~mask) for split, mask in zip(self.splits, purged, strict=True)
+            )
+            self.frozen.keep_only(np.concatenate([self.train.hashes, self.test.hashes]))
+        self._purged, self.exclusions = purged, exclusions
+
+    def set_exclusions(self, changes: Mapping[str, Exclusion | None]) -> None:
+        """None lifts one."""
         with self._changing:
-            others = {key: each for key, each in self.exclusions.items() if key != name}
-            exclusions = others | ({name: exclusion} if exclusion else {})
-            if not exclusion and name in self.exclusions and self.exclusions[name].purged:
-                for split in self._all:  # the wiped samples must come back
+            exclusions = {name: each for name, each in (self.exclusions | dict(changes)).items() if each}
+            if any(each.purged for name, each in self.exclusions.items() if name not in exclusions):
+                for split in self.splits:  # the wiped samples must come back
                     split.discard()
                     list(split.decode())
+                self._purged = None
             write_exclusions(exclusions, self._exclusions_file)
             self._obey(exclusions)
 
-    def stock_of(self, name: str) -> Excluded:
-        exclusion = self.exclusions[name]
-        parts = [split.subset(exclusion.covers(split, by_path=split is self._all[0])) for split in self._all]
-        return Excluded(
-            forget=exclusion.forget,
-            in_source=sum(map(len, parts)),
-            cached=sum(len(part.on_disk()) for part in parts),
-            purged=exclusion.purged,
+    def covered_by(self, exclusion: Exclusion) -> list[DecodedSplit]:
+        """Of the training and of the test samples, purged or not."""
+        return [split.subset(covered([exclusion], split.hashes, split.labels)) for split in self.splits]
+
+    def cached(self, parts: Sequence[DecodedSplit]) -> int:
+        """A twin with another label keeps the frozen part's output of a class's sample, as its own."""
+        hashes = np.concatenate([part.hashes for part in parts])
+        alone = hashes[~among(hashes, np.concatenate([self.train.hashes, self.test.hashes]))]
+        return sum(len(part.on_disk()) for part in parts) + self.frozen.count(alone)
+
+    def _usable(self, hashes: Array, labels: Array, erased: Array, forget: Forget) -> Array:
+        """Unlearning and verifying a request may read its data, until the purge."""
+        everything = list(self.exclusions.values())
+        others = [each for each in everything if each.purged or each.forget != forget]
+        return np.asarray(
+            ~np.where(erased, covered(others, hashes, labels), covered(everything, hashes, labels))
         )
 
-    def excluded(self, but: Forget | None = None) -> Array:
-        """Which training samples no job may read. Unlearning and verifying `but` may read just those."""
-        assert self._masks is not None
-        masks = [mask for name, mask in self._masks.items() if self.exclusions[name].forget != but]
-        return np.asarray(np.any([np.zeros(len(self.train), dtype=bool), *masks], axis=0))
-
     def usable(self, forget: Forget, erased: Array) -> Array:
-        return np.asarray(~np.where(erased, self.excluded(but=forget), self.excluded()))
+        return self._usable(self.train.hashes, self.train.labels, erased, forget)
 
-    def inputs(self, split: DecodedSplit, rows: Array, augment: Augment | None = None) -> Tensor:
+    def select(self, forget: Forget, lease: Lease, roster: str = "", unlearning: bool = True) -> Selection:
+        """Today's training samples, or those of a roster."""
+        if not roster:
+            return self._select(forget, lease, self._today(), unlearning)
+        if (listed := self.rosters.get(roster)) is None:
+            raise InputError(f"it has no roster {short(roster)}")
+        return self._select(forget, lease, listed, unlearning)
+
+    def _today(self) -> Array:
+        listed = np.zeros(len(self.train), ROW)
+        listed["hash"], listed["label"], listed["key"] = self.train.hashes, self.train.labels, self.train.keys
+        return listed
+
+    def _select(self, forget: Forget, lease: Lease, listed: Array, unlearning: bool) -> Selection:
+        hashes, labels = (np.ascontiguousarray(listed[field]) for field in ("hash", "label"))
+        places = places_in(np.concatenate([self.train.hashes, self.test.hashes]), hashes)
+        # `forget` counts whatever a roster says, which stops erased samples from passing as retained ones.
+        erased = listed["erased"] | self._named(forget, lease, hashes, labels)
+        usable = self._usable(hashes, labels, erased & unlearning, forget) & (places >= 0)
+        return Selection(self.train, self.test, places, hashes, labels, erased, usable)
+
+    def take_roster(self, question: TakeRoster, lease: Lease) -> Roster:
+        earlier = self.rosters.get(question.within) if question.within else self._today()
+        if earlier is None:
+            return Roster(roster=None)
+        chosen = self._select(question.forget, lease, earlier, True)
+        wanted = chosen.of_part(question.part)
+        listed = earlier.copy()
+        listed["erased"] = chosen.erased
+        listed = listed[wanted & chosen.usable]
+        if question.keep:
+            self.rosters.put(listed)
+        excluded = wanted & ~chosen.usable & covered(self.exclusions.values(), chosen.hashes, chosen.labels)
+        left_out = {
+            "excluded": int(excluded.sum()),
+            "deleted": int((wanted & ~chosen.usable & ~excluded).sum()),
+        }
+        counts = {"samples": len(listed), "forget": int(listed["erased"].sum())}
+        return Roster(roster=name_of(listed), **counts, **(left_out if question.within else {}))
+
+    def inputs(self, split: DecodedSplit | Selection, rows: Array, augment: Augment | None = None) -> Tensor:
         batch = split.read(rows)
         return to_inputs(augment(batch) if augment else batch, self._settings)
 
-    def find_records(self, ids: Sequence[str]) -> tuple[Array, list[int]]:
-        """A mask over the training samples, and the positions in `ids` of those that were found."""
-        split = self.train.split
-        wanted: dict[str, list[int]] = {}
-        for position, name in enumerate(ids):
-            name = as_posix(name)
-            by_number = split.paths is None and name.removesuffix(".0").isdecimal()
-            wanted.setdefault(name.removesuffix(".0").lstrip("0") or "0" if by_number else name, []).append(
-                position
-            )
-        mask, held = np.zeros(len(split), dtype=bool), set()
-        for number, row in enumerate(split.rows.tolist()):
-            name = str(row) if split.paths is None else as_posix(split.paths[row])
-            for spelling in (name, name.removeprefix("train/")):
-                if spelling in wanted:
-                    mask[number] = True
-                    held.update(wanted[spelling])
-        return mask, sorted(held)
-
     def learn_records(self, forget: Forget, ids: Sequence[str], lease: Lease) -> list[int]:
-        """Notes under the lease which rows a list's digest stands for. Returns what `find_records` found."""
+        """Notes under the lease which samples a list's digest stands for. Returns the positions found."""
         if not forget.records:
             return []
         if forget != Forget.of_records(ids):
             raise InputError("the list of records does not match its digest")
-        mask, held = self.find_records(ids)
-        lease.record_lists[forget.records] = self.train.split.rows[mask]
-        return held
+        named = rows_named(ids, self._name, self.train)
+        lease.record_lists[forget.records] = self.train.hashes[
+            [row for rows in named.values() for row in rows]
+        ]
+        return list(named)
 
-    def _pending(self, forget: Forget) -> str | None:
+    def _pending(self, forget: Forget) -> Exclusion | None:
         return next(
-            (n for n, each in self.exclusions.items() if each.forget == forget and not each.purged), None
+            (each for each in self.exclusions.values() if each.forget == forget and not each.purged), None
         )
 
-    def _missing(self, forget: Forget) -> int:
+    def _missing(self, forget: Forget, barred: int) -> int:
         """By content, so that neither a copy of another sample nor a new file of that name hides a gap."""
-        exclusion = self.exclusions.get(self._pending(forget) or "")
-        return max(len(exclusion.absent_from(self.train)), int(exclusion.rebuilt)) if exclusion else 0
+        exclusion = self._pending(forget)
+        if exclusion is None or forget.classes:
+            return 0
+        return max(exclusion.absent_from(self.train) + barred, int(exclusion.rebuilt))  # by another request
 
     def erased(self, forget: Forget, lease: Lease) -> Array:
         """Which training samples are to be forgotten. For a request, just those that it excludes."""
-        if (name := self._pending(forget)) and self._masks:
-            return self._masks[name]
+        return self._named(forget, lease, self.train.hashes, self.train.labels)
+
+    def _named(self, forget: Forget, lease: Lease, hashes: Array, labels: Array) -> Array:
+        if exclusion := self._pending(forget):
+            return covered([exclusion], hashes, labels)
         if forget.records:
             if forget.records not in lease.record_lists:
                 raise InputError("the list of records was not sent under this lease")
-            return np.isin(self.train.split.rows, lease.record_lists[forget.records])
+            return among(hashes, lease.record_lists[forget.records])
         if max(forget.classes, default=0) >= len(self._classes):
             raise InputError(f"there is no class {max(forget.classes)}")
-        return np.asarray(np.isin(self.train.labels, forget.classes) | (forget.edge == self._name))
+        return np.asarray(np.isin(labels, forget.classes) | (forget.edge == self._name))
 
     def summary(self, erased: Array, forget: Forget | None = None) -> DataSummary:
         splits, usable = (self.train, self.test), self.usable(forget or Forget(), erased)
@@ -187,20 +238,18 @@ class EdgeDataset:
                 f"{stretched} images of other sizes were resized to {height}×{width}. "
                 "Use --resize and --crop to treat them as your training did."
             )
-        if missing := self._missing(forget or Forget()):
+        if missing := self._missing(forget or Forget(), int((erased & ~usable).sum())):
             warnings.append(
                 f"Erased samples ({missing} or more) are unaccounted for, so it can give no pass."
             )
         if not usable.all():
             warnings.append(f"{int((~usable).sum())} training samples are on the exclusion list.")
-        # Eight bytes of each hash are enough to count duplicates, and sort far faster.
-        test_keys, train_keys = (split.hashes.view(np.uint64)[::2] for split in (self.test, self.train))
         return DataSummary(
             train=train,
             test=test,
             train_digest=self.train.digest(),
             test_digest=self.test.digest(),
-            overlap=int(np.isin(test_keys, train_keys).sum()),
+            overlap=int(among(self.test.hashes, self.train.hashes).sum()),
             forget=int((erased & usable).sum()),
             missing=missing,
             warnings=tuple(warnings),

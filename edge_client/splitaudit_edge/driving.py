@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from splitaudit_common.errors import InputError
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job
 from splitaudit_common.rpc.v1.node_pb2 import Packet
@@ -16,6 +15,7 @@ from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.link import Drive, ServerLink
 from splitaudit_edge.methods import Method
 from splitaudit_edge.preprocessing import Augment
+from splitaudit_edge.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -31,21 +31,11 @@ class Driver:
     def driving(self, **declared: Any) -> AbstractContextManager[Drive]:
         return self.link.driving(Packet.Begin(job=self.job.id, **declared))
 
-    def declare(self, batches: list[Array]) -> dict[str, Any]:
-        """What both sides log of a pass over these training samples."""
-        rows = np.concatenate([np.empty(0, int), *batches])
-        return {"batches": len(batches), "samples": len(rows), "data": self.data.train.digest(rows)}
-
-    def inputs(self, rows: Array, augment: Augment | None = None) -> list[Any]:
-        return self.node.half.from_wire([self.data.inputs(self.data.train, rows, augment)])
+    def inputs(self, samples: Selection, rows: Array, augment: Augment | None = None) -> list[Any]:
+        return self.node.half.from_wire([self.data.inputs(samples, rows, augment)])
 
 
-def rows_of(erased: Array, part: str, usable: Array) -> Array:
-    wanted = {"forget": erased, "retain": ~erased}.get(part, np.ones_like(erased))
-    rows, barred = np.flatnonzero(wanted & usable), int((wanted & ~usable).sum())
-    if len(rows) < 2:
-        besides = f", besides {barred} on the exclusion list" if barred else ""
-        raise InputError(
-            f"its {part} set has {len(rows)} training samples{besides}, and a pass needs two or more"
-        )
-    return rows
+def declare(samples: Selection, batches: list[Array]) -> dict[str, Any]:
+    """What both sides log of a pass."""
+    rows = np.concatenate([np.empty(0, int), *batches])
+    return {"batches": len(batches), "samples": len(rows), "data": samples.digest(rows)}

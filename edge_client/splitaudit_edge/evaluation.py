@@ -92,7 +92,8 @@ class Evaluation:
 
     def _tally(self, predicted: _Collected, question: Count) -> Tally:
         pairs = (question.before, question.after, question.pair)
-        return counting.tally(self._data.test.labels, self._classes, *(predicted[pair] for pair in pairs))
+        tally = counting.tally(self._data.test.labels, self._classes, *(predicted[pair] for pair in pairs))
+        return counting.focused(tally, question.focus) if question.focus else tally
 
     def _accuracy(self) -> Work:
         test, forgotten = self._data.test, self._forget.classes

@@ -1,56 +1,50 @@
 """The exclusion list: data that erasure requests have put out of reach of training and recalibration."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from splitaudit_common.documents import Document, digest_of, parse
+from splitaudit_common.documents import Document, added, digest_of, parse
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.files import write_atomically
-from splitaudit_common.names import as_posix
 from splitaudit_edge.cache import DecodedSplit
+from splitaudit_edge.contents import among, from_hex
 from splitaudit_edge.data.source import Array
 
 
-def _paths(decoded: DecodedSplit) -> list[str]:
-    paths = decoded.split.paths
-    return [as_posix(paths[row]) for row in decoded.split.rows.tolist()] if paths else []
-
-
 class Exclusion(Document):
-    """Records are known by content and by path, and never by row: rows shift when some are deleted."""
+    """A record is known by its content: rows shift when some are deleted, and names are used again."""
 
     forget: Forget
-    contents: tuple[str, ...] = ()  # hashes of decoded samples
-    paths: tuple[str, ...] = ()
+    contents: tuple[str, ...] = ()  # hashes of the training samples that it covered when it came
+    paths: tuple[str, ...] = ()  # which the first release wrote, and nothing reads
     held: tuple[int, ...] = ()  # the positions, in the request's list of ids, of those found here
     rebuilt: bool = False  # after the list was lost, from files that may have changed since
     purged: bool = False
+    copies: tuple[str, ...] = added(())  # the request's other hashes, which may yet turn up here
+    given: int | None = added(None)  # how many keyed digests it was given,
+    given_digest: str = added("")  # and which
+    ids: tuple[str, ...] = added(())  # as in Accounted, as is the next
+    whole: bool = added(False)
+    # Paths, with the SHA-256 of their files, since a later decoder may give other pixels for the same file.
+    files: tuple[tuple[str, str], ...] = added(())
+    deleted: tuple[str, ...] = added(())  # paths
 
-    @classmethod
-    def of(cls, forget: Forget, train: DecodedSplit, erased: Array, held: list[int]) -> "Exclusion":
-        if forget.classes:
-            return cls(forget=forget)
-        chosen = train.subset(erased)
-        contents = tuple(each.tobytes().hex() for each in chosen.hashes)
-        return cls(forget=forget, contents=contents, paths=tuple(_paths(chosen)), held=tuple(held))
+    @property
+    def hashes(self) -> Array:
+        return from_hex((*self.contents, *self.copies))
 
-    def absent_from(self, decoded: DecodedSplit) -> Array:
-        return np.setdiff1d(self._contents(), decoded.hashes.view("S16"))
+    def absent_from(self, decoded: DecodedSplit) -> int:
+        return int((~among(from_hex(set(self.contents)), decoded.hashes)).sum())
 
-    def _contents(self) -> Array:
-        return np.frombuffer(bytes.fromhex("".join(self.contents)), "S16")
 
-    def covers(self, decoded: DecodedSplit, by_path: bool) -> Array:
-        """`by_path` is for training samples: a test sample may have the same name in another folder."""
-        mask = np.isin(decoded.labels, self.forget.classes) | np.isin(
-            decoded.hashes.view("S16"), self._contents()
-        )
-        if by_path and self.paths and decoded.split.paths:
-            mask |= np.isin(_paths(decoded), self.paths)
-        return np.asarray(mask)
+def covered(exclusions: Collection[Exclusion], hashes: Array, labels: Array) -> Array:
+    classes = [label for each in exclusions for label in each.forget.classes]
+    contents = from_hex(one for each in exclusions for one in (*each.contents, *each.copies))
+    return np.asarray(np.isin(labels, classes) | among(hashes, contents))
 
 
 Exclusions = dict[str, Exclusion]

@@ -76,10 +76,6 @@ class Drive:
         self.digest.add(batch, tensors)
         self.exchange.send(Packet(batch=batch), tensors, on_reply)
 
-    def ask(self, batch: Packet.Batch, tensors: Sequence[Tensor]) -> list[Tensor]:
-        self.send(batch, tensors)
-        return self.exchange.drain()
-
     def about_weights(self, topic: str, tensors: Sequence[Tensor] = (), name: str = "") -> list[Tensor]:
         self.exchange.send(Packet(weights=Packet.Weights(topic=topic, name=name)), tensors)
         return self.exchange.drain()

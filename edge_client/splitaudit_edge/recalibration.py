@@ -12,20 +12,20 @@ from splitaudit_common.node.lease import Scratch
 from splitaudit_common.node.service import Work, progress
 from splitaudit_common.rpc.v1.node_pb2 import Packet
 from splitaudit_edge.batching import calibration_batches
-from splitaudit_edge.driving import Driver, rows_of
+from splitaudit_edge.driving import Driver, declare
 
 
 def recalibrate(driver: Driver, questions: list[Recalibration]) -> Work:
     node, data, lease = driver.node, driver.data, driver.job.lease
     calibration, feeds = questions[0].calibration, calibration_feeds(questions)
-    rows = rows_of(data.erased(calibration.forget, lease), calibration.part, ~data.excluded())
-    batches = calibration_batches(rows, calibration)
-    declared = driver.declare(batches)
+    samples = data.select(calibration.forget, lease, calibration.roster, unlearning=False)
+    batches = calibration_batches(samples.rows(calibration.part), calibration)
+    declared, platform = declare(samples, batches), node.platform if calibration.roster else ""
     lanes = [(node.state(feed.edge, lease), feed.updating) for feed in feeds]
     run = CalibrationPass(node.half, lanes, calibration.estimator, any(feed.servers for feed in feeds))
     with driver.driving(**declared) as drive, torch.no_grad():
         for number, batch in enumerate(batches):
-            for feed, outputs in run.feed(driver.inputs(batch)):
+            for feed, outputs in run.feed(driver.inputs(samples, batch)):
                 if feeds[feed].servers:
                     drive.send(Packet.Batch(number=number, feed=feed), to_wire(outputs))
             yield progress(number + 1, len(batches))
@@ -35,6 +35,11 @@ def recalibrate(driver: Driver, questions: list[Recalibration]) -> Work:
     facts = []
     for question in (each for each in questions if "edge" in SIDES[each.location]):
         state, layers = run.result(feed_of(question, feeds))
-        facts.append(Fact(question=question, answer=Derived(state=state.id, layers=layers, **declared)))
+        facts.append(
+            Fact(
+                question=question,
+                answer=Derived(state=state.id, layers=layers, platform=platform, **declared),
+            )
+        )
         lease.add(Scratch(state, "derive", question.pair.edge, facts[-1]))
     return facts

@@ -3,22 +3,24 @@
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.answers import Excluded, Fact
-from splitaudit_common.evidence.description import Plan
-from splitaudit_common.evidence.questions import Forget, Survey
+from splitaudit_common.evidence.answers import Answer, Fact, Stock
+from splitaudit_common.evidence.description import Obeyed, Plan
+from splitaudit_common.evidence.questions import Account, Enquiry, Forget, Survey, TakeRoster, TakeStock
+from splitaudit_common.evidence.requests import Excluding, Locating, Wiping
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job, NodeService, Work, progress
-from splitaudit_common.rpc.jobs import EVALUATE, FINE_TUNE, RECALIBRATE, SUM_GRADIENTS, TRAIN, JobKind
+from splitaudit_common.rpc.jobs import EMBED, EVALUATE, FINE_TUNE, RECALIBRATE, SUM_GRADIENTS, TRAIN, JobKind
 from splitaudit_common.rpc.messages import from_message
+from splitaudit_common.rpc.pieces import received, reply
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.driving import Driver
+from splitaudit_edge.embedding import embed
+from splitaudit_edge.erasing import Erasing
 from splitaudit_edge.evaluation import evaluate
-from splitaudit_edge.exclusions import Exclusion
 from splitaudit_edge.link import ServerLink
 from splitaudit_edge.methods import load_methods
 from splitaudit_edge.recalibration import recalibrate
@@ -30,20 +32,21 @@ JOBS: dict[JobKind, Callable[[Driver, list[Any]], Work]] = {
     TRAIN: train,
     SUM_GRADIENTS: sum_gradients,
     FINE_TUNE: fine_tune,
+    EMBED: embed,
 }
 
 
 class EdgeService(NodeService):
     def __init__(self, node: Node, keyring: Keyring, data: EdgeDataset, link: ServerLink) -> None:
         super().__init__(node, keyring)
-        self._data, self._link = data, link
+        self._data, self._link, self._erasing = data, link, Erasing(node, data)
         self._methods = load_methods(node.config.methods)
 
     def plans(self) -> dict[str, Plan]:
         return {name: method.plan() for name, method in self._methods.items()}
 
-    def exclusions(self) -> tuple[str, ...]:
-        return tuple(self._data.exclusions)
+    def exclusions(self) -> dict[str, Obeyed]:
+        return {name: Obeyed(contents=e.given, purged=e.purged) for name, e in self._data.exclusions.items()}
 
     def _decoded(self) -> Generator[pb.JobEvent, None, EdgeDataset]:
         yield from (progress(done, total) for done, total in self._data.decode())
@@ -62,33 +65,46 @@ class EdgeService(NodeService):
 
     def Exclude(self, request: pb.ExcludeRequest, context: Context) -> Iterator[pb.JobEvent]:
         name, forget = request.erasure[:300], from_message(request.forget, Forget)
-        data = yield from self._decoded()
-        known = data.exclusions.get(name)
+        known = (yield from self._decoded()).exclusions.get(name)
         if request.lift and known:
             self.node.log.append("lift", note=name)
-            self._data.set_exclusion(name, None)
+            self._data.set_exclusions({name: None})
         elif not request.lift and not known:
-            known = Exclusion(forget=forget)
-            if not (forget.records and request.joined_later and not data.train.split.paths):
-                held = data.learn_records(forget, request.records, lease := Lease(""))
-                known = Exclusion.of(forget, data.train, data.erased(forget, lease), held)
-            known = known.model_copy(
-                update={"purged": request.closed, "rebuilt": request.again and not forget.classes}
-            )
-            self._data.set_exclusion(name, known)
-            self.node.log.append("exclude", note=name)
+            how = (request.closed, request.joined_later, request.again)
+            known = self._erasing.exclude_by_id(name, forget, request.records, *how)
         yield pb.JobEvent(result=pb.JobEvent.Result(held=known.held if known else ()))
 
-    def Purge(self, request: pb.PurgeRequest, context: Context) -> Iterator[pb.JobEvent]:
-        exclusion = (yield from self._decoded()).exclusions.get(request.erasure)
-        if exclusion is None:
-            raise InputError(f"{request.erasure!r:.80} is not on its exclusion list")
-        self._data.set_exclusion(request.erasure, exclusion.model_copy(update={"purged": True}))
-        yield from super().Purge(request, context)
+    def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        asked = received(Locating, request_iterator)
+        yield from self._decoded()
+        yield from reply(self._erasing.locate(asked))
 
-    def excluded(self) -> Generator[pb.JobEvent, None, dict[str, Excluded]]:
+    def ExcludeContent(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        order = received(Excluding, request_iterator)
+        yield from self._decoded()
+        yield from reply(self._erasing.exclude(order, self.leases[order.trial] if order.trial else None))
+
+    def wipe(self, order: Wiping) -> Iterator[pb.JobEvent]:
+        yield from self._decoded()
+        self._erasing.wipe(order)
+        yield from super().wipe(order)
+
+    def stock(self, question: TakeStock) -> Generator[pb.JobEvent, None, Stock]:
         data = yield from self._decoded()
-        return {name: data.stock_of(name) for name in data.exclusions}
+        names = [name for name in data.exclusions if question.only is None or name in question.only]
+        own = {
+            "exclusions": {name: self._erasing.excluded(name) for name in names},
+            "cached_from": data.frozen.sources,
+        }
+        return (yield from super().stock(question)).model_copy(update=own)
+
+    def answer(self, lease: Lease, question: Enquiry) -> Generator[pb.JobEvent, None, Answer]:
+        if isinstance(question, TakeRoster):
+            return (yield from self._decoded()).take_roster(question, lease)
+        if isinstance(question, Account):
+            yield from self._decoded()
+            return self._erasing.account(question, lease)
+        return (yield from super().answer(lease, question))
 
     def work(self, job: Job, questions: list[Any]) -> Work:
         data = yield from self._decoded()

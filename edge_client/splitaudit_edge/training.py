@@ -1,6 +1,6 @@
 """The edge's end of the passes with gradients: an epoch, a method's look at them, and a short fine-tune."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,10 +20,12 @@ from splitaudit_common.rpc.v1.node_pb2 import JobEvent, Packet
 from splitaudit_common.user_code import blame
 from splitaudit_edge.batching import in_order, training_batches, tuning_batches
 from splitaudit_edge.data.source import Array
-from splitaudit_edge.driving import Driver, rows_of
+from splitaudit_edge.driving import Driver, declare
+from splitaudit_edge.frozen_cache import FrozenCache
 from splitaudit_edge.link import Drive
 from splitaudit_edge.methods import FromGradients, Loss, Method, Phase, descend
 from splitaudit_edge.preprocessing import Augment
+from splitaudit_edge.selection import Selection
 
 Batch = Packet.Batch
 
@@ -33,13 +35,20 @@ class _Steps:
     driver: Driver
     trainer: Trainer
     loss: Loss
-    erased: Array
+    samples: Selection
     augment: Augment | None = None
     teacher: nn.Module | None = None
+    cache: FrozenCache | None = None  # of the frozen part's output, which then stands in for the samples
+
+    def _inputs(self, batches: list[Array]) -> Iterator[list[Any]]:
+        if (cache := self.cache) is None:
+            return (self.driver.inputs(self.samples, rows, self.augment) for rows in batches)
+        places = cache.places_of(self.samples.hashes)
+        return (self.trainer.inputs(cache.read(places[rows])) for rows in batches)
 
     def run(self, drive: Drive, batches: list[Array]) -> Generator[JobEvent, None, float]:
         """Returns the loss, summed over the samples."""
-        total, upcoming = 0.0, (self.driver.inputs(rows, self.augment) for rows in batches)
+        total, upcoming = 0.0, self._inputs(batches)
         inputs: Any = next(upcoming, None)
         for number, rows in enumerate(batches):
             replies: list[list[Tensor]] = []
@@ -52,22 +61,24 @@ class _Steps:
             inputs = next(upcoming, None)  # while the server computes
             drive.exchange.drain()
             loss, gradient = self._loss(rows, *(scores for [scores] in reversed(replies)))
-            self.trainer.backward(smashed, drive.ask(Batch(number=number, gradient=True), [gradient]))
-            self.trainer.step()
+            drive.send(Batch(number=number, gradient=True), [gradient])
+            if self.trainer.edge_learns:
+                self.trainer.backward(smashed, drive.exchange.drain())
+                self.trainer.step()
             total += loss * len(rows)
             yield progress(number + 1, len(batches))
         return total
 
     def _loss(self, rows: Array, scores: Tensor, *teacher: Tensor) -> tuple[float, Tensor]:
         """The loss, and its gradient with respect to the scores. Labels never leave the edge."""
-        labels, erased = torch.from_numpy(self.driver.data.train.labels[rows]).long(), self.erased[rows]
+        labels, erased = torch.from_numpy(self.samples.labels[rows]).long(), self.samples.erased[rows]
         try:
             loss = self.loss(scores.requires_grad_(), labels, torch.from_numpy(erased), *teacher)
             [gradient] = torch.autograd.grad(loss, scores)
         except Exception as error:
             raise InputError(f"the method's loss failed: {blame(error)}") from error
         if not loss.isfinite():
-            raise InputError("training diverged to NaN or infinity. Use a lower --learning-rate.")
+            raise InputError(self.trainer.divergence)
         return loss.item(), gradient
 
 
@@ -100,18 +111,21 @@ def _share_out(steps: _Steps, drive: Drive, method: Method, topic: str, function
 
 def train(driver: Driver, questions: list[Epoch]) -> Work:
     node, data, lease, [epoch] = driver.node, driver.data, driver.job.lease, questions
-    method, erased = _method(driver, epoch.method), data.erased(epoch.forget, lease)
+    method, samples = _method(driver, epoch.method), data.select(epoch.forget, lease, epoch.roster)
     main = Phase(method.loss, method.schedule.data)
     phase = {"": main, **({SCALE: main} if method.scales else {}), **method.phases}.get(epoch.phase)
     if phase is None or (epoch.teacher and epoch.origin is not None) != method.teacher:
         raise InputError(f"its method {epoch.method} is not the one that the coordinator has planned for")
     batches: list[Array] = []
     if epoch.phase != SCALE:
-        chosen = rows_of(erased, phase.data, data.usable(epoch.forget, erased))
-        batches = training_batches(chosen, epoch.batch_size, epoch.seed, epoch.number)
-    declared, optimiser = driver.declare(batches), node.optimiser(epoch.edge_optimiser, lease)
+        batches = training_batches(samples.rows(phase.data), epoch.batch_size, epoch.seed, epoch.number)
+    declared, optimiser = declare(samples, batches), node.optimiser(epoch.edge_optimiser, lease)
     trainer = Trainer(node.half, node.state(epoch.pair.edge, lease), epoch, optimiser)
-    steps = _Steps(driver, trainer, phase.loss, erased)
+    steps = _Steps(driver, trainer, phase.loss, samples)
+    if epoch.frozen and epoch.frozen.cached:
+        if epoch.shift or epoch.flip or epoch.teacher:
+            raise InputError("crops, flips and a teacher need the samples, and not a frozen part's output")
+        steps.cache = data.frozen.open(epoch.frozen, node.platform)
     if epoch.shift or epoch.flip:
         steps.augment = Augment(epoch.shift, epoch.flip, epoch.seed, epoch.number)
     if epoch.origin and epoch.teacher:
@@ -123,41 +137,43 @@ def train(driver: Driver, questions: list[Epoch]) -> Work:
         total = yield from steps.run(drive, batches)
     state, optimiser, layers = trainer.result()
     loss = total / declared["samples"] if batches else None
-    fact = Fact(question=epoch, answer=Derived(state=state.id, layers=layers, loss=loss, **declared))
+    platform = node.platform if epoch.roster else ""
+    answer = Derived(state=state.id, layers=layers, loss=loss, platform=platform, **declared)
+    fact = Fact(question=epoch, answer=answer)
     lease.add(Scratch(state, "derive", epoch.pair.edge, fact, optimiser=optimiser))
     return [fact]
 
 
 def sum_gradients(driver: Driver, questions: list[Gradients]) -> Work:
     node, data, lease, [asked] = driver.node, driver.data, driver.job.lease, questions
-    wanted, erased = _method(driver, asked.method).gradients.get(asked.name), data.erased(asked.forget, lease)
+    wanted = _method(driver, asked.method).gradients.get(asked.name)
     if wanted is None or wanted.squared != asked.squared:
         raise InputError(f"its method {asked.method} is not the one that the coordinator has planned for")
-    batches = in_order(rows_of(erased, wanted.data, data.usable(asked.forget, erased)), asked.batch_size)
+    samples = data.select(asked.forget, lease, asked.roster)
+    batches = in_order(samples.rows(wanted.data), asked.batch_size)
     declared, trainer = (
-        driver.declare(batches),
+        declare(samples, batches),
         Trainer(node.half, node.state(asked.pair.edge, lease), asked, {}),
     )
     with torch.enable_grad(), driver.driving(**declared) as drive:
-        yield from _Steps(driver, trainer, wanted.loss, erased).run(drive, batches)
+        yield from _Steps(driver, trainer, wanted.loss, samples).run(drive, batches)
         drive.about_weights("sums", list(trainer.sums().values()))
     return [Fact(question=asked, answer=Derived(state=asked.pair.edge, **declared))]
 
 
 def fine_tune(driver: Driver, questions: list[Tune]) -> Work:
     node, data, lease, [tune] = driver.node, driver.data, driver.job.lease, questions
-    erased = data.erased(tune.forget, lease)
-    usable = data.usable(tune.forget, erased)
-    relearnt = np.flatnonzero(erased & usable & (data.train.labels == tune.label))
+    samples = data.select(tune.forget, lease)
+    relearnt = np.flatnonzero(samples.erased & samples.usable & (samples.labels == tune.label))
     if len(relearnt) < tune.erased:
         raise InputError(f"it holds {len(relearnt)} samples of the class, and relearning takes {tune.erased}")
-    batches = tuning_batches(rows_of(erased, "retain", usable), relearnt, tune)
+    batches = tuning_batches(samples.rows("retain"), relearnt, tune)
     declared, trainer = (
-        driver.declare(batches),
+        declare(samples, batches),
         Trainer(node.half, node.state(tune.pair.edge, lease), tune, {}),
     )
     with torch.enable_grad(), driver.driving(**declared) as drive:
-        yield from _Steps(driver, trainer, descend, erased).run(drive, batches)
+        yield from _Steps(driver, trainer, descend, samples).run(drive, batches)
     state = trainer.result()[0]
     fact = Fact(question=tune, answer=Derived(state=state.id, **declared))
     keep_tuned(lease, state, tune.pair.edge, fact)

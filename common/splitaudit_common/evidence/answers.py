@@ -7,7 +7,7 @@ from pydantic import Field
 
 from splitaudit_common.config import Side
 from splitaudit_common.documents import Digest, Document, added
-from splitaudit_common.evidence.questions import Forget, Question
+from splitaudit_common.evidence.questions import Epoch, Forget, JobQuestion, Question, Recalibration
 from splitaudit_common.evidence.version import Version
 
 Number = Annotated[int, Field(ge=0, lt=2**53)]
@@ -24,6 +24,7 @@ class Derived(Document):
     data: str = ""  # digest of the samples, in their order
     layers: tuple[str, ...] = ()
     loss: float | None = None
+    platform: str = added("")  # of a pass over a roster: all that its rounding depends on
 
 
 class Aligned(Document):
@@ -192,6 +193,42 @@ class Stock(Document):
     states: tuple[str, ...]
     optimisers: tuple[str, ...]
     exclusions: dict[str, Excluded]
+    cached_from: tuple[str, ...] = added(())  # the states whose frozen parts' output it keeps
+
+
+class FrozenPart(Document):
+    kind: Literal["frozen"] = "frozen"
+    tensors: Digest
+    cacheable: bool
+
+
+class Roster(Document):
+    kind: Literal["roster"] = "roster"
+    roster: Digest | None  # None if it no longer has the earlier one
+    samples: Number = 0
+    forget: Number = 0  # of those, the ones that the step is to unlearn
+    excluded: Number = 0  # of the earlier roster, as is the next
+    deleted: Number = 0  # no longer in its data, with no request behind that
+
+
+class Accounted(Document):
+    kind: Literal["accounted"] = "accounted"
+    forget: Forget
+    contents: Digest  # of the keyed digests that it was given
+    ids: tuple[str, ...]  # keyed digests of the ids that name samples here, all of them excluded
+    whole: bool  # for a request to erase this edge: they covered all its data
+    free: tuple[Digest, ...]  # the rosters that it has, and that list none of the data
+    source: str  # the name of its data's file or folder
+    in_source: Number
+    files: Number  # of those, the ones that it could delete
+    deleted: Number  # files that it has deleted
+    cached: Number
+    purged: bool
+
+
+class Excerpt(Document):
+    kind: Literal["excerpt"] = "excerpt"
+    entries: tuple["Entry", ...]
 
 
 Answer = Annotated[
@@ -204,7 +241,11 @@ Answer = Annotated[
     | Measurement
     | Stock
     | TensorNames
-    | FieldCounts,
+    | FieldCounts
+    | FrozenPart
+    | Roster
+    | Accounted
+    | Excerpt,
     Field(discriminator="kind"),
 ]
 
@@ -212,6 +253,39 @@ Answer = Annotated[
 class Fact(Document):
     question: Question
     answer: Answer
+
+
+Event = Literal["import", "derive", "snapshot", "activate", "drop", "exclude", "lift", "purge"]
+
+
+class Entry(Document):
+    """One line of a node's log."""
+
+    format: Literal[1]
+    index: int
+    previous: Digest
+    time: str
+    event: Event
+    state: str = ""
+    parent: str = ""
+    fact: Fact | None = None  # how the state was derived: source, order, sample count, layers
+    versions: tuple[Digest, ...] = ()
+    note: str = ""
+
+    def inputs(self, side: Side) -> dict[Side, set[str]]:
+        """The states that went into this one. A half learns from the other half too."""
+        found: dict[Side, set[str]] = {"edge": set(), "server": set()}
+        found[side].add(self.parent)
+        question = self.fact.question if self.fact else None
+        pairs = question.pairs if isinstance(question, JobQuestion) else ()
+        if isinstance(question, Epoch):
+            pairs += (question.origin,) if question.origin else ()
+            found["edge"].add(question.edge_optimiser)
+            found["server"].add(question.server_optimiser)
+        found["edge"] |= {pair.edge for pair in pairs}
+        if side == "server" or not isinstance(question, Recalibration):
+            found["server"] |= {pair.server for pair in pairs}
+        return {each: states - {""} for each, states in found.items()}
 
 
 class Testimony(Document):

@@ -37,6 +37,13 @@ class Plan(Document):
     scales: bool = False
 
 
+class Obeyed(Document):
+    """Enough of an exclusion to tell that it is behind."""
+
+    contents: int | None  # how many it was given; None if it was given only ids
+    purged: bool
+
+
 class Capabilities(Document):
     model_config = ConfigDict(extra="ignore")  # so that a later node may say more
 
@@ -44,6 +51,9 @@ class Capabilities(Document):
     rules: int  # the newest whose questions it can answer
     methods: dict[str, Plan] = Field(default_factory=dict)
     squashing: str = ""  # the softmax or the like in which the model ends
+    protocol: int = 1
+    platform: str = ""
+    exclusions: dict[str, Obeyed] = Field(default_factory=dict)
 
 
 class Description(Document):

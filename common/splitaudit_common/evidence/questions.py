@@ -1,4 +1,4 @@
-"""What a coordinator can ask a node. proto/splitaudit_common/rpc/v1/questions.proto explains each field."""
+"""What a coordinator can ask a node. proto/splitaudit_common/rpc/v1/questions.proto explains the fields."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal
@@ -50,6 +50,11 @@ class Forget(Document):
         return cls(records=digest_of(sorted(set(ids))))
 
 
+class Source(Document):
+    edge: str
+    roster: Digest
+
+
 class Calibration(Document):
     forget: Forget = Forget()
     part: Part
@@ -57,6 +62,7 @@ class Calibration(Document):
     batch_size: BatchSize
     seed: Seed = 0
     limit: int = Field(0, ge=0, lt=2**32)
+    roster: Digest | Literal[""] = added("")
 
 
 class Recalibration(Document):
@@ -82,6 +88,7 @@ class Count(Document):
     logits: bool = added(False)
     footprint: bool = added(False)
     more_references: tuple[Pair, ...] = added(())
+    focus: tuple[Annotated[int, Field(ge=0)], ...] = added(())
 
     @property
     def references(self) -> tuple[Pair, ...]:
@@ -90,6 +97,25 @@ class Count(Document):
     @property
     def pairs(self) -> tuple[Pair, ...]:
         return (self.before, self.after, self.pair, *self.references)
+
+
+class Frozen(Document):
+    layer: str
+    edge: Digest
+    server: Digest
+    cached: bool = False
+
+
+class Embed(Document):
+    kind: Literal["embed"] = "embed"
+    edge: str
+    pair: Pair
+    frozen: Frozen
+    roster: Digest
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return (self.pair,)
 
 
 class Epoch(Document):
@@ -114,6 +140,9 @@ class Epoch(Document):
     phase: str = added("")
     origin: Pair | None = added(None)
     teacher: bool = added(False)
+    roster: Digest | Literal[""] = added("")
+    sources: tuple[Source, ...] = added(())
+    frozen: Frozen | None = added(None)
 
     @property
     def pairs(self) -> tuple[Pair, ...]:
@@ -130,6 +159,7 @@ class Gradients(Document):
     batch_size: BatchSize
     squared: bool = False
     logits: bool = False
+    roster: Digest | Literal[""] = added("")
 
     @property
     def pairs(self) -> tuple[Pair, ...]:
@@ -194,8 +224,51 @@ class Attest(Document):
 
 class TakeStock(Document):
     kind: Literal["stock"] = "stock"
+    only: tuple[str, ...] | None = added(None)  # the erasure requests that it may name; None is all
 
 
-JobQuestion = Recalibration | Count | Epoch | Gradients | Tune
+class Trace(Document):
+    """The log entries that made these states, and those that they came from."""
+
+    kind: Literal["trace"] = "trace"
+    states: tuple[Digest, ...]
+
+
+class Declare(Document):
+    """The operator's word that this state, a base, holds nothing of the site's data."""
+
+    kind: Literal["declare"] = "declare"
+    state: Digest
+    source: str = Field(max_length=300)
+
+
+class Freeze(Document):
+    """Which part of this state would stay as it is."""
+
+    kind: Literal["freeze"] = "freeze"
+    state: Digest
+    layer: str
+
+
+class TakeRoster(Document):
+    """Lists the samples that a step may read: those of today, or what is left of an earlier roster."""
+
+    kind: Literal["roster"] = "roster"
+    forget: Forget = Forget()
+    part: Part
+    within: Digest | Literal[""] = ""
+    keep: bool = True
+
+
+class Account(Document):
+    """How an edge obeys one erasure request, and which of these rosters list any of its data."""
+
+    kind: Literal["account"] = "account"
+    erasure: str
+    rosters: tuple[Digest, ...]
+
+
+JobQuestion = Recalibration | Count | Epoch | Gradients | Tune | Embed
 Derivation = Mix | Align | Initialise | Compare | Unseeded
-Question = Annotated[JobQuestion | Derivation | Survey | Attest | TakeStock, Field(discriminator="kind")]
+Enquiry = TakeStock | Trace | Declare | Freeze | TakeRoster | Account  # those that the RPC Ask takes
+Question = Annotated[JobQuestion | Derivation | Enquiry | Survey | Attest, Field(discriminator="kind")]

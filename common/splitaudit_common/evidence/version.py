@@ -1,9 +1,10 @@
 """A version binds the halves; the registry is the server's list of them."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Digest, Document, added
@@ -12,6 +13,7 @@ from splitaudit_common.evidence.questions import Forget, Pair
 
 ANY_EDGE = "*"
 REGISTRY_FILE = "registry.json"
+DUE_DAYS = 30
 
 
 class Version(Document):
@@ -59,6 +61,32 @@ class Claim(Document):
     rules: int = added(1)  # the newest that have judged it
 
 
+class Recipe(Document):
+    """All that is needed to take one step of a lineage again."""
+
+    format: Literal[1]
+    kind: Literal["base", "train", "recalibrate"]
+    parent: str = ""  # the version that it started from; none for a seed or a base
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    rosters: dict[str, Digest] = Field(default_factory=dict)  # what each edge read, in their order
+    platforms: dict[str, str] = Field(default_factory=dict)  # by node
+    fleet: tuple[str, ...] = ()  # every edge of the time, which decides how a recalibration names states
+
+
+class Retraining(Document):
+    """How an erasure made a version, in the coordinator's words."""
+
+    before: Digest  # the version that it replaced
+    afresh: bool = False  # by a recipe that the operator gave, since the lineage could not be repeated
+    skipped: tuple[str, ...] = ()  # edges whose data was left out, since they were away or revoked
+    deleted: int = 0  # other samples that were left out, since their edges no longer have them
+    other_platform: bool = False
+
+    @property
+    def exact(self) -> bool:
+        return self == Retraining(before=self.before)
+
+
 class Registered(Document):
     version: Version
     created: str
@@ -66,6 +94,11 @@ class Registered(Document):
     claim: Claim | None = None
     without: tuple[str, ...] = ()  # the erasure requests whose data it has unlearned, or never learnt
     retired: str = ""  # when
+    recipe: Recipe | None = added(None)
+    retraining: Retraining | None = added(None)
+    retrained_for: tuple[str, ...] = added(
+        ()
+    )  # the requests whose data the version that it replaced had read
 
 
 class ErasureRequest(Document):
@@ -77,6 +110,14 @@ class ErasureRequest(Document):
     state: Literal["open", "closed", "cancelled"] = "open"
     version: str = ""  # the one that answers it, fixed once nothing can be verified any more
     accepted: str = ""  # a version whose logged retrain stands in for an inconclusive verdict
+    due_days: int = added(DUE_DAYS, ge=0, le=3650)
+    contents: int | None = added(None)  # how many samples it names, if edges look for copies of them
+    unasked: tuple[str, ...] = added(())  # edges that have yet to say which samples it names
+    delete_originals: bool = added(False)
+
+    @property
+    def due(self) -> datetime:
+        return datetime.fromisoformat(self.opened) + timedelta(days=self.due_days)
 
 
 class Registry(Document):
@@ -106,6 +147,22 @@ class Registry(Document):
             seen.add(claim.before)
             claim = self.versions[claim.before].claim
 
+    def lineage(self, version: str) -> list[str]:
+        """This version and its ancestors, newest first, as far as recipes lead."""
+        found = [version]
+        while (
+            (known := self.versions.get(found[-1]))
+            and known.recipe
+            and known.recipe.parent not in ("", *found)
+        ):
+            found.append(known.recipe.parent)
+        return found
+
+    @property
+    def open_erasures(self) -> dict[str, ErasureRequest]:
+        return {name: each for name, each in self.erasures.items() if each.state == "open"}
+
     @property
     def open_erasure(self) -> tuple[str, ErasureRequest] | None:
-        return next(((name, each) for name, each in self.erasures.items() if each.state == "open"), None)
+        """The oldest."""
+        return next(iter(self.open_erasures.items()), None)

@@ -56,8 +56,13 @@ class Half:
         self.graph = edge if side == "edge" else server
         self.inference = pooling_before_norms(self.graph, traced.model)
         self.overwritten = traced.overwritten
-        self._training, self._edge_keys = traced.training, edge.keys
+        self.whole, self.whole_training, self._edge_keys = traced.graph, traced.training, edge.keys
         self._examples = [traced.values[node] for node in self.graph.inputs]
+        # Every value of a run of the whole model; of a tensor, only its shape and type.
+        self.examples = {
+            node: value.to("meta") if isinstance(value, Tensor) else None
+            for node, value in traced.values.items()
+        }
         self.channels_last = _check_cut(traced, edge, server, config.cut)
         # Tensors that evaluation never reads, such as an auxiliary head's, stay with the server.
         everything = tensors_of(traced.model)
@@ -111,9 +116,9 @@ class Half:
         return [key for key, entry in entries.items() if entry.kind == "parameter" and layer_of(key) in norms]
 
     def training_graph(self) -> Graph:
-        if isinstance(self._training, InputError):
-            raise self._training
-        edge, server = halve(self._training, self.config.cut)
+        if isinstance(self.whole_training, InputError):
+            raise self.whole_training
+        edge, server = halve(self.whole_training, self.config.cut)
         if astray := sorted((edge.keys - self._edge_keys) | (server.keys & self._edge_keys)):
             # An auxiliary head runs only in training, and no loss here uses it.
             raise InputError(
@@ -204,12 +209,15 @@ class Half:
         weights = torch.float32.itemsize * sum(map(math.prod, self.weights.values()))
         return max(weights, most + sum(each.nbytes for each in examples))
 
-    def from_wire(self, tensors: Sequence[Tensor], graph: Graph | None = None) -> list[Any]:
-        """The inputs of this half, checked against what the model gives at this cut."""
-        if len(tensors) != len(self._examples) or len(tensors) != len((graph or self.graph).inputs):
-            raise InputError(f"{len(tensors)} tensors came, but the cut has {len(self._examples)}")
+    def from_wire(
+        self, tensors: Sequence[Tensor], graph: Graph | None = None, examples: Sequence[Any] = ()
+    ) -> list[Any]:
+        """The inputs of this half, checked against what the model gives at this cut, or `examples`."""
+        examples = examples or self._examples
+        if len(tensors) != len(examples) or len(tensors) != len((graph or self.graph).inputs):
+            raise InputError(f"{len(tensors)} tensors came, but the cut has {len(examples)}")
         values: list[Any] = []
-        for tensor, example in zip(tensors, self._examples, strict=True):
+        for tensor, example in zip(tensors, examples, strict=True):
             if not isinstance(example, Tensor):
                 if tensor.shape != to_wire([example])[0].shape:
                     raise InputError(

@@ -11,6 +11,7 @@ from torch.optim.adam import adam
 from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence.questions import Epoch, Gradients, Tune
 from splitaudit_common.models.building import GENERATOR_LOCK
+from splitaudit_common.models.freezing import Freezing
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.half import Half
 from splitaudit_common.models.logits import LastSquash
@@ -56,6 +57,14 @@ class Trainer:
             statistics_layers(self._module).values() if self._epoch and self._epoch.freeze_buffers else ()
         ):
             layer.eval()
+        self.edge_learns, self._examples = True, list[Any]()
+        if self._epoch and (frozen := self._epoch.frozen):
+            freezing = Freezing.of(half, frozen, state)
+            freezing.apply(self._module)
+            self.edge_learns = freezing.edge_learns
+            if frozen.cached:
+                self.graph = freezing.late
+                self._examples = freezing.examples if freezing.on_server or half.side == "edge" else []
         self._weights = {name: p for name, p in self._module.named_parameters() if p.requires_grad}
         self._unsquash = half.side == "server" and (isinstance(how, Tune) or how.logits) and half.squashing
         self._masks: dict[str, Tensor] = {}
@@ -65,6 +74,15 @@ class Trainer:
             name, _, slot = key.rpartition(".")
             placed = tensor.clone() if slot == "step" else torch.empty_like(self._weights[name]).copy_(tensor)
             self._moments.setdefault(name, {})[slot] = placed
+
+    @property
+    def divergence(self) -> str:
+        if isinstance(self._how, Tune):
+            return "a model gives NaN or infinite scores when it is fine-tuned for a test"
+        return "training diverged to NaN or infinity. Use a lower --learning-rate."
+
+    def inputs(self, tensors: Sequence[Tensor]) -> list[Any]:
+        return self._half.from_wire(tensors, self.graph, self._examples)
 
     def forward(self, inputs: Sequence[Any]) -> list[Any]:
         self._module.zero_grad()
@@ -142,11 +160,12 @@ class Trainer:
         """The new state, the optimiser's tensors, and the layers whose statistics moved."""
         state = self._half.capture(self._module, like=self._state)
         if not all(tensor.isfinite().all() for tensor in state.tensors.values()):
-            raise InputError("training diverged to NaN or infinity. Use a lower --learning-rate.")
+            raise InputError(self.divergence)
         optimiser = {
             f"{name}.{slot}": tensor.cpu()
             for name, slots in self._moments.items()
             for slot, tensor in slots.items()
+            if state.id != self._state.id  # or it would pass for that of the step which made the state
         }
         old, new = self._state.manifest.tensors, state.manifest.tensors
         moved = [n for n in self._half.statistics if old[f"{n}.running_mean"] != new[f"{n}.running_mean"]]

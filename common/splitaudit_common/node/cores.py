@@ -2,10 +2,11 @@
 
 import ctypes
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
+SMALL_BYTES = 64 << 10
 # OpenMP's own setting holds for one thread. torch.set_num_threads would also slow the jobs beside it.
 _set_threads = getattr(ctypes.PyDLL(torch._C.__file__), "omp_set_num_threads", lambda _: None)
 
@@ -19,3 +20,7 @@ def one_core() -> Iterator[None]:
         yield
     finally:
         _set_threads(usual)
+
+
+def cores_for(inputs: torch.Tensor) -> AbstractContextManager[None]:
+    return one_core() if inputs.nbytes <= SMALL_BYTES else nullcontext()

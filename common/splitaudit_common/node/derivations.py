@@ -1,9 +1,18 @@
 """The questions that a node answers from its states alone."""
 
 from splitaudit_common.errors import listing
-from splitaudit_common.evidence.answers import Aligned, Derived, Fact, TensorNames
-from splitaudit_common.evidence.questions import Compare, Derivation, Initialise, Mix, Unseeded
+from splitaudit_common.evidence.answers import Aligned, Derived, Fact, FrozenPart, TensorNames
+from splitaudit_common.evidence.questions import (
+    Compare,
+    Declare,
+    Derivation,
+    Freeze,
+    Initialise,
+    Mix,
+    Unseeded,
+)
 from splitaudit_common.models.alignment import align
+from splitaudit_common.models.freezing import Freezing
 from splitaudit_common.models.half import Half
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
@@ -40,3 +49,18 @@ def derive(node: Node, lease: Lease, question: Derivation) -> Fact:
     fact = Fact(question=question, answer=answer)
     lease.add(Scratch(state, "derive", parent=question.base, fact=fact))
     return fact
+
+
+def declare(node: Node, lease: Lease, question: Declare) -> Derived:
+    answer = Derived(state=question.state)
+    lease.add(
+        Scratch(node.state(question.state, lease), "derive", fact=Fact(question=question, answer=answer))
+    )
+    return answer
+
+
+def frozen_part(node: Node, lease: Lease, question: Freeze) -> FrozenPart:
+    freezing = Freezing(node.half, question.layer)
+    return FrozenPart(
+        tensors=freezing.digest(node.state(question.state, lease)), cacheable=freezing.cacheable
+    )

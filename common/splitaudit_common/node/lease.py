@@ -42,7 +42,8 @@ class Lease:
     most_mib: float = math.inf
     states: dict[str, Scratch] = field(default_factory=dict)
     loaded: dict[str, State] = field(default_factory=dict)  # stored states that were read lately
-    record_lists: dict[str, Any] = field(default_factory=dict)  # on an edge: rows, by the list's digest
+    record_lists: dict[str, Any] = field(default_factory=dict)  # on an edge: hashes, by the list's digest
+    trials: dict[str, Any] = field(default_factory=dict)  # on an edge: the exclusions of a dry run
     gradients: dict[Hashable, Any] = field(default_factory=dict)  # on the server: a method's sums
 
     def __post_init__(self) -> None:
@@ -50,6 +51,8 @@ class Lease:
         self._bytes, self._lock = 0, threading.Lock()
 
     def add(self, scratch: Scratch) -> str:
+        if scratch.fact and (known := self.states.get(scratch.state.id)) and known.event == "import":
+            self.remove(scratch.state.id)  # the log is to say how it was made
         with self._lock:
             if scratch.state.id not in self.states:
                 tensors = scratch.tensors
@@ -121,6 +124,11 @@ class Leases:
                 if self._exclusive is lease:
                     self._exclusive = None
                     self._changed.notify_all()
+
+    def end_others(self, nonce: str) -> None:
+        """So that no command goes on to store a state that it took into memory before a purge."""
+        with self._changed:
+            self._open = {key: lease for key, lease in self._open.items() if key == nonce}
 
     def __len__(self) -> int:
         return len(self._open) + bool(self._exclusive)

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 import torch
@@ -18,6 +18,7 @@ from splitaudit_common.models.cutting import close
 from splitaudit_common.models.folding import notes_on
 from splitaudit_common.models.half import Half
 from splitaudit_common.node.lease import Lease, Scratch
+from splitaudit_common.node.platform import platform_of
 from splitaudit_common.node.served import ServedModule
 from splitaudit_common.states.provenance import ProvenanceLog
 from splitaudit_common.states.state import State
@@ -49,6 +50,15 @@ class Node:
         for served in self.served.values():
             return served
         raise NodeError("it serves no version; roll one out")
+
+    @property
+    def serving(self) -> set[str]:
+        """The states, of either side, of the versions that it serves."""
+        return {state for each in self.served.values() for state in each.version.states}
+
+    @property
+    def platform(self) -> str:
+        return platform_of(self.half.device)
 
     def state(self, state: str, lease: Lease | None = None, measuring: bool = False) -> State:
         if lease and state in lease.states:
@@ -99,7 +109,7 @@ class Node:
 
     def _is_news(self, scratch: Scratch) -> bool:
         """A second way of making a stored state may be the one that never read erased data."""
-        return scratch.fact is not None and all(entry.fact != scratch.fact for entry in self.log.entries())
+        return scratch.fact is not None and not self.log.has(scratch.state.id, scratch.fact)
 
     def _store(self, lineage: Sequence[Scratch]) -> None:
         last = lineage[-1]
@@ -122,12 +132,10 @@ class Node:
                 self.log.append("drop", state=state)
                 self.store.drop(state)
 
-    def purge(self, erasure: str) -> None:
+    def purge(self, erasure: str, keep: Collection[str] = ()) -> None:
         """An old state, a half-trained one and an optimiser's moments may all hold what was erased."""
         with self._changing:
-            for state in set(self.store.ids()) - {
-                s for each in self.served.values() for s in each.version.states
-            }:
+            for state in set(self.store.ids()) - self.serving - set(keep):
                 self.drop(state)
             for state in self.store.ids("optimisers"):
                 self.store.drop(state, ["optimisers"])
@@ -143,8 +151,8 @@ class Node:
         self, versions: Sequence[Version], expected: Sequence[str], note: str = "", dry_run: bool = False
     ) -> None:
         """The only thing that changes what a node serves."""
-        if not 1 <= len(versions) <= (1 if self.half.side == "edge" else 8):
-            raise InputError("an edge serves one version, and the server from one to eight")
+        if len(versions) > (1 if self.half.side == "edge" else 8):
+            raise InputError("an edge serves one version, and the server at most eight")
         with self._changing:
             if list(expected) != list(self.served):
                 raise NodeError("another coordinator has changed what it serves; run the command again")

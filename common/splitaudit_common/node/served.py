@@ -3,7 +3,6 @@
 import math
 import threading
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +12,8 @@ from splitaudit_common.evidence.answers import Served
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.models.half import Half, to_wire
 from splitaudit_common.models.norms import tensors_of
-from splitaudit_common.node.cores import one_core
+from splitaudit_common.node.cores import SMALL_BYTES, cores_for
 from splitaudit_common.states.state import State, compare, content_digest
-
-SMALL_BYTES = 64 << 10
 
 
 def _beyond_the_state(model: nn.Module) -> dict[str, object]:
@@ -51,7 +48,7 @@ class ServedModule:
         small = tensors[0].nbytes <= SMALL_BYTES
         # On an image or two, the extra calls of pooling first cost more than they save.
         graph = self._half.graph if small else self._half.inference
-        with self._lock, torch.no_grad(), one_core() if small else nullcontext():
+        with self._lock, torch.no_grad(), cores_for(tensors[0]):
             outputs = to_wire(graph.run(self.module, inputs))
         if not all(math.isfinite(output.sum()) or output.isfinite().all() for output in outputs):
             side, given = self._half.side, all(tensor.isfinite().all() for tensor in tensors)

@@ -10,19 +10,28 @@ from typing import Any
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence import questions as ask
-from splitaudit_common.evidence.answers import TESTIMONY_TYPE, Excluded, Fact, Stock, Testimony
-from splitaudit_common.evidence.description import Capabilities, Description, Plan
+from splitaudit_common.evidence.answers import (
+    TESTIMONY_TYPE,
+    Answer,
+    Excerpt,
+    Fact,
+    Stock,
+    Testimony,
+)
+from splitaudit_common.evidence.description import Capabilities, Description, Obeyed, Plan
+from splitaudit_common.evidence.requests import PROTOCOL, Asking, Wiping
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed, sign
 from splitaudit_common.identity.tpm import Tpm
 from splitaudit_common.node import heap
-from splitaudit_common.node.derivations import derive
+from splitaudit_common.node.derivations import declare, derive, frozen_part
 from splitaudit_common.node.jobs import job_id
 from splitaudit_common.node.lease import Lease, Leases, Scratch
 from splitaudit_common.node.node import Node
 from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind
 from splitaudit_common.rpc.messages import from_message
+from splitaudit_common.rpc.pieces import received, reply
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.tensors import by_name, pack, unpack
 from splitaudit_common.rpc.v1 import node_pb2 as pb
@@ -77,12 +86,29 @@ class NodeService(NodeServicer, ABC):
     def plans(self) -> dict[str, Plan]:
         return {}
 
-    def exclusions(self) -> tuple[str, ...]:
-        return ()
-
-    def excluded(self) -> Generator[pb.JobEvent, None, dict[str, Excluded]]:
-        yield from ()
+    def exclusions(self) -> dict[str, Obeyed]:
         return {}
+
+    def stock(self, question: ask.TakeStock) -> Generator[pb.JobEvent, None, Stock]:
+        yield from ()
+        return Stock(
+            states=self.node.store.ids(), optimisers=self.node.store.ids("optimisers"), exclusions={}
+        )
+
+    def answer(self, lease: Lease, question: ask.Enquiry) -> Generator[pb.JobEvent, None, Answer]:
+        if isinstance(question, ask.TakeStock):
+            return (yield from self.stock(question))
+        if isinstance(question, ask.Trace):
+            return Excerpt(entries=self.node.log.leading_to(question.states, self.node.half.side))
+        if isinstance(question, ask.Declare):
+            return declare(self.node, lease, question)
+        if isinstance(question, ask.Freeze):
+            return frozen_part(self.node, lease, question)
+        raise InputError("only an edge has data")
+
+    def wipe(self, order: Wiping) -> Iterator[pb.JobEvent]:
+        self.node.purge(", ".join(order.erasures), order.keep)
+        yield from ()
 
     def testify(self, nonce: str, facts: Sequence[Fact]) -> Signed:
         node = self.node
@@ -115,14 +141,22 @@ class NodeService(NodeServicer, ABC):
                 n: plan.schedule for n, plan in self.plans().items() if plan == Plan(schedule=plan.schedule)
             },
             stored=self.node.store.ids(),
-            exclusions=self.exclusions(),
+            exclusions=tuple(self.exclusions()),
             leases=len(self.leases),
         )
         return pb.Json(json=description.to_json())
 
     def ReadCapabilities(self, request: pb.Empty, context: Context) -> pb.Json:
         squashing = self.node.half.squashing if self.node.half.side == "server" else ""
-        found = Capabilities(format=1, rules=NEWEST_RULES, methods=self.plans(), squashing=squashing)
+        found = Capabilities(
+            format=1,
+            rules=NEWEST_RULES,
+            methods=self.plans(),
+            squashing=squashing,
+            protocol=PROTOCOL,
+            platform=self.node.platform,
+            exclusions=self.exclusions(),
+        )
         return pb.Json(json=found.to_json())
 
     def Hold(self, request: pb.Lease, context: Context) -> Iterator[pb.Empty]:
@@ -146,15 +180,28 @@ class NodeService(NodeServicer, ABC):
     def Exclude(self, request: pb.ExcludeRequest, context: Context) -> Iterator[pb.JobEvent]:
         raise InputError("only an edge has data")
 
+    def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        raise InputError("only an edge has data")
+
+    def ExcludeContent(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        raise InputError("only an edge has data")
+
     def Purge(self, request: pb.PurgeRequest, context: Context) -> Iterator[pb.JobEvent]:
-        self.node.purge(request.erasure[:300])
-        yield from ()
+        return self.wipe(Wiping(lease="", erasures=(request.erasure[:300],), keep=(), keep_rosters=True))
+
+    def Wipe(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        order = received(Wiping, request_iterator)
+        self.leases.end_others(order.lease)
+        yield from self.wipe(order)
 
     def TakeStock(self, request: pb.Lease, context: Context) -> Iterator[pb.JobEvent]:
-        lease, store = self.leases[request.id], self.node.store
-        exclusions = yield from self.excluded()
-        stock = Stock(states=store.ids(), optimisers=store.ids("optimisers"), exclusions=exclusions)
-        yield self.result(lease, [Fact(question=ask.TakeStock(), answer=stock)])
+        lease, question = self.leases[request.id], ask.TakeStock()
+        yield self.result(lease, [Fact(question=question, answer=(yield from self.stock(question)))])
+
+    def Ask(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        asking = received(Asking, request_iterator)
+        answer = yield from self.answer(self.leases[asking.lease], asking.question)
+        yield from reply(self.testify(asking.lease, [Fact(question=asking.question, answer=answer)]))
 
     def ReadModel(self, request: pb.Empty, context: Context) -> pb.Json:
         model, folder = self.node.config.model, f"{self.node.config.store.parent}/"

@@ -11,7 +11,15 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.questions import Count, Epoch, Gradients, JobQuestion, Recalibration, Tune
+from splitaudit_common.evidence.questions import (
+    Count,
+    Embed,
+    Epoch,
+    Gradients,
+    JobQuestion,
+    Recalibration,
+    Tune,
+)
 from splitaudit_common.rpc.messages import from_message
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 
@@ -51,4 +59,5 @@ EVALUATE = JobKind("Evaluate", pb.EvaluateRequest, Count, "Evaluating", ("measur
 TRAIN = JobKind("Train", pb.TrainRequest, Epoch, "Training", None)
 SUM_GRADIENTS = JobKind("SumGradients", pb.GradientsRequest, Gradients, "Taking gradients", None)
 FINE_TUNE = JobKind("FineTune", pb.TuneRequest, Tune, "Fine-tuning", None)
-JOB_KINDS = (RECALIBRATE, EVALUATE, TRAIN, SUM_GRADIENTS, FINE_TUNE)
+EMBED = JobKind("CacheFrozen", pb.EmbedRequest, Embed, "Running the frozen part", None)
+JOB_KINDS = (RECALIBRATE, EVALUATE, TRAIN, SUM_GRADIENTS, FINE_TUNE, EMBED)

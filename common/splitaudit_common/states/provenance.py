@@ -6,28 +6,15 @@ import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from splitaudit_common.config import Side
 from splitaudit_common.documents import Digest, Document, now, parse
 from splitaudit_common.errors import IntegrityError
-from splitaudit_common.evidence.answers import Fact
+from splitaudit_common.evidence.answers import Entry as Entry, Event as Event, Fact
 from splitaudit_common.files import sync_folder, write_atomically
 
 GENESIS = "0" * 64
-Event = Literal["import", "derive", "snapshot", "activate", "drop", "exclude", "lift", "purge"]
-
-
-class Entry(Document):
-    format: Literal[1]
-    index: int
-    previous: Digest
-    time: str
-    event: Event
-    state: str = ""
-    parent: str = ""
-    fact: Fact | None = None  # how the state was derived: source, order, sample count, layers
-    versions: tuple[Digest, ...] = ()
-    note: str = ""
 
 
 class _Line(Document):
@@ -67,6 +54,16 @@ class ProvenanceLog:
         if re.search(rb'"sha256":"\w{64}"}[^\0]$', torn, re.DOTALL):
             raise IntegrityError(f"entry {len(lines)} of {path} is damaged: it has lost the end of its line")
         self._content = bytearray(b"".join(line + b"\n" for line in lines))
+        self._by_state: dict[str, dict[object, Entry]] = {}
+        for entry in self._entries:
+            self._index(entry)
+
+    def _index(self, entry: Entry) -> None:
+        """Each way of making a state counts once, however often it was taken."""
+        if entry.event in ("derive", "snapshot", "import"):
+            self._by_state.setdefault(entry.state, {}).setdefault(
+                (entry.event, entry.parent, entry.fact), entry
+            )
 
     def _read(self, raw: bytes, number: int) -> Entry:
         line = parse(_Line, raw, f"entry {number} of {self._path}", IntegrityError)
@@ -88,6 +85,7 @@ class ProvenanceLog:
                 os.fsync(file.fileno())
             sync_folder(self._path.parent)
             self._entries.append(entry)
+            self._index(entry)
             self._head = line.sha256
             self._content += raw
 
@@ -112,3 +110,20 @@ class ProvenanceLog:
     def entries(self, start: int = 0) -> list[Entry]:
         with self._lock:
             return self._entries[start:]
+
+    def has(self, state: str, fact: Fact) -> bool:
+        with self._lock:
+            return any(entry.fact == fact for entry in self._by_state.get(state, {}).values())
+
+    def leading_to(self, states: Sequence[str], side: Side) -> tuple[Entry, ...]:
+        """The entries that made these states, and all that this log has of their ancestors."""
+        found: list[Entry] = []
+        seen, waiting = set(states), set(states)
+        with self._lock:
+            while waiting:
+                making = [e for e in self._by_state.get(waiting.pop(), {}).values() if e.parent != e.state]
+                found += making
+                new = {state for entry in making for state in entry.inputs(side)[side]} - seen
+                seen |= new
+                waiting |= new
+        return tuple(sorted(found, key=lambda entry: entry.index))

@@ -82,11 +82,13 @@ def chosen_dicts(path: Path, content: Any, choice: str | None) -> list[tuple[str
     return [(at, each) for at, each in narrowed if each] or found
 
 
-def find_tensors(path: Path, content: Any, expected: Collection[str], choice: str | None) -> Tensors:
+def find_tensors(
+    path: Path, content: Any, expected: Collection[str], choice: str | None, optional: Collection[str] = ()
+) -> Tensors:
     """Exactly the model's tensors, but for batch counters, which older checkpoints lack."""
     found = chosen_dicts(path, content, choice)
     candidates = [each for place, tensors in found for each in _candidates(place, tensors, expected)]
-    needed = [key for key in expected if not key.endswith(COUNTER)]
+    needed = [key for key in expected if not key.endswith(COUNTER) and key not in optional]
     whole = [each for each in candidates if all(key in each.tensors for key in needed)]
     if any(not _same(whole[0].tensors, other.tensors) for other in whole[1:]):
         names = listing([each.name or "(no key)" for each in whole])

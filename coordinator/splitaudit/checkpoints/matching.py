@@ -1,7 +1,7 @@
 """From a checkpoint file to the tensors of each half."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,7 @@ class Reading:
     head: str = ""
     outputs: tuple[str, ...] = ()  # the classes of the checkpoint's head, in its order
     erased: tuple[int, ...] = ()  # otherwise, the classes that a smaller head is taken to lack
+    fresh_head: Mapping[str, Tensor] | None = None  # stands in for one that is missing, or of another size
 
 
 def _output_places(
@@ -73,8 +74,12 @@ def _fitted(path: Path, key: str, tensor: Tensor | None, entry: TensorEntry) -> 
 def load_checkpoint(path: Path, layouts: Sequence[Manifest], how: Reading) -> list[dict[str, Tensor]]:
     content, classes = read_checkpoint(path), layouts[0].classes
     entries = {key: entry for layout in layouts for key, entry in layout.tensors.items()}
-    tensors = find_tensors(path, content, entries, how.key)
-    if (weight := tensors.get(f"{how.head}.weight")) is not None and weight.ndim:
+    fresh = dict(how.fresh_head or {})
+    tensors = find_tensors(path, content, entries, how.key, optional=fresh)
+    if any(key not in tensors or tensors[key].shape != each.shape for key, each in fresh.items()):
+        logger.warning(f"{path.name} has no head of this model's size, so {how.head} starts from the seed.")
+        tensors |= fresh
+    elif (weight := tensors.get(f"{how.head}.weight")) is not None and weight.ndim:
         places = _output_places(path, len(weight), classes, class_names(content), how)
         _widen_head(path, tensors, places, len(classes), how.head)
     misfits = [

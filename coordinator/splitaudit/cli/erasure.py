@@ -1,57 +1,105 @@
-"""`splitaudit erasure`: one request from start to end."""
+"""`splitaudit erase`, `erasure` and `replay`."""
 
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
-from splitaudit.cli.commands import OpenSite, Shown
+from splitaudit.cli import options as opts, show_erasure
+from splitaudit.cli.commands import OpenSite, Shown, flag, option
 from splitaudit.cli.options import Forgetting, Out
-from splitaudit.cli.terminal import say, table, warn
-
-if TYPE_CHECKING:
-    from splitaudit.reports.outcomes import ErasureStatus
+from splitaudit.cli.terminal import say
 
 Name = Annotated[str, Argument(help="The request's name, such as a ticket number.")]
+DueDays = Annotated[int | None, Option(metavar="N", help="Until it is overdue. Default: 30.")]
 
 
-def _render(status: "ErasureStatus") -> None:
-    if status.left:
-        table(["left", "what", "how"], [[each.step, each.what, each.fix] for each in status.left], words=3)
-    warn(status.warnings)
-    if status.state != "open":
-        receipt = f" The receipt is {status.receipt}." if status.receipt else ""
-        say(f"Request {status.name} is {status.state}.{receipt}", "bold")
-    elif status.left:
-        say(f"Request {status.name} is open. Take the first step that is left.", "bold")
-    else:
-        say(f"Nothing is left. Finish with: splitaudit erasure close {status.name}", "bold green")
+@dataclass
+class Running:
+    out: Path | None = option("Write each receipt to DIR/NAME.", "DIR")
+    dry_run: bool = flag("--dry-run", "Show what matches, the cost and what would be deleted.")
+    delete_originals: bool = flag("--delete-originals", "Also delete the source files of the records.")
+    skip_away: bool = flag("--skip-away", "Retrain without the data of edges that are away.")
+
+    def settings(self, *groups: Any) -> dict[str, Any]:
+        return {
+            name: value
+            for each in (vars(self), *(g.settings() for g in groups))
+            for name, value in each.items()
+        }
 
 
-def open_request(name: Name, site: OpenSite, forgetting: Forgetting) -> Shown:
-    """Exclude data from training and recalibration, and keep the live version to verify against."""
-    return Shown(site.erasure.open(name, forgetting.required()), _render, 0)
+def erase(
+    *,
+    name: Name,
+    site: OpenSite,
+    forgetting: Forgetting,
+    running: Running,
+    limit: opts.Limit,
+    basing: opts.Basing,
+    schedule: opts.Schedule,
+    due_days: DueDays = None,
+    checkpoint_key: opts.CheckpointKey = None,
+) -> Shown:
+    """Erase data exactly, and write a signed receipt. The options for training are for an imported model."""
+    how = running.settings(limit, basing, schedule) | opts.given(due_days=due_days)
+    return Shown(site.erase(name, forgetting.required(), **how), show_erasure.erased)
+
+
+def run(
+    *,
+    site: OpenSite,
+    running: Running,
+    limit: opts.Limit,
+    basing: opts.Basing,
+    schedule: opts.Schedule,
+    checkpoint_key: opts.CheckpointKey = None,
+) -> Shown:
+    """Take every open request to its end, with one retrain. Run it again after an interruption."""
+    return Shown(site.erasure.run(**running.settings(limit, basing, schedule)), show_erasure.erased)
+
+
+def replay(site: OpenSite, version: str = Argument("live", help="A tag or an id.")) -> Shown:
+    """Run a version's training again. Exits 0 if the id is the same, 4 if not, and 5 if it cannot be told."""
+    found = site.replay(version)
+    return Shown(found, lambda _: say(f"Version {found.version[:10]}: {found.reason}", "bold"))
+
+
+def list_requests(site: OpenSite) -> Shown:
+    """List the requests, with each one's age and due date."""
+    return Shown(site.erasure.list(), show_erasure.requests)
+
+
+def open_request(name: Name, site: OpenSite, forgetting: Forgetting, due_days: DueDays = None) -> Shown:
+    """Exclude data from training and recalibration. Any number of requests may be open."""
+    return Shown(
+        site.erasure.open(name, forgetting.required(), **opts.given(due_days=due_days)),
+        show_erasure.status,
+        0,
+    )
 
 
 def status(site: OpenSite, name: str | None = Argument(None, help="Default: the newest.")) -> Shown:
     """Show what is left to do. Exits 0 if nothing is, 3 if an edge is away, and otherwise 5."""
-    return Shown(site.erasure.status(name), _render)
+    return Shown(site.erasure.status(name), show_erasure.status)
 
 
 def accept(name: Name, site: OpenSite) -> Shown:
     """Rest the request on a logged retrain, where the verdict is inconclusive. The receipt says so."""
-    return Shown(site.erasure.accept(name), _render, 0)
+    return Shown(site.erasure.accept(name), show_erasure.status, 0)
 
 
 def purge(name: Name, site: OpenSite) -> Shown:
     """Delete decoded copies of the data, and leftover states and optimisers."""
-    return Shown(site.erasure.purge(name), _render)
+    return Shown(site.erasure.purge(name), show_erasure.status)
 
 
 def close(name: Name, site: OpenSite, out: Out = None) -> Shown:
     """Write the signed receipt. Refused until nothing is left."""
-    return Shown(site.erasure.close(name, out), _render)
+    return Shown(site.erasure.close(name, out), show_erasure.status)
 
 
 def cancel(name: Name, site: OpenSite) -> Shown:
     """Withdraw a request that was opened by mistake. Its data may be trained on again."""
-    return Shown(site.erasure.cancel(name), _render)
+    return Shown(site.erasure.cancel(name), show_erasure.status)

@@ -12,6 +12,7 @@ import typer
 from splitaudit.cli import erasure, examining, identity, nodes, offline, operating, releasing, scenarios
 from splitaudit.cli.commands import as_command
 from splitaudit.cli.terminal import say, warn
+from splitaudit.provision.scratch import sweep
 from splitaudit_common.errors import InputError, SplitAuditError, not_installed
 
 # By their panel in --help. A command's name is its function's, up to any underscore.
@@ -22,13 +23,14 @@ COMMANDS: dict[str, list[Callable[..., Any]]] = {
     "Site": [operating.init, operating.status, operating.attest, operating.log, operating.train,
              operating.recalibrate, operating.snapshot, operating.import_checkpoint, operating.export,
              operating.tag],
+    "Erasure": [erasure.erase, erasure.replay],
     "Fleet": [releasing.versions, releasing.rollout, releasing.rollback, releasing.retire, releasing.watch],
     "On a node": [nodes.server, nodes.edge, nodes.classify, nodes.health, nodes.doctor],
 }  # fmt: skip
 GROUPS: dict[str, tuple[str, str, list[Callable[..., Any]]]] = {
-    "erasure": ("Fleet", "Take an erasure request from start to end.",
-                [erasure.open_request, erasure.status, erasure.accept, erasure.purge, erasure.close,
-                 erasure.cancel]),
+    "erasure": ("Erasure", "Open requests, and take them to their end together or step by step.",
+                [erasure.open_request, erasure.list_requests, erasure.run, erasure.status, erasure.accept,
+                 erasure.purge, erasure.close, erasure.cancel]),
     "identity": ("Fleet", "Add an edge, renew certificates, or revoke an edge.",
                  [identity.request, identity.add, identity.renew, identity.revoke]),
     "tpm": ("On a node", "Enrol a node's TPM: `key` on the node, then `enrol` on the coordinator.",
@@ -86,6 +88,7 @@ def main() -> None:
     # An exception unwinds a testbed, and so stops its nodes and deletes its keys.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
+        sweep()
         _without_flag_types(typer.main.get_command(_program("".join(sys.argv[1:2]))))(prog_name="splitaudit")
     except SplitAuditError as error:
         say(f"error: {error}", "red", errors=True)

@@ -1,43 +1,75 @@
 """Commands that need no running node."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from typer import Argument
 
+import splitaudit
 from splitaudit.cli import show_site
-from splitaudit.cli.commands import Shown, required
+from splitaudit.cli.commands import Shown, option, required
 from splitaudit.cli.options import Checkpoint, ModelOptions, Target, given
 from splitaudit.cli.terminal import say, table, warn
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from splitaudit.judging.attestation import Attestation
 
 
 def check(
     record: Path = Argument(help="record.json, or an erasure's receipt.json."),
     trust: Path = required("The site's ca.pem, from a source that you trust.", "FILE"),
+    records: Path | None = option("Record ids that the receipt must cover.", "FILE"),
+    key: Path | None = option("For --records. Default: receipt.key, beside the receipt.", "FILE"),
 ) -> Shown:
     """Check a record's signatures, and recompute its verdict. Exits 0 if it is genuine, whatever it found."""
     from splitaudit.reports import checking
-    from splitaudit.reports.findings import AuditReport, ErasureReport
+    from splitaudit.reports.findings import AuditReport
 
     def render(result: checking.Checked) -> None:
         say(f"Trusting the CA with the SHA-256 fingerprint {result.ca_fingerprint}.")
         say("That file must come from a source that you trust: a forger can ship a CA beside a record.")
-        found = result.report or result.erasure
-        if found is None:
-            return say(f"Integrity: FAILED, {result.problem}.", "bold red")
-        nodes = (found.attestation if isinstance(found, ErasureReport) else found.setting.attestation).nodes
-        signers = ", ".join(
-            f"{name} ({'TPM' if n.signer == 'tpm' else 'software key'})" for name, n in nodes.items()
-        )
-        say(f"Integrity: genuine. Made {result.time}, attested by {signers}.", "bold green")
-        warn(found.warnings)
-        basis = "" if isinstance(found, AuditReport) else f", basis {found.basis}"
-        rules = f" (rules {found.rules}{basis})"
-        say(f"Verdict: {result.verdict or 'none, since an audit judges no claim'}{rules}", "bold")
-        return say(found.conclusion)
+        if report := result.report:
+            say(
+                f"Integrity: genuine. Made {result.time}, "
+                f"attested by {_signers(report.setting.attestation)}.",
+                "bold green",
+            )
+            warn(report.warnings)
+            basis = "" if isinstance(report, AuditReport) else f", basis {report.basis}"
+            say(
+                f"Verdict: {result.verdict or 'none, since an audit judges no claim'} (rules "
+                f"{report.rules}{basis})",
+                "bold",
+            )
+            say(report.conclusion)
+        elif receipt := result.erasure:
+            say(
+                f"Integrity: genuine. Made {result.time}, attested by {_signers(receipt.attestation)}.",
+                "bold green",
+            )
+            warn(receipt.warnings)
+            say(receipt.conclusion)
+            say(f"Verdict: {result.verdict} (rules {receipt.rules}, basis {receipt.basis})", "bold")
+        else:
+            say(f"Integrity: FAILED, {result.problem}.", "bold red")
+        if (covered := result.records) and covered.missing:
+            missing = f"{len(covered.missing)} of the {covered.listed} ids: {listing(covered.missing)}"
+            say(
+                f"Records: NOT covered, {missing}. Write each as the request did, with or without its edge.",
+                "bold red",
+            )
+        elif covered:
+            say(f"Records: the receipt covers every id in the list ({covered.listed}).", "bold green")
 
-    result = checking.check(record, trust)
-    return Shown(result, render, 0 if result.intact else 4)
+    ids = splitaudit.Records.read(records).ids if records else None
+    return Shown(checking.check(record, trust, ids, key), render)
+
+
+def _signers(attestation: "Attestation") -> str:
+    return ", ".join(
+        f"{n} ({'TPM' if each.signer == 'tpm' else 'software key'})" for n, each in attestation.nodes.items()
+    )
 
 
 def inspect(options: ModelOptions, checkpoint: Checkpoint = None) -> Shown:

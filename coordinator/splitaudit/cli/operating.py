@@ -146,6 +146,8 @@ def train(
     target: opts.Target,
     schedule: opts.Schedule,
     publishing: opts.Publishing,
+    basing: opts.Basing,
+    limit: opts.Limit,
     checkpoint: opts.Checkpoint = None,
     start: str | None = option("Default: untrained weights.", "VERSION", names=["--from"]),
     export: Export = None,
@@ -153,10 +155,9 @@ def train(
 ) -> Shown:
     """Train across the split. Run it again after an interruption, and it carries on."""
     need_a_home(target, export)
+    how = schedule.settings() | basing.settings() | limit.settings() | opts.given(**vars(publishing))
     with target.open(checkpoint) as site:
-        made = site.train(
-            checkpoint or start, skip_away=skip_away, **schedule.settings(), **opts.given(**vars(publishing))
-        )
+        made = site.train(checkpoint or start, skip_away=skip_away, **how)
         if export:
             site.export(export, made.version)
     return Shown(made, lambda _: show_site.new_version(made, export, kept=bool(target.site)))

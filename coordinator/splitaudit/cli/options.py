@@ -107,7 +107,7 @@ class Target(ModelOptions):
 @dataclass
 class Forgetting:
     forget: list[str] | None = option("Classes, by name or index.", "CLASS,...")
-    forget_records: Path | None = option("Training records, one id a line.", "FILE")
+    forget_records: Path | None = option("One id a line: PATH, ROW, EDGE:PATH or EDGE:ROW.", "FILE")
     forget_edge: str | None = option("All training data of this edge.", "NAME")
     erasure: str | None = option("The data of this open erasure request.", "NAME")
 
@@ -150,6 +150,30 @@ class Schedule:
     def settings(self) -> dict[str, Any]:
         declared = items(",".join(self.declare_clean or ()))
         return given(**vars(self) | {"flip": self.flip or None, "declare_clean": declared})
+
+
+@dataclass
+class Basing:
+    base: Path | None = option("Start from these weights, which you declare free of the site's data.", "FILE")
+    freeze: str | None = option("All up to and including this layer stays as it is.", "LAYER")
+
+    def settings(self) -> dict[str, Any]:
+        return given(**vars(self))
+
+
+@dataclass
+class Limit:
+    max_accuracy_drop: str | None = option("Hold the rollout back if accuracy falls by more.", "0.02|2%")
+
+    def settings(self) -> dict[str, Any]:
+        if (text := self.max_accuracy_drop) is None:
+            return {}
+        try:
+            return {"max_accuracy_drop": float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)}
+        except ValueError as error:
+            raise InputError(
+                f"--max-accuracy-drop takes a share, such as 0.02 or 2%; got {text!r}"
+            ) from error
 
 
 @dataclass

@@ -73,7 +73,12 @@ def _refused(edges: Sequence[str]) -> str:
 def new_version(made: NewVersion, export: Path | None = None, kept: bool = True) -> None:
     if made.test_accuracy is not None:
         say(f"Test accuracy is {made.test_accuracy:.1%}, and the last training loss was {made.loss:.4f}.")
+    if made.accuracy:
+        say(made.accuracy.sentence)
+        warn(() if made.held_back else made.accuracy.warnings)
     state = "is live" if made.active else "is stored, and is not live"
+    if made.held_back:
+        state += f": accuracy fell by more than the limit. To go on: splitaudit rollout {short(made.version)}"
     if kept:
         say(f"Version {short(made.version)}{f' ({made.tag})' if made.tag else ''} {state}.", "bold")
     if made.away:

@@ -34,6 +34,10 @@ def _seen(fleet: Fleet) -> Seen:
     return parse(Seen, path.read_bytes(), path) if path.exists() else Seen(format=1)
 
 
+def last_head(fleet: Fleet, node: str) -> str:
+    return _seen(fleet).logs.get(node, (0, GENESIS))[1]
+
+
 def attested_log(
     node: NodeClient, now: Measurement, since: tuple[int, str] = (0, GENESIS)
 ) -> tuple[Entry, ...]:

@@ -11,13 +11,15 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from splitaudit_common.config import SERVER, ModelConfig
 from splitaudit_common.documents import D, parse
 from splitaudit_common.errors import IntegrityError, OutageError, TooOldError
-from splitaudit_common.evidence.description import Capabilities, Description, Plan
+from splitaudit_common.evidence.description import Capabilities, Description, Obeyed, Plan
+from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.evidence.version import Registry, Version
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed
 from splitaudit_common.rpc import channels
 from splitaudit_common.rpc.channels import CALL_SECONDS, JOB_SECONDS
+from splitaudit_common.rpc.pieces import request_of
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub, NodeStub, RegistryStub
 from splitaudit_common.states.provenance import Entry
@@ -114,7 +116,8 @@ class NodeClient:
             return self.read(Capabilities, self.call(self.stub.ReadCapabilities, pb.Empty()).json)
         except TooOldError:
             plans = {name: Plan(schedule=schedule) for name, schedule in description.methods.items()}
-            return Capabilities(format=1, rules=1, methods=plans)
+            exclusions = dict.fromkeys(description.exclusions, Obeyed(contents=None, purged=True))
+            return Capabilities(format=1, rules=1, methods=plans, exclusions=exclusions)
 
     def attest(self, nonce: str) -> Signed:
         self.ping()
@@ -136,6 +139,10 @@ class NodeClient:
             dry_run=dry_run,
         )
         self.call(self.stub.Activate, request)
+
+    def wipe(self, order: Wiping) -> None:
+        with self.stream(self.stub.Wipe, request_of(order)) as events:
+            list(events)
 
     def read_registry(self) -> Registry:
         return self.read(

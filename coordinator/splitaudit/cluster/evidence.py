@@ -12,13 +12,16 @@ from splitaudit.cluster.states import States
 from splitaudit.cluster.tasks import Tasks
 from splitaudit.judging.evidence import Asked, Evidence
 from splitaudit_common.config import SERVER
+from splitaudit_common.documents import D, Document
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Aligned, Derived
 from splitaudit_common.evidence.questions import JobQuestion
+from splitaudit_common.evidence.requests import Asking
 from splitaudit_common.identity.signing import Signed
 from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind
 from splitaudit_common.rpc.messages import to_message
+from splitaudit_common.rpc.pieces import request_of
 from splitaudit_common.rpc.v1 import node_pb2 as pb, questions_pb2
 
 A = TypeVar("A")
@@ -69,8 +72,13 @@ class LiveEvidence(Evidence):
         node = self._fleet.nodes[name]
         if isinstance(question, ask.Attest):
             self._take(name, signed_measurement(self._fleet, node, self.attestation_nonce)[0])
-        elif isinstance(question, ask.TakeStock):
+        elif question == ask.TakeStock():
             self.run_on(name, "TakeStock", pb.Lease(id=self.nonce))
+        elif isinstance(question, ask.Enquiry):
+            self._states.bring(
+                name, *([question.state] if isinstance(question, ask.Declare | ask.Freeze) else [])
+            )
+            self._take(name, self.exchange(name, "Ask", Asking(lease=self.nonce, question=question), Signed))
         elif isinstance(question, ask.Survey):
             records = self.records if question.forget.records else ()
             forget = to_message(question.forget, questions_pb2.Forget)
@@ -96,6 +104,17 @@ class LiveEvidence(Evidence):
         """Long work of one node alone. Returns the positions of the listed records that it holds."""
         with self._leases.stream(name, method, request) as events:
             return self._follow(name, events, partial(self._tasks.progress, "Decoding the data"))
+
+    def exchange(self, name: str, method: str, request: Document, kind: type[D]) -> D:
+        content = bytearray()
+        with self._leases.stream(name, method, request_of(request)) as events:
+            for event in events:
+                content += event.piece
+                if event.HasField("progress"):
+                    self._tasks.progress(
+                        "Decoding the data", event.progress.done / max(1, event.progress.total)
+                    )
+        return self._fleet.nodes[name].read(kind, bytes(content))
 
     def _follow(self, name: str, events: Iterator[pb.JobEvent], report: Callable[[float], None]) -> list[int]:
         held: list[int] = []

@@ -29,6 +29,7 @@ from splitaudit_common.errors import (
 from splitaudit_common.evidence.answers import Measurement
 from splitaudit_common.evidence.description import Capabilities, Description
 from splitaudit_common.evidence.questions import Attest, Forget
+from splitaudit_common.evidence.requests import PROTOCOL, Excluding, Located, Locating, Matched
 from splitaudit_common.evidence.version import Registry
 from splitaudit_common.rpc.messages import to_message
 from splitaudit_common.rpc.v1 import node_pb2 as pb, questions_pb2
@@ -85,6 +86,19 @@ class Cluster:
                 f"the release on {listing(old)} is too old for {purpose}. Upgrade it, or {otherwise}."
             )
 
+    def outdated(self) -> list[str]:
+        """The nodes whose release keeps no rosters, and finds no copies."""
+        return [name for name, each in self.capabilities().items() if each.protocol < PROTOCOL]
+
+    def is_current(self) -> bool:
+        return not self.outdated()
+
+    def require_current(self, purpose: str, otherwise: str) -> None:
+        if old := self.outdated():
+            raise TooOldError(
+                f"the release on {listing(old)} is too old for {purpose}. Upgrade it, or {otherwise}."
+            )
+
     def read_logs(self) -> dict[str, tuple[Entry, ...]]:
         """As far as the attestations in the evidence vouch for them."""
         measured = self.evidence.ask([(name, Attest()) for name in self.nodes], Measurement)
@@ -97,6 +111,15 @@ class Cluster:
         held = self.evidence.run_on(edge, "Exclude", request)
         self.descriptions[edge] = self.fleet.nodes[edge].describe()
         return held
+
+    def locate(self, edge: str, asked: Locating) -> Located:
+        return self.evidence.exchange(edge, "Locate", asked, Located)
+
+    def exclude_content(self, edge: str, order: Excluding) -> Matched:
+        matched = self.evidence.exchange(edge, "ExcludeContent", order, Matched)
+        if not order.trial:
+            self.descriptions[edge] = self.fleet.nodes[edge].describe()
+        return matched
 
     def purge(self, name: str) -> None:
         self.tasks.each(lambda n: self.evidence.run_on(n, "Purge", pb.PurgeRequest(erasure=name)), self.nodes)

@@ -10,6 +10,9 @@ from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.answers import Measurement, Served
 from splitaudit_common.evidence.version import Version
 
+_CATCH_UP = "Give it the live version with: splitaudit rollout"
+_REBUILD = "Roll a version out, or train the last one again without what was erased: splitaudit erasure run"
+
 
 class Attested(Document):
     signer: Literal["software", "tpm"]
@@ -64,7 +67,7 @@ class Attestation(Document):
         problems = [*self.findings, *self.mismatches()]
         for name, node in self.nodes.items():
             if not node.measurement.served:
-                problems.append(f"{name} serves nothing. Give it the live version with: splitaudit rollout")
+                problems.append(f"{name} serves nothing. {_REBUILD if name == SERVER else _CATCH_UP}")
             if len(node.measurement.served) > 1:
                 target = short(node.measurement.served[-1].version.digest())
                 problems.append(

@@ -4,7 +4,7 @@ An audit is a function of this lookup. On a live site a missing answer is fetche
 offline check of a record it is an error. So both run the very same code.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from datetime import datetime
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from cryptography import x509
 from splitaudit_common.config import SERVER, Side
 from splitaudit_common.documents import digest_of, parse
 from splitaudit_common.errors import IntegrityError
-from splitaudit_common.evidence.answers import TESTIMONY_TYPE, Answer, Derived, Drift, Testimony
+from splitaudit_common.evidence.answers import TESTIMONY_TYPE, Answer, Derived, Drift, Excerpt, Testimony
 from splitaudit_common.evidence.questions import SIDES, Attest, Compare, Pair, Question, Recalibration
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.signing import Signed, open_signed
@@ -31,8 +31,9 @@ def node_of(side: Side, edge: str) -> str:
 
 
 def open_testimony(
-    signed: Signed, ca: x509.Certificate, nonce: str, attestation_nonce: str, moment: datetime
+    signed: Signed, ca: x509.Certificate, nonce: str | None, attestation_nonce: str, moment: datetime
 ) -> Testimony:
+    """Without `nonce`, it may be of any age, but may not be an attestation."""
     holder, payload = open_signed(signed, TESTIMONY_TYPE, ca, moment)
     testimony = parse(Testimony, payload, f"the testimony of {holder.name}", IntegrityError)
     # Stops an edge, or the coordinator, from signing as the server or as another edge.
@@ -42,7 +43,7 @@ def open_testimony(
         raise IntegrityError(f"{holder.name}, in the role {holder.role}, signed as {testimony.node}")
     # Stops an old answer from being replayed.
     attests = any(isinstance(fact.question, Attest) for fact in testimony.facts)
-    if testimony.nonce != (attestation_nonce if attests else nonce):
+    if testimony.nonce != (attestation_nonce if attests else nonce or testimony.nonce):
         raise IntegrityError(
             f"an answer of {holder.name} was signed for another nonce or question, so it is a replay"
         )
@@ -57,6 +58,7 @@ class Evidence:
         self.question = ""  # the digest of what the report answers
         self.opened: list[tuple[Signed, Testimony]] = []
         self.quoted: set[Asked] = set()  # what a TPM vouched for
+        self.earlier: list[tuple[Signed, Testimony]] = []  # excerpts from the logs of edges that are away
         self._answers: dict[Asked, Answer] = {}
 
     @property
@@ -77,6 +79,13 @@ class Evidence:
                 self.quoted.add((testimony.node, fact.question))
         self.opened.append((signed, testimony))
         return testimony
+
+    def admit_earlier(self, signed: Signed, moment: datetime, absent: Container[str]) -> None:
+        """What a log says of the past does not go stale."""
+        testimony = open_testimony(signed, self.ca, None, "", moment)
+        if testimony.node not in absent or not all(isinstance(f.answer, Excerpt) for f in testimony.facts):
+            raise IntegrityError(f"an earlier answer of {testimony.node} stands in for a fresh one")
+        self.earlier.append((signed, testimony))
 
     def fetch(self, missing: Sequence[Asked]) -> None:
         """Admits what it can of the missing answers. A record has no more to give."""

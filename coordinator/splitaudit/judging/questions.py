@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from splitaudit.judging.measures import Thresholds
-from splitaudit_common.documents import Document, added
+from splitaudit_common.documents import Digest, Document, added
 from splitaudit_common.evidence.questions import BatchSize, Estimator, Forget, Seed
-from splitaudit_common.evidence.version import ErasureRequest, Version
+from splitaudit_common.evidence.version import ErasureRequest, Retraining, Version
 
 # "all" is the unsplit model: every layer in one pass, which is the computation of "joint".
 AuditLocation = Literal["edge", "server", "joint", "all"]
@@ -30,6 +30,7 @@ class AuditQuestion(Document):
     away: tuple[str, ...] = ()
     classes: tuple[int, ...] = ()  # none: every class that has samples
     settings: AuditSettings
+    focused: bool = added(False)  # each row counts its class and the rest, and not every class
 
 
 class Claimed(Document):
@@ -62,3 +63,27 @@ class ErasureQuestion(Document):
     edges: tuple[str, ...] = Field(min_length=1)
     away: tuple[str, ...] = ()
     revoked: tuple[str, ...] = ()  # nothing is known of what these still hold
+    private: bool = added(False)  # the nodes name no other request
+
+
+class Roll(Document):
+    """Who was asked at one visit to the nodes."""
+
+    edges: tuple[str, ...] = Field(min_length=1)
+    away: tuple[str, ...] = ()
+
+
+class ExactQuestion(Document):
+    """Is every state on every node free of this request's data, by its lineage?"""
+
+    name: str
+    forget: Forget
+    opened: AwareDatetime
+    ids: tuple[str, ...] = ()  # keyed digests of the records' ids
+    key: str = ""  # the keyed digest of no id at all, by which the right key is known
+    contents: Digest  # of the keyed digests of its samples
+    delete_originals: bool = False
+    version: Version
+    edges: tuple[str, ...]  # all that the site has had since it was opened
+    revoked: tuple[str, ...] = ()
+    retraining: Retraining | None = None  # none, if the live version had never read the data

@@ -4,16 +4,24 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 from typing import Literal
 
+from pydantic import AwareDatetime
+
 from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.checks import Outcome
 from splitaudit.judging.history import History
 from splitaudit.judging.intervals import Estimate
 from splitaudit.judging.measures import Measures
-from splitaudit.judging.questions import AuditLocation, AuditSettings, CalibrationSet, ErasureQuestion
+from splitaudit.judging.questions import (
+    AuditLocation,
+    AuditSettings,
+    CalibrationSet,
+    ErasureQuestion,
+    ExactQuestion,
+)
 from splitaudit.judging.site_summary import SiteSummary
 from splitaudit.judging.verdicts import Doubt, Verdict
 from splitaudit_common.documents import Document, added
-from splitaudit_common.evidence.answers import Distribution
+from splitaudit_common.evidence.answers import Accounted, Distribution
 from splitaudit_common.evidence.questions import Forget, Location
 
 Step = Literal["exclude", "unlearn", "verify", "rollout", "away", "retire", "purge"]
@@ -229,3 +237,13 @@ class ErasureResult(Document):
     in_source: dict[str, int]  # erased samples that each edge's own files still hold
     left: tuple[Left, ...]
     attestation: Attestation
+
+
+class ExactResult(Document):
+    question: ExactQuestion
+    confirmed: dict[str, AwareDatetime]  # when each node last answered
+    accounts: dict[str, Accounted]
+    bases: tuple[str, ...]  # files that the operator declared free of the site's data
+    declared: tuple[str, ...]  # likewise, tensors that the model's code loads
+    left: tuple[Left, ...]
+    attestation: Attestation  # of the last visit

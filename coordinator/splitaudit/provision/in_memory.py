@@ -1,7 +1,6 @@
 """Files for a model and data that exist only in a script or a notebook."""
 
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import torch
 from torch import nn
 
 from splitaudit.provision.options import Setup
+from splitaudit.provision.scratch import scratch_folder
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError
 
@@ -45,8 +45,7 @@ def _handed_over(value: object, file: Path) -> str:
 
 @contextmanager
 def setup_for(model: nn.Module, data: Any, options: dict[str, Any]) -> Iterator[Setup]:
-    with tempfile.TemporaryDirectory(prefix="splitaudit-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         torch.save(model.state_dict(), checkpoint := folder / "module.pt")
         source = data if isinstance(data, str | Path) else _handed_over(data, folder / "data.py")
         code = _handed_over(model, folder / "model.py")

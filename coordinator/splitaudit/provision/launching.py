@@ -3,7 +3,6 @@
 import logging
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from splitaudit.cluster.fleet import Fleet
 from splitaudit.provision.options import Setup
 from splitaudit.provision.provisioning import init
 from splitaudit.provision.resolving import child_environment
+from splitaudit.provision.scratch import scratch_folder
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.node.process import STOP_SECONDS, TIED_TO_PARENT
@@ -24,7 +24,7 @@ LOG_FILE = "node.log"
 @contextmanager
 def throwaway_site(setup: Setup) -> Iterator[Path]:
     """The site.toml of a testbed."""
-    with tempfile.TemporaryDirectory(prefix="splitaudit-") as folder:
+    with scratch_folder() as folder:
         created = init(folder, setup, portable=False)
         for note in created.notes:
             logging.getLogger("splitaudit.notes").warning(note)

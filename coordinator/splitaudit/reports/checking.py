@@ -2,8 +2,9 @@
 
 import codecs
 import math
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,21 +13,34 @@ from cryptography import x509
 from pydantic import AliasPath, AwareDatetime, ConfigDict, Field, ValidationError
 
 from splitaudit.judging.evidence import Evidence
-from splitaudit.judging.questions import AuditQuestion
-from splitaudit.judging.results import VerifyResult
+from splitaudit.judging.excerpts import excerpts_for
+from splitaudit.judging.questions import AuditQuestion, ErasureQuestion, ExactQuestion, Roll
+from splitaudit.judging.results import Left, VerifyResult
 from splitaudit.judging.rules import NEWEST, RULES
 from splitaudit.judging.rules.v1.audit import audit
 from splitaudit.judging.rules.v1.receipt import judge_erasure
-from splitaudit.reports.findings import AuditReport, ErasureReport, VerifyReport, explained
+from splitaudit.judging.rules.v2.clean_states import Sighting, ask_edges, ask_nodes
+from splitaudit.judging.rules.v2.receipt import judge_exact
+from splitaudit.reports.coverage import KEY_FILE, Covered, covered_by
+from splitaudit.reports.findings import AuditReport, VerifyReport, explained
+from splitaudit.reports.receipts import ErasureReport, ExactReport
 from splitaudit.reports.record import (
+    EXACT_TYPE,
+    MOST_BYTES as MOST_BYTES,
+    NEWEST_FORMAT,
     PAYLOAD_TYPE,
     RECEIPT_TYPE,
     RECORD_TYPE,
+    ExactReceipt,
+    ExactStatement,
     Predicate,
+    Question,
     Receipt,
     ReceiptStatement,
     Result,
     Statement,
+    Visit,
+    Witnessed,
 )
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed, parse
@@ -37,8 +51,7 @@ from splitaudit_common.identity.keyring import read_certificate
 from splitaudit_common.identity.signing import Envelope, Signed, decode, open_signed
 from splitaudit_common.states.provenance import GENESIS, follow_chain
 
-MOST_BYTES = 64 << 20  # the JSON parser itself refuses nesting deeper than 200
-_KINDS: dict[str, Any] = {RECORD_TYPE: Statement, RECEIPT_TYPE: ReceiptStatement}
+_KINDS: dict[str, Any] = {RECORD_TYPE: Statement, RECEIPT_TYPE: ReceiptStatement, EXACT_TYPE: ExactStatement}
 
 
 class Checked(Document):
@@ -49,12 +62,22 @@ class Checked(Document):
     ca_fingerprint: str
     time: str | None = None
     report: AuditReport | VerifyReport | None = None  # recomputed from the signed counts
-    erasure: ErasureReport | None = None  # likewise, for a receipt
+    erasure: ErasureReport | ExactReport | None = None  # likewise, for a receipt
+    records: Covered | None = None  # if ids were given
 
     @computed
     def verdict(self) -> str | None:
         found = self.report if isinstance(self.report, VerifyReport) else self.erasure
         return found.verdict if found else None
+
+    @computed
+    def basis(self) -> str | None:
+        found = self.report if isinstance(self.report, VerifyReport) else self.erasure
+        return found.basis if found else None
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.intact and not (self.records and self.records.missing) else 4
 
 
 def _first_difference(stated: Any, computed: Any, place: str) -> str | None:
@@ -85,14 +108,17 @@ class _Outline(Document):
 def _refuse_if_later(outline: _Outline) -> None:
     if outline.rules > NEWEST:
         later = f"was judged by rules {outline.rules}, and this release has rules up to {NEWEST}"
-    elif outline.format > 1 or re.fullmatch(r"urn:splitaudit:\w+:v([2-9]|[1-9]\d+)", outline.predicateType):
+    elif outline.format > NEWEST_FORMAT or (
+        outline.predicateType not in _KINDS
+        and re.fullmatch(r"urn:splitaudit:\w+:v([2-9]|[1-9]\d+)", outline.predicateType)
+    ):
         later = "has a format that this release does not know"
     else:
         return
     raise InputError(f"the record cannot be checked here: it {later}. Upgrade splitaudit, and try again.")
 
 
-def _open(envelope: Envelope, ca: x509.Certificate) -> Predicate | Receipt:
+def _open(envelope: Envelope, ca: x509.Certificate) -> Predicate | Receipt | ExactReceipt:
     payload = decode(envelope.payload)
     outline = parse(_Outline, payload, "the statement", IntegrityError)
     signed = Signed(envelope=envelope, certificate=outline.coordinator)
@@ -102,36 +128,34 @@ def _open(envelope: Envelope, ca: x509.Certificate) -> Predicate | Receipt:
         raise IntegrityError(f"the record was signed by {holder.name}, which is no coordinator")
     _refuse_if_later(outline)
     statement = parse(_KINDS.get(outline.predicateType, Statement), payload, "the statement", IntegrityError)
-    predicate: Predicate | Receipt = statement.predicate
+    predicate: Predicate | Receipt | ExactReceipt = statement.predicate
     if statement.subject != statement.about(predicate).subject:
         raise IntegrityError("the record's subject is not the versions that were measured")
     return predicate
 
 
 @contextmanager
-def _replaying(predicate: Predicate | Receipt, ca: x509.Certificate) -> Iterator[Evidence]:
-    evidence = Evidence(ca, predicate.nonce)
+def _replaying(
+    answers: Witnessed | Visit,
+    question: Question | ErasureQuestion | Roll,
+    tpms: Sequence[str],
+    ca: x509.Certificate,
+) -> Iterator[Evidence]:
+    evidence = Evidence(ca, answers.nonce)
     try:
-        evidence.question = predicate.question.digest()
-        for signed in predicate.testimonies:
-            evidence.admit(signed, predicate.time)
+        evidence.question = question.digest()
+        for signed in answers.testimonies:
+            evidence.admit(signed, answers.time)
         yield evidence
-        for name in set(predicate.require_tpm) & {SERVER, *predicate.question.edges}:
+        for name in set(tpms) & {SERVER, *question.edges}:
             if (name, Attest()) not in evidence.quoted:
                 raise IntegrityError(f"the site requires a TPM on {name}, but its attestation has no quote")
     except (InputError, ValidationError, LookupError, ArithmeticError, ValueError) as error:
         raise IntegrityError(f"its question cannot be answered from its counts: {error}") from error
 
 
-def _recompute(predicate: Predicate, ca: x509.Certificate) -> Result:
-    question, stated = predicate.question, predicate.report
-    with _replaying(predicate, ca) as evidence:
-        report = (
-            audit(evidence, question)
-            if isinstance(question, AuditQuestion)
-            else RULES[question.rules].verify(evidence, question, predicate.logs)
-        )
-    nodes = report.setting.attestation.nodes
+def _check_whole_logs(predicate: Predicate, report: Result) -> None:
+    nodes = report.setting.attestation.nodes if predicate.format == 1 else {}
     if set(predicate.logs) != set(nodes):
         raise IntegrityError("it does not hold the log of each node, and no other")
     for name, node in nodes.items():
@@ -140,6 +164,21 @@ def _recompute(predicate: Predicate, ca: x509.Certificate) -> Result:
         head = follow_chain(log, 0, GENESIS, f"the log of {name}")
         if (len(log), head) != (attested.log_length, attested.log_head):
             raise IntegrityError(f"the log of {name} was cut short or changed after it was attested")
+
+
+def _recompute(predicate: Predicate, ca: x509.Certificate) -> Result:
+    question, stated = predicate.question, predicate.report
+    report: Result
+    with _replaying(predicate, question, predicate.require_tpm, ca) as evidence:
+        for signed in predicate.earlier:
+            absent = (*question.away, *getattr(question, "left_out", ()))
+            evidence.admit_earlier(signed, predicate.time, absent)
+        if isinstance(question, AuditQuestion):
+            report = audit(evidence, question)
+        else:
+            logs = predicate.logs if predicate.format == 1 else excerpts_for(evidence, question)
+            report = RULES[question.rules].verify(evidence, question, logs)
+    _check_whole_logs(predicate, report)
     # Stops the coordinator from signing a verdict that the counts do not give.
     report = report.model_copy(update={"seconds": stated.seconds})
     dumps = (each.model_dump(mode="json", round_trip=True) for each in (stated, report))
@@ -167,33 +206,68 @@ def _recompute_report(predicate: Predicate, ca: x509.Certificate) -> AuditReport
 
 def _recompute_erasure(receipt: Receipt, ca: x509.Certificate) -> ErasureReport:
     reports = [verification_in(each, ca) for each in receipt.verifications]
-    with _replaying(receipt, ca) as evidence:
+    with _replaying(receipt, receipt.question, receipt.require_tpm, ca) as evidence:
         report = judge_erasure(evidence, receipt.question, reports)
-    # Stops a coordinator from signing for work that the nodes' own answers do not show.
-    if report.left:
-        raise IntegrityError(f"the request was not complete: {report.left[0].step} ({report.left[0].what})")
+    _require_complete(report.left)
     return explained(ErasureReport, report)
 
 
+def _require_complete(left: Sequence[Left]) -> None:
+    """Stops a coordinator from signing for work that the nodes' own answers do not show."""
+    if left:
+        raise IntegrityError(f"the request was not complete: {left[0].step} ({left[0].what})")
+
+
+def sighting_in(visit: Visit, question: ExactQuestion, tpms: Sequence[str], ca: x509.Certificate) -> Sighting:
+    with _replaying(visit, visit.roll, tpms, ca) as evidence:
+        return ask_edges(evidence, ask_nodes(evidence, visit.roll, visit.time), question)
+
+
+def _recompute_exact(receipt: ExactReceipt, ca: x509.Certificate) -> ExactReport:
+    sightings = [sighting_in(each, receipt.question, receipt.require_tpm, ca) for each in receipt.visits]
+    report = judge_exact(receipt.question, sightings)
+    _require_complete(report.left)
+    return explained(ExactReport, report)
+
+
 def check_content(content: bytes, ca: x509.Certificate) -> Checked:
+    found: dict[str, Any]
     try:
         predicate = _open(parse(Envelope, content, "the envelope", IntegrityError), ca)
-        report = _recompute_report(predicate, ca) if isinstance(predicate, Predicate) else None
-        erasure = _recompute_erasure(predicate, ca) if isinstance(predicate, Receipt) else None
+        if isinstance(predicate, Predicate):
+            found = {"report": _recompute_report(predicate, ca)}
+        elif isinstance(predicate, Receipt):
+            found = {"erasure": _recompute_erasure(predicate, ca)}
+        else:
+            found = {"erasure": _recompute_exact(predicate, ca)}
     except IntegrityError as error:
         return Checked(intact=False, problem=str(error), ca_fingerprint=fingerprint(ca))
-    time = predicate.time.isoformat()
-    return Checked(intact=True, ca_fingerprint=fingerprint(ca), time=time, report=report, erasure=erasure)
+    return Checked(intact=True, ca_fingerprint=fingerprint(ca), time=predicate.time.isoformat(), **found)
 
 
-def check(record: Path | str, trust: Path | str) -> Checked:
-    """`trust` is the site's CA certificate, from a source that you trust and not with the record."""
+def check(
+    record: Path | str,
+    trust: Path | str,
+    records: Sequence[str | int] | None = None,
+    key: Path | str | None = None,
+) -> Checked:
+    """`trust` is the site's CA certificate, from a source that you trust and not with the record.
+
+    `records` are ids that a receipt should cover. They need its `key`, by default the file beside it.
+    """
     ca = read_certificate(Path(trust))
     try:
         with Path(record).open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
+            large = os.fstat(file.fileno()).st_size > MOST_BYTES
+            content = b"" if large else file.read(MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {record}: {error.strerror}") from error
-    if len(content) > MOST_BYTES:
+    if large or len(content) > MOST_BYTES:
         raise InputError(f"{record} is over the limit of {MOST_BYTES >> 20} MiB for a record")
-    return check_content(content.removeprefix(codecs.BOM_UTF8), ca)
+    checked = check_content(content.removeprefix(codecs.BOM_UTF8), ca)
+    if records is None or not checked.intact:
+        return checked
+    found = covered_by(
+        checked.erasure, [str(each) for each in records], Path(key or Path(record).with_name(KEY_FILE))
+    )
+    return checked.model_copy(update={"records": found})

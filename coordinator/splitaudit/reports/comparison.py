@@ -94,7 +94,8 @@ def _latex(table: Benchmark) -> str:
 
 
 def write_benchmark(out: Path, table: Benchmark) -> None:
-    from splitaudit.reports import charts, page  # which load matplotlib
+    from splitaudit.reports import charts
+    from splitaudit.reports.rendering import render  # which load matplotlib
 
     write_atomically(out / "benchmark.json", table.model_dump_json(indent=1))
     write_atomically(out / "benchmark.tex", _latex(table))
@@ -110,5 +111,5 @@ def write_benchmark(out: Path, table: Benchmark) -> None:
     )
     write_atomically(out / "benchmark.svg", plot)
     write_atomically(
-        out / "benchmark.html", page.render("benchmark.html", {"gaps": plot}, table=table, headings=HEADINGS)
+        out / "benchmark.html", render("benchmark.html", {"gaps": plot}, table=table, headings=HEADINGS)
     )

@@ -6,10 +6,8 @@ from typing import Literal, TypeVar
 from splitaudit.judging import merging, results
 from splitaudit.judging.verdicts import PASS, Verdict, rejects
 from splitaudit.reports import sentences
-from splitaudit.reports.provenance import forgotten
-from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed
-from splitaudit_common.errors import listing, short
+from splitaudit_common.errors import listing
 
 R = TypeVar("R", bound=Document)
 
@@ -89,7 +87,7 @@ class AuditReport(results.AuditResult):
 Basis = Literal["tested", "logged"]
 
 
-def _basis(logged: Iterable[bool]) -> Basis:
+def weakest_basis(logged: Iterable[bool]) -> Basis:
     """The weakest of several."""
     return "logged" if set(logged) == {True} else "tested"
 
@@ -103,7 +101,7 @@ class Coverage(Document):
 class EdgeReport(results.EdgeResult):
     @computed
     def basis(self) -> Basis:
-        return _basis([self.retrained])
+        return weakest_basis([self.retrained])
 
     @computed
     def reason(self) -> str:
@@ -119,7 +117,7 @@ class ClaimReport(results.ClaimResult):
 
     @computed
     def basis(self) -> Basis:
-        return _basis(each.retrained for each in self.judgements)
+        return weakest_basis(each.retrained for each in self.judgements)
 
     @property
     def gravest(self) -> EdgeReport:
@@ -143,7 +141,7 @@ class VerifyReport(results.VerifyResult):
 
     @computed
     def basis(self) -> Basis:
-        return _basis(claim.basis == "logged" for claim in self.claims)
+        return weakest_basis(claim.basis == "logged" for claim in self.claims)
 
     @computed
     def coverage(self) -> Coverage | None:
@@ -227,53 +225,3 @@ class VerifyReport(results.VerifyResult):
 
 
 Report = AuditReport | VerifyReport
-
-
-class ErasureReport(results.ErasureResult):
-    @property
-    def verdict(self) -> Verdict:
-        return merging.of_receipt(self.verdicts)
-
-    @computed
-    def basis(self) -> Basis:
-        return _basis(each.retrained for each in self.verdicts.values())
-
-    @computed
-    def rules(self) -> int:
-        """The oldest that any edge's verdict rests on."""
-        return min((each.rules for each in self.verdicts.values()), default=1)
-
-    @computed
-    def conclusion(self) -> str:
-        question, classes = self.question, self.attestation.nodes[SERVER].measurement.classes
-        what = forgotten(question.request.forget, classes)
-        basis = (
-            f"It passed rules {self.rules} on every edge, which is no proof of deletion."
-            if self.verdict == PASS
-            else "Verification could not decide, so this rests on signed logs of a retrain without the data."
-        )
-        return (
-            f"Erasure request {question.name}, for {what}, is complete: "
-            f"every node serves version {short(self.attestation.version or '')}, stores no other, "
-            f"and has no decoded copy of the data. {basis}"
-        )
-
-    @computed
-    def warnings(self) -> list[str]:
-        needed = any(each.step in ("exclude", "unlearn", "verify") for each in self.left)
-        advice = (
-            "Keep them until the request is verified."
-            if needed
-            else "They are excluded, and yours to delete."
-        )
-        found = [
-            f"The files of {edge} still hold {count} erased samples. {advice}"
-            for edge, count in self.in_source.items()
-            if count
-        ]
-        found += sentences.declarations(name for each in self.verdicts.values() for name in each.declared)
-        if self.verdict == PASS and (self.rules, self.basis) == (1, "tested"):
-            found.append("Rules 1 pass some models that still know the data, and no log shows a retrain.")
-        if self.question.revoked:
-            found.append(f"Revoked, and so not covered: {', '.join(self.question.revoked)}.")
-        return found

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from typing import Literal
 
 from pydantic import Field
 
@@ -13,6 +14,7 @@ from splitaudit.reports.findings import Coverage, VerifyReport
 from splitaudit_common.documents import Document, computed
 from splitaudit_common.errors import SplitAuditError, short
 from splitaudit_common.evidence.answers import Drift
+from splitaudit_common.evidence.requests import Matched
 from splitaudit_common.evidence.version import ErasureRequest, Registered, Registry
 from splitaudit_common.identity.certificates import RENEW_WITHIN
 from splitaudit_common.states.provenance import Entry
@@ -33,7 +35,8 @@ class Status(Attestation):
         live = self.registry.versions.get(self.version or "") if self.registry else None
         for name, request in self.registry.erasures.items() if self.registry and live else ():
             if request.state == "open":
-                found.append(f"Erasure request {name} is open. See: splitaudit erasure status {name}")
+                late = "overdue" if request.due < datetime.now(timezone.utc) else "open"
+                found.append(f"Erasure request {name} is {late}. See: splitaudit erasure status {name}")
             elif request.state == "closed" and live and name not in live.without:
                 found.append(f"The live version may know the data of the closed erasure request {name}.")
         return found
@@ -68,6 +71,33 @@ class Retired(Document):
     away: tuple[str, ...]  # edges that delete theirs at the next rollout or catch-up
 
 
+LARGE_FALL = 0.05
+
+
+class Accuracy(Document):
+    """On the edges' test data, but for classes that are being erased."""
+
+    before: float
+    after: float
+    samples: int
+
+    def exceeds(self, most_drop: float | None) -> bool:
+        return most_drop is not None and self.before - self.after > most_drop + 1e-9
+
+    @property
+    def sentence(self) -> str:
+        return f"Test accuracy was {self.before:.1%}, and is {self.after:.1%} with the new version."
+
+    @property
+    def warnings(self) -> list[str]:
+        fall = f"Accuracy fell by {100 * (self.before - self.after):.1f} points."
+        return (
+            [f"{fall} --max-accuracy-drop would hold such a version back."]
+            if self.exceeds(LARGE_FALL)
+            else []
+        )
+
+
 class NewVersion(Document):
     version: str
     tag: str | None
@@ -75,10 +105,12 @@ class NewVersion(Document):
     away: tuple[str, ...] = ()  # edges that took no part, and do not have it yet
     loss: float | None = None  # the mean over the last pass of training
     test_accuracy: float | None = None
+    accuracy: Accuracy | None = None  # beside the version that was live, if it was to replace that
+    held_back: bool = False  # by the limit on a fall in accuracy
 
     @property
     def exit_code(self) -> int:
-        return 3 if self.active and self.away else 0
+        return 4 if self.held_back else 3 if self.active and self.away else 0
 
 
 class Named(Document):
@@ -141,6 +173,64 @@ class ErasureStatus(Document):
         return 3 if any(each.step == "away" for each in self.left) else 5 if self.left else 0
 
 
+class ListedRequest(Document):
+    name: str
+    state: str
+    what: str
+    opened: datetime
+    due: datetime
+    age_days: float | None  # while it is open
+    overdue: bool
+
+
+class Requests(Document):
+    requests: tuple[ListedRequest, ...]
+
+
+class Erased(Document):
+    """What `erase` or `erasure run` did or, in a dry run, would do."""
+
+    dry_run: bool = False
+    closed: tuple[str, ...] = ()
+    receipts: dict[str, str] = Field(default_factory=dict)
+    open: dict[str, tuple[Left, ...]] = Field(default_factory=dict)  # with what each still needs
+    matched: dict[str, dict[str, Matched]] = Field(default_factory=dict)  # by request and edge
+    before: str | None = None
+    version: str | None = None
+    start: str | None = None  # the kept version from which training went on; none for a seed
+    steps: int = 0
+    passes: int = 0  # epochs trained
+    samples: int = 0  # read in training, over all those epochs
+    exact: bool = True
+    accuracy: Accuracy | None = None
+    held_back: bool = False
+    retired: tuple[str, ...] = ()
+    deleting: tuple[str, ...] = ()  # the requests whose originals go too
+    blocked: str | None = None  # in a dry run: why the retrain could not begin
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        away = any(each.step == "away" for left in self.open.values() for each in left)
+        return 0 if self.dry_run else 4 if self.held_back else 3 if away else 5 if self.open else 0
+
+
+class Replayed(Document):
+    version: str
+    outcome: Literal["same", "different", "inconclusive"]
+    reason: str
+    replayed: str | None = None  # the id that came out
+    passes: int = 0
+
+    @computed
+    def basis(self) -> str | None:
+        return "replayed" if self.outcome == "same" else None
+
+    @property
+    def exit_code(self) -> int:
+        return {"same": 0, "different": 4, "inconclusive": 5}[self.outcome]
+
+
 @dataclass(frozen=True)
 class Round:
     """Of `watch`."""
@@ -149,10 +239,12 @@ class Round:
     status: Status | None
     caught_up: tuple[str, ...] = ()
     error: SplitAuditError | None = None
+    closed: tuple[str, ...] = ()  # erasure requests that had waited for an edge
 
     @property
     def lines(self) -> list[str]:
         found = [f"{edge} has caught up" for edge in self.caught_up]
+        found += [f"erasure request {name} is closed" for name in self.closed]
         found += [str(self.error)] if self.error else []
         if status := self.status:
             found += [*status.away.values(), *status.problems, *status.warnings]

@@ -1,16 +1,12 @@
 """report.html: one file, with its figures inside it."""
 
-import base64
 from pathlib import Path
 
-import jinja2
-
 from splitaudit.reports import charts, knowledge, sentences
-from splitaudit.reports.estimates import recovered
 from splitaudit.reports.findings import AuditReport, Report
-from splitaudit.reports.plain_text import visible
 from splitaudit.reports.provenance import describe
 from splitaudit.reports.record import Predicate
+from splitaudit.reports.rendering import render
 from splitaudit_common.files import write_atomically
 
 FIGURES = ("repairs", "classes", "drift", "footprint", "scores")
@@ -28,22 +24,6 @@ def _figures(report: Report) -> dict[str, str]:
     if main.tails:
         figures["scores"] = charts.scores_chart(main.tails[-1])
     return figures
-
-
-def render(template: str, figures: dict[str, str], **values: object) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("splitaudit.reports", "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: visible(value) if type(value) is str else value,
-    )
-    environment.filters |= {"percent": "{:.1%}".format, "fixed": "{:.3f}".format, "brief": "{:.4g}".format}
-    environment.filters["recovered"] = recovered
-    # As images, so that nothing in a figure can act as part of the page.
-    images = {name: base64.b64encode(svg.encode()).decode() for name, svg in figures.items()}
-    return environment.get_template(template).render(figures=images, **values)
 
 
 def write_page(out: Path, predicate: Predicate, report: Report, ca_fingerprint: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.answers import Derived
-from splitaudit_common.evidence.questions import Epoch, Forget, Initialise, Recalibration
+from splitaudit_common.evidence.questions import Declare, Epoch, Forget, Initialise, Recalibration
 from splitaudit_common.states.provenance import Entry
 
 _ERASURE_STEPS = {
@@ -34,6 +34,7 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
         return "taken from memory, where it had changed with no logged cause"
     if entry.event == "activate":
         versions = listing([short(each) for each in entry.versions])
+        versions = versions or "nothing"
         return f"serves {versions} ({entry.note})" if entry.note else f"serves {versions}"
     if entry.event in _ERASURE_STEPS:
         return f"{_ERASURE_STEPS[entry.event]} erasure request {entry.note}"
@@ -53,4 +54,6 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
     if isinstance(question, Initialise):
         vouched = f", but for {listing(question.declared)}, declared clean" if question.declared else ""
         return f"initialised from seed {question.seed}{vouched}"
+    if isinstance(question, Declare):
+        return f"a base from {question.source}, declared free of the site's data"
     return question.kind

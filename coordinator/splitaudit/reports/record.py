@@ -5,15 +5,18 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import AwareDatetime, ConfigDict, Field
 
-from splitaudit.judging.questions import AuditQuestion, ErasureQuestion, VerifyQuestion
+from splitaudit.judging.questions import AuditQuestion, ErasureQuestion, ExactQuestion, Roll, VerifyQuestion
 from splitaudit.judging.results import AuditResult, VerifyResult
-from splitaudit_common.documents import Digest, Document
+from splitaudit_common.documents import Digest, Document, added
 from splitaudit_common.identity.signing import Envelope, Signed
 from splitaudit_common.states.provenance import Entry
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 RECORD_TYPE = "urn:splitaudit:record:v1"
 RECEIPT_TYPE = "urn:splitaudit:receipt:v1"
+EXACT_TYPE = "urn:splitaudit:receipt:v2"
+NEWEST_FORMAT = 2
+MOST_BYTES = 512 << 20  # the JSON parser itself refuses nesting deeper than 200
 Question = AuditQuestion | VerifyQuestion
 Result = AuditResult | VerifyResult
 S = TypeVar("S", bound="InToto")
@@ -31,21 +34,25 @@ class Subject(Document):
     digest_set: Sha256 = Field(alias="digest")
 
 
-class Witnessed(Document):
-    """What a record and a receipt have in common."""
-
-    format: Literal[1]
+class Issued(Document):
+    format: Literal[1, 2]
     time: AwareDatetime  # by the coordinator's clock; certificates are judged at this time
-    nonce: str = Field(min_length=32)
     coordinator: str  # the PEM certificate of the key that signed the envelope
     require_tpm: tuple[str, ...]
+
+
+class Witnessed(Issued):
+    """What rests on the answers to one command."""
+
+    nonce: str = Field(min_length=32)
     testimonies: tuple[Signed, ...]  # every answer that it rests on, as its node signed it
 
 
 class Predicate(Witnessed):
     question: Annotated[Question, Field(discriminator="kind")]
     report: Annotated[Result, Field(discriminator="kind")]
-    logs: NodeLogs
+    logs: NodeLogs  # whole, in format 1. In format 2 the testimonies hold excerpts
+    earlier: tuple[Signed, ...] = added(())  # excerpts that edges which are away signed before
 
 
 class InToto(Document):
@@ -53,7 +60,7 @@ class InToto(Document):
     subject: tuple[Subject, ...]
 
     @classmethod
-    def of(cls: type[S], kind: str, versions: Sequence[tuple[str, str]], predicate: Witnessed) -> S:
+    def of(cls: type[S], kind: str, versions: Sequence[tuple[str, str]], predicate: Issued) -> S:
         subject = [{"name": name, "digest": {"sha256": digest}} for name, digest in versions]
         fields = {"subject": subject, "predicateType": kind, "predicate": predicate}
         return cls.model_validate({"_type": "https://in-toto.io/Statement/v1", **fields})
@@ -97,3 +104,28 @@ class ReceiptStatement(InToto):
         question = receipt.question
         after = [("after", question.version.digest())] if question.version else []
         return cls.of(RECEIPT_TYPE, [*after, ("before", question.request.before)], receipt)
+
+
+class Visit(Document):
+    """The answers of the nodes that were at hand at one time."""
+
+    time: AwareDatetime
+    nonce: str = Field(min_length=32)
+    roll: Roll
+    testimonies: tuple[Signed, ...]
+
+
+class ExactReceipt(Issued):
+    question: ExactQuestion
+    visits: tuple[Visit, ...] = Field(min_length=1)  # oldest first
+
+
+class ExactStatement(InToto):
+    predicateType: Literal["urn:splitaudit:receipt:v2"]
+    predicate: ExactReceipt
+
+    @classmethod
+    def about(cls, receipt: ExactReceipt) -> "ExactStatement":
+        question = receipt.question
+        before = [("before", question.retraining.before)] if question.retraining else []
+        return cls.of(EXACT_TYPE, [("after", question.version.digest()), *before], receipt)

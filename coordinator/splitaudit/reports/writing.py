@@ -7,7 +7,16 @@ from typing import Any
 
 from splitaudit.cluster.present import Cluster
 from splitaudit.reports.findings import Report
-from splitaudit.reports.record import PAYLOAD_TYPE, InToto, Predicate, Question, Result, Statement
+from splitaudit.reports.record import (
+    MOST_BYTES,
+    NEWEST_FORMAT,
+    PAYLOAD_TYPE,
+    InToto,
+    Predicate,
+    Question,
+    Result,
+    Statement,
+)
 from splitaudit.reports.spreadsheets import write_csv
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import write_atomically
@@ -23,21 +32,38 @@ def check_out(out: Path | str | None) -> None:
             raise InputError(f"cannot write to {out}: {nearest} is not a folder that you may write to")
 
 
-def witnessed(cluster: Cluster) -> dict[str, Any]:
-    """The fields of Witnessed."""
+def moment() -> datetime:
+    return datetime.now(timezone.utc).replace(microsecond=0)
+
+
+def issued(cluster: Cluster, layout: int) -> dict[str, Any]:
+    """The fields of Issued."""
     return {
-        "format": 1,
-        "time": datetime.now(timezone.utc).replace(microsecond=0),
-        "nonce": cluster.evidence.nonce,
+        "format": layout,
+        "time": moment(),
         "coordinator": certificate_pem(cluster.fleet.keyring.certificate).decode(),
         "require_tpm": cluster.fleet.config.require_tpm,
-        "testimonies": tuple(cluster.evidence.testimonies),
     }
 
 
+def witnessed(cluster: Cluster) -> dict[str, Any]:
+    """The fields of Witnessed. While a node is of the first release, so is the format."""
+    own = {"nonce": cluster.evidence.nonce, "testimonies": tuple(cluster.evidence.testimonies)}
+    return issued(cluster, NEWEST_FORMAT if cluster.is_current() else 1) | own
+
+
 def record_of(cluster: Cluster, question: Question, result: Result) -> Statement:
-    logs = cluster.read_logs()
-    return Statement.about(Predicate(**witnessed(cluster), question=question, report=result, logs=logs))
+    logs = {} if cluster.is_current() else cluster.read_logs()
+    earlier = tuple(signed for signed, _ in cluster.evidence.earlier)
+    return Statement.about(
+        Predicate(**witnessed(cluster), question=question, report=result, logs=logs, earlier=earlier)
+    )
+
+
+def check_size(content: bytes, what: str, advice: str) -> None:
+    """Whatever is written, `check` must read."""
+    if len(content) > MOST_BYTES:
+        raise InputError(f"{what} would be over the limit of {MOST_BYTES >> 20} MiB. {advice}")
 
 
 def signed(cluster: Cluster, statement: InToto) -> Envelope:
@@ -47,7 +73,11 @@ def signed(cluster: Cluster, statement: InToto) -> Envelope:
 def write_evidence(out: Path, cluster: Cluster, record: Statement, report: Report) -> None:
     from splitaudit.reports.page import write_page  # which loads matplotlib
 
-    write_atomically(out / "record.json", signed(cluster, record).to_json())
-    write_atomically(out / "ca.pem", certificate_pem(cluster.fleet.keyring.ca))
+    content = signed(cluster, record).to_json()
     write_csv(out / "report.csv", report)
+    check_size(
+        content, "the record", f"The figures are in {out / 'report.csv'}. Ask about fewer classes at once."
+    )
+    write_atomically(out / "record.json", content)
+    write_atomically(out / "ca.pem", certificate_pem(cluster.fleet.keyring.ca))
     write_page(out, record.predicate, report, fingerprint(cluster.fleet.keyring.ca))

@@ -36,7 +36,13 @@ def audit(
 
     def work(cluster: Cluster, find: Finder) -> AuditReport:
         classes = () if forget is None else class_indices(forget, cluster.classes)
-        question = AuditQuestion(version=find(model), classes=classes, settings=chosen, **cluster.roll)
+        question = AuditQuestion(
+            version=find(model),
+            classes=classes,
+            settings=chosen,
+            focused=cluster.is_current(),
+            **cluster.roll,
+        )
         cluster.evidence.question = question.digest()
         survey(cluster.evidence, cluster.edges, Forget())  # decoding the data is not timed
         started = time.perf_counter()

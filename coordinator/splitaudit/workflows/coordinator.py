@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.present import Cluster, run_on_present
 from splitaudit.cluster.tasks import Progress
+from splitaudit.workflows.steps.exclusions import spread_exclusions
+from splitaudit.workflows.steps.ledger import reconcile, stop_erased
 from splitaudit.workflows.steps.models import Finder
-from splitaudit.workflows.steps.requests import spread_exclusions
+from splitaudit_common.errors import IntegrityError
 
 T = TypeVar("T")
 
@@ -32,7 +34,10 @@ def work_on(
     """As `run_on_present`, once the edges have been told of every erasure request."""
 
     def told_first(cluster: Cluster) -> T:
-        spread_exclusions(cluster)
+        registry = reconcile(site.fleet)
+        if finding := stop_erased(site.fleet, registry, cluster.attestation):
+            raise IntegrityError(f"{finding} See: splitaudit status")
+        spread_exclusions(cluster, registry)
         return work(cluster, Finder(cluster, site.checkpoint_key))
 
     return run_on_present(site.fleet, told_first, edges, **how)

@@ -25,8 +25,8 @@ def derive(
 
     def work(cluster: Cluster, find: Finder) -> NewVersion:
         with made_once(find, (recipe, tag), lambda: make(find)) as made:
-            if activate:
+            if active := activate and not made.held_back:
                 roll_out(cluster, find.registered(made.version))
-            return made.model_copy(update={"active": activate})
+            return made.model_copy(update={"active": active})
 
     return work_on(site, work, **how)

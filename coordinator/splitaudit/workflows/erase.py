@@ -1,173 +1,304 @@
-"""An erasure request, from opening it to its receipt. Each step can be run again after an interruption."""
+"""`erase` and `erasure run`: exclude, retrain, verify, roll out, retire, purge and sign.
 
-import re
-from collections.abc import Callable, Sequence
+Each stage looks at the site afresh, so running the command again carries on from wherever it was.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from splitaudit.cluster.present import Cluster
-from splitaudit.judging.questions import ErasureQuestion
 from splitaudit.judging.results import Left
-from splitaudit.judging.rules.v1.receipt import could_be_accepted
-from splitaudit.judging.site_summary import survey
-from splitaudit.reports.checking import MOST_BYTES, check_content
-from splitaudit.reports.outcomes import ErasureStatus
-from splitaudit.reports.record import Receipt, ReceiptStatement
-from splitaudit.reports.writing import check_out, signed, witnessed
+from splitaudit.reports.checking import check_content
+from splitaudit.reports.outcomes import Erased
+from splitaudit.reports.receipt_files import hand_over
+from splitaudit.reports.writing import check_out
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps import requests
-from splitaudit.workflows.steps.forget_sets import Erasure, resolve
+from splitaudit.workflows.erasure import copy_receipt, file_request
+from splitaudit.workflows.rollout import roll_out
+from splitaudit.workflows.steps import clearing, retraining
+from splitaudit.workflows.steps.accuracy import check_limit, compared
+from splitaudit.workflows.steps.exclusions import exclude
+from splitaudit.workflows.steps.forget_sets import Erasure
+from splitaudit.workflows.steps.ledger import reconcile
 from splitaudit.workflows.steps.models import Finder
-from splitaudit.workflows.steps.registering import LIVE, register
-from splitaudit.workflows.steps.request_status import filed_results, survey_request
-from splitaudit.workflows.steps.serving import changing_alone
-from splitaudit_common.documents import now
-from splitaudit_common.errors import InputError, IntegrityError, NodeError
-from splitaudit_common.evidence.version import ErasureRequest, Registry
-from splitaudit_common.files import read_bytes, write_atomically
-from splitaudit_common.identity.certificates import certificate_pem
+from splitaudit.workflows.steps.opening import already, check_name, drafted
+from splitaudit.workflows.steps.repeating import UnrepeatableError
+from splitaudit.workflows.steps.request_status import unresolved
+from splitaudit.workflows.steps.requests import Request, RequestFolder, amended
+from splitaudit.workflows.steps.retraining import EdgeNeededError, Fallback
+from splitaudit.workflows.steps.serving import changing_alone, last_live
+from splitaudit.workflows.steps.training import Training
+from splitaudit.workflows.steps.visiting import is_clean, visit
+from splitaudit_common import documents
+from splitaudit_common.config import SERVER
+from splitaudit_common.errors import IntegrityError, NodeError, listing, short
+from splitaudit_common.evidence.version import DUE_DAYS
+from splitaudit_common.files import write_atomically
 
 
-def begin(site: Coordinator, name: str, forget: Erasure) -> ErasureStatus:
-    """Puts the data on every edge's exclusion list, and keeps what is live as the before-version."""
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
-        raise InputError(f"the name {name!r:.80} must be at most 64 letters, digits and . _ -")
-    fleet = site.fleet
+@dataclass(frozen=True)
+class _Options:
+    out: Path | None
+    fallback: Fallback
+    dry_run: bool = False
+    skip_away: bool = False
+    max_accuracy_drop: float | None = None
+    delete_originals: bool = False
+    only: str | None = None  # the one request whose originals may be deleted
 
-    def work(cluster: Cluster, find: Finder) -> None:
-        with cluster.leases.alone():
-            erased, registry = resolve(cluster, forget, later=True), fleet.registry()
-            if (known := registry.erasures.get(name)) and (known.forget, known.state) == (erased, "open"):
-                return requests.tell_edges(cluster, name, known, list(cluster.edges))
-            if known:
-                raise InputError(f"there is already an erasure request called {name}, which is {known.state}")
-            if other := registry.open_erasure:
-                raise InputError(f"erasure request {other[0]} is still open, and a site takes one at a time")
-            evidence = cluster.evidence
-            data = survey(evidence, cluster.edges, erased).values()
-            if not (cluster.away or any(each.forget for each in data)):
-                raise InputError("the forget set is empty: no edge has training samples of it")
-            before = find(LIVE)
-            register(cluster, before, f"before erasure {name}", None, *find.heritage(LIVE))
-            if erased.records:
-                ids, found = tuple(evidence.records), tuple(sorted(evidence.found_records))
-                requests.RequestFolder(fleet, name).keep_list(
-                    requests.RecordList(format=1, ids=ids, found=found)
-                )
-            request = ErasureRequest(forget=erased, before=before.digest(), opened=now(), edges=fleet.edges())
-            fleet.change_registry(lambda each: {"erasures": each.erasures | {name: request}})
-            return requests.spread_exclusions(cluster)
+    @classmethod
+    def of(
+        cls,
+        out: Path | str | None = None,
+        dry_run: bool = False,
+        skip_away: bool = False,
+        delete_originals: bool = False,
+        max_accuracy_drop: float | None = None,
+        base: Path | str | None = None,
+        **settings: Any,
+    ) -> "_Options":
+        fallback = Fallback(settings, None if base is None else Path(base))
+        documents.checked(Training, **settings)
+        check_limit(max_accuracy_drop)
+        check_out(out)
+        return cls(
+            None if out is None else Path(out),
+            fallback,
+            dry_run,
+            skip_away,
+            max_accuracy_drop,
+            delete_originals,
+        )
 
-    work_on(site, work)
-    return status(site, name)
-
-
-def status(site: Coordinator, name: str | None = None) -> ErasureStatus:
-    """Of this request, or of the one that was opened last."""
-    registry = site.fleet.registry()
-    if name is None and not registry.erasures:
-        raise InputError("no erasure request has been opened")
-    chosen = list(registry.erasures)[-1] if name is None else name
-    request, receipt = (
-        requests.named_request(registry, chosen),
-        requests.RequestFolder(site.fleet, chosen).receipt,
-    )
-    if request.state != "open":
-        return ErasureStatus(name=chosen, request=request, receipt=str(receipt) if receipt.exists() else None)
-    return work_on(site, lambda cluster, _: survey_request(cluster, chosen, cluster.attestation.version)[0])
+    def deletes(self, request: Request) -> bool:
+        return request.filed.delete_originals or (self.delete_originals and self.only in (None, request.name))
 
 
-def accept(site: Coordinator, name: str) -> ErasureStatus:
-    """Rests the request on a logged retrain, where verification could not decide. The receipt says so."""
-
-    def step(_: Cluster, found: ErasureStatus, __: ErasureQuestion) -> None:
-        if not could_be_accepted(found.verdicts):
-            raise InputError("only an inconclusive version from `unlearn --method retrain` can be accepted")
-        requests.amend(site.fleet, name, accepted=found.version)
-
-    _take_step(site, name, step)
-    return status(site, name)
-
-
-def purge(site: Coordinator, name: str) -> ErasureStatus:
-    """Deletes leftover states, optimisers and decoded copies, on the nodes that are present."""
-
-    def step(cluster: Cluster, found: ErasureStatus, _: ErasureQuestion) -> None:
-        _refuse(f"{name} cannot be purged", [e for e in found.left if e.step not in ("purge", "away")])
-        cluster.purge(name)
-
-    _take_step(site, name, step)
-    return status(site, name)
-
-
-def close(site: Coordinator, name: str, out: Path | str | None = None) -> ErasureStatus:
-    """Refused until nothing is left. Keeps the receipt in the request's folder, and a copy in `out`."""
-    check_out(out)
-    fleet, folder = site.fleet, requests.RequestFolder(site.fleet, name)
-
-    def step(cluster: Cluster, found: ErasureStatus, question: ErasureQuestion) -> None:
-        _refuse(f"{name} cannot be closed", found.left)
-        filed = zip(folder.verifications(), filed_results(fleet, name), strict=True)
-        verifications = tuple(e for e, r in filed if any(c.version == found.version for c in r.claims))
-        receipt = Receipt(**witnessed(cluster), question=question, verifications=verifications)
-        content = signed(cluster, ReceiptStatement.about(receipt)).to_json()
-        if problem := check_content(content, fleet.keyring.ca).problem:
-            raise IntegrityError(f"the receipt would fail its check: {problem}")
-        if len(content) > MOST_BYTES:
-            raise InputError(f"the receipt would be too large to check. Delete repeats from {folder.path}.")
-        write_atomically(folder.receipt, content)
-        fleet.change_registry(partial(_closing, name, found.version))
-
-    if requests.named_request(fleet.registry(), name).state != "closed":
-        _take_step(site, name, step)
-    content, receipt = read_bytes(folder.receipt), folder.receipt
-    if out is not None:
-        write_atomically(receipt := Path(out) / receipt.name, content)
-        write_atomically(Path(out) / "ca.pem", certificate_pem(fleet.keyring.ca))
-    checked = check_content(content, fleet.keyring.ca)
-    if (report := checked.erasure) is None:
-        raise IntegrityError(f"{folder.receipt} fails its check: {checked.problem}")
-    changes = {"receipt": str(receipt), "verdicts": report.verdicts, "warnings": tuple(report.warnings)}
+def erase(
+    site: Coordinator, name: str, forget: Erasure, *, due_days: int = DUE_DAYS, **options: Any
+) -> Erased:
+    """Opens a request, and takes it to its end with every other that is open. `options` are as in `run`."""
+    check_name(name)
+    how = replace(_Options.of(**options), only=name)
+    work_on(site, lambda cluster, _: _require_current(cluster))
+    if how.dry_run:
+        return work_on(site, partial(_preview, how, (name, forget, due_days)))
+    file_request(site, name, forget, due_days, states=("open", "closed"))
+    if site.fleet.registry().erasures[name].state == "open":
+        return _run(site, how)
+    receipt, report = copy_receipt(site, name, how.out and how.out / name)
     version = report.question.version
-    return status(site, name).model_copy(update=changes | {"version": version and version.digest()})
+    done = {"closed": (name,), "receipts": {name: str(receipt)}, "warnings": tuple(report.warnings)}
+    return Erased(**done, version=version and version.digest())
 
 
-def cancel(site: Coordinator, name: str) -> ErasureStatus:
-    """Its data may be trained on again. Needs nothing from its folder, so a request can always be ended."""
-    if requests.named_request(site.fleet.registry(), name).state != "cancelled":
-        requests.amend(site.fleet, name, state="cancelled")
-    requests.RequestFolder(site.fleet, name).receipt.unlink(missing_ok=True)  # of an interrupted `close`
-    work_on(site, lambda *_: None)  # any work begins by telling the edges
-    return status(site, name)
+def run(site: Coordinator, **options: Any) -> Erased:
+    """Takes every open request to its end, with one retrain. Writes each receipt to `out`/NAME.
+
+    The options are out, dry_run, skip_away, delete_originals and max_accuracy_drop. Where the live version's
+    lineage cannot be repeated, `base` and the fields of Training say how to train a new one.
+    """
+    how = _Options.of(**options)
+    return work_on(site, partial(_preview, how, None)) if how.dry_run else _run(site, how)
 
 
-def _take_step(
-    site: Coordinator, name: str, step: Callable[[Cluster, ErasureStatus, ErasureQuestion], None]
-) -> None:
-    """`step` is given the request's status, with no rollout under way."""
-    requests.open_request(site.fleet.registry(), name)
-
-    def work(cluster: Cluster, _: Finder) -> None:
-        with changing_alone(cluster) as serving:
-            if requests.named_request(site.fleet.registry(), name).state == "open":
-                step(cluster, *survey_request(cluster, name, serving.found.version))
-
-    work_on(site, work)
+def collect(site: Coordinator, present: Collection[str]) -> Erased:
+    """The confirmations of those edges, for requests that wait for nothing else."""
+    waiting = [
+        name
+        for name in site.fleet.registry().open_erasures
+        if (visits := RequestFolder(site.fleet, name).visits())
+        and set(present) - {SERVER, *(edge for each in visits for edge in each.roll.edges)}
+    ]
+    return _run(site, _Options.of(), waiting) if waiting else Erased()
 
 
-def _refuse(doing: str, left: Sequence[Left]) -> None:
-    if left:
-        fault = NodeError if any(each.step == "away" for each in left) else IntegrityError
-        raise fault(f"{doing} yet. Left: " + "; ".join(f"{e.step} ({e.what}): {e.fix}" for e in left))
+def _run(site: Coordinator, how: _Options, waiting: Sequence[str] | None = None) -> Erased:
+    done, names = work_on(site, partial(_retrain, how, waiting))
+    if names is None:
+        return done
+    done = work_on(site, partial(_replace, how, done, names))
+    return work_on(site, partial(_sign, how, done, names)) if names else done
 
 
-def _closing(name: str, version: str | None, registry: Registry) -> dict[str, Any]:
-    """Any other attempt at this request is no better than the version that knew the data."""
-    closed = requests.open_request(registry, name).model_copy(update={"state": "closed", "version": version})
-    others = {
-        key: each.model_copy(update={"without": tuple(n for n in each.without if n != name)})
-        for key, each in registry.versions.items()
-        if key != version
+def _require_current(cluster: Cluster) -> None:
+    cluster.require_current(
+        "an erasure in one command", "take the request step by step: splitaudit erasure open"
+    )
+
+
+def _read(cluster: Cluster, names: Sequence[str] | None = None) -> list[Request]:
+    requests = cluster.fleet.registry().open_erasures
+    return [
+        Request.read(cluster.fleet, name, each)
+        for name, each in requests.items()
+        if names is None or name in names
+    ]
+
+
+def _awaited(cluster: Cluster, request: Request) -> tuple[Left, ...]:
+    """What must be known before any work for it can begin."""
+    left, revoked = unresolved(request), cluster.fleet.registry().revoked if request.filed.unasked else {}
+    away = [edge for edge in request.filed.unasked if edge not in revoked]
+    if away and not request.ambiguity and (left or request.filed.forget.edge):
+        what = f"{listing(away)} has yet to say which samples it names"
+        left.insert(0, Left(step="away", what=what, fix="run this again when it is back, or revoke it"))
+    return tuple(left)
+
+
+def _preview(how: _Options, new: tuple[str, Erasure, int] | None, cluster: Cluster, _: Finder) -> Erased:
+    """Changes nothing."""
+    _require_current(cluster)
+    requests, live, registry = _read(cluster), last_live(cluster), cluster.fleet.registry()
+    if new and not already(cluster, *new[:2], ("open", "closed")):
+        requests.append(drafted(cluster, new[0], new[1], live, new[2]))
+    matched = {each.name: exclude(cluster, each, cluster.edges, trial=True) for each in requests}
+    left = {each.name: found for each in requests if (found := _awaited(cluster, each))}
+    standings = visit(
+        cluster, [each for each in requests if each.name not in left], registry.versions[live].version
+    )
+    kept = {name: each.version for name, each in registry.versions.items() if not each.retired}
+    done = Erased(
+        dry_run=True,
+        open=left,
+        matched=matched,
+        before=live,
+        retired=tuple(name for name, version in kept.items() if not is_clean(version, standings)),
+        deleting=tuple(each.name for each in requests if how.deletes(each)),
+        warnings=tuple(
+            f"{edge} is away, so no receipt can be signed until it is back." for edge in cluster.away
+        ),
+    )
+    try:
+        plan = retraining.plan_retrain(cluster, live, standings, how.fallback, how.skip_away)
+    except (UnrepeatableError, EdgeNeededError) as error:
+        return done.model_copy(update={"blocked": str(error), "exact": False})
+    return done.model_copy(update=_cost(plan) | {"passes": plan.passes})
+
+
+def _cost(plan: retraining.Retrain) -> dict[str, Any]:
+    start = plan.repeat.start if plan.repeat else None
+    steps = len(plan.repeat.steps) if plan.repeat else 1
+    return {
+        "start": start and start.digest(),
+        "steps": steps,
+        "samples": plan.samples,
+        "exact": plan.how.exact,
     }
-    return {"erasures": registry.erasures | {name: closed}, "versions": registry.versions | others}
+
+
+def _retrain(
+    how: _Options, waiting: Sequence[str] | None, cluster: Cluster, find: Finder
+) -> tuple[Erased, list[str] | None]:
+    """Makes a version that never read the data. Also returns the requests that it serves, or None to stop."""
+    requests, live, registry = _read(cluster, waiting), last_live(cluster), cluster.fleet.registry()
+    left = {each.name: found for each in requests if (found := _awaited(cluster, each))}
+    ready, done = (
+        [each for each in requests if each.name not in left],
+        Erased(open=left, before=live, version=live),
+    )
+    if not ready and cluster.attestation.version:
+        return done, None
+    _require_current(cluster)
+    clearing.check_ready(cluster, ready, how.out, how.deletes)
+    retraining.restore_base(find, live, how.fallback)
+    old = registry.versions[live]
+    standings = visit(cluster, ready, old.version)
+    dirty = [each.request.name for each in standings if not is_clean(old.version, [each])]
+    served = [each.name for each in ready if each.name not in dirty]
+    if waiting is not None or not (dirty or old.retired):
+        return done, served or None
+
+    def held(step: str, what: str, fix: str, **more: Any) -> tuple[Erased, list[str] | None]:
+        """The requests that need no retrain go on."""
+        why = (Left.model_validate({"step": step, "what": what, "fix": fix}),)
+        return done.model_copy(update={"open": left | dict.fromkeys(dirty, why), **more}), served or None
+
+    try:
+        plan = retraining.plan_retrain(cluster, live, standings, how.fallback, how.skip_away)
+    except (UnrepeatableError, EdgeNeededError) as error:
+        if not served:
+            raise
+        return held(
+            "away" if isinstance(error, EdgeNeededError) else "unlearn", str(error), "splitaudit erasure run"
+        )
+    version, passes = retraining.retrain(find, plan, how.fallback, dirty)
+    erased = [label for each in ready for label in each.filed.forget.classes]
+    accuracy = compared(cluster, version, how.max_accuracy_drop, erased)
+    cost = _cost(plan) | {"passes": passes, "accuracy": accuracy}
+    if accuracy and accuracy.exceeds(how.max_accuracy_drop):
+        what = f"version {short(version.digest())} is ready, but its accuracy fell by more than the limit"
+        return held(
+            "rollout",
+            what,
+            "run this again with a wider --max-accuracy-drop, or none",
+            held_back=True,
+            **cost,
+        )
+    return done.model_copy(update=cost | {"version": version.digest()}), [each.name for each in ready]
+
+
+def _replace(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster, find: Finder) -> Erased:
+    """Verifies the version by the signed logs. Only then does it roll out, retire and purge."""
+    assert done.version is not None
+    with changing_alone(cluster) as serving:
+        if serving.found.version not in (None, done.before, done.version):
+            raise NodeError("another version went live during the retrain; run the command again")
+        requests, version = _read(cluster, names), find.registered(done.version)
+        standings = visit(cluster, requests, version)
+        if unclean := [each.request.name for each in standings if not is_clean(version, [each])]:
+            raise IntegrityError(
+                f"the signed logs do not show version {short(done.version)} free of the data of "
+                f"{listing(unclean)}. "
+                "Nothing was deleted. Run the command again, with every edge that took part in its training."
+            )
+        clearing.check_receipts_fit(cluster, standings, how.out)
+        # From here on there is no way back. A bare id may yet turn out to be ambiguous, so its file waits.
+        deleting = [
+            each.name for each in requests if how.deletes(each) and clearing.is_settled(cluster, each)
+        ]
+        changes = {each.name: {"version": "", "delete_originals": each.name in deleting} for each in requests}
+        cluster.fleet.change_registry(lambda registry: amended(registry, changes))
+        stranded = [e for e in cluster.edges if not cluster.states.holder_of(version.state_of(e))]
+        if stranded and serving.on[SERVER] == [version]:
+            for edge in stranded:  # the server refuses it anyway, and no edge at hand has the new half
+                serving.switch(edge, [], "its version was retired")
+        elif serving.found.problems or any(each != [version] for each in serving.on.values()):
+            roll_out(cluster, version, unverified=True, past_erasure=True)
+        retired = clearing.retire_and_purge(cluster, standings, deleting)
+    return done.model_copy(update={"retired": retired, "deleting": tuple(deleting)})
+
+
+def _sign(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster, find: Finder) -> Erased:
+    """Has the nodes at hand confirm, and closes each request that no node is missing from."""
+    assert done.version is not None
+    fleet, ca, left, receipts = cluster.fleet, cluster.fleet.keyring.ca, dict(done.open), {}
+    warnings = list(done.accuracy.warnings if done.accuracy else ())
+    with cluster.leases.alone():
+        for standing in visit(cluster, _read(cluster, names), find.registered(done.version)):
+            request, folder = standing.request, RequestFolder(fleet, standing.request.name)
+            if found := standing.left(cluster):
+                folder.keep_visits(standing.visits)
+                left[request.name] = found
+                continue
+            checked = check_content(content := standing.receipt(cluster), ca)
+            if checked.erasure is None:
+                raise IntegrityError(f"the receipt of {request.name} would fail its check: {checked.problem}")
+            write_atomically(folder.receipt, content)
+            key = request.contents.key if request.contents and request.listed else ""
+            place = how.out / request.name if how.out else folder.path
+            receipts[request.name] = str(hand_over(place, content, checked, ca, key))
+            warnings += checked.erasure.warnings
+        closing = {name: {"state": "closed", "version": done.version} for name in receipts}
+        fleet.change_registry(lambda registry: amended(registry, closing))
+        reconcile(fleet)
+    found_now = {
+        "closed": tuple(receipts),
+        "receipts": receipts,
+        "open": left,
+        "warnings": tuple(dict.fromkeys(warnings)),
+    }
+    return done.model_copy(update=found_now)

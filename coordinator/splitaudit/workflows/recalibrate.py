@@ -8,10 +8,12 @@ from splitaudit.workflows.deriving import derive
 from splitaudit.workflows.steps.forget_sets import Erasure, resolve
 from splitaudit.workflows.steps.models import Finder, Model
 from splitaudit.workflows.steps.publishing import identity_of, publish
+from splitaudit.workflows.steps.recalibrating import recalibrated
 from splitaudit.workflows.steps.registering import LIVE
+from splitaudit.workflows.steps.turns import todays_rosters
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.questions import Calibration, Forget, Recalibration
+from splitaudit_common.evidence.questions import Calibration, Forget
 
 
 def recalibrate(
@@ -38,14 +40,11 @@ def recalibrate(
         erased = Forget() if forget is None else resolve(find.cluster, forget)
         data = checked(Calibration, forget=erased, part=calibration, **settings)
         parent, where = find(model), "joint" if location == "all" else location
-        question = checked(
-            Recalibration, edge=source, pair=parent.pair(source), location=where, calibration=data
-        )
-        [pair] = find.cluster.evidence.recalibrate([question])
-        version = parent.changing(pair.server, {source: pair.edge}, site.fleet.edges())
-        return publish(
-            find.cluster, version, f"recalibrate {where} on {data.part} data", tag, find.heritage(model)
-        )
+        roster = todays_rosters(find.cluster, (source,), erased, data.part)[source].roster
+        data = data.model_copy(update={"roster": roster or ""})
+        version, made = recalibrated(find.cluster, parent, source, where, data, site.fleet.edges())
+        origin = f"recalibrate {where} on {data.part} data"
+        return publish(find.cluster, version, origin, tag, find.heritage(model), made)
 
     recipe = ("recalibrate", identity_of(model), location, calibration, forget, source, settings)
     return derive(site, recipe, make, tag, activate, needed=[source])

@@ -35,7 +35,7 @@ def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
         names = others if chosen is None else list(dict.fromkeys(each.digest() for each in chosen))
         if live is None or live in names:
             raise InputError("the live version cannot be retired. Roll another one out first.")
-        fixed = _fix_request(cluster, registry, live, names)
+        fixed = _fix_requests(cluster, registry, live, names)
 
         def marking(registry: Registry) -> dict[str, Any]:
             versions = dict(registry.versions)
@@ -58,16 +58,18 @@ def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
         return Retired(versions=tuple(names), shared=shared, away=tuple(cluster.away))
 
 
-def _fix_request(
+def _fix_requests(
     cluster: Cluster, registry: Registry, live: str, names: Sequence[str]
 ) -> dict[str, ErasureRequest]:
-    """Without its before-version, the open request can verify nothing more, so its answer is then final."""
-    if not (found := registry.open_erasure) or found[1].version or found[1].before not in names:
-        return {}
-    name, request = found
-    if not is_verified(cluster.fleet, registry, name, registry.versions[live].version):
-        raise InputError(
-            f"version {short(request.before)} cannot be retired yet: erasure request {name} needs it. "
-            f"See: splitaudit erasure status {name}"
-        )
-    return {name: request.model_copy(update={"version": live})}
+    """Without its before-version, an open request can verify nothing more, so its answer is then final."""
+    fixed = {}
+    for name, request in registry.open_erasures.items():
+        if request.version or request.before not in names or registry.versions[request.before].retired:
+            continue
+        if not is_verified(cluster.fleet, registry, name, registry.versions[live].version):
+            raise InputError(
+                f"version {short(request.before)} cannot be retired yet: erasure request {name} needs it. "
+                f"See: splitaudit erasure status {name}"
+            )
+        fixed[name] = request.model_copy(update={"version": live})
+    return fixed

@@ -161,10 +161,11 @@ def _pass_gates(
     past_erasure: bool,
 ) -> str:
     """Each gate has a flag. Returns a note for the nodes' logs, of the flags that were needed."""
-    if (found := registry.open_erasure) and found[1].version not in ("", name):
-        raise InputError(
-            f"erasure request {found[0]} now rests on version {short(found[1].version)}. Close it first."
-        )
+    for key, request in registry.open_erasures.items():
+        if request.version not in ("", name):
+            raise InputError(
+                f"erasure request {key} now rests on version {short(request.version)}. Close it first."
+            )
     doubt, undone = _doubt(registry, name, live, edges), _undone(registry, name, live)
     back = f"it goes back past {listing(undone)}" if undone else ""
     flags = (" --unverified" if doubt else "") + (" --past-erasure" if back else "")

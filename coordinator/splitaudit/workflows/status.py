@@ -1,14 +1,18 @@
 """`status`, `attest` and `log`: what the nodes serve, and how that came about."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from splitaudit.cluster import attesting
 from splitaudit.cluster.present import revoked_edges
 from splitaudit.judging.attestation import Attestation
 from splitaudit.reports.outcomes import Logs, Status
-from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.steps.exclusions import is_behind
+from splitaudit.workflows.steps.ledger import reconcile, stop_erased
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import NodeError
+from splitaudit_common.errors import NodeError, SplitAuditError, listing
+from splitaudit_common.evidence.description import Capabilities
 from splitaudit_common.evidence.version import Registry
 
 
@@ -22,9 +26,31 @@ def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attesta
     found = attesting.attest(site.fleet, list(site.fleet.nodes), accept_logs)
     if SERVER not in found.nodes:
         return found, None
-    registry = site.fleet.registry()
-    findings = (*found.findings, *revoked_edges(site.fleet, registry))
+    registry = reconcile(site.fleet)
+    stopped, behind = stop_erased(site.fleet, registry, found), _edges_behind(site, registry, found)
+    if stopped or behind:
+        with suppress(SplitAuditError):  # then they are still behind, which is reported
+            work_on(site, lambda *_: None)
+        behind, found = (
+            _edges_behind(site, registry, found),
+            attesting.attest(site.fleet, list(site.fleet.nodes)),
+        )
+    findings = (*found.findings, *filter(None, [stopped]), *behind, *revoked_edges(site.fleet, registry))
     return found.model_copy(update={"findings": findings}), registry
+
+
+def _edges_behind(site: Coordinator, registry: Registry, found: Attestation) -> list[str]:
+    """Those that could train on erased data, as one that was restored from an older copy could."""
+    closed = {name: each for name, each in registry.erasures.items() if each.state == "closed"}
+    edges = [name for name in found.nodes if name != SERVER and closed]
+    return [
+        f"{edge} does not obey erasure request {listing(missed)}, so it was restored or is new"
+        for edge, offered in site.fleet.on_each(
+            edges, lambda node: node.capabilities(node.describe())
+        ).items()
+        if isinstance(offered, Capabilities)
+        and (missed := [n for n, each in closed.items() if is_behind(each, offered.exclusions.get(n), False)])
+    ]
 
 
 def status(site: Coordinator) -> Status:

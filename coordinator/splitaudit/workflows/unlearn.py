@@ -106,6 +106,8 @@ def train_without(
     if version == start and not anew:
         run.finish()
         raise UnchangedError("training changed nothing. Use a higher --learning-rate.")
-    made = publish(cluster, version, f"unlearn by {training.method}", tag, Heritage(claim, without))
+    made = publish(
+        cluster, version, f"unlearn by {training.method}", tag, Heritage(claim, without), run.recipe
+    )
     run.finish()
     return made.model_copy(update={"loss": run.loss})

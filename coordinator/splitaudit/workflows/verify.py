@@ -18,6 +18,7 @@ from splitaudit.reports.findings import VerifyReport, explained
 from splitaudit.reports.writing import check_out, record_of, signed, write_evidence
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.steps.forget_sets import Erasure, Requested, resolve
+from splitaudit.workflows.steps.lineage_logs import keep_excerpts, logs_for
 from splitaudit.workflows.steps.models import Finder, Model
 from splitaudit.workflows.steps.references import References
 from splitaudit.workflows.steps.requests import RequestFolder, open_request, request_for
@@ -118,12 +119,13 @@ def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str |
     if cluster.left_out and not (question.forget.classes or any(one.forget or one.missing for one in data)):
         raise InputError("the forget set is empty on the chosen edges")
     started = time.perf_counter()
-    result = RULES[question.rules].verify(cluster.evidence, question, cluster.read_logs())
+    result = RULES[question.rules].verify(cluster.evidence, question, logs_for(cluster, question))
     result = result.model_copy(update={"seconds": time.perf_counter() - started})
     request = request_for(cluster.fleet.registry(), question.forget)
     if request and request[1].before == result.before:
         RequestFolder(cluster.fleet, request[0]).file(signed(cluster, record_of(cluster, question, result)))
     _note_verdicts(cluster.fleet, result)
+    keep_excerpts(cluster, result)
     report = explained(VerifyReport, result, left_out=cluster.left_out)
     if out is not None:
         write_evidence(Path(out), cluster, record_of(cluster, question, result), report)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from splitaudit.reports.outcomes import Round
-from splitaudit.workflows import rollout
+from splitaudit.workflows import erase, rollout
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.status import status
 from splitaudit_common.errors import SplitAuditError
@@ -25,11 +25,14 @@ def _round(site_file: Path, catch_up: bool) -> Round:
     try:
         with Coordinator(site_file) as site:
             found = status(site)
-            if not (catch_up and (behind := found.behind())):
+            behind, waiting = found.behind(), found.registry and found.registry.open_erasures
+            if not (catch_up and (behind or waiting)):
                 return Round(time.time(), found)
-            rollout.catch_up(site)
+            closed = erase.collect(site, found.nodes).closed if waiting else ()
+            if behind:
+                rollout.catch_up(site)
             found = status(site)
             moved = tuple(edge for edge in behind if edge in found.nodes and edge not in found.behind())
-            return Round(time.time(), found, moved)
+            return Round(time.time(), found, moved, closed=closed)
     except SplitAuditError as error:  # a watcher that stops is worse than one that reports
         return Round(time.time(), found, error=error)

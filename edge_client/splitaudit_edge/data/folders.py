@@ -10,12 +10,9 @@ from splitaudit_common.names import as_posix, find_name, folded, tidy
 from splitaudit_edge.data.source import (
     TEST_NAMES,
     TRAIN_NAMES,
-    Array,
-    Sample,
     Source,
     Split,
     fingerprint_of,
-    open_image,
     words_of,
 )
 
@@ -62,11 +59,9 @@ def _split(root: Path, folder: Path, classes: tuple[str, ...], skipped: list[str
     ]
     found.sort(key=lambda each: _place_in_order(as_posix(os.path.relpath(each[0], folder))))
     paths = [os.path.relpath(file, root) for file, _ in found]
-
-    def read(rows: Array) -> Iterator[Sample]:
-        return (open_image(root / paths[row], root / paths[row]) for row in rows)
-
-    return Split.of([label for _, label in found], read, paths), fingerprint_of(root / path for path in paths)
+    return Split.of_files([label for _, label in found], root, paths), fingerprint_of(
+        root / path for path in paths
+    )
 
 
 def split_folder(root: Path, names: tuple[str, ...]) -> Path | None:
@@ -83,7 +78,7 @@ def split_folder(root: Path, names: tuple[str, ...]) -> Path | None:
     return None
 
 
-def read_folders(root: Path) -> Source:
+def read_folders(root: Path, may_be_empty: bool = False) -> Source:
     train_folder, test_folder = split_folder(root, TRAIN_NAMES) or root, split_folder(root, TEST_NAMES)
     # Sorted as torchvision's ImageFolder sorts them, since that is how most models were trained.
     classes = tuple(tidy(child.name) for child in _subfolders(train_folder))
@@ -95,7 +90,7 @@ def read_folders(root: Path) -> Source:
             )
     skipped: list[str] = []
     train, fingerprint = _split(root, train_folder, classes, skipped)
-    if not len(train):
+    if not (len(train) or may_be_empty):
         raise InputError(f"{root} holds no data: no class folders with images, and no Parquet, npz or CSV")
     test = None
     if test_folder:

@@ -1,6 +1,6 @@
 """CSV files of image paths and labels."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from splitaudit_common.errors import InputError
@@ -9,13 +9,10 @@ from splitaudit_common.tables import read_table
 from splitaudit_edge.data.source import (
     TEST_NAMES,
     TRAIN_NAMES,
-    Array,
-    Sample,
     Source,
     Split,
     fingerprint_of,
     number_labels,
-    open_image,
 )
 
 _PATH = ("path", "filepath", "imagepath", "filename", "file", "image", "img")
@@ -32,7 +29,7 @@ def _column(file: Path, header: list[str], names: tuple[str, ...]) -> int | None
     return None
 
 
-def _entries(file: Path, split: str) -> Iterator[tuple[str, str, str]]:
+def _entries(file: Path, split: str, deleted: Container[str]) -> Iterator[tuple[str, str, str]]:
     """(path, label, split) of each row."""
     header, rows = read_table(file, _PATH)
     columns = [_column(file, header, names) for names in (_PATH, _LABEL, _SPLIT)] if header else [0, 1, None]
@@ -50,25 +47,22 @@ def _entries(file: Path, split: str) -> Iterator[tuple[str, str, str]]:
         if folded(part) not in TRAIN_NAMES + TEST_NAMES:
             raise InputError(f"{file}, line {line}: the split is {part!r}, and not train, val or test")
         if not (file.parent / as_posix(path)).is_file():
+            if as_posix(path) in deleted:
+                continue
             raise InputError(f"{file}, line {line}: there is no file {file.parent / as_posix(path)}")
         yield as_posix(path), label, folded(part)
 
 
-def read_listings(files: dict[str, Path]) -> Source:
+def read_listings(files: dict[str, Path], deleted: Container[str] = ()) -> Source:
     """`files` are in one folder, by the split of those of their rows that name none."""
-    entries = [entry for split, file in files.items() for entry in _entries(file, split)]
+    entries = [entry for split, file in files.items() for entry in _entries(file, split, deleted)]
     root = next(iter(files.values())).parent
     classes, [labels] = number_labels([label for _, label, _ in entries])
     present = {part for _, _, part in entries}
 
     def split_of(names: tuple[str, ...]) -> Split:
         chosen = [number for number, entry in enumerate(entries) if entry[2] in names]
-        paths = [entries[number][0] for number in chosen]
-
-        def read(rows: Array) -> Iterator[Sample]:
-            return (open_image(root / paths[row], root / paths[row]) for row in rows)
-
-        return Split.of(labels[chosen], read, paths)
+        return Split.of_files(labels[chosen], root, [entries[number][0] for number in chosen])
 
     test = next((split_of((name,)) for name in TEST_NAMES if name in present), None)
     fingerprint = fingerprint_of([*files.values(), *(root / path for path, _, _ in entries)])

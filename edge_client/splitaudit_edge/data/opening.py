@@ -1,5 +1,6 @@
 """From what a user gives as `--data` to a source."""
 
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def _by_split(root: Path, files: list[Path]) -> dict[str, list[Path]]:
     return {"train": having(TRAIN_NAMES), "test": test}
 
 
-def _read_files(suffix: str, splits: dict[str, list[Path]]) -> Source:
+def _read_files(suffix: str, splits: dict[str, list[Path]], deleted: Container[str]) -> Source:
     if suffix == ".parquet":
         from splitaudit_edge.data.parquet import read_parquet
 
@@ -38,14 +39,14 @@ def _read_files(suffix: str, splits: dict[str, list[Path]]) -> Source:
         if len(files) > 1:
             raise InputError(f"{files[0]} and {files[1]} are for the same split. Give one of them as --data.")
     single = {split: files[0] for split, files in splits.items() if files}
-    return read_npz(single) if suffix == ".npz" else read_listings(single)
+    return read_npz(single) if suffix == ".npz" else read_listings(single, deleted)
 
 
-def _read_path(path: Path) -> Source:
+def _read_path(path: Path, deleted: Container[str]) -> Source:
     if path.is_file():
         if path.suffix.lower() not in (".parquet", ".npz", ".csv", ".tsv", ".txt"):
             raise InputError(f"{path} is no folder, and no Parquet, npz or CSV file")
-        return _read_files(path.suffix.lower(), {"train": [path]})
+        return _read_files(path.suffix.lower(), {"train": [path]}, deleted)
     for folder in (path, path / builtin.CIFAR_FOLDER):
         if (folder / "data_batch_1").exists():
             return builtin.read_cifar(folder)
@@ -58,17 +59,17 @@ def _read_path(path: Path) -> Source:
         if suffix == ".parquet" and not splits["train"]:
             splits["train"] = [file for file in files if file not in splits["test"]]
         if splits["train"]:
-            return _read_files(suffix, splits)
-    return read_folders(path)
+            return _read_files(suffix, splits, deleted)
+    return read_folders(path, bool(deleted))
 
 
-def _read(source: str, folder: Path) -> Source:
+def _read(source: str, folder: Path, deleted: Container[str]) -> Source:
     if source in BUILT_IN_DATA:
         return builtin.read_digits() if source == "digits" else builtin.read_cifar(builtin.download_cifar())
     path = folder / Path(source).expanduser()
     if path.exists():
         try:
-            return _read_path(path)
+            return _read_path(path, deleted)
         except OSError as error:
             raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
     if split_reference(source)[0]:
@@ -76,10 +77,15 @@ def _read(source: str, folder: Path) -> Source:
     raise InputError(f"there is no data at {path}")
 
 
-def open_source(config: DataConfig, folder: Path, need_test: bool = True) -> Source:
-    """The source, always with a test split. Relative paths start at `folder`."""
-    source = _read(config.source, folder)
-    if not len(source.train):
+def open_source(
+    config: DataConfig, folder: Path, need_test: bool = True, deleted: Container[str] = ()
+) -> Source:
+    """The source, always with a test split. Relative paths start at `folder`.
+
+    An erasure has deleted the files `deleted`, so a table may still list them, and may have left no others.
+    """
+    source = _read(config.source, folder, deleted)
+    if not (len(source.train) or deleted):
         raise InputError(f"{config.source} holds no training samples")
     if source.test is None or not len(source.test):
         if config.holdout is None and need_test:
@@ -91,6 +97,6 @@ def open_source(config: DataConfig, folder: Path, need_test: bool = True) -> Sou
             source, warnings=(*source.warnings, "The data has a test split; --holdout is unused.")
         )
     source = replace(source, train=source.train.subset(slice(config.shard, None, config.shards)))
-    if not len(source.train) or (need_test and not source.test):
+    if not (len(source.train) or deleted) or (need_test and not source.test):
         raise InputError(f"{config.source} leaves no {'test' if len(source.train) else 'training'} samples")
     return source

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +28,24 @@ class Split:
     read: Callable[[Array], Iterator[Sample]]  # the samples at these rows, which ascend
     rows: Array
     paths: Sequence[str] | None = None  # by row; without paths, a record's id is its row number
+    root: Path = Path()  # at which the paths start
 
     @classmethod
-    def of(
-        cls, labels: Any, read: Callable[[Array], Iterator[Sample]], paths: Sequence[str] | None = None
-    ) -> "Split":
-        return cls(np.asarray(labels, dtype=np.int32), read, np.arange(len(labels), dtype=np.int32), paths)
+    def of(cls, labels: Any, read: Callable[[Array], Iterator[Sample]]) -> "Split":
+        return cls(np.asarray(labels, dtype=np.int32), read, np.arange(len(labels), dtype=np.int32))
+
+    @classmethod
+    def of_files(cls, labels: Any, root: Path, paths: Sequence[str]) -> "Split":
+        def read(rows: Array) -> Iterator[Sample]:
+            return (open_image(root / paths[row], root / paths[row]) for row in rows)
+
+        return replace(cls.of(labels, read), paths=paths, root=root)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def subset(self, chosen: Array | slice) -> "Split":
-        return Split(self.labels[chosen], self.read, self.rows[chosen], self.paths)
+        return replace(self, labels=self.labels[chosen], rows=self.rows[chosen])
 
     def samples(self) -> Iterator[Sample]:
         return self.read(self.rows)

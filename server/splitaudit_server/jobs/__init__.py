@@ -6,6 +6,7 @@ from typing import Any
 from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
 from splitaudit_common.rpc import jobs as kinds
+from splitaudit_server.jobs.embedding import EmbeddingJob
 from splitaudit_server.jobs.evaluation import EvaluationJob
 from splitaudit_server.jobs.job import ServerJob
 from splitaudit_server.jobs.recalibration import RecalibrationJob
@@ -17,4 +18,5 @@ JOBS: dict[kinds.JobKind, Callable[[Node, Lease, list[Any]], ServerJob]] = {
     kinds.TRAIN: TrainingJob,
     kinds.SUM_GRADIENTS: GradientsJob,
     kinds.FINE_TUNE: TuningJob,
+    kinds.EMBED: EmbeddingJob,
 }

@@ -40,7 +40,8 @@ class RecalibrationJob(ServerJob):
         for question in (each for each in self._questions if "server" in SIDES[each.location]):
             feed, parent = feed_of(question, self._feeds), question.pair.server
             state, layers = self._passes[feed].result(self._feeds[feed].servers.index(parent))
-            answer = Derived(state=state.id, layers=layers, **declared(begin))
+            platform = self._node.platform if question.calibration.roster else ""
+            answer = Derived(state=state.id, layers=layers, platform=platform, **declared(begin))
             facts.append(Fact(question=question, answer=answer))
             self._lease.add(Scratch(state, "derive", parent, facts[-1]))
         return facts

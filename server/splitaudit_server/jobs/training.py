@@ -36,17 +36,21 @@ class _Backpropagation(ServerJob):
         if batch.gradient == (self._scores is None):
             raise InputError("in training, each batch of activations is followed by one gradient")
         if self._scores is None:
-            self._leaves = [tensor.requires_grad_(tensor.is_floating_point()) for tensor in tensors]
+            learns = self._trainer.edge_learns
+            self._leaves = [
+                tensor.requires_grad_(learns and tensor.is_floating_point()) for tensor in tensors
+            ]
             # A step that works in place cannot be given a leaf.
             endangered = bool(self._half.overwritten)
             inputs = [leaf.clone() if endangered else leaf for leaf in self._leaves]
-            self._scores = self._trainer.forward(self._half.from_wire(inputs, self._trainer.graph))[0]
+            self._scores = self._trainer.forward(self._trainer.inputs(inputs))[0]
             return [self._scores.detach()]
         if [(each.shape, each.dtype) for each in tensors] != [(self._scores.shape, self._scores.dtype)]:
             raise InputError("the gradient does not have the shape and dtype of the scores")
         self._trainer.backward([self._scores], tensors)
         self._scores = None
-        return [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in self._leaves]
+        leaves = self._leaves if self._trainer.edge_learns else []
+        return [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
 
     def after_answering(self, batch: Packet.Batch) -> None:
         if batch.gradient:
@@ -60,6 +64,7 @@ class _Backpropagation(ServerJob):
 class TrainingJob(_Backpropagation):
     def __init__(self, node: Node, lease: Lease, questions: list[Epoch]) -> None:
         [self._epoch] = questions
+        self._platform = node.platform if self._epoch.roster else ""
         super().__init__(node, lease, self._epoch)
         if self._epoch.origin and self._epoch.teacher:
             self.feeds, self._teacher = (0, 1), node.half.bind(node.state(self._epoch.origin.server, lease))
@@ -81,12 +86,16 @@ class TrainingJob(_Backpropagation):
         total = self._lease.gradients.get((epoch.origin, epoch.method, epoch.forget, weights.name))
         if total is None:
             raise InputError(f"the gradients {weights.name!r:.40} were not taken under this lease")
+        # Stops data from reaching a state by a way that its log entry does not show.
+        if epoch.roster and not total.edges.items() <= {(each.edge, each.roster) for each in epoch.sources}:
+            raise InputError("the gradients come from rosters that the question does not name")
         return [total.sums[name] / total.batches for name in self._half.weights]
 
     def commit(self, begin: Packet.Begin) -> Sequence[Fact]:
         self._check_finished()
         state, optimiser, layers = self._trainer.result()
-        fact = Fact(question=self._epoch, answer=Derived(state=state.id, layers=layers, **declared(begin)))
+        answer = Derived(state=state.id, layers=layers, platform=self._platform, **declared(begin))
+        fact = Fact(question=self._epoch, answer=answer)
         self._lease.add(Scratch(state, "derive", self._epoch.pair.server, fact, optimiser=optimiser))
         return [fact]
 
@@ -97,7 +106,7 @@ class _Total:
 
     sums: dict[str, Tensor] = field(default_factory=dict)
     batches: int = 0
-    edges: set[str] = field(default_factory=set)
+    edges: dict[str, str] = field(default_factory=dict)  # with the roster of each
 
 
 class GradientsJob(_Backpropagation):
@@ -125,7 +134,7 @@ class GradientsJob(_Backpropagation):
             for name, value in (self._of_edge | self._trainer.sums()).items():
                 total.sums[name] = total.sums.get(name, 0) + value
             total.batches += begin.batches
-            total.edges.add(asked.edge)
+            total.edges[asked.edge] = asked.roster
         return [Fact(question=asked, answer=Derived(state=asked.pair.server, **declared(begin)))]
 
 

@@ -116,9 +116,14 @@ def test_bad_input_exits_2(site_file, tmp_path):
 
 @pytest.mark.parametrize(
     "ending",
-    [pytest.param("an unknown class", marks=slow), signal.SIGINT, pytest.param(signal.SIGKILL, marks=slow)],
+    [
+        pytest.param("an unknown class", marks=slow),
+        pytest.param(signal.SIGINT, marks=slow),
+        signal.SIGHUP,
+        pytest.param(signal.SIGKILL, marks=slow),
+    ],
 )
-def test_a_testbed_leaves_no_process_behind(original, tmp_path, ending):
+def test_a_testbed_leaves_no_process_or_file_behind(original, tmp_path, ending):
     (scratch := tmp_path / "scratch").mkdir()
     options = [
         "--model",
@@ -130,7 +135,10 @@ def test_a_testbed_leaves_no_process_behind(original, tmp_path, ending):
     ]
     command = [sys.executable, "-m", "splitaudit", "audit", *options, "--forget", "cat"]
     process = subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TMPDIR": str(scratch)}
+        ["env", "--default-signal", *command],  # a shell's background job ignores some
+        stderr=subprocess.PIPE,
+        text=True,
+        env=(environment := os.environ | {"TMPDIR": str(scratch)}),
     )
     while len(processes_naming(str(scratch))) < 2:
         assert process.poll() is None
@@ -138,14 +146,16 @@ def test_a_testbed_leaves_no_process_behind(original, tmp_path, ending):
     if isinstance(ending, int):
         process.send_signal(ending)
     errors = process.communicate()[1]
-    assert "Traceback" not in errors and process.returncode == {signal.SIGINT: 130, signal.SIGKILL: -9}.get(
-        ending, 2
-    )
+    codes = {signal.SIGINT: 130, signal.SIGHUP: 129, signal.SIGKILL: -9}
+    assert "Traceback" not in errors and process.returncode == codes.get(ending, 2)
     for _ in range(1200 if ending == signal.SIGKILL else 0):  # its nodes stop once they notice
         if processes_naming(str(scratch)):
             time.sleep(0.05)
     assert processes_naming(str(scratch)) == []
-    assert ending == signal.SIGKILL or not list(scratch.glob("splitaudit-*"))
+    if ending == signal.SIGKILL:
+        assert list(scratch.rglob("key.pem"))
+        subprocess.run([*command[:3], "--help"], env=environment, capture_output=True, check=True)
+    assert not list(scratch.glob("splitaudit-*"))
 
 
 def test_a_busy_port_and_a_certificate_of_the_wrong_role(site, tmp_path):

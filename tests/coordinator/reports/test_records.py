@@ -233,7 +233,7 @@ def test_a_coordinator_that_changes_any_field_cannot_change_what_is_found(site, 
 def test_an_oversized_or_deeply_nested_record_is_refused(tmp_path):
     with (tmp_path / "large").open("wb") as file:
         file.truncate(MOST_BYTES + 1)
-    assert "limit of 64 MiB" in cli_error("check", tmp_path / "large", "--trust", KEPT / "ca.pem", code=2)
+    assert "limit of 512 MiB" in cli_error("check", tmp_path / "large", "--trust", KEPT / "ca.pem", code=2)
     deep = b'{"predicate":' + b"[" * 100_000
     inside = json.loads(RECORD) | {"payload": base64.b64encode(deep).decode()}
     for content in (deep, json.dumps(inside).encode()):

@@ -49,8 +49,8 @@ def test_a_class_is_erased_although_no_two_steps_see_the_same_edges(rig, tmp_pat
     rig.kill("edge-3")
     status = rig.site.erasure.open("r1", 1)
     assert left(status) == ["unlearn", "verify", "rollout", "away", "retire", "purge"]
-    with pytest.raises(InputError, match="one at a time"):
-        rig.site.erasure.open("r2", 2)
+    with pytest.raises(InputError, match="called r1, which is open and for other data"):
+        rig.site.erasure.open("r1", 2)
     made = rig.site.unlearn(forget=Requested("r1"), skip_away=True, activate=True, out=tmp_path / "out")
     report = made.verification
     assert (report.verdict, report.exit_code, made.active) == ("inconclusive", 3, True)

@@ -123,7 +123,7 @@ class ActivateRequest(google.protobuf.message.Message):
     """for the log"""
     @property
     def versions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
-        """JSON; the first becomes the live one"""
+        """JSON; the first becomes the live one. With none, it stops serving"""
 
     @property
     def expected(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -342,6 +342,26 @@ class TuneRequest(google.protobuf.message.Message):
 global___TuneRequest = TuneRequest
 
 @typing.final
+class EmbedRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: builtins.int
+    QUESTION_FIELD_NUMBER: builtins.int
+    lease: builtins.str
+    @property
+    def question(self) -> splitaudit_common.rpc.v1.questions_pb2.Embed: ...
+    def __init__(
+        self,
+        *,
+        lease: builtins.str = ...,
+        question: splitaudit_common.rpc.v1.questions_pb2.Embed | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["question", b"question"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["lease", b"lease", "question", b"question"]) -> None: ...
+
+global___EmbedRequest = EmbedRequest
+
+@typing.final
 class DeriveRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -421,6 +441,9 @@ class JobEvent(google.protobuf.message.Message):
     READY_FIELD_NUMBER: builtins.int
     PROGRESS_FIELD_NUMBER: builtins.int
     RESULT_FIELD_NUMBER: builtins.int
+    PIECE_FIELD_NUMBER: builtins.int
+    piece: builtins.bytes
+    """of a JSON document"""
     @property
     def ready(self) -> global___Empty: ...
     @property
@@ -433,10 +456,11 @@ class JobEvent(google.protobuf.message.Message):
         ready: global___Empty | None = ...,
         progress: global___JobEvent.Progress | None = ...,
         result: global___JobEvent.Result | None = ...,
+        piece: builtins.bytes = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["event", b"event", "progress", b"progress", "ready", b"ready", "result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["event", b"event", "progress", b"progress", "ready", b"ready", "result", b"result"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["event", b"event"]) -> typing.Literal["ready", "progress", "result"] | None: ...
+    def HasField(self, field_name: typing.Literal["event", b"event", "piece", b"piece", "progress", b"progress", "ready", b"ready", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["event", b"event", "piece", b"piece", "progress", b"progress", "ready", b"ready", "result", b"result"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["event", b"event"]) -> typing.Literal["ready", "progress", "result", "piece"] | None: ...
 
 global___JobEvent = JobEvent
 

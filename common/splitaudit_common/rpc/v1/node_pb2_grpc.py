@@ -85,6 +85,11 @@ class NodeStub(object):
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TuneRequest.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
                 _registered_method=True)
+        self.CacheFrozen = channel.unary_stream(
+                '/splitaudit.v1.Node/CacheFrozen',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.EmbedRequest.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
         self.Survey = channel.unary_stream(
                 '/splitaudit.v1.Node/Survey',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.SurveyRequest.SerializeToString,
@@ -138,6 +143,26 @@ class NodeStub(object):
         self.TakeStock = channel.unary_stream(
                 '/splitaudit.v1.Node/TakeStock',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Lease.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
+        self.Ask = channel.stream_stream(
+                '/splitaudit.v1.Node/Ask',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
+        self.Locate = channel.stream_stream(
+                '/splitaudit.v1.Node/Locate',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
+        self.ExcludeContent = channel.stream_stream(
+                '/splitaudit.v1.Node/ExcludeContent',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
+        self.Wipe = channel.stream_stream(
+                '/splitaudit.v1.Node/Wipe',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
                 _registered_method=True)
         self.ReadModel = channel.unary_unary(
@@ -228,6 +253,12 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CacheFrozen(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Survey(self, request, context):
         """Edges only: decodes the data if need be, and reports its counts and digests.
         """
@@ -299,6 +330,36 @@ class NodeServicer(object):
 
     def TakeStock(self, request, context):
         """Signs a list of what is on the node's disk: states, optimisers and excluded samples.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Ask(self, request_iterator, context):
+        """From protocol 2 on. Each takes one document and gives one, in pieces, so that they may be long.
+        splitaudit_common.evidence.requests has the documents.
+        Signs the answer to a question about lineage, rosters or an erasure.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Locate(self, request_iterator, context):
+        """Edges only: keyed digests of the samples that a request names.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExcludeContent(self, request_iterator, context):
+        """Edges only: as Exclude, for every sample that has one of those digests.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Wipe(self, request_iterator, context):
+        """As Purge, for several requests. It spares the states that it is told to, and ends all other leases.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -378,6 +439,11 @@ def add_NodeServicer_to_server(servicer, server):
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TuneRequest.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
             ),
+            'CacheFrozen': grpc.unary_stream_rpc_method_handler(
+                    servicer.CacheFrozen,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.EmbedRequest.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
+            ),
             'Survey': grpc.unary_stream_rpc_method_handler(
                     servicer.Survey,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.SurveyRequest.FromString,
@@ -431,6 +497,26 @@ def add_NodeServicer_to_server(servicer, server):
             'TakeStock': grpc.unary_stream_rpc_method_handler(
                     servicer.TakeStock,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Lease.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
+            ),
+            'Ask': grpc.stream_stream_rpc_method_handler(
+                    servicer.Ask,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
+            ),
+            'Locate': grpc.stream_stream_rpc_method_handler(
+                    servicer.Locate,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
+            ),
+            'ExcludeContent': grpc.stream_stream_rpc_method_handler(
+                    servicer.ExcludeContent,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
+            ),
+            'Wipe': grpc.stream_stream_rpc_method_handler(
+                    servicer.Wipe,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
             ),
             'ReadModel': grpc.unary_unary_rpc_method_handler(
@@ -731,6 +817,33 @@ class Node(object):
             _registered_method=True)
 
     @staticmethod
+    def CacheFrozen(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/splitaudit.v1.Node/CacheFrozen',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.EmbedRequest.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Survey(request,
             target,
             options=(),
@@ -1016,6 +1129,114 @@ class Node(object):
             target,
             '/splitaudit.v1.Node/TakeStock',
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Lease.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Ask(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splitaudit.v1.Node/Ask',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Locate(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splitaudit.v1.Node/Locate',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExcludeContent(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splitaudit.v1.Node/ExcludeContent',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Wipe(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splitaudit.v1.Node/Wipe',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
             options,
             channel_credentials,

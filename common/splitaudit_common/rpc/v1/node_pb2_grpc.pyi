@@ -82,6 +82,11 @@ class NodeStub:
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
 
+    CacheFrozen: grpc.UnaryStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.EmbedRequest,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+
     Survey: grpc.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.SurveyRequest,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
@@ -146,6 +151,33 @@ class NodeStub:
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
     """Signs a list of what is on the node's disk: states, optimisers and excluded samples."""
+
+    Ask: grpc.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """From protocol 2 on. Each takes one document and gives one, in pieces, so that they may be long.
+    splitaudit_common.evidence.requests has the documents.
+    Signs the answer to a question about lineage, rosters or an erasure.
+    """
+
+    Locate: grpc.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: keyed digests of the samples that a request names."""
+
+    ExcludeContent: grpc.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: as Exclude, for every sample that has one of those digests."""
+
+    Wipe: grpc.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """As Purge, for several requests. It spares the states that it is told to, and ends all other leases."""
 
     ReadModel: grpc.UnaryUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
@@ -226,6 +258,11 @@ class NodeAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
 
+    CacheFrozen: grpc.aio.UnaryStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.EmbedRequest,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+
     Survey: grpc.aio.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.SurveyRequest,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
@@ -290,6 +327,33 @@ class NodeAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
     """Signs a list of what is on the node's disk: states, optimisers and excluded samples."""
+
+    Ask: grpc.aio.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """From protocol 2 on. Each takes one document and gives one, in pieces, so that they may be long.
+    splitaudit_common.evidence.requests has the documents.
+    Signs the answer to a question about lineage, rosters or an erasure.
+    """
+
+    Locate: grpc.aio.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: keyed digests of the samples that a request names."""
+
+    ExcludeContent: grpc.aio.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: as Exclude, for every sample that has one of those digests."""
+
+    Wipe: grpc.aio.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """As Purge, for several requests. It spares the states that it is told to, and ends all other leases."""
 
     ReadModel: grpc.aio.UnaryUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
@@ -391,6 +455,13 @@ class NodeServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]: ...
 
     @abc.abstractmethod
+    def CacheFrozen(
+        self,
+        request: splitaudit_common.rpc.v1.node_pb2.EmbedRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]: ...
+
+    @abc.abstractmethod
     def Survey(
         self,
         request: splitaudit_common.rpc.v1.node_pb2.SurveyRequest,
@@ -476,6 +547,41 @@ class NodeServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
         """Signs a list of what is on the node's disk: states, optimisers and excluded samples."""
+
+    @abc.abstractmethod
+    def Ask(
+        self,
+        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
+        """From protocol 2 on. Each takes one document and gives one, in pieces, so that they may be long.
+        splitaudit_common.evidence.requests has the documents.
+        Signs the answer to a question about lineage, rosters or an erasure.
+        """
+
+    @abc.abstractmethod
+    def Locate(
+        self,
+        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
+        """Edges only: keyed digests of the samples that a request names."""
+
+    @abc.abstractmethod
+    def ExcludeContent(
+        self,
+        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
+        """Edges only: as Exclude, for every sample that has one of those digests."""
+
+    @abc.abstractmethod
+    def Wipe(
+        self,
+        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
+        """As Purge, for several requests. It spares the states that it is told to, and ends all other leases."""
 
     @abc.abstractmethod
     def ReadModel(

@@ -73,6 +73,7 @@ class Calibration(google.protobuf.message.Message):
     BATCH_SIZE_FIELD_NUMBER: builtins.int
     SEED_FIELD_NUMBER: builtins.int
     LIMIT_FIELD_NUMBER: builtins.int
+    ROSTER_FIELD_NUMBER: builtins.int
     part: builtins.str
     """"forget", "retain" or "all" """
     estimator: builtins.str
@@ -81,6 +82,8 @@ class Calibration(google.protobuf.message.Message):
     seed: builtins.int
     limit: builtins.int
     """a seeded sample of this size; 0 takes everything"""
+    roster: builtins.str
+    """as in Epoch"""
     @property
     def forget(self) -> global___Forget: ...
     def __init__(
@@ -92,9 +95,10 @@ class Calibration(google.protobuf.message.Message):
         batch_size: builtins.int = ...,
         seed: builtins.int = ...,
         limit: builtins.int = ...,
+        roster: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["forget", b"forget"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "estimator", b"estimator", "forget", b"forget", "limit", b"limit", "part", b"part", "seed", b"seed"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "estimator", b"estimator", "forget", b"forget", "limit", b"limit", "part", b"part", "roster", b"roster", "seed", b"seed"]) -> None: ...
 
 global___Calibration = Calibration
 
@@ -144,6 +148,7 @@ class Count(google.protobuf.message.Message):
     LOGITS_FIELD_NUMBER: builtins.int
     FOOTPRINT_FIELD_NUMBER: builtins.int
     MORE_REFERENCES_FIELD_NUMBER: builtins.int
+    FOCUS_FIELD_NUMBER: builtins.int
     measure: builtins.str
     """"accuracy", "probe", "membership", "tails" (membership in more detail) or "field" """
     logits: builtins.bool
@@ -166,6 +171,10 @@ class Count(google.protobuf.message.Message):
     def more_references(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Pair]:
         """tails only, which regresses on the mean of all the references"""
 
+    @property
+    def focus(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """accuracy only: give cells for these classes, and then one for all the rest"""
+
     def __init__(
         self,
         *,
@@ -178,9 +187,10 @@ class Count(google.protobuf.message.Message):
         logits: builtins.bool = ...,
         footprint: builtins.bool = ...,
         more_references: collections.abc.Iterable[global___Pair] | None = ...,
+        focus: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["after", b"after", "before", b"before", "forget", b"forget", "pair", b"pair", "reference", b"reference"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "before", b"before", "footprint", b"footprint", "forget", b"forget", "logits", b"logits", "measure", b"measure", "more_references", b"more_references", "pair", b"pair", "reference", b"reference"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "before", b"before", "focus", b"focus", "footprint", b"footprint", "forget", b"forget", "logits", b"logits", "measure", b"measure", "more_references", b"more_references", "pair", b"pair", "reference", b"reference"]) -> None: ...
 
 global___Count = Count
 
@@ -210,6 +220,9 @@ class Epoch(google.protobuf.message.Message):
     PHASE_FIELD_NUMBER: builtins.int
     ORIGIN_FIELD_NUMBER: builtins.int
     TEACHER_FIELD_NUMBER: builtins.int
+    ROSTER_FIELD_NUMBER: builtins.int
+    SOURCES_FIELD_NUMBER: builtins.int
+    FROZEN_FIELD_NUMBER: builtins.int
     edge: builtins.str
     method: builtins.str
     """a loss and a choice of data that the edge knows by this name"""
@@ -235,6 +248,8 @@ class Epoch(google.protobuf.message.Message):
     """one of the method's; "scale" only multiplies weights; empty is its main pass"""
     teacher: builtins.bool
     """feed 1 carries each batch through `origin` too"""
+    roster: builtins.str
+    """the digest of a list of samples that the edge keeps. It reads no others"""
     @property
     def pair(self) -> global___Pair: ...
     @property
@@ -243,6 +258,12 @@ class Epoch(google.protobuf.message.Message):
     def origin(self) -> global___Pair:
         """where the run began, for a method that sees that model's scores or gradients"""
 
+    @property
+    def sources(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Source]:
+        """the rosters whose gradients the method is shown"""
+
+    @property
+    def frozen(self) -> global___Frozen: ...
     def __init__(
         self,
         *,
@@ -266,11 +287,89 @@ class Epoch(google.protobuf.message.Message):
         phase: builtins.str = ...,
         origin: global___Pair | None = ...,
         teacher: builtins.bool = ...,
+        roster: builtins.str = ...,
+        sources: collections.abc.Iterable[global___Source] | None = ...,
+        frozen: global___Frozen | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["forget", b"forget", "origin", b"origin", "pair", b"pair"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "edge", b"edge", "edge_optimiser", b"edge_optimiser", "flip", b"flip", "forget", b"forget", "freeze_buffers", b"freeze_buffers", "learning_rate", b"learning_rate", "logits", b"logits", "method", b"method", "momentum", b"momentum", "number", b"number", "origin", b"origin", "pair", b"pair", "phase", b"phase", "rule", b"rule", "seed", b"seed", "server_optimiser", b"server_optimiser", "shift", b"shift", "teacher", b"teacher", "weight_decay", b"weight_decay"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["forget", b"forget", "frozen", b"frozen", "origin", b"origin", "pair", b"pair"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "edge", b"edge", "edge_optimiser", b"edge_optimiser", "flip", b"flip", "forget", b"forget", "freeze_buffers", b"freeze_buffers", "frozen", b"frozen", "learning_rate", b"learning_rate", "logits", b"logits", "method", b"method", "momentum", b"momentum", "number", b"number", "origin", b"origin", "pair", b"pair", "phase", b"phase", "roster", b"roster", "rule", b"rule", "seed", b"seed", "server_optimiser", b"server_optimiser", "shift", b"shift", "sources", b"sources", "teacher", b"teacher", "weight_decay", b"weight_decay"]) -> None: ...
 
 global___Epoch = Epoch
+
+@typing.final
+class Source(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EDGE_FIELD_NUMBER: builtins.int
+    ROSTER_FIELD_NUMBER: builtins.int
+    edge: builtins.str
+    roster: builtins.str
+    def __init__(
+        self,
+        *,
+        edge: builtins.str = ...,
+        roster: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["edge", b"edge", "roster", b"roster"]) -> None: ...
+
+global___Source = Source
+
+@typing.final
+class Frozen(google.protobuf.message.Message):
+    """The part of a model, up to and including `layer`, that does not learn."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LAYER_FIELD_NUMBER: builtins.int
+    EDGE_FIELD_NUMBER: builtins.int
+    SERVER_FIELD_NUMBER: builtins.int
+    CACHED_FIELD_NUMBER: builtins.int
+    layer: builtins.str
+    edge: builtins.str
+    """digest of that side's frozen tensors"""
+    server: builtins.str
+    cached: builtins.bool
+    """the edge reads that part's output from its cache"""
+    def __init__(
+        self,
+        *,
+        layer: builtins.str = ...,
+        edge: builtins.str = ...,
+        server: builtins.str = ...,
+        cached: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cached", b"cached", "edge", b"edge", "layer", b"layer", "server", b"server"]) -> None: ...
+
+global___Frozen = Frozen
+
+@typing.final
+class Embed(google.protobuf.message.Message):
+    """One pass that changes nothing. The edge caches the frozen part's output for each sample that lacks it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EDGE_FIELD_NUMBER: builtins.int
+    PAIR_FIELD_NUMBER: builtins.int
+    FROZEN_FIELD_NUMBER: builtins.int
+    ROSTER_FIELD_NUMBER: builtins.int
+    edge: builtins.str
+    roster: builtins.str
+    @property
+    def pair(self) -> global___Pair: ...
+    @property
+    def frozen(self) -> global___Frozen: ...
+    def __init__(
+        self,
+        *,
+        edge: builtins.str = ...,
+        pair: global___Pair | None = ...,
+        frozen: global___Frozen | None = ...,
+        roster: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["frozen", b"frozen", "pair", b"pair"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["edge", b"edge", "frozen", b"frozen", "pair", b"pair", "roster", b"roster"]) -> None: ...
+
+global___Embed = Embed
 
 @typing.final
 class Gradients(google.protobuf.message.Message):
@@ -288,6 +387,7 @@ class Gradients(google.protobuf.message.Message):
     BATCH_SIZE_FIELD_NUMBER: builtins.int
     SQUARED_FIELD_NUMBER: builtins.int
     LOGITS_FIELD_NUMBER: builtins.int
+    ROSTER_FIELD_NUMBER: builtins.int
     edge: builtins.str
     method: builtins.str
     name: builtins.str
@@ -295,6 +395,7 @@ class Gradients(google.protobuf.message.Message):
     batch_size: builtins.int
     squared: builtins.bool
     logits: builtins.bool
+    roster: builtins.str
     @property
     def pair(self) -> global___Pair: ...
     @property
@@ -310,9 +411,10 @@ class Gradients(google.protobuf.message.Message):
         batch_size: builtins.int = ...,
         squared: builtins.bool = ...,
         logits: builtins.bool = ...,
+        roster: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["forget", b"forget", "pair", b"pair"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "edge", b"edge", "forget", b"forget", "logits", b"logits", "method", b"method", "name", b"name", "pair", b"pair", "squared", b"squared"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "edge", b"edge", "forget", b"forget", "logits", b"logits", "method", b"method", "name", b"name", "pair", b"pair", "roster", b"roster", "squared", b"squared"]) -> None: ...
 
 global___Gradients = Gradients
 

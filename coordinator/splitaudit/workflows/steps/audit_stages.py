@@ -84,7 +84,7 @@ class Stages:
             stage += together
             if time.monotonic() - started > STAGE_SECONDS or finished + len(stage) == len(variants):
                 with cluster.tasks.part_of("", 2 * finished + len(stage), steps, len(stage)):
-                    algorithm_1(cluster.evidence, edge, original, stage)
+                    algorithm_1(cluster.evidence, edge, original, stage, question.focused)
                 self._save(cluster, edge, data.digest())
                 finished, started, stage = finished + len(stage), time.monotonic(), []
 

@@ -4,12 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.site_summary import survey
-from splitaudit.workflows.steps.requests import RequestFolder, open_request
+from splitaudit.workflows.steps.exclusions import located, new_contents
+from splitaudit.workflows.steps.requests import RecordList, Request, RequestFolder, open_request
+from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, NodeError, listing
 from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.version import ErasureRequest
 from splitaudit_common.names import class_index, find_name
+from splitaudit_common.states.provenance import GENESIS
 from splitaudit_common.tables import read_table
 
 Classes = str | int | Sequence[str | int]
@@ -21,7 +26,7 @@ _HEADINGS = (
 
 @dataclass(frozen=True)
 class Records:
-    """Training records by id: a path below the data's folder, or a row number from 0."""
+    """Records by id: a path below the data's folder, or a row number from 0. `EDGE:` may go first."""
 
     ids: Sequence[str | int]
 
@@ -78,12 +83,40 @@ def class_indices(wanted: Classes, classes: Sequence[str]) -> tuple[int, ...]:
     return tuple(dict.fromkeys(class_index(text, classes) for text in texts))
 
 
+def ids_of(records: Records) -> tuple[str, ...]:
+    ids = tuple(sorted({str(each) for each in records.ids}))
+    if not ids:
+        raise InputError("the forget set is empty: the list holds no record")
+    if sum(len(each.encode()) + 3 for each in ids) > MOST_RECORD_BYTES:
+        raise InputError(f"the ids take over {MOST_RECORD_BYTES >> 20} MiB, which is the limit of one list")
+    return ids
+
+
+def not_found(unknown: list[str], among: str = "training records") -> InputError:
+    return InputError(
+        f"no edge has these among its {among}: {listing(unknown)}. "
+        "An id is a path below the data's folder, or "
+        "a row number from 0, and may have its edge in front, as in edge-1:7. "
+        "An edge sees new files once restarted."
+    )
+
+
+def lists(fleet: Fleet, name: str, request: ErasureRequest, ids: tuple[str, ...]) -> bool:
+    """Whether the request is for just these ids."""
+    folder = RequestFolder(fleet, name)
+    return bool(request.forget.records) and folder.has_list and folder.listed().ids == ids
+
+
 def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
     """With `later`, edges that are away may hold the data: an erasure request waits for them."""
+    fleet = cluster.fleet
+    if isinstance(erasure, Records) and not later:
+        ids, requests = ids_of(erasure), fleet.registry().open_erasures
+        erasure = next((Requested(n) for n, each in requests.items() if lists(fleet, n, each, ids)), erasure)
     if isinstance(erasure, Requested):
-        forget = open_request(cluster.fleet.registry(), erasure.name).forget
+        forget = open_request(fleet.registry(), erasure.name).forget
         cluster.evidence.records = (
-            RequestFolder(cluster.fleet, erasure.name).listed().ids if forget.records else ()
+            RequestFolder(fleet, erasure.name).listed().salted if forget.records else ()
         )
         return forget
     if isinstance(erasure, EdgeData):
@@ -98,11 +131,7 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
         if len(classes) == len(cluster.classes):
             raise InputError("every class is to be forgotten, so nothing would be retained")
         return Forget(classes=tuple(sorted(classes)))
-    cluster.evidence.records = ids = sorted({str(each) for each in erasure.ids})
-    if not ids:
-        raise InputError("the forget set is empty: the list holds no record")
-    if sum(len(each.encode()) + 3 for each in ids) > MOST_RECORD_BYTES:
-        raise InputError(f"the ids take over {MOST_RECORD_BYTES >> 20} MiB, which is the limit of one list")
+    cluster.evidence.records = ids = ids_of(erasure)
     forget = Forget.of_records(ids)
     survey(cluster.evidence, cluster.edges, forget)
     unknown = [repr(each) for n, each in enumerate(ids) if n not in cluster.evidence.found_records]
@@ -111,8 +140,10 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
             f"no edge at hand has the records {listing(unknown)}; {'; '.join(cluster.away.values())}"
         )
     if unknown and not cluster.away:
-        raise InputError(
-            f"no edge has these among its training records: {listing(unknown)}. "
-            "An id is a path below the data's folder, or a row number from 0."
-        )
+        raise not_found(unknown)
+    if len(cluster.edges) > 1 and cluster.is_current():
+        filed = ErasureRequest(forget=forget, before=GENESIS, opened=now(), edges=())
+        draft = Request("", filed, RecordList(format=1, ids=ids, found=()), new_contents())
+        if ambiguity := located(cluster, draft, cluster.edges).ambiguity:
+            raise InputError(ambiguity)
     return forget

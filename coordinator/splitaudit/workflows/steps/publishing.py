@@ -13,7 +13,7 @@ from splitaudit.workflows.steps.models import Finder, Heritage, Model
 from splitaudit.workflows.steps.registering import register
 from splitaudit_common.documents import Document, digest_of, parse
 from splitaudit_common.errors import InputError, IntegrityError
-from splitaudit_common.evidence.version import Version
+from splitaudit_common.evidence.version import Recipe, Version
 from splitaudit_common.files import write_atomically
 
 KEPT_SECONDS = 24 * 3600  # after that, the data may well have changed
@@ -25,8 +25,15 @@ class _Made(Document):
     made: NewVersion
 
 
-def publish(cluster: Cluster, version: Version, origin: str, tag: str | None, past: Heritage) -> NewVersion:
-    register(cluster, version, origin, tag, *past)
+def publish(
+    cluster: Cluster,
+    version: Version,
+    origin: str,
+    tag: str | None,
+    past: Heritage,
+    recipe: Recipe | None = None,
+) -> NewVersion:
+    register(cluster, version, origin, tag, *past, recipe)
     return NewVersion(version=version.digest(), tag=tag, active=False)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from splitaudit.cluster.present import Cluster
+from splitaudit.judging.excerpts import traced
 from splitaudit.judging.history import history
 from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.steps.models import Finder, Model, download
@@ -26,7 +27,12 @@ FIRST_SEED = 1_000_000  # far from any that a claim is likely to have had
 
 def recipe_of(cluster: Cluster, version: Version) -> dict[str, Any] | None:
     """The fields of Training, if the server's log shows that one run from a seed made this version."""
-    steps = history({SERVER: cluster.fleet.server.log()}, "server", None, version.server, Forget()).steps
+    logs = (
+        traced(cluster.evidence, (), (), [version.server])
+        if cluster.is_current()
+        else {SERVER: tuple(cluster.fleet.server.log())}
+    )
+    steps = history(logs, "server", None, version.server, Forget()).steps
     questions = [step.fact.question if step.fact else None for step in steps]
     epochs = [each for each in questions if isinstance(each, Epoch)]
     one_run = [each.number for each in epochs] == list(range(len(epochs)))
@@ -116,7 +122,7 @@ class References:
             logger.warning(f"Using the reference {file}.")
             return find(file)
         version = run.train()
-        register(cluster, version, origin, None)
+        register(cluster, version, origin, None, recipe=run.recipe)
         run.finish()
         if file:
             download(cluster, version, file)

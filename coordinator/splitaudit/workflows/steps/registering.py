@@ -8,7 +8,7 @@ from splitaudit.cluster.present import Cluster
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.version import ANY_EDGE, Claim, Registered, Registry, Version
+from splitaudit_common.evidence.version import ANY_EDGE, Claim, Recipe, Registered, Registry, Version
 
 LIVE = "live"
 SHORTEST_ID = 6
@@ -53,6 +53,7 @@ def register(
     tag: str | None,
     claim: Claim | None = None,
     without: Sequence[str] = (),
+    recipe: Recipe | None = None,
 ) -> None:
     """Stores the version's states on the nodes, and only then names it. Its claim awaits a verdict."""
     stage(cluster, version)
@@ -61,6 +62,9 @@ def register(
     def adding(registry: Registry) -> dict[str, Any]:
         known = registry.versions.get(name, Registered(version=version, created=now(), origin=origin))
         changes: dict[str, Any] = {"retired": "", "without": tuple(dict.fromkeys((*known.without, *without)))}
+        # A step that changed nothing, or led back to an ancestor, would make the lineage a circle.
+        if recipe and not (recipe.parent and name in registry.lineage(recipe.parent)):
+            changes["recipe"] = recipe
         old = known.claim
         if claim and not (old and (claim.before, claim.forget) == (old.before, old.forget)):
             changes["claim"] = claim.model_copy(update={"verdict": None, "edges": {}, "rules": 1})

@@ -10,11 +10,12 @@ from splitaudit.judging.results import Left, Step, VerifyResult
 from splitaudit.judging.rules.v1.receipt import judge_erasure, left_to_verify
 from splitaudit.judging.verdicts import PASS, rejects
 from splitaudit.reports.checking import verification_in
-from splitaudit.reports.findings import ErasureReport, explained
+from splitaudit.reports.findings import explained
 from splitaudit.reports.outcomes import ErasureStatus
-from splitaudit.workflows.steps.requests import RequestFolder
+from splitaudit.reports.receipts import ErasureReport
+from splitaudit.workflows.steps.requests import Request, RequestFolder
 from splitaudit_common.errors import listing, short
-from splitaudit_common.evidence.version import ErasureRequest, Registry, Version
+from splitaudit_common.evidence.version import Registry, Version
 
 
 def filed_results(fleet: Fleet, name: str) -> list[VerifyResult]:
@@ -35,13 +36,15 @@ def candidate(registry: Registry, name: str, live: str | None) -> Version | None
     return registry.versions[max(reversed(keys), key=promise)].version if keys else None
 
 
-def _unknown_records(fleet: Fleet, name: str, request: ErasureRequest) -> list[Left]:
-    listed = RequestFolder(fleet, name).listed() if request.forget.records else None
-    found = set(listed.found) if listed else set()
-    unknown = [repr(each) for n, each in enumerate(listed.ids if listed else ()) if n not in found]
-    fix = f"wait for edges that are away, or correct the list after: splitaudit erasure cancel {name}"
-    what = f"no edge has yet shown {listing(unknown)}"
-    return [Left(step="exclude", what=what, fix=fix)] if unknown else []
+def unresolved(request: Request) -> list[Left]:
+    """Until it is known which samples a request names, nothing can be done for it."""
+    reopen = f"correct the list after: splitaudit erasure cancel {request.name}"
+    if request.ambiguity:
+        return [Left(step="exclude", what=request.ambiguity, fix=reopen)]
+    if request.listed and (unknown := request.listed.unknown):
+        fix = f"wait for edges that are away, or {reopen}"
+        return [Left(step="exclude", what=f"no edge has yet shown {listing(unknown)}", fix=fix)]
+    return []
 
 
 def _rejected_elsewhere(registry: Registry, name: str, version: Version | None) -> list[Left]:
@@ -59,7 +62,7 @@ def is_verified(fleet: Fleet, registry: Registry, name: str, version: Version) -
     verdicts = merging.of_request(request, version, filed_results(fleet, name))
     return name in registry.versions[version.digest()].without and not (
         list(left_to_verify(name, request, version, edges, verdicts))
-        or _unknown_records(fleet, name, request)
+        or unresolved(Request.read(fleet, name, request))
         or _rejected_elsewhere(registry, name, version)
     )
 
@@ -68,11 +71,18 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
     registry = cluster.fleet.registry()
     request = registry.erasures[name]
     version, revoked = candidate(registry, name, live), tuple(registry.revoked)
-    question = ErasureQuestion(name=name, request=request, version=version, revoked=revoked, **cluster.roll)
+    question = ErasureQuestion(
+        name=name,
+        request=request,
+        version=version,
+        revoked=revoked,
+        private=cluster.is_current(),
+        **cluster.roll,
+    )
     cluster.evidence.question = question.digest()
     judged = judge_erasure(cluster.evidence, question, filed_results(cluster.fleet, name))
     report = explained(ErasureReport, judged)
-    left = [*report.left, *_unknown_records(cluster.fleet, name, request)]
+    left = [*report.left, *unresolved(Request.read(cluster.fleet, name, request))]
     if all(each.step != "unlearn" for each in left):
         left += _rejected_elsewhere(registry, name, question.version)
     kept = {key: each.version for key, each in registry.versions.items() if not each.retired}

@@ -1,15 +1,24 @@
-"""Where a request is kept: in the server's registry, beside site.toml, and on each edge's exclusion list."""
+"""Where a request is kept: in the server's registry, and in a folder beside site.toml."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
+from pydantic import Field
+
 from splitaudit.cluster.fleet import Fleet
-from splitaudit.cluster.present import Cluster
-from splitaudit_common.documents import Document, parse
+from splitaudit.reports.receipt_files import RECEIPT_FILE
+from splitaudit.reports.record import Visit
+from splitaudit_common.documents import Digest, Document, added, parse
 from splitaudit_common.errors import InputError, IntegrityError, listing
 from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.requests import Keyed
 from splitaudit_common.evidence.version import ErasureRequest, Registry
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Envelope
+
+FOLDER = "erasures"
 
 
 def named_request(registry: Registry, name: str) -> ErasureRequest:
@@ -27,17 +36,19 @@ def open_request(registry: Registry, name: str) -> ErasureRequest:
 
 
 def request_for(registry: Registry, forget: Forget) -> tuple[str, ErasureRequest] | None:
-    """The open request, if it is for just this data."""
-    found = registry.open_erasure
-    return found if found and found[1].forget == forget else None
+    """The oldest open request for just this data."""
+    return next(
+        ((name, each) for name, each in registry.open_erasures.items() if each.forget == forget), None
+    )
+
+
+def amended(registry: Registry, changes: Mapping[str, Mapping[str, object]]) -> dict[str, Any]:
+    new = {name: open_request(registry, name).model_copy(update=each) for name, each in changes.items()}
+    return {"erasures": registry.erasures | new}
 
 
 def amend(fleet: Fleet, name: str, **changes: object) -> None:
-    def amending(registry: Registry) -> dict[str, Any]:
-        amended = open_request(registry, name).model_copy(update=changes)
-        return {"erasures": registry.erasures | {name: amended}}
-
-    fleet.change_registry(amending)
+    fleet.change_registry(lambda registry: amended(registry, {name: changes}))
 
 
 class RecordList(Document):
@@ -46,20 +57,74 @@ class RecordList(Document):
     format: Literal[1]
     ids: tuple[str, ...]
     found: tuple[int, ...]  # the positions of those that some edge has turned out to hold
+    salt: str = added("")
+
+    @property
+    def salted(self) -> tuple[str, ...]:
+        """As edges get it, and as its digest is taken."""
+        return (*self.ids, self.salt) if self.salt else self.ids
+
+    @property
+    def unknown(self) -> list[str]:
+        found = set(self.found)
+        return [repr(each) for position, each in enumerate(self.ids) if position not in found]
+
+
+class Contents(Document):
+    """The samples that a request names, as digests under its own key."""
+
+    format: Literal[1]
+    key: Digest
+    named: dict[int, tuple[Keyed, ...]] = Field(default_factory=dict)  # by position in the list of ids
+    holders: dict[int, str] = Field(default_factory=dict)  # the first edge that had each of those
+    others: tuple[Keyed, ...] = ()
+    ambiguous: dict[int, str] = Field(default_factory=dict)  # an edge that has another sample under that id
+
+    @property
+    def every(self) -> tuple[str, ...]:
+        return tuple(sorted({*self.others, *(one for each in self.named.values() for one in each)}))
+
+
+class _Visits(Document):
+    format: Literal[1]
+    visits: tuple[Visit, ...]
 
 
 class RequestFolder:
     def __init__(self, fleet: Fleet, name: str) -> None:
-        self.path = fleet.folder / "erasures" / name
-        self.receipt, self._list = self.path / "receipt.json", self.path / "records.json"
+        self.path = fleet.folder / FOLDER / name
+        self.receipt, self._list = self.path / RECEIPT_FILE, self.path / "records.json"
+        self._contents, self._visits = self.path / "contents.json", self.path / "visits.json"
+
+    @property
+    def has_list(self) -> bool:
+        return self._list.exists()
 
     def listed(self) -> RecordList:
-        if not self._list.exists():
+        if not self.has_list:
             raise InputError(f"{self._list} is missing. Copy its folder from where the request was opened.")
         return parse(RecordList, self._list.read_bytes(), self._list, IntegrityError)
 
     def keep_list(self, listed: RecordList) -> None:
         write_atomically(self._list, listed.to_json(), 0o600)
+
+    def contents(self) -> Contents:
+        if not self._contents.exists():
+            raise InputError(
+                f"{self._contents} is missing. Copy its folder from where the request was opened."
+            )
+        return parse(Contents, self._contents.read_bytes(), self._contents, IntegrityError)
+
+    def keep_contents(self, contents: Contents) -> None:
+        write_atomically(self._contents, contents.to_json(), 0o600)
+
+    def visits(self) -> tuple[Visit, ...]:
+        """At which some edges confirmed, while others were away. Oldest first."""
+        path = self._visits
+        return parse(_Visits, path.read_bytes(), path, IntegrityError).visits if path.exists() else ()
+
+    def keep_visits(self, visits: tuple[Visit, ...]) -> None:
+        write_atomically(self._visits, _Visits(format=1, visits=visits).to_json())
 
     def verifications(self) -> list[Envelope]:
         """Oldest first."""
@@ -73,31 +138,50 @@ class RequestFolder:
         write_atomically(self.path / name, verification.to_json())
 
 
-def tell_edges(cluster: Cluster, name: str, request: ErasureRequest, edges: list[str]) -> None:
-    folder, closed = RequestFolder(cluster.fleet, name), request.state == "closed"
-    later = [edge for edge in edges if closed and edge not in request.edges]
-    lifted = request.state == "cancelled"
-    listed = folder.listed() if request.forget.records and not lifted else None
-    if listed and Forget.of_records(listed.ids) != request.forget:
-        raise IntegrityError(f"the list in {folder.path} is not the one that request {name} was opened with")
-    if request.state == "open" and not request.version:  # so that none can be left out of the receipt
-        amend(cluster.fleet, name, edges=tuple(dict.fromkeys((*request.edges, *edges))))
+@dataclass(frozen=True)
+class Request:
+    """A request with what its folder holds."""
 
-    def tell(edge: str) -> list[int]:
-        how = {"lift": lifted, "joined_later": edge in later, "again": edge in request.told}
-        return cluster.exclude(edge, name, request.forget, listed.ids if listed else (), closed=closed, **how)
+    name: str
+    filed: ErasureRequest
+    listed: RecordList | None = None
+    contents: Contents | None = None
 
-    held = cluster.tasks.each(tell, edges)
-    if request.state == "open":
-        amend(cluster.fleet, name, told=tuple(dict.fromkeys((*request.told, *edges))))
-    if listed:
-        folder.keep_list(listed.model_copy(update={"found": tuple(sorted(set(listed.found).union(*held)))}))
+    @classmethod
+    def read(cls, fleet: Fleet, name: str, filed: ErasureRequest) -> "Request":
+        folder = RequestFolder(fleet, name)
+        listed = folder.listed() if filed.forget.records else None
+        if listed and Forget.of_records(listed.salted) != filed.forget:
+            raise IntegrityError(
+                f"the list in {folder.path} is not the one that request {name} was opened with"
+            )
+        contents = None if filed.contents is None else folder.contents()
+        if contents and len(contents.every) < (filed.contents or 0):
+            raise IntegrityError(
+                f"{folder.path} is out of date. Copy it from the coordinator that last had it."
+            )
+        return cls(name, filed, listed, contents)
 
+    def write(self, fleet: Fleet) -> None:
+        folder = RequestFolder(fleet, self.name)
+        if self.contents:
+            folder.keep_contents(self.contents)
+        if self.listed:
+            folder.keep_list(self.listed)
 
-def spread_exclusions(cluster: Cluster) -> None:
-    """Only a cancellation takes data off a list: a registry from an old backup must not."""
-    for name, request in cluster.fleet.registry().erasures.items():
-        lifted = request.state == "cancelled"
-        told = {edge: name in cluster.descriptions[edge].exclusions for edge in cluster.edges}
-        if edges := [edge for edge in told if told[edge] == lifted]:
-            tell_edges(cluster, name, request, edges)
+    @cached_property
+    def samples(self) -> tuple[str, ...]:
+        return self.contents.every if self.contents else ()
+
+    @property
+    def ambiguity(self) -> str:
+        if not (self.listed and self.contents and self.contents.ambiguous):
+            return ""
+        position, other = next(iter(self.contents.ambiguous.items()))
+        name, first = self.listed.ids[position], self.contents.holders[position]
+        more = len(self.contents.ambiguous) - 1
+        return (
+            f"{name!r} names different samples on {first} and on "
+            f"{other}{f', as do {more} more ids' if more else ''}. "
+            f"Put the edge in front, as in {first}:{name}"
+        )

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from splitaudit.cluster.attesting import require_present
+from splitaudit.cluster.attesting import attested_log, require_present
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.attestation import Attestation
+from splitaudit_common.config import SERVER
 from splitaudit_common.evidence.version import Version
 
 
@@ -46,6 +47,14 @@ class Serving:
     def attest(self) -> Attestation:
         found = require_present(self._cluster.fleet, self._cluster.nodes)
         return found.model_copy(update={"away": self._cluster.away})
+
+
+def last_live(cluster: Cluster) -> str:
+    """The live version or, where the server was stopped, the one that it served last."""
+    if live := cluster.attestation.version:
+        return live
+    log = attested_log(cluster.fleet.server, cluster.attestation.nodes[SERVER].measurement)
+    return next(entry.versions[0] for entry in reversed(log) if entry.versions)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """A run of training: epoch by epoch, the edges in turn, and resumable after any of them."""
 
-import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -10,13 +10,22 @@ from pydantic import Field, model_validator
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.steps.starting import untrained
+from splitaudit.workflows.steps.turns import (
+    Rosters,
+    Turn,
+    holders,
+    platforms_of,
+    samples_in,
+    todays_rosters,
+    turns_of,
+)
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, checked, digest_of, parse
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence import questions as ask
-from splitaudit_common.evidence.answers import DataSummary, Derived
+from splitaudit_common.evidence.answers import Derived, FrozenPart
 from splitaudit_common.evidence.description import Plan
-from splitaudit_common.evidence.version import Version
+from splitaudit_common.evidence.version import Recipe, Version
 from splitaudit_common.files import write_atomically
 
 
@@ -35,6 +44,7 @@ class Training(Document):
     random_crop: int = Field(0, ge=0, le=ask.MOST_SHIFT)
     flip: bool = False
     declare_clean: tuple[str, ...] = ()  # patterns of tensors that ignore the seed, but hold none of the data
+    freeze: str = ""  # the last layer that stays as it is
 
     @model_validator(mode="after")
     def _momentum_is_sgds(self) -> "Training":
@@ -59,10 +69,6 @@ class _Run(Document):
     superseded: dict[str, str] = Field(default_factory=dict)  # by the last turn, and perhaps not yet dropped
 
 
-def _samples(data: DataSummary, part: str) -> int:
-    return {"forget": data.forget, "retain": sum(data.train) - data.forget}.get(part, sum(data.train))
-
-
 def plan_of(cluster: Cluster, method: str) -> Plan:
     offered = cluster.capabilities()
     for edge in cluster.edges:
@@ -71,38 +77,18 @@ def plan_of(cluster: Cluster, method: str) -> Plan:
     return known[method]
 
 
-@dataclass(frozen=True)
-class _Turn:
-    """One edge's pass."""
-
-    edge: str
-    phase: str
-    data: str
-    share: float  # of the first learning rate
-
-
-def _turns(plan: Plan, epochs: int, data: dict[str, DataSummary]) -> list[_Turn]:
-    """Each epoch has the method's phases and then its main pass, and each of those the edges in turn."""
-    turns = [_Turn(next(iter(data)), ask.SCALE, "", 1)] if plan.scales else []
-    for epoch in range(epochs):
-        passes = {name: each.data for name, each in plan.phases.items() if epoch < (each.epochs or epochs)}
-        for phase, part in (passes | {"": plan.schedule.data}).items():
-            share = (1 + math.cos(math.pi * epoch / epochs)) / 2
-            turns += [_Turn(edge, phase, part, share) for edge in _holders(data, part)]
-    return turns
-
-
-def _holders(data: dict[str, DataSummary], part: str) -> list[str]:
-    edges = [edge for edge, each in data.items() if _samples(each, part) > 1]
-    if not edges:
-        raise InputError(f"no edge has {part} data to train on")
-    return edges
-
-
-def _discard(cluster: Cluster, node: str, state: str) -> None:
+def discard(cluster: Cluster, node: str, state: str) -> None:
     """Drops a state between two epochs, unless a version happens to use it."""
     if state not in cluster.fleet.registry().states:
         cluster.states.drop(node, state)
+
+
+def _frozen(cluster: Cluster, pair: ask.Pair, edge: str, training: Training) -> ask.Frozen:
+    asked = [(edge, ask.Freeze(state=pair.edge, layer=training.freeze))]
+    asked.append((SERVER, ask.Freeze(state=pair.server, layer=training.freeze)))
+    on_edge, on_server = cluster.evidence.ask(asked, FrozenPart)
+    cached = on_edge.cacheable and on_server.cacheable and not (training.random_crop or training.flip)
+    return ask.Frozen(layer=training.freeze, edge=on_edge.tensors, server=on_server.tensors, cached=cached)
 
 
 @dataclass
@@ -111,44 +97,113 @@ class TrainingRun:
     _training: Training
     _forget: ask.Forget
     _plan: Plan
-    _data: dict[str, DataSummary]
-    _turns: list[_Turn]
+    _rosters: Rosters
+    _turns: list[Turn]
     origin: ask.Pair
     _logits: bool  # the model ends in a softmax or the like, which a loss must look behind
+    _frozen: ask.Frozen | None
+    recipe: Recipe | None  # unless a node is too old to keep rosters
     _path: Path
     _run: _Run
 
     @classmethod
     def prepare(
-        cls, cluster: Cluster, start: Version | None, training: Training, forget: ask.Forget
+        cls,
+        cluster: Cluster,
+        start: Version | None,
+        training: Training,
+        forget: ask.Forget,
+        rosters: Rosters | None = None,
+        clean: bool = False,
     ) -> "TrainingRun":
-        """Surveys the data, and takes up an interrupted run of the same training."""
-        plan, data = plan_of(cluster, training.method), survey(cluster.evidence, cluster.edges, forget)
-        schedule, offered = plan.schedule, cluster.capabilities()
-        if training.steps() or training.declare_clean or plan != Plan(schedule=schedule):
+        """Takes up an interrupted run of the same training. By default it reads today's data.
+
+        With `clean`, a start from a seed must be one.
+        """
+        plan, offered = plan_of(cluster, training.method), cluster.capabilities()
+        schedule, plain = plan.schedule, plan == Plan(schedule=plan.schedule)
+        if training.steps() or training.declare_clean or not plain:
             cluster.require_rules(2, "this way of training", "train without it")
-        turns = _turns(plan, training.epochs or schedule.epochs, data)
+        start = None if schedule.from_scratch else start
+        if training.freeze:
+            cluster.require_current("--freeze", "train without it")
+            if start is None or not plain or training.bn == "recalibrate":
+                raise InputError("--freeze is for plain training that starts from --base or --from")
+        if rosters is None:
+            parts = {
+                schedule.data,
+                *(each.data for each in (*plan.phases.values(), *plan.gradients.values())),
+            }
+            rosters = todays_rosters(
+                cluster, cluster.edges, forget, "retain" if parts == {"retain"} else "all"
+            )
+        turns = turns_of(plan, training.epochs or schedule.epochs, rosters)
         if not turns:
             raise InputError(f"{training.method} has no epochs of its own. Give --epochs.")
-        if start is None or schedule.from_scratch:
+        first = turns[0].edge
+        if start is None:
             pair = untrained(
-                cluster, turns[0].edge, training.seed, training.declare_clean, schedule.from_scratch
+                cluster, first, training.seed, training.declare_clean, clean or schedule.from_scratch
             )
         else:
-            pair = start.pair(turns[0].edge)
+            pair = start.pair(first)
         logits = bool(offered[SERVER].squashing) and all(each.rules > 1 for each in offered.values())
-        digests = [each.digest() for each in data.values()]  # with what is excluded
-        method = schedule if plan == Plan(schedule=schedule) else plan  # as the first release named its runs
-        key = digest_of([pair.digest(), training.digest(), method.digest(), forget.digest(), digests])
+        frozen = _frozen(cluster, pair, first, training) if training.freeze else None
+        read = {
+            edge: each.roster
+            for edge, each in rosters.items()
+            if each.roster and (each.samples > 1 or edge == first)
+        }
+        settled = {
+            "epochs": training.epochs or schedule.epochs or None,
+            "learning_rate": training.learning_rate or schedule.learning_rate,
+        }
+        recipe = Recipe(
+            format=1,
+            kind="train",
+            parent=start.digest() if start else "",
+            settings=training.model_dump(mode="json") | settled,
+            rosters=read,
+            platforms=platforms_of(cluster, list(read)),
+        )
+        # With what is excluded, and as the first release named its runs.
+        data = (
+            [recipe.digest()]
+            if read
+            else [each.digest() for each in survey(cluster.evidence, cluster.edges, forget).values()]
+        )
+        key = digest_of(
+            [pair.digest(), training.digest(), (schedule if plain else plan).digest(), forget.digest(), data]
+        )
         path, run = cluster.fleet.runs / f"{key}.json", _Run(format=1, turns=0, pair=pair, latest={})
         saved = parse(_Run, path.read_bytes(), path) if path.exists() else run
         if all(state in cluster.states.on.get(node, ()) for node, state in saved.latest.items()):
             run = saved
-        return cls(cluster, training, forget, plan, data, turns, pair, logits, path, run)
+        return cls(
+            cluster,
+            training,
+            forget,
+            plan,
+            rosters,
+            turns,
+            pair,
+            logits,
+            frozen,
+            recipe if read else None,
+            path,
+            run,
+        )
+
+    @property
+    def epochs(self) -> int:
+        return self._training.epochs or self._plan.schedule.epochs
+
+    def _roster(self, edge: str) -> str:
+        return self._rosters[edge].roster or ""
 
     def _discard_superseded(self) -> None:
         for node, state in self._run.superseded.items():
-            _discard(self._cluster, node, state)
+            discard(self._cluster, node, state)
 
     @property
     def loss(self) -> float | None:
@@ -159,11 +214,26 @@ class TrainingRun:
         how = {"pair": self.origin, "method": self._training.method, "forget": self._forget}
         how |= {"batch_size": self._training.batch_size, "logits": self._logits}
         for name, wanted in self._plan.gradients.items():
-            for edge in _holders(self._data, wanted.data):
-                question = checked(ask.Gradients, edge=edge, name=name, squared=wanted.squared, **how)
+            for edge in holders(self._rosters, wanted.data):
+                question = checked(
+                    ask.Gradients,
+                    edge=edge,
+                    name=name,
+                    squared=wanted.squared,
+                    roster=self._roster(edge),
+                    **how,
+                )
                 self._cluster.evidence.ask([(edge, question), (SERVER, question)], Derived)
 
-    def _take(self, turn: _Turn) -> None:
+    def _cache_frozen(self) -> None:
+        if (frozen := self._frozen) and frozen.cached:
+            edges = dict.fromkeys(turn.edge for turn in self._turns)
+            asked = [
+                (e, ask.Embed(edge=e, pair=self.origin, frozen=frozen, roster=self._roster(e))) for e in edges
+            ]
+            self._cluster.evidence.ask(asked, Derived)
+
+    def _take(self, turn: Turn) -> None:
         cluster, run, training, plan, edge = self._cluster, self._run, self._training, self._plan, turn.edge
         # Batches that hold forget samples would write them into the statistics, and fake a deletion.
         frozen = training.bn == "frozen" or (training.bn == "recalibrate" and turn.data != "retain")
@@ -183,6 +253,12 @@ class TrainingRun:
             phase=turn.phase,
             origin=self.origin if plan.teacher or plan.gradients else None,
             teacher=plan.teacher,
+            roster=self._roster(edge),
+            sources=tuple(
+                ask.Source(edge=name, roster=roster)
+                for name, roster in (self.recipe.rosters.items() if self.recipe and plan.gradients else ())
+            ),
+            frozen=self._frozen,
             **training.steps(),
         )
         on_edge, on_server = cluster.evidence.ask([(edge, epoch), (SERVER, epoch)], Derived)
@@ -196,25 +272,29 @@ class TrainingRun:
         write_atomically(self._path, self._run.to_json())
         self._discard_superseded()
         if run.turns and run.pair.edge not in (run.latest.get(edge), pair.edge):
-            _discard(cluster, edge, run.pair.edge)  # the copy that the edge before it handed on
+            discard(cluster, edge, run.pair.edge)  # the copy that the edge before it handed on
 
     def train(self) -> Version:
         cluster, training = self._cluster, self._training
         self._discard_superseded()
         self._take_gradients()
-        label = f"Training, {training.epochs or self._plan.schedule.epochs} epochs"
+        self._cache_frozen()
+        label = f"Training, {self.epochs} epochs"
         for number in range(self._run.turns, len(self._turns)):
             with cluster.tasks.part_of(label, number, len(self._turns)):
                 self._take(self._turns[number])
         if training.bn != "recalibrate":
             return Version.of(self._run.pair)
-        edge = max(self._data, key=lambda name: _samples(self._data[name], "retain"))
-        retain = ask.Calibration(forget=self._forget, part="retain", estimator="pooled", batch_size=128)
+        edge = max(self._rosters, key=lambda name: samples_in(self._rosters[name], "retain"))
+        retain = ask.Calibration(
+            forget=self._forget, part="retain", estimator="pooled", batch_size=128, roster=self._roster(edge)
+        )
         question = ask.Recalibration(edge=edge, pair=self._run.pair, location="joint", calibration=retain)
         return Version.of(cluster.evidence.recalibrate([question])[0])
 
-    def finish(self) -> None:
+    def finish(self, spare: Collection[str] = ()) -> None:
         """Once the result is registered, nothing is left to resume."""
         for node, state in self._run.latest.items():
-            _discard(self._cluster, node, state)
+            if state not in spare:
+                discard(self._cluster, node, state)
         self._path.unlink(missing_ok=True)

@@ -28,8 +28,12 @@ def recalibrated(
     )
 
 
+def _count(pair: ask.Pair, original: ask.Pair, focus: tuple[int, ...] = ()) -> ask.Count:
+    return ask.Count(measure="accuracy", pair=pair, before=original, after=original, focus=focus)
+
+
 def algorithm_1(
-    evidence: Evidence, edge: str, original: ask.Pair, variants: Sequence[Variant]
+    evidence: Evidence, edge: str, original: ask.Pair, variants: Sequence[Variant], focused: bool
 ) -> list[tuple[Tally, Drifts]]:
     """Algorithm 1 of the paper, for many calibration sets and locations at once."""
     derived = recalibrated(evidence, edge, original, variants)
@@ -43,8 +47,14 @@ def algorithm_1(
                 or not (drift.same_buffers or side in ask.SIDES[location])
             ):
                 raise IntegrityError(f"recalibrating at {location} changed more on the {side} than it may")
-    counts = [ask.Count(measure="accuracy", pair=pair, before=original, after=original) for pair in derived]
-    return list(zip(evidence.ask([(edge, count) for count in counts], Tally), drifts, strict=True))
+    counts = [
+        _count(pair, original, data.forget.classes if focused else ())
+        for pair, (data, _) in zip(derived, variants, strict=True)
+    ]
+    if focused and counts:  # in the same pass
+        counts.insert(0, _count(original, original))
+    tallies = evidence.ask([(edge, count) for count in counts], Tally)
+    return list(zip(tallies[len(counts) - len(drifts) :], drifts, strict=True))
 
 
 def variants_on(data: DataSummary, question: AuditQuestion) -> dict[Cell, Variant]:
@@ -70,19 +80,25 @@ def audit(evidence: Evidence, question: AuditQuestion) -> AuditResult:
         cells = variants_on(data, question)
         usable, wanted = {c for c, _, _ in cells}, question.classes or range(len(site.classes))
         skipped += [f"{site.classes[c]} on {edge}" for c in wanted if c not in usable]
-        results = algorithm_1(evidence, edge, question.version.pair(edge), list(cells.values()))
+        original = question.version.pair(edge)
+        results = algorithm_1(evidence, edge, original, list(cells.values()), question.focused)
         for (label, part, where), (tally, drifts) in zip(cells, results, strict=True):
             if tally.non_finite:
                 raise InputError(
                     f"the model gives NaN or infinite scores for {tally.non_finite} test samples"
                 )
-            forget, retain = (Paired.of(tally, of, BEFORE, THIS) for of in ([label], others(tally, [label])))
+            own = [0 if question.focused else label]
+            forget, retain = (Paired.of(tally, of, BEFORE, THIS) for of in (own, others(tally, own)))
             measures = dict(measure(forget, retain, tally, drifts, settings.thresholds))
             name = site.classes[label]
             rows.append(
                 Row(edge=edge, forget=label, forget_name=name, location=where, calibration=part, **measures)
             )
-        at_chance |= any(is_near_chance(tally) for tally, _ in results[:1])
+        for first, _ in results[:1]:
+            whole = (
+                evidence.ask([(edge, _count(original, original))], Tally)[0] if question.focused else first
+            )
+            at_chance |= is_near_chance(whole)
     if not rows:
         raise InputError(f"nothing to audit: too few training or test samples of {listing(skipped)}")
     return AuditResult(

@@ -102,7 +102,11 @@ def excluded_on_every_edge(progress: Progress) -> Iterator[Left]:
 
 def no_old_states(progress: Progress) -> Iterator[Left]:
     current = progress.question.version.states if progress.question.version else set()
-    if old := [node for node, has in progress.stocks.items() if set(has.states) - current or has.optimisers]:
+    if old := [
+        node
+        for node, has in progress.stocks.items()
+        if {*has.states, *has.cached_from} - current or has.optimisers
+    ]:
         fix = f"splitaudit erasure purge {progress.question.name}"
         yield Left(step="purge", what=f"old states or optimisers on {listing(old)}", fix=fix)
 
@@ -130,7 +134,8 @@ def judge_erasure(
 ) -> ErasureResult:
     attestation = attestation_of(evidence, question.edges)
     nodes = list(attestation.nodes)
-    stocks = dict(zip(nodes, evidence.ask([(node, TakeStock()) for node in nodes], Stock), strict=True))
+    asked = TakeStock(only=(question.name,) if question.private else None)
+    stocks = dict(zip(nodes, evidence.ask([(node, asked) for node in nodes], Stock), strict=True))
     verdicts = merging.of_request(question.request, question.version, results) if question.version else {}
     progress = Progress(question, attestation, stocks, verdicts)
     return ErasureResult(

@@ -42,7 +42,9 @@ class Experiment(experiment.Experiment):
     def plan_repairs(self) -> None:
         super().plan_repairs()
         evidence, models = self.repairer.evidence, (self.after, *self.references)
-        self.retrains = {pair for pair in models if is_retrain(evidence, self.logs, pair, self.forget)}
+        self.retrains = {
+            pair for pair in models if is_retrain(evidence, self.logs, pair, self.forget, self.edge)
+        }
         if not self.has_before:
             return
         if not self.forget.classes and not self.logged:

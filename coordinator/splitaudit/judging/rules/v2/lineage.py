@@ -36,7 +36,7 @@ def _starts(logs: Logs, forget: Forget) -> dict[str, set[Start]]:
     return found
 
 
-def _is_clean(evidence: Evidence, start: Start) -> bool:
+def is_seeded(evidence: Evidence, start: Start) -> bool:
     """An older node logged any start as one from a seed. So the node builds it again, and says what it is."""
     node, question, state = start
     [again] = evidence.ask([(node, question)], Derived)
@@ -44,9 +44,14 @@ def _is_clean(evidence: Evidence, start: Start) -> bool:
     return again.state == state and set(unseeded.names) <= set(question.declared)
 
 
-def is_retrain(evidence: Evidence, logs: Logs, pair: Pair, forget: Forget) -> bool:
-    starts = _starts(logs, forget)
+def is_retrain(evidence: Evidence, logs: Logs, pair: Pair, forget: Forget, edge: str) -> bool:
+    """`edge` builds a start again in place of one that is away."""
+    starts, away = _starts(logs, forget), {testimony.node for _, testimony in evidence.earlier}
     if not (pair.edge in starts and pair.server in starts):
         return False
     # Every start is asked about, so that the questions do not depend on the order of a set.
-    return all([_is_clean(evidence, start) for start in starts[pair.edge] | starts[pair.server]])  # noqa: C419
+    asked = [
+        (edge if node in away else node, how, state)
+        for node, how, state in starts[pair.edge] | starts[pair.server]
+    ]
+    return all([is_seeded(evidence, start) for start in asked])  # noqa: C419

@@ -1,0 +1,68 @@
+"""Folders of testbeds, which hold keys and decoded data, and must not outlive their process."""
+
+import fcntl
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+PREFIX = "splitaudit-"
+MARKER = "throwaway"  # locked for as long as its process lives
+
+
+def sweep() -> None:
+    """Deletes those of this user's processes that were killed."""
+    for marker in Path(tempfile.gettempdir()).glob(f"{PREFIX}*/{MARKER}"):
+        with suppress(OSError):
+            if marker.parent.lstat().st_uid == os.getuid() and not marker.parent.is_symlink():
+                with marker.open() as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    _delete(marker.parent)
+
+
+def _delete(folder: Path) -> None:
+    """The marker last, so that a sweep can finish the work."""
+    if (folder / "files").exists():
+        shutil.rmtree(folder / "files")
+    shutil.rmtree(folder)
+
+
+def _unwind(number: int, _: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a shell passes its own hang-up on, which would cut this short
+    sys.exit(128 + number)
+
+
+@contextmanager
+def _unwinding_on_hang_up() -> Iterator[None]:
+    """Unless nohup, or the program around us, has decided otherwise."""
+    ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL
+    )
+    if ours:
+        signal.signal(signal.SIGHUP, _unwind)
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    sweep()
+    with _unwinding_on_hang_up():
+        folder = Path(tempfile.mkdtemp(prefix=PREFIX))
+        with (folder / "new").open("w") as marker:
+            try:
+                fcntl.flock(marker, fcntl.LOCK_EX)
+                (folder / "new").rename(folder / MARKER)  # only now may a sweep see it
+                (inside := folder / "files").mkdir()
+                yield inside
+            finally:
+                _delete(folder)

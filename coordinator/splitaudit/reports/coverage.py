@@ -1,0 +1,44 @@
+"""`check --records`: does a receipt cover these ids? Without its key, nobody can tell or guess."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from splitaudit.reports.receipts import ErasureReport, ExactReport
+from splitaudit_common.documents import Document
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.requests import keyed_id, salt_of
+from splitaudit_common.files import read_text
+
+KEY_FILE = "receipt.key"
+KEY_FORMAT = "splitaudit-key-1:"
+
+
+class Covered(Document):
+    listed: int
+    missing: tuple[str, ...]  # the ids that it does not cover
+
+
+def _key(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(
+            f"ids can be checked only with the receipt's key. Put {KEY_FILE} beside it, or give --key."
+        )
+    return read_text(path).strip().removeprefix(KEY_FORMAT)
+
+
+def covered_by(receipt: ErasureReport | ExactReport | None, ids: Sequence[str], key_file: Path) -> Covered:
+    if receipt is None or not receipt.forget.records:
+        raise InputError("--records goes with the receipt of a request for records, and this is none")
+    if not ids:
+        raise InputError("the list holds no record")
+    ids = list(dict.fromkeys(ids))
+    if isinstance(receipt, ErasureReport):  # which holds one digest, of the whole list
+        whole = receipt.forget == Forget.of_records(ids)
+        if not whole and receipt.question.request.contents is not None:
+            whole = receipt.forget == Forget.of_records([*ids, salt_of(_key(key_file))])
+        return Covered(listed=len(ids), missing=() if whole else tuple(ids))
+    key, covered = _key(key_file), set(receipt.question.ids)
+    if keyed_id(key, "") != receipt.question.key:
+        raise InputError(f"{key_file} is not the key of this receipt")
+    return Covered(listed=len(ids), missing=tuple(each for each in ids if keyed_id(key, each) not in covered))

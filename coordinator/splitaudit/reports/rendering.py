@@ -1,0 +1,30 @@
+"""Fills a page's template. Whatever users named stays text."""
+
+import base64
+import functools
+
+import jinja2
+
+from splitaudit.reports.estimates import recovered
+from splitaudit.reports.plain_text import visible
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("splitaudit.reports", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+    )
+    environment.filters |= {"percent": "{:.1%}".format, "fixed": "{:.3f}".format, "brief": "{:.4g}".format}
+    environment.filters["recovered"] = recovered
+    return environment
+
+
+def render(template: str, figures: dict[str, str], **values: object) -> str:
+    # As images, so that nothing in a figure can act as part of the page.
+    images = {name: base64.b64encode(svg.encode()).decode() for name, svg in figures.items()}
+    return _environment().get_template(template).render(figures=images, **values)

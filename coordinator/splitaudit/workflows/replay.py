@@ -1,0 +1,77 @@
+"""`replay`: runs a version's lineage again, and compares the ids."""
+
+from functools import partial
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.reports.outcomes import Replayed
+from splitaudit.reports.receipts import counted
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.steps.models import Finder
+from splitaudit.workflows.steps.registering import LIVE
+from splitaudit.workflows.steps.repeating import Repeat, UnrepeatableError, plan_repeat, take_again
+from splitaudit.workflows.steps.training import discard
+from splitaudit_common.errors import NodeError, listing, short
+from splitaudit_common.evidence.version import Registered, Version
+
+
+def replay(site: Coordinator, model: str = LIVE) -> Replayed:
+    """Bit for bit, so only on the platform and with the thread count of the first time."""
+
+    def work(cluster: Cluster, find: Finder) -> Replayed:
+        cluster.require_current("a replay", "do without")
+        name = find.registered(model, retired=True).digest()
+        result = partial(Replayed, version=name)
+        try:
+            plan = _plan(cluster, name)
+        except UnrepeatableError as error:
+            return result(outcome="inconclusive", reason=f"It cannot be told here: {error}.")
+        replayed = _run(cluster, plan)
+        start = f"version {short(plan.start.digest())}" if plan.start else "its seed"
+        done = f"{counted(len(plan.steps), 'step')} from {start}"
+        if replayed == name:
+            return result(
+                outcome="same", reason=f"{done} gave the same id.", replayed=name, passes=plan.passes
+            )
+        reason = (
+            f"{done} gave {short(replayed)}. Its recipe is not all that made it, or some code has changed."
+        )
+        return result(outcome="different", reason=reason, replayed=replayed, passes=plan.passes)
+
+    return work_on(site, work)
+
+
+def _plan(cluster: Cluster, name: str) -> Repeat:
+    registry = cluster.fleet.registry()
+
+    def is_root(known: Registered) -> bool:
+        return known.version.digest() != name and not (known.recipe and known.recipe.kind != "base")
+
+    if (own := registry.versions[name].recipe) and own.kind == "base":
+        raise UnrepeatableError("a base was trained elsewhere")
+    plan = plan_repeat(registry, name, is_root)
+    if away := [cluster.away[edge] for edge in plan.edges if edge in cluster.away]:
+        raise NodeError("; ".join(away))
+    if gone := [edge for edge in plan.edges if edge not in cluster.edges]:
+        raise UnrepeatableError(f"{listing(gone)} took part, and has left the site")
+    if moved := plan.moved(cluster):
+        raise UnrepeatableError(f"rounding depends on the platform, and {moved[0]}")
+    rosters = [each for step in plan.rosters(cluster) for each in step.values()]
+    if any(each.excluded or each.deleted for each in rosters):
+        raise UnrepeatableError("some of the data that it read has been erased or deleted since")
+    return plan
+
+
+def _run(cluster: Cluster, plan: Repeat) -> str:
+    version, made = plan.start, list[Version]()
+    for number, (step, rosters) in enumerate(zip(plan.steps, plan.rosters(cluster), strict=True)):
+        with cluster.tasks.part_of("Replaying", number, len(plan.steps)):
+            taken = take_again(cluster, step, version, rosters, None)
+        assert taken is not None  # since all its data is there
+        made.append(version := taken.version)
+        if taken.run:
+            taken.run.finish(spare=version.states)
+    for node in cluster.nodes:
+        for state in {state for each in made for state in each.states} & cluster.states.on[node]:
+            discard(cluster, node, state)
+    assert version is not None
+    return version.digest()

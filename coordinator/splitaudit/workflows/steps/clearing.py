@@ -1,0 +1,92 @@
+"""The part of an erasure that cannot be undone, and what must be known to work before it."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.reports.receipt_files import FILES
+from splitaudit.reports.writing import check_out, check_size
+from splitaudit.workflows.steps.exclusions import exclude
+from splitaudit.workflows.steps.requests import Request, RequestFolder
+from splitaudit.workflows.steps.visiting import Standing, is_clean
+from splitaudit_common.documents import now
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.requests import Wiping
+from splitaudit_common.evidence.version import Registry
+
+PAGE_BYTES = 64 << 10  # more than the other files of a receipt take
+
+
+def _places(cluster: Cluster, name: str, out: Path | None) -> list[Path]:
+    return [RequestFolder(cluster.fleet, name).path, *([out / name] if out else [])]
+
+
+def check_ready(
+    cluster: Cluster, requests: Sequence[Request], out: Path | None, deletes: Callable[[Request], bool]
+) -> None:
+    """Before the retrain, so that none is wasted."""
+    for request in requests:
+        for place in _places(cluster, request.name, out):
+            check_out(place)
+            if taken := [place / name for name in FILES if (place / name).is_dir()]:
+                raise InputError(f"cannot write the receipt: {taken[0]} is a folder")
+        for edge, found in exclude(
+            cluster, request, cluster.edges if deletes(request) else (), trial=True
+        ).items():
+            if found.protected:
+                raise InputError(
+                    f"{edge} may not delete {listing(found.protected, 3)}. "
+                    "Let it write to its data's folder, "
+                    "or leave --delete-originals out."
+                )
+
+
+def check_receipts_fit(cluster: Cluster, standings: Sequence[Standing], out: Path | None) -> None:
+    """By a draft, which holds all that a receipt will and more, since old versions are still there."""
+    if not standings:
+        return
+    draft = max(standings, key=lambda each: (len(each.visits), len(each.question.ids))).receipt(cluster)
+    check_size(draft, "the receipt", "Retire versions that you no longer need.")
+    folders = {place.parent for place in _places(cluster, standings[0].request.name, out)}
+    for folder in folders:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=folder) as file:
+                for _ in range(len(folders) * len(standings)):
+                    file.write(draft + bytes(PAGE_BYTES))
+                file.flush()
+        except OSError as error:
+            raise InputError(
+                f"cannot write the receipts to {folder}: {error.strerror}. Nothing was deleted."
+            ) from error
+
+
+def is_settled(cluster: Cluster, request: Request) -> bool:
+    """Every edge has said which samples it names."""
+    return not request.filed.unasked or set(request.filed.unasked) <= cluster.fleet.registry().revoked.keys()
+
+
+def retire_and_purge(
+    cluster: Cluster, standings: Sequence[Standing], deleting: Sequence[str]
+) -> tuple[str, ...]:
+    """Spares every version that the logs show to be clean. Returns the others."""
+    names, registry = tuple(each.request.name for each in standings), cluster.fleet.registry()
+    kept = {name: each.version for name, each in registry.versions.items() if not each.retired}
+    clean = {name for name, version in kept.items() if is_clean(version, standings)}
+
+    def retiring(registry: Registry) -> dict[str, Any]:
+        versions = dict(registry.versions)
+        for name, each in versions.items():
+            spared = {"without": tuple(dict.fromkeys((*each.without, *names)))}
+            versions[name] = each.model_copy(
+                update=spared if name in clean else {"without": (), "retired": each.retired or now()}
+            )
+        return {"versions": versions, "rolling_back_to": ""}
+
+    cluster.fleet.change_registry(retiring)
+    keep = tuple(sorted(cluster.fleet.registry().states))
+    order = Wiping(lease=cluster.leases.nonce, erasures=names, keep=keep, originals=tuple(deleting))
+    cluster.tasks.each(lambda node: cluster.fleet.nodes[node].wipe(order), cluster.nodes)
+    return tuple(name for name in kept if name not in clean)

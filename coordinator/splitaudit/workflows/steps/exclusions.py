@@ -1,0 +1,176 @@
+"""Keeps every edge's exclusion list up with the requests. Any work on the nodes begins with this."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.workflows.steps.requests import Contents, Request, RequestFolder, amended
+from splitaudit_common.evidence.description import Capabilities, Obeyed
+from splitaudit_common.evidence.requests import PROTOCOL, Excluding, Locating, Matched, Wiping
+from splitaudit_common.evidence.version import ErasureRequest, Registry
+
+NO_KEY = "0" * 64  # a class is known by its label
+
+
+def new_contents() -> Contents:
+    return Contents(format=1, key=secrets.token_hex(32))
+
+
+def located(cluster: Cluster, request: Request, edges: Sequence[str]) -> Request:
+    """With the samples that it names on these edges."""
+    contents, listed = request.contents, request.listed
+    assert contents is not None
+    asked = Locating(
+        erasure=request.name, forget=request.filed.forget, key=contents.key, ids=listed.ids if listed else ()
+    )
+    named, holders, ambiguous = dict(contents.named), dict(contents.holders), dict(contents.ambiguous)
+    others = set(contents.others)
+    for edge, found in zip(edges, cluster.tasks.each(lambda e: cluster.locate(e, asked), edges), strict=True):
+        others.update(found.others)
+        for position, samples in found.named.items():
+            holders.setdefault(position, edge)
+            if set(named.setdefault(position, samples)) != set(samples):
+                ambiguous[position] = edge
+    changes = {"named": named, "holders": holders, "ambiguous": ambiguous, "others": tuple(sorted(others))}
+    contents = contents.model_copy(update=changes)
+    unasked = tuple(edge for edge in request.filed.unasked if edge not in edges)
+    return Request(
+        request.name,
+        request.filed.model_copy(update={"contents": len(contents.every), "unasked": unasked}),
+        listed.model_copy(update={"found": tuple(sorted({*listed.found, *named}))}) if listed else None,
+        contents,
+    )
+
+
+def exclude(
+    cluster: Cluster, request: Request, edges: Sequence[str], trial: bool = False
+) -> dict[str, Matched]:
+    """A `trial` changes nothing, and lasts as long as the command."""
+
+    def tell(edge: str) -> Matched:
+        order = Excluding(
+            erasure=request.name,
+            forget=request.filed.forget,
+            key=request.contents.key if request.contents else NO_KEY,
+            contents=request.samples,
+            ids=request.listed.salted if request.listed else (),
+            closed=request.filed.state == "closed",
+            again=edge in request.filed.told,
+            trial=cluster.leases.nonce if trial else "",
+        )
+        return cluster.exclude_content(edge, order)
+
+    return dict(zip(edges, cluster.tasks.each(tell, edges), strict=True))
+
+
+def _exclude_by_id(cluster: Cluster, request: Request, edges: Sequence[str]) -> None:
+    """For a class, and where a node is too old to look for copies."""
+    filed, listed = request.filed, request.listed
+    closed, lifted = filed.state == "closed", filed.state == "cancelled"
+
+    def tell(edge: str) -> list[int]:
+        how = {
+            "lift": lifted,
+            "joined_later": closed and edge not in filed.edges,
+            "again": edge in filed.told,
+        }
+        return cluster.exclude(
+            edge, request.name, filed.forget, listed.salted if listed else (), closed=closed, **how
+        )
+
+    held = cluster.tasks.each(tell, edges)
+    if listed and edges:
+        found = tuple(sorted(set(listed.found).union(*held)))
+        RequestFolder(cluster.fleet, request.name).keep_list(listed.model_copy(update={"found": found}))
+
+
+def is_behind(request: ErasureRequest, obeyed: Obeyed | None, current: bool = True) -> bool:
+    """Only a cancellation takes data off a list: a registry from an old backup must not."""
+    if request.state == "cancelled" or obeyed is None:
+        return (request.state == "cancelled") != (obeyed is None)
+    stale = current and request.contents is not None and obeyed.contents != request.contents
+    return stale or (request.state == "closed" and not obeyed.purged)
+
+
+def _note(cluster: Cluster, request: Request, edges: Sequence[str], grown: bool) -> None:
+    """Before the edges are told, so that none can be left out of the receipt."""
+
+    def noting(registry: Registry) -> dict[str, Any]:
+        known = registry.erasures[request.name]
+        changes: dict[str, object] = {"contents": request.filed.contents, "unasked": request.filed.unasked}
+        if not known.version:
+            changes["edges"] = tuple(dict.fromkeys((*known.edges, *edges)))
+        if not grown:
+            return amended(registry, {request.name: changes})
+        # Whatever was made for the request so far may have been trained on the copies that have turned up.
+        versions = {
+            key: each.model_copy(update={"without": tuple(n for n in each.without if n != request.name)})
+            for key, each in registry.versions.items()
+        }
+        return amended(registry, {request.name: changes | {"accepted": "", "version": ""}}) | {
+            "versions": versions
+        }
+
+    cluster.fleet.change_registry(noting)
+
+
+def _bring_up(
+    cluster: Cluster, name: str, filed: ErasureRequest, offered: dict[str, Capabilities]
+) -> list[str]:
+    """Returns the edges that were behind."""
+    current = [edge for edge in cluster.edges if offered[edge].protocol >= PROTOCOL]
+    is_open, obeyed = (
+        filed.state == "open",
+        {edge: offered[edge].exclusions.get(name) for edge in cluster.edges},
+    )
+    # A request that was opened by id alone goes by content from now on, once the nodes can.
+    upgrade = is_open and filed.contents is None and not filed.forget.classes
+    upgrade = upgrade and all(each.protocol >= PROTOCOL for each in offered.values())
+    asking = [
+        e for e in current if is_open and (e in filed.unasked or (e == filed.forget.edge and not obeyed[e]))
+    ]
+    if not (upgrade or asking or any(is_behind(filed, obeyed[e], e in current) for e in cluster.edges)):
+        return []
+    request = Request(name, filed) if filed.state == "cancelled" else Request.read(cluster.fleet, name, filed)
+    if upgrade:
+        unasked = (filed.forget.edge,) if filed.forget.edge else filed.edges
+        request = replace(
+            request, filed=filed.model_copy(update={"unasked": unasked}), contents=new_contents()
+        )
+        asking = [edge for edge in current if edge in unasked]
+    if request.contents and (upgrade or asking):
+        (request := located(cluster, request, asking)).write(cluster.fleet)
+    behind = [edge for edge in cluster.edges if is_behind(request.filed, obeyed[edge], edge in current)]
+    by_content = [edge for edge in behind if edge in current and request.contents]
+    if is_open:
+        told = [edge for edge in by_content if obeyed[edge]]
+        grown = any(each.new_copies for each in exclude(cluster, request, told, trial=True).values())
+        _note(cluster, request, behind, grown)
+    exclude(cluster, request, by_content)
+    _exclude_by_id(cluster, request, [edge for edge in behind if edge not in by_content])
+    if is_open:
+        told = list(dict.fromkeys((*filed.told, *behind)))
+        cluster.fleet.change_registry(lambda registry: amended(registry, {name: {"told": tuple(told)}}))
+    return behind
+
+
+def _wipe_missed(cluster: Cluster, edge: str, names: Sequence[str], registry: Registry) -> None:
+    """The edge is new, or was restored from a copy that is older than these closed requests."""
+    node, serving = cluster.fleet.nodes[edge], cluster.attestation.serving(edge)
+    if any((known := registry.versions.get(each.digest())) and known.retired for each in serving):
+        node.activate([], serving, "its version was retired")
+    keep = tuple(sorted(registry.states))
+    node.wipe(Wiping(lease=cluster.leases.nonce, erasures=tuple(names), keep=keep, keep_rosters=True))
+    cluster.states.on[edge] = set(node.describe().stored)
+
+
+def spread_exclusions(cluster: Cluster, registry: Registry) -> None:
+    offered = cluster.capabilities() if registry.erasures else {}
+    missed: dict[str, list[str]] = {}
+    for name, request in registry.erasures.items():
+        for edge in _bring_up(cluster, name, request, offered):
+            if request.state == "closed" and offered[edge].protocol >= PROTOCOL:
+                missed.setdefault(edge, []).append(name)
+    cluster.tasks.each(lambda edge: _wipe_missed(cluster, edge, missed[edge], registry), list(missed))

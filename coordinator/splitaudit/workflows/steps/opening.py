@@ -1,0 +1,91 @@
+"""From what is to be erased to a request, which a dry run never files."""
+
+import logging
+import re
+from dataclasses import replace
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.present import Cluster
+from splitaudit.judging.site_summary import survey
+from splitaudit.workflows.steps import forget_sets
+from splitaudit.workflows.steps.exclusions import located, new_contents
+from splitaudit.workflows.steps.forget_sets import EdgeData, Erasure, Records, Requested, resolve
+from splitaudit.workflows.steps.requests import RecordList, Request
+from splitaudit_common.documents import checked, now
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.requests import salt_of
+from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
+from splitaudit_common.names import as_posix
+
+logger = logging.getLogger("splitaudit.notes")
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
+        raise InputError(f"the name {name!r:.80} must be at most 64 letters, digits and . _ -")
+
+
+def already(cluster: Cluster, name: str, erasure: Erasure, states: tuple[str, ...]) -> bool:
+    """Whether this very request exists, in one of these states. Any other of that name is an error."""
+    erasures = cluster.fleet.registry().erasures
+    # Their folders would be one, on some file systems.
+    if twin := next((each for each in erasures if each != name and each.lower() == name.lower()), None):
+        raise InputError(f"there is already an erasure request called {twin}")
+    if (known := erasures.get(name)) is None:
+        return False
+    if isinstance(erasure, Records):
+        same = forget_sets.lists(cluster.fleet, name, known, forget_sets.ids_of(erasure))
+    else:
+        same = erasure == Requested(name) or known.forget == resolve(cluster, erasure, later=True)
+    if not same or known.state not in states:
+        other = "" if same else " and for other data"
+        raise InputError(f"there is already an erasure request called {name}, which is {known.state}{other}")
+    return True
+
+
+def _could_hold(fleet: Fleet, edge: str, ids: tuple[str, ...]) -> bool:
+    others = tuple(f"{each}:" for each in fleet.edges() if each != edge)
+    return not all(as_posix(each).startswith(others) for each in ids)
+
+
+def _of_records(cluster: Cluster, name: str, filed: ErasureRequest, ids: tuple[str, ...]) -> Request:
+    contents = new_contents()
+    listed = RecordList(format=1, ids=ids, found=(), salt=salt_of(contents.key))
+    unasked = tuple(edge for edge in cluster.away if _could_hold(cluster.fleet, edge, ids))
+    filed = filed.model_copy(update={"forget": Forget.of_records(listed.salted), "unasked": unasked})
+    request = located(cluster, Request(name, filed, listed, contents), cluster.edges)
+    if request.ambiguity:
+        raise InputError(request.ambiguity)
+    assert request.listed is not None
+    found = set(request.listed.found)
+    lost = [each for n, each in enumerate(ids) if n not in found]
+    if hopeless := [
+        repr(each) for each in lost if not any(_could_hold(cluster.fleet, e, (each,)) for e in unasked)
+    ]:
+        raise forget_sets.not_found(hopeless, "records")
+    return request
+
+
+def drafted(cluster: Cluster, name: str, erasure: Erasure, before: str, due_days: int) -> Request:
+    if isinstance(erasure, Requested):
+        raise InputError(f"there is no erasure request {name}. Say what to forget.")
+    if due_days != DUE_DAYS:
+        cluster.require_current("--due-days", "leave that out")
+    fields = {"before": before, "opened": now(), "edges": cluster.fleet.edges(), "due_days": due_days}
+    filed, old = checked(ErasureRequest, forget=Forget(), **fields), cluster.outdated()
+    if isinstance(erasure, Records) and not old:
+        return _of_records(cluster, name, filed, forget_sets.ids_of(erasure))
+    forget, evidence = resolve(cluster, erasure, later=True), cluster.evidence
+    if not (cluster.away or any(each.forget for each in survey(evidence, cluster.edges, forget).values())):
+        raise InputError("the forget set is empty: no edge has training samples of it")
+    request = Request(name, filed.model_copy(update={"forget": forget}))
+    if isinstance(erasure, EdgeData) and not old:
+        request = Request(
+            name, request.filed.model_copy(update={"unasked": (forget.edge,)}), None, new_contents()
+        )
+        return located(cluster, request, [edge for edge in cluster.edges if edge == forget.edge])
+    if not forget.classes:
+        logger.warning(f"Copies of the data will not be looked for until {listing(old)} is upgraded.")
+    listed = RecordList(format=1, ids=tuple(evidence.records), found=tuple(sorted(evidence.found_records)))
+    return replace(request, listed=listed if forget.records else None)

@@ -1,0 +1,80 @@
+"""Which edge makes which pass, and when."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from splitaudit.cluster.present import Cluster
+from splitaudit.judging.site_summary import survey
+from splitaudit_common.config import SERVER
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.answers import Roster
+from splitaudit_common.evidence.description import Plan
+from splitaudit_common.evidence.questions import SCALE, Forget, Part, TakeRoster
+
+Rosters = Mapping[str, Roster]  # by edge, in their order
+
+
+class NoDataError(InputError):
+    """A pass has nothing to read."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One edge's pass."""
+
+    edge: str
+    phase: str
+    data: str
+    share: float  # of the first learning rate
+
+
+def samples_in(roster: Roster, part: str) -> int:
+    return {"forget": roster.forget, "retain": roster.samples - roster.forget}.get(part, roster.samples)
+
+
+def holders(rosters: Rosters, part: str) -> list[str]:
+    edges = [edge for edge, each in rosters.items() if samples_in(each, part) > 1]
+    if not edges:
+        raise NoDataError(f"no edge has {part} data to train on")
+    return edges
+
+
+def turns_of(plan: Plan, epochs: int, rosters: Rosters) -> list[Turn]:
+    """Each epoch has the method's phases and then its main pass, and each of those the edges in turn."""
+    for each in plan.gradients.values():
+        holders(rosters, each.data)
+    turns = [Turn(next(iter(rosters)), SCALE, "", 1)] if plan.scales else []
+    for epoch in range(epochs):
+        passes = {name: each.data for name, each in plan.phases.items() if epoch < (each.epochs or epochs)}
+        for phase, part in (passes | {"": plan.schedule.data}).items():
+            share = (1 + math.cos(math.pi * epoch / epochs)) / 2
+            turns += [Turn(edge, phase, part, share) for edge in holders(rosters, part)]
+    return turns
+
+
+def todays_rosters(cluster: Cluster, edges: tuple[str, ...], forget: Forget, part: Part) -> Rosters:
+    """While a node is of the first release, they have counts and no names."""
+    data = survey(cluster.evidence, edges, forget)
+    if not cluster.is_current():
+        return {
+            edge: Roster(roster=None, samples=sum(each.train), forget=each.forget)
+            for edge, each in data.items()
+        }
+    asked = [(edge, TakeRoster(forget=forget, part=part)) for edge in edges]
+    return dict(zip(edges, cluster.evidence.ask(asked, Roster), strict=True))
+
+
+def rosters_within(cluster: Cluster, earlier: Mapping[str, str], keep: bool) -> Rosters:
+    """What is left of an earlier step's, on the edges at hand."""
+    edges = [edge for edge in earlier if edge in cluster.edges]
+    asked = [(edge, TakeRoster(part="all", within=earlier[edge], keep=keep)) for edge in edges]
+    return dict(zip(edges, cluster.evidence.ask(asked, Roster), strict=True))
+
+
+def platforms_of(cluster: Cluster, edges: list[str]) -> dict[str, str]:
+    return {
+        node: each.platform
+        for node, each in cluster.capabilities().items()
+        if node in edges or node == SERVER
+    }

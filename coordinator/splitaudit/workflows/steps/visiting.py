@@ -1,0 +1,108 @@
+"""One visit to the nodes at hand, which answers for all the requests that are being served."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from splitaudit.cluster.attesting import last_head
+from splitaudit.cluster.present import Cluster
+from splitaudit.judging.questions import ExactQuestion, Roll
+from splitaudit.judging.results import Left
+from splitaudit.judging.rules.v2.clean_states import Sighting, ask_edges, ask_nodes, clean_routes
+from splitaudit.judging.rules.v2.receipt import AGAIN, judge_exact
+from splitaudit.reports.checking import sighting_in
+from splitaudit.reports.record import ExactReceipt, ExactStatement, Visit
+from splitaudit.reports.writing import issued, moment, signed
+from splitaudit.workflows.steps.requests import Request, RequestFolder
+from splitaudit_common.errors import listing
+from splitaudit_common.evidence.requests import digest_of_contents, keyed_id
+from splitaudit_common.evidence.version import Registry, Retraining, Version
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where one request stands, by this visit and by those earlier ones that saw edges which are now away."""
+
+    request: Request
+    question: ExactQuestion
+    visits: tuple[Visit, ...]
+    sightings: tuple[Sighting, ...]
+    clean: frozenset[str]  # states
+
+    def left(self, cluster: Cluster) -> tuple[Left, ...]:
+        result = judge_exact(self.question, self.sightings)
+        heads = {
+            n: a.measurement.log_head
+            for each in self.sightings
+            for n, a in each.nodes.attestation.nodes.items()
+        }
+        absent = [edge for edge in result.accounts if edge not in cluster.edges]
+        # Stops a confirmation from outliving an import, or a restore, that came after it.
+        if changed := [edge for edge in absent if heads[edge] != last_head(cluster.fleet, edge)]:
+            what = f"{listing(changed)} has changed since it confirmed"
+            return (Left(step="away", what=what, fix=f"when it is back: {AGAIN}"), *result.left)
+        return result.left
+
+    def receipt(self, cluster: Cluster) -> bytes:
+        receipt = ExactReceipt(**issued(cluster, 2), question=self.question, visits=self.visits)
+        return signed(cluster, ExactStatement.about(receipt)).to_json()
+
+
+def _retraining(registry: Registry, version: Version, name: str) -> Retraining | None:
+    made = (registry.versions.get(each) for each in registry.lineage(version.digest()))
+    return next((each.retraining for each in made if each and name in each.retrained_for), None)
+
+
+def _question(cluster: Cluster, registry: Registry, request: Request, version: Version) -> ExactQuestion:
+    filed, key = request.filed, request.contents.key if request.contents and request.listed else ""
+    return ExactQuestion(
+        name=request.name,
+        forget=filed.forget,
+        opened=filed.opened,
+        ids=tuple(sorted({keyed_id(key, each) for each in request.listed.ids})) if request.listed else (),
+        key=key and keyed_id(key, ""),
+        contents=digest_of_contents(request.samples),
+        delete_originals=filed.delete_originals,
+        version=version,
+        edges=tuple(dict.fromkeys((*cluster.fleet.edges(), *filed.edges))),
+        revoked=tuple(registry.revoked),
+        retraining=_retraining(registry, version, request.name),
+    )
+
+
+def _still_needed(visits: Sequence[Visit], seen: set[str]) -> list[Visit]:
+    """Those that hold the last word of some edge."""
+    needed: list[Visit] = []
+    for visit in reversed(visits):
+        if not seen >= set(visit.roll.edges):
+            needed.insert(0, visit)
+            seen = seen | set(visit.roll.edges)
+    return needed
+
+
+def visit(cluster: Cluster, requests: Sequence[Request], version: Version) -> list[Standing]:
+    """Once for each lease, since a node gives one answer to one question."""
+    fleet, evidence, roll, time = cluster.fleet, cluster.evidence, Roll(**cluster.roll), moment()
+    registry, first = fleet.registry(), len(evidence.opened)
+    evidence.question = roll.digest()
+    nodes = ask_nodes(evidence, roll, time)
+    shared, found = evidence.testimonies[first:], []
+    for request in requests:
+        question, first = _question(cluster, registry, request, version), len(evidence.opened)
+        sighting = ask_edges(evidence, nodes, question)
+        own = tuple(each for each, _ in evidence.opened[first:])  # so that a receipt names no other request
+        now = Visit(time=time, nonce=evidence.nonce, roll=roll, testimonies=(*shared, *own))
+        earlier = _still_needed(RequestFolder(fleet, request.name).visits(), set(roll.edges))
+        sightings = (
+            *(sighting_in(each, question, fleet.config.require_tpm, fleet.keyring.ca) for each in earlier),
+            sighting,
+        )
+        found.append(
+            Standing(
+                request, question, (*earlier, now), sightings, frozenset(clean_routes(question, sightings))
+            )
+        )
+    return found
+
+
+def is_clean(version: Version, standings: Sequence[Standing]) -> bool:
+    return all(version.states <= each.clean for each in standings)

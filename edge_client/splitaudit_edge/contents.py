@@ -1,0 +1,51 @@
+"""A sample's content is known by the first 16 bytes of the SHA-256 of its decoded values."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from splitaudit_edge.data.source import Array
+
+HASH = np.dtype("V16")
+
+
+def from_hex(texts: Iterable[str]) -> Array:
+    return np.frombuffer(bytes.fromhex("".join(texts)), HASH)
+
+
+def to_hex(hashes: Array) -> tuple[str, ...]:
+    return tuple(each.hex() for each in hashes.tolist())
+
+
+def _short(hashes: Array) -> Array:
+    """Half of each hash, which sorts far faster."""
+    return np.ascontiguousarray(hashes).view(np.uint64)[::2]
+
+
+def among(hashes: Array, others: Array) -> Array:
+    found = np.isin(_short(hashes), _short(others))
+    found[found] = np.isin(hashes[found].view("S16"), np.ascontiguousarray(others).view("S16"))
+    return found
+
+
+def places_in(held: Array, wanted: Array) -> Array:
+    """The first place of each, or -1."""
+    if not len(held):
+        return np.full(len(wanted), -1)
+    order = np.argsort(_short(held), kind="stable")
+    places = order[np.searchsorted(_short(held)[order], _short(wanted)).clip(max=len(held) - 1)]
+    return np.where(held[places] == wanted, places, -1)
+
+
+def _cipher(key: str) -> Cipher[modes.ECB]:
+    """One block for each hash. Since an edge can undo it, a search costs it nothing for each sample."""
+    return Cipher(algorithms.AES(bytes.fromhex(key)), modes.ECB())
+
+
+def keyed(key: str, hashes: Array) -> tuple[str, ...]:
+    return to_hex(np.frombuffer(_cipher(key).encryptor().update(hashes.tobytes()), HASH))
+
+
+def unkeyed(key: str, digests: Iterable[str]) -> Array:
+    return np.frombuffer(_cipher(key).decryptor().update(from_hex(digests).tobytes()), HASH)

@@ -1,0 +1,40 @@
+"""The edge's end of the job that runs a frozen part once, and caches its output."""
+
+from functools import partial
+
+import numpy as np
+import torch
+
+from splitaudit_common.evidence.answers import Derived, Fact
+from splitaudit_common.evidence.questions import Embed, Forget
+from splitaudit_common.models.freezing import Freezing
+from splitaudit_common.models.half import to_wire
+from splitaudit_common.node.cores import cores_for
+from splitaudit_common.node.service import Work, progress
+from splitaudit_common.rpc.v1.node_pb2 import Packet
+from splitaudit_edge.driving import Driver
+
+REPORT_EVERY = 256
+
+
+def embed(driver: Driver, questions: list[Embed]) -> Work:
+    """Sample by sample: in a batch, the last bits of an output could depend on an erased neighbour."""
+    node, data, lease, [asked] = driver.node, driver.data, driver.job.lease, questions
+    state, samples = node.state(asked.pair.edge, lease), data.select(Forget(), lease, asked.roster)
+    freezing, module = Freezing.of(node.half, asked.frozen, state), node.half.bind(state)
+    cache = data.frozen.open(asked.frozen, node.platform, asked.pair, freezing.examples)
+    rows = np.flatnonzero(samples.usable & (cache.places_of(samples.hashes) < 0))
+    cache.check_room(len(rows))
+    with driver.driving(batches=len(rows) if freezing.on_server else 0) as drive, torch.no_grad():
+        for number in range(len(rows)):
+            inputs = driver.inputs(samples, rows[number : number + 1])
+            with cores_for(inputs[0]):
+                outputs = to_wire(freezing.early.run(module, inputs))
+            keep = partial(cache.add, samples.hashes[rows[number]].tobytes())
+            if freezing.on_server:
+                drive.send(Packet.Batch(number=number), outputs, keep)
+            else:
+                keep(outputs)
+            if number % REPORT_EVERY == 0:
+                yield progress(number, len(rows))
+    return [Fact(question=asked, answer=Derived(state=state.id, samples=len(rows)))]

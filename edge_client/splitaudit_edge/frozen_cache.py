@@ -1,0 +1,141 @@
+"""The output of a frozen part, for each sample. It is personal data, like the decoded samples."""
+
+import os
+import shutil
+import threading
+import zlib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splitaudit_common.documents import Document, digest_of, parse
+from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.evidence.questions import Frozen, Pair
+from splitaudit_common.files import write_atomically
+from splitaudit_common.states.state import dtype_name, raw_bytes
+from splitaudit_edge.contents import HASH, among, places_in
+from splitaudit_edge.data.source import Array
+
+_START = HASH.itemsize + 4  # of a row's values, after the sample's hash and their CRC-32
+
+
+class _Header(Document):
+    format: Literal[1]
+    source: Pair  # the last states that it was used with
+    tensors: tuple[tuple[str, tuple[int, ...]], ...]  # the type and shape of each, for one sample
+
+
+class FrozenCache:
+    """Rows of one size, which are only ever added or overwritten with zeros."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path, self._lock = folder / "rows.bin", threading.Lock()
+        self.header = parse(_Header, (folder / "header.json").read_bytes(), folder, IntegrityError)
+        fields = [(str(n), kind, shape) for n, (kind, shape) in enumerate(self.header.tensors)]
+        self._row = np.dtype([("hash", HASH), ("crc", "<u4"), *fields])
+        self._path.touch(0o600)
+        size, count = self._row.itemsize, self._path.stat().st_size // self._row.itemsize
+        with self._path.open("r+b", buffering=0) as file:
+            file.truncate(count * size)
+            self._hashes = bytearray().join(
+                os.pread(file.fileno(), HASH.itemsize, n * size) for n in range(count)
+            )
+
+    @property
+    def hashes(self) -> Array:
+        return np.frombuffer(bytes(self._hashes), HASH)
+
+    def check_room(self, samples: int) -> None:
+        needed, free = samples * self._row.itemsize, shutil.disk_usage(self._path).free
+        if needed > free:
+            raise NodeError(
+                f"the frozen part's output needs {needed >> 20} MiB, and {free >> 20} are free. "
+                "Freeze a later layer."
+            )
+
+    def add(self, content: bytes, outputs: Sequence[Tensor]) -> None:
+        if [tuple(each.shape) for each in outputs] != [(1, *shape) for _, shape in self.header.tensors]:
+            raise InputError(
+                "the output of the frozen part has no row for each sample. Freeze another layer."
+            )
+        values = b"".join(map(raw_bytes, outputs))
+        with self._lock, self._path.open("r+b") as file:
+            file.seek(len(self._hashes) // HASH.itemsize * self._row.itemsize)
+            file.write(content + zlib.crc32(values).to_bytes(4, "little") + values)
+            file.flush()
+            self._hashes += content
+
+    def places_of(self, hashes: Array) -> Array:
+        return places_in(self.hashes, hashes)
+
+    def read(self, places: Array) -> list[Tensor]:
+        if places.min() < 0:
+            raise InputError("the frozen part's output has not been cached for every sample")
+        size = self._row.itemsize
+        with self._path.open("rb", buffering=0) as file:
+            raw = [os.pread(file.fileno(), size, place * size) for place in places.tolist()]
+        rows = np.frombuffer(b"".join(raw), self._row)
+        if (damaged := rows["crc"] != [zlib.crc32(each[_START:]) for each in raw]).any():
+            self._wipe(places[damaged])
+            raise IntegrityError(f"{self._path} was damaged, and has been mended. Run the command again.")
+        return [torch.from_numpy(rows[str(n)].copy()) for n in range(len(self.header.tensors))]
+
+    def _wipe(self, places: Array) -> None:
+        """The hashes last, so that a crash leaves no values that nothing names."""
+        size = self._row.itemsize
+        with self._lock, self._path.open("r+b", buffering=0) as file:
+            for start, stop in ((HASH.itemsize, size), (0, HASH.itemsize)):
+                for place in places.tolist():
+                    os.pwrite(file.fileno(), bytes(stop - start), place * size + start)
+                os.fsync(file.fileno())
+            for place in places.tolist():
+                self._hashes[place * HASH.itemsize : (place + 1) * HASH.itemsize] = bytes(HASH.itemsize)
+
+    def keep_only(self, hashes: Array) -> None:
+        if len(stale := np.flatnonzero(~among(self.hashes, np.append(hashes, np.zeros(1, HASH))))):
+            self._wipe(stale)
+
+
+class FrozenCaches:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._open = {path.parent.name: FrozenCache(path.parent) for path in folder.glob("*/header.json")}
+
+    def open(
+        self, frozen: Frozen, platform: str, source: Pair | None = None, examples: Sequence[Any] = ()
+    ) -> FrozenCache:
+        """With `source`, it is made if need be."""
+        key = digest_of([frozen.digest(), platform])
+        if source:
+            tensors = tuple((dtype_name(each.dtype), tuple(each.shape[1:])) for each in examples)
+            header = _Header(format=1, source=source, tensors=tensors)
+            write_atomically(self._folder / key / "header.json", header.to_json())
+            self._open[key] = self._open.get(key) or FrozenCache(self._folder / key)
+            self._open[key].header = header
+        if key not in self._open:
+            raise InputError("the frozen part's output has not been cached")
+        return self._open[key]
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        pairs = [each.header.source for each in self._open.values()]
+        return tuple(sorted({state for pair in pairs for state in (pair.edge, pair.server)}))
+
+    def count(self, hashes: Array) -> int:
+        return sum(int(among(each.hashes, hashes).sum()) for each in list(self._open.values()))
+
+    def keep_only(self, hashes: Array) -> None:
+        for each in list(self._open.values()):
+            each.keep_only(hashes)
+
+    def drop_unless_from(self, states: Collection[str]) -> None:
+        """Its values tell of the weights that made them."""
+        for key, each in list(self._open.items()):
+            if not {each.header.source.edge, each.header.source.server} <= set(states):
+                (self._folder / key / "rows.bin").unlink(missing_ok=True)
+                shutil.rmtree(self._folder / key)
+                del self._open[key]

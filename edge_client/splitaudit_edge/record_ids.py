@@ -1,0 +1,28 @@
+"""From the ids that a user typed to the samples that they name."""
+
+import re
+from collections.abc import Sequence
+
+from splitaudit_common.names import as_posix, record_id
+from splitaudit_edge.cache import DecodedSplit, key_of
+
+
+def keys_named(name: str, edge: str, files: bool, prefix: str = "") -> list[int]:
+    """`prefix` goes before the row numbers of a split that has numbers of its own."""
+    spellings = {as_posix(name), as_posix(as_posix(name).removeprefix(f"{edge}:"))}
+    if files:
+        return [key_of(start + each) for each in spellings for start in ("", "train/")]
+    rows = (re.fullmatch(rf"{prefix}(\d{{1,18}})", record_id(each), re.ASCII) for each in spellings)
+    return [int(row[1]) for row in rows if row]
+
+
+def rows_named(ids: Sequence[str], edge: str, split: DecodedSplit, prefix: str = "") -> dict[int, list[int]]:
+    """By position in `ids`, for those that name any."""
+    rows: dict[int, list[int]] = {}
+    for row, key in enumerate(split.keys.tolist()):
+        rows.setdefault(key, []).append(row)
+    files = split.split.paths is not None
+    found = (
+        [row for key in keys_named(name, edge, files, prefix) for row in rows.get(key, ())] for name in ids
+    )
+    return {position: each for position, each in enumerate(found) if each}

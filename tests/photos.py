@@ -1,0 +1,87 @@
+"""Sites whose edges each have a folder of photos. A photo's pixels follow from its number."""
+
+import json
+import runpy
+
+import numpy as np
+import torch
+
+import splitaudit
+from rig import Rig, png
+from splitaudit.provision.inventory import free_addresses
+from support import FIXTURES
+
+CODE = FIXTURES / "user_project" / "cameras.py"
+FAST = {"epochs": 2, "batch_size": 8}
+TESTS = range(900, 930)
+
+
+def pixels(number):
+    pattern = np.random.RandomState(number % 3).uniform(60, 200, (4, 4)).repeat(2, 0).repeat(2, 1)
+    return (pattern + np.random.RandomState(number).normal(0, 30, (8, 8))).clip(0, 255).astype(np.uint8)
+
+
+def path_of(number, name=None, split="train"):
+    return f"{split}/c{number % 3}/{name or number}.png"
+
+
+def base_file(path, classes=3):
+    torch.manual_seed(7)
+    torch.save(runpy.run_path(CODE)["net"](classes).state_dict(), path)
+    return path
+
+
+class Cameras(Rig):
+    """`held` gives the numbers of each edge's training photos. They all have the same test photos."""
+
+    def __init__(self, root, held, tests=TESTS, **setup):
+        self.root = root
+        for edge, numbers in held.items():
+            for label in range(3):
+                (root / edge / "train" / f"c{label}").mkdir(parents=True, exist_ok=True)
+            self.save(edge, *numbers)
+            self.save(edge, *tests, split="test")
+        server, *others = free_addresses(len(held) + 1)
+        lines = [f'[server]\naddress = "{server}"']
+        for edge, address in zip(held, others, strict=True):
+            lines.append(
+                f'[[edges]]\nname = "{edge}"\naddress = "{address}"\ndata = {json.dumps(str(root / edge))}'
+            )
+        (root / "hosts.toml").write_text("\n".join(lines))
+        splitaudit.init(
+            root / "site", splitaudit.Setup(model=f"{CODE}:net", cut="b", **setup), root / "hosts.toml"
+        )
+        super().__init__(root / "site")
+
+    def save(self, edge, *numbers, name=None, split="train"):
+        for number in numbers:
+            (path := self.root / edge / path_of(number, name, split)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            path.write_bytes(png(pixels(number)))
+
+    def restart(self, *names):
+        self.kill(*names)
+        self.start(*names)
+
+    def holding(self, number):
+        """The nodes that have its pixels in some file."""
+        files = (path for path in self.folder.glob("*/store/**/*") if path.is_file())
+        content = pixels(number).tobytes()
+        return {path.relative_to(self.folder).parts[0] for path in files if content in path.read_bytes()}
+
+    def stored(self):
+        return {path.stem for path in self.folder.glob("*/store/states/*")}
+
+    def checked(self, receipt, **how):
+        found = splitaudit.check(receipt, self.folder / "ca.pem", **how)
+        assert found.intact, found.problem
+        return found
+
+
+def twin_version(root, held, *steps):
+    """The id that a site with just these photos comes to. Each step is given the site."""
+    with Cameras(root, held) as twin:
+        for step in steps:
+            step(twin)
+        return twin.site.attest().version
