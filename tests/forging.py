@@ -16,10 +16,11 @@ def payload_of(envelope):
 class Forger:
     """Edits a genuine record, and signs it again with the site's real keys."""
 
-    def __init__(self, site_folder, out):
+    def __init__(self, site_folder, out, name="record.json"):
         self._folder = site_folder
-        self.statement = payload_of(json.loads((out / "record.json").read_text()))
+        self.statement = payload_of(json.loads((out / name).read_text()))
         self.predicate = self.statement["predicate"]
+        self.testimonies = self.predicate.get("visits", [self.predicate])[-1]["testimonies"]
         self.ca = self._keyring("coordinator").ca
 
     def _keyring(self, name):
@@ -29,7 +30,7 @@ class Forger:
         )
 
     def find(self, node, kind):
-        for signed in self.predicate["testimonies"]:
+        for signed in self.testimonies:
             testimony = payload_of(signed["envelope"])
             if testimony["node"] == node and any(
                 fact["question"]["kind"] == kind for fact in testimony["facts"]

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import splitaudit
-from speed import audits, cifar, links, scale, serving, training
+from speed import audits, cifar, erasures, links, scale, serving, training
 from speed.checkpoints import Checkpoints
 from speed.materials import Materials
 
@@ -14,6 +14,7 @@ PARTS = {
     "audit": audits.compact,
     "resnet": audits.resnet,
     "verify": audits.both_rules,
+    "erase": erasures.against_a_retrain,
     "training": training.against_torchslicer,
     "serving": serving.against_unsplit,
     "link": links.slow_and_fast,

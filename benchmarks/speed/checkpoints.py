@@ -62,5 +62,8 @@ class Checkpoints:
         original, retain = self.compact(), self.train.subset(self.train.labels != cifar.FORGET)
         return self._kept("finetuned", lambda: loaded(compact_cnn, original), retain, epochs=1)
 
+    def base(self, public):
+        return self._kept("base", compact_cnn, public, epochs=6)
+
     def resnet(self):
         return self._kept("resnet20", resnet20, self.train.first(0.5), epochs=1)

@@ -52,7 +52,9 @@ def catch_up(site: Coordinator) -> Attestation:
     def work(cluster: Cluster, _: Finder) -> Attestation:
         with changing_alone(cluster) as serving:
             for live in serving.on[SERVER][:1]:
-                serving.move(serving.found.behind(), live, "catching up")
+                # The others must wait for an edge that has their half.
+                able = [e for e in serving.found.behind() if cluster.states.holder_of(live.state_of(e))]
+                serving.move(able, live, "catching up")
             serving.delete_retired()
             return serving.attest()
 

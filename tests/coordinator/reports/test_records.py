@@ -17,6 +17,7 @@ from securesystemslib.signer import SSlibKey
 
 import splitaudit
 from forging import Forger
+from splitaudit.cluster.present import Cluster
 from splitaudit.reports.checking import MOST_BYTES, check_content
 from splitaudit.reports.record import Statement
 from splitaudit_common.identity.certificates import Authority, certificate_pem
@@ -35,6 +36,14 @@ def out(site, phantom, tmp_path_factory):
 @pytest.fixture
 def forger(site, out):
     return Forger(site.fleet.folder, out)
+
+
+@pytest.fixture
+def first_format(site, phantom, tmp_path, monkeypatch):
+    """With whole logs, as is written while a node runs the first release."""
+    monkeypatch.setattr(Cluster, "outdated", lambda _: ["edge-1"])
+    site.verify(before="original", after="phantom", forget=1, rules=1, out=tmp_path)
+    return Forger(site.fleet.folder, tmp_path)
 
 
 def test_a_genuine_record_of_a_phantom_exits_0_and_loads_no_torch(out):
@@ -87,7 +96,7 @@ def test_an_edited_verdict_signed_again_by_the_coordinator(forger):
     "edit",
     [
         lambda statement: statement["predicate"]["report"].update(rules=99, novelty=1),
-        lambda statement: statement["predicate"].update(format=2, novelty=1),
+        lambda statement: statement["predicate"].update(format=3, novelty=1),
         lambda statement: statement.update(predicateType="urn:splitaudit:receipt:v9"),
     ],
 )
@@ -129,11 +138,12 @@ def test_a_question_changed_after_the_nodes_answered(forger):
     assert "another nonce or question" in forger.problem()
 
 
-def test_a_log_entry_that_cannot_be_hashed(forger):
-    next(e for e in forger.predicate["logs"]["server"] if e["fact"] and "number" in e["fact"]["question"])[
-        "fact"
-    ]["question"]["number"] = 2**60
-    assert "no valid hash" in forger.problem()
+def test_a_log_entry_that_cannot_be_hashed(first_format):
+    questions = (
+        each["fact"]["question"] for each in first_format.predicate["logs"]["server"] if each["fact"]
+    )
+    next(each for each in questions if "number" in each)["number"] = 2**60
+    assert "no valid hash" in first_format.problem()
 
 
 def test_a_replayed_attestation(forger, site):
@@ -159,10 +169,17 @@ def test_halves_of_different_versions(forger):
     assert "which the server does not serve" in forger.problem()
 
 
-@pytest.mark.parametrize("position", [-1, 0, 3])
-def test_a_shortened_log(forger, position):
-    del forger.predicate["logs"]["server"][position]
-    assert "the log of server" in forger.problem()
+def test_a_shortened_log(first_format):
+    logs = first_format.predicate["logs"]
+    whole = logs["server"]
+    for position in (len(whole) - 1, 0, 3):
+        logs["server"] = whole[:position] + whole[position + 1 :]
+        assert "the log of server" in first_format.problem()
+
+
+def test_an_excerpt_of_a_log_left_out(forger):
+    forger.testimonies.remove(forger.find("server", "trace"))
+    assert "no signed answer of server" in forger.problem()
 
 
 def test_a_wrong_payload_type(forger):
