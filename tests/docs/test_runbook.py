@@ -32,15 +32,16 @@ sudo() {
 @slow
 def test_the_runbook_leads_to_a_receipt_that_checks(tmp_path):
     for split in ("train", "test"):
-        for number, (image, label) in enumerate(zip(*digits(split), strict=True)):
+        for image, label in zip(*digits(split), strict=True):
             if label < 4:
                 (folder := tmp_path / "sample" / split / str(int(label))).mkdir(parents=True, exist_ok=True)
-                (folder / f"{number}.png").write_bytes(digit_png(image))
+                (folder / f"{len(list(folder.iterdir())):04}.png").write_bytes(digit_png(image))
     text = (ROOT / "docs" / "runbook.md").read_text().replace("/srv/images", str(tmp_path / "sample"))
     addresses = ("10.8.0.1:7000", "10.8.0.2:7000", "10.8.0.3:7000", "127.0.0.1:9464")
     for theirs, ours in zip(addresses, free_addresses(4), strict=True):
         text = text.replace(theirs, ours)
     (tmp_path / "hosts.toml").write_text(re.search(r"```toml\n(.*?)```", text, re.S)[1])
+    (tmp_path / "ids.txt").write_text(ids := re.search(r"```text\n(.*?)```", text, re.S)[1])
     script = STAND_INS + "".join(re.findall(r"```sh\n(.*?)```", text, re.S))
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -60,5 +61,6 @@ def test_the_runbook_leads_to_a_receipt_that_checks(tmp_path):
         finally:
             os.killpg(shell.pid, signal.SIGKILL)  # the nodes that it left running
     said = (tmp_path / "output").read_text()
-    assert code == 0 and "Integrity: genuine" in said and "ticket-41, for class 1, is complete" in said, said
+    assert code == 0 and "Integrity: genuine" in said and "covers every id" in said, said
+    assert not any((tmp_path / "sample" / each.partition(":")[2]).exists() for each in ids.split())
     assert {path.parent.name for path in (tmp_path / "site").rglob("key.pem")} == {"site", "server"}

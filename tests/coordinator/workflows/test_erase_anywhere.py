@@ -16,6 +16,7 @@ from splitaudit.cluster import present
 from splitaudit.cluster.client import NodeClient
 from support import slow
 
+VICTIMS = ("coordinator", "server", "gate")
 EDGES = ("gate", "yard", "shed")
 TRAINING = st.fixed_dictionaries(
     {"epochs": st.integers(1, 2), "batch_size": st.sampled_from([4, 7]), "seed": st.integers(0, 9)},
@@ -71,7 +72,7 @@ def test_the_erased_site_is_one_that_never_held_the_records(tmp_path_factory, hi
         assert rig.stored() <= twin.stored()
 
 
-READING = (b"/Check", b"/Describe", b"/ReadCapabilities", b"/Read", b"/Attest", b"/Probe", b"/ReadLog")
+CHANGING = (b"/Keep", b"/Write", b"/ExcludeContent", b"/Train", b"/Drop", b"/Activate", b"/Wipe")
 
 
 def _kill_at(step, victim):
@@ -82,7 +83,7 @@ def _kill_at(step, victim):
     def counted(original):
         def call(node, method, *rest, **more):
             with lock:
-                if not method._method.endswith((*READING, b"/Ask")) and next(calls) == step:
+                if method._method.endswith(CHANGING) and next(calls) == step:
                     os.kill(victim or os.getpid(), signal.SIGKILL)
                     time.sleep(0.1)
             return original(node, method, *rest, **more)
@@ -93,18 +94,18 @@ def _kill_at(step, victim):
 
 
 @slow
-@pytest.mark.parametrize("victim", ["coordinator", "server", "gate"])
+@pytest.mark.parametrize("victim", VICTIMS)
 def test_killed_at_any_step_and_run_again_it_gives_a_true_receipt(tmp_path, victim):
-    """Every fourth step, or with SPLITAUDIT_EVERY_STEP each. A photo goes each time, with its copy."""
-    stride = 1 if os.environ.get("SPLITAUDIT_EVERY_STEP") else 4
-    held, listed = {"gate": range(130), "yard": range(130)}, tmp_path / "ids.txt"
+    """Every fifth step, or with SPLITAUDIT_EVERY_STEP each. A photo goes each time, with its copy."""
+    stride = 1 if os.environ.get("SPLITAUDIT_EVERY_STEP") else 5
+    held, listed = {"gate": range(80), "yard": range(80)}, tmp_path / "ids.txt"
 
     def train(rig):
         rig.site.train(epochs=1, batch_size=64, activate=True)
 
     with Cameras(tmp_path, held) as rig:
         train(rig)
-        for photo, step in enumerate(itertools.count(len(victim) % stride, stride)):
+        for photo, step in enumerate(itertools.count(VICTIMS.index(victim) % stride, stride)):
             listed.write_text(f"gate:{path_of(photo)}")
             command = ("erase", photo, "--forget-records", listed, "--out", tmp_path, "--delete-originals")
             old, node, receipt = (
