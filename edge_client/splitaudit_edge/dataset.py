@@ -3,7 +3,7 @@
 import copy
 import shutil
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -125,6 +125,15 @@ class EdgeDataset:
         """Of the training and of the test samples, purged or not."""
         return [split.subset(covered([exclusion], split.hashes, split.labels)) for split in self.splits]
 
+    def covered(self, exclusions: Collection[Exclusion], hashes: Array, labels: Array) -> Array:
+        """Of a roster's rows. A sample may have been moved into an erased class since."""
+        found = covered(exclusions, hashes, labels)
+        if classes := [label for each in exclusions for label in each.forget.classes]:
+            train = self.splits[0]
+            inside = np.isin(train.labels, classes)
+            found |= among(hashes, train.hashes[inside]) & ~among(hashes, train.hashes[~inside])
+        return found
+
     def cached(self, parts: Sequence[DecodedSplit]) -> int:
         """A twin with another label keeps the frozen part's output of a class's sample, as its own."""
         hashes = np.concatenate([part.hashes for part in parts])
@@ -136,7 +145,7 @@ class EdgeDataset:
         everything = list(self.exclusions.values())
         others = [each for each in everything if each.purged or each.forget != forget]
         return np.asarray(
-            ~np.where(erased, covered(others, hashes, labels), covered(everything, hashes, labels))
+            ~np.where(erased, self.covered(others, hashes, labels), self.covered(everything, hashes, labels))
         )
 
     def usable(self, forget: Forget, erased: Array) -> Array:
@@ -174,7 +183,9 @@ class EdgeDataset:
         listed = listed[wanted & chosen.usable]
         if question.keep:
             self.rosters.put(listed)
-        excluded = wanted & ~chosen.usable & covered(self.exclusions.values(), chosen.hashes, chosen.labels)
+        excluded = (
+            wanted & ~chosen.usable & self.covered(self.exclusions.values(), chosen.hashes, chosen.labels)
+        )
         left_out = {
             "excluded": int(excluded.sum()),
             "deleted": int((wanted & ~chosen.usable & ~excluded).sum()),

@@ -42,7 +42,7 @@ class Erasing:
         return Originals(self._data.covered_by(exclusion), self._node.config.model.preprocessing)
 
     def _named(self, ids: Sequence[str]) -> dict[int, Array]:
-        """A path also names what was trained on under it, and has since been deleted or overwritten."""
+        """A path also names what was trained on under it, even if that has since moved or gone."""
         if not ids:
             return {}
         edge, (train, test) = self._node.name, self._data.splits
@@ -52,17 +52,14 @@ class Erasing:
         if train.split.paths is None:
             return found
         wanted = [(n, key) for n, name in enumerate(ids) for key in keys_named(name, edge, files=True)]
-        keys, held = (
-            np.array([key for _, key in wanted], np.uint64),
-            np.concatenate([train.hashes, test.hashes]),
-        )
+        keys = np.array([key for _, key in wanted], np.uint64)
         earlier: dict[int, set[bytes]] = {}
         for _, roster in self._data.rosters:
             rows = roster[np.isin(roster["key"], keys)]
-            for key, content in rows[~among(rows["hash"], held)][["key", "hash"]].tolist():
+            for key, content in rows[["key", "hash"]].tolist():
                 earlier.setdefault(key, set()).add(content)
         for n, key in (each for each in wanted if each[1] in earlier):
-            found[n] = np.append(found.get(n, held[:0]), np.frombuffer(b"".join(earlier[key]), HASH))
+            found[n] = np.union1d(found.get(n, train.hashes[:0]), np.frombuffer(b"".join(earlier[key]), HASH))
         return found
 
     def _everything(self) -> Array:
@@ -97,8 +94,6 @@ class Erasing:
             "ids": tuple(
                 sorted({*old.ids, *(requests.keyed_id(order.key, order.ids[n]) for n in held if order.ids)})
             ),
-            "whole": old.whole
-            or (order.forget.edge == self._node.name and among(self._everything(), hashes).all()),
             "given": len(set(order.contents)),
             "given_digest": requests.digest_of_contents(order.contents),
             "purged": old.purged or order.closed,
@@ -127,6 +122,7 @@ class Erasing:
             files=len(present),
             examples=_printable(present),
             protected=_printable(originals.protected()),
+            sharded=bool(self._node.config.data and self._node.config.data.shards > 1),
         )
 
     def exclude_by_id(
@@ -150,15 +146,14 @@ class Erasing:
         wiped = {name: self._known(name).model_copy(update={"purged": True}) for name in order.erasures}
         doomed = {name: list(self._originals(wiped[name]).unchanged()) for name in order.originals}
         for name, paths in doomed.items():  # noted first, since a table of files that lacks one is an error
-            wiped[name] = wiped[name].model_copy(
-                update={"deleted": tuple(sorted({*wiped[name].deleted, *paths}))}
-            )
+            gone = {*wiped[name].deleted, *paths, *self._originals(wiped[name]).absent()}
+            wiped[name] = wiped[name].model_copy(update={"deleted": tuple(sorted(gone))})
         data.set_exclusions(wiped)
         for name, paths in doomed.items():
             self._originals(wiped[name]).delete(paths)
         data.frozen.drop_unless_from({*order.keep, *self._node.serving})
         for name, roster in () if order.keep_rosters else data.rosters:
-            if covered(wiped.values(), roster["hash"], roster["label"]).any():
+            if data.covered(wiped.values(), roster["hash"], roster["label"]).any():
                 data.rosters.drop(name)
 
     def excluded(self, name: str) -> Excluded:
@@ -175,19 +170,24 @@ class Erasing:
         # Unless it has been told which samples they are, it cannot say that a roster is free of them.
         informed = exclusion.forget.classes or exclusion.given is not None
         rosters = {name: self._data.rosters.get(name) for name in question.rosters if informed}
+        # Telling a file from another of its name means decoding it, which a whole class is mostly spared.
+        unsure = exclusion.forget.classes and not exclusion.deleted
+        files = len(originals.present() if unsure else list(originals.unchanged()))
         return Accounted(
             forget=exclusion.forget,
             contents=exclusion.given_digest or requests.digest_of_contents(()),
             ids=exclusion.ids,
-            whole=exclusion.whole,
+            whole=exclusion.forget.edge == self._node.name
+            and among(self._everything(), exclusion.hashes).all(),
             free=tuple(
                 name
                 for name, roster in rosters.items()
-                if roster is not None and not covered([exclusion], roster["hash"], roster["label"]).any()
+                if roster is not None
+                and not self._data.covered([exclusion], roster["hash"], roster["label"]).any()
             ),
             source=printable_name(Path(config.data.source)),
-            in_source=originals.rows + len(originals.present()),
-            files=len(list(originals.unchanged()) if exclusion.deleted else originals.present()),
+            in_source=originals.rows + files,
+            files=files,
             deleted=sum(not (parts[0].split.root / path).exists() for path in exclusion.deleted),
             cached=self._data.cached(parts),
             purged=exclusion.purged,

@@ -27,8 +27,7 @@ class Exclusion(Document):
     copies: tuple[str, ...] = added(())  # the request's other hashes, which may yet turn up here
     given: int | None = added(None)  # how many keyed digests it was given,
     given_digest: str = added("")  # and which
-    ids: tuple[str, ...] = added(())  # as in Accounted, as is the next
-    whole: bool = added(False)
+    ids: tuple[str, ...] = added(())  # as in Accounted
     # Paths, with the SHA-256 of their files, since a later decoder may give other pixels for the same file.
     files: tuple[tuple[str, str], ...] = added(())
     deleted: tuple[str, ...] = added(())  # paths

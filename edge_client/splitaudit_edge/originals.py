@@ -26,6 +26,9 @@ class Originals:
     def present(self) -> list[str]:
         return [path for path in self._listed if (self._root / path).exists()]
 
+    def absent(self) -> set[str]:
+        return self._listed.keys() - self.present()
+
     def with_hashes(self) -> tuple[tuple[str, str], ...]:
         return tuple((path, sha256_of(self._root / path)) for path in self.unchanged())
 

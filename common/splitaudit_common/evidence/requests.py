@@ -65,6 +65,7 @@ class Matched(Document):
     files: int = 0  # originals that could be deleted
     examples: tuple[str, ...] = ()
     protected: tuple[str, ...] = ()  # some files that the edge may not delete
+    sharded: bool = False  # deleting a file would move the later ones to other edges
 
 
 class Wiping(Document):

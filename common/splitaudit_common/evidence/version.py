@@ -86,6 +86,16 @@ class Retraining(Document):
     def exact(self) -> bool:
         return self == Retraining(before=self.before)
 
+    def after(self, earlier: "Retraining") -> "Retraining":
+        """With that one's departures too."""
+        return Retraining(
+            before=self.before,
+            afresh=self.afresh or earlier.afresh,
+            skipped=tuple(dict.fromkeys((*earlier.skipped, *self.skipped))),
+            deleted=max(self.deleted, earlier.deleted),
+            other_platform=self.other_platform or earlier.other_platform,
+        )
+
 
 class Registered(Document):
     version: Version
@@ -96,9 +106,7 @@ class Registered(Document):
     retired: str = ""  # when
     recipe: Recipe | None = added(None)
     retraining: Retraining | None = added(None)
-    retrained_for: tuple[str, ...] = added(
-        ()
-    )  # the requests whose data the version that it replaced had read
+    retrained_for: tuple[str, ...] = added(())  # the requests that were open when `retraining` made it
 
 
 class ErasureRequest(Document):
@@ -113,7 +121,8 @@ class ErasureRequest(Document):
     due_days: int = added(DUE_DAYS, ge=0, le=3650)
     contents: int | None = added(None)  # how many samples it names, if edges look for copies of them
     unasked: tuple[str, ...] = added(())  # edges that have yet to say which samples it names
-    delete_originals: bool = added(False)
+    deletion_asked: bool = added(False)  # of its originals,
+    delete_originals: bool = added(False)  # which has now begun
 
     @property
     def due(self) -> datetime:

@@ -86,4 +86,5 @@ class ExactQuestion(Document):
     version: Version
     edges: tuple[str, ...]  # all that the site has had since it was opened
     revoked: tuple[str, ...] = ()
-    retraining: Retraining | None = None  # none, if the live version had never read the data
+    unchanged: bool  # `version` was live already when the request was opened
+    retraining: Retraining | None = None  # of the last erasure that made one of its ancestors, if any

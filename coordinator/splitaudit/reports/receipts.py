@@ -160,7 +160,7 @@ class ExactReport(results.ExactResult):
 
     @computed
     def exact(self) -> bool:
-        return self.question.retraining is None or self.question.retraining.exact
+        return self.question.retraining.exact if self.question.retraining else self.question.unchanged
 
     @computed
     def in_source(self) -> dict[str, int]:
@@ -173,8 +173,10 @@ class ExactReport(results.ExactResult):
         return _subject(self.forget, _classes(self.attestation), records)
 
     def _grounds(self) -> Iterator[str]:
-        if (retraining := self.question.retraining) is None:
+        if (retraining := self.question.retraining) is None and self.question.unchanged:
             yield "The model in service was never trained on the data, so it did not need to change."
+        elif retraining is None:
+            yield "The model was replaced while the request was open, by one that never read the data."
         elif retraining.exact:
             yield (
                 "The model was trained again, in the same way as before, as if the data had never been there."

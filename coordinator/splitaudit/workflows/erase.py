@@ -74,7 +74,7 @@ class _Options:
         )
 
     def deletes(self, request: Request) -> bool:
-        return request.filed.delete_originals or (self.delete_originals and self.only in (None, request.name))
+        return request.filed.deletion_asked or (self.delete_originals and self.only in (None, request.name))
 
 
 def erase(
@@ -200,10 +200,13 @@ def _retrain(
         [each for each in requests if each.name not in left],
         Erased(open=left, before=live, version=live),
     )
+    if requests or not cluster.attestation.version:
+        _require_current(cluster)
+    clearing.check_ready(cluster, requests, how.out, how.deletes)
+    asked = {each.name: {"deletion_asked": True} for each in requests if how.deletes(each)}
+    cluster.fleet.change_registry(lambda registry: amended(registry, asked))
     if not ready and cluster.attestation.version:
         return done, None
-    _require_current(cluster)
-    clearing.check_ready(cluster, ready, how.out, how.deletes)
     retraining.restore_base(find, live, how.fallback)
     old = registry.versions[live]
     standings = visit(cluster, ready, old.version)
@@ -225,7 +228,7 @@ def _retrain(
         return held(
             "away" if isinstance(error, EdgeNeededError) else "unlearn", str(error), "splitaudit erasure run"
         )
-    version, passes = retraining.retrain(find, plan, how.fallback, dirty)
+    version, passes = retraining.retrain(find, plan, how.fallback)
     erased = [label for each in ready for label in each.filed.forget.classes]
     accuracy = compared(cluster, version, how.max_accuracy_drop, erased)
     cost = _cost(plan) | {"passes": passes, "accuracy": accuracy}

@@ -87,6 +87,7 @@ def open_source(
     source = _read(config.source, folder, deleted)
     if not (len(source.train) or deleted):
         raise InputError(f"{config.source} holds no training samples")
+    need_test = need_test and not deleted
     if source.test is None or not len(source.test):
         if config.holdout is None and need_test:
             raise InputError(f"{config.source} has no test split. Hold out a share of it: --holdout 0.2")

@@ -343,3 +343,70 @@ def test_a_replay_tells_another_result_from_another_platform(cameras):
     stored = cameras.stored()
     cameras.run("replay", code=4)
     assert cameras.stored() == stored
+
+
+@slow
+def test_a_path_names_what_was_trained_on_under_it(cameras, tmp_path):
+    cameras.save("gate", 6, name="copy of 6")
+    cameras.save("gate", 3, name="copy of 3")
+    cameras.save("yard", 204, name="6")
+    cameras.restart("gate", "yard")
+    train(cameras)
+    cameras.save("gate", 303, name="3")
+    (tmp_path / "gate" / path_of(6)).unlink()
+    cameras.restart("gate")
+    with pytest.raises(InputError, match="different samples"):
+        cameras.site.erase("six", Records([path_of(6)]))
+    assert cameras.site.erase("both", ids("gate", 3, 6)).passes == 2
+    assert not any(map(cameras.holding, (3, 6, 303))) and cameras.holding(204)
+
+    cameras.save("gate", 309, name="9")
+    done = cameras.site.erase("overwritten", ids("gate", 9), delete_originals=True)
+    assert done.closed and (tmp_path / "gate" / path_of(9)).exists()
+
+
+@slow
+def test_what_moves_into_an_erased_class_or_edge_goes_with_it(cameras, tmp_path):
+    train(cameras)
+    (tmp_path / "gate" / path_of(3)).rename(tmp_path / "gate" / path_of(1, "moved"))
+    for label in ("c0", "c2"):
+        shutil.rmtree(tmp_path / "yard" / "test" / label)
+    cameras.restart("gate", "yard")
+    assert cameras.site.erase("class", "c1", delete_originals=True).exact
+    cameras.restart("gate", "yard")  # which has no test sample left
+    assert cameras.site.replay().outcome == "same"
+
+    cameras.site.erasure.open("edge", EdgeData("yard"))
+    cameras.save("yard", 201, 204, 207)
+    cameras.restart("yard")
+    version = train(cameras).version
+    done = cameras.site.erasure.run()
+    assert (done.version, cameras.holding(201)) == (version, set())
+    assert "was replaced" in cameras.checked(done.receipts["edge"]).erasure.conclusion
+
+
+@slow
+def test_a_request_that_waits_tells_of_every_retrain_and_keeps_its_wish(cameras, tmp_path):
+    train(cameras)
+    (tmp_path / "gate" / path_of(20)).unlink()
+    cameras.restart("gate")
+    cameras.kill("yard")
+    cameras.site.erasure.open("unready", ids("yard", 100))
+    cameras.site.erase("a", Records([path_of(1)]), skip_away=True, delete_originals=True)
+    train(cameras, start="live", skip_away=True)
+    cameras.site.erase("b", ids("gate", 2), skip_away=True)
+    cameras.start("yard")
+    done = cameras.site.erasure.run()
+    for name in ("a", "unready"):
+        assert len(cameras.checked(done.receipts[name]).erasure.departures) == 2
+    assert [(tmp_path / "gate" / path_of(number)).exists() for number in (1, 2)] == [False, True]
+
+
+@slow
+def test_the_originals_of_a_shard_are_not_deleted(cameras):
+    config = cameras.folder / "gate" / "node.toml"
+    config.write_text(config.read_text().replace("shards = 1", "").replace("[data]", "[data]\nshards = 2"))
+    cameras.restart("gate")
+    with pytest.raises(InputError, match="trains on a shard"):
+        cameras.site.erase("one", ids("gate", 0), delete_originals=True)
+    assert cameras.site.erasure.run().closed == ("one",)

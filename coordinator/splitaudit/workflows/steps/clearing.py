@@ -35,6 +35,11 @@ def check_ready(
         for edge, found in exclude(
             cluster, request, cluster.edges if deletes(request) else (), trial=True
         ).items():
+            if found.sharded and found.files:
+                raise InputError(
+                    f"{edge} trains on a shard, and deleting a file would deal the others out anew. "
+                    "Leave --delete-originals out."
+                )
             if found.protected:
                 raise InputError(
                     f"{edge} may not delete {listing(found.protected, 3)}. "
@@ -75,6 +80,8 @@ def retire_and_purge(
     names, registry = tuple(each.request.name for each in standings), cluster.fleet.registry()
     kept = {name: each.version for name, each in registry.versions.items() if not each.retired}
     clean = {name for name, version in kept.items() if is_clean(version, standings)}
+    if cluster.away:  # whose logs may yet show it, and without which the request cannot close
+        clean |= {name for name in kept if set(names) <= set(registry.versions[name].without)}
 
     def retiring(registry: Registry) -> dict[str, Any]:
         versions = dict(registry.versions)

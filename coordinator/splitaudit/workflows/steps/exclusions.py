@@ -128,9 +128,9 @@ def _bring_up(
     # A request that was opened by id alone goes by content from now on, once the nodes can.
     upgrade = is_open and filed.contents is None and not filed.forget.classes
     upgrade = upgrade and all(each.protocol >= PROTOCOL for each in offered.values())
-    asking = [
-        e for e in current if is_open and (e in filed.unasked or (e == filed.forget.edge and not obeyed[e]))
-    ]
+    # An edge whose data is to go is asked each time, since more may have come.
+    asking = [edge for edge in current if is_open and edge in (*filed.unasked, filed.forget.edge)]
+    asking = asking if filed.contents is not None else []
     if not (upgrade or asking or any(is_behind(filed, obeyed[e], e in current) for e in cluster.edges)):
         return []
     request = Request(name, filed) if filed.state == "cancelled" else Request.read(cluster.fleet, name, filed)
@@ -145,7 +145,7 @@ def _bring_up(
     behind = [edge for edge in cluster.edges if is_behind(request.filed, obeyed[edge], edge in current)]
     by_content = [edge for edge in behind if edge in current and request.contents]
     if is_open:
-        told = [edge for edge in by_content if obeyed[edge]]
+        told = [edge for edge in by_content if obeyed[edge] and edge != filed.forget.edge]
         grown = any(each.new_copies for each in exclude(cluster, request, told, trial=True).values())
         _note(cluster, request, behind, grown)
     exclude(cluster, request, by_content)

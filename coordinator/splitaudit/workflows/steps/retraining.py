@@ -160,21 +160,20 @@ def _again(find: Finder, repeat: Repeat, declared: Sequence[str]) -> tuple[Versi
     return version, passes
 
 
-def retrain(find: Finder, plan: Retrain, fallback: Fallback, dirty: Sequence[str]) -> tuple[Version, int]:
-    """The new version, and the epochs that were trained. `dirty` names the requests that call for it."""
+def retrain(find: Finder, plan: Retrain, fallback: Fallback) -> tuple[Version, int]:
+    """The new version, and the epochs that were trained."""
     declared = fallback.training.declare_clean
     version, passes = _again(find, plan.repeat, declared) if plan.repeat else _afresh(find, fallback)
 
     def noting(registry: Registry) -> dict[str, Any]:
-        old, how = registry.versions[plan.how.before], plan.how
-        # A request that still waits for an edge must tell of both retrains.
-        waiting = [name for name in old.retrained_for if name in registry.open_erasures]
-        if waiting and old.retraining:
-            skipped = tuple(dict.fromkeys((*old.retraining.skipped, *how.skipped)))
-            how = how.model_copy(update={"skipped": skipped, "afresh": how.afresh or old.retraining.afresh})
-        new = registry.versions[version.digest()]
-        names = tuple(dict.fromkeys((*waiting, *dirty)))
-        noted = new.model_copy(update={"retraining": how, "retrained_for": names})
+        how, names = plan.how, tuple(registry.open_erasures)
+        # A request that still waits for an edge must tell of every retrain that it has seen.
+        for known in map(registry.versions.get, registry.lineage(how.before)):
+            if known and known.retraining and set(known.retrained_for) & set(names):
+                how = how.after(known.retraining)
+        noted = registry.versions[version.digest()].model_copy(
+            update={"retraining": how, "retrained_for": names}
+        )
         return {"versions": registry.versions | {version.digest(): noted}}
 
     find.cluster.fleet.change_registry(noting)

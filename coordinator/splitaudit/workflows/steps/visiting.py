@@ -65,6 +65,7 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         version=version,
         edges=tuple(dict.fromkeys((*cluster.fleet.edges(), *filed.edges))),
         revoked=tuple(registry.revoked),
+        unchanged=version.digest() == filed.before,
         retraining=_retraining(registry, version, request.name),
     )
 
