@@ -6,7 +6,7 @@ DATA ?= $(if $(REFERENCE),$(REFERENCE)/data/cifar10,cifar10)
 SHARE ?= 1
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-floor lint stubs bench
+.PHONY: demo test test-floor lint stubs bench kubernetes
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/splitaudit demo --out demo
@@ -33,6 +33,12 @@ bench: $(VENV)/.installed-dev
 	$(VENV)/bin/pip install --quiet torchslicer==0.2.0
 	$(VENV)/bin/python -m compileall -q common coordinator edge_client server
 	PYTHONPATH=benchmarks $(VENV)/bin/python -m speed --data "$(DATA)" --share $(SHARE) $(PARTS)
+
+# On kubectl's current cluster, which must have the image splitaudit:local.
+kubernetes: $(VENV)/.installed
+	test -e kubernetes-site || $(VENV)/bin/splitaudit init kubernetes-site --inventory deploy/helm/trial.toml
+	TRIAL=1 deploy/helm/install.sh kubernetes-site
+	helm test splitaudit --logs --timeout 15m
 
 stubs: $(VENV)/.installed-dev
 	proto/generate.sh

@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,7 @@ import numpy as np
 from PIL import Image
 
 import splitaudit
-from splitaudit.cluster.local import classify_files
+from splitaudit.cluster.local import classify_files, local_node
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -111,15 +111,24 @@ class Rig(AbstractContextManager):
         self.site.fleet.close()
         self.site = splitaudit.Site(self.folder)
 
-    def start(self, *names, prepare=None):
+    def start(self, *names, prepare=None, wait=True):
         for name in names:
             arguments = [
-                "server" if name == "server" else "edge",
+                "edge" if name not in ("server", *self.site.fleet.replicas) else "server",
                 "--config",
                 self.folder / name / "node.toml",
             ]
             self.nodes[name] = Program.start(arguments, self.folder / name / "node", prepare)
-        self.wait_until_working()
+        if wait:
+            self.wait_until_working()
+
+    def wait_until_up(self, name):
+        """Though it may reach no server."""
+        while True:
+            assert self.nodes[name].process.exitcode is None, self.nodes[name].errors
+            with suppress(splitaudit.NodeError), local_node(self.folder / name / "node.toml") as node:
+                return node.ping()
+            time.sleep(0.05)
 
     def wait_until_working(self):
         """Until every running node answers, and every running edge reaches the server."""

@@ -145,7 +145,7 @@ class OpenSite:
         if name in self.servers:
             self.servers[name].stop(0).wait()
         self.nodes[name] = Node(config, Half(config.model, config.role))
-        self.servers[name] = server = listen(config.listen, keyring)
+        self.servers[name] = server = listen(config.socket, keyring)
         (server_process if name == "server" else edge_process).attach(server, self.nodes[name], keyring, path)
         start_serving(server)
         self.stack.callback(server.stop, 0)

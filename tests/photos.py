@@ -34,7 +34,7 @@ def base_file(path, classes=3):
 class Cameras(Rig):
     """`held` gives the numbers of each edge's training photos. They all have the same test photos."""
 
-    def __init__(self, root, held, tests=TESTS, **setup):
+    def __init__(self, root, held, tests=TESTS, dialling=(), replicas=1, **setup):
         self.root = root
         for edge, numbers in held.items():
             for label in range(3):
@@ -42,11 +42,10 @@ class Cameras(Rig):
             self.save(edge, *numbers)
             self.save(edge, *tests, split="test")
         server, *others = free_addresses(len(held) + 1)
-        lines = [f'[server]\naddress = "{server}"']
+        lines = [f'[server]\naddress = "{server}"\nreplicas = {replicas}']
         for edge, address in zip(held, others, strict=True):
-            lines.append(
-                f'[[edges]]\nname = "{edge}"\naddress = "{address}"\ndata = {json.dumps(str(root / edge))}'
-            )
+            lines.append(f'[[edges]]\nname = "{edge}"\ndata = {json.dumps(str(root / edge))}')
+            lines += [] if edge in dialling else [f'address = "{address}"']
         (root / "hosts.toml").write_text("\n".join(lines))
         splitaudit.init(
             root / "site", splitaudit.Setup(model=f"{CODE}:net", cut="b", **setup), root / "hosts.toml"

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import splitaudit
-from speed import audits, cifar, erasures, links, scale, serving, training
+from speed import audits, cifar, dialling, erasures, links, scale, serving, training
 from speed.checkpoints import Checkpoints
 from speed.materials import Materials
 
@@ -21,6 +21,8 @@ PARTS = {
     "start": scale.start_up,
     "data": scale.ten_times_the_data,
     "edges": scale.many_edges,
+    "relay": dialling.through_the_relay,
+    "hundreds": dialling.hundreds,
 }
 
 

@@ -1,15 +1,24 @@
 """node.toml: all that a node needs to build its half of the model and to find its peers."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from splitaudit_common.documents import Document, LocalPath, NodeName
+from splitaudit_common.documents import Document, LocalPath, NodeName, added, digest_of
 
 Side = Literal["edge", "server"]
 Role = Literal["edge", "server", "coordinator"]
 SERVER = "server"
 BUILT_IN_DATA = ("digits", "cifar10")
+OLDEST_TORCH = (2, 4, 1)
+
+
+def fault_in_torch(release: str) -> str:
+    """By its numbers alone, since NVIDIA's builds have names such as 2.5.0a0+872d972e41."""
+    if tuple(map(int, re.findall(r"\d+", release)[:3])) >= OLDEST_TORCH:
+        return ""
+    return f"torch {release} is older than {'.'.join(map(str, OLDEST_TORCH))}, the oldest that is supported"
 
 
 def _host_and_port(address: str) -> str:
@@ -19,7 +28,14 @@ def _host_and_port(address: str) -> str:
     return address
 
 
+def _proxy(url: str) -> str:
+    if not re.fullmatch(r"http://([^@/]+@)?[^@/]+:\d+/?", url):
+        raise ValueError("a proxy is http://HOST:PORT, or http://USER:PASSWORD@HOST:PORT")
+    return url
+
+
 Address = Annotated[str, AfterValidator(_host_and_port)]
+Proxy = Annotated[str, AfterValidator(_proxy)]
 
 
 class Preprocessing(Document):
@@ -84,8 +100,10 @@ class NodeConfig(Document):
     format: Literal[1]
     name: NodeName
     role: Side
-    listen: Address
-    server: Address | None = None
+    listen: Address | None = None  # without it, an edge dials out
+    server: Address | None = None  # the primary, for an edge or a replica
+    replicas: dict[NodeName, Address] = added({})  # for an edge
+    proxy: Proxy | None = None  # through which an edge reaches them all
     store: LocalPath
     device: str = "cpu"
     threads: PositiveInt | None = None
@@ -101,4 +119,17 @@ class NodeConfig(Document):
     def _edge_has_data_and_a_server(self) -> "NodeConfig":
         if self.role == "edge" and (self.server is None or self.data is None):
             raise ValueError("an edge needs `server` and a [data] table")
+        if self.role == "server" and self.listen is None:
+            raise ValueError("a server needs `listen`")
+        if self.is_replica and self.server is None:
+            raise ValueError("a replica needs `server`, the address of the primary")
         return self
+
+    @property
+    def is_replica(self) -> bool:
+        return self.role == "server" and self.name != SERVER
+
+    @property
+    def socket(self) -> str:
+        """Where it listens. An edge that dials out has a socket that only its own machine can reach."""
+        return self.listen or f"unix-abstract:splitaudit-{digest_of(ascii(self.store.resolve()))[:32]}"

@@ -4,9 +4,13 @@ ARG BASE_IMAGE
 FROM $BASE_IMAGE
 
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
-COPY deploy/edge-requirements.txt /source/deploy/
-# Found and not imported, since a build has no GPU driver.
-RUN python3 -c 'import importlib.util, sys; importlib.util.find_spec("torch") or sys.exit("BASE_IMAGE has no torch")'
+# NVIDIA's images point pip at an index that no longer answers. With none set, pip uses its own default.
+ARG INDEX_URL=
+ENV PIP_INDEX_URL=$INDEX_URL PIP_EXTRA_INDEX_URL= PIP_TRUSTED_HOST=
+RUN for scope in global user site; do for key in index-url extra-index-url; do \
+    python3 -m pip config --$scope unset global.$key >/dev/null 2>&1 || true; done; done
+COPY deploy/edge-requirements.txt deploy/jetson/check_torch.py /source/deploy/
+RUN python3 /source/deploy/check_torch.py
 # Unless NumPy is pinned, pip upgrades it to suit the newest SciPy, and NVIDIA's torch can no longer use it.
 RUN python3 -m pip install --requirement /source/deploy/edge-requirements.txt \
     "numpy==$(python3 -c 'import numpy; print(numpy.__version__)')"

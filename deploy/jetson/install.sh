@@ -8,6 +8,7 @@ check_machine
 # -I: a torch in somebody's home folder is of no use to the service.
 python3 -I -c 'import sys, torch; sys.exit(torch.version.cuda is None)' ||
   fail "python3 has no torch built for CUDA. Install NVIDIA's wheel for this JetPack with sudo, not in ~/.local."
+python3 -I "$SOURCE/deploy/jetson/check_torch.py" || fail "this torch cannot be used."
 numpy=$(python3 -I -c 'import numpy; print(numpy.__version__)') && dpkg --compare-versions "$numpy" ge 1.24 ||
   fail "python3 needs NumPy 1.24 or later. For a torch built for NumPy 1: sudo pip3 install 'numpy>=1.24,<2'"
 

@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +19,7 @@ from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.files import replacing, write_atomically
 from splitaudit_common.names import as_posix
 from splitaudit_edge.contents import HASH
-from splitaudit_edge.data.source import Array, Split
+from splitaudit_edge.data.source import Array, Split, stamp_of
 from splitaudit_edge.preprocessing import fit
 
 _HASH_BYTES = HASH.itemsize
@@ -55,15 +55,28 @@ class DecodedSplit:
         paths, rows = split.paths, split.rows
         self.keys = np.array([key_of(paths[row]) for row in rows.tolist()] if paths else rows, np.uint64)
         self._places = np.arange(len(labels), dtype=np.int32)  # in the file
+        self._stamps = self._stamps_now()
+
+    def _paths(self) -> list[str]:
+        paths = self.split.paths
+        return [paths[row] for row in self.split.rows.tolist()] if paths else []
+
+    def _stamps_now(self) -> dict[str, object]:
+        root = str(self.split.root)
+        return {path: stamp_of(os.path.join(root, path)) for path in self._paths()}  # noqa: PTH118
+
+    def has_changed(self) -> bool:
+        """Whether some file has, where each sample is one."""
+        return self._stamps != self._stamps_now()
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def decode(self) -> Iterator[int]:
+    def decode(self, earlier: Sequence["DecodedSplit"] = ()) -> Iterator[int]:
         """Fills the cache unless it is there, and yields the number of samples done."""
         if self.index is None and len(self):
             if not self._index.exists():
-                yield from self._fill()
+                yield from self._fill(earlier)
             self.hashes = np.fromfile(self._hashes, self.hashes.dtype)
             self.index = parse(_Index, self._index.read_bytes(), self._index, IntegrityError)
 
@@ -71,19 +84,33 @@ class DecodedSplit:
         self._index.unlink(missing_ok=True)
         self.index = None
 
-    def _fill(self) -> Iterator[int]:
-        settings, stretched, samples = self._settings, 0, self.split.samples()
-        first = fit(sample := next(samples), settings)
+    def _decoded(self, earlier: Sequence["DecodedSplit"]) -> Iterator[tuple[Array, bool]]:
+        """Each sample, and whether it was stretched. A file that has not changed is not decoded again."""
+        settings, known = self._settings, dict[tuple[str, object], tuple[DecodedSplit, int]]()
+        for each in (each for each in earlier if each.index):
+            known |= {(path, each._stamps[path]): (each, row) for row, path in enumerate(each._paths())}
+        paths, samples = self.split.paths if known else None, self.split.samples()
+        for row in self.split.rows.tolist():
+            if paths and (found := known.get((paths[row], self._stamps[paths[row]]))):
+                yield found[0].read(np.array([found[1]]))[0], False
+                continue
+            sample = next(self.split.read(np.array([row])) if paths else samples)
+            other_size = (
+                isinstance(sample, Image.Image) and (sample.height, sample.width) != settings.shape[1:]
+            )
+            yield fit(sample, settings), other_size and not settings.resize
+
+    def _fill(self, earlier: Sequence["DecodedSplit"]) -> Iterator[int]:
+        samples, stretched = self._decoded(earlier), 0
+        first = (start := next(samples))[0]
         with replacing(self._samples, 0o600) as file, replacing(self._hashes, 0o600) as hashes:
             needed, free = first.nbytes * len(self), shutil.disk_usage(self._samples.parent).free
             if needed > free:
                 raise NodeError(
                     f"decoding needs {needed >> 20} MiB in {self._samples.parent}; {free >> 20} are free"
                 )
-            for done, each in enumerate(itertools.chain([sample], samples)):
-                if isinstance(each, Image.Image) and not settings.resize:
-                    stretched += (each.height, each.width) != settings.shape[1:]
-                array = fit(each, settings)
+            for done, (array, resized) in enumerate(itertools.chain([start], samples)):
+                stretched += resized
                 if array.dtype != first.dtype:
                     raise InputError("the data mixes 8-bit images with arrays of other numbers")
                 file.write(array.tobytes())
@@ -142,6 +169,4 @@ class DecodedSplit:
 
     def files(self) -> dict[str, bytes]:
         """Where each sample is a file: its path, and the hash of what it held when it was decoded."""
-        paths = self.split.paths
-        found = zip(self.split.rows.tolist(), self.hashes.tolist(), strict=True)
-        return {paths[row]: content for row, content in found} if paths else {}
+        return dict(zip(self._paths(), self.hashes.tolist(), strict=False))

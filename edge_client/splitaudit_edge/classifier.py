@@ -55,17 +55,24 @@ class ClassifierService(ClassifierServicer):
             raise NodeError("an edge classifies only for programs that hold its own certificate")
         batches = self._inputs(request_iterator)
         inputs = next(batches, None)
+        failed: set[str] = set()  # the servers that could not answer these inputs
         while inputs is not None:
             live, answered = self._node.live, False
+            server = next(each for each in self._link.servers() if each not in failed)
             try:
-                with self._link.serving() as exchange:
+                with self._link.serving(server) as exchange:
                     while inputs is not None:
                         live = self._node.live
                         yield self._predictions(exchange, live, inputs)
+                        failed.clear()
                         answered, inputs = True, _next_or_none(batches)
             except NodeError as error:
                 # Asked again, whole: a rollout may have overtaken it, or the stream may have died while idle.
-                if self._node.live is live and not (answered and isinstance(error, OutageError)):
+                if self._node.live is not live or (answered and isinstance(error, OutageError)):
+                    continue
+                self._link.shun(server)
+                failed.add(server)
+                if failed >= set(self._link.servers()):
                     raise
 
 

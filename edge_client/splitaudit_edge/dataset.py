@@ -54,11 +54,7 @@ class EdgeDataset:
         assert source.test is not None
         self._warnings = source.warnings
         key = digest_of([source.fingerprint, config.data.digest(), settings.shape, settings.resize])
-        cache = config.store / "cache" / key
-        # A stale cache may hold samples that have since been erased.
-        for stale in cache.parent.glob("*"):
-            if stale != cache:
-                shutil.rmtree(stale)
+        self.cache = cache = config.store / "cache" / key
         places = _model_labels(source, self._classes)
         self.splits = (
             DecodedSplit(cache / "train", source.train, places[source.train.labels], settings),
@@ -69,12 +65,18 @@ class EdgeDataset:
         self._purged: list[Array] | None = None  # over `splits`
         self._changing = threading.Lock()
 
-    def decode(self) -> Iterator[tuple[int, int]]:
-        """(done, total), until every sample is in the cache."""
+    def delete_stale_caches(self) -> None:
+        """They may hold samples that have since been erased."""
+        for stale in set(self.cache.parent.glob("*")) - {self.cache}:
+            shutil.rmtree(stale)
+
+    def decode(self, earlier: "EdgeDataset | None" = None) -> Iterator[tuple[int, int]]:
+        """(done, total), until every sample is in the cache. What `earlier` has decoded is copied."""
         train, test = self.splits
+        known = (earlier.train, earlier.test) if earlier else ()
         with self._changing:
-            yield from ((done, len(train) + len(test)) for done in test.decode())
-            yield from ((len(test) + done, len(train) + len(test)) for done in train.decode())
+            yield from ((done, len(train) + len(test)) for done in test.decode(known))
+            yield from ((len(test) + done, len(train) + len(test)) for done in train.decode(known))
             if self._purged is None:
                 self._obey(self._as_decoded_now(self.exclusions))
 

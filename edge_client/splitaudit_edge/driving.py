@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from splitaudit_common.config import SERVER
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job
 from splitaudit_common.rpc.v1.node_pb2 import Packet
@@ -29,7 +30,7 @@ class Driver:
     job: Job
 
     def driving(self, **declared: Any) -> AbstractContextManager[Drive]:
-        return self.link.driving(Packet.Begin(job=self.job.id, **declared))
+        return self.link.driving(Packet.Begin(job=self.job.id, **declared), self.job.replica or SERVER)
 
     def inputs(self, samples: Selection, rows: Array, augment: Augment | None = None) -> list[Any]:
         return self.node.half.from_wire([self.data.inputs(samples, rows, augment)])

@@ -1,18 +1,19 @@
-"""The edge's connection to the server."""
+"""The edge's connections to the servers."""
 
 import queue
+import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import OutageError
-from splitaudit_common.identity.certificates import Holder
+from splitaudit_common.errors import InputError, OutageError
 from splitaudit_common.identity.keyring import Keyring
-from splitaudit_common.rpc.channels import CALL_SECONDS, JOB_SECONDS, PROBE_SECONDS, calling, open_channel
+from splitaudit_common.rpc.channels import CALL_SECONDS, JOB_SECONDS, PROBE_SECONDS, Connection
 from splitaudit_common.rpc.tensors import StreamDigest, pack, unpack
 from splitaudit_common.rpc.v1.node_pb2 import Packet
 from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub
@@ -22,6 +23,7 @@ OnReply = Callable[[list[Tensor]], None]
 # Enough in flight for both sides to compute at once, and a bound on the memory that this takes.
 WINDOW_BYTES = 6 << 20
 WINDOW_MESSAGES = 64
+SHUN_SECONDS = 30  # for which a server that has failed is tried last
 
 
 class Exchange:
@@ -82,52 +84,60 @@ class Drive:
 
 
 class ServerLink:
-    def __init__(self, address: str, keyring: Keyring, compression: str = "auto") -> None:
-        self._address, self._keyring, self._compression = address, keyring, compression
-        self._speed = LinkSpeed(self._sound)
-        self._connect()
+    def __init__(
+        self,
+        address: str,
+        keyring: Keyring,
+        compression: str = "auto",
+        replicas: Mapping[str, str] | None = None,
+        proxy: str | None = None,
+    ) -> None:
+        addresses = {SERVER: address, **(replicas or {})}
+        self._servers = {n: Connection(n, at, keyring, ComputeStub, proxy) for n, at in addresses.items()}
+        self._compression = compression
+        self._speeds = {name: LinkSpeed(partial(self._sound, name)) for name in addresses}
+        # Edges that are numbered in a row get the servers in turn.
+        names, first = list(addresses), sum(keyring.holder.name.encode()) % len(addresses)
+        self._preferred = names[first:] + names[:first]
+        self._shunned = dict.fromkeys(names, 0.0)  # until when
 
-    def _connect(self) -> None:
-        self._certificate = self._keyring.certificate
-        self._channel = open_channel(self._address, Holder(SERVER, "server"), self._keyring)
-        self._compute = ComputeStub(self._channel)
+    def servers(self) -> list[str]:
+        """In the order in which to try them."""
+        return sorted(self._preferred, key=lambda name: self._shunned[name] > time.monotonic())
 
-    @property
-    def _stub(self) -> ComputeStub:
-        if (
-            self._certificate is not self._keyring.certificate
-        ):  # renewed; calls under way keep the old channel
-            self._connect()
-        return self._compute
+    def shun(self, server: str) -> None:
+        self._shunned[server] = time.monotonic() + SHUN_SECONDS
 
     def ping(self) -> None:
-        with calling(SERVER, self._address):
-            list(self._stub.Serve(iter(()), timeout=PROBE_SECONDS - 0.5))
+        with self._servers[SERVER].calling() as primary:
+            list(primary.Serve(iter(()), timeout=PROBE_SECONDS - 0.5))
 
-    def _sound(self, size: int) -> None:
-        self._stub.Sound(Packet(data=bytes(size)), timeout=CALL_SECONDS)
+    def _sound(self, server: str, size: int) -> None:
+        self._servers[server].stub.Sound(Packet(data=bytes(size)), timeout=CALL_SECONDS)
 
-    def _squeezes(self, size: int) -> bool:
-        return self._speed.is_slow(size) if self._compression == "auto" else self._compression == "always"
+    def _squeezes(self, server: str, size: int) -> bool:
+        if self._compression == "auto":
+            return self._speeds[server].is_slow(size)
+        return self._compression == "always"
 
     @contextmanager
-    def _exchange(self, method: Any) -> Iterator[Exchange]:
-        with calling(SERVER, self._address):
-            exchange = Exchange(method, self._squeezes)
+    def _exchange(self, server: str, method: str) -> Iterator[Exchange]:
+        if server not in self._servers:
+            raise InputError(f"its node.toml has no address for the replica {server!r:.80}")
+        with self._servers[server].calling() as stub:
+            exchange = Exchange(getattr(stub, method), partial(self._squeezes, server))
             try:
                 yield exchange
             finally:
                 exchange.close()
 
-    @contextmanager
-    def serving(self) -> Iterator[Exchange]:
-        with self._exchange(self._stub.Serve) as exchange:
-            yield exchange
+    def serving(self, server: str = SERVER) -> AbstractContextManager[Exchange]:
+        return self._exchange(server, "Serve")
 
     @contextmanager
-    def driving(self, begin: Packet.Begin) -> Iterator[Drive]:
+    def driving(self, begin: Packet.Begin, server: str = SERVER) -> Iterator[Drive]:
         """Commits if the block ends without an error."""
-        with self._exchange(self._stub.Drive) as exchange:
+        with self._exchange(server, "Drive") as exchange:
             exchange.post(Packet(begin=begin))
             drive = Drive(exchange)
             yield drive

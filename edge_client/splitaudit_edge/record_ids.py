@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from splitaudit_common.names import as_posix, record_id
 from splitaudit_edge.cache import DecodedSplit, key_of
 
@@ -18,11 +20,9 @@ def keys_named(name: str, edge: str, files: bool, prefix: str = "") -> list[int]
 
 def rows_named(ids: Sequence[str], edge: str, split: DecodedSplit, prefix: str = "") -> dict[int, list[int]]:
     """By position in `ids`, for those that name any."""
+    keys = [keys_named(name, edge, split.split.paths is not None, prefix) for name in ids]
     rows: dict[int, list[int]] = {}
-    for row, key in enumerate(split.keys.tolist()):
-        rows.setdefault(key, []).append(row)
-    files = split.split.paths is not None
-    found = (
-        [row for key in keys_named(name, edge, files, prefix) for row in rows.get(key, ())] for name in ids
-    )
+    for row in np.flatnonzero(np.isin(split.keys, np.array([k for each in keys for k in each], np.uint64))):
+        rows.setdefault(int(split.keys[row]), []).append(int(row))
+    found = ([row for key in each for row in rows.get(key, ())] for each in keys)
     return {position: each for position, each in enumerate(found) if each}

@@ -24,6 +24,7 @@ from splitaudit_edge.evaluation import evaluate
 from splitaudit_edge.link import ServerLink
 from splitaudit_edge.methods import load_methods
 from splitaudit_edge.recalibration import recalibrate
+from splitaudit_edge.rescanning import LiveData
 from splitaudit_edge.training import fine_tune, sum_gradients, train
 
 JOBS: dict[JobKind, Callable[[Driver, list[Any]], Work]] = {
@@ -37,10 +38,17 @@ JOBS: dict[JobKind, Callable[[Driver, list[Any]], Work]] = {
 
 
 class EdgeService(NodeService):
-    def __init__(self, node: Node, keyring: Keyring, data: EdgeDataset, link: ServerLink) -> None:
+    def __init__(self, node: Node, keyring: Keyring, data: LiveData, link: ServerLink) -> None:
         super().__init__(node, keyring)
-        self._data, self._link, self._erasing = data, link, Erasing(node, data)
-        self._methods = load_methods(node.config.methods)
+        self._live, self._link, self._methods = data, link, load_methods(node.config.methods)
+
+    @property
+    def _data(self) -> EdgeDataset:
+        return self._live.current
+
+    @property
+    def _erasing(self) -> Erasing:
+        return Erasing(self.node, self._data)
 
     def plans(self) -> dict[str, Plan]:
         return {name: method.plan() for name, method in self._methods.items()}
@@ -49,7 +57,7 @@ class EdgeService(NodeService):
         return {name: Obeyed(contents=e.given, purged=e.purged) for name, e in self._data.exclusions.items()}
 
     def _decoded(self) -> Generator[pb.JobEvent, None, EdgeDataset]:
-        yield from (progress(done, total) for done, total in self._data.decode())
+        yield from (progress(done, total) for done, total in self._live.decode(self.leases))
         return self._data.as_of_now()
 
     def Probe(self, request: pb.Empty, context: Context) -> pb.Empty:

@@ -17,10 +17,21 @@ Messages = Iterator[tuple[Packet, list[Tensor]]]
 
 
 class ComputeService(ComputeServicer):
-    def __init__(self, node: Node, jobs: OpenJobs, revoked: Callable[[str], bool] = lambda _: False) -> None:
+    def __init__(
+        self,
+        node: Node,
+        jobs: OpenJobs,
+        revoked: Callable[[str], bool] = lambda _: False,
+        require_in_step: Callable[[], None] = lambda: None,
+    ) -> None:
         self._node, self._jobs, self._revoked = node, jobs, revoked
+        self._require_in_step = require_in_step
         # Stops a few bytes that stand for gigabytes of zeros, before any memory is taken for them.
         self._most_bytes = min(node.config.limits.message_mib << 20, node.half.largest_batch_bytes())
+
+    def require_ready(self) -> object:
+        self._require_in_step()
+        return self._node.live
 
     def _admit(self, context: Context) -> str:
         edge = caller_of(context).name
@@ -40,6 +51,7 @@ class ComputeService(ComputeServicer):
     def Serve(self, request_iterator: Iterator[Packet], context: Context) -> Iterator[Packet]:
         edge = self._admit(context)
         for head, tensors in self._messages(request_iterator, context):
+            self._require_in_step()
             version = head.request.version
             served = self._node.served.get(version)
             if served is None:

@@ -29,6 +29,9 @@ class RegistryService(RegistryServicer):
         if fault := _fault_in(self._registry):
             raise IntegrityError(f"{self._path} is damaged: {fault}")
 
+    def current(self) -> Registry:
+        return self._registry
+
     def has_revoked(self, edge: str) -> bool:
         return edge in self._registry.revoked
 

@@ -1,6 +1,8 @@
 import os
 import re
 import shutil
+import socket
+import ssl
 import subprocess
 import sys
 
@@ -11,6 +13,7 @@ from PIL import Image
 
 from splitaudit.cluster.local import classify_files
 from splitaudit.provision.launching import LocalNode
+from splitaudit_common.config import fault_in_torch
 from support import ROOT
 
 DEPLOY = ROOT / "deploy"
@@ -119,3 +122,26 @@ def test_an_install_script_says_why_it_cannot_run(device, programs, said, tmp_pa
 
 def test_the_jetson_script_needs_nvidias_torch(tmp_path):
     assert "NVIDIA's wheel" in refusal_of("jetson", tmp_path, python3='case "$*" in *torch*) exit 1;; esac')
+
+
+@pytest.mark.parametrize(
+    ("release", "fits"),
+    [("2.3.0a0+ebedce2.nv24.2", False), ("2.4.0a0", False), ("2.4.1", True), ("2.10.0a0+1", True)],
+)
+def test_a_torch_below_the_floor_is_noticed(release, fits, tmp_path):
+    (info := tmp_path / "torch-1.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: torch\nVersion: {release}\n")
+    command = [sys.executable, DEPLOY / "jetson" / "check_torch.py"]
+    done = subprocess.run(command, env={"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True)
+    assert (done.returncode == 0, release not in done.stderr, not fault_in_torch(release)) == (fits,) * 3
+
+
+def test_a_strict_verifier_accepts_a_node(site):
+    folder, (host, _, port) = site.fleet.folder, site.fleet.config.server.rpartition(":")
+    context = ssl.create_default_context(cafile=folder / "ca.pem")
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    context.set_alpn_protocols(["h2"])
+    with context.wrap_socket(socket.socket(), server_hostname="server.server.splitaudit") as connection:
+        connection.connect((host, int(port)))
+        assert connection.selected_alpn_protocol() == "h2"

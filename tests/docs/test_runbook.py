@@ -13,15 +13,19 @@ from support import ROOT, digit_png, digits, slow
 STAND_INS = r"""
 set -euo pipefail
 ssh() {
-  folder=$PWD/pi-$1
-  shift
-  mkdir -p "$folder"
-  "${@//\/var\/lib\/splitaudit/$folder}"
+  local terminal=
+  if [[ $1 == -t ]]; then terminal=yes; shift; fi
+  local folder=$PWD/pi-$1
+  mkdir -p "$folder" "home-$1"
+  (cd "home-$1" && eval "${2//\/var\/lib\/splitaudit/$folder}")
 }
+scp() { cp "home-${1/://}" "$2"; }
 sudo() {
+  [[ $terminal ]] || { echo 'sudo: a terminal is required to read the password' >&2; return 1; }
   if [[ $1 == -u ]]; then shift 2; fi
   case $1 in
     splitaudit/deploy/*) test -x "$CHECKOUT/${1#splitaudit/}" ;;
+    chown) ;;
     systemctl) splitaudit edge --config "$folder/node.toml" 2>"$folder.log" & ;;
     *) "$@" ;;
   esac
@@ -37,8 +41,8 @@ def test_the_runbook_leads_to_a_receipt_that_checks(tmp_path):
                 (folder := tmp_path / "sample" / split / str(int(label))).mkdir(parents=True, exist_ok=True)
                 (folder / f"{len(list(folder.iterdir())):04}.png").write_bytes(digit_png(image))
     text = (ROOT / "docs" / "runbook.md").read_text().replace("/srv/images", str(tmp_path / "sample"))
-    addresses = ("10.8.0.1:7000", "10.8.0.2:7000", "10.8.0.3:7000", "127.0.0.1:9464")
-    for theirs, ours in zip(addresses, free_addresses(4), strict=True):
+    addresses = ("server.example.org:7000", "127.0.0.1:9464")
+    for theirs, ours in zip(addresses, free_addresses(2), strict=True):
         text = text.replace(theirs, ours)
     (tmp_path / "hosts.toml").write_text(re.search(r"```toml\n(.*?)```", text, re.S)[1])
     (tmp_path / "ids.txt").write_text(ids := re.search(r"```text\n(.*?)```", text, re.S)[1])

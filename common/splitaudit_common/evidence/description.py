@@ -54,6 +54,7 @@ class Capabilities(Document):
     protocol: int = 1
     platform: str = ""
     exclusions: dict[str, Obeyed] = Field(default_factory=dict)
+    replicas: tuple[str, ...] = ()  # whose addresses an edge has
 
 
 class Description(Document):

@@ -137,6 +137,7 @@ class Registry(Document):
     erasures: dict[str, ErasureRequest] = Field(default_factory=dict)
     revoked: dict[str, str] = Field(default_factory=dict)  # edges, and when
     rolling_back_to: str = ""  # so that a rollback that is run again ends where it was going
+    replicas: tuple[str, ...] = added(())  # the other servers, which a receipt must account for
 
     @property
     def states(self) -> set[str]:
@@ -175,3 +176,13 @@ class Registry(Document):
     def open_erasure(self) -> tuple[str, ErasureRequest] | None:
         """The oldest."""
         return next(iter(self.open_erasures.items()), None)
+
+
+class Standing(Document):
+    """What the primary server tells its replicas."""
+
+    format: Literal[1]
+    generation: int = 0  # of the registry
+    serving: tuple[Version, ...] = ()
+    retired: tuple[str, ...] = ()
+    revoked: tuple[str, ...] = ()

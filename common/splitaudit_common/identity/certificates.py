@@ -66,6 +66,21 @@ def _builder(
     )
 
 
+def _key_usage(ca: bool) -> x509.KeyUsage:
+    """Strict verifiers, such as Python 3.13's, refuse a CA that has none."""
+    return x509.KeyUsage(
+        digital_signature=not ca,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=ca,
+        crl_sign=ca,
+        encipher_only=False,
+        decipher_only=False,
+    )
+
+
 @dataclass(frozen=True)
 class Authority:
     key: ec.EllipticCurvePrivateKey
@@ -77,7 +92,7 @@ class Authority:
         name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "splitaudit site CA")])
         builder = _builder(name, key.public_key(), CA_LIFETIME).issuer_name(name)
         builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        return cls(key, builder.sign(key, hashes.SHA256()))
+        return cls(key, builder.add_extension(_key_usage(ca=True), critical=True).sign(key, hashes.SHA256()))
 
     def issue(
         self, holder: Holder, key: ec.EllipticCurvePublicKey, lifetime: timedelta = LIFETIME
@@ -93,6 +108,7 @@ class Authority:
             _builder(x509.Name(subject), key, lifetime)
             .issuer_name(self.certificate.subject)
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+            .add_extension(_key_usage(ca=False), critical=True)
             .add_extension(issuer, critical=False)
             .add_extension(x509.SubjectAlternativeName([x509.DNSName(holder.hostname)]), critical=False)
             .add_extension(x509.ExtendedKeyUsage(uses), critical=False)

@@ -44,8 +44,9 @@ def encode(content: bytes) -> str:
 
 
 def decode(text: str) -> bytes:
+    """DSSE allows the URL-safe alphabet too, whose writers often leave the padding out."""
     try:
-        return base64.b64decode(text, validate=True)
+        return base64.b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)
     except ValueError as error:
         raise IntegrityError("an envelope holds broken base64") from error
 

@@ -45,6 +45,7 @@ class Lease:
     record_lists: dict[str, Any] = field(default_factory=dict)  # on an edge: hashes, by the list's digest
     trials: dict[str, Any] = field(default_factory=dict)  # on an edge: the exclusions of a dry run
     gradients: dict[Hashable, Any] = field(default_factory=dict)  # on the server: a method's sums
+    saw_data: bool = False  # on an edge, which then takes in no changed files until the lease ends
 
     def __post_init__(self) -> None:
         self._users: Counter[int] = Counter()  # by tensor, since states share most of theirs
@@ -129,6 +130,10 @@ class Leases:
         """So that no command goes on to store a state that it took into memory before a purge."""
         with self._changed:
             self._open = {key: lease for key, lease in self._open.items() if key == nonce}
+
+    def __iter__(self) -> Iterator[Lease]:
+        with self._changed:
+            return iter(list(self._open.values()))
 
     def __len__(self) -> int:
         return len(self._open) + bool(self._exclusive)

@@ -8,7 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from splitaudit_common.config import NodeConfig
+from splitaudit_common.config import SERVER, NodeConfig
 from splitaudit_common.documents import Document, parse
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, short
 from splitaudit_common.evidence.answers import Measurement, Served
@@ -35,6 +35,7 @@ class _Pointer(Document):
 class Node:
     def __init__(self, config: NodeConfig, half: Half) -> None:
         self.config, self.name, self.half = config, config.name, half
+        self._part = SERVER if config.role == "server" else config.name  # its name in a version
         self.store = Store(config.store, config.limits.store_mib)
         self.log = ProvenanceLog(config.store / "log.jsonl")
         self._pointer = config.store / "live.json"
@@ -143,7 +144,7 @@ class Node:
 
     def _load(self, versions: Sequence[Version]) -> dict[str, ServedModule]:
         return {
-            version.digest(): ServedModule(self.half, version, self.state(version.state_of(self.name)))
+            version.digest(): ServedModule(self.half, version, self.state(version.state_of(self._part)))
             for version in versions
         }
 
@@ -168,7 +169,7 @@ class Node:
 
     def _with_damage(self, served: Served) -> Served:
         """It serves from memory, but would not start again. A rollout mends the files."""
-        found = (self.store.damage_to(served.version.state_of(self.name)), self.log.damage())
+        found = (self.store.damage_to(served.version.state_of(self._part)), self.log.damage())
         faults = [f"{each}. Mend it before a restart, with: splitaudit rollout" for each in found if each]
         return served.model_copy(update={"irregularities": (*faults, *served.irregularities)})
 

@@ -10,3 +10,12 @@ def platform_of(device: torch.device) -> str:
         return f"torch {torch.__version__}, {torch.cuda.get_device_name(device)}"
     processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     return f"torch {torch.__version__}, {processor}, threads: {torch.get_num_threads()}"
+
+
+def make_repeatable(device: torch.device) -> None:
+    """Full float32, so that results agree with a CPU's, and the same kernels on every run."""
+    if device.type == "cuda":
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
+        # Some layers, such as adaptive pooling, have no such kernel. torch then names them in the log.
+        torch.use_deterministic_algorithms(True, warn_only=True)

@@ -4,29 +4,32 @@ import fcntl
 import json
 import logging
 import os
+import resource
 import signal
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from splitaudit_common.config import NodeConfig, Side
+from splitaudit_common.config import NodeConfig, Side, fault_in_torch
 from splitaudit_common.documents import now, read_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node import heap
-from splitaudit_common.rpc.serving import listen
+from splitaudit_common.rpc.channels import READY
+from splitaudit_common.rpc.serving import Context, listen
 from splitaudit_common.user_code import anchored
 
 if TYPE_CHECKING:
     from splitaudit_common.node.node import Node
 
 logger = logging.getLogger("splitaudit")
-Attach = Callable[[grpc.Server, "Node", Keyring, Path], None]
+Ready = Callable[[], object]  # raises a NodeError that says why the node cannot answer users
+Attach = Callable[[grpc.Server, "Node", Keyring, Path], Ready | None]
 STOP_SECONDS = 2
 # A testbed sets this. Its nodes read their standard input, which ends when the coordinator does.
 TIED_TO_PARENT = "SPLITAUDIT_STOP_WITH_STDIN"
@@ -62,10 +65,15 @@ def read_config(path: Path, role: Side) -> tuple[NodeConfig, Keyring]:
 def _load_node(config: NodeConfig) -> "Node":
     # Idle OpenMP threads spin by default, and starve the other side when both share a machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # without which cuBLAS does not repeat itself
     import torch
+
+    if fault := fault_in_torch(torch.__version__):
+        raise InputError(f"{fault}. On a Jetson, install JetPack 6.1 or later, and NVIDIA's torch for it.")
 
     from splitaudit_common.models.half import Half
     from splitaudit_common.node.node import Node
+    from splitaudit_common.node.platform import make_repeatable
 
     if config.threads:
         torch.set_num_threads(config.threads)
@@ -74,7 +82,7 @@ def _load_node(config: NodeConfig) -> "Node":
         torch.ones(1, 1, 3, 3, device=config.device).square().sum().item()
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"torch cannot compute on the device {config.device!r}: {error}") from error
-    torch.backends.cudnn.allow_tf32 = False  # results must agree with a CPU's
+    make_repeatable(torch.device(config.device))
     return Node(config, Half(config.model, config.role, config.device))
 
 
@@ -83,9 +91,21 @@ def _stop_with_stdin(stop: threading.Event) -> None:
     stop.set()
 
 
-def start_serving(server: grpc.Server) -> health.HealthServicer:
+class _Health(health.HealthServicer):  # type: ignore[misc]
+    def __init__(self, ready: Ready | None) -> None:
+        super().__init__()
+        self._ready = ready
+
+    def Check(self, request: Any, context: Context) -> Any:
+        if request.service == READY and self._ready:
+            self._ready()
+            request = health_pb2.HealthCheckRequest()
+        return super().Check(request, context)
+
+
+def start_serving(server: grpc.Server, ready: Ready | None = None) -> health.HealthServicer:
     """Called last, since the stock health service says SERVING from the start."""
-    checks = health.HealthServicer()
+    checks = _Health(ready)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     server.start()
     return checks
@@ -93,6 +113,8 @@ def start_serving(server: grpc.Server) -> health.HealthServicer:
 
 def run_node(path: Path, role: Side, device: str | None, attach: Attach) -> None:
     """Serves until SIGTERM or SIGINT. `attach` adds the services of the node's role."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each edge takes two of a server's descriptors
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     heap.keep_large_blocks()  # before gRPC's threads make arenas of their own
     config, keyring = read_config(path, role)
     config = config.model_copy(update={"device": device or config.device})
@@ -106,7 +128,7 @@ def run_node(path: Path, role: Side, device: str | None, attach: Attach) -> None
     if os.environ.get(TIED_TO_PARENT):
         threading.Thread(target=_stop_with_stdin, args=(stop,), daemon=True).start()
 
-    server = listen(config.listen, keyring)
+    server = listen(config.socket, keyring)
     config.store.mkdir(parents=True, exist_ok=True)
     with (config.store / "lock").open("w") as lock:
         try:
@@ -114,9 +136,8 @@ def run_node(path: Path, role: Side, device: str | None, attach: Attach) -> None
         except BlockingIOError as error:
             raise InputError(f"another process is using the store {config.store}") from error
         node = _load_node(config)
-        attach(server, node, keyring, path)
-        checks = start_serving(server)
-        logger.info("serving", extra={"fields": {"listen": config.listen, "versions": list(node.served)}})
+        checks = start_serving(server, attach(server, node, keyring, path))
+        logger.info("serving", extra={"fields": {"listen": config.socket, "versions": list(node.served)}})
         stop.wait()
         checks.enter_graceful_shutdown()
         server.stop(STOP_SECONDS).wait()

@@ -57,6 +57,7 @@ class Job:
     lease: Lease
     edge: str
     context: Context
+    replica: str = ""  # that has the server's end
 
 
 def progress(done: int, total: int) -> pb.JobEvent:
@@ -121,7 +122,9 @@ class NodeService(NodeServicer, ABC):
 
     def _run(self, kind: JobKind, request: Any, context: Context) -> Iterator[pb.JobEvent]:
         edge, questions = kind.read(request)
-        job = Job(kind, job_id(request), self.leases[request.lease], edge, context)
+        job = Job(
+            kind, job_id(request), self.leases[request.lease], edge, context, getattr(request, "replica", "")
+        )
         if not self._job_slots.acquire(blocking=False):
             raise NodeError(f"{self.node.config.limits.jobs} jobs are already open, which is its limits.jobs")
         try:
@@ -156,6 +159,7 @@ class NodeService(NodeServicer, ABC):
             protocol=PROTOCOL,
             platform=self.node.platform,
             exclusions=self.exclusions(),
+            replicas=tuple(self.node.config.replicas),
         )
         return pb.Json(json=found.to_json())
 

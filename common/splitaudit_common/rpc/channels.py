@@ -1,7 +1,9 @@
 """Calling another node: mutual TLS, keepalive, and gRPC failures as our own errors."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Generic, TypeVar
 
 import grpc
 
@@ -18,12 +20,14 @@ from splitaudit_common.errors import (
 from splitaudit_common.identity.certificates import Holder, certificate_pem, key_pem
 from splitaudit_common.identity.keyring import Keyring
 
+S = TypeVar("S")
 # gRPC has no default deadline. Keepalive finds a dead peer long before these pass.
 PROBE_SECONDS = 3
 QUICK_SECONDS = 6
 CALL_SECONDS = 600
 JOB_SECONDS = 7 * 24 * 3600
 
+READY = "ready"  # the service whose health says whether a node can answer users
 # With ABORTED, an edge says under this key how its own link to the server failed.
 OUTAGE_KEY = "splitaudit-outage"
 OUTAGES = {"silence": SilenceError, "timeout": LinkTimeoutError}
@@ -47,22 +51,71 @@ STATUS_OF: dict[type[SplitAuditError], grpc.StatusCode] = {
 _ERROR_OF = {status: error for error, status in STATUS_OF.items()}
 
 
-def open_channel(address: str, peer: Holder, keyring: Keyring) -> grpc.Channel:
+def open_channel(
+    address: str, peer: Holder, keyring: Keyring, proxy: str | None = None, keepalive: bool = True
+) -> grpc.Channel:
     credentials = grpc.ssl_channel_credentials(
         certificate_pem(keyring.ca), key_pem(keyring.key), certificate_pem(keyring.certificate)
     )
+    if proxy:
+        os.environ.update(no_grpc_proxy="")  # or `no_proxy` would overrule the configuration
     options = [
-        *KEEPALIVE,
+        *(KEEPALIVE if keepalive else ()),
         ("grpc.default_authority", peer.hostname),
         # A proxy variable would capture even 127.0.0.1.
-        ("grpc.enable_http_proxy", 0),
+        ("grpc.http_proxy", proxy.rstrip("/")) if proxy else ("grpc.enable_http_proxy", 0),
         # The default back-off grows to two minutes, long after a node is back.
         ("grpc.initial_reconnect_backoff_ms", 200),
         ("grpc.max_reconnect_backoff_ms", 1000),
+        ("grpc.dns_min_time_between_resolutions_ms", 500),
         # A shared pool would hand a new channel the back-off of an old one.
         ("grpc.use_local_subchannel_pool", 1),
     ]
     return grpc.secure_channel(address, credentials, options)
+
+
+def is_unreachable(error: BaseException) -> bool:
+    """Then take a new channel: after a failed look-up, the old one waits for up to two minutes."""
+    cause = error.__cause__
+    return isinstance(cause, grpc.RpcError) and cause.code() == grpc.StatusCode.UNAVAILABLE
+
+
+class Connection(Generic[S]):
+    """A node's standing connection to a server. Calls that are under way keep the channel that they have."""
+
+    def __init__(
+        self,
+        name: str,
+        address: str,
+        keyring: Keyring,
+        stub: Callable[[grpc.Channel], S],
+        proxy: str | None = None,
+    ) -> None:
+        self.name, self._address, self._keyring, self._proxy = name, address, keyring, proxy
+        self._make_stub = stub
+        self._connect()
+
+    def _connect(self) -> None:
+        self._certificate = self._keyring.certificate
+        peer = Holder(self.name, "server")
+        self._stub = self._make_stub(open_channel(self._address, peer, self._keyring, self._proxy))
+
+    @property
+    def stub(self) -> S:
+        if self._certificate is not self._keyring.certificate:  # it was renewed
+            self._connect()
+        return self._stub
+
+    @contextmanager
+    def calling(self) -> Iterator[S]:
+        stub = self.stub
+        try:
+            with calling(self.name, self._address):
+                yield stub
+        except OutageError as error:
+            if is_unreachable(error) and stub is self._stub:
+                self._connect()
+            raise
 
 
 @contextmanager
@@ -88,7 +141,9 @@ def outage(name: str, address: str, code: grpc.StatusCode, details: str) -> Outa
     said = details.replace(address.rpartition(":")[0], "").lower()  # a host's name may hold any word
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return SilenceError(f"{where} did not answer in time")
-    if any(word in said for word in ("resolving", "dns resolution")):  # first: it may also say "hostname"
+    if any(
+        word in said for word in ("resolving", "dns resolution", "lookup failed")
+    ):  # first: it may also say "hostname"
         return OutageError(f"{where} could not be reached: resolving its name failed")
     if "refused" in said:
         return OutageError(f"{where} is not running, or listens elsewhere (connection refused)")

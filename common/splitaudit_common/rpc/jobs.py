@@ -34,9 +34,9 @@ class JobKind:
     label: str  # for a progress bar
     alike: tuple[str, ...] | None  # the fields on which one job's questions agree; None: it takes only one
 
-    def write(self, lease: str, edge: str, questions: Sequence[JobQuestion]) -> Message:
+    def write(self, lease: str, edge: str, questions: Sequence[JobQuestion], replica: str = "") -> Message:
         asked = [each.model_dump(mode="json", exclude={"kind"}) for each in questions]
-        values = {"lease": lease, "edge": edge, "questions": asked, "question": asked[0]}
+        values = {"lease": lease, "edge": edge, "questions": asked, "question": asked[0], "replica": replica}
         fields = self.request.DESCRIPTOR.fields_by_name
         return json_format.ParseDict({name: values[name] for name in fields}, self.request())
 

@@ -30,6 +30,10 @@ MOST_DETAILS = 1500  # a status travels in a header of at most 8 KiB
 CALLERS = {
     "splitaudit.v1.Node": ("coordinator",),
     "splitaudit.v1.Registry": ("coordinator",),
+    "splitaudit.v1.Relay": ("coordinator",),
+    "splitaudit.v1.Replica": ("coordinator",),
+    "splitaudit.v1.Primary": ("server",),
+    "splitaudit.v1.DialIn": ("edge",),
     "splitaudit.v1.Compute": ("edge",),
     "splitaudit.v1.Classifier": ("edge",),
     "grpc.health.v1.Health": ("coordinator", "edge", "server"),
@@ -89,6 +93,13 @@ def _unforeseen(error: Exception) -> SplitAuditError:
     return SplitAuditError(f"{type(error).__name__}: {error}")
 
 
+def pushing(behaviour: Callable[[Any, Context, Any], None]) -> Callable[..., None]:
+    """A stream that holds no thread: it returns at once, and replies later through its third argument."""
+    pushes = functools.partial(behaviour)
+    vars(pushes)["experimental_non_blocking"] = True  # as gRPC's own health service does
+    return pushes
+
+
 class _Guard(grpc.ServerInterceptor):
     def intercept_service(self, continuation: Callable[[Any], Any], handler_call_details: Any) -> Any:
         handler = continuation(handler_call_details)
@@ -98,9 +109,12 @@ class _Guard(grpc.ServerInterceptor):
         shape = "_".join("stream" if each else "unary" for each in handler[:2])
         behaviour = getattr(handler, shape)
 
-        def once(request: Any, context: Context) -> Any:
+        def once(request: Any, context: Context, *push: Any) -> Any:
             with _guarded(method, context):
-                return behaviour(request, context)
+                return behaviour(request, context, *push)
+
+        if hasattr(behaviour, "experimental_non_blocking"):
+            return handler._replace(**{shape: pushing(once)})
 
         def streaming(request: Any, context: Context) -> Iterator[Any]:
             with _guarded(method, context):
@@ -111,7 +125,8 @@ class _Guard(grpc.ServerInterceptor):
 
 def listen(address: str, keyring: Keyring) -> grpc.Server:
     options = [
-        *KEEPALIVE,
+        # The two hops of a tunnel have their own.
+        *(() if address.startswith("unix") else KEEPALIVE),
         # Allow the pings of our own clients.
         ("grpc.http2.min_ping_interval_without_data_ms", 1000),
         # Otherwise two nodes share a port silently.

@@ -28,7 +28,8 @@ def add(
     name: Name,
     signing_request: Path = Argument(metavar="REQUEST", help="The device's request.pem."),
     site: SiteFile,
-    address: str = required("At which the coordinator reaches it.", "HOST:PORT"),
+    address: str | None = option("At which the coordinator reaches it. Default: it dials out.", "HOST:PORT"),
+    proxy: str | None = option("Through which it reaches the server.", "http://HOST:PORT"),
     data: str = required("Its data, as the device sees it.", "PATH"),
     holdout: float | None = option("The share to test on, if there is no test split."),
     device: str = option("", "cpu|cuda", default="cpu"),
@@ -44,8 +45,8 @@ def add(
         then = "start it, and run: splitaudit rollout"
         say(f"Copy the files of {made.folder} beside its key.pem, {then}", "bold")
 
-    where = {"address": address, "data": data, "device": device}
-    made = add_edge(site, name, signing_request, holdout=holdout, server=server, out=out, **where)
+    where = {"address": address, "proxy": proxy, "server": server}
+    made = add_edge(site, name, signing_request, data=data, holdout=holdout, device=device, out=out, **where)
     return Shown(made, render)
 
 
@@ -77,7 +78,7 @@ def renew(
 
 
 def revoke(name: Name, site: SiteFile) -> Shown:
-    """Shut an edge out for good, on open connections too, and take it off site.toml."""
+    """Shut an edge or a replica out for good, on open connections too, and take it off site.toml."""
     from splitaudit.provision.identity import membership
 
     said = f"The server refuses {name}. The states and data on that device are out of the site's reach."

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from splitaudit.cli.commands import Shown, option
+from splitaudit.cli.commands import Shown, flag, option
 from splitaudit.cli.terminal import say, table
 
 Config = Annotated[Path, Option(metavar="FILE", help="The node's node.toml.")]
@@ -26,12 +26,14 @@ def edge(config: Config, device: Device = None) -> None:
     run(config, device)
 
 
-def health(config: Config) -> None:
+def health(
+    config: Config, ready: bool = flag("--ready", "Only if it serves a version, and is in step.")
+) -> None:
     """Exit 0 if this machine's node is serving."""
     from splitaudit.cluster.local import local_node
 
     with local_node(config) as node:
-        node.ping()
+        node.ping(ready)
     say(f"{node.name} is serving.")
 
 

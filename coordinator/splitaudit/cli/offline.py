@@ -68,7 +68,8 @@ def check(
 
 def _signers(attestation: "Attestation") -> str:
     return ", ".join(
-        f"{n} ({'TPM' if each.signer == 'tpm' else 'software key'})" for n, each in attestation.nodes.items()
+        f"{n} ({'TPM' if each.signer == 'tpm' else 'software key'})"
+        for n, each in attestation.everyone.items()
     )
 
 

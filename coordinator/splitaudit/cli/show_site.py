@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def attestation(attestation: Attestation) -> None:
     rows = [
         [name, *map(short, (each.version.digest(), each.state, each.theta, each.buffers)), node.signer]
-        for name, node in attestation.nodes.items()
+        for name, node in attestation.everyone.items()
         for each in node.measurement.served
     ]
     rows += [[name, "away", "", "", "", ""] for name in attestation.away]
@@ -67,7 +67,7 @@ def rollout(done: RolledOut) -> None:
 
 
 def _refused(edges: Sequence[str]) -> str:
-    return f"The server refuses {', '.join(edges)} until a later `rollout`, or `watch --catch-up`."
+    return f"Missed: {', '.join(edges)}. An edge is refused until a later `rollout`, or `watch --catch-up`."
 
 
 def new_version(made: NewVersion, export: Path | None = None, kept: bool = True) -> None:

@@ -83,7 +83,8 @@ def attest(fleet: Fleet, names: Sequence[str], accept_logs: Sequence[str] = ()) 
     if seen.logs | heads != seen.logs:
         write_atomically(fleet.folder / SEEN_FILE, Seen(format=1, logs=_seen(fleet).logs | heads).to_json())
     return Attestation(
-        nodes={name: attested[name] for name in names if name in attested},
+        nodes={name: attested[name] for name in names if name in attested and name not in fleet.replicas},
+        replicas={name: attested[name] for name in fleet.replicas if name in attested},
         away={name: str(error) for name, error in outcomes.items() if isinstance(error, NodeError)},
         findings=tuple(str(error) for error in outcomes.values() if isinstance(error, IntegrityError)),
     )
@@ -102,7 +103,7 @@ def require_present(fleet: Fleet, names: Sequence[str]) -> Attestation:
 def expiry_dates(fleet: Fleet, attestation: Attestation) -> dict[str, datetime]:
     """Of the coordinator's certificate, and of those that signed `attestation`."""
     dates = {"coordinator": fleet.keyring.certificate.not_valid_after_utc}
-    for name in attestation.nodes:
+    for name in attestation.everyone:
         signed = fleet.nodes[name].last_attestation
         assert signed is not None
         for holder, part in ((name, signed), (f"{name} (TPM)", signed.quote)):

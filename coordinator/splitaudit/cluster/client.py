@@ -21,7 +21,7 @@ from splitaudit_common.rpc import channels
 from splitaudit_common.rpc.channels import CALL_SECONDS, JOB_SECONDS
 from splitaudit_common.rpc.pieces import request_of
 from splitaudit_common.rpc.v1 import node_pb2 as pb
-from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub, NodeStub, RegistryStub
+from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub, NodeStub, RegistryStub, ReplicaStub
 from splitaudit_common.states.provenance import Entry
 
 Opened = Callable[[Any], object]  # is given a call, so that another thread can cancel it
@@ -40,17 +40,37 @@ class Route(Protocol):
 @dataclass(frozen=True)
 class Direct:
     address: str
+    proxy: str | None = None
 
     def open(self, peer: Holder, keyring: Keyring) -> grpc.Channel:
-        return channels.open_channel(self.address, peer, keyring)
+        return channels.open_channel(self.address, peer, keyring, self.proxy)
 
 
 class NodeClient:
-    def __init__(self, name: str, route: Route, keyring: Keyring) -> None:
-        self.name, self.address = name, route.address
-        self.channel = route.open(Holder(name, "server" if name == SERVER else "edge"), keyring)
-        self.stub = NodeStub(self.channel)
+    def __init__(self, name: str, route: Route, keyring: Keyring, replica: bool = False) -> None:
+        self.name, self.address, self._route, self._keyring = name, route.address, route, keyring
+        self._peer = Holder(name, "server" if replica or name == SERVER else "edge")
         self.last_attestation: Signed | None = None
+        self._connect()
+
+    def _connect(self) -> None:
+        self.channel = self._route.open(self._peer, self._keyring)
+        self.stub = NodeStub(self.channel)
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        channel = self.channel
+        try:
+            with channels.calling(self.name, self.address):
+                yield
+        except OutageError as error:
+            if not channels.is_unreachable(error):
+                raise
+            if channel is self.channel:
+                self._connect()
+            if refusal := getattr(self._route, "refusal", ""):
+                raise OutageError(f"{self.name} could not be reached through {refusal}") from error
+            raise
 
     def close(self) -> None:
         self.channel.close()
@@ -58,7 +78,7 @@ class NodeClient:
     def call(
         self, method: Any, request: Any, seconds: float = CALL_SECONDS, opened: Opened | None = None
     ) -> Any:
-        with channels.calling(self.name, self.address):
+        with self.calling():
             if opened is None:
                 return method(request, timeout=seconds)
             call = method.future(request, timeout=seconds)
@@ -71,7 +91,7 @@ class NodeClient:
                 call.cancel()
 
     def _named(self, replies: Iterable[Any]) -> Iterator[Any]:
-        with channels.calling(self.name, self.address):
+        with self.calling():
             yield from replies
 
     @contextmanager
@@ -89,10 +109,14 @@ class NodeClient:
     def read(self, kind: type[D], content: bytes) -> D:
         return parse(kind, content, f"an answer of {self.name}", IntegrityError)
 
-    def ping(self) -> None:
+    def ping(self, ready: bool = False) -> None:
         """Fails within seconds if the node is away, which a call that may take long cannot."""
         check = health_pb2_grpc.HealthStub(self.channel).Check
-        self.call(check, health_pb2.HealthCheckRequest(), channels.QUICK_SECONDS)
+        self.call(
+            check,
+            health_pb2.HealthCheckRequest(service=channels.READY if ready else ""),
+            channels.QUICK_SECONDS,
+        )
 
     def probe(self) -> None:
         self.call(self.stub.Probe, pb.Empty(), channels.PROBE_SECONDS)
@@ -139,6 +163,9 @@ class NodeClient:
             dry_run=dry_run,
         )
         self.call(self.stub.Activate, request)
+
+    def catch_up(self) -> None:
+        self.call(ReplicaStub(self.channel).CatchUp, pb.Empty())
 
     def wipe(self, order: Wiping) -> None:
         with self.stream(self.stub.Wipe, request_of(order)) as events:

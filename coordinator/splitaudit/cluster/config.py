@@ -7,9 +7,10 @@ from pydantic import Field, field_validator, model_validator
 
 from splitaudit.judging.questions import AuditSettings
 from splitaudit_common.config import SERVER, Address, Credentials
-from splitaudit_common.documents import Document, NodeName
+from splitaudit_common.documents import Document, NodeName, added
 
 SITE_FILE = "site.toml"
+DIALS_OUT = "dials-out"  # in place of an edge's address
 CA_KEY_FILE = "ca-key.pem"
 CREDENTIALS = Credentials(ca=Path("ca.pem"), certificate=Path("cert.pem"), key=Path("key.pem"))
 
@@ -22,7 +23,8 @@ class SiteConfig(Document):
     format: Literal[1]
     server: Address
     require_tpm: tuple[NodeName, ...] = ()  # nodes whose attestation counts only with a quote
-    edges: dict[NodeName, Address] = Field(min_length=1)
+    replicas: dict[NodeName, Address] = added({})
+    edges: dict[NodeName, Literal["dials-out"] | Address] = Field(min_length=1)
     tls: Credentials
     audit: AuditSettings = AuditSettings()
 
@@ -35,6 +37,8 @@ class SiteConfig(Document):
 
     @model_validator(mode="after")
     def _required_tpms_are_nodes(self) -> "SiteConfig":
-        if unknown := set(self.require_tpm) - {SERVER, *self.edges}:
+        if unknown := set(self.require_tpm) - {SERVER, *self.replicas, *self.edges}:
             raise ValueError(f"require_tpm names {min(unknown)}, which is no node of this site")
+        if both := self.replicas.keys() & {SERVER, *self.edges}:
+            raise ValueError(f"{min(both)} is a replica, and another node too")
         return self

@@ -46,7 +46,8 @@ class LiveEvidence(Evidence):
         self.records: Sequence[str] = ()  # the list behind a Forget's digest
         self.found_records: set[int] = set()  # the positions in it of those that some edge holds
         self._busy = {name: threading.Lock() for name in states.on}
-        self._job_slots = threading.Semaphore(JOBS_AT_ONCE)
+        self._job_slots = {name: threading.Semaphore(JOBS_AT_ONCE) for name in (SERVER, *fleet.replicas)}
+        self.replica_of: dict[str, str] = {}  # for edges whose jobs the primary does not take
 
     def each(self, work: Callable[[T], A], items: Sequence[T]) -> list[A]:
         return self._tasks.each(work, items)
@@ -86,19 +87,27 @@ class LiveEvidence(Evidence):
             self.found_records.update(self.run_on(name, "Survey", survey))
         else:
             fields = ("base", "donor", "target", "before", "after")
-            self._states.bring(name, *(getattr(question, each) for each in fields if hasattr(question, each)))
+            states = [getattr(question, each) for each in fields if hasattr(question, each)]
+            if name == SERVER and self.replica_of:  # whichever made them
+                servers = (SERVER, *self.replica_of.values())
+                name = max(servers, key=lambda each: len(self._states.on[each].intersection(states)))
+            self._states.bring(name, *states)
             message = to_message(question, getattr(questions_pb2, type(question).__name__))
             request = pb.DeriveRequest(lease=self.nonce, **{question.kind: message})
             self._take(name, node.read(Signed, self._leases.call(name, "Derive", request).json))
 
     def _run_job(self, kind: JobKind, edge: str, questions: list[JobQuestion]) -> None:
         self._states.bring(edge, *(pair.edge for question in questions for pair in question.pairs))
-        request, report = kind.write(self.nonce, edge, questions), partial(self._tasks.progress, kind.label)
-        with self._job_slots, self._leases.stream(SERVER, kind.rpc, request) as on_server:
+        server = (replica := self.replica_of.get(edge, "")) or SERVER
+        if self.replica_of:
+            self._states.bring(server, *(pair.server for question in questions for pair in question.pairs))
+        request = kind.write(self.nonce, edge, questions, replica)
+        report = partial(self._tasks.progress, kind.label)
+        with self._job_slots[server], self._leases.stream(server, kind.rpc, request) as on_server:
             next(on_server)  # the job is open
             with self._leases.stream(edge, kind.rpc, request) as on_edge:
                 self._follow(edge, on_edge, report)
-            self._follow(SERVER, on_server, report)
+            self._follow(server, on_server, report)
 
     def run_on(self, name: str, method: str, request: Any) -> list[int]:
         """Long work of one node alone. Returns the positions of the listed records that it holds."""

@@ -1,12 +1,14 @@
 """A site's nodes, as its file lists them."""
 
+import resource
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 from splitaudit.cluster.client import Direct, NodeClient
-from splitaudit.cluster.config import SiteConfig, site_file
+from splitaudit.cluster.config import DIALS_OUT, SiteConfig, site_file
+from splitaudit.cluster.relayed import Relayed, Tunnels
 from splitaudit.cluster.tasks import Progress
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import read_toml
@@ -15,6 +17,7 @@ from splitaudit_common.evidence.version import Registry
 from splitaudit_common.identity.keyring import Keyring
 
 T = TypeVar("T")
+AT_ONCE = 64  # so that no call spends its deadline behind hundreds of handshakes
 
 
 class Fleet:
@@ -24,12 +27,24 @@ class Fleet:
         self.config = read_toml(SiteConfig, path)
         self.keyring = Keyring.read(self.config.tls)
         self.progress: Progress = progress or (lambda label, share: None)
-        addresses = {SERVER: self.config.server, **self.config.edges}
-        self.nodes = {name: NodeClient(name, Direct(at), self.keyring) for name, at in addresses.items()}
-        self.server = self.nodes[SERVER]
+        self._tunnels: Tunnels | None = None
+        self.server, self.replicas = self._client(SERVER, self.config.server), tuple(self.config.replicas)
+        if DIALS_OUT in self.config.edges.values():
+            self._tunnels = Tunnels(self.server)
+            # Each takes two descriptors, of which many systems allow 1,024 until asked for more.
+            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        others = {**self.config.replicas, **self.config.edges}
+        self.nodes = {SERVER: self.server} | {name: self._client(name, at) for name, at in others.items()}
         self.runs = self.folder / "runs"  # what interrupted commands need in order to resume
 
+    def _client(self, name: str, address: str) -> NodeClient:
+        route = Relayed(self._tunnels, name) if address == DIALS_OUT and self._tunnels else Direct(address)
+        return NodeClient(name, route, self.keyring, replica=name in self.config.replicas)
+
     def close(self) -> None:
+        if self._tunnels:
+            self._tunnels.close()
         for node in self.nodes.values():
             node.close()
 
@@ -50,7 +65,7 @@ class Fleet:
             except (NodeError, IntegrityError) as error:
                 return error
 
-        with ThreadPoolExecutor(max(1, len(names))) as pool:
+        with ThreadPoolExecutor(AT_ONCE) as pool:
             return dict(zip(names, pool.map(attempt, names), strict=True))
 
     def registry(self) -> Registry:

@@ -16,7 +16,6 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.files import printable_name, read_bytes
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.rpc import packets
-from splitaudit_common.rpc.channels import calling
 from splitaudit_common.rpc.v1.node_pb2 import Empty, Packet
 from splitaudit_common.rpc.v1.node_pb2_grpc import ClassifierStub
 
@@ -39,9 +38,9 @@ class Classified(Document):
 @contextmanager
 def local_node(path: Path) -> Iterator[NodeClient]:
     config = read_toml(NodeConfig, path)
-    host, _, port = config.listen.rpartition(":")
-    address = f"127.0.0.1:{port}" if host in ("0.0.0.0", "[::]") else config.listen
-    node = NodeClient(config.name, Direct(address), Keyring.read(config.tls))
+    host, _, port = config.socket.rpartition(":")
+    address = f"127.0.0.1:{port}" if host in ("0.0.0.0", "[::]") else config.socket
+    node = NodeClient(config.name, Direct(address), Keyring.read(config.tls), config.is_replica)
     with closing(node):
         yield node
 
@@ -78,7 +77,7 @@ class Classifier:
         try:
             for packet in packets.split(head, [memoryview(b"".join(content for _, content in files))]):
                 self._outgoing.put(packet)
-            with calling(self._edge.name, self._edge.address):
+            with self._edge.calling():
                 reply = next(self._call)
         except BaseException:
             self._call.cancel()  # or the next call would get this one's answer

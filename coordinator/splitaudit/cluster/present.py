@@ -1,10 +1,11 @@
 """The nodes that are present for one command, and what happens when a connection to one is lost."""
 
+import itertools
 import logging
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -52,6 +53,7 @@ class Cluster:
     states: States
     tasks: Tasks
     evidence: LiveEvidence
+    replicas: tuple[str, ...] = ()  # those that are present. They are none of `nodes`
 
     @property
     def nodes(self) -> list[str]:
@@ -121,13 +123,36 @@ class Cluster:
             self.descriptions[edge] = self.fleet.nodes[edge].describe()
         return matched
 
+    def catch_up_replicas(self) -> None:
+        """They would within a second. One that cannot reach the primary shows in the next attestation."""
+
+        def catch_up(name: str) -> None:
+            with suppress(OutageError):
+                self.fleet.nodes[name].catch_up()
+
+        self.tasks.each(catch_up, self.replicas)
+
+    def spread_jobs(self) -> None:
+        """Deals the edges out to the servers. Only for work whose states are not kept."""
+        offered = self.capabilities() if self.replicas else {}
+        for edge, server in zip(self.edges, itertools.cycle((SERVER, *self.replicas))):
+            if server != SERVER and server in offered[edge].replicas:
+                self.evidence.replica_of[edge] = server
+
     def purge(self, name: str) -> None:
-        self.tasks.each(lambda n: self.evidence.run_on(n, "Purge", pb.PurgeRequest(erasure=name)), self.nodes)
+        self.catch_up_replicas()
+        self.tasks.each(
+            lambda n: self.evidence.run_on(n, "Purge", pb.PurgeRequest(erasure=name)),
+            [*self.nodes, *self.replicas],
+        )
 
 
 @contextmanager
 def _leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], nonce: str) -> Iterator[Cluster]:
-    leases = Leases({name: fleet.nodes[name] for name in attestation.nodes}, nonce)
+    found = attest(fleet, fleet.replicas)
+    if found.findings:
+        raise IntegrityError("; ".join(found.findings))
+    leases = Leases({name: fleet.nodes[name] for name in (*attestation.nodes, *found.replicas)}, nonce)
     with leases.held():
         descriptions = {}
         for name, outcome in fleet.on_each(list(leases.nodes), NodeClient.describe).items():
@@ -137,13 +162,23 @@ def _leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], non
         states = States(leases, {name: set(each.stored) for name, each in descriptions.items()})
         tasks = Tasks(fleet.progress, leases.abort)
         evidence = LiveEvidence(fleet, states, tasks)
-        yield Cluster(fleet, attestation, dict(away), descriptions, leases, states, tasks, evidence)
+        yield Cluster(
+            fleet,
+            attestation,
+            dict(away),
+            descriptions,
+            leases,
+            states,
+            tasks,
+            evidence,
+            tuple(found.replicas),
+        )
 
 
 def revoked_edges(fleet: Fleet, registry: Registry) -> list[str]:
     return [
         f"{edge} is revoked, but still listed here. Finish with: splitaudit identity revoke {edge}"
-        for edge in fleet.config.edges
+        for edge in (*fleet.config.edges, *fleet.replicas)
         if edge in registry.revoked
     ]
 

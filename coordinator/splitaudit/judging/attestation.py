@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, computed
+from splitaudit_common.documents import Document, added, computed
 from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.answers import Measurement, Served
 from splitaudit_common.evidence.version import Version
@@ -19,12 +19,12 @@ class Attested(Document):
     measurement: Measurement
 
 
-def _drift_problem(node: str, served: Served) -> str:
+def _drift_problem(node: str, served: Served, expected: str) -> str:
     assert served.drift is not None
     version, layers = short(served.version.digest()), served.drift.layers
     changed = [layer for layer in layers if layer.theta or layer.mean or layer.variance or layer.other]
     text = f"{node} serves state {short(served.state)} but version {version} expects "
-    text += f"{short(served.version.state_of(node))}; its weights "
+    text += f"{short(expected)}; its weights "
     text += "match" if served.drift.same_theta else "differ"
     if changed:
         text += f". Changed: {listing([layer.layer for layer in changed])}"
@@ -34,19 +34,24 @@ def _drift_problem(node: str, served: Served) -> str:
 
 
 class Attestation(Document):
-    nodes: dict[str, Attested]
+    nodes: dict[str, Attested]  # the primary server, and the edges
+    replicas: dict[str, Attested] = added({})
     away: dict[str, str] = Field(default_factory=dict)  # why each could not be asked
     findings: tuple[str, ...] = ()  # about signatures and logs
 
     @property
+    def everyone(self) -> dict[str, Attested]:
+        return self.nodes | self.replicas
+
+    @property
     def served(self) -> list[tuple[str, Served]]:
-        return [(name, each) for name, node in self.nodes.items() for each in node.measurement.served]
+        return [(name, each) for name, node in self.everyone.items() for each in node.measurement.served]
 
     def drifted(self) -> set[str]:
         return {name for name, each in self.served if each.drift or each.irregularities}
 
     def serving(self, node: str) -> list[Version]:
-        return [served.version for served in self.nodes[node].measurement.served]
+        return [served.version for served in (self.replicas.get(node) or self.nodes[node]).measurement.served]
 
     def behind(self) -> list[str]:
         """Edges that the server refuses: they run no half of a version that it serves."""
@@ -65,10 +70,13 @@ class Attestation(Document):
     @computed
     def problems(self) -> list[str]:
         problems = [*self.findings, *self.mismatches()]
-        for name, node in self.nodes.items():
-            if not node.measurement.served:
+        for name, node in self.everyone.items():
+            if name in self.replicas:
+                if SERVER in self.nodes and self.serving(name) != self.serving(SERVER):
+                    problems.append(f"{name} does not serve what the primary does. Its log says why.")
+            elif not node.measurement.served:
                 problems.append(f"{name} serves nothing. {_REBUILD if name == SERVER else _CATCH_UP}")
-            if len(node.measurement.served) > 1:
+            elif len(node.measurement.served) > 1:
                 target = short(node.measurement.served[-1].version.digest())
                 problems.append(
                     f"{name} is in the middle of a rollout. Finish it with `splitaudit rollout {target}`, "
@@ -76,9 +84,12 @@ class Attestation(Document):
                 )
             for served in node.measurement.served:
                 problems += [f"{name}: {irregularity}" for irregularity in served.irregularities[:5]]
-                if served.state != served.version.state_of(name):
+                expected = served.version.state_of(SERVER if name in self.replicas else name)
+                if served.state != expected:
                     problems.append(
-                        _drift_problem(name, served) if served.drift else f"{name} serves another state"
+                        _drift_problem(name, served, expected)
+                        if served.drift
+                        else f"{name} serves another state"
                     )
         return problems
 

@@ -14,7 +14,7 @@ from splitaudit_common.config import SERVER, Side
 from splitaudit_common.documents import digest_of, parse
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence.answers import TESTIMONY_TYPE, Answer, Derived, Drift, Excerpt, Testimony
-from splitaudit_common.evidence.questions import SIDES, Attest, Compare, Pair, Question, Recalibration
+from splitaudit_common.evidence.questions import SIDES, Attest, Compare, Count, Pair, Question, Recalibration
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.signing import Signed, open_signed
 from splitaudit_common.identity.tpm import check_quote
@@ -37,8 +37,8 @@ def open_testimony(
     holder, payload = open_signed(signed, TESTIMONY_TYPE, ca, moment)
     testimony = parse(Testimony, payload, f"the testimony of {holder.name}", IntegrityError)
     # Stops an edge, or the coordinator, from signing as the server or as another edge.
-    if holder != Holder(testimony.node, testimony.role) or (holder.name == SERVER) != (
-        holder.role == "server"
+    if holder != Holder(testimony.node, testimony.role) or (
+        holder.name == SERVER and holder.role != "server"
     ):
         raise IntegrityError(f"{holder.name}, in the role {holder.role}, signed as {testimony.node}")
     # Stops an old answer from being replayed.
@@ -73,7 +73,12 @@ class Evidence:
     def admit(self, signed: Signed, moment: datetime) -> Testimony:
         testimony = open_testimony(signed, self.ca, self.nonce, self.attestation_nonce, moment)
         for fact in testimony.facts:
-            if self._answers.setdefault((testimony.node, fact.question), fact.answer) != fact.answer:
+            # A replica may take the server's end of an audit, and speaks for itself in all else.
+            stands_in = testimony.role == "server" and isinstance(
+                fact.question, Recalibration | Count | Compare
+            )
+            asked = (SERVER if stands_in else testimony.node, fact.question)
+            if self._answers.setdefault(asked, fact.answer) != fact.answer:
                 raise IntegrityError(f"{testimony.node} gave two answers to one question")
             if signed.quote:
                 self.quoted.add((testimony.node, fact.question))

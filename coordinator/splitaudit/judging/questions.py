@@ -64,6 +64,8 @@ class ErasureQuestion(Document):
     away: tuple[str, ...] = ()
     revoked: tuple[str, ...] = ()  # nothing is known of what these still hold
     private: bool = added(False)  # the nodes name no other request
+    replicas: tuple[str, ...] = added(())
+    replicas_away: tuple[str, ...] = added(())
 
 
 class Roll(Document):
@@ -71,6 +73,12 @@ class Roll(Document):
 
     edges: tuple[str, ...] = Field(min_length=1)
     away: tuple[str, ...] = ()
+    replicas: tuple[str, ...] = added(())
+
+    @property
+    def present(self) -> set[str]:
+        """Besides the primary server."""
+        return {*self.edges, *self.replicas}
 
 
 class ExactQuestion(Document):
@@ -85,6 +93,7 @@ class ExactQuestion(Document):
     delete_originals: bool = False
     version: Version
     edges: tuple[str, ...]  # all that the site has had since it was opened
+    replicas: tuple[str, ...] = added(())
     revoked: tuple[str, ...] = ()
     unchanged: bool  # `version` was live already when the request was opened
     retraining: Retraining | None = None  # of the last erasure that made one of its ancestors, if any

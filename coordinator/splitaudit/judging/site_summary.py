@@ -26,16 +26,18 @@ def survey(evidence: Evidence, edges: Sequence[str], forget: Forget) -> dict[str
     return dict(zip(edges, summaries, strict=True))
 
 
-def attestation_of(evidence: Evidence, edges: Sequence[str]) -> Attestation:
-    names = [SERVER, *edges]
+def attestation_of(evidence: Evidence, edges: Sequence[str], replicas: Sequence[str] = ()) -> Attestation:
+    names = [SERVER, *edges, *replicas]
     measurements = evidence.ask([(name, Attest()) for name in names], Measurement)
+    # Stops an edge from being passed off as a replica, which need not account for any data.
+    if edge := next((t.node for _, t in evidence.opened if t.node in replicas and t.role != "server"), None):
+        raise IntegrityError(f"{edge} is no replica")
+    found = {
+        name: Attested(signer="tpm" if (name, Attest()) in evidence.quoted else "software", measurement=each)
+        for name, each in zip(names, measurements, strict=True)
+    }
     return Attestation(
-        nodes={
-            name: Attested(
-                signer="tpm" if (name, Attest()) in evidence.quoted else "software", measurement=found
-            )
-            for name, found in zip(names, measurements, strict=True)
-        }
+        nodes={n: found[n] for n in (SERVER, *edges)}, replicas={n: found[n] for n in replicas}
     )
 
 

@@ -2,43 +2,90 @@
 
 import random
 import socket
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from typing import Literal
 
 from pydantic import Field, model_validator
 
-from splitaudit_common.config import SERVER, Address
+from splitaudit_common.config import SERVER, Address, Proxy
 from splitaudit_common.documents import Document, NodeName
 from splitaudit_common.errors import InputError
 
+MOST_SERVERS = 16
 RESERVED = (SERVER, "coordinator", "runs", "erasures")  # an edge's folder lies beside these
 
 
+def _is_local(address: str) -> bool:
+    host = address.rpartition(":")[0]
+    return host in ("localhost", "[::1]") or host.startswith("127.")
+
+
 class Host(Document):
-    address: Address  # at which the others reach it
+    address: Address | None = None  # at which the others reach it
     listen: Address | None = None
     device: str | None = None
 
-    def listening(self) -> str:
+    def listening(self) -> str | None:
+        if self.listen or self.address is None:
+            return self.listen
+        return self.address if _is_local(self.address) else f"[::]:{self.address.rpartition(':')[2]}"
+
+
+class ServerHost(Host):
+    address: Address
+    replicas: int = Field(1, ge=1, le=MOST_SERVERS)  # with the primary
+    replica_addresses: tuple[Address, ...] = ()
+
+    @model_validator(mode="after")
+    def _each_replica_has_an_address(self) -> "ServerHost":
+        if len(self.replica_addresses) not in (0, self.replicas - 1):
+            raise ValueError(f"replica_addresses needs {self.replicas - 1} for `replicas = {self.replicas}`")
+        return self
+
+    def others(self, taken: Collection[str | None]) -> dict[str, Host]:
+        """By default they share the primary's machine."""
         host, _, port = self.address.rpartition(":")
-        local = host in ("localhost", "[::1]") or host.startswith("127.")
-        return self.listen or (self.address if local else f"[::]:{port}")
+        if self.replica_addresses or self.replicas == 1:
+            return {
+                f"{SERVER}-{n}": Host(address=at, listen=self.listen, device=self.device)
+                for n, at in enumerate(self.replica_addresses, 2)
+            }
+        near = [f"{host}:{number}" for number in range(int(port) + 1, 65536)[: self.replicas + len(taken)]]
+        free = (
+            at for at in (free_addresses(len(near)) if _is_local(self.address) else near) if at not in taken
+        )
+        return {
+            f"{SERVER}-{n}": Host(address=next(free), device=self.device) for n in range(2, self.replicas + 1)
+        }
 
 
 class EdgeHost(Host):
     name: NodeName
     data: str | None = None  # as that device sees it
+    proxy: Proxy | None = None
+
+    @model_validator(mode="after")
+    def _listens_only_at_an_address(self) -> "EdgeHost":
+        if self.listen and not self.address:
+            raise ValueError("an edge with no `address` dials out, and takes no `listen`")
+        return self
 
 
 class Inventory(Document):
     format: Literal[1] = 1
-    server: Host
+    server: ServerHost
     edges: tuple[EdgeHost, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _nothing_twice(self) -> "Inventory":
-        names = [*RESERVED, *(edge.name for edge in self.edges)]
-        addresses = [host.address for host in (self.server, *self.edges)]
+        names = [
+            *RESERVED,
+            *(f"{SERVER}-{n}" for n in range(2, self.server.replicas + 1)),
+            *(edge.name for edge in self.edges),
+        ]
+        addresses = [host.address for host in (self.server, *self.edges) if host.address]
+        addresses += self.server.replica_addresses
         for values in (names, addresses):
             if repeated := [value for value in values if values.count(value) > 1]:
                 raise ValueError(f"{repeated[0]} is reserved, or is used twice")
@@ -61,4 +108,4 @@ def free_addresses(count: int) -> list[str]:
 def on_loopback(edges: int) -> Inventory:
     first, *rest = free_addresses(edges + 1)
     hosts = (EdgeHost(name=f"edge-{number}", address=address) for number, address in enumerate(rest, 1))
-    return Inventory(server=Host(address=first), edges=tuple(hosts))
+    return Inventory(server=ServerHost(address=first), edges=tuple(hosts))

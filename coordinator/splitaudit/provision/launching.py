@@ -13,7 +13,8 @@ from splitaudit.provision.options import Setup
 from splitaudit.provision.provisioning import init
 from splitaudit.provision.resolving import child_environment
 from splitaudit.provision.scratch import scratch_folder
-from splitaudit_common.config import SERVER
+from splitaudit_common.config import NodeConfig
+from splitaudit_common.documents import read_toml
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.node.process import STOP_SECONDS, TIED_TO_PARENT
 
@@ -34,7 +35,7 @@ def throwaway_site(setup: Setup) -> Iterator[Path]:
 class LocalNode:
     def __init__(self, folder: Path, program: str = "splitaudit") -> None:
         self.name, self._log = folder.name, folder / LOG_FILE
-        role = "server" if self.name == SERVER else "edge"
+        role = read_toml(NodeConfig, folder / "node.toml").role
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", program, role, "--config", str(folder / "node.toml")],

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from splitaudit.checkpoints.matching import Reading, load_checkpoint
-from splitaudit.cluster.config import CA_KEY_FILE, CREDENTIALS, SITE_FILE, SiteConfig
+from splitaudit.cluster.config import CA_KEY_FILE, CREDENTIALS, DIALS_OUT, SITE_FILE, SiteConfig
 from splitaudit.provision.inventory import EdgeHost, Host, Inventory, on_loopback
 from splitaudit.provision.options import Setup
 from splitaudit.provision.resolving import Resolved, outline_of, resolve
@@ -109,6 +109,10 @@ class _Builder:
 
     def __post_init__(self) -> None:
         self.authority = certificates.Authority.create()
+        self.replicas = self.inventory.server.others(
+            [e.address for e in (self.inventory.server, *self.inventory.edges)]
+        )
+        self.addresses = {name: host.address for name, host in self.replicas.items()}
         self.halves = self.resolved.halves()
         self.states = _first_states(self.setup, self.halves)
         self.version = Version.of(Pair(**{side: each.state.id for side, each in self.states.items()}))
@@ -121,8 +125,7 @@ class _Builder:
         write_atomically(folder / files.certificate, certificates.certificate_pem(certificate))
         return files
 
-    def node(self, host: Host, data: DataConfig | None = None) -> None:
-        name = host.name if isinstance(host, EdgeHost) else SERVER
+    def node(self, name: str, host: Host, data: DataConfig | None = None) -> None:
         side: Side = "edge" if data else "server"
         folder, model = self.folder / name, self.resolved.config
         source = _copy_code(model.source, folder) if self.portable else anchored(model.source, Path.cwd())
@@ -131,7 +134,9 @@ class _Builder:
             name=name,
             role=side,
             listen=host.listening(),
-            server=self.inventory.server.address if data else None,
+            server=None if name == SERVER else self.inventory.server.address,
+            replicas=self.addresses if data else {},
+            proxy=host.proxy if isinstance(host, EdgeHost) else None,
             store=Path("store"),
             device=host.device or self.setup.device,
             methods=tuple(anchored(method, Path.cwd()) for method in self.setup.methods if data),
@@ -147,13 +152,20 @@ class _Builder:
     def site(self) -> None:
         origin = f"import {printable_name(self.setup.checkpoint)}" if self.setup.checkpoint else "untrained"
         name, first = self.version.digest(), Registered(version=self.version, created=now(), origin=origin)
-        registry = Registry(format=1, generation=0, versions={name: first}, tags={FIRST_TAG: name})
+        registry = Registry(
+            format=1,
+            generation=0,
+            versions={name: first},
+            tags={FIRST_TAG: name},
+            replicas=tuple(self.replicas),
+        )
         write_atomically(self.folder / SERVER / "store" / REGISTRY_FILE, registry.to_json())
         write_atomically(self.folder / CA_KEY_FILE, certificates.key_pem(self.authority.key), 0o600)
         config = SiteConfig(
             format=1,
             server=self.inventory.server.address,
-            edges={edge.name: edge.address for edge in self.inventory.edges},
+            replicas=self.addresses,
+            edges={edge.name: edge.address or DIALS_OUT for edge in self.inventory.edges},
             tls=self.enrol(certificates.Holder("coordinator", "coordinator"), self.folder),
         )
         write_toml(config, self.folder / SITE_FILE)
@@ -170,15 +182,16 @@ def init(folder: Path | str, setup: Setup, inventory: Path | None = None, portab
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as draft:
         builder = _Builder(Path(draft), setup, resolved, hosts, portable)
-        builder.node(hosts.server)
+        for name, host in {SERVER: hosts.server, **builder.replicas}.items():
+            builder.node(name, host)
         for edge in hosts.edges:
-            builder.node(edge, data[edge.name])
+            builder.node(edge.name, edge, data[edge.name])
         builder.site()
         for made in sorted(Path(draft).iterdir(), key=lambda path: path.name == SITE_FILE):
             made.rename(folder / made.name)
     return NewSite(
         site=folder / SITE_FILE,
-        nodes={name: folder / name / "node.toml" for name in (SERVER, *data)},
+        nodes={name: folder / name / "node.toml" for name in (SERVER, *builder.replicas, *data)},
         version=builder.version.digest(),
         cut=resolved.config.cut,
         ca_fingerprint=certificates.fingerprint(builder.authority.certificate),

@@ -147,7 +147,7 @@ def _replaying(
         for signed in answers.testimonies:
             evidence.admit(signed, answers.time)
         yield evidence
-        for name in set(tpms) & {SERVER, *question.edges}:
+        for name in set(tpms) & {SERVER, *question.edges, *getattr(question, "replicas", ())}:
             if (name, Attest()) not in evidence.quoted:
                 raise IntegrityError(f"the site requires a TPM on {name}, but its attestation has no quote")
     except (InputError, ValidationError, LookupError, ArithmeticError, ValueError) as error:

@@ -26,11 +26,11 @@ def _gauge(name: str, meaning: str, labels: tuple[str, ...], samples: Samples) -
 
 
 def _gauges_of(status: Status) -> Iterator[GaugeMetricFamily]:
-    up: Samples = {(name,): name in status.nodes for name in (*status.nodes, *status.away)}
+    up: Samples = {(name,): name not in status.away for name in (*status.everyone, *status.away)}
     yield _gauge("node_up", "1 if the node answered.", ("node",), up)
     behind: Samples = {(name,): name in status.behind() for name in status.nodes if name != SERVER}
     yield _gauge("edge_behind", "1 if the server refuses the edge's version.", ("node",), behind)
-    drifted: Samples = {(name,): name in status.drifted() for name in status.nodes}
+    drifted: Samples = {(name,): name in status.drifted() for name in status.everyone}
     yield _gauge("node_drifted", "1 if its memory is not what its version names.", ("node",), drifted)
     versions: Samples = {(name, each.version.digest()): 1 for name, each in status.served}
     yield _gauge("version_info", "What the node serves.", ("node", "version"), versions)
@@ -38,7 +38,7 @@ def _gauges_of(status: Status) -> Iterator[GaugeMetricFamily]:
     for name, each in status.served:
         for layer in each.drift.layers if each.drift else ():
             for part in ("theta", "mean", "variance"):
-                key = (name, "server" if name == SERVER else "edge", layer.layer, part)
+                key = (name, "server" if name in (SERVER, *status.replicas) else "edge", layer.layer, part)
                 drift[key] = max(drift.get(key, 0), getattr(layer, part))
     yield _gauge("drift", "L2 distance from the version's state.", ("node", "side", "layer", "part"), drift)
     expiry: Samples = {(name,): date.timestamp() for name, date in status.certificates.items()}

@@ -22,13 +22,15 @@ def _when(time: datetime) -> str:
 def page_of(checked: Checked) -> str:
     from splitaudit.reports.rendering import render
 
-    assert checked.time is not None
+    assert checked.time and checked.erasure
     exact = checked.erasure if isinstance(checked.erasure, ExactReport) else None
+    machines = exact.confirmed if exact else checked.erasure.attestation.everyone
     return render(
         "receipt.html",
         {},
         report=checked.erasure,
         closed=datetime.fromisoformat(checked.time),
+        servers=[n for n in machines if n not in checked.erasure.originals],
         confirmed=exact.confirmed if exact else {},
         departures=exact.departures if exact else (),
         ca_fingerprint=checked.ca_fingerprint,

@@ -1,5 +1,6 @@
 """`audit`: what a change of running statistics alone could do to a model."""
 
+import itertools
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,8 +34,11 @@ def audit(
     """Algorithm 1 for each class. `settings` are the fields of AuditSettings, over site.toml's."""
     chosen = checked(AuditSettings, **dict(site.fleet.config.audit) | settings)
     check_out(out)
+    attempts = itertools.count()
 
     def work(cluster: Cluster, find: Finder) -> AuditReport:
+        if not next(attempts):  # after an outage, some edge may be unable to reach its replica
+            cluster.spread_jobs()
         classes = () if forget is None else class_indices(forget, cluster.classes)
         question = AuditQuestion(
             version=find(model),

@@ -111,7 +111,7 @@ def collect(site: Coordinator, present: Collection[str]) -> Erased:
         name
         for name in site.fleet.registry().open_erasures
         if (visits := RequestFolder(site.fleet, name).visits())
-        and set(present) - {SERVER, *(edge for each in visits for edge in each.roll.edges)}
+        and set(present) - {SERVER, *(edge for each in visits for edge in each.roll.present)}
     ]
     return _run(site, _Options.of(), waiting) if waiting else Erased()
 

@@ -58,7 +58,8 @@ def file_request(
             if whole and cluster.attestation.version:
                 before = find(LIVE)
                 request = drafted(cluster, name, forget, before.digest(), due_days)
-                register(cluster, before, f"before erasure {name}", None, *find.heritage(LIVE))
+                if before.digest() not in fleet.registry().versions:  # it has drifted
+                    register(cluster, before, f"before erasure {name}", None, *find.heritage(LIVE))
             else:
                 request = drafted(cluster, name, forget, last_live(cluster), due_days)
             request.write(fleet)
@@ -106,8 +107,12 @@ def status(site: Coordinator, name: str | None = None) -> ErasureStatus:
     if visits := requests.RequestFolder(
         site.fleet, chosen
     ).visits():  # so `erasure run` has begun to close it
-        seen = {edge for each in visits for edge in each.roll.edges} | {*registry.revoked}
-        owing = [edge for edge in dict.fromkeys((*site.fleet.edges(), *request.edges)) if edge not in seen]
+        seen = {edge for each in visits for edge in each.roll.present} | {*registry.revoked}
+        owing = [
+            edge
+            for edge in dict.fromkeys((*site.fleet.edges(), *request.edges, *registry.replicas))
+            if edge not in seen
+        ]
         what = f"no confirmation from {listing(owing)}" if owing else "a last confirmation"
         left = Left(step="away" if owing else "purge", what=what, fix="splitaudit erasure run")
         return ErasureStatus(name=chosen, request=request, left=(left,))

@@ -22,7 +22,7 @@ def attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> Attestation:
 
 
 def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attestation, Registry | None]:
-    site.fleet.edges([name for name in accept_logs if name != SERVER])
+    site.fleet.edges([name for name in accept_logs if name not in (SERVER, *site.fleet.replicas)])
     found = attesting.attest(site.fleet, list(site.fleet.nodes), accept_logs)
     if SERVER not in found.nodes:
         return found, None
@@ -60,11 +60,11 @@ def status(site: Coordinator) -> Status:
 
 def log(site: Coordinator, nodes: Sequence[str] = ()) -> Logs:
     """The nodes' provenance logs, checked against their signed heads."""
-    site.fleet.edges([name for name in nodes if name != SERVER])
+    site.fleet.edges([name for name in nodes if name not in (SERVER, *site.fleet.replicas)])
     found = attesting.attest(site.fleet, nodes or list(site.fleet.nodes))
     if found.away:
         raise NodeError("; ".join(found.away.values()))
-    measured = {name: node.measurement for name, node in found.nodes.items()}
+    measured = {name: node.measurement for name, node in found.everyone.items()}
     logs = {name: attesting.attested_log(site.fleet.nodes[name], each) for name, each in measured.items()}
     classes = next((each.classes for each in measured.values()), ())
     return Logs(classes=classes, logs=logs, findings=found.findings)

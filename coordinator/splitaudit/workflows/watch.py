@@ -28,7 +28,7 @@ def _round(site_file: Path, catch_up: bool) -> Round:
             behind, waiting = found.behind(), found.registry and found.registry.open_erasures
             if not (catch_up and (behind or waiting)):
                 return Round(time.time(), found)
-            closed = erase.collect(site, found.nodes).closed if waiting else ()
+            closed = erase.collect(site, found.everyone).closed if waiting else ()
             if behind:
                 rollout.catch_up(site)
             found = status(site)

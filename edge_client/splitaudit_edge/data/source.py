@@ -1,6 +1,7 @@
 """What every kind of data set is turned into."""
 
 import io
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -62,6 +63,14 @@ class Source:
 
 def words_of(name: object) -> list[str]:
     return re.split(r"[^a-z]+", str(name).lower())
+
+
+def stamp_of(file: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(file)  # noqa: PTH116
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def fingerprint_of(files: Iterable[Path]) -> str:

@@ -22,6 +22,7 @@ from splitaudit.reports.checking import MOST_BYTES, check_content
 from splitaudit.reports.record import Statement
 from splitaudit_common.identity.certificates import Authority, certificate_pem
 from splitaudit_common.identity.keyring import read_certificate
+from splitaudit_common.identity.signing import decode
 from support import FIXTURES, HOSTILE, ROOT, cli, cli_error, cli_json
 
 KEPT = FIXTURES / "format-1"
@@ -245,6 +246,14 @@ def test_a_coordinator_that_changes_any_field_cannot_change_what_is_found(site, 
         assert not result.intact or result.report.claims[0].judgements == honest
 
     mutate()
+
+
+def test_url_safe_base64_is_as_good_as_the_other_kind():
+    envelope = json.loads(RECORD)
+    for holder, field in ((envelope, "payload"), (envelope["signatures"][0], "sig")):
+        holder[field] = base64.urlsafe_b64encode(base64.b64decode(holder[field])).decode().rstrip("=")
+    assert check_content(json.dumps(envelope).encode(), CA).intact
+    assert decode("-_8") == decode("+/8=") == b"\xfb\xff"
 
 
 def test_an_oversized_or_deeply_nested_record_is_refused(tmp_path):

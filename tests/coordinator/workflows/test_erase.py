@@ -264,7 +264,8 @@ def test_originals_are_deleted_only_when_asked_and_only_if_they_are_that_photo(c
     cameras.start("gate", "yard")
     train(cameras)
     cameras.site.erasure.open("kept", ids("gate", 9))
-    cameras.save("gate", 305, name="5")  # while the edge runs
+    cameras.site.erasure.open("gone", ids("gate", 3, 4, 5))
+    cameras.save("gate", 305, name="5")
     done = cameras.site.erase("gone", ids("gate", 3, 4, 5), delete_originals=True)
     remain = [(tmp_path / "gate" / path_of(number)).exists() for number in (3, 4, 5, 9)]
     assert remain == [False, False, True, True] and not (tmp_path / "elsewhere.png").exists()
@@ -359,10 +360,6 @@ def test_a_path_names_what_was_trained_on_under_it(cameras, tmp_path):
         cameras.site.erase("six", Records([path_of(6)]))
     assert cameras.site.erase("both", ids("gate", 3, 6)).passes == 2
     assert not any(map(cameras.holding, (3, 6, 303))) and cameras.holding(204)
-
-    cameras.save("gate", 309, name="9")
-    done = cameras.site.erase("overwritten", ids("gate", 9), delete_originals=True)
-    assert done.closed and (tmp_path / "gate" / path_of(9)).exists()
 
 
 @slow

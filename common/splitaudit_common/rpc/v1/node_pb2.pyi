@@ -242,7 +242,10 @@ class RecalibrateRequest(google.protobuf.message.Message):
 
     LEASE_FIELD_NUMBER: builtins.int
     QUESTIONS_FIELD_NUMBER: builtins.int
+    REPLICA_FIELD_NUMBER: builtins.int
     lease: builtins.str
+    replica: builtins.str
+    """that has the server's end, if the primary has not"""
     @property
     def questions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[splitaudit_common.rpc.v1.questions_pb2.Recalibration]:
         """all with one edge and one calibration"""
@@ -252,8 +255,9 @@ class RecalibrateRequest(google.protobuf.message.Message):
         *,
         lease: builtins.str = ...,
         questions: collections.abc.Iterable[splitaudit_common.rpc.v1.questions_pb2.Recalibration] | None = ...,
+        replica: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["lease", b"lease", "questions", b"questions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["lease", b"lease", "questions", b"questions", "replica", b"replica"]) -> None: ...
 
 global___RecalibrateRequest = RecalibrateRequest
 
@@ -264,8 +268,10 @@ class EvaluateRequest(google.protobuf.message.Message):
     LEASE_FIELD_NUMBER: builtins.int
     EDGE_FIELD_NUMBER: builtins.int
     QUESTIONS_FIELD_NUMBER: builtins.int
+    REPLICA_FIELD_NUMBER: builtins.int
     lease: builtins.str
     edge: builtins.str
+    replica: builtins.str
     @property
     def questions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[splitaudit_common.rpc.v1.questions_pb2.Count]:
         """all alike in measure, forget set and `logits`"""
@@ -276,8 +282,9 @@ class EvaluateRequest(google.protobuf.message.Message):
         lease: builtins.str = ...,
         edge: builtins.str = ...,
         questions: collections.abc.Iterable[splitaudit_common.rpc.v1.questions_pb2.Count] | None = ...,
+        replica: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["edge", b"edge", "lease", b"lease", "questions", b"questions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["edge", b"edge", "lease", b"lease", "questions", b"questions", "replica", b"replica"]) -> None: ...
 
 global___EvaluateRequest = EvaluateRequest
 

@@ -1331,7 +1331,7 @@ class Node(object):
 
 
 class RegistryStub(object):
-    """Served by the server. Callers: the coordinator.
+    """Served by the primary server. Callers: the coordinator.
     """
 
     def __init__(self, channel):
@@ -1353,7 +1353,7 @@ class RegistryStub(object):
 
 
 class RegistryServicer(object):
-    """Served by the server. Callers: the coordinator.
+    """Served by the primary server. Callers: the coordinator.
     """
 
     def Read(self, request, context):
@@ -1391,7 +1391,7 @@ def add_RegistryServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Registry(object):
-    """Served by the server. Callers: the coordinator.
+    """Served by the primary server. Callers: the coordinator.
     """
 
     @staticmethod
@@ -1449,8 +1449,204 @@ class Registry(object):
             _registered_method=True)
 
 
+class PrimaryStub(object):
+    """Served by the primary server. Callers: its replicas.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.ReadStanding = channel.unary_unary(
+                '/splitaudit.v1.Primary/ReadStanding',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+                _registered_method=True)
+        self.Fetch = channel.unary_stream(
+                '/splitaudit.v1.Primary/Fetch',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.FromString,
+                _registered_method=True)
+
+
+class PrimaryServicer(object):
+    """Served by the primary server. Callers: its replicas.
+    """
+
+    def ReadStanding(self, request, context):
+        """What a replica is to serve, and whom to refuse.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Fetch(self, request, context):
+        """A state that it serves.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_PrimaryServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'ReadStanding': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadStanding,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+            ),
+            'Fetch': grpc.unary_stream_rpc_method_handler(
+                    servicer.Fetch,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'splitaudit.v1.Primary', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('splitaudit.v1.Primary', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Primary(object):
+    """Served by the primary server. Callers: its replicas.
+    """
+
+    @staticmethod
+    def ReadStanding(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitaudit.v1.Primary/ReadStanding',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Fetch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/splitaudit.v1.Primary/Fetch',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class ReplicaStub(object):
+    """Served by a replica. Callers: the coordinator.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.CatchUp = channel.unary_unary(
+                '/splitaudit.v1.Replica/CatchUp',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
+                _registered_method=True)
+
+
+class ReplicaServicer(object):
+    """Served by a replica. Callers: the coordinator.
+    """
+
+    def CatchUp(self, request, context):
+        """Follows the primary now, as it does by itself every second, and also undoes drift.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ReplicaServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'CatchUp': grpc.unary_unary_rpc_method_handler(
+                    servicer.CatchUp,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'splitaudit.v1.Replica', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('splitaudit.v1.Replica', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Replica(object):
+    """Served by a replica. Callers: the coordinator.
+    """
+
+    @staticmethod
+    def CatchUp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/splitaudit.v1.Replica/CatchUp',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
 class ComputeStub(object):
-    """Served by the server. Callers: edges that the registry has not revoked.
+    """Served by every server. Callers: edges that the registry has not revoked.
     """
 
     def __init__(self, channel):
@@ -1477,7 +1673,7 @@ class ComputeStub(object):
 
 
 class ComputeServicer(object):
-    """Served by the server. Callers: edges that the registry has not revoked.
+    """Served by every server. Callers: edges that the registry has not revoked.
     """
 
     def Serve(self, request_iterator, context):
@@ -1529,7 +1725,7 @@ def add_ComputeServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Compute(object):
-    """Served by the server. Callers: edges that the registry has not revoked.
+    """Served by every server. Callers: edges that the registry has not revoked.
     """
 
     @staticmethod

@@ -610,7 +610,7 @@ class NodeServicer(metaclass=abc.ABCMeta):
 def add_NodeServicer_to_server(servicer: NodeServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
 
 class RegistryStub:
-    """Served by the server. Callers: the coordinator."""
+    """Served by the primary server. Callers: the coordinator."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     Read: grpc.UnaryUnaryMultiCallable[
@@ -625,7 +625,7 @@ class RegistryStub:
     """Compare-and-swap: the document's generation must be one more than the stored one's."""
 
 class RegistryAsyncStub:
-    """Served by the server. Callers: the coordinator."""
+    """Served by the primary server. Callers: the coordinator."""
 
     Read: grpc.aio.UnaryUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
@@ -639,7 +639,7 @@ class RegistryAsyncStub:
     """Compare-and-swap: the document's generation must be one more than the stored one's."""
 
 class RegistryServicer(metaclass=abc.ABCMeta):
-    """Served by the server. Callers: the coordinator."""
+    """Served by the primary server. Callers: the coordinator."""
 
     @abc.abstractmethod
     def Read(
@@ -658,8 +658,92 @@ class RegistryServicer(metaclass=abc.ABCMeta):
 
 def add_RegistryServicer_to_server(servicer: RegistryServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
 
+class PrimaryStub:
+    """Served by the primary server. Callers: its replicas."""
+
+    def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
+    ReadStanding: grpc.UnaryUnaryMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Empty,
+        splitaudit_common.rpc.v1.node_pb2.Json,
+    ]
+    """What a replica is to serve, and whom to refuse."""
+
+    Fetch: grpc.UnaryStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.StateName,
+        splitaudit_common.rpc.v1.node_pb2.Packet,
+    ]
+    """A state that it serves."""
+
+class PrimaryAsyncStub:
+    """Served by the primary server. Callers: its replicas."""
+
+    ReadStanding: grpc.aio.UnaryUnaryMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Empty,
+        splitaudit_common.rpc.v1.node_pb2.Json,
+    ]
+    """What a replica is to serve, and whom to refuse."""
+
+    Fetch: grpc.aio.UnaryStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.StateName,
+        splitaudit_common.rpc.v1.node_pb2.Packet,
+    ]
+    """A state that it serves."""
+
+class PrimaryServicer(metaclass=abc.ABCMeta):
+    """Served by the primary server. Callers: its replicas."""
+
+    @abc.abstractmethod
+    def ReadStanding(
+        self,
+        request: splitaudit_common.rpc.v1.node_pb2.Empty,
+        context: _ServicerContext,
+    ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Json, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Json]]:
+        """What a replica is to serve, and whom to refuse."""
+
+    @abc.abstractmethod
+    def Fetch(
+        self,
+        request: splitaudit_common.rpc.v1.node_pb2.StateName,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Packet], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Packet]]:
+        """A state that it serves."""
+
+def add_PrimaryServicer_to_server(servicer: PrimaryServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
+
+class ReplicaStub:
+    """Served by a replica. Callers: the coordinator."""
+
+    def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
+    CatchUp: grpc.UnaryUnaryMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Empty,
+        splitaudit_common.rpc.v1.node_pb2.Empty,
+    ]
+    """Follows the primary now, as it does by itself every second, and also undoes drift."""
+
+class ReplicaAsyncStub:
+    """Served by a replica. Callers: the coordinator."""
+
+    CatchUp: grpc.aio.UnaryUnaryMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Empty,
+        splitaudit_common.rpc.v1.node_pb2.Empty,
+    ]
+    """Follows the primary now, as it does by itself every second, and also undoes drift."""
+
+class ReplicaServicer(metaclass=abc.ABCMeta):
+    """Served by a replica. Callers: the coordinator."""
+
+    @abc.abstractmethod
+    def CatchUp(
+        self,
+        request: splitaudit_common.rpc.v1.node_pb2.Empty,
+        context: _ServicerContext,
+    ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Empty, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Empty]]:
+        """Follows the primary now, as it does by itself every second, and also undoes drift."""
+
+def add_ReplicaServicer_to_server(servicer: ReplicaServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
+
 class ComputeStub:
-    """Served by the server. Callers: edges that the registry has not revoked."""
+    """Served by every server. Callers: edges that the registry has not revoked."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     Serve: grpc.StreamStreamMultiCallable[
@@ -683,7 +767,7 @@ class ComputeStub:
     """Answers at once. An edge times it, with and without `data`, to learn the speed of its link."""
 
 class ComputeAsyncStub:
-    """Served by the server. Callers: edges that the registry has not revoked."""
+    """Served by every server. Callers: edges that the registry has not revoked."""
 
     Serve: grpc.aio.StreamStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Packet,
@@ -706,7 +790,7 @@ class ComputeAsyncStub:
     """Answers at once. An edge times it, with and without `data`, to learn the speed of its link."""
 
 class ComputeServicer(metaclass=abc.ABCMeta):
-    """Served by the server. Callers: edges that the registry has not revoked."""
+    """Served by every server. Callers: edges that the registry has not revoked."""
 
     @abc.abstractmethod
     def Serve(

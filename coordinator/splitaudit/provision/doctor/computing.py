@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 from splitaudit.provision.doctor.checks import Check, failed, ok
+from splitaudit_common.config import fault_in_torch
 
 PROBE_SECONDS = 300  # the first import from an SD card is slow
 TOLERANCE = 1e-3
@@ -32,6 +33,8 @@ def check_torch(device: str) -> Check:
     if done.returncode:
         return _raised(done.stderr, device)
     result = json.loads(done.stdout.splitlines()[-1])
+    if fault := fault_in_torch(result["version"]):
+        return failed("torch", fault, f"{_INSTALL} That of JetPack 6.0 is too old.")
     found = (
         f"torch {result['version']} ran a convolution and BatchNorm on {device}, "
         f"{result['difference']:.1e} from the CPU's double precision"

@@ -81,7 +81,7 @@ _NETWORK = "Check `server` in node.toml, the network, and that no firewall drops
 # gRPC has one status for all of these, and tells them apart only in words.
 _UNREACHABLE = (
     (
-        ("resolving", "dns resolution"),
+        ("resolving",),
         "the name in {} was not resolved",
         "Correct `server` in node.toml, give an IP address there, or add the name to /etc/hosts.",
     ),
@@ -99,9 +99,9 @@ _UNREACHABLE = (
 )
 
 
-def check_route(address: str, keyring: Keyring, seconds: float = 6) -> Check:
+def check_route(address: str, keyring: Keyring, seconds: float = 6, proxy: str | None = None) -> Check:
     """Asks as the edge asks: the same resolver, TLS and service."""
-    with closing(NodeClient(SERVER, Direct(address), keyring)) as server:
+    with closing(NodeClient(SERVER, Direct(address, proxy), keyring)) as server:
         try:
             server.probe_as_edge(seconds)
         except SilenceError:

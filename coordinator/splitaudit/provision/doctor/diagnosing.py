@@ -44,4 +44,4 @@ def node_checks(config: NodeConfig, moment: datetime) -> Iterator[Check]:
             "route", "not tried, for want of a valid key and certificate", "Fix those, and run again."
         )
     else:
-        yield check_route(config.server, Keyring.read(config.tls))
+        yield check_route(config.server, Keyring.read(config.tls), proxy=config.proxy)

@@ -32,14 +32,19 @@ class Renewed(Document):
 
 
 def _check_names(config: SiteConfig, names: Sequence[str]) -> None:
-    if unknown := [name for name in names if name not in (SERVER, *config.edges)]:
+    if unknown := [name for name in names if name not in (SERVER, *config.replicas, *config.edges)]:
         raise InputError(f"the site has no node called {unknown[0]!r:.80}")
+
+
+def _holder(site: Path | str, name: str, tpm: bool = False) -> Holder:
+    _check_names(config := read_toml(SiteConfig, site_file(Path(site))), [name])
+    return Holder(name, "edge" if name in config.edges else "server", tpm)
 
 
 def renew(site: Path | str, names: Sequence[str] = ()) -> Renewed:
     """Of these nodes or "coordinator", or of all. Running nodes take theirs with no restart."""
     config, authority = read_toml(SiteConfig, site_file(Path(site))), authority_of(Path(site))
-    nodes = [name for name in names or (SERVER, *config.edges) if name != COORDINATOR]
+    nodes = [name for name in names or (SERVER, *config.replicas, *config.edges) if name != COORDINATOR]
     _check_names(config, nodes)
     until = {}
     if not names or COORDINATOR in names:  # first, since it may have expired
@@ -69,8 +74,7 @@ def renew(site: Path | str, names: Sequence[str] = ()) -> Renewed:
 
 def renew_from_request(site: Path | str, name: str, request: Path | str, out: Path | str) -> Renewed:
     """For a node that cannot be reached because its certificate has already expired."""
-    _check_names(read_toml(SiteConfig, site_file(Path(site))), [name])
-    holder, key = Holder(name, "server" if name == SERVER else "edge"), read_request(Path(request), name)
+    holder, key = _holder(site, name), read_request(Path(request), name)
     certificate = authority_of(Path(site)).issue(holder, key)
     write_atomically(Path(out), certificate_pem(certificate))
     return Renewed(until={name: certificate.not_valid_after_utc}, failed={})
@@ -85,12 +89,11 @@ def write_tpm_key(node: Path, out: Path) -> None:
 
 
 def enrol_tpm(site: Path, node: str, public_key: Path, out: Path) -> None:
-    _check_names(read_toml(SiteConfig, site_file(site)), [node])
+    holder = _holder(site, node, tpm=True)
     try:
         key = serialization.load_pem_public_key(read_bytes(public_key))
     except ValueError as error:
         raise InputError(f"{public_key} is not a PEM public key") from error
     if not isinstance(key, ec.EllipticCurvePublicKey):
         raise InputError(f"{public_key} is not an elliptic-curve key")
-    holder = Holder(node, "server" if node == SERVER else "edge", tpm=True)
     write_atomically(out, certificate_pem(authority_of(site).issue(holder, key)))

@@ -4,7 +4,7 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
-from splitaudit.cluster.config import CREDENTIALS
+from splitaudit.cluster.config import CREDENTIALS, DIALS_OUT
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.provision.identity.authority import authority_of, editing, key_fingerprint, read_request
 from splitaudit.provision.inventory import RESERVED, EdgeHost
@@ -25,7 +25,7 @@ class Joined(Document):
 def _check_free(fleet: Fleet, host: EdgeHost, folder: Path) -> None:
     if host.name in fleet.registry().revoked:
         raise InputError(f"{host.name} was revoked, and its name cannot be used again")
-    if host.name in (*RESERVED, *fleet.nodes):
+    if host.name in (*RESERVED, *fleet.nodes, *fleet.registry().replicas):
         raise InputError(
             f"the name {host.name} is taken. For a new certificate, use: splitaudit identity renew"
         )
@@ -40,15 +40,19 @@ def add_edge(
     name: str,
     request: Path | str,
     *,
-    address: str,
+    address: str | None = None,
+    proxy: str | None = None,
     data: str,
     holdout: float | None = None,
     device: str = "cpu",
     server: str | None = None,
     out: Path | str | None = None,
 ) -> Joined:
-    """Writes all that the edge needs but its key. `data` and `server` are as that device sees them."""
-    host = checked(EdgeHost, name=name, address=address)
+    """Writes all that the edge needs but its key. `data` and `server` are as that device sees them.
+
+    Without an `address`, it dials out.
+    """
+    host = checked(EdgeHost, name=name, address=address, proxy=proxy)
     source = checked(DataConfig, source=data, holdout=holdout)
     key, authority = read_request(Path(request), name), authority_of(Path(site))
     with closing(Fleet(Path(site))) as fleet:
@@ -68,6 +72,8 @@ def add_edge(
         role="edge",
         listen=host.listening(),
         server=server or fleet.config.server,
+        replicas=fleet.config.replicas,
+        proxy=proxy,
         store=Path("store"),
         device=device,
         tls=files,
@@ -78,7 +84,7 @@ def add_edge(
     write_atomically(folder / files.certificate, certificate_pem(authority.issue(Holder(name, "edge"), key)))
     write_toml(config, folder / "node.toml")
     with editing(Path(site)) as document:
-        document["edges"][name] = address
+        document["edges"][name] = address or DIALS_OUT
     return Joined(name=name, folder=folder, key_fingerprint=key_fingerprint(key), notes=tuple(notes))
 
 
@@ -90,14 +96,15 @@ class Revoked(Document):
 def revoke(site: Path | str, name: str) -> Revoked:
     """By name, so every certificate that it ever had goes. The server refuses its very next message."""
     with closing(Fleet(Path(site))) as fleet:
-        if name not in fleet.registry().revoked:
+        if name not in (*fleet.registry().revoked, *fleet.registry().replicas):
             fleet.edges([name])
         if fleet.edges() == (name,):
             raise InputError(f"{name} is the site's only edge. Add another before you revoke it.")
         fleet.change_registry(lambda registry: {"revoked": {name: now()} | registry.revoked})
         since = fleet.registry().revoked[name]
     with editing(Path(site)) as document:
-        document["edges"].pop(name, None)
+        for table in ("edges", "replicas"):
+            document.get(table, {}).pop(name, None)
         if name in document.get("require_tpm", ()):
             document["require_tpm"].remove(name)
     return Revoked(name=name, since=since)

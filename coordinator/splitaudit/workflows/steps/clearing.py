@@ -95,5 +95,8 @@ def retire_and_purge(
     cluster.fleet.change_registry(retiring)
     keep = tuple(sorted(cluster.fleet.registry().states))
     order = Wiping(lease=cluster.leases.nonce, erasures=names, keep=keep, originals=tuple(deleting))
-    cluster.tasks.each(lambda node: cluster.fleet.nodes[node].wipe(order), cluster.nodes)
+    cluster.catch_up_replicas()
+    cluster.tasks.each(
+        lambda node: cluster.fleet.nodes[node].wipe(order), [*cluster.nodes, *cluster.replicas]
+    )
     return tuple(name for name in kept if name not in clean)

@@ -97,7 +97,7 @@ def not_found(unknown: list[str], among: str = "training records") -> InputError
         f"no edge has these among its {among}: {listing(unknown)}. "
         "An id is a path below the data's folder, or "
         "a row number from 0, and may have its edge in front, as in edge-1:7. "
-        "An edge sees new files once restarted."
+        "An edge sees new files when no other command is using its data."
     )
 
 

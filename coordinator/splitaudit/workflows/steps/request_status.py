@@ -77,6 +77,8 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
         version=version,
         revoked=revoked,
         private=cluster.is_current(),
+        replicas=cluster.replicas,
+        replicas_away=tuple(name for name in registry.replicas if name not in (*cluster.replicas, *revoked)),
         **cluster.roll,
     )
     cluster.evidence.question = question.digest()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from splitaudit.cluster.attesting import attested_log, require_present
+from splitaudit.cluster.attesting import attest, attested_log, require_present
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.attestation import Attestation
 from splitaudit_common.config import SERVER
@@ -23,6 +23,8 @@ class Serving:
             self._cluster.fleet.nodes[node].activate(versions, self.on[node], note)
             self.on[node] = list(versions)
             self._sound.add(node)
+        if node == SERVER:
+            self._cluster.catch_up_replicas()
 
     def move(self, edges: Sequence[str], version: Version, note: str = "") -> None:
         def switch(edge: str) -> None:
@@ -46,7 +48,11 @@ class Serving:
 
     def attest(self) -> Attestation:
         found = require_present(self._cluster.fleet, self._cluster.nodes)
-        return found.model_copy(update={"away": self._cluster.away})
+        others = attest(self._cluster.fleet, self._cluster.fleet.replicas)
+        away = self._cluster.away | others.away
+        return found.model_copy(
+            update={"away": away, "replicas": others.replicas, "findings": others.findings}
+        )
 
 
 def last_live(cluster: Cluster) -> str:

@@ -33,7 +33,7 @@ def check_succession(
         if earlier.forget not in excluded and _would_be_read(earlier, forget, data, everyone):
             raise InputError(
                 "this version has already unlearned other data that the edges still hold, and training "
-                f"would read it again. Delete that data and restart the edges, or {together}."
+                f"would read it again. Delete that data, or {together}."
             )
         if earlier is inherited and earlier.verdict != PASS:
             raise InputError(f"an earlier deletion in this version has not passed. Verify it, or {together}.")

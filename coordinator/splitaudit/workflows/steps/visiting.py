@@ -33,9 +33,9 @@ class Standing:
         heads = {
             n: a.measurement.log_head
             for each in self.sightings
-            for n, a in each.nodes.attestation.nodes.items()
+            for n, a in each.nodes.attestation.everyone.items()
         }
-        absent = [edge for edge in result.accounts if edge not in cluster.edges]
+        absent = [node for node in result.confirmed if node not in (*cluster.nodes, *cluster.replicas)]
         # Stops a confirmation from outliving an import, or a restore, that came after it.
         if changed := [edge for edge in absent if heads[edge] != last_head(cluster.fleet, edge)]:
             what = f"{listing(changed)} has changed since it confirmed"
@@ -64,6 +64,7 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         delete_originals=filed.delete_originals,
         version=version,
         edges=tuple(dict.fromkeys((*cluster.fleet.edges(), *filed.edges))),
+        replicas=tuple(dict.fromkeys((*cluster.fleet.replicas, *registry.replicas))),
         revoked=tuple(registry.revoked),
         unchanged=version.digest() == filed.before,
         retraining=_retraining(registry, version, request.name),
@@ -74,15 +75,20 @@ def _still_needed(visits: Sequence[Visit], seen: set[str]) -> list[Visit]:
     """Those that hold the last word of some edge."""
     needed: list[Visit] = []
     for visit in reversed(visits):
-        if not seen >= set(visit.roll.edges):
+        if not seen >= visit.roll.present:
             needed.insert(0, visit)
-            seen = seen | set(visit.roll.edges)
+            seen = seen | visit.roll.present
     return needed
 
 
 def visit(cluster: Cluster, requests: Sequence[Request], version: Version) -> list[Standing]:
     """Once for each lease, since a node gives one answer to one question."""
-    fleet, evidence, roll, time = cluster.fleet, cluster.evidence, Roll(**cluster.roll), moment()
+    fleet, evidence, roll, time = (
+        cluster.fleet,
+        cluster.evidence,
+        Roll(**cluster.roll, replicas=cluster.replicas),
+        moment(),
+    )
     registry, first = fleet.registry(), len(evidence.opened)
     evidence.question = roll.digest()
     nodes = ask_nodes(evidence, roll, time)
@@ -92,7 +98,7 @@ def visit(cluster: Cluster, requests: Sequence[Request], version: Version) -> li
         sighting = ask_edges(evidence, nodes, question)
         own = tuple(each for each, _ in evidence.opened[first:])  # so that a receipt names no other request
         now = Visit(time=time, nonce=evidence.nonce, roll=roll, testimonies=(*shared, *own))
-        earlier = _still_needed(RequestFolder(fleet, request.name).visits(), set(roll.edges))
+        earlier = _still_needed(RequestFolder(fleet, request.name).visits(), roll.present)
         sightings = (
             *(sighting_in(each, question, fleet.config.require_tpm, fleet.keyring.ca) for each in earlier),
             sighting,

@@ -90,7 +90,8 @@ def live_on_every_node(progress: Progress) -> Iterator[Left]:
 
 
 def every_edge_present(progress: Progress) -> Iterator[Left]:
-    if away := [edge for edge in progress.everyone if edge not in progress.question.edges]:
+    edges = [edge for edge in progress.everyone if edge not in progress.question.edges]
+    if away := [*edges, *progress.question.replicas_away]:
         yield Left(step="away", what=listing(away, len(away)), fix="switch them on, or revoke what is lost")
 
 
@@ -132,8 +133,8 @@ CHECKS: tuple[Callable[[Progress], Iterator[Left]], ...] = (
 def judge_erasure(
     evidence: Evidence, question: ErasureQuestion, results: Sequence[VerifyResult]
 ) -> ErasureResult:
-    attestation = attestation_of(evidence, question.edges)
-    nodes = list(attestation.nodes)
+    attestation = attestation_of(evidence, question.edges, question.replicas)
+    nodes = list(attestation.everyone)
     asked = TakeStock(only=(question.name,) if question.private else None)
     stocks = dict(zip(nodes, evidence.ask([(node, asked) for node in nodes], Stock), strict=True))
     verdicts = merging.of_request(question.request, question.version, results) if question.version else {}

@@ -49,10 +49,13 @@ def _reads(entry: Entry) -> set[tuple[str, str]]:
 
 
 def ask_nodes(evidence: Evidence, roll: Roll, time: datetime) -> Nodes:
-    attestation, nodes = attestation_of(evidence, roll.edges), [SERVER, *roll.edges]
+    attestation = attestation_of(evidence, roll.edges, roll.replicas)
+    nodes = list(attestation.everyone)
     stocks = dict(zip(nodes, evidence.ask([(n, TakeStock(only=())) for n in nodes], Stock), strict=True))
     on_edges = [state for edge in roll.edges for state in stocks[edge].states]
-    logs = traced(evidence, roll.edges, on_edges, stocks[SERVER].states)
+    logs = traced(
+        evidence, roll.edges, on_edges, [s for n in (SERVER, *roll.replicas) for s in stocks[n].states]
+    )
     seeded = {
         entry
         for node, log in logs.items()

@@ -29,13 +29,13 @@ class Progress:
 
     @property
     def accounts(self) -> dict[str, Accounted]:
-        return {node: each.accounts[node] for node, each in self.latest.items() if node != SERVER}
+        return {node: each.accounts[node] for node, each in self.latest.items() if node in each.accounts}
 
 
 def every_edge_confirmed(progress: Progress) -> Iterator[Left]:
     """Stops an edge from being left out by deleting its line from site.toml."""
     question = progress.question
-    named = [*question.edges, *filter(None, [question.forget.edge])]
+    named = [*question.edges, *question.replicas, *filter(None, [question.forget.edge])]
     named += [e for each in progress.sightings for e in (*each.nodes.roll.edges, *each.nodes.roll.away)]
     if away := [e for e in dict.fromkeys(named) if e not in progress.latest and e not in question.revoked]:
         yield Left(step="away", what=listing(away, len(away)), fix=f"when they are back, or revoked: {AGAIN}")
@@ -58,6 +58,7 @@ def every_record_found(progress: Progress) -> Iterator[Left]:
 
 
 def server_serves_the_version(progress: Progress) -> Iterator[Left]:
+    """A replica is held to clean states, like an edge, since it may have confirmed at an earlier visit."""
     if progress.latest[SERVER].nodes.attestation.serving(SERVER) != [progress.question.version]:
         yield Left(step="rollout", what="the server does not serve just the new version", fix=AGAIN)
 
@@ -65,7 +66,7 @@ def server_serves_the_version(progress: Progress) -> Iterator[Left]:
 def only_clean_states_served(progress: Progress) -> Iterator[Left]:
     """As measured in memory. An edge may serve nothing, until another is at hand to give it its half."""
     for node, sighting in progress.latest.items():
-        for served in sighting.nodes.attestation.nodes[node].measurement.served:
+        for served in sighting.nodes.attestation.everyone[node].measurement.served:
             if served.irregularities or served.drift or served.state not in progress.clean:
                 yield Left(step="rollout", what=f"{node} serves a state that may know the data", fix=AGAIN)
 

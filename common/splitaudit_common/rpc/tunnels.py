@@ -1,0 +1,47 @@
+"""One end of a tunnel: the bytes of a local socket, carried through the server's relay."""
+
+import random
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from splitaudit_common.rpc.v1.relay_pb2 import Chunk, Sent
+
+MOST_CHUNK = 256 << 10
+SEND_SECONDS = 120  # for which the other end may take nothing, before the tunnel is ended
+Send = Callable[..., Sent]
+
+
+def _deliver(send: Send, chunk: Chunk) -> None:
+    while True:
+        try:
+            if not send(chunk, timeout=SEND_SECONDS).busy:
+                return
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED:  # which was refused before it ran
+                raise
+        time.sleep(random.uniform(0.01, 0.1))
+
+
+def carry(local: socket.socket, tunnel: str, incoming: Any, send: Send) -> None:
+    """Until either end closes. `incoming` is the call whose replies are the other end's chunks."""
+
+    def outwards() -> None:
+        with suppress(OSError, grpc.RpcError, ValueError):  # the last is that of a closed channel
+            while data := local.recv(MOST_CHUNK):
+                _deliver(send, Chunk(tunnel=tunnel, data=data))
+        incoming.cancel()
+
+    (sender := threading.Thread(target=outwards, daemon=True)).start()
+    with suppress(OSError, grpc.RpcError):
+        for chunk in incoming:
+            local.sendall(chunk.data)
+    incoming.cancel()
+    with suppress(OSError):
+        local.shutdown(socket.SHUT_RDWR)
+    sender.join()

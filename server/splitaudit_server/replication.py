@@ -1,0 +1,149 @@
+"""A replica serves what the primary does. It asks every second, and keeps only the states that it serves."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import parse
+from splitaudit_common.errors import IntegrityError, NodeError, OutageError, SplitAuditError, short
+from splitaudit_common.evidence.version import Registry, Standing, Version
+from splitaudit_common.files import write_atomically
+from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.node.lease import Lease, Scratch
+from splitaudit_common.node.node import Node
+from splitaudit_common.rpc.channels import CALL_SECONDS, PROBE_SECONDS, Connection
+from splitaudit_common.rpc.serving import Context, caller_of
+from splitaudit_common.rpc.tensors import by_name, pack, unpack
+from splitaudit_common.rpc.v1 import node_pb2 as pb
+from splitaudit_common.rpc.v1.node_pb2_grpc import PrimaryServicer, PrimaryStub, ReplicaServicer
+
+logger = logging.getLogger("splitaudit")
+FOLLOW_SECONDS = 1
+ALONE_SECONDS = 300  # for which a replica goes on serving without its primary
+ASLEEP_SECONDS = 10  # without so much as a try, as when its machine was suspended
+
+
+def _now() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # which goes on during a suspension
+
+
+class PrimaryService(PrimaryServicer):
+    def __init__(self, node: Node, registry: Callable[[], Registry]) -> None:
+        self._node, self._registry = node, registry
+
+    def _admit(self, context: Context) -> Registry:
+        name, registry = caller_of(context).name, self._registry()
+        if name not in registry.replicas or name in registry.revoked:
+            raise NodeError(f"{name} is no replica of this site, or has been revoked")
+        return registry
+
+    def ReadStanding(self, request: pb.Empty, context: Context) -> pb.Json:
+        registry = self._admit(context)
+        standing = Standing(
+            format=1,
+            generation=registry.generation,
+            serving=tuple(each.version for each in self._node.served.values()),
+            retired=tuple(name for name, each in registry.versions.items() if each.retired),
+            revoked=tuple(registry.revoked),
+        )
+        return pb.Json(json=standing.to_json())
+
+    def Fetch(self, request: pb.StateName, context: Context) -> Iterator[pb.Packet]:
+        self._admit(context)
+        for each in self._node.served.values():
+            if each.expected.id == request.state:
+                return pack(pb.Packet(plain=pb.Empty()), each.expected.tensors)
+        raise OutageError(f"it no longer serves state {short(request.state)}")
+
+
+class Follower(ReplicaServicer):
+    def __init__(self, node: Node, keyring: Keyring) -> None:
+        assert node.config.server is not None
+        self._node, self._primary = node, Connection(SERVER, node.config.server, keyring, PrimaryStub)
+        self._path, self._lock = node.config.store / "standing.json", threading.Lock()
+        self._known = Standing(format=1)
+        if self._path.exists():
+            self._known = parse(Standing, self._path.read_bytes(), self._path, IntegrityError)
+        self._in_step: float | None = None  # when it last was
+        self._tried, self._fault = _now(), ""
+
+    def has_revoked(self, edge: str) -> bool:
+        return edge in self._known.revoked
+
+    def require_in_step(self) -> None:
+        """Stops a replica that missed an erasure from answering with the old model."""
+        now = _now()
+        if self._in_step is None or now - self._in_step > ALONE_SECONDS or now - self._tried > ASLEEP_SECONDS:
+            raise OutageError(f"it has yet to catch up with the primary. {self._fault}".strip())
+
+    def _fetch(self, state: str) -> None:
+        node, lease = self._node, Lease("")
+        with self._primary.calling() as primary:
+            [(head, tensors)] = unpack(primary.Fetch(pb.StateName(state=state), timeout=CALL_SECONDS))
+        copied = lease.add(
+            Scratch(node.half.adopt(by_name(head, tensors)), "import", note=f"copied from {SERVER}")
+        )
+        if copied != state:
+            raise IntegrityError(f"it gives state {short(state)} another id: its [model] differs")
+        node.keep(state, lease)
+
+    def _wanted(self) -> list[Version]:
+        with self._primary.calling() as primary:
+            reply = primary.ReadStanding(pb.Empty(), timeout=PROBE_SECONDS)
+        standing = parse(Standing, reply.json, f"an answer of {SERVER}", IntegrityError)
+        # A primary that was restored from an older copy must not bring back what was retired or revoked.
+        if standing.generation >= self._known.generation and standing != self._known:
+            write_atomically(self._path, standing.to_json())
+            self._known = standing
+        return [each for each in standing.serving if each.digest() not in self._known.retired]
+
+    def _follow(self, mend: bool) -> None:
+        node, wanted = self._node, self._wanted()
+        serving = [each.version for each in node.served.values()]
+        if any(name in self._known.retired for name in node.served):
+            self._in_step = None
+        faulty = mend and any(each.drift or each.irregularities for each in node.measure().served)
+        if faulty or wanted != serving:
+            for state in {each.server for each in wanted}:
+                if faulty or state not in node.store:
+                    self._fetch(state)
+            node.activate(wanted, list(node.served), f"following {SERVER}")
+        for state in set(node.store.ids()) - node.serving:
+            node.drop(state)
+
+    def follow(self, mend: bool = False) -> None:
+        with self._lock:
+            if _now() - self._tried > ASLEEP_SECONDS:
+                self._in_step = None
+            try:
+                self._follow(mend)
+                self._in_step, self._fault = _now(), ""
+            except (SplitAuditError, OSError) as error:
+                if str(error) != self._fault:
+                    logger.warning("not following", extra={"fields": {"error": str(error)}})
+                self._fault = str(error)
+                if not isinstance(error, OutageError):
+                    self._in_step = None
+                raise
+            finally:
+                self._tried = _now()
+
+    def start(self) -> None:
+        def once() -> None:
+            with suppress(SplitAuditError, OSError):
+                self.follow()
+
+        def always() -> None:
+            while True:
+                time.sleep(FOLLOW_SECONDS)
+                once()
+
+        once()
+        threading.Thread(target=always, daemon=True).start()
+
+    def CatchUp(self, request: pb.Empty, context: Context) -> pb.Empty:
+        self.follow(mend=True)
+        return pb.Empty()

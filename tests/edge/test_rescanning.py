@@ -1,0 +1,40 @@
+import pytest
+
+from photos import FAST, Cameras, path_of
+from splitaudit import InputError
+from splitaudit.judging.site_summary import survey
+from splitaudit.workflows.coordinator import work_on
+from splitaudit_common.evidence.questions import Forget
+
+
+def seen(cluster, _=None):
+    return survey(cluster.evidence, ["gate"], Forget())["gate"]
+
+
+def test_an_edge_takes_in_changed_files_but_not_under_a_running_command(tmp_path):
+    with Cameras(tmp_path, {"gate": range(30)}) as rig:
+        first = work_on(rig.site, seen)
+
+        def change_meanwhile(cluster, _):
+            seen(cluster)
+            rig.save("gate", 30, 31)
+            rig.save("gate", 303, name="3")
+            (tmp_path / "gate" / path_of(5)).unlink()
+            return work_on(rig.site, seen)
+
+        assert work_on(rig.site, change_meanwhile) == first
+        version = rig.site.train(**FAST).version
+        assert work_on(rig.site, seen).train == (11, 11, 9)
+        assert [bool(rig.holding(n)) for n in (3, 5, 4, 30, 303)] == [False, False, True, True, True]
+        epochs = [each.fact for each in rig.site.log(["gate"]).logs["gate"] if each.parent]
+        assert {each.answer.samples for each in epochs} == {31}
+
+        (broken := tmp_path / "gate" / path_of(40)).write_bytes(b"half a photo")
+        with pytest.raises(InputError, match=r"40\.png"):
+            work_on(rig.site, seen)
+        broken.unlink()
+        rig.kill("gate")
+        (cache,) = (rig.folder / "gate" / "store" / "cache").iterdir()
+        (cache / "train.json").unlink()  # so that every file is decoded afresh
+        rig.start("gate")
+        assert rig.site.train(**FAST).version == version
