@@ -41,33 +41,32 @@ def _erase(site, name, first, requests=1):
     return seconds, f"({result.accuracy.before:.1%} before, {result.accuracy.after:.1%} after)"
 
 
+def _grow(rig, data, tenths):
+    rig.site.train(epochs=1, activate=True)
+    for step in range(1, STEPS):
+        _write(data, f"train-{step}", tenths[step])
+        rig.site.train(start="live", epochs=1, seed=step, learning_rate=0.003 * 0.8**step, activate=True)
+
+
 def against_a_retrain(materials):
     # A fifth of the images stands for public data: the base learns from those, and no site holds them.
     public = np.arange(len(materials.train)) % 5 == 0
     own, base = materials.train.subset(~public), materials.checkpoints.base(materials.train.subset(public))
-
-    with _site(materials, "whole", own)[0] as rig:
-        rig.site.audit(forget=[0], locations=["server"])  # decodes
-        [retrain] = seconds_of(lambda: rig.site.train(epochs=EPOCHS, activate=True))
-        one, accuracy = _erase(rig.site, "one", 0)
-        yield f"One request, with all twelve epochs again {accuracy}", one, retrain, "s"
-        requests = min(REQUESTS, len(own) // (4 * RECORDS))
-        many, accuracy = _erase(rig.site, "many", RECORDS, requests)
-        yield f"{requests} requests {accuracy}, beside one", many, one, "s"
-
-    with _site(materials, "frozen", own)[0] as rig:
-        rig.site.train(base=base, freeze="head.pool", epochs=4, learning_rate=0.01, activate=True)
-        seconds, accuracy = _erase(rig.site, "frozen", 0)
-        yield f"On a frozen base {accuracy}", seconds, retrain, "s"
-
     tenths = [own.subset(rows) for rows in np.array_split(np.arange(len(own)), STEPS)]
-    rig, data = _site(materials, "steps", tenths[0])
-    with rig:
-        rig.site.train(epochs=1, activate=True)
-        for step in range(1, STEPS):
-            rig.kill("edge-1")
-            _write(data, f"train-{step}", tenths[step])
-            rig.start("edge-1")
-            rig.site.train(start="live", epochs=1, seed=step, learning_rate=0.003 * 0.8**step, activate=True)
-        seconds, accuracy = _erase(rig.site, "late", len(own) - RECORDS)
+    (whole, _), (frozen, _) = (_site(materials, name, own) for name in ("whole", "frozen"))
+    growing, data = _site(materials, "steps", tenths[0])
+    with whole, frozen, growing:
+        frozen.site.train(base=base, freeze="head.pool", epochs=4, learning_rate=0.01, activate=True)
+        _grow(growing, data, tenths)
+        whole.site.audit(forget=[0], locations=["server"])  # decodes
+        print("The sites are ready", file=sys.stderr)
+
+        [retrain] = seconds_of(lambda: whole.site.train(epochs=EPOCHS, activate=True))
+        seconds, accuracy = _erase(frozen.site, "frozen", 0)
+        yield f"On a frozen base {accuracy}", seconds, retrain, "s"
+        seconds, accuracy = _erase(growing.site, "late", len(own) - RECORDS)
         yield f"From the last of ten steps {accuracy}", seconds, retrain, "s"
+        # One request takes that retrain and more, so this ratio is an upper bound on that of many to one.
+        requests = min(REQUESTS, len(own) // (4 * RECORDS))
+        seconds, accuracy = _erase(whole.site, "many", 0, requests)
+        yield f"{requests} requests, with all twelve epochs again {accuracy}", seconds, retrain, "s"

@@ -25,7 +25,8 @@ def _short(hashes: Array) -> Array:
 
 def among(hashes: Array, others: Array) -> Array:
     found = np.isin(_short(hashes), _short(others))
-    found[found] = np.isin(hashes[found].view("S16"), np.ascontiguousarray(others).view("S16"))
+    near = others[np.isin(_short(others), _short(hashes[found]))]
+    found[found] = np.isin(hashes[found].view("S16"), near.view("S16"))
     return found
 
 
