@@ -1,6 +1,7 @@
 """Split inference: image files in, class names out, with the server computing the second half."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 import grpc
@@ -55,24 +56,26 @@ class ClassifierService(ClassifierServicer):
             raise NodeError("an edge classifies only for programs that hold its own certificate")
         batches = self._inputs(request_iterator)
         inputs = next(batches, None)
-        failed: set[str] = set()  # the servers that could not answer these inputs
+        # Two rounds where there are several, since a spare's idle channel may hold an address that has moved.
+        failures: Counter[str] = Counter()  # with these inputs, by server
+        rounds = min(2, len(self._link.servers()))
         while inputs is not None:
             live, answered = self._node.live, False
-            server = next(each for each in self._link.servers() if each not in failed)
+            server = min(self._link.servers(), key=failures.__getitem__)
             try:
                 with self._link.serving(server) as exchange:
                     while inputs is not None:
                         live = self._node.live
                         yield self._predictions(exchange, live, inputs)
-                        failed.clear()
+                        failures.clear()
                         answered, inputs = True, _next_or_none(batches)
             except NodeError as error:
                 # Asked again, whole: a rollout may have overtaken it, or the stream may have died while idle.
                 if self._node.live is not live or (answered and isinstance(error, OutageError)):
                     continue
                 self._link.shun(server)
-                failed.add(server)
-                if failed >= set(self._link.servers()):
+                failures[server] += 1
+                if all(failures[each] == rounds for each in self._link.servers()):
                     raise
 
 
