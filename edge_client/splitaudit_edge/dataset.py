@@ -43,14 +43,14 @@ def _model_labels(source: Source, classes: tuple[str, ...]) -> Array:
 
 
 class EdgeDataset:
-    def __init__(self, config: NodeConfig, folder: Path) -> None:
+    def __init__(self, config: NodeConfig, folder: Path, may_be_empty: bool = False) -> None:
         assert config.data is not None
         self._name, self._classes = config.name, config.model.classes
         self._settings = settings = config.model.preprocessing
         self._exclusions_file = config.store / "exclusions.json"
         self.exclusions = read_exclusions(self._exclusions_file)
         deleted = {path for each in self.exclusions.values() for path in each.deleted}
-        source = open_source(config.data, folder, deleted=deleted)
+        source = open_source(config.data, folder, deleted=deleted, may_be_empty=may_be_empty or bool(deleted))
         assert source.test is not None
         self._warnings = source.warnings
         key = digest_of([source.fingerprint, config.data.digest(), settings.shape, settings.resize])

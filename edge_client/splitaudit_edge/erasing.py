@@ -63,10 +63,11 @@ class Erasing:
         return found
 
     def _everything(self) -> Array:
-        """All that it has to train on, or ever had."""
-        return np.unique(
-            np.concatenate([self._data.splits[0].hashes, *(r["hash"] for _, r in self._data.rosters)])
-        )
+        """All that it has to train on, or ever had. Held-out files would be dealt out again once those go."""
+        (train, test), data = self._data.splits, self._node.config.data
+        held_out = train.split.paths and test.split.read is train.split.read and data and data.shards == 1
+        today = [train.hashes, *([test.hashes] if held_out else [])]
+        return np.unique(np.concatenate([*today, *(roster["hash"] for _, roster in self._data.rosters)]))
 
     def locate(self, asked: requests.Locating) -> requests.Located:
         if (known := self._data.exclusions.get(asked.erasure)) and known.given is None:

@@ -23,6 +23,7 @@ class LiveData:
         source = config.data.source
         self._path = None if source in BUILT_IN_DATA else folder / Path(source).expanduser()
         self._stamp = self._stamp_of_path()
+        self.stale = False  # files have changed, and had to wait
         self.current = EdgeDataset(config, folder)
         self.current.delete_stale_caches()
 
@@ -42,9 +43,10 @@ class LiveData:
     def _rescan(self, leases: Leases) -> Iterator[tuple[int, int]]:
         stamp = self._stamp_of_path()
         unchanged = stamp == self._stamp and not any(each.has_changed() for each in self.current.splits)
-        if unchanged or not self._is_unused(leases):
+        self.stale = not (unchanged or self._is_unused(leases))
+        if unchanged or self.stale:
             return
-        found = EdgeDataset(self._config, self._folder)
+        found = EdgeDataset(self._config, self._folder, may_be_empty=True)
         if found.cache != self.current.cache:
             try:
                 yield from found.decode(self.current)

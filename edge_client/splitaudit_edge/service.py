@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+from splitaudit_common.errors import NodeError
 from splitaudit_common.evidence.answers import Answer, Fact, Stock
 from splitaudit_common.evidence.description import Obeyed, Plan
 from splitaudit_common.evidence.questions import Account, Enquiry, Forget, Survey, TakeRoster, TakeStock
@@ -85,6 +86,10 @@ class EdgeService(NodeService):
     def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         asked = received(Locating, request_iterator)
         yield from self._decoded()
+        if asked.ids and self._live.stale:  # an id might name a photo that it has not taken in
+            raise NodeError(
+                "its files have changed while another command is using them. Try again after that."
+            )
         yield from reply(self._erasing.locate(asked))
 
     def ExcludeContent(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:

@@ -94,11 +94,21 @@ class Follower(ReplicaServicer):
         with self._primary.calling() as primary:
             reply = primary.ReadStanding(pb.Empty(), timeout=PROBE_SECONDS)
         standing = parse(Standing, reply.json, f"an answer of {SERVER}", IntegrityError)
-        # A primary that was restored from an older copy must not bring back what was retired or revoked.
-        if standing.generation >= self._known.generation and standing != self._known:
+        known, asked, revoked = self._known, standing.serving, {*self._known.revoked, *standing.revoked}
+        if (
+            standing.generation < known.generation
+        ):  # it was restored, and must not bring back what was retired
+            standing = known.model_copy(
+                update={"retired": tuple(sorted({*known.retired, *standing.retired}))}
+            )
+        standing = standing.model_copy(update={"revoked": tuple(sorted(revoked))})
+        wanted = [each for each in asked if each.digest() not in standing.retired]
+        if standing != known:
             write_atomically(self._path, standing.to_json())
             self._known = standing
-        return [each for each in standing.serving if each.digest() not in self._known.retired]
+        if len(wanted) < len(asked) and len(self._node.served) != len(wanted):
+            logger.warning("refusing a retired version that the primary serves")
+        return wanted
 
     def _follow(self, mend: bool) -> None:
         node, wanted = self._node, self._wanted()

@@ -1,10 +1,11 @@
 import pytest
 
 from photos import FAST, Cameras, path_of
-from splitaudit import InputError
+from splitaudit import EdgeData, InputError, NodeError, Records
 from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.coordinator import work_on
 from splitaudit_common.evidence.questions import Forget
+from support import slow
 
 
 def seen(cluster, _=None):
@@ -20,6 +21,8 @@ def test_an_edge_takes_in_changed_files_but_not_under_a_running_command(tmp_path
             rig.save("gate", 30, 31)
             rig.save("gate", 303, name="3")
             (tmp_path / "gate" / path_of(5)).unlink()
+            with pytest.raises(NodeError, match="its files have changed"):
+                rig.site.erase("one", Records([path_of(3)]))
             return work_on(rig.site, seen)
 
         assert work_on(rig.site, change_meanwhile) == first
@@ -38,3 +41,15 @@ def test_an_edge_takes_in_changed_files_but_not_under_a_running_command(tmp_path
         (cache / "train.json").unlink()  # so that every file is decoded afresh
         rig.start("gate")
         assert rig.site.train(**FAST).version == version
+
+
+@slow
+def test_an_edge_is_erased_in_one_run_although_its_files_go(tmp_path):
+    held = {"gate": range(30), "yard": range(100, 130), "shed": range(200, 230)}
+    with Cameras(tmp_path, held, tests=(), holdout=0.2) as rig:
+        rig.site.train(activate=True, **FAST)
+        for photo in (tmp_path / "yard").rglob("*.png"):
+            photo.unlink()
+        for edge in ("yard", "shed"):
+            assert rig.site.erase(edge, EdgeData(edge), delete_originals=True).closed == (edge,)
+        assert not (rig.holding(100) or rig.holding(200) or list((tmp_path / "shed").rglob("*.png")))

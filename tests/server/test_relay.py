@@ -23,7 +23,7 @@ from splitaudit_common.rpc.v1.node_pb2 import Empty
 from splitaudit_common.rpc.v1.relay_pb2 import Chunk, EdgeName
 from splitaudit_common.rpc.v1.relay_pb2_grpc import DialInStub, RelayStub
 from splitaudit_server import relay
-from support import as_edge, cli
+from support import as_edge, cli, slow
 
 HELD = {"gate": range(30), "yard": range(100, 130), "shed": range(200, 230)}
 
@@ -78,6 +78,7 @@ def test_an_edge_that_opens_no_port_does_all_that_another_does(rig, tmp_path):
     assert rig.site.attest().coherent
 
 
+@slow
 @pytest.mark.parametrize("order", ["alter", "replay", "misroute"])
 def test_a_relay_that_meddles_gets_nothing_accepted(rig, order):
     if not (orders := rig.root / "orders").exists():

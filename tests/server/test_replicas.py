@@ -63,6 +63,7 @@ def test_edges_and_audits_are_spread_and_no_answer_is_lost_when_a_server_is(rig,
     assert len(states_on(rig, "server-2")) == 1
 
 
+@slow
 def test_a_replica_that_was_down_during_an_erasure_never_serves_the_old_model(rig, tmp_path):
     old = rig.site.attest().serving("server")[0]
     shutil.copytree(rig.folder / "edge-1" / "store", tmp_path / "old-edge")
@@ -110,6 +111,9 @@ def test_a_replica_does_not_follow_a_restored_primary_back_past_an_erasure(rig, 
     rig.start("server")
     rig.site.fleet.nodes["server-2"].catch_up()
     assert not states_on(rig, "server-2")
+    revoke(rig.folder, "edge-2")
+    rig.site.fleet.nodes["server-2"].catch_up()
+    assert "edge-2" in (rig.folder / "server-2" / "store" / "standing.json").read_text()
 
 
 @slow

@@ -42,7 +42,7 @@ def _read_files(suffix: str, splits: dict[str, list[Path]], deleted: Container[s
     return read_npz(single) if suffix == ".npz" else read_listings(single, deleted)
 
 
-def _read_path(path: Path, deleted: Container[str]) -> Source:
+def _read_path(path: Path, deleted: Container[str], may_be_empty: bool) -> Source:
     if path.is_file():
         if path.suffix.lower() not in (".parquet", ".npz", ".csv", ".tsv", ".txt"):
             raise InputError(f"{path} is no folder, and no Parquet, npz or CSV file")
@@ -60,16 +60,16 @@ def _read_path(path: Path, deleted: Container[str]) -> Source:
             splits["train"] = [file for file in files if file not in splits["test"]]
         if splits["train"]:
             return _read_files(suffix, splits, deleted)
-    return read_folders(path, bool(deleted))
+    return read_folders(path, may_be_empty)
 
 
-def _read(source: str, folder: Path, deleted: Container[str]) -> Source:
+def _read(source: str, folder: Path, deleted: Container[str], may_be_empty: bool) -> Source:
     if source in BUILT_IN_DATA:
         return builtin.read_digits() if source == "digits" else builtin.read_cifar(builtin.download_cifar())
     path = folder / Path(source).expanduser()
     if path.exists():
         try:
-            return _read_path(path, deleted)
+            return _read_path(path, deleted, may_be_empty)
         except OSError as error:
             raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
     if split_reference(source)[0]:
@@ -78,16 +78,20 @@ def _read(source: str, folder: Path, deleted: Container[str]) -> Source:
 
 
 def open_source(
-    config: DataConfig, folder: Path, need_test: bool = True, deleted: Container[str] = ()
+    config: DataConfig,
+    folder: Path,
+    need_test: bool = True,
+    deleted: Container[str] = (),
+    may_be_empty: bool = False,
 ) -> Source:
     """The source, always with a test split. Relative paths start at `folder`.
 
-    An erasure has deleted the files `deleted`, so a table may still list them, and may have left no others.
+    An erasure has deleted the files `deleted`, so a table may still list them.
     """
-    source = _read(config.source, folder, deleted)
-    if not (len(source.train) or deleted):
+    source = _read(config.source, folder, deleted, may_be_empty)
+    if not (len(source.train) or may_be_empty):
         raise InputError(f"{config.source} holds no training samples")
-    need_test = need_test and not deleted
+    need_test = need_test and not may_be_empty
     if source.test is None or not len(source.test):
         if config.holdout is None and need_test:
             raise InputError(f"{config.source} has no test split. Hold out a share of it: --holdout 0.2")
@@ -98,6 +102,6 @@ def open_source(
             source, warnings=(*source.warnings, "The data has a test split; --holdout is unused.")
         )
     source = replace(source, train=source.train.subset(slice(config.shard, None, config.shards)))
-    if not (len(source.train) or deleted) or (need_test and not source.test):
+    if not (len(source.train) or may_be_empty) or (need_test and not source.test):
         raise InputError(f"{config.source} leaves no {'test' if len(source.train) else 'training'} samples")
     return source

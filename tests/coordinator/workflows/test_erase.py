@@ -159,6 +159,7 @@ def test_a_frozen_base_stays_as_it_is_and_its_cache_is_purged(cameras, tmp_path,
     assert cameras.site.erasure.run(base=base).exact and cameras.site.replay().outcome == "same"
 
 
+@slow
 def test_what_cannot_be_repeated_needs_a_recipe_and_a_fall_in_accuracy_deletes_nothing(cameras, tmp_path):
     site = cameras.site
     trained = train(cameras, epochs=6).version
@@ -192,6 +193,7 @@ def test_what_cannot_be_repeated_needs_a_recipe_and_a_fall_in_accuracy_deletes_n
     assert "could not be repeated" in cameras.checked(done.receipts["one"]).erasure.conclusion
 
 
+@slow
 def test_an_edge_that_is_away_holds_up_only_what_needs_it(cameras, tmp_path):
     cameras.save("yard", 3, name="copy")
     cameras.restart("yard")
@@ -231,6 +233,7 @@ def test_an_id_that_turns_out_to_be_ambiguous_gets_no_receipt_and_deletes_no_fil
     assert (cameras.holding(6), cameras.holding(204)) == ({"gate"}, {"yard"})
 
 
+@slow
 def test_a_site_that_is_restored_stops_serving_and_is_built_again(cameras, tmp_path):
     train(cameras)
     for node in cameras.nodes:
@@ -252,6 +255,7 @@ def test_a_site_that_is_restored_stops_serving_and_is_built_again(cameras, tmp_p
     assert cameras.site.erasure.run().version == version and cameras.site.attest().coherent
 
 
+@slow
 def test_originals_are_deleted_only_when_asked_and_only_if_they_are_that_photo(cameras, tmp_path):
     cameras.kill("gate", "yard")
     (linked := tmp_path / "gate" / path_of(4)).rename(tmp_path / "elsewhere.png")
