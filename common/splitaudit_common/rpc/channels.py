@@ -125,7 +125,8 @@ def calling(name: str, address: str) -> Iterator[None]:
         yield
     except grpc.RpcError as error:
         code, details = error.code(), error.details() or ""
-        if code in _ERROR_OF:
+        # gRPC gives a connection whose bytes were corrupted the status that we give a bug.
+        if code in _ERROR_OF and not details.startswith("Stream removed"):
             how = next((each.value for each in error.trailing_metadata() or () if each.key == OUTAGE_KEY), "")
             raise OUTAGES.get(str(how), _ERROR_OF[code])(f"{name}: {details}") from error
         if code == grpc.StatusCode.UNIMPLEMENTED:

@@ -1,5 +1,6 @@
 """The coordinator's calls to one node."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -66,7 +67,8 @@ class NodeClient:
         except OutageError as error:
             if not channels.is_unreachable(error):
                 raise
-            if channel is self.channel:
+            # Only a name needs it, and a Ctrl-C that strikes while a channel is being freed is lost.
+            if channel is self.channel and re.fullmatch(r"[\w.-]*[a-z][\w.-]*:\d+", self.address, re.I):
                 self._connect()
             if refusal := getattr(self._route, "refusal", ""):
                 raise OutageError(f"{self.name} could not be reached through {refusal}") from error

@@ -33,15 +33,15 @@ def check_torch(device: str) -> Check:
     if done.returncode:
         return _raised(done.stderr, device)
     result = json.loads(done.stdout.splitlines()[-1])
-    if fault := fault_in_torch(result["version"]):
-        return failed("torch", fault, f"{_INSTALL} That of JetPack 6.0 is too old.")
     found = (
         f"torch {result['version']} ran a convolution and BatchNorm on {device}, "
         f"{result['difference']:.1e} from the CPU's double precision"
     )
-    if result["difference"] <= TOLERANCE:
-        return ok("torch", found)
-    return failed("torch", f"{found}; the limit is {TOLERANCE:.0e}", _rebuild(device))
+    if not result["difference"] <= TOLERANCE:  # also if it is NaN
+        return failed("torch", f"{found}; the limit is {TOLERANCE:.0e}", _rebuild(device))
+    if fault := fault_in_torch(result["version"]):
+        return failed("torch", fault, f"{_INSTALL} That of JetPack 6.0 is too old.")
+    return ok("torch", found)
 
 
 def _rebuild(device: str) -> str:

@@ -77,14 +77,17 @@ def drafted(cluster: Cluster, name: str, erasure: Erasure, before: str, due_days
     if isinstance(erasure, Records) and not old:
         return _of_records(cluster, name, filed, forget_sets.ids_of(erasure))
     forget, evidence = resolve(cluster, erasure, later=True), cluster.evidence
-    if not (cluster.away or any(each.forget for each in survey(evidence, cluster.edges, forget).values())):
-        raise InputError("the forget set is empty: no edge has training samples of it")
     request = Request(name, filed.model_copy(update={"forget": forget}))
-    if isinstance(erasure, EdgeData) and not old:
-        request = Request(
-            name, request.filed.model_copy(update={"unasked": (forget.edge,)}), None, new_contents()
-        )
-        return located(cluster, request, [edge for edge in cluster.edges if edge == forget.edge])
+    if by_content := isinstance(erasure, EdgeData) and not old:
+        unasked = request.filed.model_copy(update={"unasked": (forget.edge,)})
+        present = [edge for edge in cluster.edges if edge == forget.edge]
+        request = located(cluster, Request(name, unasked, None, new_contents()), present)
+    # An edge whose files are gone still names what it trained on.
+    held = request.samples or any(each.forget for each in survey(evidence, cluster.edges, forget).values())
+    if not (cluster.away or held):
+        raise InputError("the forget set is empty: no edge has training samples of it")
+    if by_content:
+        return request
     if not forget.classes:
         logger.warning(f"Copies of the data will not be looked for until {listing(old)} is upgraded.")
     listed = RecordList(format=1, ids=tuple(evidence.records), found=tuple(sorted(evidence.found_records)))
