@@ -22,7 +22,7 @@ PARTS = {
     "data": scale.ten_times_the_data,
     "edges": scale.many_edges,
     "relay": dialling.through_the_relay,
-    "hundreds": dialling.hundreds,
+    "dialling": dialling.fleets,
 }
 
 

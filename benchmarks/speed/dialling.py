@@ -1,4 +1,4 @@
-"""Edges that dial out: an audit through the relay, a restart of the server, and hundreds of edges."""
+"""Edges that dial out: an audit through the relay, a restart of the server, and many edges."""
 
 import multiprocessing
 import re
@@ -19,7 +19,7 @@ from splitaudit_common.node.process import read_config, start_serving
 from splitaudit_common.rpc.serving import listen
 from splitaudit_edge.process import attach
 
-EDGES_IN_A_PROCESS = 250
+FLEETS, EDGES_IN_A_PROCESS = (10, 100), 50
 
 
 def _site(folder, edges, **setup):
@@ -59,6 +59,7 @@ def _host_edges(configs):
         half = half or Half(config.model, "edge")
         servers.append(server := listen(config.socket, keyring))
         start_serving(server, attach(server, Node(config, half), keyring, path))
+        path.with_name("up").touch()
     multiprocessing.parent_process().join()
 
 
@@ -79,8 +80,8 @@ def _hold(folder, edges):
             alone = _status(server, "VmRSS")
             for host in hosts:
                 host.start()
-            while site.attest().away:
-                time.sleep(3)
+            while not all(path.with_name("up").exists() for path in configs):
+                time.sleep(0.5)
         times = []
         for _ in range(3):  # each with new tunnels, as a command has
             with splitaudit.Site(folder) as site:
@@ -99,10 +100,10 @@ def _hold(folder, edges):
             process.kill()
 
 
-def hundreds(materials):
-    few, many = (_hold(materials.scratch / f"site-{edges}", edges) for edges in (50, 500))
+def fleets(materials):
+    few, many = (_hold(materials.scratch / f"site-{edges}", edges) for edges in FLEETS)
     figures = {
-        "Attesting 500 edges that dial out, beside 50": "s",
+        f"Attesting {FLEETS[1]} edges that dial out, beside {FLEETS[0]}": "s",
         "The server's peak memory": "MiB",
         "What the edges add to it": "MiB",
         "From a restart of the server until all are attested": "s",

@@ -60,7 +60,8 @@ def open_channel(
     if proxy:
         os.environ.update(no_grpc_proxy="")  # or `no_proxy` would overrule the configuration
     options = [
-        *(KEEPALIVE if keepalive else ()),
+        # A tunnel that is not in use is closed, and one that failed is not tried for ever.
+        *(KEEPALIVE if keepalive else [("grpc.client_idle_timeout_ms", 2000)]),
         ("grpc.default_authority", peer.hostname),
         # A proxy variable would capture even 127.0.0.1.
         ("grpc.http_proxy", proxy.rstrip("/")) if proxy else ("grpc.enable_http_proxy", 0),
