@@ -137,12 +137,20 @@ def listen(address: str, keyring: Keyring) -> grpc.Server:
         workers, interceptors=[_Guard()], options=options, maximum_concurrent_rpcs=MOST_CALLS
     )
 
+    in_use = {"certificate": keyring.certificate}
+
     def current() -> grpc.ServerCertificateConfiguration:
-        """Asked at each new connection, so that a renewed certificate needs no restart."""
         own = (key_pem(keyring.key), certificate_pem(keyring.certificate))
         return grpc.ssl_server_certificate_configuration([own], certificate_pem(keyring.ca))
 
-    credentials = grpc.dynamic_ssl_server_credentials(current(), current, require_client_authentication=True)
+    def renewed() -> Any:
+        """Asked at each new connection. Loading it anew each time crashes gRPC when many come at once."""
+        if in_use["certificate"] is keyring.certificate:
+            return None
+        in_use["certificate"] = keyring.certificate
+        return current()
+
+    credentials = grpc.dynamic_ssl_server_credentials(current(), renewed, require_client_authentication=True)
     try:
         server.add_secure_port(address, credentials)
     except RuntimeError as error:
