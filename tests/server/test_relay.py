@@ -186,8 +186,9 @@ def test_an_edge_joins_through_a_proxy_and_is_shut_out_when_revoked(rig, monkeyp
         revoke(rig.folder, "shop")
         with pytest.raises(NodeError):
             rig.site.fleet.nodes["shop"].describe()  # on the tunnel that is open
-        with pytest.raises(NodeError, match="revoked"):
-            rig.site.fleet.nodes["shop"].describe()
+        anew = NodeClient("shop", Relayed(rig.site.fleet._tunnels, "shop"), rig.site.fleet.keyring)
+        with closing(anew), pytest.raises(NodeError, match="revoked"):
+            anew.describe()
         rig.kill("shop")
         rig.reopen()
         proxy.shutdown()
