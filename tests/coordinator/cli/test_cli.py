@@ -140,7 +140,8 @@ def test_a_testbed_leaves_no_process_or_file_behind(original, tmp_path, ending):
         text=True,
         env=(environment := os.environ | {"TMPDIR": str(scratch)}),
     )
-    while len(processes_naming(str(scratch))) < 2:
+    # A node that is still starting would itself sweep up after a killed coordinator.
+    while len(list(scratch.glob("*/files/*/store/lock"))) < 2:
         assert process.poll() is None
         time.sleep(0.05)
     if isinstance(ending, int):
