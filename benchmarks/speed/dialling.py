@@ -3,6 +3,7 @@
 import multiprocessing
 import re
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -19,7 +20,7 @@ from splitaudit_common.node.process import read_config, start_serving
 from splitaudit_common.rpc.serving import listen
 from splitaudit_edge.process import attach
 
-FLEETS, EDGES_IN_A_PROCESS = (10, 100), 50
+FLEETS, EDGES_IN_A_PROCESS = (50, 500), 50
 
 
 def _site(folder, edges, **setup):
@@ -82,10 +83,12 @@ def _hold(folder, edges):
                 host.start()
             while not all(path.with_name("up").exists() for path in configs):
                 time.sleep(0.5)
-        times = []
-        for _ in range(3):  # each with new tunnels, as a command has
+        calls, commands = [], []
+        command = [sys.executable, "-m", "splitaudit", "attest", "--site", str(folder)]
+        for _ in range(3):  # each with new tunnels
             with splitaudit.Site(folder) as site:
-                times += seconds_of(lambda: _until_all_answer(site))
+                calls += seconds_of(lambda: _until_all_answer(site))
+            commands += seconds_of(lambda: subprocess.run(command, check=True, capture_output=True))
         memory, threads = _status(server, "VmHWM"), _status(server, "Threads")
         server.process.kill()
         server.reap()
@@ -94,7 +97,7 @@ def _hold(folder, edges):
             server.wait_until_serving(site.fleet)
             [back] = seconds_of(lambda: _until_all_answer(site))
         print(f"{edges} edges: the server has {threads} threads", file=sys.stderr)
-        return statistics.median(times), memory / 1024, (memory - alone) / 1024, back
+        return *map(statistics.median, (commands, calls)), memory / 1024, (memory - alone) / 1024, back
     finally:
         for process in (server.process, *hosts):
             process.kill()
@@ -103,7 +106,8 @@ def _hold(folder, edges):
 def fleets(materials):
     few, many = (_hold(materials.scratch / f"site-{edges}", edges) for edges in FLEETS)
     figures = {
-        f"Attesting {FLEETS[1]} edges that dial out, beside {FLEETS[0]}": "s",
+        f"`attest` on {FLEETS[1]} edges that dial out, beside {FLEETS[0]}": "s",
+        "The same without the program's start and end": "s",
         "The server's peak memory": "MiB",
         "What the edges add to it": "MiB",
         "From a restart of the server until all are attested": "s",

@@ -10,7 +10,7 @@ from contextlib import suppress
 from splitaudit_common.config import SERVER, NodeConfig
 from splitaudit_common.errors import SplitAuditError
 from splitaudit_common.identity.keyring import Keyring
-from splitaudit_common.rpc.channels import Connection
+from splitaudit_common.rpc.channels import MOSTLY_IDLE, Connection
 from splitaudit_common.rpc.tunnels import carry
 from splitaudit_common.rpc.v1.node_pb2 import Empty
 from splitaudit_common.rpc.v1.relay_pb2 import Chunk
@@ -24,7 +24,7 @@ MOST_TUNNELS = 32  # whatever the server asks for
 class Dialler:
     def __init__(self, config: NodeConfig, keyring: Keyring) -> None:
         assert config.server is not None
-        self._server = Connection(SERVER, config.server, keyring, DialInStub, config.proxy)
+        self._server = Connection(SERVER, config.server, keyring, DialInStub, config.proxy, MOSTLY_IDLE)
         self._socket = config.socket.replace("unix-abstract:", "\0")
         self._tunnels = threading.Semaphore(MOST_TUNNELS)
 

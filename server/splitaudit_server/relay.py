@@ -10,7 +10,7 @@ import grpc
 
 from splitaudit_common.errors import InputError, NodeError, OutageError
 from splitaudit_common.identity.certificates import Holder
-from splitaudit_common.rpc.serving import Context, caller_of, pushing
+from splitaudit_common.rpc.serving import Context, caller_of, pushing, when_over
 from splitaudit_common.rpc.tunnels import MOST_CHUNK
 from splitaudit_common.rpc.v1.node_pb2 import Empty
 from splitaudit_common.rpc.v1.relay_pb2 import Chunk, EdgeName, Sent
@@ -53,11 +53,6 @@ class _Line:
     tunnels: set[str] = field(default_factory=set)
 
 
-def _when_over(context: Context, action: Callable[[], None]) -> None:
-    if not context.add_callback(action):
-        action()
-
-
 class Relay:
     def __init__(self, revoked: Callable[[str], bool]) -> None:
         self._revoked, self._lock = revoked, threading.Lock()
@@ -94,7 +89,7 @@ class Relay:
             self._lines[edge] = line
         if old:  # whose connection died unnoticed
             old.waiting.context.cancel()
-        _when_over(context, lambda: self._hang_up(line))
+        when_over(context, lambda: self._hang_up(line))
         line.waiting.push(Chunk())
 
     def open(self, request: EdgeName, context: Context, push: Push) -> None:
@@ -108,7 +103,7 @@ class Relay:
                 raise NodeError(f"the relay is at its limit of tunnels, in all or to {edge}")
             self._tunnels[name] = _Tunnel(line, stream)
             line.tunnels.add(name)
-        _when_over(context, lambda: self._end(name))
+        when_over(context, lambda: self._end(name))
         line.waiting.push(Chunk(tunnel=name))
 
     def accept(self, request: Chunk, context: Context, push: Push) -> None:
@@ -119,7 +114,7 @@ class Relay:
             if tunnel is None or tunnel.edge or tunnel.line.waiting.caller != stream.caller:
                 raise OutageError(f"no such tunnel is waiting for {stream.caller.name}")
             tunnel.edge = stream
-        _when_over(context, lambda: self._end(request.tunnel))
+        when_over(context, lambda: self._end(request.tunnel))
         tunnel.coordinator.push(Chunk(tunnel=request.tunnel))
 
     def send(self, request: Chunk, context: Context) -> Sent:
@@ -135,7 +130,7 @@ class Relay:
             tunnel.sending.add(caller)
         delivered = threading.Event()
         # Stops a reader that takes nothing from keeping this thread once the writer has given up.
-        _when_over(context, lambda: None if delivered.is_set() else self._end(request.tunnel))
+        when_over(context, lambda: None if delivered.is_set() else self._end(request.tunnel))
         try:
             (tunnel.coordinator if caller.role == "edge" else tunnel.edge).push(Chunk(data=request.data))
             delivered.set()

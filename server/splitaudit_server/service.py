@@ -9,7 +9,8 @@ from splitaudit_common.errors import OutageError
 from splitaudit_common.evidence.answers import Fact
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.node import Node
-from splitaudit_common.node.service import Job, NodeService, Work, wake_when_over
+from splitaudit_common.node.service import Job, NodeService, Work
+from splitaudit_common.rpc.serving import when_over
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_server.jobs import JOBS
 from splitaudit_server.jobs.job import ServerJob
@@ -33,7 +34,7 @@ class ServerService(NodeService):
 
     def work(self, job: Job, questions: list[Any]) -> Work:
         self.jobs[job.id, job.edge] = opened = OpenJob(JOBS[job.kind](self.node, job.lease, questions))
-        wake_when_over(job.context, opened.over)
+        when_over(job.context, opened.over.set)
         try:
             yield pb.JobEvent(ready=pb.Empty())
             opened.over.wait()

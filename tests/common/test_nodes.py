@@ -1,11 +1,14 @@
 """Attestation and the protocol, on nodes that the test can reach into."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import grpc
 import pytest
 import torch
 
+import splitaudit
 from splitaudit.cluster.client import Direct, NodeClient
 from splitaudit_common.errors import NodeError
 from splitaudit_common.identity.certificates import Authority, Holder
@@ -101,3 +104,20 @@ def test_a_rollout_that_stopped_halfway_is_finished_by_running_it_again(opened):
         opened.start(node)
     restarted = opened.site.attest()
     assert (restarted.coherent, restarted.version) == (True, name)
+
+
+def test_a_node_loads_its_certificate_again_only_when_it_is_renewed(opened, monkeypatch):
+    """gRPC crashed when it was given a new one for each of many connections at once."""
+    loads, load = [], grpc.ssl_server_certificate_configuration
+    monkeypatch.setattr(grpc, "ssl_server_certificate_configuration", lambda *a: loads.append(a) or load(*a))
+
+    def connect(_):
+        with splitaudit.Site(opened.folder) as site:
+            site.fleet.server.ping()
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(connect, range(16)))
+        assert not loads
+        cli("identity", "renew", "server", "--site", opened.folder)
+        list(pool.map(connect, range(16)))
+    assert len(loads) == 1

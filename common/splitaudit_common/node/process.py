@@ -4,7 +4,6 @@ import fcntl
 import json
 import logging
 import os
-import resource
 import signal
 import threading
 from collections.abc import Callable
@@ -20,7 +19,7 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node import heap
-from splitaudit_common.rpc.channels import READY
+from splitaudit_common.rpc.channels import READY, allow_many_connections
 from splitaudit_common.rpc.serving import Context, listen
 from splitaudit_common.user_code import anchored
 
@@ -113,8 +112,7 @@ def start_serving(server: grpc.Server, ready: Ready | None = None) -> health.Hea
 
 def run_node(path: Path, role: Side, device: str | None, attach: Attach) -> None:
     """Serves until SIGTERM or SIGINT. `attach` adds the services of the node's role."""
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each edge takes two of a server's descriptors
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_many_connections()
     heap.keep_large_blocks()  # before gRPC's threads make arenas of their own
     config, keyring = read_config(path, role)
     config = config.model_copy(update={"device": device or config.device})

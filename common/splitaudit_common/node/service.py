@@ -32,7 +32,7 @@ from splitaudit_common.node.node import Node
 from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind
 from splitaudit_common.rpc.messages import from_message
 from splitaudit_common.rpc.pieces import received, reply
-from splitaudit_common.rpc.serving import Context
+from splitaudit_common.rpc.serving import Context, when_over
 from splitaudit_common.rpc.tensors import by_name, pack, unpack
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import NodeServicer
@@ -64,11 +64,6 @@ def progress(done: int, total: int) -> pb.JobEvent:
     """Called between batches, which is also when the heap is at rest."""
     heap.after_batch()
     return pb.JobEvent(progress=pb.JobEvent.Progress(done=done, total=total))
-
-
-def wake_when_over(context: Context, event: threading.Event) -> None:
-    if not context.add_callback(event.set):
-        event.set()
 
 
 class NodeService(NodeServicer, ABC):
@@ -165,7 +160,7 @@ class NodeService(NodeServicer, ABC):
 
     def Hold(self, request: pb.Lease, context: Context) -> Iterator[pb.Empty]:
         over = threading.Event()
-        wake_when_over(context, over)
+        when_over(context, over.set)
         with (self.leases.hold_alone if request.exclusive else self.leases.hold)(request.id):
             yield pb.Empty()
             over.wait()

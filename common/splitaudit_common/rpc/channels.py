@@ -1,11 +1,13 @@
 """Calling another node: mutual TLS, keepalive, and gRPC failures as our own errors."""
 
 import os
-from collections.abc import Callable, Iterator
+import resource
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 import grpc
+from grpc.experimental import ChannelOptions
 
 from splitaudit_common.errors import (
     InputError,
@@ -32,7 +34,8 @@ READY = "ready"  # the service whose health says whether a node can answer users
 OUTAGE_KEY = "splitaudit-outage"
 OUTAGES = {"silence": SilenceError, "timeout": LinkTimeoutError}
 
-KEEPALIVE = [
+Options = Sequence[tuple[str, int]]
+KEEPALIVE: Options = [
     ("grpc.keepalive_time_ms", 2000),
     ("grpc.keepalive_timeout_ms", 8000),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -40,6 +43,11 @@ KEEPALIVE = [
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.ping_timeout_ms", 8000),
 ]
+
+# Each hop has its own keepalive. An idle tunnel closes, and one that failed is not tried for ever.
+THROUGH_A_TUNNEL: Options = [("grpc.client_idle_timeout_ms", 2000)]
+# Whoever reads a stream also polls for it, which takes a third of the wake-ups while it is idle.
+MOSTLY_IDLE: Options = [*KEEPALIVE, (ChannelOptions.SingleThreadedUnaryStream, 1)]
 
 STATUS_OF: dict[type[SplitAuditError], grpc.StatusCode] = {
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
@@ -51,17 +59,22 @@ STATUS_OF: dict[type[SplitAuditError], grpc.StatusCode] = {
 _ERROR_OF = {status: error for error, status in STATUS_OF.items()}
 
 
+def allow_many_connections() -> None:
+    """Each edge takes two descriptors, of which many systems allow 1,024 until asked for more."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 def open_channel(
-    address: str, peer: Holder, keyring: Keyring, proxy: str | None = None, keepalive: bool = True
+    address: str, peer: Holder, keyring: Keyring, proxy: str | None = None, use: Options = KEEPALIVE
 ) -> grpc.Channel:
     credentials = grpc.ssl_channel_credentials(
         certificate_pem(keyring.ca), key_pem(keyring.key), certificate_pem(keyring.certificate)
     )
-    if proxy:
+    if proxy and os.environ.get("no_grpc_proxy") != "":  # noqa: SIM112
         os.environ.update(no_grpc_proxy="")  # or `no_proxy` would overrule the configuration
     options = [
-        # A tunnel that is not in use is closed, and one that failed is not tried for ever.
-        *(KEEPALIVE if keepalive else [("grpc.client_idle_timeout_ms", 2000)]),
+        *use,
         ("grpc.default_authority", peer.hostname),
         # A proxy variable would capture even 127.0.0.1.
         ("grpc.http_proxy", proxy.rstrip("/")) if proxy else ("grpc.enable_http_proxy", 0),
@@ -91,15 +104,16 @@ class Connection(Generic[S]):
         keyring: Keyring,
         stub: Callable[[grpc.Channel], S],
         proxy: str | None = None,
+        use: Options = KEEPALIVE,
     ) -> None:
         self.name, self._address, self._keyring, self._proxy = name, address, keyring, proxy
-        self._make_stub = stub
+        self._make_stub, self._use = stub, use
         self._connect()
 
     def _connect(self) -> None:
         self._certificate = self._keyring.certificate
         peer = Holder(self.name, "server")
-        self._stub = self._make_stub(open_channel(self._address, peer, self._keyring, self._proxy))
+        self._stub = self._make_stub(open_channel(self._address, peer, self._keyring, self._proxy, self._use))
 
     @property
     def stub(self) -> S:

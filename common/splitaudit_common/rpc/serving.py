@@ -55,6 +55,12 @@ def caller_of(context: Context) -> Holder:
     return holder
 
 
+def when_over(context: Context, action: Callable[[], None]) -> None:
+    """At once, if the call has already ended."""
+    if not context.add_callback(action):
+        action()
+
+
 @contextmanager
 def _guarded(method: str, context: Context) -> Iterator[None]:
     # Any certificate from the CA completes the handshake, so the role is checked on each call.

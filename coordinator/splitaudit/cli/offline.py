@@ -1,5 +1,6 @@
 """Commands that need no running node."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,25 +31,13 @@ def check(
         say(f"Trusting the CA with the SHA-256 fingerprint {result.ca_fingerprint}.")
         say("That file must come from a source that you trust: a forger can ship a CA beside a record.")
         if report := result.report:
-            say(
-                f"Integrity: genuine. Made {result.time}, "
-                f"attested by {_signers(report.setting.attestation)}.",
-                "bold green",
-            )
-            warn(report.warnings)
+            _genuine(result.time, report.setting.attestation, report.warnings)
             basis = "" if isinstance(report, AuditReport) else f", basis {report.basis}"
-            say(
-                f"Verdict: {result.verdict or 'none, since an audit judges no claim'} (rules "
-                f"{report.rules}{basis})",
-                "bold",
-            )
+            verdict = result.verdict or "none, since an audit judges no claim"
+            say(f"Verdict: {verdict} (rules {report.rules}{basis})", "bold")
             say(report.conclusion)
         elif receipt := result.erasure:
-            say(
-                f"Integrity: genuine. Made {result.time}, attested by {_signers(receipt.attestation)}.",
-                "bold green",
-            )
-            warn(receipt.warnings)
+            _genuine(result.time, receipt.attestation, receipt.warnings)
             say(receipt.conclusion)
             say(f"Verdict: {result.verdict} (rules {receipt.rules}, basis {receipt.basis})", "bold")
         else:
@@ -66,11 +55,13 @@ def check(
     return Shown(checking.check(record, trust, ids, key), render)
 
 
-def _signers(attestation: "Attestation") -> str:
-    return ", ".join(
+def _genuine(time: str | None, attestation: "Attestation", warnings: Sequence[str]) -> None:
+    signers = ", ".join(
         f"{n} ({'TPM' if each.signer == 'tpm' else 'software key'})"
         for n, each in attestation.everyone.items()
     )
+    say(f"Integrity: genuine. Made {time}, attested by {signers}.", "bold green")
+    warn(warnings)
 
 
 def inspect(options: ModelOptions, checkpoint: Checkpoint = None) -> Shown:

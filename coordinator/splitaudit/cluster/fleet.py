@@ -1,6 +1,5 @@
 """A site's nodes, as its file lists them."""
 
-import resource
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +14,7 @@ from splitaudit_common.documents import read_toml
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, OutageError, listing
 from splitaudit_common.evidence.version import Registry
 from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.rpc.channels import allow_many_connections
 
 T = TypeVar("T")
 AT_ONCE = 64  # so that no call spends its deadline behind hundreds of handshakes
@@ -31,9 +31,7 @@ class Fleet:
         self.server, self.replicas = self._client(SERVER, self.config.server), tuple(self.config.replicas)
         if DIALS_OUT in self.config.edges.values():
             self._tunnels = Tunnels(self.server)
-            # Each takes two descriptors, of which many systems allow 1,024 until asked for more.
-            most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+            allow_many_connections()
         others = {**self.config.replicas, **self.config.edges}
         self.nodes = {SERVER: self.server} | {name: self._client(name, at) for name, at in others.items()}
         self.runs = self.folder / "runs"  # what interrupted commands need in order to resume

@@ -43,6 +43,13 @@ OUTAGE_SECONDS = 9  # with the probe that ends it, a command gives up within 15 
 MOST_OUTAGES = 20
 
 
+def _refuse(old: list[str], purpose: str, otherwise: str) -> None:
+    if old:
+        raise TooOldError(
+            f"the release on {listing(old)} is too old for {purpose}. Upgrade it, or {otherwise}."
+        )
+
+
 @dataclass(frozen=True)
 class Cluster:
     fleet: Fleet
@@ -83,10 +90,9 @@ class Cluster:
 
     def require_rules(self, rules: int, purpose: str, otherwise: str) -> None:
         """Of every node's release."""
-        if old := [name for name, each in self.capabilities().items() if each.rules < rules]:
-            raise TooOldError(
-                f"the release on {listing(old)} is too old for {purpose}. Upgrade it, or {otherwise}."
-            )
+        _refuse(
+            [name for name, each in self.capabilities().items() if each.rules < rules], purpose, otherwise
+        )
 
     def outdated(self) -> list[str]:
         """The nodes whose release keeps no rosters, and finds no copies."""
@@ -96,10 +102,7 @@ class Cluster:
         return not self.outdated()
 
     def require_current(self, purpose: str, otherwise: str) -> None:
-        if old := self.outdated():
-            raise TooOldError(
-                f"the release on {listing(old)} is too old for {purpose}. Upgrade it, or {otherwise}."
-            )
+        _refuse(self.outdated(), purpose, otherwise)
 
     def read_logs(self) -> dict[str, tuple[Entry, ...]]:
         """As far as the attestations in the evidence vouch for them."""

@@ -83,7 +83,5 @@ class Relayed:
         return self.tunnels.refusals.get(self.edge, "")
 
     def open(self, peer: Holder, keyring: Keyring) -> grpc.Channel:
-        # Each of the two hops has its own keepalive.
-        return channels.open_channel(
-            f"{peer.hostname}:443", peer, keyring, self.tunnels.proxy, keepalive=False
-        )
+        address = f"{peer.hostname}:443"
+        return channels.open_channel(address, peer, keyring, self.tunnels.proxy, channels.THROUGH_A_TUNNEL)

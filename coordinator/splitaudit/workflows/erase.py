@@ -160,13 +160,12 @@ def _preview(how: _Options, new: tuple[str, Erasure, int] | None, cluster: Clust
     standings = visit(
         cluster, [each for each in requests if each.name not in left], registry.versions[live].version
     )
-    kept = {name: each.version for name, each in registry.versions.items() if not each.retired}
     done = Erased(
         dry_run=True,
         open=left,
         matched=matched,
         before=live,
-        retired=tuple(name for name, version in kept.items() if not is_clean(version, standings)),
+        retired=clearing.to_retire(cluster, standings)[0],
         deleting=tuple(each.name for each in requests if how.deletes(each)),
         warnings=tuple(
             f"{edge} is away, so no receipt can be signed until it is back." for edge in cluster.away

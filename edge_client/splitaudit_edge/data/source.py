@@ -32,15 +32,17 @@ class Split:
     root: Path = Path()  # at which the paths start
 
     @classmethod
-    def of(cls, labels: Any, read: Callable[[Array], Iterator[Sample]]) -> "Split":
-        return cls(np.asarray(labels, dtype=np.int32), read, np.arange(len(labels), dtype=np.int32))
+    def of(
+        cls, labels: Any, read: Callable[[Array], Iterator[Sample]], paths: Sequence[str] | None = None
+    ) -> "Split":
+        return cls(np.asarray(labels, dtype=np.int32), read, np.arange(len(labels), dtype=np.int32), paths)
 
     @classmethod
     def of_files(cls, labels: Any, root: Path, paths: Sequence[str]) -> "Split":
         def read(rows: Array) -> Iterator[Sample]:
             return (open_image(root / paths[row], root / paths[row]) for row in rows)
 
-        return replace(cls.of(labels, read), paths=paths, root=root)
+        return replace(cls.of(labels, read, paths), root=root)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -73,15 +73,21 @@ def is_settled(cluster: Cluster, request: Request) -> bool:
     return not request.filed.unasked or set(request.filed.unasked) <= cluster.fleet.registry().revoked.keys()
 
 
+def to_retire(cluster: Cluster, standings: Sequence[Standing]) -> tuple[tuple[str, ...], set[str]]:
+    """The versions that go, and those that the logs show to be clean."""
+    names, registry = {each.request.name for each in standings}, cluster.fleet.registry()
+    kept = {name: each for name, each in registry.versions.items() if not each.retired}
+    clean = {name for name, each in kept.items() if is_clean(each.version, standings)}
+    if cluster.away:  # whose logs may yet show it, and without which the request cannot close
+        clean |= {name for name, each in kept.items() if names <= set(each.without)}
+    return tuple(name for name in kept if name not in clean), clean
+
+
 def retire_and_purge(
     cluster: Cluster, standings: Sequence[Standing], deleting: Sequence[str]
 ) -> tuple[str, ...]:
-    """Spares every version that the logs show to be clean. Returns the others."""
-    names, registry = tuple(each.request.name for each in standings), cluster.fleet.registry()
-    kept = {name: each.version for name, each in registry.versions.items() if not each.retired}
-    clean = {name for name, version in kept.items() if is_clean(version, standings)}
-    if cluster.away:  # whose logs may yet show it, and without which the request cannot close
-        clean |= {name for name in kept if set(names) <= set(registry.versions[name].without)}
+    """Returns the versions that were retired."""
+    names, (retired, clean) = tuple(each.request.name for each in standings), to_retire(cluster, standings)
 
     def retiring(registry: Registry) -> dict[str, Any]:
         versions = dict(registry.versions)
@@ -99,4 +105,4 @@ def retire_and_purge(
     cluster.tasks.each(
         lambda node: cluster.fleet.nodes[node].wipe(order), [*cluster.nodes, *cluster.replicas]
     )
-    return tuple(name for name in kept if name not in clean)
+    return retired
