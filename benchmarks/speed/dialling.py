@@ -1,5 +1,6 @@
 """Edges that dial out: an audit through the relay, a restart of the server, and many edges."""
 
+import logging
 import multiprocessing
 import re
 import statistics
@@ -54,6 +55,7 @@ def through_the_relay(materials):
 
 def _host_edges(configs):
     """Each has its own certificate, store, gRPC server and connections. They share a model's code."""
+    logging.disable()  # each would report the server's restart
     servers, half = [], None
     for path in configs:
         config, keyring = read_config(path, "edge")
