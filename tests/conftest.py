@@ -175,3 +175,23 @@ def rig(tmp_path_factory, tmp_path):
 
     with Rig(moved(built_once(tmp_path_factory, "fleet", train), tmp_path / "site")) as started:
         yield started
+
+
+@pytest.fixture
+def tiny_transformer():
+    """Makes an untrained classifier of digits, of the classes of ResNet-50 or ViT."""
+    import torch
+    import transformers
+
+    sizes = {
+        "ResNet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]},
+        "ViT": {"image_size": 8, "patch_size": 4, "hidden_size": 16, "intermediate_size": 16}
+        | {"num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.5},
+    }
+
+    def make(kind, **more):
+        torch.manual_seed(0)
+        config = getattr(transformers, f"{kind}Config")(num_channels=1, num_labels=10, **sizes[kind], **more)
+        return getattr(transformers, f"{kind}ForImageClassification")(config).eval()
+
+    return make

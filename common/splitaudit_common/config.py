@@ -9,6 +9,7 @@ from splitaudit_common.documents import Document, LocalPath, NodeName, added, di
 
 Side = Literal["edge", "server"]
 Role = Literal["edge", "server", "coordinator"]
+Alpha = Literal["white", "black", "only", "drop"]  # blend on that colour, take it for the picture, or not
 SERVER = "server"
 BUILT_IN_DATA = ("digits", "cifar10")
 OLDEST_TORCH = (2, 4, 1)
@@ -45,6 +46,15 @@ class Preprocessing(Document):
     resize: tuple[PositiveInt, ...] = Field((), max_length=2)  # the shorter side, or height and width
     mean: tuple[float, ...] = ()
     std: tuple[PositiveFloat, ...] = ()
+    exif: bool = added(False)  # turns a photo as its camera says
+    alpha: Alpha | None = added(None)
+    pixel_range: tuple[float, float] | None = added(None)  # black and white, in images of over 8 bits
+
+    @model_validator(mode="after")
+    def _black_is_below_white(self) -> "Preprocessing":
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise ValueError("pixel_range is the value of black, and then the larger value of white")
+        return self
 
     @model_validator(mode="after")
     def _one_value_for_each_channel(self) -> "Preprocessing":
@@ -58,6 +68,7 @@ class ModelConfig(Document):
     source: str
     arguments: dict[str, Any] = Field(default_factory=dict)
     cut: str
+    output: str = added("")  # where the scores are, among several outputs
     classes: tuple[str, ...] = Field(min_length=2)
     preprocessing: Preprocessing
 
@@ -69,6 +80,7 @@ class DataConfig(Document):
     # Several edges may be given one data set: each then trains on every `shards`-th sample.
     shard: int = Field(0, ge=0)
     shards: PositiveInt = 1
+    label_column: str = added("")  # of a table, or a part of a factory's samples
 
     @model_validator(mode="after")
     def _shard_exists(self) -> "DataConfig":

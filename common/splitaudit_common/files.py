@@ -20,12 +20,13 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
+    advice = 'Save it as UTF-8: in a spreadsheet, as "CSV UTF-8" and not as "Unicode text", which is UTF-16.'
     try:
         text = read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). {advice}") from error
     if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text (it holds NUL bytes). Save it as UTF-8.")
+        raise InputError(f"{path} is not UTF-8 text (it holds NUL bytes). {advice}")
     return text
 
 

@@ -27,6 +27,12 @@ def record_id(text: str) -> str:
     )
 
 
+def is_id(text: str) -> bool:
+    """Whether it could name a record: a row's number, or a file."""
+    number, file = r"([\w-]+:)?(test/)?\d+(\.0)?", r".+\.(png|jpe?g|jfif|bmp|gif|p[pg]m|tiff?|webp|avif)"
+    return bool(re.fullmatch(f"{number}|{file}", text, re.I))
+
+
 def find_name(text: str, names: Sequence[str]) -> int | None:
     """The position of `text` in any letter case; an exact match comes first."""
     exact = [number for number, name in enumerate(names) if tidy(name) == tidy(text)]
@@ -39,9 +45,10 @@ def find_name(text: str, names: Sequence[str]) -> int | None:
 def class_index(text: str, classes: Sequence[str]) -> int:
     """A class by name or by index. `name:` or `index:` in front settles which is meant."""
     text = tidy(text)
-    name, number = text.removeprefix("name:"), text.removeprefix("index:")
+    name, number = text.removeprefix("name:").removeprefix("+"), text.removeprefix("index:")
     by_name = find_name(text, classes)
-    by_name = find_name(name, classes) if by_name is None else by_name
+    for spelling in (text.removeprefix("name:"), name):
+        by_name = find_name(spelling, classes) if by_name is None else by_name
     is_index = number.isdecimal() and len(number) < 10 and int(number) < len(classes)
     by_index = int(number) if is_index else None
     if by_name is not None and by_index not in (None, by_name):

@@ -12,6 +12,7 @@ from typing import Any
 
 from splitaudit_common.errors import InputError
 
+HUGGING_FACE = "hf:"
 _NOT_THE_USERS = ("torch", "importlib", "splitaudit", "splitaudit_common", "splitaudit_edge", "copy")
 
 
@@ -25,8 +26,14 @@ def split_reference(reference: str) -> tuple[str, str]:
 
 def anchored(reference: str, folder: Path) -> str:
     """The same reference, with a relative file taken to start at `folder`."""
+    if reference.startswith(f"{HUGGING_FACE}./"):
+        return f"{HUGGING_FACE}{folder / reference.removeprefix(HUGGING_FACE)}"
     place, name = split_reference(reference)
     return f"{folder / Path(place).expanduser()}:{name}" if place.endswith(".py") else reference
+
+
+def place_in_code(file: str, line: int) -> str:
+    return f"{file}, line {line}, `{traceback.FrameSummary(file, line, '').line}`"
 
 
 def blame(error: BaseException) -> str:
@@ -34,8 +41,7 @@ def blame(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if frame.f_globals.get("__name__", "").split(".")[0] not in _NOT_THE_USERS:
-            source = traceback.FrameSummary(frame.f_code.co_filename, line, "").line
-            return f"{frame.f_code.co_filename}, line {line}, `{source}`: {text}"
+            return f"{place_in_code(frame.f_code.co_filename, line)}: {text}"
     return text
 
 

@@ -19,10 +19,13 @@ from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.files import replacing, write_atomically
 from splitaudit_common.names import as_posix
 from splitaudit_edge.contents import HASH
+from splitaudit_edge.data.images import Doubt, as_first_released, check_one_scale
 from splitaudit_edge.data.source import Array, Split, stamp_of
-from splitaudit_edge.preprocessing import fit
+from splitaudit_edge.preprocessing import fit, fit_with_doubts
 
 _HASH_BYTES = HASH.itemsize
+DECODER = 2  # part of a cache's name, so that what an earlier one misread is decoded again
+NOTE = np.dtype([("doubts", "u1"), ("former", HASH)])  # for each sample; `former` is its first release's hash
 
 
 def key_of(path: str) -> int:
@@ -30,7 +33,7 @@ def key_of(path: str) -> int:
 
 
 def hash_of(decoded: Array) -> bytes:
-    return hashlib.sha256(decoded.tobytes()).digest()[:_HASH_BYTES]
+    return hashlib.sha256(np.ascontiguousarray(decoded).data).digest()[:_HASH_BYTES]
 
 
 def digest_of_samples(hashes: Array, labels: Array) -> str:
@@ -42,15 +45,15 @@ class _Index(Document):
     format: Literal[1]
     dtype: Literal["uint8", "float32"]
     shape: tuple[int, ...]
-    stretched: int  # images of another size that were resized although no resize was asked for
 
 
 class DecodedSplit:
     def __init__(self, stem: Path, split: Split, labels: Array, settings: Preprocessing) -> None:
         self.split, self.labels, self._settings = split, labels, settings
         self._samples, self._hashes, self._index = (stem.with_suffix(s) for s in (".bin", ".hashes", ".json"))
+        self._notes = stem.with_suffix(".notes")
         self.index: _Index | None = None
-        self.hashes = np.empty(0, HASH)
+        self.hashes, self.notes = np.empty(0, HASH), np.empty(0, NOTE)
         # What a record's id is looked up by: a hash of its path, or else its row.
         paths, rows = split.paths, split.rows
         self.keys = np.array([key_of(paths[row]) for row in rows.tolist()] if paths else rows, np.uint64)
@@ -77,31 +80,32 @@ class DecodedSplit:
         if self.index is None and len(self):
             if not self._index.exists():
                 yield from self._fill(earlier)
-            self.hashes = np.fromfile(self._hashes, self.hashes.dtype)
+            self.hashes, self.notes = np.fromfile(self._hashes, HASH), np.fromfile(self._notes, NOTE)
             self.index = parse(_Index, self._index.read_bytes(), self._index, IntegrityError)
 
     def discard(self) -> None:
         self._index.unlink(missing_ok=True)
         self.index = None
 
-    def _decoded(self, earlier: Sequence["DecodedSplit"]) -> Iterator[tuple[Array, bool]]:
-        """Each sample, and whether it was stretched. A file that has not changed is not decoded again."""
+    def _decoded(self, earlier: Sequence["DecodedSplit"]) -> Iterator[tuple[Array, tuple[int, bytes]]]:
+        """Each sample, with its note. A file that has not changed is not decoded again."""
         settings, known = self._settings, dict[tuple[str, object], tuple[DecodedSplit, int]]()
         for each in (each for each in earlier if each.index):
             known |= {(path, each._stamps[path]): (each, row) for row, path in enumerate(each._paths())}
         paths, samples = self.split.paths if known else None, self.split.samples()
         for row in self.split.rows.tolist():
             if paths and (found := known.get((paths[row], self._stamps[paths[row]]))):
-                yield found[0].read(np.array([found[1]]))[0], False
+                yield found[0].read(np.array([found[1]]))[0], found[0].notes[found[1]].item()
                 continue
             sample = next(self.split.read(np.array([row])) if paths else samples)
-            other_size = (
-                isinstance(sample, Image.Image) and (sample.height, sample.width) != settings.shape[1:]
-            )
-            yield fit(sample, settings), other_size and not settings.resize
+            array, doubts = fit_with_doubts(sample, settings)
+            if isinstance(sample, Image.Image) and doubts & (Doubt.UP_TO_1 | Doubt.UP_TO_255):
+                yield array, (doubts, hash_of(fit(as_first_released(sample), settings)))
+            else:
+                yield array, (doubts, bytes(_HASH_BYTES))
 
     def _fill(self, earlier: Sequence["DecodedSplit"]) -> Iterator[int]:
-        samples, stretched = self._decoded(earlier), 0
+        samples, notes = self._decoded(earlier), np.empty(len(self), NOTE)
         first = (start := next(samples))[0]
         with replacing(self._samples, 0o600) as file, replacing(self._hashes, 0o600) as hashes:
             needed, free = first.nbytes * len(self), shutil.disk_usage(self._samples.parent).free
@@ -109,21 +113,24 @@ class DecodedSplit:
                 raise NodeError(
                     f"decoding needs {needed >> 20} MiB in {self._samples.parent}; {free >> 20} are free"
                 )
-            for done, (array, resized) in enumerate(itertools.chain([start], samples)):
-                stretched += resized
+            for done, (array, note) in enumerate(itertools.chain([start], samples)):
+                notes[done] = note
                 if array.dtype != first.dtype:
                     raise InputError("the data mixes 8-bit images with arrays of other numbers")
                 file.write(array.tobytes())
                 hashes.write(hash_of(array))
                 if done % 256 == 0:
                     yield done
-        index = _Index(format=1, dtype=first.dtype.name, shape=first.shape, stretched=stretched)
+        check_one_scale(notes["doubts"])
+        write_atomically(self._notes, notes.tobytes(), 0o600)
+        index = _Index(format=1, dtype=first.dtype.name, shape=first.shape)
         write_atomically(self._index, index.to_json())
 
     def subset(self, chosen: Array) -> "DecodedSplit":
         part = copy.copy(self)
         part.split, part.labels = self.split.subset(chosen), self.labels[chosen]
         part.hashes, part.keys, part._places = self.hashes[chosen], self.keys[chosen], self._places[chosen]
+        part.notes = self.notes[chosen]
         return part
 
     @property
@@ -139,7 +146,7 @@ class DecodedSplit:
         with self._samples.open("rb", buffering=0) as file:
             for target, place in zip(batch, self._places[rows].tolist(), strict=True):
                 os.preadv(file.fileno(), [target.data], place * size)
-                found.append(hashlib.sha256(target.data).digest()[:_HASH_BYTES])
+                found.append(hash_of(target))
         if b"".join(found) != self.hashes[rows].tobytes():
             raise IntegrityError(
                 f"{self._samples} has changed. Unless an erasure was purged just now, it is damaged: "

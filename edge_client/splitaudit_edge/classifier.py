@@ -17,7 +17,7 @@ from splitaudit_common.rpc import packets
 from splitaudit_common.rpc.serving import Context, caller_of
 from splitaudit_common.rpc.v1.node_pb2 import Packet, Prediction, Predictions
 from splitaudit_common.rpc.v1.node_pb2_grpc import ClassifierServicer
-from splitaudit_edge.data.source import open_image
+from splitaudit_edge.data.images import open_image
 from splitaudit_edge.link import Exchange, ServerLink
 from splitaudit_edge.preprocessing import fit, to_inputs
 

@@ -16,8 +16,9 @@ from splitaudit_common.evidence.answers import DataSummary, Roster
 from splitaudit_common.evidence.questions import Forget, TakeRoster
 from splitaudit_common.names import find_name
 from splitaudit_common.node.lease import Lease
-from splitaudit_edge.cache import DecodedSplit
-from splitaudit_edge.contents import among, places_in
+from splitaudit_edge.cache import DECODER, DecodedSplit
+from splitaudit_edge.contents import among, places_in, to_hex
+from splitaudit_edge.data.images import warnings_about
 from splitaudit_edge.data.opening import open_source
 from splitaudit_edge.data.source import Array, Source
 from splitaudit_edge.exclusions import Exclusion, Exclusions, covered, read_exclusions, write_exclusions
@@ -32,9 +33,10 @@ from splitaudit_edge.selection import Selection
 def _model_labels(source: Source, classes: tuple[str, ...]) -> Array:
     """For each class of the data, its place among the model's outputs."""
     places = [find_name(name, classes) for name in source.classes]
-    numbered = source.classes == tuple(map(str, range(len(source.classes))))
-    if numbered and len(source.classes) <= len(classes) and all(place is None for place in places):
-        return np.arange(len(source.classes), dtype=np.int32)
+    if all(name.isdecimal() and int(name) < len(classes) for name in source.classes) and set(places) == {
+        None
+    }:
+        return np.array(source.classes, np.int32)
     assert source.test is not None
     used = np.union1d(source.train.labels, source.test.labels)
     if unknown := [source.classes[label] for label in used if places[label] is None]:
@@ -53,7 +55,7 @@ class EdgeDataset:
         source = open_source(config.data, folder, deleted=deleted, may_be_empty=may_be_empty or bool(deleted))
         assert source.test is not None
         self._warnings = source.warnings
-        key = digest_of([source.fingerprint, config.data.digest(), settings.shape, settings.resize])
+        key = digest_of([source.fingerprint, config.data.digest(), settings.digest(), DECODER])
         self.cache = cache = config.store / "cache" / key
         places = _model_labels(source, self._classes)
         self.splits = (
@@ -87,14 +89,17 @@ class EdgeDataset:
 
     def _as_decoded_now(self, exclusions: Exclusions) -> Exclusions:
         """With what their files decode to today, which another release of the decoder may have changed."""
-        if not any(each.files for each in exclusions.values()):
-            return exclusions
-        contents = {path: content.hex() for split in self.splits for path, content in split.files().items()}
-        root, found = self.train.split.root, {}
+        files = self.splits if any(each.files for each in exclusions.values()) else ()
+        contents = {path: content.hex() for split in files for path, content in split.files().items()}
+        hashes = np.concatenate([split.hashes for split in self.splits])
+        former = np.concatenate([split.notes["former"] for split in self.splits])
+        misread = former != np.zeros((), former.dtype)
+        hashes, former, root, found = hashes[misread], former[misread], self.train.split.root, {}
         for name, each in exclusions.items():
             known = {"", *each.contents, *each.copies}
             changed = [(path, digest) for path, digest in each.files if contents.get(path, "") not in known]
             new = [contents[path] for path, digest in changed if sha256_of(root / path) == digest]
+            new += [one for one in to_hex(hashes[among(former, each.hashes)]) if one not in known]
             found[name] = each.model_copy(update={"copies": (*each.copies, *new)})
         return found
 
@@ -244,13 +249,8 @@ class EdgeDataset:
             tuple(np.bincount(labels, minlength=len(self._classes)).tolist())
             for labels in (self.train.labels[usable], self.test.labels)
         )
-        warnings = list(self._warnings)
-        if stretched := sum(split.index.stretched for split in splits if split.index):
-            height, width = self._settings.shape[1:]
-            warnings.append(
-                f"{stretched} images of other sizes were resized to {height}×{width}. "
-                "Use --resize and --crop to treat them as your training did."
-            )
+        doubts = np.concatenate([split.notes["doubts"] for split in splits])
+        warnings = [*self._warnings, *warnings_about(doubts, self._settings)]
         if missing := self._missing(forget or Forget(), int((erased & ~usable).sum())):
             warnings.append(
                 f"Erased samples ({missing} or more) are unaccounted for, so it can give no pass."

@@ -9,7 +9,7 @@ from splitaudit_common.config import Preprocessing
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import read_bytes, sync_folder
 from splitaudit_edge.cache import DecodedSplit, hash_of
-from splitaudit_edge.data.source import open_image
+from splitaudit_edge.data.images import open_image
 from splitaudit_edge.preprocessing import fit
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.errors import InputError
+from splitaudit_edge.data.images import Doubt, in_8_bits
 from splitaudit_edge.data.source import Array, Sample
 
 
@@ -27,20 +28,22 @@ def _resized(image: Image.Image, settings: Preprocessing) -> Image.Image:
 
 def fit(sample: Sample, settings: Preprocessing) -> Array:
     """An image as uint8 with channels last, at the model's size; a ready array as it is."""
+    return fit_with_doubts(sample, settings)[0]
+
+
+def fit_with_doubts(sample: Sample, settings: Preprocessing) -> tuple[Array, Doubt]:
     if not isinstance(sample, Image.Image):
         if sample.shape != settings.shape:
             raise InputError(f"a sample has the shape {sample.shape}, but the model takes {settings.shape}")
         if not np.isfinite(sample).all():
             raise InputError("a sample holds NaN or infinite values")
-        return sample
+        return sample, Doubt(0)
     if len(settings.shape) != 3 or settings.shape[0] not in (1, 3):
         raise InputError(f"the data are images, but the model takes inputs of shape {settings.shape}")
-    if sample.mode.startswith("I"):  # 16 bits, which convert() would clip to white
-        sample = Image.fromarray((np.asarray(sample) // 257).astype(np.uint8))
-    image = sample.convert("RGB" if settings.shape[0] == 3 else "L")
+    image, doubts = in_8_bits(sample, settings)
     if settings.resize or (image.height, image.width) != settings.shape[1:]:
-        image = _resized(image, settings)
-    return np.asarray(image).reshape(*settings.shape[1:], settings.shape[0])
+        image, doubts = _resized(image, settings), doubts if settings.resize else doubts | Doubt.STRETCHED
+    return np.asarray(image).reshape(*settings.shape[1:], settings.shape[0]), doubts
 
 
 class Augment:

@@ -1,6 +1,5 @@
 """Takes in new, changed and deleted files, at the start of a command."""
 
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from splitaudit_common.config import BUILT_IN_DATA, NodeConfig
 from splitaudit_common.node.lease import Leases
 from splitaudit_edge.data.source import stamp_of
+from splitaudit_edge.data.walking import files_below
 from splitaudit_edge.dataset import EdgeDataset
 
 PATIENCE_SECONDS = 2  # the last command's lease may be ending just now
@@ -31,7 +31,7 @@ class LiveData:
         """Far cheaper than reading the source again."""
         if self._path is None:
             return 0
-        below = (f"{at}/{name}" for at, _, names in os.walk(self._path, followlinks=True) for name in names)
+        below = files_below(str(self._path), [], fault=lambda _: None)  # reading the source reports those
         return hash(frozenset((file, stamp_of(file)) for file in (str(self._path), *below)))
 
     def _is_unused(self, leases: Leases) -> bool:

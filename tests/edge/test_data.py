@@ -1,6 +1,8 @@
+import csv
 import io
 import json
 import pickle
+import struct
 import unicodedata
 from pathlib import Path
 
@@ -8,14 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.io
 import torch
+from hypothesis import given, strategies as st
 from PIL import Image
-from torchvision import transforms
+from torchvision import datasets, transforms
 
-from splitaudit import Records
 from splitaudit.workflows.steps.forget_sets import class_indices
 from splitaudit_common.config import DataConfig, Preprocessing
 from splitaudit_common.errors import InputError
+from splitaudit_edge.data.labels import number_labels
 from splitaudit_edge.data.opening import open_source
 from splitaudit_edge.preprocessing import fit, to_inputs
 
@@ -151,6 +155,119 @@ def test_cifar_in_torchvisions_layout(tmp_path):
         read(tmp_path)
 
 
+def idx(path, array):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(
+        struct.pack(f">{array.ndim + 1}i", 2048 + array.ndim, *array.shape) + array.astype("u1").tobytes()
+    )
+
+
+def as_torchvision_reads(kind, root, *splits):
+    sets = [kind(root, split) for split in splits]
+    return [([int(y) for _, y in each], [fit(x, SETTINGS).tobytes() for x, _ in each]) for each in sets]
+
+
+def test_mnist_and_its_kin(tmp_path):
+    def write(name):
+        for split, rows in zip(("train", "t10k"), SPLITS.values(), strict=True):
+            idx(tmp_path / name / "raw" / f"{split}-images-idx3-ubyte", PIXELS[list(rows), :, :, 0])
+            idx(tmp_path / name / "raw" / f"{split}-labels-idx1-ubyte", LABELS[list(rows)])
+            (tmp_path / name / "raw" / f"{split}-labels-idx1-ubyte.gz").touch()
+
+    write("MNIST")
+    expected = as_torchvision_reads(datasets.MNIST, tmp_path, True, False)
+    assert read(tmp_path) == read(tmp_path / "MNIST" / "raw") == (("0", "1"), expected)
+    write("FashionMNIST")
+    with pytest.raises(InputError, match="several data sets"):
+        read(tmp_path)
+    assert read(tmp_path / "FashionMNIST") == (tuple(datasets.FashionMNIST.classes), expected)
+    (images := tmp_path / "MNIST" / "raw" / "train-images-idx3-ubyte").write_bytes(images.read_bytes()[:999])
+    with pytest.raises(InputError, match="not a whole file"):
+        read(images)
+
+
+def test_svhn_and_cifar_100(tmp_path, monkeypatch):
+    (cifar := tmp_path / "cifar" / "cifar-100-python").mkdir(parents=True)
+    for split, rows in ((split, list(rows)) for split, rows in SPLITS.items()):
+        arrays = {"X": PIXELS[rows].transpose(1, 2, 3, 0), "y": 10 - LABELS[rows, None]}
+        scipy.io.savemat(tmp_path / f"{split}_32x32.mat", arrays)
+        flat = PIXELS[rows].transpose(0, 3, 1, 2).reshape(len(rows), -1)
+        (cifar / split).write_bytes(pickle.dumps({"data": flat, "fine_labels": LABELS[rows].tolist()}))
+    (cifar / "meta").write_bytes(pickle.dumps({"fine_label_names": CLASSES}))
+    monkeypatch.setattr(datasets.SVHN, "_check_integrity", lambda _: True)
+    assert read(tmp_path)[1] == as_torchvision_reads(datasets.SVHN, tmp_path, "train", "test")
+    assert read(cifar) == read(cifar.parent) == EXPECTED
+
+
+def warnings_of(source, **options):
+    return " ".join(open_source(DataConfig(source=str(source), **options), Path()).warnings)
+
+
+def test_tiny_imagenet(tmp_path):
+    lines = []
+    for row, name in enumerate(CLASSES[label] for label in LABELS):
+        for place in (f"train/{name}/images",) if row < 8 else ("val/images", "test/images"):
+            (tmp_path / place).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(PIXELS[row]).save(tmp_path / place / f"{row}.JPEG", "png")
+        (tmp_path / "train" / name / f"{name}_boxes.txt").touch()
+        lines += [f"{row}.JPEG\t{name}\t0\t0\t31\t31"] * (row >= 8)
+    (tmp_path / "val" / "val_annotations.txt").write_text("\n".join(lines))
+    classes, splits = read(tmp_path)
+    assert classes == CLASSES and warnings_of(tmp_path).endswith(f"{tmp_path}/test.")
+    for found, expected in zip(splits, EXPECTED[1], strict=True):
+        assert sorted(zip(*found, strict=True)) == sorted(zip(*expected, strict=True))
+
+
+def test_nothing_is_skipped_in_silence(tmp_path):
+    folder(folder(tmp_path), ("train", "val"))
+    for name in ("IMG_1.HEIC", ".hidden.png", "notes.txt", ".DS_Store"):
+        (tmp_path / "train" / "dog" / name).write_bytes(b"\0\0\0\x18ftypheic")
+    said = warnings_of(tmp_path)
+    assert said.startswith("3 files") and "HEIC is not read" in said and said.endswith("/val.")
+    assert len(open_source(DataConfig(source=str(tmp_path)), Path()).skipped) == 4
+    (tmp_path / "train" / "dog" / "IMG_1.HEIC").rename(tmp_path / "train" / "dog" / "IMG_1.jpg")
+    with pytest.raises(InputError, match=r"IMG_1\.jpg: HEIC is not read"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("target", [".", "..", "../.."])
+def test_a_loop_of_links_is_refused_and_a_link_elsewhere_is_followed(tmp_path, target):
+    dog = folder(tmp_path / "data") / "train" / "dog"
+    (dog / "more").symlink_to(folder(tmp_path / "other") / "test" / "dog")
+    assert len(read(tmp_path / "data")[1][0][0]) == 10
+    for name in "ab":
+        (dog / name).symlink_to(target)
+    with pytest.raises(InputError, match=r"dog/[ab] is a link .* loop"):
+        read(tmp_path / "data")
+
+
+@pytest.mark.parametrize(
+    ("sample", "options"),
+    [
+        ("x, torch.empty(0), y", {}),
+        ("x, n, torch.tensor(y)", {}),
+        ("n, x, y, f'{n}.png'", {}),
+        ("{'pixel_values': x, 'age': n % 3, 'labels': y}", {}),
+        ("x, n % 3, y", {"label_column": "2"}),
+        ("x, None, n % 3, y", {"label_column": "3"}),
+    ],
+)
+def test_samples_of_more_than_two_parts(tmp_path, sample, options):
+    np.savez(tmp_path / "d.npz", x=PIXELS, y=LABELS)
+    (tmp_path / "data.py").write_text(
+        f"import numpy, torch\nfile = numpy.load({str(tmp_path / 'd.npz')!r})\n"
+        f"rows = [({sample}) for n, (x, y) in enumerate(zip(file['x'], file['y']))]\n"
+        "def make(): return rows[:8], rows[8:]"
+    )
+    source = f"{tmp_path}/data.py:make"
+    assert read(source, **options)[1] == EXPECTED[1]
+    if options == {"label_column": "2"}:  # part 1 is what the first release took
+        assert "--label-column" in warnings_of(source)
+    elif options:
+        with pytest.raises(InputError, match=r"parts 2, 3 .* --label-column"):
+            read(source)
+
+
 def test_a_users_factory(tmp_path):
     (tmp_path / "data.py").write_text(
         "from torchvision.datasets import ImageFolder\n"
@@ -193,7 +310,7 @@ def test_a_csv_however_it_was_saved(tmp_path, saving):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda text: text.encode("utf-16"), "not UTF-8"),
+        (lambda text: text.encode("utf-16"), "not UTF-8.*CSV UTF-8.*Unicode text"),
         (lambda text: text.replace(",dog,", ",,").encode(), "line 3: the label is missing"),
         (lambda text: text.replace("3.png", "33.png").encode(), "line 5: there is no file"),
         (lambda text: text.replace(",test", ",tset").encode(), "line 10: the split is 'tset'"),
@@ -206,27 +323,76 @@ def test_a_bad_csv_is_told_its_line(tmp_path, spoil, message):
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("heading", "train", "test"),
     [
-        "4\n17",
-        "\ufeff4\r\n\r\n 17 \r\n",
-        "Record ID;Name\n4;x\n17;y\n",
-        '"4",\n"17",\n',
-        "# by request\n4\n17\n",
+        ("Usage", "Training", "Test"),
+        ("fold", "train", "val"),
+        ("is_valid", "False", "True"),
+        ("train", "1", "0"),
     ],
 )
-def test_a_record_list_however_it_was_saved(tmp_path, text):
-    (tmp_path / "ids").write_bytes(text.encode())
-    assert Records.read(tmp_path / "ids").ids == ["4", "17"]
+def test_a_split_column_under_another_name_is_used(tmp_path, heading, train, test):
+    text = listing(tmp_path).replace(",train", f",{train}").replace(",test", f",{test}")
+    (tmp_path / "list.csv").write_text(text.replace(",split", f",{heading}"))
+    assert read(tmp_path / "list.csv") == EXPECTED
+
+
+def test_a_split_column_that_cannot_be_used_is_named(tmp_path):
+    (tmp_path / "list.csv").write_text(
+        listing(tmp_path).replace(",split", ",Usage").replace(",test", ",Public")
+    )
+    with pytest.raises(InputError, match=r"no test split.*column usage may give the splits"):
+        read(tmp_path / "list.csv")
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("4\n1,017\n", "line 2: more cells"), ("id,path\n1,a\n", "any of the columns")]
+    ("labels", "classes", "numbers"),
+    [
+        (["None", "Mild", "NaN"], ("Mild", "NaN", "None"), [2, 0, 1]),
+        (["+1", "-1", "1.0", "−1"], ("-1", "1"), [1, 0, 1, 0]),
+        ([20456, 10234, 998], ("998", "10234", "20456"), [2, 1, 0]),
+        (["3", "1.0", "01"], ("0", "1", "2", "3"), [3, 1, 1]),
+        ([999, 5], tuple(map(str, range(1000))), [999, 5]),
+    ],
 )
-def test_an_ambiguous_record_list_is_refused(tmp_path, text, message):
-    (tmp_path / "ids").write_text(text)
-    with pytest.raises(InputError, match=message):
-        Records.read(tmp_path / "ids")
+def test_labels(labels, classes, numbers):
+    found, [numbered] = number_labels(labels)
+    assert (found, numbered.tolist()) == (classes, numbers)
+
+
+@pytest.mark.parametrize("labels", [[None, "a"], [float("nan"), 1.0], [-1, 0, 1], ["-1", "cat"], [-1]])
+def test_a_missing_label_is_no_class(labels):
+    with pytest.raises(InputError, match="label"):
+        number_labels(labels)
+
+
+@pytest.fixture(scope="module")
+def listed(tmp_path_factory):
+    root = tmp_path_factory.mktemp("listed")
+    return root, [line.split(",") for line in listing(root).splitlines()[1:]]
+
+
+@given(
+    names=st.sampled_from([CLASSES, ("-1", "+1"), ("10234", "20456"), ("A, b", 'None; "x"'), ("NA", "None")]),
+    order=st.permutations(range(4)),
+    headings=st.tuples(*map(st.sampled_from, (["path", "File Name"], ["Label", "kind"], ["split", "phase"]))),
+    separator=st.sampled_from(",;\t"),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_a_label_table_gives_the_clean_result_or_an_input_error(
+    listed, names, order, headings, separator, ending, quoting, encoding
+):
+    root, entries = listed
+    rows = [[*headings, ""], *([p, names[LABELS[n]], split, n] for n, (p, _, split) in enumerate(entries))]
+    with (root / "list.csv").open("w", encoding=encoding, newline="") as file:
+        writer = csv.writer(file, delimiter=separator, lineterminator=ending, quoting=quoting)
+        writer.writerows([row[column] for column in order] for row in rows)
+    try:
+        assert read(root / "list.csv") == (tuple(name.lstrip("+") for name in names), EXPECTED[1])
+    except InputError:
+        assert not encoding.startswith("utf-8") or "kind" in headings
 
 
 def test_classes_by_name_in_any_case_or_by_index():
@@ -264,8 +430,3 @@ def test_ready_arrays_are_normalised_along_their_first_axis(shape, mean):
     batch = np.random.RandomState(0).normal(size=(2, *shape)).astype(np.float32)
     expected = (torch.tensor(batch).movedim(1, -1) - torch.tensor(mean)).movedim(-1, 1) / 0.3
     assert torch.equal(to_inputs(batch, Preprocessing(shape=shape, mean=mean, std=(0.3,))), expected)
-
-
-def test_a_sixteen_bit_image_keeps_its_shades():
-    grey = PIXELS[0, :, :, 0]
-    assert np.array_equal(fit(Image.fromarray(grey.astype(np.uint16) * 257), SETTINGS)[:, :, 0], grey)

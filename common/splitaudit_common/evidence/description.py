@@ -1,9 +1,11 @@
 """What a node tells the coordinator about itself, unsigned, so that it can plan."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from splitaudit_common.config import DataConfig, Preprocessing
 from splitaudit_common.documents import Document
 from splitaudit_common.evidence.manifest import Manifest
 
@@ -67,6 +69,15 @@ class Description(Document):
     leases: int = 0  # that are open
 
 
+class Outlining(Document):
+    """What the coordinator asks of the process that looks at a data set for it."""
+
+    data: DataConfig
+    need_test: bool
+    preprocessing: Preprocessing
+    sheet: Path | None = None  # where to draw some samples
+
+
 class DataOutline(Document):
     """What can be learnt of a data set without decoding all of it."""
 
@@ -76,3 +87,4 @@ class DataOutline(Document):
     shape: tuple[int, ...]  # the commonest among the first samples
     ready: bool  # samples are tensors that need no preprocessing
     warnings: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()  # the first of the files that are no samples

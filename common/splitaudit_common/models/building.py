@@ -10,8 +10,9 @@ import torch
 from torch import nn
 
 from splitaudit_common.errors import InputError
-from splitaudit_common.models import compact
-from splitaudit_common.user_code import blame, load_object, split_reference
+from splitaudit_common.models import compact, hugging_face
+from splitaudit_common.models.devices import OnDevice
+from splitaudit_common.user_code import HUGGING_FACE, blame, load_object, split_reference
 
 TIMM = "timm:"
 # Initialisation and dropout draw from torch's one generator, so seeded work takes turns.
@@ -30,11 +31,26 @@ class TwoModules(nn.Module):
             self._modules.update(named)
             return
         # A pair whose keys do not clash keeps them as they are.
-        for half, names in zip(self.halves, (first, second), strict=True):
-            self._modules.update({name: child for name, child in half._modules.items() if name in names})
+        for side, half, names in zip(named, self.halves, (first, second), strict=True):
+            # A child with no state may still have a mode, hooks and constants, and may share its name.
+            self._modules.update({n if n in names else f"{side}_{n}": m for n, m in half._modules.items()})
             self._parameters.update(half._parameters)
             self._buffers.update(half._buffers)
             self._non_persistent_buffers_set |= half._non_persistent_buffers_set
+
+    def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> "TwoModules":
+        """Moving a buffer replaces it, and a half's own are listed both there and here."""
+        shared = [
+            (half, n)
+            for half in self.halves
+            for n, each in half._buffers.items()
+            if self._buffers.get(n) is each
+        ]
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        for half in self.halves:
+            half._apply(fn, recurse=False)
+        self._buffers.update({name: half._buffers[name] for half, name in shared if name in self._buffers})
+        return self
 
     def train(self, mode: bool = True) -> "TwoModules":
         for half in self.halves:
@@ -47,12 +63,16 @@ class TwoModules(nn.Module):
 
 
 def is_from_a_zoo(source: str) -> bool:
-    return source.startswith(TIMM) or (source != compact.NAME and not split_reference(source)[0])
+    return source.startswith((TIMM, HUGGING_FACE)) or (
+        source != compact.NAME and not split_reference(source)[0]
+    )
 
 
 def _factory(source: str, classes: int, channels: int) -> Callable[..., Any]:
     if source == compact.NAME:
         return partial(compact.compact_cnn, num_classes=classes, in_channels=channels)
+    if source.startswith(HUGGING_FACE):
+        return partial(hugging_face.untrained, source.removeprefix(HUGGING_FACE), num_labels=classes)
     if source.startswith(TIMM):
         try:
             import timm
@@ -70,7 +90,7 @@ def _factory(source: str, classes: int, channels: int) -> Callable[..., Any]:
     if name not in torchvision.models.list_models(torchvision.models):
         raise InputError(
             f"unknown model {source!r}. Give {compact.NAME}, a torchvision classifier such as resnet18, "
-            "timm:NAME, FILE.py:NAME or PACKAGE.MODULE:NAME."
+            "timm:NAME, hf:NAME, a Hugging Face folder, FILE.py:NAME or PACKAGE.MODULE:NAME."
         )
     return partial(torchvision.models.get_model, name, num_classes=classes)
 
@@ -86,7 +106,10 @@ def build_model(
     try:
         with GENERATOR_LOCK, torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.manual_seed(seed)
-            model = factory(**arguments)
+            with OnDevice(torch.device("cpu")):  # its code may ask for a GPU that is not there
+                model = factory(**arguments)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(f"cannot build {source}: {blame(error)}") from error
     if isinstance(model, tuple | list | dict) and len(model) == 2:

@@ -1,6 +1,7 @@
 """Cutting a traced model in two, at any layer."""
 
 import difflib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +12,12 @@ from torch import Tensor, nn
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.models.building import GENERATOR_LOCK, TwoModules
-from splitaudit_common.models.graph import Graph, graph_of_two, scores_of, trace
+from splitaudit_common.models.devices import OnDevice
+from splitaudit_common.models.graph import Graph
+from splitaudit_common.models.logits import LastSquash, squashing_in
 from splitaudit_common.models.norms import kind_of, statistics_layers, tensors_of
+from splitaudit_common.models.outputs import choose_output, outputs_of, two_scores
+from splitaudit_common.models.tracing import Ending, graph_of_two, trace
 from splitaudit_common.user_code import blame
 
 SAMPLES = 2
@@ -70,32 +75,66 @@ class CutOption:
 class TracedModel:
     """A whole model with its graphs, from which halves are cut."""
 
-    def __init__(self, model: nn.Module, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, model: nn.Module, shape: tuple[int, ...], classes: int | None = None, output: str = ""
+    ) -> None:
+        """The number of `classes` helps to find the scores among several outputs, and `output` names them."""
         self.model = model
         self.sample = sample_like((SAMPLES, *shape))
+        with OnDevice(torch.device("cpu")):
+            self.ending, self.scores = self._find_scores(classes, output)
         with torch.no_grad():
-            try:
-                self.scores: Tensor = scores_of(model(self.sample.clone()))
-            except Exception as error:
-                raise InputError(
-                    f"the model fails on inputs of shape {shape}: {blame(error)}. Check --resize and --crop."
-                ) from error
-            if not isinstance(self.scores, Tensor) or self.scores.ndim != 2:
-                raise InputError("the model does not return one score for each sample and class")
-            self.graph = graph_of_two(model, self.sample) if isinstance(model, TwoModules) else trace(model)
+            self._example: Tensor | None = None
+            self.graph = self._trace()
             self.values, self.overwritten = self.graph.values(model, self.sample)
         self.training = self._trace_training()
         self._kinds = {key: kind_of(model, key) for key in tensors_of(model)}
         self._sizes = {key: tensor.numel() for key, tensor in model.named_parameters()}
         self._norms = {f"{name}.running_mean" for name in statistics_layers(model)}
 
+    def _outputs(self) -> dict[str, Tensor]:
+        try:
+            return outputs_of(self.model(self.sample.clone()))
+        except Exception as error:
+            raise InputError(
+                f"the model fails on inputs of shape {tuple(self.sample.shape[1:])}: {blame(error)}. "
+                "Check --resize and --crop."
+            ) from error
+
+    def _find_scores(self, classes: int | None, wanted: str) -> tuple[Ending, Tensor]:
+        with torch.no_grad():
+            outputs = self._outputs()
+        with torch.enable_grad():
+            place = choose_output(self._outputs() if len(outputs) > 1 else outputs, SAMPLES, classes, wanted)
+        self.outputs = {at: tuple(tensor.shape[1:]) for at, tensor in outputs.items()}
+        scores = outputs.get(place, torch.empty(0))
+        if scores.shape not in ((SAMPLES,), (SAMPLES, 1)):
+            if scores.ndim != 2:
+                raise InputError("the model does not return one score for each sample and class")
+            return Ending(place), scores.detach()
+        squashing = squashing_in(lambda: self._outputs()[place])
+        if "softmax" in squashing:
+            raise InputError("the model takes the softmax of one score, which is the same for every sample")
+        with torch.no_grad(), LastSquash() as last:
+            scores = self._outputs()[place]
+        return Ending(place, True, bool(squashing)), two_scores(last.inputs if squashing else scores)
+
+    def _trace(self) -> Graph:
+        """Plainly if it can be, since examples change what crosses a cut, and so what older nodes send."""
+        if isinstance(self.model, TwoModules):
+            return graph_of_two(self.model, self.sample, self.ending)
+        with suppress(InputError):
+            return trace(self.model, self.ending)
+        self._example = self.sample
+        return trace(self.model, self.ending, self._example)
+
     def _trace_training(self) -> Graph | InputError:
         """An audit needs no training graph, so a failure here waits until someone trains."""
         if isinstance(self.model, TwoModules):
             return self.graph
         try:
-            with GENERATOR_LOCK:
-                return trace(self.model.train())
+            with GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
+                return trace(self.model.train(), self.ending, self._example, like=self.graph)
         except InputError as error:
             return error
         finally:

@@ -19,6 +19,7 @@ from splitaudit_common.models.cutting import TracedModel, close, halve, sample_l
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.logits import squashing_in
 from splitaudit_common.models.norms import kind_of, normalises, statistics_layers, tensors_of
+from splitaudit_common.models.outputs import USUAL
 from splitaudit_common.models.pooling import pooling_before_norms
 from splitaudit_common.states.state import State, entry_of
 
@@ -44,13 +45,15 @@ class Half:
     def __init__(
         self, config: ModelConfig, side: Side, device: str = "cpu", traced: TracedModel | None = None
     ) -> None:
-        traced = traced or TracedModel(untrained(config), config.preprocessing.shape)
-        if traced.scores.shape[1] != len(config.classes):
+        shape, classes = config.preprocessing.shape, len(config.classes)
+        traced = traced or TracedModel(untrained(config), shape, classes, config.output or USUAL)
+        if traced.scores.shape[1] != classes:
+            width = 1 if traced.ending.one_logit else traced.scores.shape[1]
             raise InputError(
-                f"the model has {traced.scores.shape[1]} outputs, but there are {len(config.classes)} "
-                "classes. Set its size with --arg, or name its classes in order with --classes. "
-                "If it returns several tensors, the scores must come first."
+                f"the model has {width} outputs, but there are {classes} "
+                "classes. Set its size with --arg, or name its classes in order with --classes."
             )
+        self.one_logit = traced.ending.one_logit
         self.config, self.side, self.device = config, side, torch.device(device)
         edge, server = (graph.pooling_first(traced.model) for graph in traced.cut(config.cut))
         self.graph = edge if side == "edge" else server
@@ -90,8 +93,9 @@ class Half:
     def _find_head(self) -> str:
         """The last linear layer, or the last convolution of a model that ends in one."""
         modules = dict(self._template.named_modules())
-        classes = len(self.config.classes)
-        order = [key for step in self.graph.steps for key in self.layout.tensors if key in step.keys]
+        classes = 1 if self.one_logit else len(self.config.classes)
+        steps = self.graph.leading_to(self.graph.outputs[0])  # and none that feeds only another output
+        order = [key for step in steps for key in self.layout.tensors if key in step.keys]
         heads = [
             layer_of(key)
             for key in order

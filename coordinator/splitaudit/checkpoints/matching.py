@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from splitaudit.checkpoints.keys import find_tensors
-from splitaudit.checkpoints.reading import class_names, read_checkpoint
+from splitaudit.checkpoints.keys import find_in
+from splitaudit.checkpoints.reading import class_names
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.manifest import Manifest, TensorEntry
 from splitaudit_common.names import find_name
@@ -72,15 +72,23 @@ def _fitted(path: Path, key: str, tensor: Tensor | None, entry: TensorEntry) -> 
 
 
 def load_checkpoint(path: Path, layouts: Sequence[Manifest], how: Reading) -> list[dict[str, Tensor]]:
-    content, classes = read_checkpoint(path), layouts[0].classes
+    """The tensors of each half."""
+    return match_checkpoint(path, layouts, how)[0]
+
+
+def match_checkpoint(
+    path: Path, layouts: Sequence[Manifest], how: Reading
+) -> tuple[list[dict[str, Tensor]], tuple[str, ...]]:
+    """Also says what was ignored."""
     entries = {key: entry for layout in layouts for key, entry in layout.tensors.items()}
-    fresh = dict(how.fresh_head or {})
-    tensors = find_tensors(path, content, entries, how.key, optional=fresh)
+    fresh, classes = dict(how.fresh_head or {}), layouts[0].classes
+    found = find_in(path, {key: entry.shape for key, entry in entries.items()}, how.key, optional=fresh)
+    tensors, head = dict(found.tensors), f"{how.head}.weight"
     if any(key not in tensors or tensors[key].shape != each.shape for key, each in fresh.items()):
         logger.warning(f"{path.name} has no head of this model's size, so {how.head} starts from the seed.")
         tensors |= fresh
-    elif (weight := tensors.get(f"{how.head}.weight")) is not None and weight.ndim:
-        places = _output_places(path, len(weight), classes, class_names(content), how)
+    elif head in tensors and tensors[head].ndim and entries[head].shape[0] == len(classes):  # not one logit
+        places = _output_places(path, len(tensors[head]), classes, class_names(found.content), how)
         _widen_head(path, tensors, places, len(classes), how.head)
     misfits = [
         f"{key} is {tuple(tensor.shape)} where the model has {entries[key].shape}"
@@ -90,6 +98,5 @@ def load_checkpoint(path: Path, layouts: Sequence[Manifest], how: Reading) -> li
     ]
     if misfits:
         raise InputError(f"{path} is not a checkpoint of this model and data: {listing(misfits, 3)}")
-    return [
-        {key: _fitted(path, key, tensors.get(key), e) for key, e in each.tensors.items()} for each in layouts
-    ]
+    halves = [{k: _fitted(path, k, tensors.get(k), e) for k, e in each.tensors.items()} for each in layouts]
+    return halves, found.ignored

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from typer import Argument
 
+from splitaudit.checkpoints.naming import is_there
 from splitaudit.cli import options as opts, show_findings, show_site
 from splitaudit.cli.commands import Shown, option, required
 from splitaudit.cli.operating import Export, SkipAway, Start, Unverified, need_a_home
@@ -37,6 +38,7 @@ def audit(
         locations=opts.items(locations), calibration=opts.items(calibration), **vars(estimating)
     )
     checked(AuditSettings, **settings)  # before any node is started
+    checkpoint = target.weights(checkpoint)
     model = target.subject(checkpoint, version)
     with target.open(checkpoint) as site:
         report = site.audit(model, forget=forget, edges=edge or (), out=out, **settings)
@@ -64,7 +66,7 @@ def verify(
     forget, claims = forgetting.required(), after + (more or [])
     check_out(csv and csv.parent)
     for name in () if target.site else filter(None, (before, *(judging.reference or ()), *claims)):
-        if not Path(name).is_file():
+        if not is_there(name):
             raise InputError(f"there is no file {name}")
     with target.open(None if target.site or not before else Path(before)) as site:
         how = opts.given(before=before, edges=edge, out=out) | judging.settings(target) | schedule.settings()
@@ -94,6 +96,7 @@ def unlearn(
     from splitaudit_common.user_code import split_reference
 
     need_a_home(target, export)
+    checkpoint = target.weights(checkpoint)
     model, forget = target.subject(checkpoint, start), forgetting.required()
     own = split_reference(method)[1]
     if own and target.site:

@@ -21,6 +21,7 @@ def check(
     record: Path = Argument(help="record.json, or an erasure's receipt.json."),
     trust: Path = required("The site's ca.pem, from a source that you trust.", "FILE"),
     records: Path | None = option("Record ids that the receipt must cover.", "FILE"),
+    id_column: str | None = option("The column of --records that holds the ids.", "NAME"),
     key: Path | None = option("For --records. Default: receipt.key, beside the receipt.", "FILE"),
 ) -> Shown:
     """Check a record's signatures, and recompute its verdict. Exits 0 if it is genuine, whatever it found."""
@@ -51,7 +52,7 @@ def check(
         elif covered:
             say(f"Records: the receipt covers every id in the list ({covered.listed}).", "bold green")
 
-    ids = splitaudit.Records.read(records).ids if records else None
+    ids = splitaudit.Records.read(records, id_column).ids if records else None
     return Shown(checking.check(record, trust, ids, key), render)
 
 
@@ -64,8 +65,12 @@ def _genuine(time: str | None, attestation: "Attestation", warnings: Sequence[st
     warn(warnings)
 
 
-def inspect(options: ModelOptions, checkpoint: Checkpoint = None) -> Shown:
-    """List a model's possible cuts, and the classes and counts of its data."""
+def inspect(
+    options: ModelOptions,
+    checkpoint: Checkpoint = None,
+    sheet: Path | None = option("Draw samples of each class here, as the model sees them.", "FILE.png"),
+) -> Shown:
+    """Show a model's possible cuts, and what was understood of it, its checkpoint and its data."""
     if not (options.model or options.data):
         raise InputError("give --model, --data or both")
     setup = options.setup(checkpoint=checkpoint)
@@ -77,14 +82,27 @@ def inspect(options: ModelOptions, checkpoint: Checkpoint = None) -> Shown:
         rows = [[marked.get(c.layer, c.layer), *list(vars(c).values())[1:]] for c in found.cuts]
         table(["cut after", "tensors", "bytes/sample", *sizes], rows)
         if data := found.data:
-            counts = zip(data.classes, range(len(data.classes)), data.train, data.test, strict=True)
-            table(["class", "index", "train", "test"], counts)
+            index = {name: n for n, name in enumerate(data.classes)}
+            if set(index) & set(found.classes):
+                index = {name: n for n, name in enumerate(found.classes)}
+            counts = zip(data.classes, data.train, data.test, strict=True)
+            table(["class", "index", "train", "test"], [(c, index.get(c, "-"), *n) for c, *n in counts])
+            if data.skipped:
+                say(f"Files that are no samples: {listing(data.skipped, 10)}")
+            say(
+                f"Some samples are drawn in {sheet}."
+                if sheet
+                else "To see some samples, add --sheet FILE.png."
+            )
+        if found.ignored:
+            say(f"Ignored in the checkpoint: {listing(found.ignored, 20)}")
+        say(f"The scores are the model's {f'output {found.output}' if found.output else 'only output'}.")
         warn(found.notes)
         shape = "×".join(map(str, found.preprocessing.shape))
         said = f"With inputs of {shape}, the model can be cut in {len(found.cuts)} places"
         say(f"{said}; * marks {found.cut}.", "bold")
 
-    return Shown(inspecting.inspect(setup), render)
+    return Shown(inspecting.inspect(setup, sheet), render)
 
 
 def diff(

@@ -131,6 +131,7 @@ def recalibrate(
 ) -> Shown:
     """Derive a version with new running statistics and the same weights."""
     need_a_home(target, export)
+    checkpoint = target.weights(checkpoint)
     model, forget = target.subject(checkpoint, start), forgetting.optional()
     settings = opts.given(**vars(estimating), **vars(publishing))
     with target.open(checkpoint) as site:

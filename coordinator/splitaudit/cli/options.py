@@ -14,13 +14,16 @@ import splitaudit
 from splitaudit.cli.commands import flag, open_site, option
 from splitaudit.cli.terminal import progress_bar
 from splitaudit_common.errors import InputError
+from splitaudit_common.user_code import HUGGING_FACE
 
 if TYPE_CHECKING:
     from splitaudit.workflows.steps.forget_sets import Erasure
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Keep the signed record and the report here.")]
 Edges = Annotated[list[str] | None, Option("--edge", metavar="NAME", help="Only this edge. Repeatable.")]
-Checkpoint = Annotated[Path | None, Option(metavar="FILE", help="Weights: safetensors, or torch.save's.")]
+Checkpoint = Annotated[
+    Path | None, Option(metavar="FILE", help="Weights: a file, EDGE_FILE,SERVER_FILE, a folder or hf:NAME.")
+]
 CheckpointKey = Annotated[str | None, Option(metavar="KEY", help="Which state dict, if a file has several.")]
 
 
@@ -48,9 +51,12 @@ def _argument(text: str) -> tuple[str, Any]:
 
 @dataclass
 class ModelOptions:
-    model: str | None = _model("compact-cnn, a torchvision name, timm:NAME or FILE.py:NAME.", "M")
+    model: str | None = _model(
+        "compact-cnn, a torchvision name, timm:NAME, hf:NAME, a folder or FILE.py:NAME.", "M"
+    )
     arg: list[str] | None = _model("An argument of the model. Repeatable.", "NAME=VALUE")
     cut: str | None = _model("The last layer on the edge.", "LAYER")
+    output: str | None = _model("Which output is the scores: a key, or a position from 0.", "NAME")
     checkpoint_key: str | None = _model("Which state dict, if a file has several.", "KEY")
     data: str | None = _model("digits, cifar10, a folder, a file or FILE.py:FACTORY.", "PATH")
     classes: str | None = _model("The model's classes in the order of its outputs.", "A,B")
@@ -58,6 +64,12 @@ class ModelOptions:
     crop: str | None = _model("Crop at the centre.", "N|H,W")
     mean: str | None = _model("Subtracted from pixels in 0..1.", "R,G,B")
     std: str | None = _model("Divides them.", "R,G,B")
+    exif: bool | None = Option(
+        None, "--exif", help="Turn photos as their EXIF data says.", rich_help_panel="Model and data"
+    )
+    alpha: str | None = _model("What to do with transparency.", "white|black|only|drop")
+    pixel_range: str | None = _model("Black and white, in images of over 8 bits.", "LOW,HIGH")
+    label_column: str | None = _model("Where a table or a sample has its label.", "NAME")
     holdout: float | None = _model("The share to test on, if there is no test split.", "0.2")
     holdout_seed: int | None = _model("Chooses that share.", "N")
     edges: int | None = _model("Edges that share the training data.", "N")
@@ -67,7 +79,7 @@ class ModelOptions:
         from splitaudit_common.documents import checked
 
         plain = given(**{f.name: getattr(self, f.name) for f in dataclasses.fields(ModelOptions)})
-        for name in ("classes", "resize", "crop", "mean", "std"):
+        for name in ("classes", "resize", "crop", "mean", "std", "pixel_range"):
             if name in plain:
                 plain[name] = [each.strip() for each in plain[name].strip("()[] ").split(",")]
         arguments = dict(map(_argument, plain.pop("arg", [])))
@@ -95,6 +107,14 @@ class Target(ModelOptions):
         with progress_bar() as progress, splitaudit.testbed(setup, progress) as site:
             yield site
 
+    def weights(self, checkpoint: Path | None) -> Path | None:
+        """A Hugging Face model has its own."""
+        if checkpoint or not self.model:
+            return checkpoint
+        source = self.setup().source
+        name = source.removeprefix(HUGGING_FACE)
+        return None if name == source else Path(name if Path(name).is_absolute() else source)
+
     def subject(self, checkpoint: Path | None, version: str | None) -> Path | str:
         """The model that a command starts from."""
         if not self.site and checkpoint is None:
@@ -107,22 +127,25 @@ class Target(ModelOptions):
 @dataclass
 class Forgetting:
     forget: list[str] | None = option("Classes, by name or index.", "CLASS,...")
-    forget_records: Path | None = option("One id a line: PATH, ROW, EDGE:PATH or EDGE:ROW.", "FILE")
+    forget_records: Path | None = option("A list of ids: PATH, ROW, EDGE:PATH or EDGE:ROW.", "FILE")
     forget_edge: str | None = option("All training data of this edge.", "NAME")
     erasure: str | None = option("The data of this open erasure request.", "NAME")
+    id_column: str | None = option("The column of --forget-records that holds the ids.", "NAME")
 
     def optional(self) -> "Erasure | None":
         return self.required() if given(**vars(self)) else None
 
     def required(self) -> "Erasure":
-        if len(given(**vars(self))) != 1:
+        if self.id_column is not None and not self.forget_records:
+            raise InputError("--id-column goes with --forget-records")
+        if len(given(**vars(self)).keys() - {"id_column"}) != 1:
             raise InputError(
                 "say what to forget with one of --forget, --forget-records, --forget-edge and --erasure"
             )
         if self.erasure:
             return splitaudit.Requested(self.erasure)
         if self.forget_records:
-            return splitaudit.Records.read(self.forget_records)
+            return splitaudit.Records.read(self.forget_records, self.id_column)
         return self.forget or splitaudit.EdgeData(self.forget_edge or "")
 
 

@@ -1,10 +1,15 @@
-"""`inspect`: where a model can be cut, and what its data holds."""
+"""`inspect`: where a model can be cut, and what was understood of it, its checkpoint and its data."""
 
-from splitaudit.checkpoints.matching import Reading, load_checkpoint
+from pathlib import Path
+
+from pydantic import Field
+
+from splitaudit.checkpoints.matching import Reading, match_checkpoint
 from splitaudit.provision.options import Setup
-from splitaudit.provision.resolving import resolve_loosely
+from splitaudit.provision.resolving import outline_of, resolve_loosely
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.documents import Document
+from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.description import DataOutline
 from splitaudit_common.models.cutting import CutOption
 from splitaudit_common.models.folding import notes_on
@@ -16,18 +21,34 @@ class Inspection(Document):
     preprocessing: Preprocessing
     data: DataOutline | None
     notes: tuple[str, ...]
+    output: str = ""  # the place of the scores, among `outputs`
+    outputs: dict[str, tuple[int, ...]] = Field(default_factory=dict)  # with their shapes for one sample
+    classes: tuple[str, ...] = ()  # in the order of the scores
+    ignored: tuple[str, ...] = ()  # what the checkpoint holds besides the model
+    sheet: Path | None = None
 
 
-def inspect(setup: Setup) -> Inspection:
-    """A checkpoint, if there is one, is checked against the model."""
+def inspect(setup: Setup, sheet: Path | None = None) -> Inspection:
+    """A checkpoint, if there is one, is checked against the model. `sheet` gets a picture of some samples."""
+    if sheet and (not setup.data or sheet.suffix.lower() != ".png"):
+        raise InputError("--sheet needs --data, and the name of a .png file to write")
     resolved, outline = resolve_loosely(setup)
     edge, server = resolved.halves().values()
+    ignored: tuple[str, ...] = ()
     if path := setup.checkpoint:
-        load_checkpoint(path, [edge.layout, server.layout], Reading(setup.checkpoint_key, server.head))
+        reading = Reading(setup.checkpoint_key, server.head)
+        ignored = match_checkpoint(path, [edge.layout, server.layout], reading)[1]
+    if sheet and setup.data:
+        outline_of(setup.data_config(setup.data), False, resolved.config.preprocessing, sheet)
     return Inspection(
         cut=resolved.config.cut,
         cuts=tuple(resolved.traced.options),
         preprocessing=resolved.config.preprocessing,
         data=outline,
         notes=(*resolved.notes, *notes_on(edge), *notes_on(server), *(outline.warnings if outline else ())),
+        output=resolved.traced.ending.place,
+        outputs=resolved.traced.outputs,
+        classes=resolved.config.classes,
+        ignored=ignored,
+        sheet=sheet,
     )

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from splitaudit_common.config import SERVER, Address, Proxy
 from splitaudit_common.documents import Document, NodeName
@@ -64,6 +64,15 @@ class EdgeHost(Host):
     name: NodeName
     data: str | None = None  # as that device sees it
     proxy: Proxy | None = None
+
+    @field_validator("data")
+    @classmethod
+    def _has_no_escapes(cls, data: str | None) -> str | None:
+        if data and any(character < " " for character in data):
+            raise ValueError(
+                "in double quotes, TOML reads \\t or \\n as a control character. Write / in a path"
+            )
+        return data
 
     @model_validator(mode="after")
     def _listens_only_at_an_address(self) -> "EdgeHost":

@@ -5,9 +5,10 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from splitaudit_common.config import DataConfig
-from splitaudit_common.documents import Document
+from splitaudit_common.config import Alpha, DataConfig, Preprocessing
+from splitaudit_common.documents import Document, checked
 from splitaudit_common.evidence.questions import Seed
+from splitaudit_common.user_code import HUGGING_FACE
 
 
 class Setup(Document):
@@ -16,6 +17,7 @@ class Setup(Document):
     model: str = "compact-cnn"
     arguments: dict[str, Any] = Field(default_factory=dict)
     cut: str | None = None
+    output: str = ""
     checkpoint: Path | None = None  # without one, the model starts untrained
     checkpoint_key: str | None = None
     data: str | Path | None = None
@@ -24,6 +26,10 @@ class Setup(Document):
     crop: tuple[PositiveInt, ...] = Field((), max_length=2)
     mean: tuple[float, ...] = ()
     std: tuple[PositiveFloat, ...] = ()
+    exif: bool = False
+    alpha: Alpha | None = None
+    pixel_range: tuple[float, float] | None = None
+    label_column: str = ""
     holdout: float | None = Field(None, gt=0, lt=1)
     holdout_seed: Seed = 0
     edges: int = Field(1, ge=1, le=256)
@@ -37,4 +43,15 @@ class Setup(Document):
             holdout_seed=self.holdout_seed,
             shard=shard,
             shards=shards,
+            label_column=self.label_column,
         )
+
+    def preprocessing(self, **more: Any) -> Preprocessing:
+        return checked(Preprocessing, exif=self.exif, alpha=self.alpha, pixel_range=self.pixel_range, **more)
+
+    @property
+    def source(self) -> str:
+        """The model, with a Hugging Face folder as hf:PATH."""
+        folder = Path(self.model.removeprefix(HUGGING_FACE)).expanduser()
+        saved = self.model != "compact-cnn" and (folder / "config.json").is_file()
+        return f"{HUGGING_FACE}{folder.absolute()}" if saved else self.model

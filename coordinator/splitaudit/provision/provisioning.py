@@ -10,7 +10,7 @@ from splitaudit.checkpoints.matching import Reading, load_checkpoint
 from splitaudit.cluster.config import CA_KEY_FILE, CREDENTIALS, DIALS_OUT, SITE_FILE, SiteConfig
 from splitaudit.provision.inventory import EdgeHost, Host, Inventory, on_loopback
 from splitaudit.provision.options import Setup
-from splitaudit.provision.resolving import Resolved, outline_of, resolve
+from splitaudit.provision.resolving import Resolved, first_look, resolve
 from splitaudit_common.config import BUILT_IN_DATA, SERVER, Credentials, DataConfig, NodeConfig, Side
 from splitaudit_common.documents import Document, now, read_toml, write_toml
 from splitaudit_common.errors import InputError
@@ -20,10 +20,11 @@ from splitaudit_common.evidence.version import REGISTRY_FILE, Registered, Regist
 from splitaudit_common.files import printable_name, write_atomically
 from splitaudit_common.identity import certificates
 from splitaudit_common.models.half import Half
+from splitaudit_common.models.hugging_face import save_configuration
 from splitaudit_common.node.derivations import initialised
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
-from splitaudit_common.user_code import anchored, import_root, split_reference
+from splitaudit_common.user_code import HUGGING_FACE, anchored, import_root, split_reference
 
 FIRST_TAG = "initial"
 
@@ -60,7 +61,7 @@ def _outline(setup: Setup, data: dict[str, DataConfig]) -> DataOutline | None:
     given = [_located(str(setup.data))] if setup.data else []
     at_hand = [d.source for d in data.values() if d.source in BUILT_IN_DATA or Path(d.source).exists()]
     if given or at_hand:
-        return outline_of(setup.data_config((given + at_hand)[0]))
+        return first_look(setup, (given + at_hand)[0])
     if not (setup.classes and (setup.resize or setup.crop)):
         raise InputError(
             "no edge's data is on this machine. Give a sample as --data, or --classes and --resize."
@@ -70,6 +71,9 @@ def _outline(setup: Setup, data: dict[str, DataConfig]) -> DataOutline | None:
 
 def _copy_code(reference: str, folder: Path) -> str:
     """Copies a model's file, and the neighbours that it imported, so that the node's folder is complete."""
+    if reference.startswith(HUGGING_FACE):  # an edge may not reach the hub
+        save_configuration(reference.removeprefix(HUGGING_FACE), folder / "model")
+        return f"{HUGGING_FACE}./model"
     place, name = split_reference(reference)
     if not place.endswith(".py"):
         return reference
@@ -178,7 +182,13 @@ def init(folder: Path | str, setup: Setup, inventory: Path | None = None, portab
         raise InputError(f"{folder} is not empty, and may hold a site's keys. Choose a new folder.")
     hosts = read_toml(Inventory, inventory) if inventory else on_loopback(setup.edges)
     data = _data_of(setup, hosts)
-    resolved = resolve(setup, _outline(setup, data))
+    resolved = resolve(setup, outline := _outline(setup, data))
+    notes = [
+        *resolved.notes,
+        *(outline.warnings if outline and portable else ()),
+    ]  # a testbed's result has them
+    if resolved.config.source.startswith(HUGGING_FACE) and portable and not setup.checkpoint:
+        notes.append(f"The model starts untrained. For its own weights, add --checkpoint {setup.model}.")
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as draft:
         builder = _Builder(Path(draft), setup, resolved, hosts, portable)
@@ -195,5 +205,5 @@ def init(folder: Path | str, setup: Setup, inventory: Path | None = None, portab
         version=builder.version.digest(),
         cut=resolved.config.cut,
         ca_fingerprint=certificates.fingerprint(builder.authority.certificate),
-        notes=resolved.notes,
+        notes=tuple(notes),
     )

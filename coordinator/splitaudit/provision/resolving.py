@@ -4,21 +4,26 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
-from typing import get_args
+from pathlib import Path
+from typing import Any, get_args
 
 from torch import nn
 
 from splitaudit.provision.options import Setup
 from splitaudit_common.config import DataConfig, ModelConfig, Preprocessing, Side
-from splitaudit_common.documents import checked, parse
-from splitaudit_common.errors import InputError, SplitAuditError
-from splitaudit_common.evidence.description import DataOutline
+from splitaudit_common.documents import parse
+from splitaudit_common.errors import InputError, SplitAuditError, listing
+from splitaudit_common.evidence.description import DataOutline, Outlining
 from splitaudit_common.models import compact
 from splitaudit_common.models.building import build_model, is_from_a_zoo
 from splitaudit_common.models.cutting import TracedModel
 from splitaudit_common.models.half import Half
-from splitaudit_common.names import folded
+from splitaudit_common.models.hugging_face import Published, read_published
+from splitaudit_common.models.outputs import usual_place
+from splitaudit_common.names import find_name, folded
+from splitaudit_common.user_code import HUGGING_FACE
 
+ANY_IMAGE = (3, 1, 1)  # before the model's shape is known
 CIFAR = ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616))
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
@@ -28,14 +33,22 @@ def child_environment() -> dict[str, str]:
     return os.environ | {"PYTHONSAFEPATH": "1"}
 
 
-def outline_of(data: DataConfig, need_test: bool = True) -> DataOutline:
-    command = [sys.executable, "-m", "splitaudit_edge.outline", data.model_dump_json(), str(int(need_test))]
+def outline_of(
+    data: DataConfig, need_test: bool = True, settings: Preprocessing | None = None, sheet: Path | None = None
+) -> DataOutline:
+    settings = settings or Preprocessing(shape=ANY_IMAGE)
+    asked = Outlining(data=data, need_test=need_test, preprocessing=settings, sheet=sheet)
+    command = [sys.executable, "-m", "splitaudit_edge.outline", asked.model_dump_json()]
     done = subprocess.run(command, stdout=subprocess.PIPE, env=child_environment(), check=False)
     if done.returncode == InputError.exit_code:
         raise InputError(done.stdout.decode(errors="replace").strip())
     if done.returncode:
         raise SplitAuditError(f"reading {data.source} failed with exit code {done.returncode}")
     return parse(DataOutline, done.stdout, "the outline of the data")
+
+
+def first_look(setup: Setup, source: str | Path, need_test: bool = True) -> DataOutline:
+    return outline_of(setup.data_config(source), need_test, setup.preprocessing(shape=ANY_IMAGE))
 
 
 @dataclass(frozen=True)
@@ -62,23 +75,70 @@ def _shape(setup: Setup, outline: DataOutline | None, model: nn.Module) -> tuple
     return (channels, given[0], given[-1])
 
 
+def _as_published(setup: Setup, published: Published, outline: DataOutline | None) -> tuple[Setup, list[str]]:
+    """A Hugging Face model's own classes and preprocessing, for those that the user left out."""
+    found: dict[str, Any] = {}
+    in_data = outline.classes if outline else ()
+    if not setup.classes and all(find_name(name, published.classes) is not None for name in in_data):
+        found["classes"] = published.classes
+    images = not (outline and outline.ready)
+    if images and not (setup.resize or setup.crop) and published.size:
+        size = (published.size[0], published.size[-1])
+        found |= {"resize": published.resize, "crop": size} if published.resize else {"resize": size}
+    if images and not (setup.mean or setup.std) and published.mean:
+        found |= {"mean": published.mean, "std": published.std}
+    said = [f"--{name} {','.join(map(str, value))}" for name, value in found.items() if name != "classes"]
+    notes = [f"The model's files give {' '.join(said)}. Resizing is always bilinear."] if said else []
+    return setup.model_copy(update=found), notes
+
+
+def _classes_that_fit(traced: TracedModel, outline: DataOutline) -> tuple[str, ...]:
+    """Labels that are numbers may be the outputs' positions, or be codes such as 1 to 10."""
+    width, classes = traced.scores.shape[1], outline.classes
+    if width == len(classes) or not all(name.isdecimal() for name in classes):
+        return classes
+    used = tuple(
+        name for name, *counts in zip(classes, outline.train, outline.test, strict=True) if any(counts)
+    )
+    if width == len(used):
+        return used
+    return tuple(map(str, range(width))) if width == max(map(int, classes)) + 1 else classes
+
+
 def _normalisation(setup: Setup, images: bool, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
     if setup.mean or setup.std or not images or channels != 3:
         return setup.mean, setup.std
-    return CIFAR if setup.model == compact.NAME else IMAGENET if is_from_a_zoo(setup.model) else ((), ())
+    zoo = is_from_a_zoo(setup.model) and not setup.model.startswith(HUGGING_FACE)
+    return CIFAR if setup.model == compact.NAME else IMAGENET if zoo else ((), ())
+
+
+def _about_outputs(traced: TracedModel, classes: tuple[str, ...]) -> list[str]:
+    notes = []
+    if len(traced.outputs) > 1:
+        said = f"The scores are the model's output {traced.ending.place}, of {listing(list(traced.outputs))}"
+        notes.append(f"{said}; choose another with --output.")
+    if traced.ending.one_logit:
+        above = "one half" if traced.ending.squashed else "zero"
+        notes.append(f"The model gives one score. Above {above} it means the class {(classes or '01')[1]}.")
+    return notes
 
 
 def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
+    setup, notes = setup.model_copy(update={"model": setup.source}), list[str]()
+    if setup.model.startswith(HUGGING_FACE):
+        setup, notes = _as_published(setup, read_published(setup.model.removeprefix(HUGGING_FACE)), outline)
     classes = setup.classes or (outline.classes if outline else ())
     if len(classes) == 1 or len({folded(name) for name in classes}) < len(classes):
         raise InputError("a classifier needs two or more classes, with different names")
     model = build_model(setup.model, setup.arguments, len(classes) or 10, outline.shape[0] if outline else 3)
     shape = _shape(setup, outline, model)
-    traced = TracedModel(model, shape)
+    traced = TracedModel(model, shape, len(classes) or None, setup.output)
+    if outline and not setup.classes:
+        classes = _classes_that_fit(traced, outline)
     images = not (outline and outline.ready)
     mean, std = _normalisation(setup, images, shape[0])
     cut = setup.cut or (compact.CUT if setup.model == compact.NAME else traced.choose_cut())
-    notes = []
+    notes += _about_outputs(traced, classes)
     if not setup.cut and setup.model != compact.NAME:
         notes.append(f"Cutting after {cut}; choose another layer with --cut.")
     if outline and images and not (setup.mean or setup.std) and setup.model != compact.NAME:
@@ -90,19 +150,18 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
         notes.append(
             f"Before the crop, each image's shorter side is made {resize[0]}; change that with --resize."
         )
-    if traced.scores.shape[1] < 2:
-        raise InputError("the model has one output, but an audit needs a score for each class")
     config = ModelConfig(
         source=setup.model,
         arguments=setup.arguments,
         cut=cut,
+        output="" if traced.ending.place == usual_place(traced.outputs) else traced.ending.place,
         classes=classes or tuple(map(str, range(traced.scores.shape[1]))),
-        preprocessing=checked(Preprocessing, shape=shape, resize=resize, mean=mean, std=std),
+        preprocessing=setup.preprocessing(shape=shape, resize=resize, mean=mean, std=std),
     )
     return Resolved(config, traced, tuple(notes))
 
 
 def resolve_loosely(setup: Setup) -> tuple[Resolved, DataOutline | None]:
     """For a look at the model, which needs no data and no test split."""
-    outline = outline_of(setup.data_config(setup.data), need_test=False) if setup.data else None
+    outline = first_look(setup, setup.data, need_test=False) if setup.data else None
     return resolve(setup, outline), outline

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from torch import Tensor
 
-from splitaudit.checkpoints.keys import COUNTER, bare, chosen_dicts, find_tensors
-from splitaudit.checkpoints.reading import read_checkpoint
+from splitaudit.checkpoints.keys import BYSTANDERS, COUNTER, Shapes, bare, chosen_dicts, find_in
+from splitaudit.checkpoints.reading import open_checkpoint
 from splitaudit.provision.options import Setup
 from splitaudit.provision.resolving import resolve_loosely
 from splitaudit.reports.outcomes import Difference
 from splitaudit_common.config import Preprocessing
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.manifest import Kind, Manifest
 from splitaudit_common.models.norms import STATISTICS
 from splitaudit_common.states.state import State, compare, entry_of
@@ -21,13 +21,31 @@ Kinds = dict[str, Kind]
 
 def _by_name(path: Path, key: str | None) -> dict[str, Kinds]:
     """Without the model, the cut is unknown and any buffer but running statistics looks like a weight."""
-    tensors = max((each for _, each in chosen_dicts(path, read_checkpoint(path), key)), key=len)
-    return {"model": {".".join(bare(name)): STATISTICS.get(bare(name)[-1], "parameter") for name in tensors}}
+    opened = open_checkpoint(path)
+    if (modules := opened.about_modules(path)) and not key:
+        raise InputError(modules)
+    found = sorted(chosen_dicts(path, opened.content, key), key=lambda each: -len(each[1]))
+    names = [name for name in found[0][1] if bare(name)[-1] not in BYSTANDERS]
+    # Comparing one half alone could show no change where there is one.
+    if others := [at[:-1] for at, each in found[1:] if _is_another_part(each, found[0][1])]:
+        raise InputError(
+            f"{path} also has weights under {listing(others)}. Give --model to compare them all, "
+            "or --checkpoint-key to compare some."
+        )
+    return {"model": {".".join(bare(name)): STATISTICS.get(bare(name)[-1], "parameter") for name in names}}
 
 
-def _by_model(setup: Setup) -> dict[str, Kinds]:
+def _is_another_part(tensors: Mapping[str, Tensor], main: Mapping[str, Tensor]) -> bool:
+    weights = {bare(name): each.shape for name, each in tensors.items() if "weight" in name and each.ndim > 1}
+    return not weights.items() <= {bare(name): each.shape for name, each in main.items()}.items()
+
+
+def _by_model(setup: Setup) -> tuple[dict[str, Kinds], Shapes]:
     halves = resolve_loosely(setup)[0].halves().values()
-    return {half.side: {name: entry.kind for name, entry in half.layout.tensors.items()} for half in halves}
+    kinds: dict[str, Kinds] = {
+        half.side: {name: entry.kind for name, entry in half.layout.tensors.items()} for half in halves
+    }
+    return kinds, {name: entry.shape for half in halves for name, entry in half.layout.tensors.items()}
 
 
 def _state(tensors: Mapping[str, Tensor], kinds: Kinds) -> State:
@@ -38,9 +56,9 @@ def _state(tensors: Mapping[str, Tensor], kinds: Kinds) -> State:
 
 
 def diff_files(before: Path, after: Path, setup: Setup | None = None, key: str | None = None) -> Difference:
-    sides = _by_model(setup) if setup else _by_name(before, key)
+    sides, shapes = _by_model(setup) if setup else (_by_name(before, key), {})
     names = [name for kinds in sides.values() for name in kinds]
-    old, new = (find_tensors(path, read_checkpoint(path), names, key) for path in (before, after))
+    old, new = (find_in(path, shapes or names, key).tensors for path in (before, after))
     shared = [name for name in names if name in old and name in new]  # either may lack its batch counters
     for name in shared:
         if old[name].shape != new[name].shape and not name.endswith(COUNTER):

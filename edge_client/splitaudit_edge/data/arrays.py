@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from splitaudit_common.errors import InputError, listing
+from splitaudit_edge.data.labels import number_labels
 from splitaudit_edge.data.source import (
     TEST_NAMES,
     Array,
@@ -18,7 +19,7 @@ from splitaudit_edge.data.source import (
     at_rows,
     fingerprint_of,
     from_array,
-    number_labels,
+    unused,
 )
 
 _INPUTS, _LABELS = ("x", "images", "data", "inputs"), ("y", "labels", "targets")
@@ -76,9 +77,11 @@ def read_npz(files: dict[str, Path]) -> Source:
         raise InputError(
             f"{file} needs arrays called x and y, or x_train and y_train. It has {listing(keys)}."
         )
-    parts = [found["train"], *[found[name] for name in TEST_NAMES if name in found][:1]]
-    classes, numbered = number_labels(*(labels for _, _, labels in parts))
-    if names and not classes[0].isdecimal():
+    tests = [found[name] for name in TEST_NAMES if name in found]
+    parts = [found["train"], *tests[:1]]
+    signs = {label for _, _, labels in parts for label in labels} == {-1, 1}
+    classes, numbered = number_labels(*(labels for _, _, labels in parts), indices=bool(names) and not signs)
+    if names and not (signs or classes[0].isdecimal()):
         names = ()  # the labels are names themselves
     if names and len(classes) > len(names):
         raise InputError(f"{file} names {len(names)} classes, but the labels reach {len(classes) - 1}")
@@ -90,4 +93,7 @@ def read_npz(files: dict[str, Path]) -> Source:
         return Split.of(labels, read)
 
     train, *test = (split_of(*part[:2], labels) for part, labels in zip(parts, numbered, strict=True))
-    return Source(names or classes, train, test[0] if test else None, fingerprint_of(files.values()))
+    warnings = unused([f"{key} in {file.name}" for file, key, _ in tests[1:]])
+    return Source(
+        names or classes, train, test[0] if test else None, fingerprint_of(files.values()), warnings
+    )

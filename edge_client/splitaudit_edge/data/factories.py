@@ -1,6 +1,7 @@
 """A user's own function that returns PyTorch data sets."""
 
 import inspect
+import math
 import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,9 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, listing
 from splitaudit_common.user_code import blame, load_object
-from splitaudit_edge.data.source import TEST_NAMES, Array, Sample, Source, Split, from_array, number_labels
+from splitaudit_edge.data.labels import CODES_FROM, number_labels
+from splitaudit_edge.data.source import TEST_NAMES, Array, Sample, Source, Split, from_array
+
+_INPUTS = ("image", "img", "pixel_values", "x", "input", "inputs")
+_LABELS = ("label", "labels", "fine_label", "target", "y")
 
 
 def _data_sets(factory: Any) -> list[Any]:
@@ -26,33 +31,81 @@ def _data_sets(factory: Any) -> list[Any]:
     return list(made) if isinstance(made, tuple) and len(made) == 2 else [made]
 
 
-def _item(data_set: Any, row: int) -> tuple[Any, Any]:
+def _parts(data_set: Any, row: int) -> dict[str, Any]:
+    """By key, or by position from 0."""
     try:
         item = data_set[row]
-        if isinstance(item, Mapping):
-            item = item["image"] if "image" in item else item["img"], item["label"]
-        return item[0], np.asarray(item[1]).item()
+        parts = item.items() if isinstance(item, Mapping) else enumerate(item)
+        return {str(key): part for key, part in parts}
     except Exception as error:
         raise InputError(f"sample {row} of the data set is no (input, label) pair: {blame(error)}") from error
 
 
-def read_factory(reference: str) -> Source:
+def _size(part: Any) -> int:
+    if isinstance(part, Image.Image):
+        return part.width * part.height
+    return len(part) if isinstance(part, list | tuple | Mapping) else math.prod(getattr(part, "shape", ()))
+
+
+def _input_part(parts: dict[str, Any]) -> str:
+    named = [key for key in _INPUTS if key in parts]
+    found = named or [key for key, part in parts.items() if _size(part) > 1] or list(parts)
+    if not found:
+        raise InputError("the samples of the data set are empty")
+    return found[0]
+
+
+def _columns(data_set: Any, size: int, inputs: str) -> dict[str, list[Any]]:
+    """The parts that are one value in every sample."""
+    columns: dict[str, list[Any]] = {}
+    for row in range(size):
+        for key, part in _parts(data_set, row).items():
+            if key != inputs and part is not None and _size(part) == 1:
+                columns.setdefault(key, []).append(np.asarray(part).item())
+    return {key: values for key, values in columns.items() if len(values) == size}
+
+
+def _label_part(columns: dict[str, list[Any]], chosen: str) -> tuple[str, tuple[str, ...]]:
+    """With a warning, where it was a close call."""
+    if named := [key for key in ([chosen] if chosen else _LABELS) if key in columns]:
+        return named[0], ()
+    # An index or a path is different in every sample.
+    likely = [key for key, values in columns.items() if len(set(values)) < len(values)] or list(columns)
+    advice = "Choose with --label-column."
+    if chosen or not likely:
+        raise InputError(
+            f"the data set's samples have no label{f' called {chosen}' if chosen else ''}. "
+            f"The parts that are one value are: {listing(list(columns)) or 'none'}."
+        )
+    if not (rivals := [key for key in likely if columns[key] != columns[likely[0]]]):
+        return likely[0], ()
+    if likely[0] != "1":
+        raise InputError(f"any of the parts {listing(likely)} of a sample could be its label. {advice}")
+    return "1", (f"Part 1 of each sample, from 0, is its label, but {listing(rivals)} could be. {advice}",)
+
+
+def read_factory(reference: str, labels_in: str = "") -> Source:
     factory = load_object(reference)
     try:
         data_sets = _data_sets(factory)
         sizes = [len(data_set) for data_set in data_sets]
     except Exception as error:
         raise InputError(f"{reference} did not give data sets that have a length: {blame(error)}") from error
-    groups = [
-        [_item(each, row)[1] for row in range(size)] for each, size in zip(data_sets, sizes, strict=True)
-    ]
-    classes, labels = number_labels(*groups)
+    if not sizes[0]:
+        raise InputError(f"{reference} holds no training samples")
+    inputs = _input_part(_parts(data_sets[0], 0))
+    columns = [_columns(each, size, inputs) for each, size in zip(data_sets, sizes, strict=True)]
+    part, warnings = _label_part(columns[0], labels_in)
+    if any(size and part not in each for each, size in zip(columns, sizes, strict=True)):
+        raise InputError(f"the test samples of {reference} have no label in their part {part}")
     names = tuple(map(str, getattr(data_sets[0], "classes", ())))
+    groups = [each.get(part, []) for each in columns]
+    classes, labels = number_labels(*groups, indices=len(names) > CODES_FROM)
 
     def split_of(data_set: Any, numbered: Array) -> Split:
         def read(rows: Array) -> Iterator[Sample]:
             for row in rows.tolist():
-                sample = _item(data_set, row)[0]
+                sample = _parts(data_set, row)[inputs]
                 if not isinstance(sample, Image.Image):
                     array = np.asarray(sample)
                     # The data set has done its own preprocessing, so the axes are as the model wants them.
@@ -62,6 +115,8 @@ def read_factory(reference: str) -> Source:
         return Split.of(numbered, read)
 
     train, *test = map(split_of, data_sets, labels)
-    use_names = len(names) >= len(classes) and all(name.isdecimal() for name in classes)
+    use_names = len(names) >= len(classes) and classes == tuple(map(str, range(len(classes))))
     # Nothing tells when such data changes, so it is decoded at every start.
-    return Source(names if use_names else classes, train, test[0] if test else None, secrets.token_hex(16))
+    return Source(
+        names if use_names else classes, train, test[0] if test else None, secrets.token_hex(16), warnings
+    )

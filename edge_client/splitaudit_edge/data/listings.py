@@ -3,17 +3,17 @@
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, listing
 from splitaudit_common.names import as_posix, folded
-from splitaudit_common.tables import read_table
-from splitaudit_edge.data.source import (
-    TEST_NAMES,
-    TRAIN_NAMES,
-    Source,
-    Split,
-    fingerprint_of,
+from splitaudit_common.tables import Row, read_table
+from splitaudit_edge.data.labels import (
+    about_split_column,
+    label_column,
+    may_be_a_split,
     number_labels,
+    splits_in,
 )
+from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, Split, fingerprint_of, unused
 
 _PATH = ("path", "filepath", "imagepath", "filename", "file", "image", "img")
 _LABEL = ("label", "class", "classname", "category", "target", "labels")
@@ -21,27 +21,46 @@ _SPLIT = ("split", "set", "subset")
 
 
 def _column(file: Path, header: list[str], names: tuple[str, ...]) -> int | None:
-    for name in names:
-        if header.count(name) > 1:
-            raise InputError(f"{file} has two columns called {name}")
-        if name in header:
-            return header.index(name)
-    return None
+    return label_column(file, header, names, "") if set(names) & set(header) else None
 
 
-def _entries(file: Path, split: str, deleted: Container[str]) -> Iterator[tuple[str, str, str]]:
-    """(path, label, split) of each row."""
+def _cells(rows: list[Row], column: int) -> list[str]:
+    return ["".join(cells[column : column + 1]) for _, cells in rows]
+
+
+def _splits(file: Path, others: dict[str, list[str]], warnings: list[str]) -> list[str] | None:
+    """From a column under some other name than `split`."""
+    found = {name: each for name, cells in others.items() if (each := splits_in(name, cells))}
+    if len({tuple(part in TRAIN_NAMES for part in each) for each in found.values()}) > 1:
+        raise InputError(
+            f"{file}: any of {listing(list(found))} could give the split. Call that one `split`."
+        )
+    if not found:
+        doubtful = [name for name, cells in others.items() if may_be_a_split(name, cells)]
+        warnings += about_split_column(file, doubtful, "To use it, write train, val or test in each row.")
+    return next(iter(found.values()), None)
+
+
+def _entries(
+    file: Path, split: str | None, deleted: Container[str], labels_in: str, warnings: list[str]
+) -> Iterator[tuple[str, str, str]]:
+    """(path, label, split) of each row. `split` is that of a file which is one of several."""
     header, rows = read_table(file, _PATH)
-    columns = [_column(file, header, names) for names in (_PATH, _LABEL, _SPLIT)] if header else [0, 1, None]
-    if columns[1] is None:
-        raise InputError(f"{file} has no column of labels. Call it one of: {', '.join(_LABEL)}.")
     for line, cells in rows:
         if any(cells[len(header) or 2 :]):
             raise InputError(
                 f"{file}, line {line}: more cells than columns. Quote a cell that holds the separator, "
                 "and give the columns a header: path, label and, if wanted, split."
             )
-        path, label, part = ("".join(cells[n : n + 1]) if n is not None else split for n in columns)
+    names = header or ["path", "label"]
+    used = [label_column(file, names, _PATH, ""), label_column(file, names, _LABEL, labels_in)]
+    if (named := _column(file, names, _SPLIT)) is not None:
+        parts: list[str] | None = _cells(rows, named)
+    else:
+        others = {name: _cells(rows, n) for n, name in enumerate(names) if n not in used and not split}
+        parts = _splits(file, others, warnings)
+    columns = (*(_cells(rows, n) for n in used), parts or [split or "train"] * len(rows))
+    for (line, _), path, label, part in zip(rows, *columns, strict=True):
         if not (path and label):
             raise InputError(f"{file}, line {line}: the {'label' if path else 'path'} is missing")
         if folded(part) not in TRAIN_NAMES + TEST_NAMES:
@@ -53,9 +72,14 @@ def _entries(file: Path, split: str, deleted: Container[str]) -> Iterator[tuple[
         yield as_posix(path), label, folded(part)
 
 
-def read_listings(files: dict[str, Path], deleted: Container[str] = ()) -> Source:
+def read_listings(files: dict[str, Path], deleted: Container[str] = (), labels_in: str = "") -> Source:
     """`files` are in one folder, by the split of those of their rows that name none."""
-    entries = [entry for split, file in files.items() for entry in _entries(file, split, deleted)]
+    warnings: list[str] = []
+    entries = [
+        entry
+        for split, file in files.items()
+        for entry in _entries(file, split if len(files) > 1 else None, deleted, labels_in, warnings)
+    ]
     root = next(iter(files.values())).parent
     classes, [labels] = number_labels([label for _, label, _ in entries])
     present = {part for _, _, part in entries}
@@ -64,6 +88,8 @@ def read_listings(files: dict[str, Path], deleted: Container[str] = ()) -> Sourc
         chosen = [number for number, entry in enumerate(entries) if entry[2] in names]
         return Split.of_files(labels[chosen], root, [entries[number][0] for number in chosen])
 
-    test = next((split_of((name,)) for name in TEST_NAMES if name in present), None)
+    tests = [name for name in TEST_NAMES if name in present]
+    warnings += unused([f"the rows marked {name}" for name in tests[1:]])
     fingerprint = fingerprint_of([*files.values(), *(root / path for path, _, _ in entries)])
-    return Source(classes, split_of(TRAIN_NAMES), test, fingerprint)
+    test = split_of((tests[0],)) if tests else None
+    return Source(classes, split_of(TRAIN_NAMES), test, fingerprint, tuple(warnings))

@@ -1,80 +1,108 @@
 """From what a user gives as `--data` to a source."""
 
 from collections.abc import Container
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from splitaudit_common.config import BUILT_IN_DATA, DataConfig
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, listing
 from splitaudit_common.user_code import anchored, split_reference
 from splitaudit_edge.data import builtin
 from splitaudit_edge.data.arrays import read_npz
+from splitaudit_edge.data.downloads import CIFAR_FOLDER, downloads_in, is_mnist, read_cifar, read_mnist
 from splitaudit_edge.data.factories import read_factory
-from splitaudit_edge.data.folders import is_stray, read_folders, split_folder
+from splitaudit_edge.data.folders import read_folders, split_folder
 from splitaudit_edge.data.listings import read_listings
-from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, hold_out, words_of
+from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, hold_out, unused, words_of
+from splitaudit_edge.data.walking import is_stray
 
 
-def _by_split(root: Path, files: list[Path]) -> dict[str, list[Path]]:
-    """Files whose name or folder says train or test, as in train-00000.parquet or test/0.parquet."""
+@dataclass(frozen=True)
+class _Opener:
+    labels_in: str
+    deleted: Container[str]
+    may_be_empty: bool
 
-    def having(names: tuple[str, ...]) -> list[Path]:
-        return [f for f in files if set(words_of(f.relative_to(root))) & set(names)]
+    def _by_split(self, root: Path, files: list[Path]) -> dict[str, list[Path]]:
+        """Files whose name or folder says train or test, as in train-00000.parquet or test/0.parquet."""
 
-    tests = [found for name in TEST_NAMES if (found := having((name,)))]
-    if len(tests) > 1 and files[0].suffix == ".parquet":
-        from splitaudit_edge.data.parquet import is_labelled
+        def having(names: tuple[str, ...]) -> list[Path]:
+            return [f for f in files if set(words_of(f.relative_to(root))) & set(names)]
 
-        tests = [found for found in tests if is_labelled(found)]
-    test = tests[0] if tests else []
-    return {"train": having(TRAIN_NAMES), "test": test}
+        tests = [found for name in TEST_NAMES if (found := having((name,)))]
+        if len(tests) > 1 and files[0].suffix == ".parquet":
+            from splitaudit_edge.data.parquet import is_labelled
+
+            tests = [found for found in tests if is_labelled(found, self.labels_in)]
+        return {"train": having(TRAIN_NAMES), "test": tests[0] if tests else []}
+
+    def _files(self, suffix: str, splits: dict[str, list[Path]]) -> Source:
+        if suffix == ".parquet":
+            from splitaudit_edge.data.parquet import read_parquet
+
+            return read_parquet(splits["train"], splits.get("test", []), self.labels_in)
+        for files in splits.values():
+            if len(files) > 1:
+                raise InputError(
+                    f"{files[0]} and {files[1]} are for the same split. Give one of them as --data."
+                )
+        single = {split: files[0] for split, files in splits.items() if files}
+        return read_npz(single) if suffix == ".npz" else read_listings(single, self.deleted, self.labels_in)
+
+    def _tables(self, folder: Path, has_train_folder: bool) -> Source | None:
+        for suffix, pattern in ((".parquet", "**/*.parquet"), (".npz", "*.npz"), (".csv", "*.csv")):
+            files = sorted(
+                f for f in folder.glob(pattern) if not any(map(is_stray, f.relative_to(folder).parts))
+            )
+            if has_train_folder:  # then a train_log.csv is no list of samples
+                files = [f for f in files if suffix == ".parquet" or f.stem in TRAIN_NAMES + TEST_NAMES]
+            splits = self._by_split(folder, files)
+            if suffix == ".parquet" and not splits["train"]:
+                splits["train"] = [file for file in files if file not in splits["test"]]
+            if splits["train"]:
+                others = [file.name for file in files if file not in splits["train"] + splits["test"]]
+                why = "other files are the training and test splits"
+                return _warned(self._files(suffix, splits), *unused(others, why))
+        return None
+
+    def _path(self, path: Path) -> Source:
+        if path.is_file():
+            if is_mnist(path):
+                return read_mnist(path)
+            if path.suffix.lower() not in (".parquet", ".npz", ".csv", ".tsv", ".txt"):
+                raise InputError(f"{path} is no folder, and no Parquet, npz or CSV file")
+            return self._files(path.suffix.lower(), {"train": [path]})
+        if cifar := [each for each in (path, path / CIFAR_FOLDER) if (each / "data_batch_1").exists()]:
+            others = [each for each in downloads_in(path) if each != cifar[0]]
+            return _warned(read_cifar(cifar[0]), *unused(others, "CIFAR-10 is there too"))
+        has_train_folder = split_folder(path, TRAIN_NAMES) is not None
+        if source := self._tables(path, has_train_folder):
+            return source
+        found = {} if has_train_folder else downloads_in(path, self.labels_in)
+        if len(found) > 1:
+            raise InputError(
+                f"{path} holds several data sets. Give one as --data: {listing([*map(str, found)])}"
+            )
+        return next(iter(found.values()))() if found else read_folders(path, self.may_be_empty)
+
+    def open(self, source: str, folder: Path) -> Source:
+        if source in BUILT_IN_DATA:
+            return builtin.read_digits() if source == "digits" else read_cifar(builtin.download_cifar())
+        path = folder / Path(source).expanduser()
+        if path.exists():
+            try:
+                return self._path(path)
+            except OSError as error:
+                raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
+        if split_reference(source)[0]:
+            return read_factory(anchored(source, folder), self.labels_in)
+        raise InputError(
+            f"there is no data at {path}{', which is a broken link or a loop' if path.is_symlink() else ''}"
+        )
 
 
-def _read_files(suffix: str, splits: dict[str, list[Path]], deleted: Container[str]) -> Source:
-    if suffix == ".parquet":
-        from splitaudit_edge.data.parquet import read_parquet
-
-        return read_parquet(splits["train"], splits.get("test", []))
-    for files in splits.values():
-        if len(files) > 1:
-            raise InputError(f"{files[0]} and {files[1]} are for the same split. Give one of them as --data.")
-    single = {split: files[0] for split, files in splits.items() if files}
-    return read_npz(single) if suffix == ".npz" else read_listings(single, deleted)
-
-
-def _read_path(path: Path, deleted: Container[str], may_be_empty: bool) -> Source:
-    if path.is_file():
-        if path.suffix.lower() not in (".parquet", ".npz", ".csv", ".tsv", ".txt"):
-            raise InputError(f"{path} is no folder, and no Parquet, npz or CSV file")
-        return _read_files(path.suffix.lower(), {"train": [path]}, deleted)
-    for folder in (path, path / builtin.CIFAR_FOLDER):
-        if (folder / "data_batch_1").exists():
-            return builtin.read_cifar(folder)
-    has_train_folder = split_folder(path, TRAIN_NAMES)
-    for suffix, pattern in ((".parquet", "**/*.parquet"), (".npz", "*.npz"), (".csv", "*.csv")):
-        files = sorted(f for f in path.glob(pattern) if not any(map(is_stray, f.relative_to(path).parts)))
-        if has_train_folder:  # then a train_log.csv is no list of samples
-            files = [file for file in files if suffix == ".parquet" or file.stem in TRAIN_NAMES + TEST_NAMES]
-        splits = _by_split(path, files)
-        if suffix == ".parquet" and not splits["train"]:
-            splits["train"] = [file for file in files if file not in splits["test"]]
-        if splits["train"]:
-            return _read_files(suffix, splits, deleted)
-    return read_folders(path, may_be_empty)
-
-
-def _read(source: str, folder: Path, deleted: Container[str], may_be_empty: bool) -> Source:
-    if source in BUILT_IN_DATA:
-        return builtin.read_digits() if source == "digits" else builtin.read_cifar(builtin.download_cifar())
-    path = folder / Path(source).expanduser()
-    if path.exists():
-        try:
-            return _read_path(path, deleted, may_be_empty)
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
-    if split_reference(source)[0]:
-        return read_factory(anchored(source, folder))
-    raise InputError(f"there is no data at {path}")
+def _warned(source: Source, *warnings: str) -> Source:
+    return replace(source, warnings=(*source.warnings, *warnings))
 
 
 def open_source(
@@ -88,19 +116,18 @@ def open_source(
 
     An erasure has deleted the files `deleted`, so a table may still list them.
     """
-    source = _read(config.source, folder, deleted, may_be_empty)
+    source = _Opener(config.label_column, deleted, may_be_empty).open(config.source, folder)
     if not (len(source.train) or may_be_empty):
         raise InputError(f"{config.source} holds no training samples")
     need_test = need_test and not may_be_empty
     if source.test is None or not len(source.test):
         if config.holdout is None and need_test:
-            raise InputError(f"{config.source} has no test split. Hold out a share of it: --holdout 0.2")
+            said = f"{config.source} has no test split. Hold out a share of it: --holdout 0.2"
+            raise InputError(". ".join([said, *source.warnings]))
         train, test = hold_out(source.train, config.holdout or 0, config.holdout_seed)
         source = replace(source, train=train, test=test)
     elif config.holdout is not None:
-        source = replace(
-            source, warnings=(*source.warnings, "The data has a test split; --holdout is unused.")
-        )
+        source = _warned(source, "The data has a test split; --holdout is unused.")
     source = replace(source, train=source.train.subset(slice(config.shard, None, config.shards)))
     if not (len(source.train) or may_be_empty) or (need_test and not source.test):
         raise InputError(f"{config.source} leaves no {'test' if len(source.train) else 'training'} samples")

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from splitaudit_common.errors import InputError, listing
+from splitaudit_edge.data.images import open_image
+from splitaudit_edge.data.labels import about_split_column, label_column, may_be_a_split, number_labels
 from splitaudit_edge.data.source import (
     Array,
     Sample,
@@ -16,8 +18,6 @@ from splitaudit_edge.data.source import (
     Split,
     at_rows,
     fingerprint_of,
-    number_labels,
-    open_image,
 )
 
 _LABELS = ("label", "labels", "fine_label", "class", "target")
@@ -35,7 +35,7 @@ def _cells(files: list[Path], column: str) -> Iterator[tuple[Path, int, Any]]:
             raise InputError(f"cannot read the column {column} of {file}: {error}") from error
 
 
-def _layout(file: Path) -> tuple[str, str, list[str]]:
+def _layout(file: Path, labels_in: str = "") -> tuple[str, str, list[str]]:
     """The image column, the label column, and the class names if the file has them."""
     try:
         schema = pq.read_schema(file)
@@ -47,26 +47,33 @@ def _layout(file: Path) -> tuple[str, str, list[str]]:
         if field.type in (pa.binary(), pa.large_binary())
         or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
     ]
-    labels = [name for wanted in _LABELS for name in schema.names if name.lower() == wanted]
-    if not images or not labels:
-        raise InputError(
-            f"{file} needs a column of images and one called label. It has {listing(schema.names)}."
-        )
+    if not images:
+        raise InputError(f"{file} needs a column of images. It has {listing(schema.names)}.")
+    labels = schema.names[label_column(file, schema.names, _LABELS, labels_in)]
     features = (
         json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     )
-    return images[0], labels[0], features.get(labels[0], {}).get("names", [])
+    return images[0], labels, features.get(labels, {}).get("names", [])
 
 
-def is_labelled(files: list[Path]) -> bool:
+def is_labelled(files: list[Path], labels_in: str = "") -> bool:
     """A benchmark's test split often has -1 for every label."""
-    return any(cell not in (-1, None) for _, _, cell in _cells(files, _layout(files[0])[1]))
+    return any(cell not in (-1, None) for _, _, cell in _cells(files, _layout(files[0], labels_in)[1]))
 
 
-def read_parquet(train: list[Path], test: list[Path]) -> Source:
-    image_column, label_column, names = _layout(train[0])
-    groups = [[cell for _, _, cell in _cells(files, label_column)] for files in (train, test)]
-    classes, labels = number_labels(*groups)
+def read_parquet(train: list[Path], test: list[Path], labels_in: str = "") -> Source:
+    image_column, labels_in, names = _layout(train[0], labels_in)
+    groups = [[cell for _, _, cell in _cells(files, labels_in)] for files in (train, test)]
+    if any(isinstance(cell, list | dict) for group in groups for cell in group):
+        raise InputError(
+            f"the column {labels_in} of {train[0]} holds lists, and not one label for each image"
+        )
+    classes, labels = number_labels(*groups, indices=bool(names))
+    if names and not classes[0].isdecimal():
+        names = []  # the labels are names themselves
+    others = [] if test else [name for name in pq.read_schema(train[0]).names if may_be_a_split(name, ())]
+    advice = "To use it, save its splits as train.parquet and test.parquet."
+    warnings = about_split_column(train[0], others, advice)
     if names and len(classes) > len(names):
         raise InputError(f"{train[0]} names {len(names)} classes, but the labels reach {len(classes) - 1}")
 
@@ -80,4 +87,6 @@ def read_parquet(train: list[Path], test: list[Path]) -> Source:
         return Split.of(numbered, read)
 
     held_out = split_of(test, labels[1]) if test else None
-    return Source(tuple(names or classes), split_of(train, labels[0]), held_out, fingerprint_of(train + test))
+    return Source(
+        tuple(names or classes), split_of(train, labels[0]), held_out, fingerprint_of(train + test), warnings
+    )

@@ -1,6 +1,5 @@
 """What every kind of data set is turned into."""
 
-import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,11 +9,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
 from splitaudit_common.documents import digest_of
-from splitaudit_common.errors import InputError
-from splitaudit_common.names import folded, tidy
+from splitaudit_common.errors import InputError, listing
+from splitaudit_edge.data.images import open_image
 
 Array = NDArray[Any]
 # An image, or a float32 array that is ready for the model but for its mean and std.
@@ -61,6 +60,7 @@ class Source:
     test: Split | None
     fingerprint: str  # changes when the data does, so that a decoded cache is not used again
     warnings: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()  # files that are no samples, with those that systems leave behind
 
 
 def words_of(name: object) -> list[str]:
@@ -76,11 +76,16 @@ def stamp_of(file: str) -> tuple[int, int] | None:
 
 
 def fingerprint_of(files: Iterable[Path]) -> str:
-    stamps = ((str(file), file.stat()) for file in files)
     digest = ""
-    for name, status in stamps:
-        digest = digest_of([digest, ascii(name), str(status.st_size), str(status.st_mtime_ns)])
+    for file in files:
+        status = file.stat()  # which names a file that is gone, as `stamp_of` does not
+        digest = digest_of([digest, ascii(str(file)), str(status.st_size), str(status.st_mtime_ns)])
     return digest
+
+
+def unused(what: Sequence[object], why: str = "another split is tested on") -> tuple[str, ...]:
+    """A warning, unless there is nothing."""
+    return (f"Not used, since {why}: {listing(list(map(str, what)), 3)}.",) if what else ()
 
 
 def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
@@ -103,32 +108,6 @@ def at_rows(items: Iterable[Any], rows: Array) -> Iterator[Any]:
                 break
         else:
             raise InputError(f"the data ends before row {row}, so it has fewer samples than labels")
-
-
-def number_labels(*groups: Sequence[Any]) -> tuple[tuple[str, ...], list[Array]]:
-    """Class names and numbered labels. Whole numbers stand for themselves; names are sorted."""
-    seen = sorted({tidy(str(label)) for group in groups for label in set(group)})
-    if "" in seen or "None" in seen or "-1" in seen:
-        raise InputError("some samples have no label (it is empty, null or -1)")
-    whole = {name: name.removesuffix(".0").removesuffix(".00") for name in seen}
-    if seen and all(text.isdecimal() and len(text) < 6 for text in whole.values()):
-        numbers = {name: int(text) for name, text in whole.items()}
-        classes = tuple(map(str, range(max(numbers.values()) + 1)))
-    else:
-        spelling = {folded(name): name for name in seen}
-        classes = tuple(sorted(spelling.values()))
-        numbers = {name: classes.index(spelling[folded(name)]) for name in seen}
-    return classes, [np.array([numbers[tidy(str(label))] for label in group], np.int32) for group in groups]
-
-
-def open_image(file: Path | bytes, name: object) -> Image.Image:
-    try:
-        with Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as image:
-            image.load()
-            return image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        reason = "it is no image" if isinstance(error, UnidentifiedImageError) else error
-        raise InputError(f"cannot read the image {name}: {reason}") from error
 
 
 def from_array(array: Array) -> Sample:

@@ -1,12 +1,17 @@
 import argparse
+import collections
 import datetime
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, strategies as st
 from safetensors.torch import save_file
 
+from splitaudit.checkpoints.keys import find_in, find_tensors
 from splitaudit.checkpoints.matching import Reading, load_checkpoint
 from splitaudit.workflows.diff_files import diff_files
 from splitaudit_common.config import ModelConfig, Preprocessing
@@ -65,6 +70,13 @@ FORMS = {
     "no batch counters": without("num_batches"),
     "counters of shape (1,)": {key: tensor.reshape(tensor.shape or (1,)) for key, tensor in CLEAN.items()},
     "doubles": {key: tensor.double() for key, tensor in CLEAN.items()},
+    "a profiler's counters": CLEAN | {"total_ops": torch.ones(1), "block1.total_params": torch.ones(1)},
+    "averaged": renamed("module.{}".format) | {"n_averaged": torch.tensor(3)},
+    "by half": {
+        "server": without("block1"),
+        "round": 8,
+        "client": {k: t for k, t in CLEAN.items() if "block1" in k},
+    },
     "the same twice": {"model": CLEAN, "ema": CLEAN},
     "pruned": without("fc.weight")
     | {"head.fc.weight_orig": CLEAN["head.fc.weight"], "head.fc.weight_mask": torch.ones(3, 128)},
@@ -105,11 +117,133 @@ class Trap:
         return (open, (str(self.path), "w"))
 
 
-def test_pickled_code_is_refused_and_never_run(load, tmp_path):
-    for content in (compact_cnn(3, 1), {"model": CLEAN, "extra": Trap(tmp_path / "ran")}):
-        with pytest.raises(InputError, match=r"pickled code.*weights_only=False\)\.state_dict\(\)"):
-            load(saved(content, tmp_path / "c.pt"))
-    assert not (tmp_path / "ran").exists()
+class Settings(dict):
+    pass
+
+
+class Listed(list):
+    pass
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_objects_beside_the_weights_are_skipped_and_never_run(load, tmp_path, protocol, zipped):
+    weights = renamed("model.{}".format) | {
+        "model.head.fc.weight": torch.nn.Parameter(CLEAN["head.fc.weight"].T.contiguous().T),
+        "model.head.fc.bias": torch.cat([torch.ones(2), CLEAN["head.fc.bias"]]).double()[2:],
+        "model.block1.bn.running_var": CLEAN["block1.bn.running_var"].to_sparse(),
+    }
+    (loop := Listed([1])).append(loop)
+    beside = Settings(trap=Trap(tmp_path / "ran"), loop=loop, path=tmp_path, kinds={re.I: {1}}, f=print)
+    content = {"state_dict": collections.OrderedDict(weights), "hyper_parameters": beside}
+    torch.save(content, tmp_path / "c.ckpt", pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+    allowed = set(torch.serialization.get_safe_globals())
+    torch.testing.assert_close(load(tmp_path / "c.ckpt"), CLEAN, rtol=0, atol=0)
+    assert not (tmp_path / "ran").exists() and set(torch.serialization.get_safe_globals()) == allowed
+    assert any(name.endswith(".Settings") for name in find_in(tmp_path / "c.ckpt", CLEAN, None).ignored)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: {"model": model, "best": torch.ones(1)}])
+def test_a_whole_saved_module_is_refused(load, tmp_path, wrap):
+    with pytest.raises(InputError, match=r"pickled code.*weights_only=False\)\.state_dict\(\)"):
+        load(saved(wrap(compact_cnn(3, 1)), tmp_path / "c.pt"))
+
+
+@pytest.mark.parametrize(
+    ("release", "harm"), [("2.5.0a0", "run code"), ("2.9.1", "corrupt"), ("2.10.0", None)]
+)
+def test_a_torch_with_a_known_hole_is_warned_of_only_for_pickles(
+    load, tmp_path, monkeypatch, caplog, release, harm
+):
+    save_file(CLEAN, tmp_path / "c.safetensors")
+    path = saved(CLEAN, tmp_path / "c.pt")
+    monkeypatch.setattr(torch, "__version__", release)
+    load(tmp_path / "c.safetensors")
+    assert not caplog.text
+    load(path)
+    assert re.search(f"{harm}.*safetensors", caplog.text) if harm else not caplog.text
+
+
+def test_what_is_ignored_is_listed(tmp_path):
+    content = {
+        "model": CLEAN | {"block1.total_ops": torch.ones(1)},
+        "adam": {"state": {0: {"m": torch.ones(1)}}},
+    }
+    ignored = find_in(saved(content, tmp_path / "c.pt"), CLEAN, None).ignored
+    assert ignored == ("model.block1.total_ops", "adam.state.*")
+
+
+FRONT, BACK = (
+    {k: t for k, t in CLEAN.items() if k.startswith(("block1", "block2")) == side} for side in (True, False)
+)
+
+
+def test_a_file_for_each_half(load, tmp_path):
+    front, back = saved({"net": FRONT}, tmp_path / "front.pt"), tmp_path / "back.safetensors"
+    save_file(BACK, back)
+    for name in (f"{front},{back}", f"{back}, {front}"):
+        torch.testing.assert_close(load(Path(name)), CLEAN, rtol=0, atol=0)
+    with pytest.raises(InputError, match="EDGE_FILE,SERVER_FILE"):
+        load(front)
+
+
+def test_several_clients_need_a_choice_and_diff_never_compares_one_half_alone(load, tmp_path):
+    path = saved({"a": {key: OTHER[key] for key in FRONT}, "b": FRONT, "server": BACK}, tmp_path / "c.pt")
+    with pytest.raises(InputError, match="'a,server', 'b,server'"):
+        load(path)
+    torch.testing.assert_close(load(path, key="b,server"), CLEAN, rtol=0, atol=0)
+    with pytest.raises(InputError, match="also has weights under server"):
+        diff_files(path, path)
+
+
+def test_halves_with_the_same_keys_are_told_apart_by_their_shapes(tmp_path):
+    front, back = (torch.nn.Linear(*sizes).state_dict() for sizes in ((2, 5), (5, 3)))
+    whole = renamed("edge.{}".format, front) | renamed("server.{}".format, back)
+    found = find_in(
+        saved([back, front], tmp_path / "c.pt"), {k: tuple(t.shape) for k, t in whole.items()}, None
+    )
+    torch.testing.assert_close(found.tensors, whole, rtol=0, atol=0)
+
+
+def test_shards(load, tmp_path):
+    names = {f"model-0000{n}-of-00002.safetensors": half for n, half in enumerate((FRONT, BACK), 1)}
+    for name, half in names.items():
+        save_file(half, tmp_path / name)
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {key: name for name, half in names.items() for key in half}}))
+    for path in (index, tmp_path):
+        torch.testing.assert_close(load(path), CLEAN, rtol=0, atol=0)
+    with pytest.raises(InputError, match="one shard"):
+        load(tmp_path / name)
+    (tmp_path / name).unlink()
+    with pytest.raises(InputError, match=f"cannot read .*{name}"):
+        load(index)
+
+
+PREFIXES = st.lists(st.sampled_from(["module.", "model.", "_orig_mod.", "net."]), max_size=2).map("".join)
+SMALL = {key: torch.full((2,), float(n)) for n, key in enumerate(["a.w", "a.b", "b.w", "b.b", "b.c.w", "w"])}
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["client", "server", "state_dict"]), PREFIXES), min_size=1, max_size=2
+    ),
+    st.lists(st.integers(0, 1), min_size=len(SMALL), max_size=len(SMALL)),
+    st.sets(st.sampled_from(list(SMALL)), max_size=1),
+    st.sets(st.sampled_from(["total_ops", "a.total_params", "extra.v"])),
+)
+def test_keys_give_the_clean_tensors_or_an_input_error(places, dealt, lost, extra):
+    content = collections.defaultdict(dict)
+    for (key, tensor), part in zip(SMALL.items(), dealt, strict=True):
+        place, prefix = places[part % len(places)]
+        content[place] |= {} if key in lost else {prefix + key: tensor}
+    content[place] |= {prefix + key: torch.ones(1) for key in extra}
+    try:
+        found = find_tensors(Path("c.pt"), content, list(SMALL), None)
+    except InputError:
+        assert lost or "extra.v" in extra or len(places) > 1
+    else:
+        torch.testing.assert_close(found, SMALL, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -143,6 +277,7 @@ def test_a_smaller_head_is_matched_by_class_name(load, tmp_path):
     save_file(CLEAN | head, tmp_path / "named", {"classes": json.dumps(["Cat", "ant"])})
     for found in (
         load(tmp_path / "named"),
+        load(saved({"net": CLEAN | head, "classes": list(np.array(["cat", "ant"]))}, tmp_path / "n.pt")),
         load(saved(CLEAN | head, tmp_path / "c.pt"), outputs=("cat", "ant")),
     ):
         assert torch.equal(found["head.fc.weight"][[0, 2]], CLEAN["head.fc.weight"][[0, 2]])

@@ -1,6 +1,7 @@
 """What is to be forgotten, from the user's words to a question that nodes understand."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.steps.exclusions import located, new_contents
+from splitaudit.workflows.steps.id_lists import MOST_RECORD_BYTES, read_ids
 from splitaudit.workflows.steps.requests import RecordList, Request, RequestFolder, open_request
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, NodeError, listing
@@ -15,13 +17,9 @@ from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import ErasureRequest
 from splitaudit_common.names import class_index, find_name
 from splitaudit_common.states.provenance import GENESIS
-from splitaudit_common.tables import read_table
 
 Classes = str | int | Sequence[str | int]
-MOST_RECORD_BYTES = 3 << 20  # the list travels in one message
-_HEADINGS = (
-    "record", "recordid", "records", "path", "filepath", "imagepath", "filename", "file", "id", "row", "index"
-)  # fmt: skip
+logger = logging.getLogger("splitaudit.notes")
 
 
 @dataclass(frozen=True)
@@ -31,26 +29,9 @@ class Records:
     ids: Sequence[str | int]
 
     @classmethod
-    def read(cls, path: Path) -> "Records":
-        """One id a line, or a table with a column called record, path or id."""
-        if path.exists() and path.stat().st_size > 4 * MOST_RECORD_BYTES:
-            raise InputError(f"{path} is over the limit of {4 * MOST_RECORD_BYTES >> 20} MiB")
-        header, rows = read_table(path, _HEADINGS)
-        columns = [header.index(name) for name in _HEADINGS if name in header] or [0]
-        if len(columns) > 1 and not header[columns[0]].startswith("record"):
-            names = listing([header[column] for column in columns])
-            raise InputError(
-                f"{path}: any of the columns {names} could hold the ids. Call that one `record`."
-            )
-        for line, cells in rows:
-            if any(cells[len(header) or 1 :]):
-                raise InputError(
-                    f"{path}, line {line}: more cells than expected. Put one id on each line, in quotes "
-                    "if it holds a comma, or give the column of ids the heading `record`."
-                )
-            if not "".join(cells[columns[0] : columns[0] + 1]):
-                raise InputError(f"{path}, line {line}: the id is missing")
-        return cls([cells[columns[0]] for _, cells in rows])
+    def read(cls, path: Path | str, column: str | None = None) -> "Records":
+        """From text, a table, JSON, or a saved array or tensor. `column` chooses between several."""
+        return cls(read_ids(Path(path), column))
 
 
 @dataclass(frozen=True)
@@ -92,12 +73,22 @@ def ids_of(records: Records) -> tuple[str, ...]:
     return ids
 
 
-def not_found(unknown: list[str], among: str = "training records") -> InputError:
+def not_found(unknown: list[str], listed: int, among: str = "training records") -> InputError:
     return InputError(
+        f"{listed - len(unknown)} of {listed} ids matched: "
         f"no edge has these among its {among}: {listing(unknown)}. "
         "An id is a path below the data's folder, or "
         "a row number from 0, and may have its edge in front, as in edge-1:7. "
         "An edge sees new files when no other command is using its data."
+    )
+
+
+def show_matches(ids: Sequence[str], found: Collection[int]) -> None:
+    """So that a user who gave the wrong list can see it."""
+    matched = [each for n, each in enumerate(ids) if n in found]
+    rest = ". The others wait for edges that are away" if len(matched) < len(ids) else ""
+    logger.warning(
+        f"{len(matched)} of {len(ids)} ids matched records: {listing(matched, 5) or 'none'}{rest}."
     )
 
 
@@ -115,9 +106,10 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
         erasure = next((Requested(n) for n, each in requests.items() if lists(fleet, n, each, ids)), erasure)
     if isinstance(erasure, Requested):
         forget = open_request(fleet.registry(), erasure.name).forget
-        cluster.evidence.records = (
-            RequestFolder(fleet, erasure.name).listed().salted if forget.records else ()
-        )
+        listed = RequestFolder(fleet, erasure.name).listed() if forget.records else None
+        cluster.evidence.records = listed.salted if listed else ()
+        if listed:
+            show_matches(listed.ids, set(listed.found))
         return forget
     if isinstance(erasure, EdgeData):
         edges = cluster.fleet.edges() if later else cluster.edges
@@ -140,10 +132,11 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
             f"no edge at hand has the records {listing(unknown)}; {'; '.join(cluster.away.values())}"
         )
     if unknown and not cluster.away:
-        raise not_found(unknown)
+        raise not_found(unknown, len(ids))
     if len(cluster.edges) > 1 and cluster.is_current():
         filed = ErasureRequest(forget=forget, before=GENESIS, opened=now(), edges=())
         draft = Request("", filed, RecordList(format=1, ids=ids, found=()), new_contents())
         if ambiguity := located(cluster, draft, cluster.edges).ambiguity:
             raise InputError(ambiguity)
+    show_matches(ids, cluster.evidence.found_records)
     return forget

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from splitaudit.checkpoints.naming import is_there
 from splitaudit.cluster.present import Cluster
 from splitaudit.workflows.steps.registering import LIVE, find_version
 from splitaudit_common.config import SERVER
@@ -69,7 +70,7 @@ class Finder:
                     f"{model} is both a version and a file. Write ./{model} for the file, or move it."
                 )
             return self._in_memory() if model == LIVE else version
-        if isinstance(model, str) and not Path(model).exists():
+        if isinstance(model, str) and not is_there(model):
             raise self._unknown(model, "file, version or tag")
         return upload(self.cluster, Path(model), self.checkpoint_key, outputs, erased)
 

@@ -63,7 +63,8 @@ def _of_records(cluster: Cluster, name: str, filed: ErasureRequest, ids: tuple[s
     if hopeless := [
         repr(each) for each in lost if not any(_could_hold(cluster.fleet, e, (each,)) for e in unasked)
     ]:
-        raise forget_sets.not_found(hopeless, "records")
+        raise forget_sets.not_found(hopeless, len(ids), "records")
+    forget_sets.show_matches(ids, found)
     return request
 
 

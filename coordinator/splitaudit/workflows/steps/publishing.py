@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Literal
 
+from splitaudit.checkpoints.naming import stamps_of
 from splitaudit.cluster.attesting import require_present
 from splitaudit.cluster.present import Cluster
 from splitaudit.reports.outcomes import NewVersion
@@ -39,8 +39,8 @@ def publish(
 
 def identity_of(model: Model | None) -> str:
     """Changes when a file of that name does."""
-    status = Path(model).stat() if model and Path(model).is_file() else None
-    return ascii((str(model), status and (status.st_size, status.st_mtime_ns)))
+    stamps = stamps_of(model) if model else []
+    return ascii((str(model), stamps[0] if len(stamps) == 1 else stamps or None))
 
 
 @contextmanager

@@ -1,0 +1,98 @@
+"""Image classifiers of the transformers library, by their name on the hub or from a saved folder."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from splitaudit_common.errors import InputError
+from splitaudit_common.files import read_text
+
+_SAFELY = {"trust_remote_code": False}
+
+
+def is_saved_model(folder: Path) -> bool:
+    with suppress(InputError, ValueError, TypeError):
+        return "model_type" in json.loads(read_text(folder / "config.json"))
+    return False
+
+
+@contextmanager
+def _library(name: str) -> Iterator[Any]:
+    try:
+        import transformers
+    except ImportError as error:
+        raise InputError('Hugging Face models need the hf extra: pip install ".[hf]"') from error
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield transformers
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"cannot load {name} as a Hugging Face image classifier: {cause}") from error
+
+
+def untrained(name: str, /, **settings: Any) -> nn.Module:
+    """Only its configuration is read, so that training from a seed starts clean."""
+    with _library(name) as library:
+        config = library.AutoConfig.from_pretrained(name, **_SAFELY)
+        config.update(settings)
+        return library.AutoModelForImageClassification.from_config(config, **_SAFELY)  # type: ignore[no-any-return]
+
+
+def save_configuration(name: str, folder: Path) -> None:
+    with _library(name) as library:
+        library.AutoConfig.from_pretrained(name, **_SAFELY).save_pretrained(folder)
+
+
+def read_weights(name: str) -> dict[str, Tensor]:
+    """By the library, which renames keys between its releases, less whatever it had to make up."""
+    with _library(name) as library:
+        classifier = library.AutoModelForImageClassification
+        model, found = classifier.from_pretrained(name, output_loading_info=True, **_SAFELY)
+    return {key: tensor for key, tensor in model.state_dict().items() if key not in found["missing_keys"]}
+
+
+@dataclass(frozen=True)
+class Published:
+    """What a model's files say of its classes and inputs."""
+
+    classes: tuple[str, ...]
+    size: tuple[int, ...]  # empty, if any will do
+    resize: tuple[int, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+def _sides(size: Any) -> tuple[int, ...]:
+    if isinstance(size, dict):
+        return tuple(size[key] for key in ("shortest_edge", "height", "width") if size.get(key))
+    return (size,) if isinstance(size, int) else tuple(size or ())
+
+
+def read_published(name: str) -> Published:
+    with _library(name) as library:
+        config, steps = library.AutoConfig.from_pretrained(name, **_SAFELY), {}
+        with suppress(OSError):  # a folder need not have an image processor
+            steps = library.ImageProcessingMixin.get_image_processor_dict(name)[0]
+        size, resize = _sides(steps.get("size") or getattr(config, "image_size", None)), tuple[int, ...]()
+        if steps.get("do_center_crop") and steps.get("crop_size"):
+            size, resize = _sides(steps["crop_size"]), size
+        elif steps.get("crop_pct") and len(size) == 1 and size[0] < 384:  # above which ConvNeXt's warps
+            resize = (int(size[0] / steps["crop_pct"]),)
+        mean, std = (
+            steps.get(key, ()) if steps.get("do_normalize", True) else ()
+            for key in ("image_mean", "image_std")
+        )
+        names = [str(config.id2label[index]) for index in sorted(config.id2label)]
+        # ImageNet has two cranes.
+        classes = tuple(
+            f"{each} {n}" if each.lower() in map(str.lower, names[:n]) else each
+            for n, each in enumerate(names)
+        )
+        values = [tuple(each) if isinstance(each, list | tuple) else (each,) for each in (mean, std)]
+        return Published(classes, size, resize, *values)

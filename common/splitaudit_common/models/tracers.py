@@ -1,0 +1,187 @@
+"""torch.fx tracers: a plain one, and one that follows examples through code that looks at its tensors."""
+
+import copy
+import dis
+import functools
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from splitaudit_common.errors import InputError
+from splitaudit_common.models.norms import normalises
+from splitaudit_common.user_code import place_in_code
+
+Site = tuple[CodeType, int]  # an instruction of the user's code
+_CONSTANT = (bool, int, float, str, torch.dtype)
+
+
+class Tracer(fx.Tracer):
+    # Otherwise arithmetic on a buffer is done once, while tracing, and no state could change it.
+    proxy_buffer_attributes = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scopes: dict[fx.Node, tuple[str, ...]] = {}
+        self._inside: list[str] = []
+
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return normalises(m) or super().is_leaf_module(m, module_qualified_name)
+
+    def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        try:
+            self._inside.append(self.path_of_module(m))
+        except NameError:  # made on the spot, as in nn.ReLU()(x)
+            if m.state_dict():
+                raise
+            return m.forward(*args, **kwargs)
+        try:
+            return super().call_module(m, forward, args, kwargs)
+        finally:
+            self._inside.pop()
+
+    def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
+        node = super().create_node(*args, **kwargs)
+        self.scopes[node] = tuple(self._inside)
+        return node
+
+
+class _Value(fx.Proxy):
+    def __getattr__(self, name: str) -> Any:
+        """fx puts off reading an attribute, in case it is a method."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        tracer: Any = self.tracer
+        if callable(getattr(tracer.examples[self.node][0], name)):
+            return super().__getattr__(name)
+        return tracer.create_proxy("call_function", getattr, (self, name), {})
+
+
+def _length(value: Any) -> Any:
+    """Python's own must give an int, which would fix the size of the batch."""
+    if isinstance(value, fx.Proxy):
+        return value.tracer.create_proxy("call_function", len, (value,), {})
+    return len(value)
+
+
+class GuidedTracer(Tracer):
+    """Runs each step on two batches of different sizes. What is the same in both and no tensor is a constant.
+
+    So only a test of the data or of the batch's size is left to decide. It goes as it does for the first
+    batch and is noted in `decisions`, or the other way if it is `flipped`.
+    """
+
+    def __init__(self, root: nn.Module, sample: Tensor, flipped: Site | None = None) -> None:
+        super().__init__()
+        self._twin, self._batches = copy.deepcopy(root).eval(), (sample.clone(), sample[:1].clone())
+        self.examples: dict[fx.Node, tuple[Any, Any]] = {}
+        self.decisions: dict[Site, int] = {}  # with the line of each
+        self._outcomes: dict[fx.Node, bool] = {}
+        self._flipped, self._computing = flipped, False
+
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Value(node, self)
+
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: Any) -> Any:
+        return attr_val if self._computing else super().getattr(attr, attr_val, parameter_proxy_cache)
+
+    def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if self._computing:
+            return forward(*args, **kwargs)
+        with _lengths_traced(m):
+            return super().call_module(m, forward, args, kwargs)
+
+    def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
+        node = super().create_node(*args, **kwargs)
+        if node.op != "output":
+            self._computing = True
+            try:
+                self.examples[node] = (self._compute(node, 0), self._compute(node, 1))
+            finally:
+                self._computing = False
+        return node
+
+    def _compute(self, node: fx.Node, batch: int) -> Any:
+        if node.op == "placeholder":
+            return self._batches[batch]
+        found: Any = fx.node.map_arg((node.args, node.kwargs), lambda each: self.examples[each][batch])
+        arguments, options = found
+        if callable(node.target):
+            return node.target(*arguments, **options)
+        if node.op == "call_method":
+            return getattr(arguments[0], node.target)(*arguments[1:], **options)
+        # fx keeps the constants that it makes on the root.
+        owner = self._twin if "." in node.target else self.root
+        found = functools.reduce(getattr, node.target.split("."), owner)
+        return found if node.op == "get_attr" else found(*arguments, **options)
+
+    def create_proxy(self, kind: str, target: Any, *args: Any, **kwargs: Any) -> Any:
+        proxy: Any = super().create_proxy(kind, target, *args, **kwargs)
+        node = proxy.node
+        first, second = self.examples.get(node, (None, None))
+        if node.op == "placeholder" or not self._reads_no_data(node):
+            return proxy
+        if isinstance(first, torch.Size) and len(first) == len(second):
+            return tuple(
+                a if a == b else proxy[n] for n, (a, b) in enumerate(zip(first, second, strict=True))
+            )
+        return first if isinstance(first, _CONSTANT) and first == second else proxy
+
+    def _reads_no_data(self, node: fx.Node) -> bool:
+        inputs = [self.examples[each][0] for each in node.all_input_nodes]
+        if inputs and all(isinstance(each, torch.device) for each in inputs):
+            return True
+        name = getattr(node.target, "__name__", node.target)
+        asks = name in ("getattr", "len", "size", "dim", "ndimension", "numel", "is_floating_point")
+        return asks and all(isinstance(each, Tensor | tuple | list) for each in inputs)
+
+    def to_bool(self, obj: fx.Proxy) -> bool:
+        frame: Any = sys._getframe(2)  # past Proxy.__bool__
+        site = (frame.f_code, frame.f_lasti)
+        if obj.node not in self._outcomes:
+            self.decisions[site] = frame.f_lineno
+        outcome = bool(self.examples[obj.node][0]) != (site == self._flipped)
+        return self._outcomes.setdefault(obj.node, outcome)  # `ok = a and b` asks again, at `if ok`
+
+    def iter(self, obj: Any) -> Iterator[Any]:
+        first, second = self.examples[obj.node]
+        if len(first) != len(second):
+            raise fx.proxy.TraceError("it loops over the samples of a batch")
+        return (obj[number] for number in range(len(first)))
+
+
+@contextmanager
+def _lengths_traced(module: nn.Module) -> Iterator[None]:
+    names = getattr(type(module).forward, "__globals__", {})
+    with ExitStack() as stack:
+        if "len" not in names:
+            names["len"] = _length
+            stack.callback(names.pop, "len")
+        yield
+
+
+def _only_checks(root: nn.Module, sample: Tensor, site: Site) -> bool:
+    """Whether the other way leads to a `raise` in the same function, as it does in an assertion."""
+    try:
+        GuidedTracer(root, sample, site).trace(root)
+    except Exception as error:
+        frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+        return frame.f_code is site[0] and dis.opname[site[0].co_code[frame.f_lasti]] == "RAISE_VARARGS"
+    return False
+
+
+def trace_by_example(root: nn.Module, sample: Tensor) -> tuple[Tracer, fx.Graph]:
+    """Checks are left out of the graph. Any other decision is an error, since it would be fixed for ever."""
+    tracer = GuidedTracer(root, sample)
+    graph = tracer.trace(root)
+    tracer.examples.clear()
+    for site, line in tracer.decisions.items():
+        if not _only_checks(root, sample, site):
+            where = place_in_code(site[0].co_filename, line)
+            raise InputError(f"{where}: what it computes depends on the data, or on the size of the batch")
+    return tracer, graph

@@ -1,0 +1,85 @@
+"""From the labels in a file to numbered classes, and which column holds them."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.names import folded, tidy
+from splitaudit_common.tables import heading
+from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Array
+
+CODES_FROM = 1000  # smaller numbers may be a few of ImageNet's classes
+_SPLIT_WORDS = {"train", "training", "test", "val", "valid", "validation", "split", "fold", "partition"}
+_SPLIT_WORDS |= {"phase", "stage", "usage", "mode", "holdout", "set", "subset"}
+
+
+def _whole(label: str) -> int | None:
+    found = re.fullmatch(r"([+-]?\d{1,5})(\.0+)?", label.replace("−", "-"))
+    return int(found[1]) if found else None
+
+
+def number_labels(*groups: Sequence[Any], indices: bool = False) -> tuple[tuple[str, ...], list[Array]]:
+    """Class names and numbered labels. Names are sorted, and so are codes such as 10234.
+
+    Other whole numbers stand for themselves, as all do with `indices`.
+    """
+    given = {label for group in groups for label in group}
+    seen = sorted({tidy(str(label)) for label in given})
+    if "" in seen or any(label is None or label != label for label in given):
+        raise InputError("some samples have no label (it is empty or null)")
+    whole = {name: number for name in seen if (number := _whole(name)) is not None}
+    values = sorted(set(whole.values()))
+    if -1 in values and (indices or values != [-1, 1] or len(whole) < len(seen)):
+        raise InputError(
+            "some samples have the label -1, which stands for none unless the only other is 1. "
+            "Leave them out, or give the classes names."
+        )
+    if seen and len(whole) == len(seen):
+        codes = values[0] < 0 or (not indices and values[-1] >= max(CODES_FROM, 2 * len(values)))
+        order = {value: place for place, value in enumerate(values if codes else range(values[-1] + 1))}
+        classes, numbers = tuple(map(str, order)), {name: order[value] for name, value in whole.items()}
+    else:
+        spelling = {folded(name): name for name in seen}
+        places = {name: place for place, name in enumerate(sorted(spelling.values()))}
+        classes, numbers = tuple(places), {name: places[spelling[folded(name)]] for name in seen}
+    return classes, [np.array([numbers[tidy(str(label))] for label in group], np.int32) for group in groups]
+
+
+def label_column(file: object, header: Sequence[str], usual: Sequence[str], chosen: str) -> int:
+    names = [heading(each) for each in header]
+    for name in [heading(chosen)] if chosen else map(heading, usual):
+        if names.count(name) > 1:
+            raise InputError(f"{file} has two columns called {name}")
+        if name in names:
+            return names.index(name)
+    raise InputError(
+        f"{file} has no column of labels called {chosen or usual[0]}. It has {listing(list(header))}: "
+        "choose one with --label-column."
+    )
+
+
+def splits_in(name: str, cells: Sequence[Any]) -> list[str] | None:
+    """Each row's split, if this column gives it: by name, or as a flag such as is_valid."""
+    values = [folded(str(cell)) for cell in cells]
+    if (found := set(values)) <= {*TRAIN_NAMES, *TEST_NAMES}:
+        return values if found & {*TRAIN_NAMES} and found & {*TEST_NAMES} else None
+    flag = re.fullmatch(rf"(?:is)?({'|'.join(TRAIN_NAMES + TEST_NAMES)})(?:image|set)?", heading(name))
+    if flag and found in ({"true", "false"}, {"1", "0"}, {"yes", "no"}):
+        other = "test" if flag[1] in TRAIN_NAMES else "train"
+        return [flag[1] if value in ("true", "1", "yes") else other for value in values]
+    return None
+
+
+def may_be_a_split(name: str, cells: Sequence[Any]) -> bool:
+    named = any(
+        heading(name) in (word, f"is{word}") or heading(name).endswith("split") for word in _SPLIT_WORDS
+    )
+    return named or any(folded(str(cell)) in TRAIN_NAMES + TEST_NAMES for cell in set(cells))
+
+
+def about_split_column(file: object, names: Sequence[str], advice: str) -> tuple[str, ...]:
+    said = f"In {file}, the column {listing(list(names))} may give the splits, but is not used. {advice}"
+    return (said,) if names else ()
