@@ -351,7 +351,7 @@ def test_a_split_column_that_cannot_be_used_is_named(tmp_path):
         (["None", "Mild", "NaN"], ("Mild", "NaN", "None"), [2, 0, 1]),
         (["+1", "-1", "1.0", "−1"], ("-1", "1"), [1, 0, 1, 0]),
         ([20456, 10234, 998], ("998", "10234", "20456"), [2, 1, 0]),
-        (["3", "1.0", "01"], ("0", "1", "2", "3"), [3, 1, 1]),
+        (["3.000e+00", "1.0", "01"], ("0", "1", "2", "3"), [3, 1, 1]),
         ([999, 5], tuple(map(str, range(1000))), [999, 5]),
     ],
 )
@@ -360,7 +360,10 @@ def test_labels(labels, classes, numbers):
     assert (found, numbered.tolist()) == (classes, numbers)
 
 
-@pytest.mark.parametrize("labels", [[None, "a"], [float("nan"), 1.0], [-1, 0, 1], ["-1", "cat"], [-1]])
+@pytest.mark.parametrize(
+    "labels",
+    [[None, "a"], [float("nan"), 1.0], [-1, 0, 1], ["-1", "cat"], [-1], ["1", "NaN"], ["998", "10,234"]],
+)
 def test_a_missing_label_is_no_class(labels):
     with pytest.raises(InputError, match="label"):
         number_labels(labels)

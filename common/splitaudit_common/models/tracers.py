@@ -5,6 +5,7 @@ import dis
 import functools
 import sys
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import CodeType
@@ -85,7 +86,9 @@ class GuidedTracer(Tracer):
         self._flipped, self._computing = flipped, False
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
-        return _Value(node, self)
+        value = _Value(node, self)
+        weakref.finalize(value, self.examples.pop, node, None)  # or every activation would be kept
+        return value
 
     def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: Any) -> Any:
         return attr_val if self._computing else super().getattr(attr, attr_val, parameter_proxy_cache)

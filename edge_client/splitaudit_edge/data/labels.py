@@ -12,13 +12,16 @@ from splitaudit_common.tables import heading
 from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Array
 
 CODES_FROM = 1000  # smaller numbers may be a few of ImageNet's classes
+_NO_NUMBER = re.compile(r"nan|n/?a|null|-?inf|#.*[!?A]|[1-9]\d{0,2}([,.\s']\d{3})+", re.I)
 _SPLIT_WORDS = {"train", "training", "test", "val", "valid", "validation", "split", "fold", "partition"}
 _SPLIT_WORDS |= {"phase", "stage", "usage", "mode", "holdout", "set", "subset"}
 
 
 def _whole(label: str) -> int | None:
-    found = re.fullmatch(r"([+-]?\d{1,5})(\.0+)?", label.replace("−", "-"))
-    return int(found[1]) if found else None
+    text = label.replace("−", "-")
+    if re.fullmatch(r"[+-]?(\d{1,5}(\.0+)?|\d\.\d+[eE]\+0[0-4])", text) and float(text).is_integer():
+        return int(float(text))
+    return None
 
 
 def number_labels(*groups: Sequence[Any], indices: bool = False) -> tuple[tuple[str, ...], list[Array]]:
@@ -37,7 +40,12 @@ def number_labels(*groups: Sequence[Any], indices: bool = False) -> tuple[tuple[
             "some samples have the label -1, which stands for none unless the only other is 1. "
             "Leave them out, or give the classes names."
         )
-    if seen and len(whole) == len(seen):
+    rest = [name for name in seen if name not in whole]
+    if whole and all(map(_NO_NUMBER.fullmatch, rest)):
+        if rest:  # taken for names, they would change every class's place
+            raise InputError(
+                f"the labels are numbers, but some are {listing(rest)}. Write plain whole numbers."
+            )
         codes = values[0] < 0 or (not indices and values[-1] >= max(CODES_FROM, 2 * len(values)))
         order = {value: place for place, value in enumerate(values if codes else range(values[-1] + 1))}
         classes, numbers = tuple(map(str, order)), {name: order[value] for name, value in whole.items()}
