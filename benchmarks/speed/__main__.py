@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import splitaudit
-from speed import audits, cifar, dialling, erasures, links, scale, serving, training
+from speed import audits, cifar, dialling, erasures, links, parallel, scale, serving, training
 from speed.checkpoints import Checkpoints
 from speed.materials import Materials
 
@@ -16,6 +16,8 @@ PARTS = {
     "verify": audits.both_rules,
     "erase": erasures.against_a_retrain,
     "training": training.against_torchslicer,
+    "parallel": parallel.speed,
+    "parallel-accuracy": parallel.accuracy,
     "serving": serving.against_unsplit,
     "link": links.slow_and_fast,
     "start": scale.start_up,

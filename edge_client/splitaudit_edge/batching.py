@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from splitaudit_common.evidence.questions import Calibration, Tune
+from splitaudit_common.evidence.questions import FEWEST_IN_A_STEP, Calibration, Epoch, Tune
 from splitaudit_edge.data.source import Array
 
 
@@ -40,3 +40,10 @@ def tuning_batches(retain: Array, erased: Array, tune: Tune) -> list[Array]:
     """The same erased samples in every step, with retain samples that recur only once all have been used."""
     fresh = np.resize(shuffled(retain, 0), (tune.steps, tune.retained))
     return [np.concatenate([shuffled(erased, 0)[: tune.erased], rows]) for rows in fresh]
+
+
+def batches_by_step(rows: Array, epoch: Epoch) -> dict[int, Array]:
+    """An edge's share of the steps that it takes with others. One with few samples sits some out."""
+    count = min(epoch.steps, max(1, len(rows) // FEWEST_IN_A_STEP))
+    batches = np.array_split(shuffled(rows, epoch.seed, epoch.number, epoch.place), count)
+    return {(2 * n + 1) * epoch.steps // (2 * count): batch for n, batch in enumerate(batches)}

@@ -1,5 +1,6 @@
 """The edge's end of the passes with gradients: an epoch, a method's look at them, and a short fine-tune."""
 
+import itertools
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ from splitaudit_common.node.lease import Scratch
 from splitaudit_common.node.service import Work, progress
 from splitaudit_common.rpc.v1.node_pb2 import JobEvent, Packet
 from splitaudit_common.user_code import blame
-from splitaudit_edge.batching import in_order, training_batches, tuning_batches
+from splitaudit_edge.batching import batches_by_step, in_order, training_batches, tuning_batches
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.driving import Driver, declare
 from splitaudit_edge.frozen_cache import FrozenCache
@@ -69,6 +70,33 @@ class _Steps:
             yield progress(number + 1, len(batches))
         return total
 
+    def run_together(
+        self, drive: Drive, batches: dict[int, Array], steps: int
+    ) -> Generator[JobEvent, None, float]:
+        """Every edge applies the sum of all their gradients, so their halves stay the same."""
+        total, upcoming, numbers = 0.0, self._inputs(list(batches.values())), itertools.count()
+        inputs: Any = next(upcoming, None)
+        for step in range(steps):
+            own = []
+            if (rows := batches.get(step)) is not None:
+                smashed, number = to_wire(self.trainer.forward(inputs)), next(numbers)
+                drive.send(Batch(number=number), smashed)
+                inputs = next(upcoming, None)
+                loss, gradient = self._loss(rows, *drive.exchange.drain())
+                drive.send(Batch(number=number, gradient=True), [gradient])
+                if self.trainer.edge_learns:
+                    self.trainer.backward(smashed, drive.exchange.drain())
+                    own = [self.trainer.gradients()]
+                total += loss * len(rows)
+            for summed in drive.about_weights("step", own):
+                self.trainer.take_gradients(summed)
+                self.trainer.step()
+            yield progress(step + 1, steps)
+        buffers = self.trainer.buffers()
+        for buffer, shared in zip(buffers, drive.about_weights("buffers", buffers), strict=True):
+            buffer.copy_(shared)
+        return total
+
     def _loss(self, rows: Array, scores: Tensor, *teacher: Tensor) -> tuple[float, Tensor]:
         """The loss, and its gradient with respect to the scores. Labels never leave the edge."""
         labels, erased = torch.from_numpy(self.samples.labels[rows]).long(), self.samples.erased[rows]
@@ -117,7 +145,10 @@ def train(driver: Driver, questions: list[Epoch]) -> Work:
     if phase is None or (epoch.teacher and epoch.origin is not None) != method.teacher:
         raise InputError(f"its method {epoch.method} is not the one that the coordinator has planned for")
     batches: list[Array] = []
-    if epoch.phase != SCALE:
+    if epoch.steps:
+        by_step = batches_by_step(samples.rows(phase.data), epoch)
+        batches = list(by_step.values())
+    elif epoch.phase != SCALE:
         batches = training_batches(samples.rows(phase.data), epoch.batch_size, epoch.seed, epoch.number)
     declared, optimiser = declare(samples, batches), node.optimiser(epoch.edge_optimiser, lease)
     trainer = Trainer(node.half, node.state(epoch.pair.edge, lease), epoch, optimiser)
@@ -127,14 +158,16 @@ def train(driver: Driver, questions: list[Epoch]) -> Work:
             raise InputError("crops, flips and a teacher need the samples, and not a frozen part's output")
         steps.cache = data.frozen.open(epoch.frozen, node.platform)
     if epoch.shift or epoch.flip:
-        steps.augment = Augment(epoch.shift, epoch.flip, epoch.seed, epoch.number)
+        steps.augment = Augment(epoch.shift, epoch.flip, epoch.seed, epoch.number + (epoch.place << 16))
     if epoch.origin and epoch.teacher:
         steps.teacher = node.half.bind(node.state(epoch.origin.edge, lease))
     topic, function = ("scales", method.scales) if epoch.phase == SCALE else ("masks", method.masks)
     with seeded(epoch, node.half), driver.driving(**declared) as drive:
         if function:
             _share_out(steps, drive, method, topic, function)
-        total = yield from steps.run(drive, batches)
+        total = yield from (
+            steps.run_together(drive, by_step, epoch.steps) if epoch.steps else steps.run(drive, batches)
+        )
     state, optimiser, layers = trainer.result()
     loss = total / declared["samples"] if batches else None
     platform = node.platform if epoch.roster else ""

@@ -39,6 +39,7 @@ class ServerService(NodeService):
             yield pb.JobEvent(ready=pb.Empty())
             opened.over.wait()
         finally:
+            opened.work.close()
             if self.jobs.get((job.id, job.edge)) is opened:  # and not the same job, opened again
                 self.jobs.pop((job.id, job.edge), None)
         if opened.facts is None:

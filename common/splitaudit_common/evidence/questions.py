@@ -15,6 +15,7 @@ TensorGroup = Literal["buffers", "affine", "head"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 MOST_SAMPLES = 4096
 MOST_SHIFT = 64
+FEWEST_IN_A_STEP = 8  # from one edge among several, since its BatchNorm sees no others'
 SCALE = "scale"  # the phase of an Epoch that only multiplies weights
 BatchSize = Annotated[int, Field(ge=1, le=MOST_SAMPLES)]
 
@@ -143,6 +144,22 @@ class Epoch(Document):
     roster: Digest | Literal[""] = added("")
     sources: tuple[Source, ...] = added(())
     frozen: Frozen | None = added(None)
+    steps: int = added(0, ge=0, lt=2**32)
+
+    @model_validator(mode="after")
+    def _each_takes_part_once(self) -> "Epoch":
+        edges = {each.edge for each in self.sources}
+        listed = len(edges) == len(self.sources) and {"edge": self.edge, "roster": self.roster} in map(
+            dict, self.sources
+        )
+        if self.steps and (not listed or self.origin or self.phase):
+            raise ValueError("edges that train together are each a source, and make only a plain pass")
+        return self
+
+    @property
+    def place(self) -> int:
+        """Of its edge, among those that train together."""
+        return [each.edge for each in self.sources].index(self.edge) if self.steps else 0
 
     @property
     def pairs(self) -> tuple[Pair, ...]:

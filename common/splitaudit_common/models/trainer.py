@@ -15,7 +15,7 @@ from splitaudit_common.models.freezing import Freezing
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.half import Half
 from splitaudit_common.models.logits import LastSquash
-from splitaudit_common.models.norms import statistics_layers
+from splitaudit_common.models.norms import statistics_layers, tensors_of
 from splitaudit_common.states.state import State
 
 _SLOTS = ("exp_avg", "exp_avg_sq", "step")
@@ -35,7 +35,7 @@ def seeded(epoch: Epoch, half: Half) -> Iterator[None]:
     if not GENERATOR_LOCK.acquire(timeout=2):
         raise NodeError("it is already training for another coordinator; try again when that has finished")
     try:
-        torch.manual_seed(hash((epoch.seed, epoch.number, half.side == "edge")) % 2**63)
+        torch.manual_seed((hash((epoch.seed, epoch.number, half.side == "edge")) + epoch.place) % 2**63)
         with torch.enable_grad():  # whatever an abandoned job left this pooled thread in
             yield
     finally:
@@ -70,7 +70,8 @@ class Trainer:
         self._masks: dict[str, Tensor] = {}
         self._sums = {name: torch.zeros(()) for name in self._weights}
         self._moments: dict[str, dict[str, Tensor]] = {}
-        for key, tensor in optimiser.items():
+        # A half that is all frozen stays the same state, whose optimiser is that of an earlier run.
+        for key, tensor in optimiser.items() if self._weights else ():
             name, _, slot = key.rpartition(".")
             placed = tensor.clone() if slot == "step" else torch.empty_like(self._weights[name]).copy_(tensor)
             self._moments.setdefault(name, {})[slot] = placed
@@ -150,6 +151,24 @@ class Trainer:
         first, second, steps = ([self._moments[name][slot] for name in gradients] for slot in _SLOTS)
         weights: list[Tensor] = [self._weights[name] for name in gradients]
         adam(weights, list(gradients.values()), first, second, [], steps, lr=rate, **_ADAM_DEFAULTS)
+
+    def gradients(self) -> Tensor:
+        """All in one vector, which ends with a 1 for each weight that has one."""
+        weights = self._weights.values()
+        parts = [(torch.zeros_like(each) if each.grad is None else each.grad).reshape(-1) for each in weights]
+        used = torch.tensor([each.grad is not None for each in weights], device=self._half.device)
+        return torch.cat([*parts, used.float()])
+
+    def take_gradients(self, vector: Tensor) -> None:
+        sizes = [each.numel() for each in self._weights.values()]
+        *parts, used = vector.to(self._half.device).split([*sizes, len(sizes)])
+        for weight, part, count in zip(self._weights.values(), parts, used.tolist(), strict=True):
+            weight.grad = torch.empty_like(weight).copy_(part.view(weight.shape)) if count else None
+
+    def buffers(self) -> list[Tensor]:
+        """The live ones."""
+        live = tensors_of(self._module)
+        return [live[key] for key in self._half.keys_of("buffers")]
 
     def sums(self) -> dict[str, Tensor]:
         """Of the gradients, for a pass that only takes those."""

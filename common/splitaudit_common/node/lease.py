@@ -45,6 +45,7 @@ class Lease:
     record_lists: dict[str, Any] = field(default_factory=dict)  # on an edge: hashes, by the list's digest
     trials: dict[str, Any] = field(default_factory=dict)  # on an edge: the exclusions of a dry run
     gradients: dict[Hashable, Any] = field(default_factory=dict)  # on the server: a method's sums
+    rounds: dict[Hashable, Any] = field(default_factory=dict)  # on the server: edges that train together
     saw_data: bool = False  # on an edge, which then takes in no changed files until the lease ends
 
     def __post_init__(self) -> None:

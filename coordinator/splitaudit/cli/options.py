@@ -166,13 +166,15 @@ class Schedule:
     weight_decay: float | None = option("Default: 0.")
     random_crop: int | None = option("Pad images by this much, and crop them at random.", "PIXELS")
     flip: bool = flag("--flip", "Mirror half of the images.")
+    parallel: bool = flag("--parallel", "All edges work at once, and share each batch.")
     declare_clean: list[str] | None = option(
         "Tensors that ignore the seed but hold none of the data.", "NAME,..."
     )
 
     def settings(self) -> dict[str, Any]:
         declared = items(",".join(self.declare_clean or ()))
-        return given(**vars(self) | {"flip": self.flip or None, "declare_clean": declared})
+        flags = {"flip": self.flip or None, "parallel": self.parallel or None}
+        return given(**vars(self) | flags | {"declare_clean": declared})
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from datetime import datetime, timezone
 from functools import partial
 from typing import Any, TypeVar
@@ -103,7 +104,9 @@ class LiveEvidence(Evidence):
             self._states.bring(server, *(pair.server for question in questions for pair in question.pairs))
         request = kind.write(self.nonce, edge, questions, replica)
         report = partial(self._tasks.progress, kind.label)
-        with self._job_slots[server], self._leases.stream(server, kind.rpc, request) as on_server:
+        together = isinstance(questions[0], ask.Epoch) and questions[0].steps
+        slot = nullcontext() if together else self._job_slots[server]  # those wait for each other
+        with slot, self._leases.stream(server, kind.rpc, request) as on_server:
             next(on_server)  # the job is open
             with self._leases.stream(edge, kind.rpc, request) as on_edge:
                 self._follow(edge, on_edge, report)

@@ -50,7 +50,9 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
         aim = f", forgetting {forgotten(question.forget, classes)}" if question.forget != Forget() else ""
         read = f"{answer.samples} samples, shuffled by seed {question.seed}"
         method = f"{question.method} ({question.phase})" if question.phase else question.method
-        return f"{method}, pass {question.number + 1} on {question.edge}{aim}: {read}; {layers}"
+        others = [each.edge for each in question.sources if question.steps and each.edge != question.edge]
+        place = f"{question.edge}, together with {listing(others)}" if others else question.edge
+        return f"{method}, pass {question.number + 1} on {place}{aim}: {read}; {layers}"
     if isinstance(question, Initialise):
         vouched = f", but for {listing(question.declared)}, declared clean" if question.declared else ""
         return f"initialised from seed {question.seed}{vouched}"

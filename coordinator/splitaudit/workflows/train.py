@@ -1,4 +1,4 @@
-"""`train`: split training, with the edges in turn."""
+"""`train`: split training, with the edges in turn or together."""
 
 from pathlib import Path
 from typing import Any

@@ -30,6 +30,9 @@ class ServerJob(ABC):
     def after_answering(self, batch: Packet.Batch) -> None:  # noqa: B027
         """Work that the edge need not wait for."""
 
+    def close(self) -> None:  # noqa: B027
+        """Called however the job ends."""
+
     def commit(self, begin: Packet.Begin) -> Sequence[Fact]:
         return []
 

@@ -615,7 +615,9 @@ class Packet(google.protobuf.message.Message):
 
     @typing.final
     class Weights(google.protobuf.message.Message):
-        """Within a job: one tensor for each weight of a half or of the model, in the model's order."""
+        """Within a job: one tensor for each weight of a half or of the model, in the model's order.
+        Edges that train together send "step" with their gradients, and at the end "buffers". All get the same back.
+        """
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

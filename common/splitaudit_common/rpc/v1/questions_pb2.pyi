@@ -223,6 +223,7 @@ class Epoch(google.protobuf.message.Message):
     ROSTER_FIELD_NUMBER: builtins.int
     SOURCES_FIELD_NUMBER: builtins.int
     FROZEN_FIELD_NUMBER: builtins.int
+    STEPS_FIELD_NUMBER: builtins.int
     edge: builtins.str
     method: builtins.str
     """a loss and a choice of data that the edge knows by this name"""
@@ -250,6 +251,8 @@ class Epoch(google.protobuf.message.Message):
     """feed 1 carries each batch through `origin` too"""
     roster: builtins.str
     """the digest of a list of samples that the edge keeps. It reads no others"""
+    steps: builtins.int
+    """if any, the edges of `sources` make this pass together, in so many steps"""
     @property
     def pair(self) -> global___Pair: ...
     @property
@@ -260,7 +263,7 @@ class Epoch(google.protobuf.message.Message):
 
     @property
     def sources(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Source]:
-        """the rosters whose gradients the method is shown"""
+        """the rosters whose gradients the method is shown, or that train together"""
 
     @property
     def frozen(self) -> global___Frozen: ...
@@ -290,9 +293,10 @@ class Epoch(google.protobuf.message.Message):
         roster: builtins.str = ...,
         sources: collections.abc.Iterable[global___Source] | None = ...,
         frozen: global___Frozen | None = ...,
+        steps: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["forget", b"forget", "frozen", b"frozen", "origin", b"origin", "pair", b"pair"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "edge", b"edge", "edge_optimiser", b"edge_optimiser", "flip", b"flip", "forget", b"forget", "freeze_buffers", b"freeze_buffers", "frozen", b"frozen", "learning_rate", b"learning_rate", "logits", b"logits", "method", b"method", "momentum", b"momentum", "number", b"number", "origin", b"origin", "pair", b"pair", "phase", b"phase", "roster", b"roster", "rule", b"rule", "seed", b"seed", "server_optimiser", b"server_optimiser", "shift", b"shift", "sources", b"sources", "teacher", b"teacher", "weight_decay", b"weight_decay"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "edge", b"edge", "edge_optimiser", b"edge_optimiser", "flip", b"flip", "forget", b"forget", "freeze_buffers", b"freeze_buffers", "frozen", b"frozen", "learning_rate", b"learning_rate", "logits", b"logits", "method", b"method", "momentum", b"momentum", "number", b"number", "origin", b"origin", "pair", b"pair", "phase", b"phase", "roster", b"roster", "rule", b"rule", "seed", b"seed", "server_optimiser", b"server_optimiser", "shift", b"shift", "sources", b"sources", "steps", b"steps", "teacher", b"teacher", "weight_decay", b"weight_decay"]) -> None: ...
 
 global___Epoch = Epoch
 

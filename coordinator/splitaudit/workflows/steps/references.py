@@ -54,7 +54,7 @@ def recipe_of(cluster: Cluster, version: Version) -> dict[str, Any] | None:
         "weight_decay": first.weight_decay,
         "random_crop": first.shift,
         "flip": first.flip,
-    }
+    } | ({"parallel": True} if first.steps else {})
 
 
 @dataclass(frozen=True)

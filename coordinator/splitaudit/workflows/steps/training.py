@@ -1,4 +1,4 @@
-"""A run of training: epoch by epoch, the edges in turn, and resumable after any of them."""
+"""A run of training: epoch by epoch, the edges in turn or together, and resumable after any of them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,11 +16,12 @@ from splitaudit.workflows.steps.turns import (
     holders,
     platforms_of,
     samples_in,
+    steps_of,
     todays_rosters,
     turns_of,
 )
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, checked, digest_of, parse
+from splitaudit_common.documents import Document, added, checked, digest_of, parse
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Derived, FrozenPart
@@ -45,6 +46,7 @@ class Training(Document):
     flip: bool = False
     declare_clean: tuple[str, ...] = ()  # patterns of tensors that ignore the seed, but hold none of the data
     freeze: str = ""  # the last layer that stays as it is
+    parallel: bool = added(False)  # the edges work at once, and share each batch
 
     @model_validator(mode="after")
     def _momentum_is_sgds(self) -> "Training":
@@ -91,6 +93,19 @@ def _frozen(cluster: Cluster, pair: ask.Pair, edge: str, training: Training) -> 
     return ask.Frozen(layer=training.freeze, edge=on_edge.tensors, server=on_server.tensors, cached=cached)
 
 
+def _check_possible(cluster: Cluster, training: Training, plain: bool, start: Version | None) -> None:
+    if training.steps() or training.declare_clean or not plain:
+        cluster.require_rules(2, "this way of training", "train without it")
+    if training.freeze:
+        cluster.require_current("--freeze", "train without it")
+        if start is None or not plain or training.bn == "recalibrate":
+            raise InputError("--freeze is for plain training that starts from --base or --from")
+    if training.parallel:
+        cluster.require_current("--parallel", "train without it")
+        if not plain:
+            raise InputError(f"{training.method} has phases, gradients or a teacher, so leave --parallel out")
+
+
 @dataclass
 class TrainingRun:
     _cluster: Cluster
@@ -122,13 +137,8 @@ class TrainingRun:
         """
         plan, offered = plan_of(cluster, training.method), cluster.capabilities()
         schedule, plain = plan.schedule, plan == Plan(schedule=plan.schedule)
-        if training.steps() or training.declare_clean or not plain:
-            cluster.require_rules(2, "this way of training", "train without it")
         start = None if schedule.from_scratch else start
-        if training.freeze:
-            cluster.require_current("--freeze", "train without it")
-            if start is None or not plain or training.bn == "recalibrate":
-                raise InputError("--freeze is for plain training that starts from --base or --from")
+        _check_possible(cluster, training, plain, start)
         if rosters is None:
             parts = {
                 schedule.data,
@@ -137,10 +147,10 @@ class TrainingRun:
             rosters = todays_rosters(
                 cluster, cluster.edges, forget, "retain" if parts == {"retain"} else "all"
             )
-        turns = turns_of(plan, training.epochs or schedule.epochs, rosters)
+        turns = turns_of(plan, training.epochs or schedule.epochs, rosters, training.parallel)
         if not turns:
             raise InputError(f"{training.method} has no epochs of its own. Give --epochs.")
-        first = turns[0].edge
+        first = turns[0].edges[0]
         if start is None:
             pair = untrained(
                 cluster, first, training.seed, training.declare_clean, clean or schedule.from_scratch
@@ -227,17 +237,18 @@ class TrainingRun:
 
     def _cache_frozen(self) -> None:
         if (frozen := self._frozen) and frozen.cached:
-            edges = dict.fromkeys(turn.edge for turn in self._turns)
+            edges = dict.fromkeys(edge for turn in self._turns for edge in turn.edges)
             asked = [
                 (e, ask.Embed(edge=e, pair=self.origin, frozen=frozen, roster=self._roster(e))) for e in edges
             ]
             self._cluster.evidence.ask(asked, Derived)
 
-    def _take(self, turn: Turn) -> None:
-        cluster, run, training, plan, edge = self._cluster, self._run, self._training, self._plan, turn.edge
+    def _epoch(self, turn: Turn, edge: str) -> ask.Epoch:
+        run, training, plan, together = self._run, self._training, self._plan, len(turn.edges) > 1
+        sources = turn.edges if together else self.recipe.rosters if self.recipe and plan.gradients else ()
         # Batches that hold forget samples would write them into the statistics, and fake a deletion.
         frozen = training.bn == "frozen" or (training.bn == "recalibrate" and turn.data != "retain")
-        epoch = ask.Epoch(
+        return ask.Epoch(
             edge=edge,
             pair=run.pair,
             method=training.method,
@@ -254,25 +265,31 @@ class TrainingRun:
             origin=self.origin if plan.teacher or plan.gradients else None,
             teacher=plan.teacher,
             roster=self._roster(edge),
-            sources=tuple(
-                ask.Source(edge=name, roster=roster)
-                for name, roster in (self.recipe.rosters.items() if self.recipe and plan.gradients else ())
-            ),
+            sources=tuple(ask.Source(edge=name, roster=self._roster(name)) for name in sources),
+            steps=steps_of(turn, self._rosters, training.batch_size) if together else 0,
             frozen=self._frozen,
             **training.steps(),
         )
-        on_edge, on_server = cluster.evidence.ask([(edge, epoch), (SERVER, epoch)], Derived)
-        made = {edge: on_edge.state, SERVER: on_server.state}
-        for node, state in made.items():
-            cluster.states.keep(node, state)
-        pair = ask.Pair(edge=on_edge.state, server=on_server.state)
+
+    def _take(self, turn: Turn) -> None:
+        """Edges that train together make the same half, but for rounding. The first one's is taken."""
+        cluster, run, first = self._cluster, self._run, turn.edges[0]
+        asked = [(edge, self._epoch(turn, edge)) for edge in turn.edges]
+        *on_edges, on_server = cluster.evidence.ask([*asked, (SERVER, asked[0][1])], Derived)
+        made = {edge: each.state for edge, each in zip(turn.edges, on_edges, strict=True)}
+        made[SERVER] = on_server.state
+        cluster.tasks.each(lambda node: cluster.states.keep(node, made[node]), list(made))
+        pair = ask.Pair(edge=made[first], server=on_server.state)
+        losses = [(each.loss, each.samples) for each in on_edges if each.loss is not None]
+        loss = sum(loss * n / sum(n for _, n in losses) for loss, n in losses) if losses else None
         old = {node: run.latest[node] for node, state in made.items() if run.latest.get(node, state) != state}
         latest, turns = run.latest | made, run.turns + 1
-        self._run = _Run(format=1, turns=turns, pair=pair, latest=latest, loss=on_edge.loss, superseded=old)
+        self._run = _Run(format=1, turns=turns, pair=pair, latest=latest, loss=loss, superseded=old)
         write_atomically(self._path, self._run.to_json())
         self._discard_superseded()
-        if run.turns and run.pair.edge not in (run.latest.get(edge), pair.edge):
-            discard(cluster, edge, run.pair.edge)  # the copy that the edge before it handed on
+        for edge in turn.edges if run.turns else ():
+            if run.pair.edge not in (run.latest.get(edge), made[edge], pair.edge):
+                discard(cluster, edge, run.pair.edge)  # the copy that another edge handed on
 
     def train(self) -> Version:
         cluster, training = self._cluster, self._training

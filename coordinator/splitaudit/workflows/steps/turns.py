@@ -10,7 +10,7 @@ from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import Roster
 from splitaudit_common.evidence.description import Plan
-from splitaudit_common.evidence.questions import SCALE, Forget, Part, TakeRoster
+from splitaudit_common.evidence.questions import FEWEST_IN_A_STEP, SCALE, Forget, Part, TakeRoster
 
 Rosters = Mapping[str, Roster]  # by edge, in their order
 
@@ -21,9 +21,9 @@ class NoDataError(InputError):
 
 @dataclass(frozen=True)
 class Turn:
-    """One edge's pass."""
+    """One edge's pass, or that of several together."""
 
-    edge: str
+    edges: tuple[str, ...]
     phase: str
     data: str
     share: float  # of the first learning rate
@@ -40,22 +40,30 @@ def holders(rosters: Rosters, part: str) -> list[str]:
     return edges
 
 
-def turns_of(plan: Plan, epochs: int, rosters: Rosters) -> list[Turn]:
+def turns_of(plan: Plan, epochs: int, rosters: Rosters, parallel: bool = False) -> list[Turn]:
     """Each epoch has the method's phases and then its main pass, and each of those the edges in turn."""
     for each in plan.gradients.values():
         holders(rosters, each.data)
-    turns = [Turn(next(iter(rosters)), SCALE, "", 1)] if plan.scales else []
+    turns = [Turn((next(iter(rosters)),), SCALE, "", 1)] if plan.scales else []
     for epoch in range(epochs):
         passes = {name: each.data for name, each in plan.phases.items() if epoch < (each.epochs or epochs)}
         for phase, part in (passes | {"": plan.schedule.data}).items():
             share = (1 + math.cos(math.pi * epoch / epochs)) / 2
-            turns += [Turn(edge, phase, part, share) for edge in holders(rosters, part)]
+            edges = holders(rosters, part)
+            groups = [tuple(edges)] if parallel else [(edge,) for edge in edges]
+            turns += [Turn(group, phase, part, share) for group in groups]
     return turns
+
+
+def steps_of(turn: Turn, rosters: Rosters, batch_size: int) -> int:
+    """For edges that train together, whose batches add up to `batch_size`. The largest is in every step."""
+    sizes = [samples_in(rosters[edge], turn.data) for edge in turn.edges]
+    return min(math.ceil(sum(sizes) / batch_size), max(1, max(sizes) // FEWEST_IN_A_STEP))
 
 
 def todays_rosters(cluster: Cluster, edges: tuple[str, ...], forget: Forget, part: Part) -> Rosters:
     """While a node is of the first release, they have counts and no names."""
-    data = survey(cluster.evidence, edges, forget)
+    data = survey(cluster.evidence, edges, forget)  # which also sends the list of records
     if not cluster.is_current():
         return {
             edge: Roster(roster=None, samples=sum(each.train), forget=each.forget)
