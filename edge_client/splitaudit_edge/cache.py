@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -75,11 +75,16 @@ class DecodedSplit:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def decode(self, earlier: Sequence["DecodedSplit"] = ()) -> Iterator[int]:
-        """Fills the cache unless it is there, and yields the number of samples done."""
+    def decode(
+        self, earlier: Sequence["DecodedSplit"] = (), purged: Container[bytes | int] = ()
+    ) -> Iterator[int]:
+        """Fills the cache unless it is there, and yields the number of samples done.
+
+        Samples whose hash or label is `purged` are written as zeros, since decoding may fail half-way.
+        """
         if self.index is None and len(self):
             if not self._index.exists():
-                yield from self._fill(earlier)
+                yield from self._fill(earlier, purged)
             self.hashes, self.notes = np.fromfile(self._hashes, HASH), np.fromfile(self._notes, NOTE)
             self.index = parse(_Index, self._index.read_bytes(), self._index, IntegrityError)
 
@@ -104,7 +109,7 @@ class DecodedSplit:
             else:
                 yield array, (doubts, bytes(_HASH_BYTES))
 
-    def _fill(self, earlier: Sequence["DecodedSplit"]) -> Iterator[int]:
+    def _fill(self, earlier: Sequence["DecodedSplit"], purged: Container[bytes | int]) -> Iterator[int]:
         samples, notes = self._decoded(earlier), np.empty(len(self), NOTE)
         first = (start := next(samples))[0]
         with replacing(self._samples, 0o600) as file, replacing(self._hashes, 0o600) as hashes:
@@ -117,8 +122,9 @@ class DecodedSplit:
                 notes[done] = note
                 if array.dtype != first.dtype:
                     raise InputError("the data mixes 8-bit images with arrays of other numbers")
-                file.write(array.tobytes())
-                hashes.write(hash_of(array))
+                hashes.write(content := hash_of(array))
+                gone = content in purged or int(self.labels[done]) in purged
+                file.write(bytes(array.nbytes) if gone else array.tobytes())
                 if done % 256 == 0:
                     yield done
         check_one_scale(notes["doubts"])

@@ -44,6 +44,11 @@ def _model_labels(source: Source, classes: tuple[str, ...]) -> Array:
     return np.array([place or 0 for place in places], np.int32)
 
 
+def _purged_by(exclusions: Exclusions) -> set[bytes | int]:
+    gone = [each for each in exclusions.values() if each.purged]
+    return {one for each in gone for one in (*each.hashes.tolist(), *each.forget.classes)}
+
+
 class EdgeDataset:
     def __init__(self, config: NodeConfig, folder: Path, may_be_empty: bool = False) -> None:
         assert config.data is not None
@@ -77,10 +82,15 @@ class EdgeDataset:
         train, test = self.splits
         known = (earlier.train, earlier.test) if earlier else ()
         with self._changing:
-            yield from ((done, len(train) + len(test)) for done in test.decode(known))
-            yield from ((len(test) + done, len(train) + len(test)) for done in train.decode(known))
+            purged = _purged_by(self.exclusions) if self._purged is None else set()
+            yield from ((done, len(train) + len(test)) for done in test.decode(known, purged))
+            yield from ((len(test) + done, len(train) + len(test)) for done in train.decode(known, purged))
             if self._purged is None:
-                self._obey(self._as_decoded_now(self.exclusions))
+                if (
+                    exclusions := self._with_relabelled(self._as_decoded_now(self.exclusions))
+                ) != self.exclusions:
+                    write_exclusions(exclusions, self._exclusions_file)
+                self._obey(exclusions)
 
     def as_of_now(self) -> "EdgeDataset":
         """For one job, whose rows must not shift under it."""
@@ -103,6 +113,19 @@ class EdgeDataset:
             found[name] = each.model_copy(update={"copies": (*each.copies, *new)})
         return found
 
+    def _with_relabelled(self, exclusions: Exclusions) -> Exclusions:
+        """Notes what was trained on as another class than the erased one, while its files can still tell."""
+        found = dict(exclusions)
+        for name, each in exclusions.items():
+            moved = set(each.copies)
+            for _, roster in self.rosters if each.forget.classes and not each.purged else ():
+                others = roster[~np.isin(roster["label"], each.forget.classes)]
+                hashes = np.ascontiguousarray(others["hash"])
+                moved.update(to_hex(hashes[self.covered([each], hashes, others["label"])]))
+            if moved != set(each.copies):
+                found[name] = each.model_copy(update={"copies": tuple(sorted(moved))})
+        return found
+
     def _obey(self, exclusions: Exclusions) -> None:
         gone = [each for each in exclusions.values() if each.purged]
         purged = [covered(gone, split.hashes, split.labels) for split in self.splits]
@@ -123,9 +146,9 @@ class EdgeDataset:
             if any(each.purged for name, each in self.exclusions.items() if name not in exclusions):
                 for split in self.splits:  # the wiped samples must come back
                     split.discard()
-                    list(split.decode())
+                    list(split.decode((), _purged_by(exclusions)))
                 self._purged = None
-            write_exclusions(exclusions, self._exclusions_file)
+            write_exclusions(exclusions := self._with_relabelled(exclusions), self._exclusions_file)
             self._obey(exclusions)
 
     def covered_by(self, exclusion: Exclusion) -> list[DecodedSplit]:

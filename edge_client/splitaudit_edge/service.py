@@ -61,6 +61,12 @@ class EdgeService(NodeService):
         yield from (progress(done, total) for done, total in self._live.decode(self.leases))
         return self._data.as_of_now()
 
+    def _refuse_if_stale(self) -> None:
+        if self._live.stale:
+            raise NodeError(
+                "its files have changed while another command is using them. Try again after that."
+            )
+
     def Probe(self, request: pb.Empty, context: Context) -> pb.Empty:
         self._link.ping()
         return pb.Empty()
@@ -86,10 +92,8 @@ class EdgeService(NodeService):
     def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         asked = received(Locating, request_iterator)
         yield from self._decoded()
-        if asked.ids and self._live.stale:  # an id might name a photo that it has not taken in
-            raise NodeError(
-                "its files have changed while another command is using them. Try again after that."
-            )
+        if asked.ids:  # one might name a photo that it has not taken in
+            self._refuse_if_stale()
         yield from reply(self._erasing.locate(asked))
 
     def ExcludeContent(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
@@ -115,7 +119,9 @@ class EdgeService(NodeService):
         if isinstance(question, TakeRoster):
             return (yield from self._decoded()).take_roster(question, lease)
         if isinstance(question, Account):
-            yield from self._decoded()
+            known = (yield from self._decoded()).exclusions.get(question.erasure)
+            if known and known.purged:  # an original might have been renamed
+                self._refuse_if_stale()
             return self._erasing.account(question, lease)
         return (yield from super().answer(lease, question))
 

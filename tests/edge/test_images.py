@@ -1,4 +1,5 @@
 import io
+import os
 
 import numpy as np
 import pytest
@@ -147,3 +148,25 @@ def test_a_record_that_was_erased_while_it_was_misread_stays_erased(tmp_path):
         list(edge.train.files()) == ["train/b/1.tiff"]
         and edge.covered_by(edge.exclusions["r"])[0].on_disk() == []
     )
+
+
+def test_files_of_one_size_and_date_that_swap_names_are_decoded_again(tmp_path):
+    edge_of(tmp_path, [GREY, GREY, 255 - GREY], "bmp")
+    first, second = (tmp_path / "data" / "train" / "a" / f"{number}.bmp" for number in (0, 2))
+    for file in (first, second):
+        os.utime(file, (0, 0))
+    before = edge_of(tmp_path, [], "bmp").train.files()
+    for old, new in ((first, tmp_path / "spare"), (second, first), (tmp_path / "spare", second)):
+        old.rename(new)
+    assert edge_of(tmp_path, [], "bmp").train.files()["train/a/0.bmp"] == before["train/a/2.bmp"]
+
+
+def test_erased_pixels_are_not_written_by_a_decoding_that_fails(tmp_path):
+    erased = Exclusion(forget=Forget.of_records(["x"]), contents=(hash_of(GREY).hex(),), purged=True)
+    write_exclusions({"r": erased}, tmp_path / "exclusions.json")
+    (tmp_path / "data" / "train" / "a").mkdir(parents=True)
+    (tmp_path / "data" / "train" / "a" / "cut.png").touch()
+    with pytest.raises(InputError, match="cut"):
+        edge_of(tmp_path, [GREY, 255 - GREY], "png")
+    [cached] = (file.read_bytes() for file in tmp_path.glob("cache/*/*.bin"))
+    assert GREY.tobytes() not in cached and (255 - GREY).tobytes() in cached

@@ -138,6 +138,9 @@ class Registry(Document):
     revoked: dict[str, str] = Field(default_factory=dict)  # edges, and when
     rolling_back_to: str = ""  # so that a rollback that is run again ends where it was going
     replicas: tuple[str, ...] = added(())  # the other servers, which a receipt must account for
+    edges: tuple[str, ...] = added(())  # if there are several: all that any coordinator has listed
+    # While a request is open: each log's head as any coordinator last saw it, or empty if it was false.
+    heads: dict[str, str] = added({})
 
     @property
     def states(self) -> set[str]:

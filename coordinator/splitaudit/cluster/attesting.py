@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Literal
 
@@ -12,8 +13,9 @@ from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.judging.attestation import Attestation, Attested
 from splitaudit.judging.evidence import open_testimony
-from splitaudit_common.documents import Digest, Document, parse
-from splitaudit_common.errors import IntegrityError, NodeError, OutageError
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import Digest, Document, added, parse
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, OutageError
 from splitaudit_common.evidence.answers import Measurement
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Signed
@@ -27,6 +29,7 @@ class Seen(Document):
 
     format: Literal[1]
     logs: dict[str, tuple[int, Digest]] = Field(default_factory=dict)
+    broken: tuple[str, ...] = added(())  # nodes whose last answer did not carry on from there
 
 
 def _seen(fleet: Fleet) -> Seen:
@@ -34,8 +37,24 @@ def _seen(fleet: Fleet) -> Seen:
     return parse(Seen, path.read_bytes(), path) if path.exists() else Seen(format=1)
 
 
-def last_head(fleet: Fleet, node: str) -> str:
-    return _seen(fleet).logs.get(node, (0, GENESIS))[1]
+def has_moved_on(fleet: Fleet, node: str, head: str) -> bool:
+    """Whether any coordinator has seen it with another log than this one."""
+    seen = _seen(fleet)
+    here = "" if node in seen.broken else seen.logs.get(node, (0, GENESIS))[1]
+    return {here, fleet.registry().heads.get(node, head)} != {head}
+
+
+def _remember(fleet: Fleet, heads: dict[str, tuple[int, str]], broken: set[str], server_away: bool) -> None:
+    seen = _seen(fleet)
+    now = Seen(format=1, logs=seen.logs | heads, broken=tuple(sorted({*seen.broken} - heads.keys() | broken)))
+    if now != seen:
+        write_atomically(fleet.folder / SEEN_FILE, now.to_json())
+    shared = {name: head for name, (_, head) in heads.items() if name != SERVER} | dict.fromkeys(broken, "")
+    if shared and not server_away:
+        with suppress(NodeError, InputError):  # the second from a server of the first release
+            fleet.change_registry(
+                lambda known: {"heads": known.heads | shared if known.open_erasures else {}}
+            )
 
 
 def attested_log(
@@ -80,8 +99,8 @@ def attest(fleet: Fleet, names: Sequence[str], accept_logs: Sequence[str] = ()) 
         heads[node.name] = (measurement.log_length, measurement.log_head)
 
     outcomes = fleet.on_each(names, ask)
-    if seen.logs | heads != seen.logs:
-        write_atomically(fleet.folder / SEEN_FILE, Seen(format=1, logs=_seen(fleet).logs | heads).to_json())
+    broken = {name for name, error in outcomes.items() if isinstance(error, IntegrityError)}
+    _remember(fleet, heads, broken, isinstance(outcomes.get(SERVER), NodeError))
     return Attestation(
         nodes={name: attested[name] for name in names if name in attested and name not in fleet.replicas},
         replicas={name: attested[name] for name in fleet.replicas if name in attested},

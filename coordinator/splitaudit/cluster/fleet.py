@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -68,6 +69,24 @@ class Fleet:
 
     def registry(self) -> Registry:
         return self.server.read_registry()
+
+    def unlisted(self, names: Sequence[str], registry: Registry) -> dict[str, str]:
+        """Nodes that the site has and this coordinator cannot reach, with the reason."""
+        advice = "Copy its line from another coordinator's, or give it up with: splitaudit identity revoke"
+        missing = [name for name in names if name not in self.nodes and name not in registry.revoked]
+        return {
+            name: f"{name} belongs to the site, but is not in site.toml. {advice} {name}" for name in missing
+        }
+
+    def enlist(self, *joining: str) -> None:
+        """Notes the edges in the registry, so that no coordinator's receipt can leave one out."""
+
+        def noting(registry: Registry) -> dict[str, Any]:
+            edges = tuple(dict.fromkeys((*registry.edges, *self.edges(), *joining)))
+            return {"edges": edges} if len(edges) > 1 else {}
+
+        with suppress(InputError):  # from a server of the first release, whose registry has no such field
+            self.change_registry(noting)
 
     def change_registry(self, change: Callable[[Registry], dict[str, Any]]) -> None:
         """`change` gives the fields to replace. It is asked again if another coordinator got in first."""

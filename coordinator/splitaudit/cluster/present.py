@@ -228,7 +228,11 @@ def run_on_present(
     advice = ". To go on with the other edges, add --skip-away." * everyone
     attestation = _roll_call(fleet, wanted, wanted if edges or everyone else needed, advice)
     away, present = attestation.away, [edge for edge in wanted if edge not in attestation.away]
-    outages = 0
+    unlisted = {} if edges else fleet.unlisted((registry := fleet.registry()).edges, registry)
+    if unlisted and everyone:
+        raise NodeError("; ".join(unlisted.values()) + advice)
+    fleet.enlist()
+    away, outages = away | unlisted, 0
     while True:
         try:
             if outages:

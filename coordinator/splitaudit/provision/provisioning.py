@@ -162,6 +162,7 @@ class _Builder:
             versions={name: first},
             tags={FIRST_TAG: name},
             replicas=tuple(self.replicas),
+            edges=tuple(edge.name for edge in self.inventory.edges if len(self.inventory.edges) > 1),
         )
         write_atomically(self.folder / SERVER / "store" / REGISTRY_FILE, registry.to_json())
         write_atomically(self.folder / CA_KEY_FILE, certificates.key_pem(self.authority.key), 0o600)

@@ -110,7 +110,9 @@ def status(site: Coordinator, name: str | None = None) -> ErasureStatus:
         seen = {edge for each in visits for edge in each.roll.present} | {*registry.revoked}
         owing = [
             edge
-            for edge in dict.fromkeys((*site.fleet.edges(), *request.edges, *registry.replicas))
+            for edge in dict.fromkeys(
+                (*site.fleet.edges(), *request.edges, *registry.edges, *registry.replicas)
+            )
             if edge not in seen
         ]
         what = f"no confirmation from {listing(owing)}" if owing else "a last confirmation"

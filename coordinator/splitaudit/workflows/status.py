@@ -36,7 +36,8 @@ def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attesta
             attesting.attest(site.fleet, list(site.fleet.nodes)),
         )
     findings = (*found.findings, *filter(None, [stopped]), *behind, *revoked_edges(site.fleet, registry))
-    return found.model_copy(update={"findings": findings}), registry
+    away = found.away | site.fleet.unlisted((*registry.edges, *registry.replicas), registry)
+    return found.model_copy(update={"findings": findings, "away": away}), registry
 
 
 def _edges_behind(site: Coordinator, registry: Registry, found: Attestation) -> list[str]:

@@ -67,19 +67,19 @@ def words_of(name: object) -> list[str]:
     return re.split(r"[^a-z]+", str(name).lower())
 
 
-def stamp_of(file: str) -> tuple[int, int] | None:
+def stamp_of(file: str) -> tuple[int, ...] | None:
+    """Size and date are not enough: files from an archive may share both, and then swap names."""
     try:
         status = os.stat(file)  # noqa: PTH116
     except OSError:
         return None
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def fingerprint_of(files: Iterable[Path]) -> str:
     digest = ""
-    for file in files:
-        status = file.stat()  # which names a file that is gone, as `stamp_of` does not
-        digest = digest_of([digest, ascii(str(file)), str(status.st_size), str(status.st_mtime_ns)])
+    for file in map(str, files):
+        digest = digest_of([digest, ascii((file, stamp_of(file)))])
     return digest
 
 

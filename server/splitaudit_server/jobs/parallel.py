@@ -109,9 +109,7 @@ class _Round:
             stacked = torch.stack(list(parts))
             if not stacked.is_floating_point() or (stacked == parts[0]).all():  # a frozen one keeps its bits
                 return stacked.amax(0)
-            return sum(part * weight for part, weight in zip(stacked.double(), weights, strict=True)).to(
-                stacked
-            )  # type: ignore[union-attr]
+            return (stacked.double().movedim(0, -1) * weights).sum(-1).to(stacked)
 
         self.made = self.trainer.result()
         return [[combined(parts) for parts in zip(*given, strict=True)]] * len(given)

@@ -1,5 +1,6 @@
 """Adds an edge to a running site, or shuts one out."""
 
+import re
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -13,6 +14,7 @@ from splitaudit_common.documents import Document, checked, now, write_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.certificates import Holder, certificate_pem
+from splitaudit_common.user_code import HUGGING_FACE
 
 
 class Joined(Document):
@@ -59,8 +61,12 @@ def add_edge(
         folder = Path(out) if out else fleet.folder / name
         _check_free(fleet, host, folder)
         model = fleet.server.read_model()
+        fleet.enlist(name)
     files, notes = CREDENTIALS, []
-    if ".py:" in model.source:
+    if ".py:" in model.source or model.source.startswith(HUGGING_FACE):
+        model = model.model_copy(
+            update={"source": re.sub(rf"^{HUGGING_FACE}/.*", f"{HUGGING_FACE}./model", model.source)}
+        )
         if code := next(filter(Path.is_dir, (fleet.folder / node / "model" for node in fleet.nodes)), None):
             shutil.copytree(code, folder / "model", dirs_exist_ok=True)
         else:  # no code crosses the wire
@@ -96,7 +102,8 @@ class Revoked(Document):
 def revoke(site: Path | str, name: str) -> Revoked:
     """By name, so every certificate that it ever had goes. The server refuses its very next message."""
     with closing(Fleet(Path(site))) as fleet:
-        if name not in (*fleet.registry().revoked, *fleet.registry().replicas):
+        registry = fleet.registry()
+        if name not in (*registry.revoked, *registry.replicas, *registry.edges):
             fleet.edges([name])
         if fleet.edges() == (name,):
             raise InputError(f"{name} is the site's only edge. Add another before you revoke it.")

@@ -73,7 +73,8 @@ def drafted(cluster: Cluster, name: str, erasure: Erasure, before: str, due_days
         raise InputError(f"there is no erasure request {name}. Say what to forget.")
     if due_days != DUE_DAYS:
         cluster.require_current("--due-days", "leave that out")
-    fields = {"before": before, "opened": now(), "edges": cluster.fleet.edges(), "due_days": due_days}
+    edges = tuple(dict.fromkeys((*cluster.fleet.edges(), *cluster.away)))
+    fields = {"before": before, "opened": now(), "edges": edges, "due_days": due_days}
     filed, old = checked(ErasureRequest, forget=Forget(), **fields), cluster.outdated()
     if isinstance(erasure, Records) and not old:
         return _of_records(cluster, name, filed, forget_sets.ids_of(erasure))

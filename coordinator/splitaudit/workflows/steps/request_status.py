@@ -58,7 +58,11 @@ def _rejected_elsewhere(registry: Registry, name: str, version: Version | None) 
 
 def is_verified(fleet: Fleet, registry: Registry, name: str, version: Version) -> bool:
     request = registry.erasures[name]
-    edges = [e for e in dict.fromkeys((*fleet.edges(), *request.edges)) if e not in registry.revoked]
+    edges = [
+        e
+        for e in dict.fromkeys((*fleet.edges(), *request.edges, *registry.edges))
+        if e not in registry.revoked
+    ]
     verdicts = merging.of_request(request, version, filed_results(fleet, name))
     return name in registry.versions[version.digest()].without and not (
         list(left_to_verify(name, request, version, edges, verdicts))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from splitaudit.cluster.attesting import last_head
+from splitaudit.cluster.attesting import attested_log, has_moved_on
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.questions import ExactQuestion, Roll
 from splitaudit.judging.results import Left
@@ -13,7 +13,8 @@ from splitaudit.reports.checking import sighting_in
 from splitaudit.reports.record import ExactReceipt, ExactStatement, Visit
 from splitaudit.reports.writing import issued, moment, signed
 from splitaudit.workflows.steps.requests import Request, RequestFolder
-from splitaudit_common.errors import listing
+from splitaudit_common.config import SERVER
+from splitaudit_common.errors import IntegrityError, listing
 from splitaudit_common.evidence.requests import digest_of_contents, keyed_id
 from splitaudit_common.evidence.version import Registry, Retraining, Version
 
@@ -28,17 +29,26 @@ class Standing:
     sightings: tuple[Sighting, ...]
     clean: frozenset[str]  # states
 
+    def _has_changed(self, cluster: Cluster, node: str) -> bool:
+        """Since its last word. It may have followed the primary where no coordinator could see it."""
+        then = next(e for each in reversed(self.sightings) if node in (e := each.nodes.attestation.everyone))
+        if has_moved_on(cluster.fleet, node, then[node].measurement.log_head):
+            return True
+        before, now = then[SERVER].measurement, self.sightings[-1].nodes.attestation.nodes[SERVER].measurement
+        try:
+            since = attested_log(cluster.fleet.server, now, (before.log_length, before.log_head))
+        except IntegrityError:
+            return True
+        known = cluster.fleet.registry().versions
+        served = {name for entry in since if entry.event == "activate" for name in entry.versions}
+        return any(name not in known or not known[name].version.states <= self.clean for name in served)
+
     def left(self, cluster: Cluster) -> tuple[Left, ...]:
         result = judge_exact(self.question, self.sightings)
-        heads = {
-            n: a.measurement.log_head
-            for each in self.sightings
-            for n, a in each.nodes.attestation.everyone.items()
-        }
         absent = [node for node in result.confirmed if node not in (*cluster.nodes, *cluster.replicas)]
         # Stops a confirmation from outliving an import, or a restore, that came after it.
-        if changed := [edge for edge in absent if heads[edge] != last_head(cluster.fleet, edge)]:
-            what = f"{listing(changed)} has changed since it confirmed"
+        if changed := [node for node in absent if self._has_changed(cluster, node)]:
+            what = f"{listing(changed)} has changed since it confirmed, or may have"
             return (Left(step="away", what=what, fix=f"when it is back: {AGAIN}"), *result.left)
         return result.left
 
@@ -63,7 +73,7 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         contents=digest_of_contents(request.samples),
         delete_originals=filed.delete_originals,
         version=version,
-        edges=tuple(dict.fromkeys((*cluster.fleet.edges(), *filed.edges))),
+        edges=tuple(dict.fromkeys((*cluster.fleet.edges(), *filed.edges, *registry.edges))),
         replicas=tuple(dict.fromkeys((*cluster.fleet.replicas, *registry.replicas))),
         revoked=tuple(registry.revoked),
         unchanged=version.digest() == filed.before,
