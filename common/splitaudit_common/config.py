@@ -106,6 +106,7 @@ class Limits(Document):
     scratch_mib: PositiveInt = 4096  # the states that one command has in memory
     store_mib: PositiveInt = 16384  # stored states and optimisers
     jobs: PositiveInt = 32
+    job_mib: PositiveInt = added(2048)  # for all audits and measurements at once. Past it, they take turns
 
 
 class NodeConfig(Document):

@@ -31,6 +31,10 @@ class LinkTimeoutError(OutageError):
     """A connection timed out, so that noticing the outage has already taken seconds."""
 
 
+class OverBudgetError(NodeError):
+    """A job would pass a node's memory budget, and its questions can be asked in waves."""
+
+
 class TooOldError(NodeError):
     """A node runs a release that lacks what was asked of it."""
 

@@ -31,11 +31,6 @@ def training_batches(rows: Array, size: int, seed: int, epoch: int) -> list[Arra
     return batches
 
 
-def evaluation_batches(rows: Array, shape: tuple[int, ...]) -> list[Array]:
-    """Batches small enough that their activations stay in the processor's cache."""
-    return in_order(rows, min(512, max(4, 200_000 // math.prod(shape))))
-
-
 def tuning_batches(retain: Array, erased: Array, tune: Tune) -> list[Array]:
     """The same erased samples in every step, with retain samples that recur only once all have been used."""
     fresh = np.resize(shuffled(retain, 0), (tune.steps, tune.retained))

@@ -11,12 +11,14 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import Fact, FieldCounts, Membership, Tally
 from splitaudit_common.evidence.questions import Count, Pair
 from splitaudit_common.models.half import to_wire
-from splitaudit_common.models.sharing import Lane, SharedForward
+from splitaudit_common.models.sharing import Lane
+from splitaudit_common.models.sizes import evaluation_batch
+from splitaudit_common.node.evaluator import Evaluator
 from splitaudit_common.node.jobs import evaluation_feeds, footprint_readers
 from splitaudit_common.node.service import Work, progress
 from splitaudit_common.rpc.v1.node_pb2 import JobEvent, Packet
 from splitaudit_edge import counting
-from splitaudit_edge.batching import evaluation_batches, shuffled
+from splitaudit_edge.batching import in_order, shuffled
 from splitaudit_edge.cache import DecodedSplit
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.driving import Driver
@@ -63,7 +65,7 @@ class Evaluation:
         self._readers = [footprint_readers(feed, questions) for feed in self._feeds]
         self._features: dict[Pair, list[Tensor]] = {}
         states = [node.state(feed.edge, job.lease, measuring=True) for feed in self._feeds]
-        self._forward = SharedForward(node.half, [Lane(state, node.half.bind(state)) for state in states])
+        self._forward = Evaluator(node.half, [Lane(state, node.half.bind(state)) for state in states])
 
     def run(self) -> Work:
         measures = {"accuracy": self._accuracy, "probe": self._probe, "field": self._field}
@@ -78,10 +80,8 @@ class Evaluation:
             self._features.setdefault(Pair(edge=self._feeds[feed].edge, server=server), []).append(features)
 
     def _stream(self, *parts: tuple[DecodedSplit, Array, Sequence[Sink]]) -> Generator[JobEvent, None, None]:
-        shape = self._half.config.preprocessing.shape
-        batches = [
-            (split, each, sinks) for split, rows, sinks in parts for each in evaluation_batches(rows, shape)
-        ]
+        size = evaluation_batch(self._half)
+        batches = [(split, each, sinks) for split, rows, sinks in parts for each in in_order(rows, size)]
         with self._driver.driving(batches=len(batches)) as drive, torch.no_grad():
             for number, (split, rows, sinks) in enumerate(batches):
                 inputs = self._half.from_wire([self._data.inputs(split, rows)])

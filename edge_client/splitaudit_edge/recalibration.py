@@ -7,6 +7,7 @@ from splitaudit_common.evidence.answers import Derived, Fact
 from splitaudit_common.evidence.questions import SIDES, Recalibration
 from splitaudit_common.models.half import to_wire
 from splitaudit_common.models.recalibration import CalibrationPass
+from splitaudit_common.node import cores
 from splitaudit_common.node.jobs import calibration_feeds, feed_of
 from splitaudit_common.node.lease import Scratch
 from splitaudit_common.node.service import Work, progress
@@ -23,11 +24,14 @@ def recalibrate(driver: Driver, questions: list[Recalibration]) -> Work:
     declared, platform = declare(samples, batches), node.platform if calibration.roster else ""
     lanes = [(node.state(feed.edge, lease), feed.updating) for feed in feeds]
     run = CalibrationPass(node.half, lanes, calibration.estimator, any(feed.servers for feed in feeds))
+    # A pass with a roster may be replayed, which takes the same number of threads.
+    beside = cores.is_on_this_machine(node.config.server or "") and any(feed.servers for feed in feeds)
     with driver.driving(**declared) as drive, torch.no_grad():
         for number, batch in enumerate(batches):
-            for feed, outputs in run.feed(driver.inputs(samples, batch)):
-                if feeds[feed].servers:
-                    drive.send(Packet.Batch(number=number, feed=feed), to_wire(outputs))
+            with cores.shared_if(beside and not calibration.roster):
+                for feed, outputs in run.feed(driver.inputs(samples, batch)):
+                    if feeds[feed].servers:
+                        drive.send(Packet.Batch(number=number, feed=feed), to_wire(outputs))
             yield progress(number + 1, len(batches))
     for number, lane in enumerate(feeds):
         if not lane.updating and run.result(number)[0].id != lane.edge:

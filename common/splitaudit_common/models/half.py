@@ -5,18 +5,20 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
 
 from splitaudit_common.config import ModelConfig, Side
 from splitaudit_common.errors import InputError, listing, short
-from splitaudit_common.evidence.manifest import Manifest, NormSettings, layer_of
+from splitaudit_common.evidence.manifest import Manifest, NormSettings, TensorEntry, layer_of
 from splitaudit_common.evidence.questions import MOST_SAMPLES
-from splitaudit_common.models import seeding
+from splitaudit_common.models import fusing, seeding
 from splitaudit_common.models.building import build_model
 from splitaudit_common.models.cutting import TracedModel, close, halve, sample_like
 from splitaudit_common.models.graph import Graph
+from splitaudit_common.models.in_place import in_place
 from splitaudit_common.models.logits import squashing_in
 from splitaudit_common.models.norms import kind_of, normalises, statistics_layers, tensors_of
 from splitaudit_common.models.outputs import USUAL
@@ -24,6 +26,7 @@ from splitaudit_common.models.pooling import pooling_before_norms
 from splitaudit_common.states.state import State, entry_of
 
 _SAMPLE_VALUES = 64
+_InUse = WeakValueDictionary[tuple[str, TensorEntry], Tensor]
 
 
 def untrained(config: ModelConfig, seed: int = 0) -> nn.Module:
@@ -71,6 +74,9 @@ class Half:
         everything = tensors_of(traced.model)
         others = {id(t) for key, t in everything.items() if (key in edge.keys) != (side == "edge")}
         self._template = _without(traced.model, others)
+        # Tensors that some state or module still uses, as they are stored and as they are run.
+        self._stored: _InUse = WeakValueDictionary()
+        self._running: _InUse = WeakValueDictionary()
         self.layout = self.capture(self._template).manifest
         self.statistics = tuple(statistics_layers(self._template))
         self.head = self._find_head() if side == "server" else ""
@@ -82,6 +88,15 @@ class Half:
         """The softmax or the like in which the server's half ends."""
         module = self.bind(self.capture(self._template))
         return squashing_in(lambda: self.graph.run(module, self.sample_inputs())[0])
+
+    @cached_property
+    def measuring(self) -> Graph:
+        """For modules that serve nobody, and so have no hooks that a faster step would go round."""
+        return in_place(self.inference, self._template)
+
+    @cached_property
+    def fused(self) -> Graph:
+        return fusing.fused(self.measuring, self._template, self.head)
 
     def unseeded(self, state: State, seed: int) -> tuple[str, ...]:
         """Of the state that `seed` gave. Never cached: the code may load a file that has appeared since."""
@@ -192,13 +207,30 @@ class Half:
         layout = torch.channels_last if self.channels_last and tensor.ndim == 4 else torch.contiguous_format
         return tensor.to(self.device, copy=private).contiguous(memory_format=layout)
 
+    def sharing(self, state: State) -> State:
+        """The same state, made of tensors that are in memory already, as far as it can be."""
+        entries = state.manifest.tensors
+        tensors = {key: self._stored.setdefault((key, entries[key]), t) for key, t in state.tensors.items()}
+        return State(state.manifest, tensors)
+
+    def _shared_weight(self, state: State, key: str) -> nn.Parameter:
+        name = key, state.manifest.tensors[key]
+        if (placed := self._running.get(name)) is None:
+            placed = self._running[name] = self._placed(state.tensors[key], private=False)
+        weight = nn.Parameter(placed, requires_grad=False)
+        vars(weight)["placed"] = placed  # which keeps it in use
+        return weight
+
     def bind(self, state: State, private: bool = False) -> nn.Module:
         """A module in evaluation mode. Only a `private` one has weights of its own, and may train."""
         memo: dict[int, Any] = {}
         for key, old in tensors_of(self._template).items():
             learnable = isinstance(old, nn.Parameter)
-            new = self._placed(state.tensors[key], private or not learnable)
-            memo[id(old)] = nn.Parameter(new, private and old.requires_grad) if learnable else new
+            if learnable and not private:
+                memo[id(old)] = self._shared_weight(state, key)
+                continue
+            new = self._placed(state.tensors[key], private=True)
+            memo[id(old)] = nn.Parameter(new, old.requires_grad) if learnable else new
         module = copy.deepcopy(self._template, memo).to(self.device)
         for name, norm in statistics_layers(module).items():
             settings = state.manifest.norms[name]

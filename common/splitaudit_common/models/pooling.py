@@ -17,7 +17,7 @@ from splitaudit_common.models.graph import Graph
 Pooled = tuple[Tensor, Tensor | None]  # BatchNorm's input, and that input pooled
 
 
-def _is_plain(module: nn.Module) -> bool:
+def is_plain(module: nn.Module) -> bool:
     replaced = "forward" in vars(module) and "observe" not in vars(module)
     return not (module.training or module._forward_hooks or module._forward_pre_hooks or replaced)
 
@@ -35,7 +35,7 @@ def _max_pool(pool: nn.MaxPool2d, batch: Tensor) -> Tensor:
 def _pool(norm_name: str, pool_name: str, model: nn.Module, batch: Tensor) -> Pooled:
     norm, pool = model.get_submodule(norm_name), model.get_submodule(pool_name)
     assert isinstance(norm, nn.BatchNorm2d) and isinstance(pool, nn.MaxPool2d)
-    if not (_is_plain(norm) and _is_plain(pool)):  # a serving module that was tampered with runs as it is
+    if not (is_plain(norm) and is_plain(pool)):  # a serving module that was tampered with runs as it is
         return batch, None
     if norm.weight is None or norm.weight.min() >= 0:
         return batch, _max_pool(pool, batch)

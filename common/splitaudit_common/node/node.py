@@ -74,7 +74,9 @@ class Node:
         self.half.check_fits(stored)
         # Tensors come back from the disk sorted by name; reports list layers in the model's order.
         order = {key: stored.manifest.tensors[key] for key in self.half.layout.tensors}
-        stored = State(stored.manifest.model_copy(update={"tensors": order}), stored.tensors)
+        stored = self.half.sharing(
+            State(stored.manifest.model_copy(update={"tensors": order}), stored.tensors)
+        )
         computed = self.half.sample_output(self.half.bind(stored))
         if not close(torch.tensor(computed), torch.tensor(sample_output), tolerance=1e-2):
             raise IntegrityError(

@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -25,10 +26,12 @@ from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed, sign
 from splitaudit_common.identity.tpm import Tpm
 from splitaudit_common.node import heap
+from splitaudit_common.node.budget import Budget, estimate
 from splitaudit_common.node.derivations import declare, derive, frozen_part
 from splitaudit_common.node.jobs import job_id
 from splitaudit_common.node.lease import Lease, Leases, Scratch
 from splitaudit_common.node.node import Node
+from splitaudit_common.rpc.channels import IN_WAVES
 from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind
 from splitaudit_common.rpc.messages import from_message
 from splitaudit_common.rpc.pieces import received, reply
@@ -71,6 +74,7 @@ class NodeService(NodeServicer, ABC):
         self.node, self.keyring = node, keyring
         self.leases = Leases(node.config.limits.scratch_mib)
         self._job_slots = threading.Semaphore(node.config.limits.jobs)
+        self._budget = Budget(node.config.limits.job_mib)
         self._tpm = Tpm.of_node(node.config, keyring) if node.config.tpm else None
         for kind in JOB_KINDS:  # mypy does not see these, and takes the services for abstract
             setattr(self, kind.rpc, partial(self._run, kind))
@@ -115,6 +119,14 @@ class NodeService(NodeServicer, ABC):
         signed = self.testify(lease.nonce, facts).to_json()
         return pb.JobEvent(result=pb.JobEvent.Result(signed=signed, held=held))
 
+    def _room_for(self, job: Job, questions: list[Any]) -> AbstractContextManager[None]:
+        if not isinstance(questions[0], ask.Count | ask.Recalibration):
+            return nullcontext()
+        needed, for_one = (estimate(self.node.half, job.lease, each) for each in (questions, questions[:1]))
+        if IN_WAVES in job.context.invocation_metadata():
+            self._budget.refuse_if_fewer_fit(needed, for_one)
+        return self._budget.taking(needed, job.context.is_active)
+
     def _run(self, kind: JobKind, request: Any, context: Context) -> Iterator[pb.JobEvent]:
         edge, questions = kind.read(request)
         job = Job(
@@ -123,7 +135,8 @@ class NodeService(NodeServicer, ABC):
         if not self._job_slots.acquire(blocking=False):
             raise NodeError(f"{self.node.config.limits.jobs} jobs are already open, which is its limits.jobs")
         try:
-            facts = yield from self.work(job, questions)
+            with self._room_for(job, questions):
+                facts = yield from self.work(job, questions)
         finally:
             self._job_slots.release()
         yield self.result(job.lease, facts)
@@ -236,7 +249,8 @@ class NodeService(NodeServicer, ABC):
             named = by_name(head, tensors)
             if content_digest(named) != head.upload.digest:
                 raise InputError("the tensors that came do not match their declared digest")
-            scratch = Scratch(self.node.half.adopt(named), "import", note=head.upload.source[:300])
+            state = self.node.half.sharing(self.node.half.adopt(named))
+            scratch = Scratch(state, "import", note=head.upload.source[:300])
             return pb.StateName(state=self.leases[head.upload.lease].add(scratch))
         raise InputError("no state came")
 

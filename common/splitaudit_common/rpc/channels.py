@@ -15,6 +15,7 @@ from splitaudit_common.errors import (
     LinkTimeoutError,
     NodeError,
     OutageError,
+    OverBudgetError,
     SilenceError,
     SplitAuditError,
     TooOldError,
@@ -30,9 +31,10 @@ CALL_SECONDS = 600
 JOB_SECONDS = 7 * 24 * 3600
 
 READY = "ready"  # the service whose health says whether a node can answer users
-# With ABORTED, an edge says under this key how its own link to the server failed.
+# Under this key a node says what a status cannot: how an edge's link failed, or that a job is too large.
 OUTAGE_KEY = "splitaudit-outage"
-OUTAGES = {"silence": SilenceError, "timeout": LinkTimeoutError}
+OUTAGES = {"silence": SilenceError, "timeout": LinkTimeoutError, "budget": OverBudgetError}
+IN_WAVES = ("splitaudit-waves", "1")  # sent by a caller that can split a job
 
 Options = Sequence[tuple[str, int]]
 KEEPALIVE: Options = [

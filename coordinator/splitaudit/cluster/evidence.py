@@ -14,7 +14,7 @@ from splitaudit.cluster.tasks import Tasks
 from splitaudit.judging.evidence import Asked, Evidence
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import D, Document
-from splitaudit_common.errors import IntegrityError
+from splitaudit_common.errors import IntegrityError, OverBudgetError
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Aligned, Derived
 from splitaudit_common.evidence.questions import JobQuestion
@@ -68,7 +68,17 @@ class LiveEvidence(Evidence):
                 jobs = list(_jobs(kind, questions))
                 for done, job in enumerate(jobs):
                     with self._tasks.part_of("", done, len(jobs)):
-                        self._run_job(kind, name, job)
+                        self._run_in_waves(kind, name, job)
+
+    def _run_in_waves(self, kind: JobKind, edge: str, questions: list[JobQuestion]) -> None:
+        try:
+            self._run_job(kind, edge, questions)
+        except OverBudgetError:
+            if not (middle := len(questions) // 2):
+                raise
+            for done, wave in enumerate((questions[:middle], questions[middle:])):
+                with self._tasks.part_of("", done, 2):
+                    self._run_in_waves(kind, edge, wave)
 
     def _ask_alone(self, name: str, question: ask.Question) -> None:
         node = self._fleet.nodes[name]

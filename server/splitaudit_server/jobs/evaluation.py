@@ -1,6 +1,8 @@
 """Scores for each state, and the features that its head reads where a measure needs them."""
 
+import threading
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +10,8 @@ from torch import Tensor, nn
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Count
 from splitaudit_common.models.logits import LastSquash
-from splitaudit_common.models.sharing import Lane, SharedForward
+from splitaudit_common.models.sharing import Lane
+from splitaudit_common.node.evaluator import Evaluator, Results
 from splitaudit_common.node.jobs import (
     evaluation_feeds,
     footprint_readers,
@@ -32,12 +35,15 @@ class EvaluationJob(ServerJob):
             [feed.servers.index(name) for name in footprint_readers(feed, questions) if node.half.head]
             for feed in feeds
         ]
-        self._features = torch.empty(0)
+        self._seen = threading.local()
         # Lanes finish depth first, so the last head that ran is that of the lane which has just finished.
         for lane in lanes.values() if self._probing or any(self._readers) else ():
             lane.module.get_submodule(node.half.head).register_forward_pre_hook(self._note_features)
-        self._squash = LastSquash() if questions[0].logits and node.half.squashing else None
-        self._forwards = [SharedForward(node.half, [lanes[name] for name in feed.servers]) for feed in feeds]
+        self._unsquashing = bool(questions[0].logits and node.half.squashing)
+        self._evaluators = [
+            Evaluator(node.half, [lanes[name] for name in feed.servers], partial(self._reply, readers))
+            for feed, readers in zip(feeds, self._readers, strict=True)
+        ]
         self.feeds = range(len(feeds))
 
     def _note_features(self, head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -45,14 +51,20 @@ class EvaluationJob(ServerJob):
         values = torch.atleast_2d(inputs[0])
         if isinstance(head, nn.Linear) and not self._probing:  # the probe of rules 1 is as it was released
             values = values.movedim(-1, 1)
-        self._features = values.reshape(*values.shape[:2], -1).mean(2)
+        self._seen.features = values.reshape(*values.shape[:2], -1).mean(2)
+
+    def _reply(self, readers: list[int], results: Results) -> Results:
+        """All lanes in one go, and so on one thread."""
+        scores, features, squash = {}, {}, LastSquash() if self._unsquashing else None
+        with squash or nullcontext():
+            for lane, outputs in results:
+                found = torch.atleast_2d(outputs[0])  # after .squeeze()
+                scores[lane] = squash.logits(found) if squash else found
+                features[lane] = getattr(self._seen, "features", found)
+        parts = [[(features if self._probing else scores)[lane] for lane in range(len(scores))]]
+        parts += [[features[lane] for lane in readers]] if readers else []
+        yield 0, [torch.stack(each, dim=1) for each in parts]
 
     def answer(self, batch: Packet.Batch, tensors: list[Tensor]) -> list[Tensor]:
-        scores, features, readers = {}, {}, self._readers[batch.feed]
-        with self._squash or nullcontext():
-            for lane, outputs in self._forwards[batch.feed](self._half.from_wire(tensors)):
-                found = torch.atleast_2d(outputs[0])  # after .squeeze()
-                scores[lane] = self._squash.logits(found) if self._squash else found
-                features[lane] = self._features
-        reply = [torch.stack([(features if self._probing else scores)[lane] for lane in range(len(scores))])]
-        return [*reply, torch.stack([features[lane] for lane in readers])] if readers else reply
+        [(_, reply)] = self._evaluators[batch.feed](self._half.from_wire(tensors))
+        return [each.transpose(0, 1).contiguous() for each in reply]

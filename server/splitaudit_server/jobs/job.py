@@ -15,6 +15,7 @@ from splitaudit_common.rpc.v1.node_pb2 import Packet
 
 class ServerJob(ABC):
     feeds: Sequence[int]  # those that must bring every batch
+    beside_its_edge = False  # on one machine
 
     def driving(self) -> AbstractContextManager[Any]:
         """Entered by the thread that computes."""

@@ -7,6 +7,7 @@ from torch import Tensor
 from splitaudit_common.evidence.answers import Derived, Fact
 from splitaudit_common.evidence.questions import SIDES, Recalibration
 from splitaudit_common.models.recalibration import CalibrationPass
+from splitaudit_common.node import cores
 from splitaudit_common.node.jobs import calibration_feeds, feed_of
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
@@ -32,7 +33,8 @@ class RecalibrationJob(ServerJob):
         self.feeds = list(self._passes)
 
     def answer(self, batch: Packet.Batch, tensors: list[Tensor]) -> list[Tensor]:
-        list(self._passes[batch.feed].feed(self._node.half.from_wire(tensors)))
+        with cores.shared_if(self.beside_its_edge and not self._questions[0].calibration.roster):
+            list(self._passes[batch.feed].feed(self._node.half.from_wire(tensors)))
         return []
 
     def commit(self, begin: Packet.Begin) -> Sequence[Fact]:

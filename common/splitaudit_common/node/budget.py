@@ -1,0 +1,54 @@
+"""A node's memory for jobs that run many states. A job that is too large is split, and others wait."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from splitaudit_common.errors import OutageError, OverBudgetError
+from splitaudit_common.evidence.questions import Count, Recalibration
+from splitaudit_common.models.fusing import MOST_WEIGHT_BYTES
+from splitaudit_common.models.half import Half
+from splitaudit_common.models.sizes import bytes_of, evaluation_batch, sample_bytes
+from splitaudit_common.node.lease import Lease
+
+LIVE_ACTIVATIONS = 6  # at once, with those on the wire
+MODULE_BYTES = 8 << 10  # Python's objects, for each tensor of a state
+
+
+def estimate(half: Half, lease: Lease, questions: Sequence[Count | Recalibration]) -> int:
+    names = {getattr(pair, half.side) for question in questions for pair in question.pairs}
+    scratch = [found.state for name in names if (found := lease.states.get(name))]
+    layout = half.layout.tensors.values()
+    shared = bytes_of(entry for _, entry in {item for s in scratch for item in s.manifest.tensors.items()})
+    stored = 2 * bytes_of(layout) * (len(names) - len(scratch))  # as it is read, and as it is run
+    # Each state has its own buffers, and folded copies of its small weights.
+    own = sum(MODULE_BYTES + size * (size <= MOST_WEIGHT_BYTES) for size in (bytes_of([e]) for e in layout))
+    first = questions[0]
+    samples = first.calibration.batch_size if isinstance(first, Recalibration) else evaluation_batch(half)
+    return shared + stored + own * len(names) + LIVE_ACTIVATIONS * samples * sample_bytes(half, half.graph)
+
+
+class Budget:
+    def __init__(self, mib: int) -> None:
+        self._most, self._taken, self._freed = mib << 20, 0, threading.Condition()
+
+    def refuse_if_fewer_fit(self, needed: int, for_one: int) -> None:
+        """Waves repeat the work that questions share, which a small saving is not worth."""
+        if needed > self._most and needed - for_one > self._most / 10:
+            raise OverBudgetError(f"the job needs about {needed >> 20} MiB, which is over its limits.job_mib")
+
+    @contextmanager
+    def taking(self, needed: int, wanted: Callable[[], bool]) -> Iterator[None]:
+        """A job that cannot be made to fit runs alone."""
+        with self._freed:
+            while self._taken and self._taken + needed > self._most:
+                self._freed.wait(1)
+                if not wanted():
+                    raise OutageError("the coordinator has closed the job")
+            self._taken += needed
+        try:
+            yield
+        finally:
+            with self._freed:
+                self._taken -= needed
+                self._freed.notify_all()
