@@ -22,6 +22,7 @@ PARTS = {
     "link": links.slow_and_fast,
     "start": scale.start_up,
     "data": scale.ten_times_the_data,
+    "memory": scale.ten_classes,
     "edges": scale.many_edges,
     "relay": dialling.through_the_relay,
     "dialling": dialling.fleets,

@@ -18,11 +18,7 @@ from speed.resnet import resnet20
 from splitaudit_common.models.compact import compact_cnn
 from splitaudit_common.node.heap import keep_large_blocks
 
-# For one image, counting a multiply and an add as two.
-CONVOLUTIONS = [
-    2 * 9 * inputs * outputs * side**2 for inputs, outputs, side in ((3, 32, 32), (32, 64, 16), (64, 128, 8))
-]
-RESNET_CUT, RESNET_SHARE = "layer2.0.bn1", 0.1
+RESNET_CUT, TURNS = "layer2.0.bn1", 3
 
 
 def _time_yardstick(build, checkpoint, last_on_edge, train, test):
@@ -32,20 +28,20 @@ def _time_yardstick(build, checkpoint, last_on_edge, train, test):
     return yardstick.audit(*arguments), time.perf_counter() - started
 
 
-def _both(materials, share, build, checkpoint, last_on_edge, *options):
+def _both(materials, data, build, checkpoint, last_on_edge, *options):
     """The seconds of the audit and of the yardstick, whose rows must agree."""
-    train, test = materials.train.first(share), materials.test.first(share)
+    train, test = materials.train, materials.test
     # A fresh process, so that neither the yardstick nor a later baseline inherits the other's heap.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         rows, seconds = pool.submit(_time_yardstick, build, checkpoint, last_on_edge, train, test).result()
-    data = materials.cifar(share)
     ours = result_of(
         "-m", "splitaudit", "audit", "--checkpoint", checkpoint, "--data", data, "--json", *options
     )
     accuracy, drift = yardstick.differences(rows, ours["rows"])
     print(
         f"The model is {ours['rows'][0]['baseline_test_accuracy']:.1%} accurate. "
-        f"{len(rows)} rows differ by at most {accuracy:.4f} in an accuracy, {drift:.4%} in a drift",
+        f"{len(rows)} rows differ by at most {accuracy:.4f} in an accuracy, {drift:.4%} in a drift. "
+        f"It took {ours['seconds']:.1f} s, and the yardstick {seconds:.1f} s",
         file=sys.stderr,
     )
     assert accuracy <= 0.002 and drift <= 0.001
@@ -57,22 +53,51 @@ def _matrix_multiply_flops():
     return 2 * 2048**3 / min(seconds_of(lambda: square @ square, 10))
 
 
+def _flops(materials, build, last_on_edge):
+    """Of the audit's convolutions, counting a multiply and an add as two."""
+    model, sides = build().eval(), [[]]
+    for name, layer in model.named_modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.register_forward_hook(
+                lambda own, _, output: sides[-1].append(2 * own.weight[0].numel() * output.numel())
+            )
+        if name == last_on_edge:
+            layer.register_forward_hook(lambda *_: sides.append([]))
+    model(torch.zeros(1, 3, 32, 32))
+    (first, *edge), (entry, *server) = sides
+    # Each side's first convolution is shared. Calibration has 2 feeds; testing has 11, and 31 pairs.
+    calibration = first + 2 * (sum(edge) + entry + sum(server))
+    testing = first + 11 * (sum(edge) + entry) + 31 * sum(server)
+    return len(materials.train) * calibration + len(materials.test) * testing
+
+
+def _beside_the_yardstick(name, materials, build, checkpoint, last_on_edge, *options):
+    data = materials.cifar()
+    turns = [
+        (*_both(materials, data, build, checkpoint, last_on_edge, *options), _matrix_multiply_flops())
+        for _ in range(TURNS)
+    ]
+    ours, theirs, rate = map(statistics.median, zip(*turns, strict=True))
+    yield f"Audit, {name}, 30 rows", ours, theirs, "s"
+    flops = _flops(materials, build, last_on_edge)
+    yield (
+        f"Its {flops / 1e12:.2f} TFLOP, beside a large matrix multiply",
+        flops / ours / 1e9,
+        rate / 1e9,
+        "GFLOP/s",
+    )
+
+
 def compact(materials):
-    before, model = materials.checkpoints.compact(), ["--model", "compact-cnn"]
-    ours, theirs = _both(materials, 1.0, compact_cnn, before, "block2.bn", *model)
-    yield "Audit, compact model, 30 rows", ours, theirs, "s"
-    # All share the first convolution. The others run for 2 edge states in calibration, and 11 in testing.
-    first, later = CONVOLUTIONS[0], sum(CONVOLUTIONS[1:])
-    flops = len(materials.train) * (first + 2 * later) + len(materials.test) * (first + 11 * later)
-    name = f"Its {flops / 1e12:.2f} TFLOP, beside a large matrix multiply"
-    yield name, flops / ours / 1e9, _matrix_multiply_flops() / 1e9, "GFLOP/s"
+    before, options = materials.checkpoints.compact(), ["--model", "compact-cnn"]
+    return _beside_the_yardstick("compact model", materials, compact_cnn, before, "block2.bn", *options)
 
 
 def resnet(materials):
+    before = materials.checkpoints.resnet()
     options = ["--model", f"{inspect.getfile(resnet20)}:resnet20", "--cut", RESNET_CUT]
     options += ["--mean", ",".join(map(str, MEAN)), "--std", ",".join(map(str, STD))]
-    seconds = _both(materials, RESNET_SHARE, resnet20, materials.checkpoints.resnet(), RESNET_CUT, *options)
-    yield "Audit, ResNet-20, 30 rows, a tenth of the data", *seconds, "s"
+    return _beside_the_yardstick("ResNet-20", materials, resnet20, before, RESNET_CUT, *options)
 
 
 def both_rules(materials):

@@ -8,10 +8,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
+from torchvision.models import resnet18
 
 import splitaudit
 from rig import Rig
-from speed.cifar import FORGET
+from speed.cifar import FORGET, MEAN, STD
 from speed.materials import seconds_of
 from splitaudit.provision.launching import running
 
@@ -47,17 +49,29 @@ def start_up(materials):
         yield f"`{command[0]}`, beside `import torch`", seconds, baseline, "s"
 
 
-def _audit(materials, share):
+def _audit(folder, forget=FORGET):
     """The seconds, and each node's peak memory. Not forked, which would hide the memory of imports."""
-    with splitaudit.Site(materials.site(f"site-{share}", share)) as site, running(site.fleet) as nodes:
-        seconds = site.audit(forget=FORGET).seconds
+    with splitaudit.Site(folder) as site, running(site.fleet) as nodes:
+        seconds = site.audit(forget=forget).seconds
         return seconds, {
             n: _peak_mib(Path(f"/proc/{e.process.pid}/status").read_text()) for n, e in nodes.items()
         }
 
 
+def ten_classes(materials):
+    """The weights are untrained, which takes the same memory."""
+    checkpoint = materials.scratch / "resnet18.pt"
+    torch.save(resnet18(num_classes=10).state_dict(), checkpoint)
+    setup = {"model": "torchvision.models:resnet18", "checkpoint": checkpoint, "cut": "layer1"}
+    folder = materials.site("site", 0.04, mean=MEAN, std=STD, arguments={"num_classes": 10}, **setup)
+    turns = [[_audit(folder, forget)[1] for forget in (list(range(10)), FORGET)] for _ in range(3)]
+    for node in turns[0][0]:
+        peaks = np.median([[each[node] for each in turn] for turn in turns], axis=0)
+        yield f"Peak memory of `{node}` in an audit of ten classes of ResNet-18, beside one", *peaks, "MiB"
+
+
 def ten_times_the_data(materials):
-    (short, small), (long, large) = (_audit(materials, share) for share in (0.1, 1))
+    (short, small), (long, large) = (_audit(materials.site(f"site-{share}", share)) for share in (0.1, 1))
     yield "Audit of one class, beside a tenth of the data", long, short, "s"
     for node in large:
         yield f"Peak memory of `{node}`, beside a tenth of the data", large[node], small[node], "MiB"
