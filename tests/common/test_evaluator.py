@@ -90,20 +90,20 @@ MODELS = {
 
 @pytest.mark.parametrize("side", ["edge", "server"])
 @pytest.mark.parametrize("name", MODELS)
-def test_the_tuned_path_gives_what_the_model_gives(name, side):
+def test_a_batch_in_chunks_gives_what_the_model_gives(name, side):
     half, state = half_of(MODELS[name][0](), MODELS[name][1], side)
     lanes = lanes_of(half, state)
     measure = Evaluator(half, lanes)
     for samples in (21, 3, 1):
         assert_as_written(half, lanes, measure, inputs_for(half, samples))
-    assert measure.tuned and len(half.fused.steps) < len(half.graph.steps)
+    assert measure.chunked
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_working_in_place_changes_no_bit_and_no_input(name):
     half, state = half_of(MODELS[name][0](), MODELS[name][1], "server")
     lanes, inputs = lanes_of(half, state), inputs_for(half)
-    plain, given = dict(SharedForward(half, lanes, graph=half.inference)(copies(inputs))), copies(inputs)
+    plain, given = [half.inference.run(lane.module, copies(inputs)) for lane in lanes], copies(inputs)
     assert half.measuring != half.inference
     assert all(torch.equal(found[0], plain[lane][0]) for lane, found in SharedForward(half, lanes)(given))
     assert all(map(torch.equal, given, inputs))
@@ -114,17 +114,36 @@ def test_a_model_that_mixes_its_samples_takes_batches_whole():
     lanes = lanes_of(half, state)
     measure = Evaluator(half, lanes)
     assert_as_written(half, lanes, measure, inputs_for(half))
-    assert measure.tuned is False
+    assert measure.chunked is False
 
 
-def test_a_state_that_folding_would_change_runs_as_written():
-    """The bias swamps the signal in float32, and the mean takes the bias away again."""
+def test_a_state_that_depends_on_rounding_is_measured_as_it_is_served():
+    """The bias swamps the signal in float32, and the mean takes the bias away. Folded, the signal stays."""
     half, state = half_of(network(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4)), "0", "server")
-    state = state.replacing({key: torch.full((4,), 1e9) for key in ("3.bias", "4.running_mean")})
-    lanes = [Lane(state, half.bind(state))]
-    measure = Evaluator(half, lanes)
-    assert_as_written(half, lanes, measure, inputs_for(half))
-    assert measure.tuned is False
+    state = state.replacing({key: torch.full((4,), 2.0**30) for key in ("3.bias", "4.running_mean")})
+    lanes, inputs = [Lane(state, half.bind(state))], inputs_for(half)
+    inputs[0][:4] = -1  # so that the first samples show nothing
+    assert_as_written(half, lanes, Evaluator(half, lanes), inputs)
+
+
+class Mixture(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.fc = nn.Conv2d(3, 4, 1), nn.Conv2d(4, 4, 1), nn.Linear(4, 10)
+        self.shares = nn.Parameter(torch.zeros(2))
+
+    def forward(self, x):
+        x, shares = self.a(x), self.shares.softmax(0)
+        y = self.b(x)
+        return self.fc((shares[0] * x + shares[1] * y).mean((2, 3)))
+
+
+def test_a_constant_that_crosses_the_cut_is_not_taken_for_a_batch():
+    model, images = Mixture(), torch.randn(21, *SHAPE)
+    values = [images.clone()]
+    for half, state in (half_of(model, "b", side) for side in ("edge", "server")):
+        [(_, values)] = Evaluator(half, [Lane(state, half.bind(state))])(half.from_wire(values))
+    torch.testing.assert_close(values[0], model(images))
 
 
 def test_nan_in_a_later_batch_still_shows():
@@ -134,7 +153,7 @@ def test_nan_in_a_later_batch_still_shows():
     for each in spoilt:
         each[7] = torch.nan
     [(_, [scores])] = measure(spoilt)
-    assert measure.tuned and scores.isnan().any(1).nonzero().tolist() == [[7]]
+    assert measure.chunked and scores.isnan().any(1).nonzero().tolist() == [[7]]
 
 
 def test_states_and_their_modules_hold_equal_tensors_once():

@@ -22,13 +22,8 @@ class Step:
     scopes: tuple[str, ...]  # the modules inside which it runs, outermost first
     keys: frozenset[str]  # the state keys that it reads
     stand_in: str = ""  # a module that runs in place of the node's own
-    action: Callable[..., Any] | None = None  # or a function, of the model and what the step reads
+    action: Callable[..., Any] | None = None  # or a function, of the model and the inputs
     moves: bool = False  # its code names a device
-    sources: tuple[fx.Node, ...] = ()  # what it reads, if it does the work of earlier steps too
-
-    @functools.cached_property
-    def reads(self) -> tuple[fx.Node, ...]:
-        return self.sources or tuple(self.node.all_input_nodes)
 
     def module_in(self, model: nn.Module) -> nn.Module | None:
         return model.get_submodule(str(self.node.target)) if self.node.op == "call_module" else None
@@ -50,12 +45,12 @@ class Step:
     def _run(self, model: nn.Module, values: Values) -> Any:
         node = self.node
         if self.action:
-            return self.action(model, *(values[each] for each in self.reads))
+            return self.action(model, *map(values.__getitem__, node.all_input_nodes))
         if self._calls:
             layer: Any = model
             for name in self._calls:
                 layer = layer._modules[name]
-            return layer(values[self.reads[0]])
+            return layer(values[node.all_input_nodes[0]])
         arguments: Any = fx.node.map_arg(node.args, values.__getitem__)
         options: Any = fx.node.map_arg(node.kwargs, values.__getitem__)
         if callable(node.target):
@@ -83,8 +78,8 @@ class Graph:
         """For each step, the values that nothing needs after it."""
         seen, expiring = set(self.outputs), []
         for step in reversed(self.steps):
-            expiring.append(tuple({*step.reads, step.node} - seen))
-            seen.update(step.reads)
+            expiring.append(tuple(n for n in (*step.node.all_input_nodes, step.node) if n not in seen))
+            seen.update(step.node.all_input_nodes)
         return tuple(reversed(expiring))
 
     @property
@@ -96,7 +91,7 @@ class Graph:
         needed, steps = {node}, []
         for step in reversed(self.steps):
             if step.node in needed:
-                needed.update(step.reads)
+                needed.update(step.node.all_input_nodes)
                 steps.append(step)
         return steps[::-1]
 

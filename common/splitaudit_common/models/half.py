@@ -14,7 +14,7 @@ from splitaudit_common.config import ModelConfig, Side
 from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.manifest import Manifest, NormSettings, TensorEntry, layer_of
 from splitaudit_common.evidence.questions import MOST_SAMPLES
-from splitaudit_common.models import fusing, seeding
+from splitaudit_common.models import seeding
 from splitaudit_common.models.building import build_model
 from splitaudit_common.models.cutting import TracedModel, close, halve, sample_like
 from splitaudit_common.models.graph import Graph
@@ -93,10 +93,6 @@ class Half:
     def measuring(self) -> Graph:
         """For modules that serve nobody, and so have no hooks that a faster step would go round."""
         return in_place(self.inference, self._template)
-
-    @cached_property
-    def fused(self) -> Graph:
-        return fusing.fused(self.measuring, self._template, self.head)
 
     def unseeded(self, state: State, seed: int) -> tuple[str, ...]:
         """Of the state that `seed` gave. Never cached: the code may load a file that has appeared since."""

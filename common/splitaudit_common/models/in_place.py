@@ -28,7 +28,7 @@ def _add(fresh: int, _: nn.Module, *terms: Any) -> Any:
     return terms[fresh].add_(terms[1 - fresh]) if len(kinds) == 1 else terms[0] + terms[1]
 
 
-def is_layer(step: Step, model: nn.Module, *kinds: type[nn.Module]) -> bool:
+def _is_layer(step: Step, model: nn.Module, *kinds: type[nn.Module]) -> bool:
     layer = step.module_in(model)
     as_written = not (step.action or step.stand_in or step.node.kwargs)
     return layer is not None and type(layer) in kinds and is_plain(layer) and as_written
@@ -38,13 +38,13 @@ def in_place(graph: Graph, model: nn.Module) -> Graph:
     """States part ways only at steps that read tensors of theirs, so no other state needs that value."""
     steps, sums = list(graph.steps), set()
     for number, (first, second) in enumerate(itertools.pairwise(graph.steps), start=1):
-        fresh = is_layer(first, model, nn.Conv2d, nn.BatchNorm2d) or first in sums
+        fresh = _is_layer(first, model, nn.Conv2d, nn.BatchNorm2d) or first in sums
         node = second.node
         if not fresh or list(first.node.users) != [node]:
             continue
-        if node.target in _RELUS or is_layer(second, model, nn.ReLU):
+        if node.target in _RELUS or _is_layer(second, model, nn.ReLU):
             steps[number] = replace(second, action=_relu)
-        elif node.target in _SUMS and len(second.reads) == 2 and not node.kwargs:
-            steps[number] = replace(second, action=partial(_add, second.reads.index(first.node)))
+        elif node.target in _SUMS and len(node.all_input_nodes) == 2 and not node.kwargs:
+            steps[number] = replace(second, action=partial(_add, node.all_input_nodes.index(first.node)))
             sums.add(second)
     return replace(graph, steps=tuple(steps))

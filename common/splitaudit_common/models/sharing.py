@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from splitaudit_common.models.graph import Graph, Step, Values
+from splitaudit_common.models.graph import Step, Values
 from splitaudit_common.models.half import Half
 from splitaudit_common.states.state import State
 
@@ -38,20 +38,20 @@ class _Branch:
 
 
 class SharedForward:
-    def __init__(
-        self, half: Half, lanes: Sequence[Lane], stop: int | None = None, graph: Graph | None = None
-    ) -> None:
+    def __init__(self, half: Half, lanes: Sequence[Lane], stop: int | None = None) -> None:
         """With `stop`, the pass ends before that step, and gives no outputs."""
-        self._half, self._lanes, self._graph = half, lanes, graph or half.measuring
+        self._half, self._lanes = half, lanes
         self._complete = stop is None
-        self._stop = len(self._graph.steps) if stop is None else stop
+        self._stop = len(half.measuring.steps) if stop is None else stop
         self._root = self._plan(tuple(range(len(lanes))), 0)
 
     def _plan(self, lanes: tuple[int, ...], start: int) -> _Branch:
         for number in range(start, self._stop if len(lanes) > 1 else 0):
             groups: dict[Hashable, list[int]] = {}
             for lane in lanes:
-                groups.setdefault(self._lanes[lane].signature(self._graph.steps[number]), []).append(lane)
+                groups.setdefault(self._lanes[lane].signature(self._half.measuring.steps[number]), []).append(
+                    lane
+                )
             if len(groups) > 1:
                 forks = tuple(self._plan(tuple(group), number) for group in groups.values())
                 return _Branch(lanes, start, number, forks)
@@ -59,10 +59,10 @@ class SharedForward:
 
     def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, list[Any]]]:
         """Each lane's number and outputs, depth first, so that few activations are alive at once."""
-        return self._walk(self._root, dict(zip(self._graph.inputs, inputs, strict=True)))
+        return self._walk(self._root, dict(zip(self._half.measuring.inputs, inputs, strict=True)))
 
     def _walk(self, branch: _Branch, values: Values) -> Iterator[tuple[int, list[Any]]]:
-        graph = self._graph
+        graph = self._half.measuring
         graph.advance(self._lanes[branch.lanes[0]].module, values, branch.start, branch.stop)
         for fork in branch.forks:
             # An in-place step of one fork would corrupt what the others have yet to read.

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 from splitaudit_common.errors import OutageError, OverBudgetError
 from splitaudit_common.evidence.questions import Count, Recalibration
-from splitaudit_common.models.fusing import MOST_WEIGHT_BYTES
 from splitaudit_common.models.half import Half
 from splitaudit_common.models.sizes import bytes_of, evaluation_batch, sample_bytes
 from splitaudit_common.node.lease import Lease
@@ -21,8 +20,7 @@ def estimate(half: Half, lease: Lease, questions: Sequence[Count | Recalibration
     layout = half.layout.tensors.values()
     shared = bytes_of(entry for _, entry in {item for s in scratch for item in s.manifest.tensors.items()})
     stored = 2 * bytes_of(layout) * (len(names) - len(scratch))  # as it is read, and as it is run
-    # Each state has its own buffers, and folded copies of its small weights.
-    own = sum(MODULE_BYTES + size * (size <= MOST_WEIGHT_BYTES) for size in (bytes_of([e]) for e in layout))
+    own = MODULE_BYTES * len(layout) + bytes_of(each for each in layout if each.kind != "parameter")
     first = questions[0]
     samples = first.calibration.batch_size if isinstance(first, Recalibration) else evaluation_batch(half)
     return shared + stored + own * len(names) + LIVE_ACTIVATIONS * samples * sample_bytes(half, half.graph)

@@ -1,4 +1,8 @@
-"""Measures many states on batch after batch: with BatchNorm folded in, and a chunk of the batch to a core."""
+"""Measures many states on batch after batch, with a chunk of the batch for each core.
+
+BatchNorm is never folded into a convolution. That rounds otherwise than what is served, and a crafted state
+can amplify the difference until it hides a class.
+"""
 
 import functools
 import math
@@ -9,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from splitaudit_common.models.cutting import SAMPLES, close
-from splitaudit_common.models.half import Half, to_wire
+from splitaudit_common.models.cutting import SAMPLES
+from splitaudit_common.models.half import Half
 from splitaudit_common.models.pooling import is_plain
 from splitaudit_common.models.sharing import Lane, SharedForward
 from splitaudit_common.models.sizes import bytes_of, sample_bytes
@@ -22,7 +26,6 @@ CHUNK_BYTES = (
 )  # of its largest activation. Smaller ones lose more on calls than they gain in the cache
 MOST_WEIGHT_BYTES = 4 << 20  # since each chunk reads all the weights again
 FEWEST = 2  # samples in a chunk, since a model may squeeze a batch of one
-TRIAL_TOLERANCE = 1e-4
 
 
 @functools.cache
@@ -50,44 +53,38 @@ def _advance(walk: Results, threads: int) -> tuple[int, list[Any]] | None:
 class Evaluator:
     def __init__(self, half: Half, lanes: Sequence[Lane], read: Callable[[Results], Results] = iter) -> None:
         """`read` turns the lanes' outputs for a chunk into tensors with a row for each sample."""
-        self._plain, self._fused = SharedForward(half, lanes), SharedForward(half, lanes, graph=half.fused)
-        self._read, self._folds = read, half.fused != half.measuring
-        self._sample_bytes = sample_bytes(half, half.graph) if _takes_chunks(half) else 0
-        self.tuned: bool | None = None  # until the first batch
+        self._forward, self._read = SharedForward(half, lanes), read
+        self._sample_bytes = sample_bytes(half, half.graph)
+        self.chunked: bool | None = None if _takes_chunks(half) else False  # None until it is tried
 
     def _chunks_of(self, inputs: Sequence[Any]) -> int:
-        samples, threads = len(inputs[0]) if self._sample_bytes else 0, torch.get_num_threads()
+        if self.chunked is False or len(set(map(len, inputs))) > 1:  # a constant may cross the cut
+            return 1
+        samples, threads = len(inputs[0]), torch.get_num_threads()
         needed = math.ceil(samples * self._sample_bytes / CHUNK_BYTES)
         even = math.ceil(needed / threads) * threads if needed > threads else needed
-        return max(1, min(even, samples // FEWEST))
+        return min(even, samples // FEWEST)
 
     def __call__(self, inputs: Sequence[Any]) -> Results:
         count = self._chunks_of(inputs)
-        if self.tuned is None:
-            self.tuned = (self._folds or count > 1) and self._agrees(inputs, count > 1)
-            self._sample_bytes *= count > 1  # what was not tried is not used
-        return self._in_chunks(inputs, count) if self.tuned else self._read(self._plain(inputs))
+        if count > 1 and self.chunked is None:
+            self.chunked = self._agrees([each[: 2 * FEWEST] for each in inputs])
+        if count > 1 and self.chunked:
+            return self._in_chunks(inputs, count)
+        return self._read(self._forward(inputs))
 
-    def _agrees(self, inputs: Sequence[Any], chunked: bool) -> bool:
-        """A trial of these very states on real samples. A model may mix the samples of a batch, say."""
-
-        def few() -> list[Any]:
-            rows = slice(2 * FEWEST) if self._sample_bytes else ...
-            return [each[rows].clone() if isinstance(each, Tensor) else each for each in inputs]
-
-        tuned = dict(self._in_chunks(few(), 2 if chunked else 1))
+    def _agrees(self, few: Sequence[Tensor]) -> bool:
+        """A model may mix the samples of a batch."""
+        chunked = dict(self._in_chunks([each.clone() for each in few], 2))
         return all(
-            close(ours.double(), theirs.double(), TRIAL_TOLERANCE)
-            for lane, plain in self._read(self._plain(few()))
-            for ours, theirs in zip(to_wire(tuned[lane]), to_wire(plain), strict=True)
+            ours.shape == theirs.shape and torch.allclose(ours, theirs, rtol=1e-6, atol=1e-4)
+            for lane, whole in self._read(self._forward([each.clone() for each in few]))
+            for ours, theirs in zip(chunked[lane], whole, strict=True)
         )
 
     def _in_chunks(self, inputs: Sequence[Any], count: int) -> Results:
-        if count == 1:
-            yield from self._read(self._fused(inputs))
-            return
         chunks = zip(*(each.tensor_split(count) for each in inputs), strict=True)
-        walks, threads = [self._read(self._fused(chunk)) for chunk in chunks], torch.get_num_threads()
+        walks, threads = [self._read(self._forward(chunk)) for chunk in chunks], torch.get_num_threads()
         # A core with its own chunk never waits for another, as one kernel's threads do on a busy machine.
         each_of = _workers().map if threads > 1 else map
         advance = functools.partial(_advance, threads=threads // count)
