@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,23 +15,57 @@ from splitaudit_common.names import folded, is_id, tidy
 Row = tuple[int, list[str]]  # a line number, and the cells on it
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20
-_NO_DATA = re.compile(r"# |sep=|```|[-|: ]{3,}$", re.I)  # a comment, Excel's hint, and Markdown's lines
+_ASIDE = re.compile(r"# |sep=", re.I)  # a comment, or Excel's hint
+_MARKDOWN = re.compile(r"```\w*|[-|: ]{3,}")
+_END = "\ue000"  # a line after the last, which only an open quote can swallow
 
 
 class Table(NamedTuple):
     header: list[str]  # as it was typed, or empty
     rows: list[Row]
+    comments: list[Row]
+
+
+def _lines(path: Path, text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        yield from ((reader.line_num, cells) for cells in reader)
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}") from error
+
+
+def _filled(lines: Iterable[Row]) -> Iterator[Row]:
+    tidied = ((line, [tidy(cell) for cell in cells]) for line, cells in lines)
+    return (row for row in tidied if not all(map(_MARKDOWN.fullmatch, filter(None, row[1]))))
 
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            cells = [tidy(cell) for cell in cells]
-            if (first := next(filter(None, cells), "")) and not _NO_DATA.match(cells[0] or first):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}") from error
+    return (row for row in _filled(_lines(path, text, separator)) if not _ASIDE.match(row[1][0]))
+
+
+def _whole_lines(path: Path, text: str, separator: str) -> Iterator[Row]:
+    """A stray quote makes one cell of the rows below it, which would be lost."""
+    start = 1
+    for line, cells in _lines(path, f"{text}\n{_END}", separator):
+        inner = [each.split(separator) for cell in cells for each in cell.splitlines()[1:]]
+        if any(
+            parts == [_END] or (len(parts) >= len(cells) and any(is_id(tidy(part)) for part in parts))
+            for parts in inner
+        ):
+            raise InputError(
+                f'{path}, line {start}: a quote (") takes in the rows below it. Close or remove it.'
+            )
+        if cells != [_END]:
+            yield line, cells
+        start = line + 1
+
+
+def _table(path: Path, text: str, separator: str, header: Row) -> Table:
+    rows, comments = list[Row](), list[Row]()
+    for line, cells in _filled(_whole_lines(path, text, separator)):
+        if line > header[0] and cells != header[1]:
+            (comments if _ASIDE.match(cells[0]) else rows).append((line, cells))
+    return Table(header[1], rows, comments)
 
 
 def heading(cell: str) -> str:
@@ -54,17 +88,17 @@ def parse_table(path: Path, text: str, is_heading: Callable[[str], bool]) -> Tab
     ]
     if not headed:
         widest = max(tops, key=lambda each: len(tops[each][0][1]) if tops[each] else 0)
-        return Table([], list(_rows(path, text, widest)))
+        return _table(path, text, widest, (0, []))
     _, negated, separator = max(headed, key=lambda found: found[:2])
     *titles, (place, header) = tops[separator][: 1 - negated]
     if data := [line for line, cells in titles if is_id(cells[0])]:
         raise InputError(
             f"{path}: line {data[0]} looks like data, but the header is below it, on line {place}"
         )
-    return Table(header, [row for row in _rows(path, text, separator) if row[0] > place and row[1] != header])
+    return _table(path, text, separator, (place, header))
 
 
 def read_table(path: Path, headings: Collection[str]) -> tuple[list[str], list[Row]]:
     """With the headings in their plain form."""
-    header, rows = parse_table(path, read_text(path), lambda cell: heading(cell) in headings)
+    header, rows, _ = parse_table(path, read_text(path), lambda cell: heading(cell) in headings)
     return [heading(cell) for cell in header], rows

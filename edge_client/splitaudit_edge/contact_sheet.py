@@ -33,7 +33,7 @@ def draw_sheet(source: Source, settings: Preprocessing, path: Path) -> None:
     pen, font, places = ImageDraw.Draw(sheet), ImageFont.load_default(14), dict[int, tuple[int, int]]()
     for line, label in enumerate(shown):
         top = _GAP + line * step
-        pen.text((8, top + _TILE // 2 - 8), source.classes[label][:18], "black", font)
+        pen.text((8, top + _TILE // 2 - 8), f"{label} {source.classes[label]}"[:18], "black", font)
         rows = np.flatnonzero(labels == label)[:EACH].tolist()
         places |= {row: (_MARGIN + column * step, top) for column, row in enumerate(rows)}
     for row, sample in zip(

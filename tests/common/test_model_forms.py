@@ -97,6 +97,13 @@ def test_outputs_of_the_same_size_need_a_choice(end):
     assert_splits(model, model.plain, output="1")
 
 
+@pytest.mark.parametrize("names", [("aux", "final"), ("domain", "class_logits")])
+def test_a_deeper_head_is_not_taken_against_the_outputs_names(names):
+    model = Net(lambda net, f, s: dict(zip(names, (net.other(s), s), strict=True)), width=3).eval()
+    with pytest.raises(InputError, match="--output"):
+        TracedModel(model, SHAPE, 3)
+
+
 @pytest.mark.parametrize("in_training", [True, False])
 def test_training_finds_the_same_scores_though_the_outputs_differ(in_training):
     model = Net(lambda net, f, s: (f, s) if net.training == in_training else s, width=3).eval()

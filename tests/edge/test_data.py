@@ -312,6 +312,7 @@ def test_a_csv_however_it_was_saved(tmp_path, saving):
     [
         (lambda text: text.encode("utf-16"), "not UTF-8.*CSV UTF-8.*Unicode text"),
         (lambda text: text.replace(",dog,", ",,").encode(), "line 3: the label is missing"),
+        (lambda text: text.replace(",test", ',"test', 1).encode(), "line 10: a quote"),
         (lambda text: text.replace("3.png", "33.png").encode(), "line 5: there is no file"),
         (lambda text: text.replace(",test", ",tset").encode(), "line 10: the split is 'tset'"),
     ],
@@ -335,6 +336,20 @@ def test_a_split_column_under_another_name_is_used(tmp_path, heading, train, tes
     text = listing(tmp_path).replace(",train", f",{train}").replace(",test", f",{test}")
     (tmp_path / "list.csv").write_text(text.replace(",split", f",{heading}"))
     assert read(tmp_path / "list.csv") == EXPECTED
+
+
+def test_with_a_holdout_a_flag_of_splits_is_only_named(tmp_path):
+    text = listing(tmp_path).replace("split", "is_valid").replace(",train", ",0").replace(",test", ",1")
+    (tmp_path / "list.csv").write_text(text)
+    source = open_source(DataConfig(source=str(tmp_path / "list.csv"), holdout=0.5), Path())
+    assert len(source.test.labels) == 6 and "leave --holdout out" in source.warnings[0]
+
+
+@pytest.mark.parametrize("labels", [[[1, 1], [0, 1]], [[0, 0], [0, 1]], [[7, 1], [8, 1]]])
+def test_a_table_of_labels_that_is_not_one_hot_is_refused(tmp_path, labels):
+    np.savez(tmp_path / "d.npz", x=PIXELS[:2], y=labels)
+    with pytest.raises(InputError, match="not one-hot"):
+        read(tmp_path / "d.npz", holdout=0.5)
 
 
 def test_a_split_column_that_cannot_be_used_is_named(tmp_path):
@@ -362,7 +377,16 @@ def test_labels(labels, classes, numbers):
 
 @pytest.mark.parametrize(
     "labels",
-    [[None, "a"], [float("nan"), 1.0], [-1, 0, 1], ["-1", "cat"], [-1], ["1", "NaN"], ["998", "10,234"]],
+    [
+        [None, "a"],
+        [float("nan"), 1.0],
+        [-1, 0, 1],
+        ["-1", "cat"],
+        [-1],
+        ["1", "NaN"],
+        ["2", "10", "?"],
+        ["998", "10,234"],
+    ],
 )
 def test_a_missing_label_is_no_class(labels):
     with pytest.raises(InputError, match="label"):

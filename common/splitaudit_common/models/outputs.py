@@ -1,6 +1,7 @@
 """Which of a model's outputs are its class scores."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -79,7 +80,12 @@ def choose_output(outputs: Mapping[str, Tensor], samples: int, classes: int | No
     first, *others = fitting
     # What follows the scores is as a rule their softmax, features, or an auxiliary head's earlier guess.
     behind = {place: _weights_behind(outputs[place]) for place in fitting}
-    if all(behind[each] == behind[first] or len(behind[each]) < len(behind[first]) for each in others):
+    named = [each for each in fitting if re.search("logit|^out$|^main", each) and "aux" not in each]
+    doubted = "aux" in first or (named and first not in named)
+    if all(
+        behind[each] == behind[first] or (len(behind[each]) < len(behind[first]) and not doubted)
+        for each in others
+    ):
         return first
     raise InputError(
         f"any of the model's outputs {listing(fitting)} could be its class scores. "

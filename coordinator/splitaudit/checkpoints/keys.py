@@ -1,6 +1,7 @@
 """Finds a model's tensors among a checkpoint's, under whatever wrappers renamed them."""
 
 import itertools
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -15,6 +16,7 @@ from splitaudit.checkpoints.reading import Opened, open_checkpoint, state_dicts
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.models.hugging_face import is_saved_model
 
+logger = logging.getLogger("splitaudit.notes")
 _WRAPPERS = {"module", "model", "_orig_mod"}
 COUNTER = "num_batches_tracked"
 # Left by thop, and by torch's AveragedModel.
@@ -99,6 +101,8 @@ def chosen_dicts(path: Path, content: Any, choice: str | None) -> list[tuple[str
         raise InputError(
             f"{path} has nothing under {choice!r}. It has {listing([at[:-1] for at, _ in found if at])}."
         )
+    if not any(each for _, each in narrowed):
+        logger.warning(f"{path.name} has nothing under {choice!r}, so its one state dict is used.")
     return [(at, each) for at, each in narrowed if each] or found
 
 
@@ -167,6 +171,10 @@ def _choose(
         elif missing and len(found) == 1:
             parts.append("If it is one half, give both, as EDGE_FILE,SERVER_FILE.")
         raise InputError(f"{path} is not a checkpoint of this model. {' '.join(parts)}")
+    if opened.about_modules(path) and choice is None:
+        logger.warning(
+            f"{path.name} also holds a saved module, which is not opened. {best.name or 'The rest'} is used."
+        )
     used, ignored = {id(tensor) for tensor in best.tensors.values()}, list[str]()
     for place, tensors in state_dicts(opened.content):
         spare = [place + key for key, t in tensors.items() if id(t) not in used and not key.endswith(_PRUNED)]

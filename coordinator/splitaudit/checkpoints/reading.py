@@ -137,10 +137,14 @@ def read_checkpoint(path: Path) -> Any:
     return open_checkpoint(path).content
 
 
+def _has_tensors(value: Any) -> bool:
+    return isinstance(value, Mapping) and any(isinstance(each, Tensor) for each in value.values())
+
+
 def state_dicts(content: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, dict[str, Tensor]]]:
     """Every dictionary of tensors in a checkpoint, with the dotted path at which it lies."""
     if isinstance(content, list | tuple):
-        content = dict(enumerate(content[:16]))
+        content = {n: each for n, each in enumerate(content) if n < 16 or _has_tensors(each)}
     if not isinstance(content, Mapping) or depth > _MOST_DEPTH:
         return
     if tensors := {k: v for k, v in content.items() if isinstance(k, str) and isinstance(v, Tensor)}:

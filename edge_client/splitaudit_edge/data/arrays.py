@@ -52,6 +52,10 @@ def _rows(file: Path, key: str, count: int) -> Iterator[Array]:
 
 def _flat(labels: Array) -> list[object]:
     one_hot = labels.ndim == 2 and labels.shape[1] > 1
+    if one_hot and not (labels % 1).any() and ((labels != 0).sum(1) != 1).any():
+        raise InputError(
+            f"the labels have the shape {labels.shape} and are not one-hot. Give one for each sample."
+        )
     return list((labels.argmax(1) if one_hot else labels.reshape(-1)).tolist())
 
 

@@ -12,7 +12,7 @@ from splitaudit_common.tables import heading
 from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Array
 
 CODES_FROM = 1000  # smaller numbers may be a few of ImageNet's classes
-_NO_NUMBER = re.compile(r"nan|n/?a|null|-?inf|#.*[!?A]|[1-9]\d{0,2}([,.\s']\d{3})+", re.I)
+_NO_NUMBER = re.compile(r"nan|n/?a|null|-?inf|\?+|#.*[!?A]|[1-9]\d{0,2}([,.\s']\d{3})+", re.I)
 _SPLIT_WORDS = {"train", "training", "test", "val", "valid", "validation", "split", "fold", "partition"}
 _SPLIT_WORDS |= {"phase", "stage", "usage", "mode", "holdout", "set", "subset"}
 

@@ -28,9 +28,14 @@ def _cells(rows: list[Row], column: int) -> list[str]:
     return ["".join(cells[column : column + 1]) for _, cells in rows]
 
 
-def _splits(file: Path, others: dict[str, list[str]], warnings: list[str]) -> list[str] | None:
-    """From a column under some other name than `split`."""
+def _splits(
+    file: Path, others: dict[str, list[str]], warnings: list[str], holding_out: bool
+) -> list[str] | None:
+    """From a column under some other name than `split`. A site with --holdout keeps the split that it has."""
     found = {name: each for name, cells in others.items() if (each := splits_in(name, cells))}
+    if found and holding_out:
+        warnings += about_split_column(file, list(found), "To use it, leave --holdout out.")
+        return None
     if len({tuple(part in TRAIN_NAMES for part in each) for each in found.values()}) > 1:
         raise InputError(
             f"{file}: any of {listing(list(found))} could give the split. Call that one `split`."
@@ -42,7 +47,12 @@ def _splits(file: Path, others: dict[str, list[str]], warnings: list[str]) -> li
 
 
 def _entries(
-    file: Path, split: str | None, deleted: Container[str], labels_in: str, warnings: list[str]
+    file: Path,
+    split: str | None,
+    deleted: Container[str],
+    labels_in: str,
+    warnings: list[str],
+    holding_out: bool,
 ) -> Iterator[tuple[str, str, str]]:
     """(path, label, split) of each row. `split` is that of a file which is one of several."""
     header, rows = read_table(file, _PATH)
@@ -58,7 +68,7 @@ def _entries(
         parts: list[str] | None = _cells(rows, named)
     else:
         others = {name: _cells(rows, n) for n, name in enumerate(names) if n not in used and not split}
-        parts = _splits(file, others, warnings)
+        parts = _splits(file, others, warnings, holding_out)
     columns = (*(_cells(rows, n) for n in used), parts or [split or "train"] * len(rows))
     for (line, _), path, label, part in zip(rows, *columns, strict=True):
         if not (path and label):
@@ -72,13 +82,17 @@ def _entries(
         yield as_posix(path), label, folded(part)
 
 
-def read_listings(files: dict[str, Path], deleted: Container[str] = (), labels_in: str = "") -> Source:
+def read_listings(
+    files: dict[str, Path], deleted: Container[str] = (), labels_in: str = "", holding_out: bool = False
+) -> Source:
     """`files` are in one folder, by the split of those of their rows that name none."""
     warnings: list[str] = []
     entries = [
         entry
         for split, file in files.items()
-        for entry in _entries(file, split if len(files) > 1 else None, deleted, labels_in, warnings)
+        for entry in _entries(
+            file, split if len(files) > 1 else None, deleted, labels_in, warnings, holding_out
+        )
     ]
     root = next(iter(files.values())).parent
     classes, [labels] = number_labels([label for _, label, _ in entries])

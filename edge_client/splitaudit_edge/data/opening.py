@@ -22,6 +22,7 @@ class _Opener:
     labels_in: str
     deleted: Container[str]
     may_be_empty: bool
+    holding_out: bool
 
     def _by_split(self, root: Path, files: list[Path]) -> dict[str, list[Path]]:
         """Files whose name or folder says train or test, as in train-00000.parquet or test/0.parquet."""
@@ -47,7 +48,9 @@ class _Opener:
                     f"{files[0]} and {files[1]} are for the same split. Give one of them as --data."
                 )
         single = {split: files[0] for split, files in splits.items() if files}
-        return read_npz(single) if suffix == ".npz" else read_listings(single, self.deleted, self.labels_in)
+        if suffix == ".npz":
+            return read_npz(single)
+        return read_listings(single, self.deleted, self.labels_in, self.holding_out)
 
     def _tables(self, folder: Path, has_train_folder: bool) -> Source | None:
         for suffix, pattern in ((".parquet", "**/*.parquet"), (".npz", "*.npz"), (".csv", "*.csv")):
@@ -116,7 +119,9 @@ def open_source(
 
     An erasure has deleted the files `deleted`, so a table may still list them.
     """
-    source = _Opener(config.label_column, deleted, may_be_empty).open(config.source, folder)
+    source = _Opener(config.label_column, deleted, may_be_empty, config.holdout is not None).open(
+        config.source, folder
+    )
     if not (len(source.train) or may_be_empty):
         raise InputError(f"{config.source} holds no training samples")
     need_test = need_test and not may_be_empty

@@ -164,6 +164,16 @@ def test_a_torch_with_a_known_hole_is_warned_of_only_for_pickles(
     assert re.search(f"{harm}.*safetensors", caplog.text) if harm else not caplog.text
 
 
+def test_weights_that_may_not_be_those_meant_are_pointed_out(tmp_path, caplog):
+    find_in(saved({"original": CLEAN, "unlearned": compact_cnn(3, 1)}, tmp_path / "a.pt"), CLEAN, None)
+    find_in(saved(CLEAN, tmp_path / "b.pt"), CLEAN, "ema")
+    assert "a saved module, which is not opened. original is used" in caplog.text
+    assert "nothing under 'ema'" in caplog.text
+    last = {key: tensor + 1 for key, tensor in CLEAN.items()}
+    with pytest.raises(InputError, match="several state dicts"):
+        find_in(saved([CLEAN] * 16 + [last], tmp_path / "c.pt"), CLEAN, None)
+
+
 def test_what_is_ignored_is_listed(tmp_path):
     content = {
         "model": CLEAN | {"block1.total_ops": torch.ones(1)},

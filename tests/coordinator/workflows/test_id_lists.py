@@ -36,6 +36,7 @@ def read(folder, name, content, column=None):
         ("ids", "```text\n17\n4\n230\n```\n"),
         ("ids", "| id | why |\n|---|---|\n| 17 | a |\n| 4 | b |\n| 230 | c |\n"),
         ("ids", "".join(f"{row:.18e}\n" for row in ROWS)),
+        ("ids.csv", 'note,record\n---,17\n"by phone,\nand by mail",4\nx,230\n'),
         ("ids.csv", "sample_id\n17\n4\n230\n"),
         ("ids.csv", "id,label\n17,0\n4,1\n230,2\n"),
         ("ids.csv", ",0\n0,17\n1,4\n2,230\n"),
@@ -71,6 +72,14 @@ def test_a_list_however_it_was_saved(tmp_path, name, content):
         ("ids.csv", "0,17\n1,4\n2,230\n", "2"),
         ("ids.npz", {"retain": [1, 2], "forget": ROWS}, "forget"),
         ("ids.json", {"retain": ROWS}, "retain"),
+        ("ids.csv", "label\n17\n4\n230\n", "label"),
+        ("ids.csv", "email,user\na@example.org,17\nb@example.org,4\nc@example.org,230\n", "user"),
+        ("ids.json", {"label": {"17": 3, "4": 5, "230": 7}}, "keys"),
+        ("ids.json", {"name": "label", "index": ROWS, "data": [3, 5, 7]}, "keys"),
+        ("ids.json", {"forget": {"9": False, "17": True, "4": True, "230": True}}, "forget"),
+        ("ids.pt", {"forget": np.array([3, 7]), "val": torch.tensor(ROWS)}, "val"),
+        ("ids.pt", {"forget": {3, 7}, "ids": ROWS}, "ids"),
+        ("ids.pt", {"forget": range(3), "ids": ROWS}, "ids"),
         ("ids.json", {"5": 17, "9": 4, "11": 230}, "values"),
     ],
 )
@@ -87,6 +96,14 @@ def test_an_ambiguous_list_needs_its_column_named(tmp_path, name, content, colum
         ("ids", "id,path\n1,a\n", "any of the columns"),
         ("ids", "index,email\n0,a@example.org\n1,b@example.org\n", "any of the columns"),
         ("ids", "4\n17\nid\n5\n", "line 1 looks like data"),
+        ("ids", 'record,note\n17,"by phone\n42,mail\n99,mail\n', "line 2: a quote"),
+        ("ids", 'record\tnote\n4\tx\n17\t"by phone\n42\tmail\n99\t"mail\n', "line 3: a quote"),
+        ("ids", '17\n"4', "line 2: a quote"),
+        ("ids", "sample_id,user_id\n17.0,8\n,8\n99.0,8", "any of the columns"),
+        ("ids", "ticket,record\n# 41,17\nT42,42\n", "line 2: a comment holds an id"),
+        ("ids.json", {"forget": [{"id": 3}], "retain": [4, 5]}, "any of the columns"),
+        ("ids.json", [{"id": 41, "rows": [3, 4]}], "any of the columns"),
+        ("ids.pt", {"forget": np.array([3, 7]), "labels": [9, 5]}, "one flat list"),
         ("ids.npy", np.array([0, 1, 1, 0]), "mask"),
         ("ids.npy", np.ones((2, 2)), "a table of shape"),
         ("ids.npy", np.array([print]), "never opened"),
@@ -97,6 +114,15 @@ def test_an_ambiguous_list_needs_its_column_named(tmp_path, name, content, colum
 def test_a_bad_list_is_explained(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize(
+    ("content", "column"),
+    [("17,42,99", "1"), ("0,1\n17,3\n42,5", "1"), ("ann,17,file\nbo,42,mail\ncy,99,mail", "2")],
+)
+def test_a_column_by_its_number_loses_no_id_and_gains_none(tmp_path, content, column):
+    with pytest.raises(InputError, match="`record`"):
+        read(tmp_path, "ids.csv", content, column)
 
 
 def test_masks_a_leading_zero_and_a_slip(tmp_path):

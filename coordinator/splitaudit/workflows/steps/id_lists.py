@@ -4,14 +4,14 @@ import json
 import logging
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.files import read_text
 from splitaudit_common.names import is_id, tidy
-from splitaudit_common.tables import Row, heading, parse_table
+from splitaudit_common.tables import Row, Table, heading, parse_table
 
 logger = logging.getLogger("splitaudit.notes")
 MOST_RECORD_BYTES = 3 << 20  # the list travels in one message
@@ -22,6 +22,11 @@ _PATHS = ("path", "filepath", "imagepath", "filename", "file")
 _NUMBERS = ("id", "row", "index")
 _UNNAMED = ("", "unnamed0", "level0")  # what pandas calls its index
 _LABELS = ("label", "labels", "class", "classid", "target", "targets", "y", "category")
+_NAMES_SAMPLES = re.compile(
+    r"(sample|image|img|forget|erase|train)s?(ids?|idx|index|indices|rows?|names?)?|ids|idx"
+)
+_KEYS = "keys"
+_NAMES_OTHERS = re.compile("retain|remain|keep", re.I)
 _AS_SAVETXT_WRITES = re.compile(r"\d\.\d{18}e\+\d\d")
 Columns = list[tuple[str, Sequence[Any]]]
 
@@ -44,12 +49,26 @@ def _is_counter(cells: Sequence[Any]) -> bool:
 
 
 def _could_be_ids(name: str, cells: Sequence[Any]) -> bool:
-    return heading(name) not in _LABELS and all(is_id(_text(cell)) for cell in cells)
+    """One blank or spoilt cell must not leave the field to another column."""
+    return heading(name) not in _LABELS and any(not _is_plain(c) or is_id(_text(c)) for c in cells)
+
+
+def _is_plain(cell: Any) -> bool:
+    return cell is None or isinstance(cell, str | bytes | int | float)
+
+
+def _speaks_for_itself(name: str, cells: Sequence[Any]) -> bool:
+    """Ages and users' numbers look like rows too."""
+    named = heading(name) in (*_PATHS, *_NUMBERS, *_UNNAMED, "0") or _NAMES_SAMPLES.fullmatch(heading(name))
+    return bool(named) or not any(_text(cell).replace(".", "").isdecimal() for cell in cells)
 
 
 def _chosen(path: Path, columns: Columns, wanted: str) -> int:
     places = [n for n, (name, _) in enumerate(columns) if heading(name) == heading(wanted)]
-    places = places or [n for n in range(len(columns)) if str(n + 1) == wanted]
+    numbered = [n for n in range(len(columns)) if str(n + 1) == wanted]
+    if places and numbered and places != numbered:
+        raise InputError(f"in {path}, {wanted} names one column and numbers another. Call the ids `record`.")
+    places = places or numbered
     if len(places) != 1:
         names = listing([name or f"(column {n})" for n, (name, _) in enumerate(columns, 1)], 12)
         raise InputError(f"{path} has {len(places) or 'no'} columns called {wanted}. It has {names}.")
@@ -69,10 +88,14 @@ def _likeliest(path: Path, columns: Columns) -> int:
         rest = [n for n in likely if not (n in counters and names[n] in _UNNAMED)]
         if len(rest) == 1 and (rest[0] in known or (names[rest[0]] == "0" and len(columns) == 2)):
             likely = rest
-        if len(likely) == 1 and likely == counters:  # which may only number the lines
+        # A counter may only number the lines.
+        if len(likely) == 1 and (likely == counters or not _speaks_for_itself(*columns[likely[0]])):
             likely = list(range(len(columns)))
     if len(likely) == 1 or len(columns) == 1:
-        return likely[0] if likely else 0
+        name = columns[place := likely[0] if likely else 0][0]
+        if heading(name) in _LABELS or _NAMES_OTHERS.search(name):
+            raise InputError(f"{path} holds {name}. If those are to be forgotten, add --id-column {name}.")
+        return place
     shown = listing([columns[n][0] or f"{n + 1} (unnamed)" for n in likely or range(len(columns))])
     raise InputError(
         f"{path}: any of the columns {shown} could hold the ids. "
@@ -107,13 +130,35 @@ def _own_header(path: Path, rows: list[Row], wanted: str) -> bool:
     return words and first[0] != "0" and any(is_id(_text(cell)) for cell in rows[1][1])
 
 
+def _check_none_is_lost(path: Path, table: Table, place: int) -> None:
+    """And that no heading is taken for an id."""
+    name, first = "".join(table.header[place : place + 1]), table.rows[0][1] if table.rows else []
+    for line, cells in table.comments if place else ():
+        if is_id("".join(cells[place : place + 1])):
+            raise InputError(f"{path}, line {line}: a comment holds an id. Remove the #, or the line.")
+    numbers = [cell for cell in first if cell]
+    if is_id(name) and name != "0":
+        doubt = f"its header has the id {name}"
+    elif not table.header and len(table.rows) == 1 and sum(map(is_id, first)) > 1:
+        doubt = "its one line has several ids"
+    elif not table.header and len(first) > 1 and len(numbers) > 1 and _is_default_index(numbers):
+        doubt = "its first line may be the numbers that pandas gives columns"
+    else:
+        return
+    raise InputError(f"{path}: {doubt}. Put the ids in a column, under the heading `record`.")
+
+
+def _is_default_index(keys: Iterable[Any]) -> bool:
+    return all(str(key) == str(number) for number, key in enumerate(keys))
+
+
 def _from_table(path: Path, wanted: str) -> Sequence[Any]:
     text = read_text(path)
     one_column = not any(separator in text for separator in ",;\t|")
     if max(map(text.count, "\r\n")) > MOST_IDS or (one_column and len(text) > MOST_RECORD_BYTES * 3 // 2):
         raise _too_long(path)
     known = {*_SURE, *_PATHS, *_NUMBERS, *([] if wanted.isdecimal() or not wanted else [heading(wanted)])}
-    header, rows = parse_table(path, text, lambda cell: heading(cell) in known)
+    header, rows, comments = parse_table(path, text, lambda cell: heading(cell) in known)
     if not header and _own_header(path, rows, wanted):
         header = rows.pop(0)[1]
     width = len(header) or (max((len(cells) for _, cells in rows), default=1) if wanted else 1)
@@ -126,7 +171,10 @@ def _from_table(path: Path, wanted: str) -> Sequence[Any]:
         ("".join(header[n : n + 1]), ["".join(cells[n : n + 1]) for _, cells in rows]) for n in range(width)
     ]
     filled = [column for column in columns if any(column[1])] or columns[:1]
-    cells = columns[_chosen(path, columns, wanted)][1] if wanted else filled[_likeliest(path, filled)][1]
+    _, cells = column = (
+        columns[_chosen(path, columns, wanted)] if wanted else filled[_likeliest(path, filled)]
+    )
+    _check_none_is_lost(path, Table(header, rows, comments), columns.index(column))
     if "" in cells:
         raise InputError(f"{path}, line {rows[cells.index('')][0]}: the id is missing")
     return cells
@@ -152,6 +200,11 @@ def _flat(path: Path, value: Any) -> list[Any]:
     return [each.item() if getattr(each, "shape", None) in ((), (1,)) else each for each in values]
 
 
+def _index(keys: Sequence[Any]) -> Columns:
+    """That of a filtered table may be the ids."""
+    return [] if _is_default_index(keys) else [(_KEYS, keys)]
+
+
 def _columns_in(path: Path, content: Any) -> Columns:
     """pandas writes a table by columns, by rows or split, and a Series by its index."""
     if (
@@ -161,18 +214,17 @@ def _columns_in(path: Path, content: Any) -> Columns:
     ):
         names, data = content.get("columns"), content["data"]
         if isinstance(names, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
-            return _columns_in(path, [dict(zip(map(str, names), row, strict=False)) for row in data])
-        return _columns_in(path, data)
+            data = [dict(zip(map(str, names), row, strict=False)) for row in data]
+        elif isinstance(data, list):
+            data = {content.get("name") or "": data}
+        return [*_columns_in(path, data), *_index(_flat(path, content.get("index", [])))]
     if isinstance(content, Mapping):
-        lists = {
-            str(k): v
-            for k, v in content.items()
-            if isinstance(v, list | tuple | Mapping) or hasattr(v, "shape")
-        }
-        if lists:
-            return [(name, _flat(path, each)) for name, each in lists.items()]
-        both: Columns = [("keys", list(content)), ("values", _flat(path, content))]
-        return both[1:] if _is_counter(list(content)) else both
+        lists = {str(key): value for key, value in content.items() if not _is_plain(value)}
+        if not lists:
+            return [*_index(list(content)), ("values", _flat(path, content))]
+        indices = {tuple(each) for each in lists.values() if isinstance(each, Mapping)}
+        columns: Columns = [(name, _flat(path, each)) for name, each in lists.items()]
+        return columns + [column for keys in indices for column in _index(keys)]
     rows = _flat(path, content)
     if rows and all(isinstance(row, Mapping) for row in rows):
         return [(str(name), [row.get(name) for row in rows]) for name in rows[0]]
@@ -212,18 +264,23 @@ def _content(path: Path) -> Any:
         return _arrays(path)
     from splitaudit.checkpoints.reading import read_checkpoint
 
-    return read_checkpoint(path)
+    content = read_checkpoint(path)
+    if isinstance(content, Mapping):  # an object that was not opened is None, and may have been the ids
+        return {key: [object()] if value is None else value for key, value in content.items()}
+    return content
 
 
 def _from_values(path: Path, wanted: str) -> Sequence[Any]:
     columns = _columns_in(path, _content(path))
-    name, cells = columns[_chosen(path, columns, wanted) if wanted else _likeliest(path, columns)]
-    if len(columns) == 1 and not wanted and re.search("retain|remain|keep", name, re.I):
-        raise InputError(f"{path} holds {name}. If those are to be forgotten, add --id-column {name}.")
+    cells = columns[_chosen(path, columns, wanted) if wanted else _likeliest(path, columns)][1]
     if cells and all(isinstance(cell, bool) for cell in cells):  # a mask
-        return [row for row, chosen in enumerate(cells) if chosen]
+        indices = [keys for name, keys in columns if name == _KEYS] or [range(len(cells))]
+        if len(indices) == 1 and len(indices[0]) == len(cells):
+            return [row for row, chosen in zip(indices[0], cells, strict=True) if chosen]
     if any(isinstance(cell, bool) or not isinstance(cell, str | bytes | int | float) for cell in cells):
-        raise InputError(f"{path} holds something other than numbers or text. Save one flat list of ids.")
+        raise InputError(
+            f"{path} holds something other than numbers or text. Save one flat list of ids, or a tensor."
+        )
     return cells
 
 
