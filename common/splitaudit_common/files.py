@@ -1,6 +1,8 @@
 """Reading the files that users name, and writing so that a crash leaves the old file or the new."""
 
+import fcntl
 import os
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,3 +65,24 @@ def replacing(path: Path, mode: int = 0o644) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: bytes | str, mode: int = 0o644) -> None:
     with replacing(path, mode) as file:
         file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Against other threads and processes. `path` is a file or a folder, and must exist."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def secret_in(path: Path, make: bool = True) -> str:
+    """A token or a key, on one line. A missing file is made, for its owner alone."""
+    if make and not path.exists():
+        write_atomically(path, f"{secrets.token_hex(32)}\n", 0o600)
+    lines = read_text(path).strip().splitlines()
+    if len(lines) != 1:
+        raise InputError(f"{path} must hold a secret on one line, but has {len(lines)} lines")
+    return lines[0]

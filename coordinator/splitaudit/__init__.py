@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from splitaudit.provision.provisioning import init as init
     from splitaudit.reports.checking import check as check
     from splitaudit.reports.findings import AuditReport as AuditReport, VerifyReport as VerifyReport
+    from splitaudit.workflows.restore import restore as restore
     from splitaudit.workflows.steps.forget_sets import (
         EdgeData as EdgeData,
         Records as Records,
@@ -30,6 +31,7 @@ _HOMES = {
     "splitaudit.provision.provisioning": ("init",),
     "splitaudit.reports.checking": ("check",),
     "splitaudit.reports.findings": ("AuditReport", "VerifyReport"),
+    "splitaudit.workflows.restore": ("restore",),
     "splitaudit.workflows.steps.forget_sets": ("EdgeData", "Records", "Requested"),
     "splitaudit_common.errors": ("InputError", "IntegrityError", "NodeError", "SplitAuditError"),
 }

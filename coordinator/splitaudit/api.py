@@ -9,10 +9,12 @@ from splitaudit.cluster.tasks import Progress
 from splitaudit.provision.options import Setup
 from splitaudit.workflows import (
     audit,
+    backup,
     erase,
     erasure,
     recalibrate,
     replay,
+    restore,
     retire,
     rollout,
     status,
@@ -64,6 +66,9 @@ class Site(Coordinator):
     unlearn = unlearn.unlearn
     erase = erase.erase
     replay = replay.replay
+    backups = backup.backups
+    backup = backup.backup
+    recover = restore.recover
 
     @property
     def erasure(self) -> Erasures:

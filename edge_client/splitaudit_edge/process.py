@@ -7,6 +7,7 @@ import grpc
 
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.process import Ready, run_node
+from splitaudit_common.node.upkeep import add_upkeep
 from splitaudit_common.rpc.v1 import node_pb2_grpc as services
 from splitaudit_edge.dialling import Dialler
 
@@ -27,6 +28,7 @@ def attach(server: grpc.Server, node: "Node", keyring: Keyring, config_file: Pat
     data = LiveData(config, config_file.absolute().parent)
     services.add_NodeServicer_to_server(EdgeService(node, keyring, data, link), server)  # type: ignore[abstract]
     services.add_ClassifierServicer_to_server(ClassifierService(node, link), server)
+    add_upkeep(server, config, keyring)
     if config.listen is None:
         Dialler(config, keyring).start()
     return lambda: node.live

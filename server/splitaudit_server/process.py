@@ -7,7 +7,9 @@ import grpc
 
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.process import Ready, run_node
+from splitaudit_common.node.upkeep import add_upkeep
 from splitaudit_common.rpc.v1 import node_pb2_grpc as services
+from splitaudit_common.rpc.v1.upkeep_pb2_grpc import add_ArchiveServicer_to_server
 
 if TYPE_CHECKING:
     from splitaudit_common.node.node import Node
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 def attach(server: grpc.Server, node: "Node", keyring: Keyring, config_file: Path) -> Ready:
     # These import torch, which must wait until run_node has set it up.
+    from splitaudit_server.archive import ArchiveService
     from splitaudit_server.compute import ComputeService
     from splitaudit_server.registry import RegistryService
     from splitaudit_server.relay import Relay
@@ -30,9 +33,11 @@ def attach(server: grpc.Server, node: "Node", keyring: Keyring, config_file: Pat
     else:
         services.add_RegistryServicer_to_server(registry := RegistryService(node), server)
         services.add_PrimaryServicer_to_server(PrimaryService(node, registry.current), server)
+        add_ArchiveServicer_to_server(ArchiveService(node, registry.current), server)
         Relay(registry.has_revoked).add_to(server)
         compute = ComputeService(node, service.jobs, registry.has_revoked)
     services.add_ComputeServicer_to_server(compute, server)
+    add_upkeep(server, node.config, keyring)
     return compute.require_ready
 
 

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from forging import Forger
+from splitaudit.provision.identity.replacing import replace
 from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.identity.keyring import read_certificate
 from splitaudit_common.identity.signing import Signed
@@ -95,9 +96,14 @@ def test_a_site_that_requires_a_tpm(opened, start_tpm, tmp_path):
         signed["quote"] = quote
         assert problem in forger.problem()
 
+    opened.start("server")
+    assert replace(opened.folder, ["ca"]).replaced == ("ca",)
+    assert {each.signer for each in opened.site.attest().nodes.values()} == {
+        "tpm"
+    } and opened.site.attest().coherent
+
     config = opened.folder / "edge-1" / "node.toml"
     config.write_text(config.read_text().partition("\n[tpm]")[0])
-    opened.start("server")
     opened.start("edge-1")
     with pytest.raises(IntegrityError, match="requires its TPM"):
         opened.site.audit(forget=0)

@@ -6,6 +6,7 @@ import subprocess
 import docker
 import pytest
 
+from attended import ERASING_OVER_HTTP
 from support import ROOT, digits
 
 
@@ -48,8 +49,13 @@ def assert_serves_with_only_its_own_key(node, name):
 
 def test_compose_up_ends_in_a_joint_audit(engine, up):
     containers = up()
-    assert set(containers) == {"provision", "server", "edge-1", "coordinator"}
+    assert set(containers) == {"provision", "server", "edge-1", "coordinator", "service"}
     assert_audited(containers["coordinator"])
+    assert b"Open http://127.0.0.1:" in containers["service"].logs()
+    erased = containers["service"].exec_run(
+        ["python", "-c", ERASING_OVER_HTTP, "/site/coordinator", "edge-1:7"]
+    )
+    assert erased.exit_code == 0, erased.output
     for name in ("server", "edge-1"):
         assert_serves_with_only_its_own_key(containers[name], name)
     search = "find /site /etc/splitaudit /home -name *.pem"

@@ -20,7 +20,11 @@ DEPLOY = ROOT / "deploy"
 DEVICES = ("raspberry-pi", "jetson")
 HEAVY = {
     "cloudpickle",
+    "fastapi",
     "jinja2",
+    "python-multipart",
+    "starlette",
+    "uvicorn",
     "matplotlib",
     "prometheus-client",
     "pyarrow",
@@ -81,9 +85,9 @@ def test_an_edge_works_without_the_heavy_libraries(opened, tmp_path, monkeypatch
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="no systemd")
-@pytest.mark.parametrize("device", DEVICES)
-def test_systemd_accepts_the_unit(device):
-    done = subprocess.run(["systemd-analyze", "verify", unit_of(device)], capture_output=True, text=True)
+@pytest.mark.parametrize("unit", sorted(DEPLOY.rglob("*.service")), ids=lambda unit: unit.parent.name)
+def test_systemd_accepts_the_unit(unit):
+    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     # A setting that it does not know is only a line of output.
     assert done.returncode == 0 and "splitaudit" not in done.stdout + done.stderr, done.stderr
 

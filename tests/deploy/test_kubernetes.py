@@ -7,6 +7,8 @@ from collections import Counter
 
 import pytest
 
+from attended import ERASING_OVER_HTTP
+
 pytestmark = pytest.mark.skipif(
     not os.environ.get("SPLITAUDIT_KUBERNETES"),
     reason="run `make kubernetes`, and set SPLITAUDIT_KUBERNETES=1",
@@ -87,6 +89,15 @@ def test_no_answer_is_lost_or_mixed_while_servers_are_deleted_and_versions_chang
     answers = sum((Counter(json.loads(loop.communicate()[0])) for loop in loops), Counter())
     print(answers)
     assert len(answers) == len({answer.split()[0] for answer in answers}) == 2
+
+
+def test_the_service_erases_and_a_new_key_outlives_its_pod():
+    service = ("exec", "splitaudit-coordinator-0", "--container", "coordinator", "--")
+    kubectl(*service, "splitaudit", "identity", "replace", "server", "--site", "/site")
+    kubectl("delete", "pod", SERVERS[0])
+    until_ready(SERVERS[0])
+    kubectl(*service, "splitaudit", "status", "--site", "/site", "--wait", "60")
+    kubectl(*service, "python", "-c", ERASING_OVER_HTTP, "/site", "edge-1:6")
 
 
 def test_a_replica_that_was_down_during_an_erasure_comes_back_without_the_old_model():

@@ -255,7 +255,7 @@ class Fact(Document):
     answer: Answer
 
 
-Event = Literal["import", "derive", "snapshot", "activate", "drop", "exclude", "lift", "purge"]
+Event = Literal["import", "derive", "snapshot", "activate", "drop", "exclude", "lift", "purge", "backup"]
 
 
 class Entry(Document):

@@ -1,6 +1,6 @@
 """A version binds the halves; the registry is the server's list of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -12,7 +12,7 @@ from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.questions import Forget, Pair
 
 ANY_EDGE = "*"
-REGISTRY_FILE = "registry.json"
+REGISTRY_FILE, LOG_FILE = "registry.json", "log.jsonl"
 DUE_DAYS = 30
 
 
@@ -129,6 +129,26 @@ class ErasureRequest(Document):
         return datetime.fromisoformat(self.opened) + timedelta(days=self.due_days)
 
 
+class Backup(Document):
+    id: Digest
+    time: str
+    file: str  # its name, without the folder
+
+
+class KeptBackup(Backup):
+    versions: tuple[Digest, ...]  # whose server halves it holds
+
+
+class Restored(Document):
+    """The server is from a backup, and may not know of all that has been erased."""
+
+    version: str  # to serve again or, if that is retired, to train again
+    heard: tuple[str, ...] = ()  # nodes that have told what they know
+    skip_away: bool = False  # so the others are not waited for
+    barred: tuple[str, ...] = ()  # requests that are known to have deleted a model, and that it must close
+    waived: tuple[str, ...] = ()  # by the operator's word that no model here knows their data
+
+
 class Registry(Document):
     format: Literal[1]
     generation: int
@@ -141,12 +161,25 @@ class Registry(Document):
     edges: tuple[str, ...] = added(())  # if there are several: all that any coordinator has listed
     # While a request is open: each log's head as any coordinator last saw it, or empty if it was false.
     heads: dict[str, str] = added({})
+    backups: tuple[KeptBackup, ...] = added(())  # that nobody has said to be destroyed
+    restored: Restored | None = added(None)
 
     @property
     def states(self) -> set[str]:
         """Those that nodes must keep."""
         kept = (each.version for each in self.versions.values() if not each.retired)
         return {state for version in kept for state in version.states}
+
+    @property
+    def barred(self) -> list[str]:
+        """The requests that a restored site must close before it serves."""
+        names = [n for n in self.restored.barred if n not in self.restored.waived] if self.restored else []
+        return [name for name in names if name not in self.erasures or self.erasures[name].state != "closed"]
+
+    def backups_beyond(self, clean: Collection[str]) -> tuple[Backup, ...]:
+        """Those that hold any other version than these."""
+        holding = (each for each in self.backups if not all(name in clean for name in each.versions))
+        return tuple(Backup(id=each.id, time=each.time, file=each.file) for each in holding)
 
     def is_settled(self, version: str) -> bool:
         """It answered a closed request, whose data is out of reach and whose before-version is gone."""

@@ -1,5 +1,6 @@
 """The site's CA, and certificates that say who their holder is and in which role."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from typing import cast, get_args
@@ -8,6 +9,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from splitaudit_common.config import Role
@@ -51,6 +53,15 @@ def fingerprint(certificate: x509.Certificate) -> str:
     return certificate.fingerprint(hashes.SHA256()).hex()
 
 
+def key_fingerprint(key: CertificatePublicKeyTypes) -> str:
+    info = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+    return hashlib.sha256(info).hexdigest()
+
+
+def public_pem(key: ec.EllipticCurvePublicKey) -> bytes:
+    return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
 def _builder(
     subject: x509.Name, key: ec.EllipticCurvePublicKey, lifetime: timedelta
 ) -> x509.CertificateBuilder:
@@ -89,7 +100,10 @@ class Authority:
     @classmethod
     def create(cls) -> "Authority":
         key = new_key()
-        name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "splitaudit site CA")])
+        label = (
+            f"splitaudit site CA {key_fingerprint(key.public_key())[:12]}"  # a site may come to have several
+        )
+        name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, label)])
         builder = _builder(name, key.public_key(), CA_LIFETIME).issuer_name(name)
         builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         return cls(key, builder.add_extension(_key_usage(ca=True), critical=True).sign(key, hashes.SHA256()))

@@ -10,8 +10,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from splitaudit_common.documents import Document
 from splitaudit_common.errors import IntegrityError
-from splitaudit_common.identity.certificates import Holder, certificate_pem, check_issued, fingerprint
+from splitaudit_common.identity.certificates import Holder, certificate_pem, fingerprint, holder_of
 from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.identity.trust import Trust, Trusted
 
 
 class Signature(Document):
@@ -56,6 +57,7 @@ def _pre_authentication(kind: str, payload: bytes) -> bytes:
 
 
 def sign(keyring: Keyring, kind: str, payload: bytes) -> Signed:
+    keyring = keyring.copy()
     raw = keyring.key.sign(_pre_authentication(kind, payload), ec.ECDSA(hashes.SHA256()))
     signature = Signature(keyid=fingerprint(keyring.certificate), sig=encode(raw))
     envelope = Envelope(payloadType=kind, payload=encode(payload), signatures=(signature,))
@@ -63,11 +65,11 @@ def sign(keyring: Keyring, kind: str, payload: bytes) -> Signed:
 
 
 def check_signature(
-    pem: str, signature: bytes, message: bytes, ca: x509.Certificate, moment: datetime
+    pem: str, signature: bytes, message: bytes, ca: Trusted, moment: datetime
 ) -> x509.Certificate:
     try:
         certificate = x509.load_pem_x509_certificate(pem.encode())
-        holder = check_issued(certificate, ca, moment)
+        holder = Trust.of(ca).check(certificate, moment)
         key = certificate.public_key()
     except (ValueError, TypeError, KeyError, x509.InvalidVersion, UnsupportedAlgorithm) as error:
         raise IntegrityError("a signer's certificate cannot be read") from error
@@ -80,7 +82,7 @@ def check_signature(
     return certificate
 
 
-def open_signed(signed: Signed, kind: str, ca: x509.Certificate, moment: datetime) -> tuple[Holder, bytes]:
+def open_signed(signed: Signed, kind: str, ca: Trusted, moment: datetime) -> tuple[Holder, bytes]:
     """The signer and the payload, once the signature and the chain hold at `moment`."""
     envelope = signed.envelope
     # Stops a signature that was made for one purpose from being shown for another.
@@ -94,4 +96,4 @@ def open_signed(signed: Signed, kind: str, ca: x509.Certificate, moment: datetim
     certificate = check_signature(signed.certificate, decode(signature.sig), message, ca, moment)
     if signature.keyid != fingerprint(certificate):
         raise IntegrityError("a signature names another key than the one that made it")
-    return check_issued(certificate, ca, moment), payload
+    return holder_of(certificate), payload

@@ -15,9 +15,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.certificates import Holder, certificate_pem, holder_of
 from splitaudit_common.identity.keyring import Keyring, read_certificate
 from splitaudit_common.identity.signing import Quote, Signed, check_signature, decode, encode
+from splitaudit_common.identity.trust import Trusted
 
 # `noda`: unclean restarts must not lock the key. `restricted`: it signs only what the TPM itself made.
 _ATTRIBUTES = "fixedtpm|fixedparent|sensitivedataorigin|userwithauth|restricted|sign|noda"
@@ -69,6 +71,13 @@ class Tpm:
         assert isinstance(key, ec.EllipticCurvePublicKey)
         return key
 
+    def renew(self, certificate: x509.Certificate, path: Path) -> None:
+        old = self._certificate
+        if not old or (old.subject, old.public_key()) != (certificate.subject, certificate.public_key()):
+            raise InputError("the new certificate is for another node or another TPM")
+        write_atomically(path, certificate_pem(certificate))
+        self._certificate = certificate
+
     def countersign(self, signed: Signed) -> Signed:
         """Quotes the digest of the payload, which holds the measurement and the nonce."""
         assert self._certificate is not None
@@ -80,7 +89,7 @@ class Tpm:
         return signed.model_copy(update={"quote": quote})
 
 
-def check_quote(quote: Quote, payload: bytes, node: Holder, ca: x509.Certificate, moment: datetime) -> None:
+def check_quote(quote: Quote, payload: bytes, node: Holder, ca: Trusted, moment: datetime) -> None:
     message = decode(quote.message)
     holder = holder_of(check_signature(quote.certificate, decode(quote.signature), message, ca, moment))
     # Stops a quote from another node's TPM, and one that a software key made up.

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -12,7 +13,7 @@ from splitaudit_common.config import SERVER, NodeConfig
 from splitaudit_common.documents import Document, parse
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, short
 from splitaudit_common.evidence.answers import Measurement, Served
-from splitaudit_common.evidence.version import Version
+from splitaudit_common.evidence.version import LOG_FILE, Version
 from splitaudit_common.files import write_atomically
 from splitaudit_common.models.cutting import close
 from splitaudit_common.models.folding import notes_on
@@ -37,7 +38,7 @@ class Node:
         self.config, self.name, self.half = config, config.name, half
         self._part = SERVER if config.role == "server" else config.name  # its name in a version
         self.store = Store(config.store, config.limits.store_mib)
-        self.log = ProvenanceLog(config.store / "log.jsonl")
+        self.log = ProvenanceLog(config.store / LOG_FILE)
         self._pointer = config.store / "live.json"
         self._changing = threading.RLock()
         # Replaced whole and never changed, so that readers need no lock.
@@ -143,6 +144,12 @@ class Node:
             for state in self.store.ids("optimisers"):
                 self.store.drop(state, ["optimisers"])
             self.log.append("purge", note=erasure)
+
+    @contextmanager
+    def standing_still(self) -> Iterator[None]:
+        """No state is stored, deleted or activated during this block."""
+        with self._changing:
+            yield
 
     def _load(self, versions: Sequence[Version]) -> dict[str, ServedModule]:
         return {

@@ -24,7 +24,7 @@ from splitaudit_common.evidence.requests import PROTOCOL, Asking, Wiping
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed, sign
-from splitaudit_common.identity.tpm import Tpm
+from splitaudit_common.identity.tpm import Tpm, certificate_path
 from splitaudit_common.node import heap
 from splitaudit_common.node.budget import Budget, estimate
 from splitaudit_common.node.derivations import declare, derive, frozen_part
@@ -220,7 +220,11 @@ class NodeService(NodeServicer, ABC):
         return pb.Json(json=model.model_copy(update={"source": model.source.removeprefix(folder)}).to_json())
 
     def Renew(self, request: pb.Certificate, context: Context) -> pb.Empty:
-        self.keyring.renew(request.pem, self.node.config.tls.certificate)
+        certificate, holder = self.keyring.validated(request.pem)
+        if holder.tpm and self._tpm:
+            self._tpm.renew(certificate, certificate_path(self.node.config))
+        else:
+            self.keyring.renew(request.pem, self.node.config.tls.certificate)
         return pb.Empty()
 
     def Probe(self, request: pb.Empty, context: Context) -> pb.Empty:

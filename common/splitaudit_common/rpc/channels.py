@@ -70,8 +70,9 @@ def allow_many_connections() -> None:
 def open_channel(
     address: str, peer: Holder, keyring: Keyring, proxy: str | None = None, use: Options = KEEPALIVE
 ) -> grpc.Channel:
+    keyring = keyring.copy()
     credentials = grpc.ssl_channel_credentials(
-        certificate_pem(keyring.ca), key_pem(keyring.key), certificate_pem(keyring.certificate)
+        keyring.trust.roots(), key_pem(keyring.key), certificate_pem(keyring.certificate)
     )
     if proxy and os.environ.get("no_grpc_proxy") != "":  # noqa: SIM112
         os.environ.update(no_grpc_proxy="")  # or `no_proxy` would overrule the configuration
@@ -113,13 +114,14 @@ class Connection(Generic[S]):
         self._connect()
 
     def _connect(self) -> None:
-        self._certificate = self._keyring.certificate
+        edition = self._keyring.edition
         peer = Holder(self.name, "server")
         self._stub = self._make_stub(open_channel(self._address, peer, self._keyring, self._proxy, self._use))
+        self._edition = edition
 
     @property
     def stub(self) -> S:
-        if self._certificate is not self._keyring.certificate:  # it was renewed
+        if self._edition != self._keyring.edition:  # it was renewed
             self._connect()
         return self._stub
 

@@ -9,9 +9,12 @@ from splitaudit_common.rpc.v1 import node_pb2 as pb
 PIECE_BYTES, MOST_BYTES = 1 << 20, 256 << 20
 
 
-def pieces(document: Document) -> Iterator[bytes]:
-    content = document.to_json()
+def cut(content: bytes) -> Iterator[bytes]:
     return (content[start : start + PIECE_BYTES] for start in range(0, len(content), PIECE_BYTES))
+
+
+def pieces(document: Document) -> Iterator[bytes]:
+    return cut(document.to_json())
 
 
 def request_of(document: Document) -> Iterator[pb.Json]:

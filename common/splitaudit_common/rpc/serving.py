@@ -20,6 +20,7 @@ from splitaudit_common.errors import (
 )
 from splitaudit_common.identity.certificates import Holder, certificate_pem, check_dates, holder_of, key_pem
 from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.identity.trust import Trust
 from splitaudit_common.rpc.channels import KEEPALIVE, OUTAGE_KEY, OUTAGES, STATUS_OF
 
 Context = grpc.ServicerContext
@@ -32,6 +33,9 @@ CALLERS = {
     "splitaudit.v1.Registry": ("coordinator",),
     "splitaudit.v1.Relay": ("coordinator",),
     "splitaudit.v1.Replica": ("coordinator",),
+    "splitaudit.v1.Keys": ("coordinator",),
+    "splitaudit.v1.Notes": ("coordinator",),
+    "splitaudit.v1.Archive": ("coordinator",),
     "splitaudit.v1.Primary": ("server",),
     "splitaudit.v1.DialIn": ("edge",),
     "splitaudit.v1.Compute": ("edge",),
@@ -48,10 +52,14 @@ def _read_certificate(pem: bytes) -> tuple[x509.Certificate, Holder]:
     return certificate, holder_of(certificate)
 
 
-def caller_of(context: Context) -> Holder:
+def caller_of(context: Context, trust: Trust | None = None) -> Holder:
     """The caller. Dates are checked here, since TLS lets a certificate expire on an open connection."""
     certificate, holder = _read_certificate(next(iter(context.auth_context()["x509_pem_cert"])))
     check_dates(certificate, datetime.now(timezone.utc), holder.name)
+    if trust and (
+        trust.replaced_at(certificate) or trust.issuer_of(certificate).subject != certificate.issuer
+    ):
+        raise IntegrityError(f"the key of {holder.name}, or of its CA, has been replaced")
     return holder
 
 
@@ -62,10 +70,10 @@ def when_over(context: Context, action: Callable[[], None]) -> None:
 
 
 @contextmanager
-def _guarded(method: str, context: Context) -> Iterator[None]:
+def _guarded(method: str, context: Context, trust: Trust) -> Iterator[None]:
     # Any certificate from the CA completes the handshake, so the role is checked on each call.
     try:
-        caller = caller_of(context)
+        caller = caller_of(context, trust)
     except IntegrityError as error:
         context.abort(grpc.StatusCode.PERMISSION_DENIED, str(error))
     _, service, name = method.split("/")
@@ -107,6 +115,9 @@ def pushing(behaviour: Callable[[Any, Context, Any], None]) -> Callable[..., Non
 
 
 class _Guard(grpc.ServerInterceptor):
+    def __init__(self, keyring: Keyring) -> None:
+        self._keyring = keyring
+
     def intercept_service(self, continuation: Callable[[Any], Any], handler_call_details: Any) -> Any:
         handler = continuation(handler_call_details)
         if handler is None:
@@ -116,14 +127,14 @@ class _Guard(grpc.ServerInterceptor):
         behaviour = getattr(handler, shape)
 
         def once(request: Any, context: Context, *push: Any) -> Any:
-            with _guarded(method, context):
+            with _guarded(method, context, self._keyring.trust):
                 return behaviour(request, context, *push)
 
         if hasattr(behaviour, "experimental_non_blocking"):
             return handler._replace(**{shape: pushing(once)})
 
         def streaming(request: Any, context: Context) -> Iterator[Any]:
-            with _guarded(method, context):
+            with _guarded(method, context, self._keyring.trust):
                 yield from behaviour(request, context)
 
         return handler._replace(**{shape: streaming if handler.response_streaming else once})
@@ -140,23 +151,20 @@ def listen(address: str, keyring: Keyring) -> grpc.Server:
     ]
     workers = ThreadPoolExecutor(MOST_CALLS)
     server = grpc.server(
-        workers, interceptors=[_Guard()], options=options, maximum_concurrent_rpcs=MOST_CALLS
+        workers, interceptors=[_Guard(keyring)], options=options, maximum_concurrent_rpcs=MOST_CALLS
     )
 
-    in_use = {"certificate": keyring.certificate}
-
-    def current() -> grpc.ServerCertificateConfiguration:
-        own = (key_pem(keyring.key), certificate_pem(keyring.certificate))
-        return grpc.ssl_server_certificate_configuration([own], certificate_pem(keyring.ca))
+    in_use = {"edition": -1}
 
     def renewed() -> Any:
         """Asked at each new connection. Loading it anew each time crashes gRPC when many come at once."""
-        if in_use["certificate"] is keyring.certificate:
+        if in_use["edition"] == (now := keyring.copy()).edition:
             return None
-        in_use["certificate"] = keyring.certificate
-        return current()
+        in_use["edition"] = now.edition
+        own = (key_pem(now.key), certificate_pem(now.certificate))
+        return grpc.ssl_server_certificate_configuration([own], now.trust.roots())
 
-    credentials = grpc.dynamic_ssl_server_credentials(current(), renewed, require_client_authentication=True)
+    credentials = grpc.dynamic_ssl_server_credentials(renewed(), renewed, require_client_authentication=True)
     try:
         server.add_secure_port(address, credentials)
     except RuntimeError as error:

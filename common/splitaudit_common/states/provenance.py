@@ -103,6 +103,10 @@ class ProvenanceLog:
         with self._lock:
             write_atomically(self._path, bytes(self._content))
 
+    def content(self) -> bytes:
+        with self._lock:
+            return bytes(self._content)
+
     def position(self) -> tuple[int, str]:
         with self._lock:
             return len(self._entries), self._head

@@ -43,6 +43,9 @@ class Store:
             raise InputError(f"{state!r:.80} is not a state id")
         return self.folder / shelf / f"{state}.safetensors"
 
+    def file_of(self, state: str) -> Path:
+        return self._path("states", state)
+
     def __contains__(self, state: str) -> bool:
         return self._path("states", state).exists()
 

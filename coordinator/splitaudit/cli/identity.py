@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from splitaudit.cli.commands import Shown, SiteFile, option, required
+from splitaudit.cli.commands import Shown, SiteFile, flag, option, required
 from splitaudit.cli.nodes import Config
 from splitaudit.cli.terminal import say, table, warn
 from splitaudit_common.errors import InputError
@@ -53,7 +53,9 @@ def add(
 def renew(
     site: SiteFile,
     names: list[str] | None = Argument(None, help="Nodes, or `coordinator`. Default: all."),
-    signing_request: Path | None = option("If a certificate has expired.", "FILE", names=["--request"]),
+    signing_request: Path | None = option(
+        "If its certificate has expired, or its key is lost.", "FILE", names=["--request"]
+    ),
     out: Path | None = option("With --request: the new cert.pem.", "FILE"),
 ) -> Shown:
     """Issue new certificates for the same keys. Running nodes take theirs with no restart."""
@@ -75,6 +77,30 @@ def renew(
             say(f"Put {out} in the node's folder as cert.pem, and restart it.", "bold")
 
     return Shown(done, render, 3 if done.failed else 0)
+
+
+def replace(
+    site: SiteFile,
+    names: list[str] | None = Argument(None, help="Nodes, `coordinator` or `ca`. Default: carry on."),
+    skip_away: bool = flag("--skip-away", "Finish a change of CA, and shut out the nodes that are away."),
+) -> Shown:
+    """Replace keys on a running site. The old ones are refused, and old records still check."""
+    from splitaudit.provision.identity import replacing
+
+    def render(done: replacing.Replaced) -> None:
+        if done.replaced:
+            say(f"Replaced the key of {', '.join(done.replaced)}. Take a new backup.", "bold green")
+        if replacing.CA in (*done.replaced, *(names or ())):
+            say(f"Give auditors the new ca.pem. Its CAs have the fingerprints {done.ca_fingerprint}.")
+        warn(
+            f"{name} is shut out. It needs ca.pem, and `identity renew --request`." for name in done.shut_out
+        )
+        for why in done.waiting.values():
+            say(f"Waiting: {why}", "red")
+        if done.waiting:
+            say("The service carries on when they are back, or run: splitaudit identity replace", "bold")
+
+    return Shown(replacing.replace(site, names or (), skip_away), render)
 
 
 def revoke(name: Name, site: SiteFile) -> Shown:

@@ -9,7 +9,18 @@ from typing import Any
 
 import typer
 
-from splitaudit.cli import erasure, examining, identity, nodes, offline, operating, releasing, scenarios
+from splitaudit.cli import (
+    backups,
+    erasure,
+    examining,
+    identity,
+    nodes,
+    offline,
+    operating,
+    releasing,
+    scenarios,
+    serving,
+)
 from splitaudit.cli.commands import as_command
 from splitaudit.cli.terminal import say, warn
 from splitaudit.provision.scratch import sweep
@@ -25,14 +36,15 @@ COMMANDS: dict[str, list[Callable[..., Any]]] = {
              operating.tag],
     "Erasure": [erasure.erase, erasure.replay],
     "Fleet": [releasing.versions, releasing.rollout, releasing.rollback, releasing.retire, releasing.watch],
+    "Unattended": [serving.coordinator, backups.backup, backups.backups, backups.restore, backups.recover],
     "On a node": [nodes.server, nodes.edge, nodes.classify, nodes.health, nodes.doctor],
 }  # fmt: skip
 GROUPS: dict[str, tuple[str, str, list[Callable[..., Any]]]] = {
     "erasure": ("Erasure", "Open requests, and take them to their end together or step by step.",
                 [erasure.open_request, erasure.list_requests, erasure.run, erasure.status, erasure.accept,
                  erasure.purge, erasure.close, erasure.cancel]),
-    "identity": ("Fleet", "Add an edge, renew certificates, or revoke an edge.",
-                 [identity.request, identity.add, identity.renew, identity.revoke]),
+    "identity": ("Fleet", "Add an edge, renew certificates, replace keys, or revoke an edge.",
+                 [identity.request, identity.add, identity.renew, identity.replace, identity.revoke]),
     "tpm": ("On a node", "Enrol a node's TPM: `key` on the node, then `enrol` on the coordinator.",
             [identity.key, identity.enrol]),
 }  # fmt: skip

@@ -43,6 +43,13 @@ def check(
             say(f"Verdict: {result.verdict} (rules {receipt.rules}, basis {receipt.basis})", "bold")
         else:
             say(f"Integrity: FAILED, {result.problem}.", "bold red")
+        if when := result.key_replaced:
+            warn(
+                [
+                    f"Its signer's key was replaced at {when:%Y-%m-%d %H:%M} UTC. If that key was stolen, "
+                    "rely only on a copy that you had before."
+                ]
+            )
         if (covered := result.records) and covered.missing:
             missing = f"{len(covered.missing)} of the {covered.listed} ids: {listing(covered.missing)}"
             say(

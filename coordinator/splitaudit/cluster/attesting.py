@@ -75,7 +75,7 @@ def attested_log(
 
 def signed_measurement(fleet: Fleet, node: NodeClient, nonce: str) -> tuple[Signed, Measurement]:
     signed = node.attest(nonce)
-    testimony = open_testimony(signed, fleet.keyring.ca, nonce, nonce, datetime.now(timezone.utc))
+    testimony = open_testimony(signed, fleet.keyring.trust, nonce, nonce, datetime.now(timezone.utc))
     answers = [fact.answer for fact in testimony.facts]
     if testimony.node != node.name or len(answers) != 1 or not isinstance(answers[0], Measurement):
         raise IntegrityError(f"{node.name} did not answer with a measurement of itself")

@@ -55,12 +55,28 @@ class NodeClient:
         self._connect()
 
     def _connect(self) -> None:
-        self.channel = self._route.open(self._peer, self._keyring)
-        self.stub = NodeStub(self.channel)
+        edition, self._channel = self._keyring.edition, self._route.open(self._peer, self._keyring)
+        self._stub, self._edition = NodeStub(self._channel), edition
+
+    def _follow(self) -> None:
+        """Calls that are under way keep the channel that they have."""
+        self._keyring.follow()
+        if self._edition != self._keyring.edition:
+            self._connect()
+
+    @property
+    def channel(self) -> grpc.Channel:
+        self._follow()
+        return self._channel
+
+    @property
+    def stub(self) -> NodeStub:
+        self._follow()
+        return self._stub
 
     @contextmanager
     def calling(self) -> Iterator[None]:
-        channel = self.channel
+        channel = self._channel
         try:
             with channels.calling(self.name, self.address):
                 yield
@@ -68,14 +84,14 @@ class NodeClient:
             if not channels.is_unreachable(error):
                 raise
             # Only a name needs it, and a Ctrl-C that strikes while a channel is being freed is lost.
-            if channel is self.channel and re.fullmatch(r"[\w.-]*[a-z][\w.-]*:\d+", self.address, re.I):
+            if channel is self._channel and re.fullmatch(r"[\w.-]*[a-z][\w.-]*:\d+", self.address, re.I):
                 self._connect()
             if refusal := getattr(self._route, "refusal", ""):
                 raise OutageError(f"{self.name} could not be reached through {refusal}") from error
             raise
 
     def close(self) -> None:
-        self.channel.close()
+        self._channel.close()
 
     def call(
         self, method: Any, request: Any, seconds: float = CALL_SECONDS, opened: Opened | None = None
@@ -165,6 +181,9 @@ class NodeClient:
             dry_run=dry_run,
         )
         self.call(self.stub.Activate, request)
+
+    def drop(self, state: str) -> None:
+        self.call(self.stub.Drop, pb.StateName(state=state))
 
     def catch_up(self) -> None:
         self.call(ReplicaStub(self.channel).CatchUp, pb.Empty())

@@ -1,5 +1,6 @@
 """site.toml: where the nodes are, and who the coordinator is."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -8,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from splitaudit.judging.questions import AuditSettings
 from splitaudit_common.config import SERVER, Address, Credentials
 from splitaudit_common.documents import Document, NodeName, added
+from splitaudit_common.identity.certificates import CA_LIFETIME, LIFETIME
 
 SITE_FILE = "site.toml"
 DIALS_OUT = "dials-out"  # in place of an edge's address
@@ -23,10 +25,19 @@ class SiteConfig(Document):
     format: Literal[1]
     server: Address
     require_tpm: tuple[NodeName, ...] = ()  # nodes whose attestation counts only with a quote
+    certificate_seconds: int | None = added(None, ge=10, le=CA_LIFETIME.days * 86400)  # of new ones
     replicas: dict[NodeName, Address] = added({})
     edges: dict[NodeName, Literal["dials-out"] | Address] = Field(min_length=1)
     tls: Credentials
     audit: AuditSettings = AuditSettings()
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return (SERVER, *self.replicas, *self.edges)
+
+    @property
+    def lifetime(self) -> timedelta:
+        return timedelta(seconds=self.certificate_seconds) if self.certificate_seconds else LIFETIME
 
     @field_validator("edges")
     @classmethod

@@ -42,7 +42,7 @@ def _jobs(kind: JobKind, questions: Iterable[ask.Question]) -> Iterator[list[Job
 
 class LiveEvidence(Evidence):
     def __init__(self, fleet: Fleet, states: States, tasks: Tasks) -> None:
-        super().__init__(fleet.keyring.ca, states.leases.nonce)
+        super().__init__(fleet.keyring.trust, states.leases.nonce)
         self._fleet, self._leases, self._states, self._tasks = fleet, states.leases, states, tasks
         self.records: Sequence[str] = ()  # the list behind a Forget's digest
         self.found_records: set[int] = set()  # the positions in it of those that some edge holds

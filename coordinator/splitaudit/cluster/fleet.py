@@ -24,7 +24,7 @@ AT_ONCE = 64  # so that no call spends its deadline behind hundreds of handshake
 class Fleet:
     def __init__(self, path: Path, progress: Progress | None = None) -> None:
         path = site_file(path)
-        self.folder = path.absolute().parent
+        self.file, self.folder = path.absolute(), path.absolute().parent
         self.config = read_toml(SiteConfig, path)
         self.keyring = Keyring.read(self.config.tls)
         self.progress: Progress = progress or (lambda label, share: None)

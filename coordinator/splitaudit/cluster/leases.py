@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from splitaudit.cluster.client import NodeClient
+from splitaudit.cluster.turns import in_turn
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import OutageError
 from splitaudit_common.rpc.channels import CALL_SECONDS, JOB_SECONDS, outage
@@ -14,8 +16,8 @@ from splitaudit_common.rpc.v1 import node_pb2 as pb
 
 
 class Leases:
-    def __init__(self, nodes: Mapping[str, NodeClient], nonce: str) -> None:
-        self.nodes, self.nonce = nodes, nonce
+    def __init__(self, nodes: Mapping[str, NodeClient], nonce: str, site: Path | None = None) -> None:
+        self.nodes, self.nonce, self._site = nodes, nonce, site
         self._calls: set[Any] = set()
         self._failure: BaseException | None = None
         self._lock, self._alone = threading.Lock(), False
@@ -48,6 +50,7 @@ class Leases:
         """No other coordinator changes what is served, or deletes states, during this block."""
         with ExitStack() as stack:
             if not self._alone:
+                stack.enter_context(in_turn(self._site) if self._site else nullcontext())
                 next(stack.enter_context(self._hold(SERVER, pb.Lease(id=self.nonce, exclusive=True))))
                 stack.callback(partial(setattr, self, "_alone", False))
                 self._alone = True

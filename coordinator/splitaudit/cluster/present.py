@@ -155,7 +155,9 @@ def _leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], non
     found = attest(fleet, fleet.replicas)
     if found.findings:
         raise IntegrityError("; ".join(found.findings))
-    leases = Leases({name: fleet.nodes[name] for name in (*attestation.nodes, *found.replicas)}, nonce)
+    leases = Leases(
+        {name: fleet.nodes[name] for name in (*attestation.nodes, *found.replicas)}, nonce, fleet.folder
+    )
     with leases.held():
         descriptions = {}
         for name, outcome in fleet.on_each(list(leases.nodes), NodeClient.describe).items():

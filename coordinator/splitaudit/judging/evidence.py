@@ -8,8 +8,6 @@ from collections.abc import Callable, Container, Sequence
 from datetime import datetime
 from typing import TypeVar
 
-from cryptography import x509
-
 from splitaudit_common.config import SERVER, Side
 from splitaudit_common.documents import digest_of, parse
 from splitaudit_common.errors import IntegrityError
@@ -18,6 +16,7 @@ from splitaudit_common.evidence.questions import SIDES, Attest, Compare, Count, 
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.signing import Signed, open_signed
 from splitaudit_common.identity.tpm import check_quote
+from splitaudit_common.identity.trust import Trusted
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -31,7 +30,7 @@ def node_of(side: Side, edge: str) -> str:
 
 
 def open_testimony(
-    signed: Signed, ca: x509.Certificate, nonce: str | None, attestation_nonce: str, moment: datetime
+    signed: Signed, ca: Trusted, nonce: str | None, attestation_nonce: str, moment: datetime
 ) -> Testimony:
     """Without `nonce`, it may be of any age, but may not be an attestation."""
     holder, payload = open_signed(signed, TESTIMONY_TYPE, ca, moment)
@@ -53,7 +52,7 @@ def open_testimony(
 
 
 class Evidence:
-    def __init__(self, ca: x509.Certificate, nonce: str) -> None:
+    def __init__(self, ca: Trusted, nonce: str) -> None:
         self.ca, self.nonce = ca, nonce
         self.question = ""  # the digest of what the report answers
         self.opened: list[tuple[Signed, Testimony]] = []

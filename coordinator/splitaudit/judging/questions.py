@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, Field
 from splitaudit.judging.measures import Thresholds
 from splitaudit_common.documents import Digest, Document, added
 from splitaudit_common.evidence.questions import BatchSize, Estimator, Forget, Seed
-from splitaudit_common.evidence.version import ErasureRequest, Retraining, Version
+from splitaudit_common.evidence.version import Backup, ErasureRequest, Retraining, Version
 
 # "all" is the unsplit model: every layer in one pass, which is the computation of "joint".
 AuditLocation = Literal["edge", "server", "joint", "all"]
@@ -66,6 +66,7 @@ class ErasureQuestion(Document):
     private: bool = added(False)  # the nodes name no other request
     replicas: tuple[str, ...] = added(())
     replicas_away: tuple[str, ...] = added(())
+    backups: tuple[Backup, ...] = added(())  # that hold any other version
 
 
 class Roll(Document):
@@ -97,3 +98,4 @@ class ExactQuestion(Document):
     revoked: tuple[str, ...] = ()
     unchanged: bool  # `version` was live already when the request was opened
     retraining: Retraining | None = None  # of the last erasure that made one of its ancestors, if any
+    backups: tuple[Backup, ...] = added(())  # that hold a version which may know the data

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from splitaudit.checkpoints.matching import Reading, load_checkpoint
-from splitaudit.cluster.config import CA_KEY_FILE, CREDENTIALS, DIALS_OUT, SITE_FILE, SiteConfig
+from splitaudit.cluster.config import CA_KEY_FILE, DIALS_OUT, SITE_FILE, SiteConfig
+from splitaudit.provision.identity.authority import enrol
 from splitaudit.provision.inventory import EdgeHost, Host, Inventory, on_loopback
 from splitaudit.provision.options import Setup
 from splitaudit.provision.resolving import Resolved, first_look, resolve
@@ -19,6 +20,7 @@ from splitaudit_common.evidence.questions import Initialise, Pair
 from splitaudit_common.evidence.version import REGISTRY_FILE, Registered, Registry, Version
 from splitaudit_common.files import printable_name, write_atomically
 from splitaudit_common.identity import certificates
+from splitaudit_common.identity.trust import Trust
 from splitaudit_common.models.half import Half
 from splitaudit_common.models.hugging_face import save_configuration
 from splitaudit_common.node.derivations import initialised
@@ -122,12 +124,7 @@ class _Builder:
         self.version = Version.of(Pair(**{side: each.state.id for side, each in self.states.items()}))
 
     def enrol(self, holder: certificates.Holder, folder: Path) -> Credentials:
-        key, files = certificates.new_key(), CREDENTIALS
-        write_atomically(folder / files.ca, certificates.certificate_pem(self.authority.certificate))
-        write_atomically(folder / files.key, certificates.key_pem(key), 0o600)
-        certificate = self.authority.issue(holder, key.public_key())
-        write_atomically(folder / files.certificate, certificates.certificate_pem(certificate))
-        return files
+        return enrol(self.authority, holder, folder, Trust.of(self.authority.certificate))
 
     def node(self, name: str, host: Host, data: DataConfig | None = None) -> None:
         side: Side = "edge" if data else "server"

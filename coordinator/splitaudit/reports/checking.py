@@ -43,12 +43,11 @@ from splitaudit.reports.record import (
     Witnessed,
 )
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, computed, parse
+from splitaudit_common.documents import Document, added, computed, parse
 from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.evidence.questions import Attest
-from splitaudit_common.identity.certificates import fingerprint
-from splitaudit_common.identity.keyring import read_certificate
 from splitaudit_common.identity.signing import Envelope, Signed, decode, open_signed
+from splitaudit_common.identity.trust import Trust, Trusted
 from splitaudit_common.states.provenance import GENESIS, follow_chain
 
 _KINDS: dict[str, Any] = {RECORD_TYPE: Statement, RECEIPT_TYPE: ReceiptStatement, EXACT_TYPE: ExactStatement}
@@ -59,8 +58,9 @@ class Checked(Document):
 
     intact: bool
     problem: str | None = None
-    ca_fingerprint: str
+    ca_fingerprint: str  # of each CA in the file
     time: str | None = None
+    key_replaced: AwareDatetime | None = added(None)  # since it signed
     report: AuditReport | VerifyReport | None = None  # recomputed from the signed counts
     erasure: ErasureReport | ExactReport | None = None  # likewise, for a receipt
     records: Covered | None = None  # if ids were given
@@ -118,7 +118,7 @@ def _refuse_if_later(outline: _Outline) -> None:
     raise InputError(f"the record cannot be checked here: it {later}. Upgrade splitaudit, and try again.")
 
 
-def _open(envelope: Envelope, ca: x509.Certificate) -> Predicate | Receipt | ExactReceipt:
+def _open(envelope: Envelope, ca: Trusted) -> Predicate | Receipt | ExactReceipt:
     payload = decode(envelope.payload)
     outline = parse(_Outline, payload, "the statement", IntegrityError)
     signed = Signed(envelope=envelope, certificate=outline.coordinator)
@@ -139,7 +139,7 @@ def _replaying(
     answers: Witnessed | Visit,
     question: Question | ErasureQuestion | Roll,
     tpms: Sequence[str],
-    ca: x509.Certificate,
+    ca: Trusted,
 ) -> Iterator[Evidence]:
     evidence = Evidence(ca, answers.nonce)
     try:
@@ -166,7 +166,7 @@ def _check_whole_logs(predicate: Predicate, report: Result) -> None:
             raise IntegrityError(f"the log of {name} was cut short or changed after it was attested")
 
 
-def _recompute(predicate: Predicate, ca: x509.Certificate) -> Result:
+def _recompute(predicate: Predicate, ca: Trusted) -> Result:
     question, stated = predicate.question, predicate.report
     report: Result
     with _replaying(predicate, question, predicate.require_tpm, ca) as evidence:
@@ -187,7 +187,7 @@ def _recompute(predicate: Predicate, ca: x509.Certificate) -> Result:
     return report
 
 
-def verification_in(envelope: Envelope, ca: x509.Certificate) -> VerifyResult:
+def verification_in(envelope: Envelope, ca: Trusted) -> VerifyResult:
     predicate = _open(envelope, ca)
     report = _recompute(predicate, ca) if isinstance(predicate, Predicate) else None
     if not isinstance(report, VerifyResult):
@@ -195,7 +195,7 @@ def verification_in(envelope: Envelope, ca: x509.Certificate) -> VerifyResult:
     return report
 
 
-def _recompute_report(predicate: Predicate, ca: x509.Certificate) -> AuditReport | VerifyReport:
+def _recompute_report(predicate: Predicate, ca: Trusted) -> AuditReport | VerifyReport:
     result = _recompute(predicate, ca)
     return (
         explained(VerifyReport, result)
@@ -204,7 +204,7 @@ def _recompute_report(predicate: Predicate, ca: x509.Certificate) -> AuditReport
     )
 
 
-def _recompute_erasure(receipt: Receipt, ca: x509.Certificate) -> ErasureReport:
+def _recompute_erasure(receipt: Receipt, ca: Trusted) -> ErasureReport:
     reports = [verification_in(each, ca) for each in receipt.verifications]
     with _replaying(receipt, receipt.question, receipt.require_tpm, ca) as evidence:
         report = judge_erasure(evidence, receipt.question, reports)
@@ -218,20 +218,21 @@ def _require_complete(left: Sequence[Left]) -> None:
         raise IntegrityError(f"the request was not complete: {left[0].step} ({left[0].what})")
 
 
-def sighting_in(visit: Visit, question: ExactQuestion, tpms: Sequence[str], ca: x509.Certificate) -> Sighting:
+def sighting_in(visit: Visit, question: ExactQuestion, tpms: Sequence[str], ca: Trusted) -> Sighting:
     with _replaying(visit, visit.roll, tpms, ca) as evidence:
         return ask_edges(evidence, ask_nodes(evidence, visit.roll, visit.time), question)
 
 
-def _recompute_exact(receipt: ExactReceipt, ca: x509.Certificate) -> ExactReport:
+def _recompute_exact(receipt: ExactReceipt, ca: Trusted) -> ExactReport:
     sightings = [sighting_in(each, receipt.question, receipt.require_tpm, ca) for each in receipt.visits]
     report = judge_exact(receipt.question, sightings)
     _require_complete(report.left)
     return explained(ExactReport, report)
 
 
-def check_content(content: bytes, ca: x509.Certificate) -> Checked:
+def check_content(content: bytes, ca: Trusted) -> Checked:
     found: dict[str, Any]
+    trust = Trust.of(ca)
     try:
         predicate = _open(parse(Envelope, content, "the envelope", IntegrityError), ca)
         if isinstance(predicate, Predicate):
@@ -241,8 +242,9 @@ def check_content(content: bytes, ca: x509.Certificate) -> Checked:
         else:
             found = {"erasure": _recompute_exact(predicate, ca)}
     except IntegrityError as error:
-        return Checked(intact=False, problem=str(error), ca_fingerprint=fingerprint(ca))
-    return Checked(intact=True, ca_fingerprint=fingerprint(ca), time=predicate.time.isoformat(), **found)
+        return Checked(intact=False, problem=str(error), ca_fingerprint=trust.fingerprints)
+    found["key_replaced"] = trust.replaced_at(x509.load_pem_x509_certificate(predicate.coordinator.encode()))
+    return Checked(intact=True, ca_fingerprint=trust.fingerprints, time=predicate.time.isoformat(), **found)
 
 
 def check(
@@ -255,7 +257,7 @@ def check(
 
     `records` are ids that a receipt should cover. They need its `key`, by default the file beside it.
     """
-    ca = read_certificate(Path(trust))
+    ca = Trust.read(Path(trust))
     try:
         with Path(record).open("rb") as file:
             large = os.fstat(file.fileno()).st_size > MOST_BYTES

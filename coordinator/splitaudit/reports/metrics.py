@@ -1,8 +1,9 @@
 """The last round of `watch`, for Prometheus."""
 
+import time
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -43,18 +44,28 @@ def _gauges_of(status: Status) -> Iterator[GaugeMetricFamily]:
     yield _gauge("drift", "L2 distance from the version's state.", ("node", "side", "layer", "part"), drift)
     expiry: Samples = {(name,): date.timestamp() for name, date in status.certificates.items()}
     yield _gauge("certificate_expiry_timestamp_seconds", "When it expires.", ("node",), expiry)
+    if status.registry:
+        due = [each.due.timestamp() for each in status.registry.open_erasures.values()]
+        yield _gauge("erasures_open", "Requests that are open.", (), {(): len(due)})
+        yield _gauge(
+            "erasures_overdue", "Those past their date.", (), {(): sum(d < time.time() for d in due)}
+        )
 
 
 class Metrics(Collector):
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str | None = None) -> None:
         self.last: Round | None = None
-        host, _, port = checked(_Listening, metrics=address).metrics.rpartition(":")
-        registry = CollectorRegistry()
-        registry.register(self)
-        try:
-            start_http_server(int(port), host.strip("[]"), registry)
-        except OSError as error:
-            raise InputError(f"cannot serve metrics on {address}: {error.strerror}") from error
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        if address is not None:
+            host, _, port = checked(_Listening, metrics=address).metrics.rpartition(":")
+            try:
+                start_http_server(int(port), host.strip("[]"), self._registry)
+            except OSError as error:
+                raise InputError(f"cannot serve metrics on {address}: {error.strerror}") from error
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         last = self.last

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from typing import Literal
 
 from pydantic import Field
@@ -15,7 +15,7 @@ from splitaudit_common.documents import Document, computed
 from splitaudit_common.errors import SplitAuditError, short
 from splitaudit_common.evidence.answers import Drift
 from splitaudit_common.evidence.requests import Matched
-from splitaudit_common.evidence.version import ErasureRequest, Registered, Registry
+from splitaudit_common.evidence.version import ErasureRequest, KeptBackup, Registered, Registry
 from splitaudit_common.identity.certificates import RENEW_WITHIN
 from splitaudit_common.states.provenance import Entry
 
@@ -23,23 +23,34 @@ from splitaudit_common.states.provenance import Entry
 class Status(Attestation):
     registry: Registry | None  # None while the server is away
     certificates: dict[str, datetime]  # when each expires
+    renew_within: timedelta = Field(RENEW_WITHIN, exclude=True)
+
+    def _requests(self, state: str) -> dict[str, ErasureRequest]:
+        known = self.registry.erasures if self.registry and self.version in self.registry.versions else {}
+        return {name: each for name, each in known.items() if each.state == state}
+
+    @property
+    def own_warnings(self) -> list[str]:
+        """All but those of open requests."""
+        found = [
+            f"The certificate of {name} expires on {date:%Y-%m-%d}. Renew it: splitaudit identity renew"
+            for name, date in self.certificates.items()
+            if date - datetime.now(timezone.utc) < self.renew_within
+        ]
+        live = self.registry.versions.get(self.version or "") if self.registry else None
+        return found + [
+            f"The live version may know the data of the closed erasure request {name}."
+            for name in self._requests("closed")
+            if live and name not in live.without
+        ]
 
     @computed
     def warnings(self) -> list[str]:
-        found = [
-            f"The certificate of {name} expires on {date:%Y-%m-%d}. Renew it: splitaudit "
-            + ("tpm enrol" if name.endswith("(TPM)") else "identity renew")
-            for name, date in self.certificates.items()
-            if date - datetime.now(timezone.utc) < RENEW_WITHIN
+        return self.own_warnings + [
+            f"Erasure request {name} is {'overdue' if each.due < datetime.now(timezone.utc) else 'open'}. "
+            f"See: splitaudit erasure status {name}"
+            for name, each in self._requests("open").items()
         ]
-        live = self.registry.versions.get(self.version or "") if self.registry else None
-        for name, request in self.registry.erasures.items() if self.registry and live else ():
-            if request.state == "open":
-                late = "overdue" if request.due < datetime.now(timezone.utc) else "open"
-                found.append(f"Erasure request {name} is {late}. See: splitaudit erasure status {name}")
-            elif request.state == "closed" and live and name not in live.without:
-                found.append(f"The live version may know the data of the closed erasure request {name}.")
-        return found
 
 
 class Versions(Document):
@@ -213,6 +224,29 @@ class Erased(Document):
     def exit_code(self) -> int:
         away = any(each.step == "away" for left in self.open.values() for each in left)
         return 0 if self.dry_run else 4 if self.held_back else 3 if away else 5 if self.open else 0
+
+
+class BackedUp(Document):
+    id: str
+    file: str
+    key_file: str
+    versions: tuple[str, ...]
+    notes: list[str]
+
+
+class ListedBackup(KeptBackup):
+    erased: tuple[str, ...]  # the closed requests whose data its models may know
+
+
+class Backups(Document):
+    backups: tuple[ListedBackup, ...]
+
+
+class RestoredSite(Document):
+    site: str
+    server: str  # its node.toml
+    time: str  # of the backup
+    notes: list[str]
 
 
 class Replayed(Document):

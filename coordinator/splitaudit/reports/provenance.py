@@ -36,6 +36,8 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
         versions = listing([short(each) for each in entry.versions])
         versions = versions or "nothing"
         return f"serves {versions} ({entry.note})" if entry.note else f"serves {versions}"
+    if entry.event == "backup":
+        return f"copied to the backup {entry.note}"
     if entry.event in _ERASURE_STEPS:
         return f"{_ERASURE_STEPS[entry.event]} erasure request {entry.note}"
     if entry.fact is None or not isinstance(answer := entry.fact.answer, Derived):

@@ -3,13 +3,11 @@
 from datetime import datetime, timezone
 from pathlib import Path
 
-from cryptography import x509
-
 from splitaudit.reports.checking import Checked
 from splitaudit.reports.coverage import KEY_FILE, KEY_FORMAT
 from splitaudit.reports.receipts import ExactReport
 from splitaudit_common.files import write_atomically
-from splitaudit_common.identity.certificates import certificate_pem
+from splitaudit_common.identity.trust import Trust, Trusted
 
 RECEIPT_FILE, PAGE_FILE = "receipt.json", "receipt.html"
 FILES = (RECEIPT_FILE, PAGE_FILE, KEY_FILE, "ca.pem")
@@ -38,10 +36,10 @@ def page_of(checked: Checked) -> str:
     )
 
 
-def hand_over(folder: Path, content: bytes, checked: Checked, ca: x509.Certificate, key: str) -> Path:
+def hand_over(folder: Path, content: bytes, checked: Checked, ca: Trusted, key: str) -> Path:
     """The receipt comes last, so that it is never there without the rest."""
     write_atomically(folder / PAGE_FILE, page_of(checked))
-    write_atomically(folder / "ca.pem", certificate_pem(ca))
+    write_atomically(folder / "ca.pem", Trust.of(ca).pem())
     if key:
         write_atomically(folder / KEY_FILE, f"{KEY_FORMAT}{key}\n", 0o600)
     write_atomically(folder / RECEIPT_FILE, content)

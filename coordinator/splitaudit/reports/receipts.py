@@ -1,6 +1,6 @@
 """A judged erasure with its sentences, for the terminal and for receipt.html. None of them is signed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from splitaudit.judging import merging, results
@@ -13,6 +13,7 @@ from splitaudit_common.config import SERVER
 from splitaudit_common.documents import computed
 from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.version import Backup
 
 _ALWAYS = (
     "A copy that was resized, cropped or compressed again. Only identical samples are recognised.",
@@ -38,6 +39,11 @@ def _subject(forget: Forget, classes: tuple[str, ...], records: str) -> str:
 
 def _revoked(edges: tuple[str, ...]) -> list[str]:
     return [f"Revoked, and so not covered: {', '.join(edges)}."] if edges else []
+
+
+def _backups(backups: Sequence[Backup]) -> list[str]:
+    named = "; ".join(f"{each.file} of {each.time[:10]} ({short(each.id)})" for each in backups)
+    return [f"These backups still hold a model that may know the data: {named}."] if backups else []
 
 
 class ErasureReport(results.ErasureResult):
@@ -115,7 +121,7 @@ class ErasureReport(results.ErasureResult):
             self.question.request.contents is None or self.question.request.unasked
         ):
             found.append("Copies on other edges were not looked for, since a node ran an earlier release.")
-        return found + _revoked(self.question.revoked)
+        return found + _revoked(self.question.revoked) + _backups(self.question.backups)
 
     @property
     def not_covered(self) -> list[str]:
@@ -216,6 +222,7 @@ class ExactReport(results.ExactResult):
             )
         yield from sentences.declarations(self.declared)
         yield from _revoked(self.question.revoked)
+        yield from _backups(self.question.backups)
         if self.forget.edge and self.forget.edge not in self.accounts:
             yield f"Copies on other edges may remain, since {self.forget.edge} did not confirm what it held."
 

@@ -10,9 +10,9 @@ from splitaudit.reports.plain_text import visible
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
+def environment_of(package: str) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("splitaudit.reports", "templates"),
+        loader=jinja2.PackageLoader(package, "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -27,4 +27,4 @@ def _environment() -> jinja2.Environment:
 def render(template: str, figures: dict[str, str], **values: object) -> str:
     # As images, so that nothing in a figure can act as part of the page.
     images = {name: base64.b64encode(svg.encode()).decode() for name, svg in figures.items()}
-    return _environment().get_template(template).render(figures=images, **values)
+    return environment_of("splitaudit.reports").get_template(template).render(figures=images, **values)

@@ -5,8 +5,11 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from cryptography import x509
+
 from splitaudit.cluster.present import Cluster
 from splitaudit.reports.findings import Report
+from splitaudit.reports.kept_records import keep_record
 from splitaudit.reports.record import (
     MOST_BYTES,
     NEWEST_FORMAT,
@@ -18,10 +21,11 @@ from splitaudit.reports.record import (
     Statement,
 )
 from splitaudit.reports.spreadsheets import write_csv
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.files import write_atomically
-from splitaudit_common.identity.certificates import certificate_pem, fingerprint
+from splitaudit_common.identity.certificates import certificate_pem
 from splitaudit_common.identity.signing import Envelope, sign
+from splitaudit_common.identity.trust import Trust
 
 
 def check_out(out: Path | str | None) -> None:
@@ -67,7 +71,22 @@ def check_size(content: bytes, what: str, advice: str) -> None:
 
 
 def signed(cluster: Cluster, statement: InToto) -> Envelope:
-    return sign(cluster.fleet.keyring, PAYLOAD_TYPE, statement.payload()).envelope
+    """With the certificate of now, which may have been renewed since the statement was drafted."""
+    keyring = cluster.fleet.keyring.copy()
+    own = {"coordinator": certificate_pem(keyring.certificate).decode()}
+    statement = statement.model_copy(
+        update={"predicate": dict(statement)["predicate"].model_copy(update=own)}
+    )
+    return sign(keyring, PAYLOAD_TYPE, statement.payload()).envelope
+
+
+def _require_valid_signers(predicate: Predicate, trust: Trust) -> None:
+    """Or the record would fail its check."""
+    for pem in {each.certificate for each in predicate.testimonies}:
+        try:
+            trust.check(x509.load_pem_x509_certificate(pem.encode()), predicate.time)
+        except IntegrityError as error:
+            raise NodeError(f"the work outlasted a certificate: {error}. Run it again.") from error
 
 
 def write_evidence(out: Path, cluster: Cluster, record: Statement, report: Report) -> None:
@@ -78,6 +97,8 @@ def write_evidence(out: Path, cluster: Cluster, record: Statement, report: Repor
     check_size(
         content, "the record", f"The figures are in {out / 'report.csv'}. Ask about fewer classes at once."
     )
+    _require_valid_signers(record.predicate, trust := cluster.fleet.keyring.trust)
     write_atomically(out / "record.json", content)
-    write_atomically(out / "ca.pem", certificate_pem(cluster.fleet.keyring.ca))
-    write_page(out, record.predicate, report, fingerprint(cluster.fleet.keyring.ca))
+    write_atomically(out / "ca.pem", trust.pem())
+    write_page(out, record.predicate, report, trust.fingerprints)
+    keep_record(cluster.fleet.folder, record.predicate, content)

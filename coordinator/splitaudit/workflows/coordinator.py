@@ -10,6 +10,8 @@ from splitaudit.cluster.tasks import Progress
 from splitaudit.workflows.steps.exclusions import spread_exclusions
 from splitaudit.workflows.steps.ledger import reconcile, stop_erased
 from splitaudit.workflows.steps.models import Finder
+from splitaudit.workflows.steps.notes import leave_notes
+from splitaudit.workflows.steps.recalling import recall
 from splitaudit_common.errors import IntegrityError
 
 T = TypeVar("T")
@@ -34,9 +36,14 @@ def work_on(
     """As `run_on_present`, once the edges have been told of every erasure request."""
 
     def told_first(cluster: Cluster) -> T:
-        registry = reconcile(site.fleet)
+        registry, others = reconcile(site.fleet), (*cluster.edges, *cluster.replicas)
+        if registry.restored:
+            if recall(site.fleet, others):  # so what was attested is out of date
+                return work_on(site, work, edges, **how)
+            registry = reconcile(site.fleet)
         if finding := stop_erased(site.fleet, registry, cluster.attestation):
             raise IntegrityError(f"{finding} See: splitaudit status")
+        leave_notes(site.fleet, registry, others)
         spread_exclusions(cluster, registry)
         return work(cluster, Finder(cluster, site.checkpoint_key))
 

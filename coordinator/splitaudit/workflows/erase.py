@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.turns import in_turn
 from splitaudit.judging.results import Left
 from splitaudit.reports.checking import check_content
 from splitaudit.reports.outcomes import Erased
@@ -24,7 +25,9 @@ from splitaudit.workflows.steps.exclusions import exclude
 from splitaudit.workflows.steps.forget_sets import Erasure
 from splitaudit.workflows.steps.ledger import reconcile
 from splitaudit.workflows.steps.models import Finder
+from splitaudit.workflows.steps.notes import leave_notes
 from splitaudit.workflows.steps.opening import already, check_name, drafted
+from splitaudit.workflows.steps.recalling import require_no_hold
 from splitaudit.workflows.steps.repeating import UnrepeatableError
 from splitaudit.workflows.steps.request_status import unresolved
 from splitaudit.workflows.steps.requests import Request, RequestFolder, amended
@@ -86,9 +89,10 @@ def erase(
     work_on(site, lambda cluster, _: _require_current(cluster))
     if how.dry_run:
         return work_on(site, partial(_preview, how, (name, forget, due_days)))
-    file_request(site, name, forget, due_days, states=("open", "closed"))
-    if site.fleet.registry().erasures[name].state == "open":
-        return _run(site, how)
+    with in_turn(site.fleet.folder):
+        file_request(site, name, forget, due_days, states=("open", "closed"))
+        if site.fleet.registry().erasures[name].state == "open":
+            return _run(site, how)
     receipt, report = copy_receipt(site, name, how.out and how.out / name)
     version = report.question.version
     done = {"closed": (name,), "receipts": {name: str(receipt)}, "warnings": tuple(report.warnings)}
@@ -105,6 +109,11 @@ def run(site: Coordinator, **options: Any) -> Erased:
     return work_on(site, partial(_preview, how, None)) if how.dry_run else _run(site, how)
 
 
+def check_options(**options: Any) -> None:
+    """Of `run`, for a service that will call it later."""
+    _Options.of(**options)
+
+
 def collect(site: Coordinator, present: Collection[str]) -> Erased:
     """The confirmations of those edges, for requests that wait for nothing else."""
     waiting = [
@@ -117,11 +126,12 @@ def collect(site: Coordinator, present: Collection[str]) -> Erased:
 
 
 def _run(site: Coordinator, how: _Options, waiting: Sequence[str] | None = None) -> Erased:
-    done, names = work_on(site, partial(_retrain, how, waiting))
-    if names is None:
-        return done
-    done = work_on(site, partial(_replace, how, done, names))
-    return work_on(site, partial(_sign, how, done, names)) if names else done
+    with in_turn(site.fleet.folder):
+        done, names = work_on(site, partial(_retrain, how, waiting))
+        if names is None:
+            return done
+        done = work_on(site, partial(_replace, how, done, names))
+        return work_on(site, partial(_sign, how, done, names)) if names else done
 
 
 def _require_current(cluster: Cluster) -> None:
@@ -263,7 +273,11 @@ def _replace(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster
             each.name for each in requests if how.deletes(each) and clearing.is_settled(cluster, each)
         ]
         changes = {each.name: {"version": "", "delete_originals": each.name in deleting} for each in requests}
-        cluster.fleet.change_registry(lambda registry: amended(registry, changes))
+        require_no_hold(cluster.fleet, cluster.fleet.registry(), names)
+        cluster.fleet.change_registry(
+            lambda registry: amended(registry, changes) | clearing.freed(registry, version, names)
+        )
+        leave_notes(cluster.fleet, cluster.fleet.registry(), (*cluster.edges, *cluster.replicas))
         stranded = [e for e in cluster.edges if not cluster.states.holder_of(version.state_of(e))]
         if stranded and serving.on[SERVER] == [version]:
             for edge in stranded:  # the server refuses it anyway, and no edge at hand has the new half
@@ -277,7 +291,7 @@ def _replace(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster
 def _sign(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster, find: Finder) -> Erased:
     """Has the nodes at hand confirm, and closes each request that no node is missing from."""
     assert done.version is not None
-    fleet, ca, left, receipts = cluster.fleet, cluster.fleet.keyring.ca, dict(done.open), {}
+    fleet, ca, left, receipts = cluster.fleet, cluster.fleet.keyring.trust, dict(done.open), {}
     warnings = list(done.accuracy.warnings if done.accuracy else ())
     with cluster.leases.alone():
         for standing in visit(cluster, _read(cluster, names), find.registered(done.version)):
@@ -296,7 +310,7 @@ def _sign(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster, f
             warnings += checked.erasure.warnings
         closing = {name: {"state": "closed", "version": done.version} for name in receipts}
         fleet.change_registry(lambda registry: amended(registry, closing))
-        reconcile(fleet)
+        leave_notes(fleet, reconcile(fleet), (*cluster.edges, *cluster.replicas))
     found_now = {
         "closed": tuple(receipts),
         "receipts": receipts,

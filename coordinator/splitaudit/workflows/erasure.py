@@ -23,7 +23,9 @@ from splitaudit.workflows.steps.exclusions import spread_exclusions
 from splitaudit.workflows.steps.forget_sets import Erasure
 from splitaudit.workflows.steps.ledger import reconcile
 from splitaudit.workflows.steps.models import Finder
+from splitaudit.workflows.steps.notes import leave_notes
 from splitaudit.workflows.steps.opening import already, check_name, drafted
+from splitaudit.workflows.steps.recalling import hold_on
 from splitaudit.workflows.steps.registering import LIVE, register
 from splitaudit.workflows.steps.request_status import filed_results, survey_request
 from splitaudit.workflows.steps.serving import changing_alone, last_live
@@ -39,9 +41,14 @@ def begin(site: Coordinator, name: str, forget: Erasure, *, due_days: int = DUE_
 
 
 def file_request(
-    site: Coordinator, name: str, forget: Erasure, due_days: int, states: tuple[str, ...] = ("open",)
+    site: Coordinator,
+    name: str,
+    forget: Erasure,
+    due_days: int,
+    states: tuple[str, ...] = ("open",),
+    **filed: object,
 ) -> None:
-    """Does nothing if the same request is already there, in one of `states`."""
+    """Does nothing if the same request is already there, in one of `states`. `filed` sets its fields."""
     check_name(name)
     fleet = site.fleet
 
@@ -63,8 +70,10 @@ def file_request(
             else:
                 request = drafted(cluster, name, forget, last_live(cluster), due_days)
             request.write(fleet)
-            fleet.change_registry(lambda each: {"erasures": each.erasures | {name: request.filed}})
-            spread_exclusions(cluster, reconcile(fleet))
+            new = {name: request.filed.model_copy(update=filed)}
+            fleet.change_registry(lambda each: {"erasures": each.erasures | new})
+            leave_notes(fleet, registry := reconcile(fleet), (*cluster.edges, *cluster.replicas))
+            spread_exclusions(cluster, registry)
 
     work_on(site, work)
 
@@ -155,11 +164,12 @@ def close(site: Coordinator, name: str, out: Path | str | None = None) -> Erasur
         verifications = tuple(e for e, r in filed if any(c.version == found.version for c in r.claims))
         receipt = Receipt(**witnessed(cluster), question=question, verifications=verifications)
         content = signed(cluster, ReceiptStatement.about(receipt)).to_json()
-        if problem := check_content(content, fleet.keyring.ca).problem:
+        if problem := check_content(content, fleet.keyring.trust).problem:
             raise IntegrityError(f"the receipt would fail its check: {problem}")
         check_size(content, "the receipt", f"Delete repeats from {folder.path}.")
         write_atomically(folder.receipt, content)
         fleet.change_registry(partial(_closing, name, found.version))
+        leave_notes(fleet, fleet.registry(), (*cluster.edges, *cluster.replicas))
 
     if requests.named_request(fleet.registry(), name).state != "closed":
         _take_step(site, name, step)
@@ -174,17 +184,21 @@ def close(site: Coordinator, name: str, out: Path | str | None = None) -> Erasur
 def copy_receipt(site: Coordinator, name: str, out: Path | None) -> tuple[Path, ErasureReport | ExactReport]:
     """Of a closed request, with its page."""
     fleet, folder = site.fleet, requests.RequestFolder(site.fleet, name)
-    checked = check_content(content := read_bytes(folder.receipt), fleet.keyring.ca)
+    checked = check_content(content := read_bytes(folder.receipt), fleet.keyring.trust)
     if checked.erasure is None:
         raise IntegrityError(f"{folder.receipt} fails its check: {checked.problem}")
     filed = fleet.registry().erasures[name]
     key = folder.contents().key if filed.forget.records and filed.contents is not None else ""
-    return hand_over(out or folder.path, content, checked, fleet.keyring.ca, key), checked.erasure
+    return hand_over(out or folder.path, content, checked, fleet.keyring.trust, key), checked.erasure
 
 
 def cancel(site: Coordinator, name: str) -> ErasureStatus:
     """Its data may be trained on again. Needs nothing from its folder, so a request can always be ended."""
-    request = requests.named_request(reconcile(site.fleet), name)
+    if site.fleet.registry().restored:  # the nodes may know that it has been closed
+        work_on(site, lambda *_: None)
+    request = requests.named_request(registry := reconcile(site.fleet), name)
+    if request.state == "open" and registry.restored and (hold := hold_on(site.fleet, registry)):
+        raise InputError(f"{name} cannot be cancelled yet: {hold}")
     if request.state == "open" and request.delete_originals:
         raise InputError(f"{name} has begun to delete its originals. Finish it with: splitaudit erasure run")
     if request.state != "cancelled":

@@ -10,6 +10,7 @@ from splitaudit.judging.verdicts import PASS, rejects
 from splitaudit.reports.outcomes import Canary, RolledOut
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.steps.models import Finder
+from splitaudit.workflows.steps.recalling import require_no_hold
 from splitaudit.workflows.steps.registering import LIVE, stage
 from splitaudit.workflows.steps.serving import changing_alone
 from splitaudit_common.config import SERVER
@@ -77,6 +78,7 @@ def roll_out(
         registry = fleet.registry()
         if registry.versions[name].retired:
             raise InputError(f"version {short(name)} was retired, and its states were deleted")
+        require_no_hold(fleet, registry, registry.versions[name].without)
         live, moving = serving.on[SERVER][:1], canaries or cluster.edges
         note = _pass_gates(registry, name, serving.found.version, moving, unverified, past_erasure)
         stage(cluster, version)
@@ -132,9 +134,9 @@ def _doubt(registry: Registry, name: str, live: str | None, edges: Sequence[str]
 
 def _undone(registry: Registry, name: str, live: str | None) -> list[str]:
     """The erasures that hold now, and that this version is not known to honour."""
-    if live is None or live == name:
+    if live == name:
         return []
-    now, target = registry.versions[live], registry.versions[name]
+    now, target = registry.versions[live or name], registry.versions[name]
     requests = {key: each for key, each in registry.erasures.items() if each.state != "cancelled"}
     undone = [
         f"erasure request {key}"

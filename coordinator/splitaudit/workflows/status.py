@@ -10,10 +10,13 @@ from splitaudit.reports.outcomes import Logs, Status
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.steps.exclusions import is_behind
 from splitaudit.workflows.steps.ledger import reconcile, stop_erased
+from splitaudit.workflows.steps.notes import leave_notes
+from splitaudit.workflows.steps.recalling import hold_on, recall
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import NodeError, SplitAuditError, listing
 from splitaudit_common.evidence.description import Capabilities
 from splitaudit_common.evidence.version import Registry
+from splitaudit_common.identity.certificates import RENEW_WITHIN
 
 
 def attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> Attestation:
@@ -27,6 +30,11 @@ def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attesta
     if SERVER not in found.nodes:
         return found, None
     registry = reconcile(site.fleet)
+    if registry.restored and not found.findings:
+        if recall(site.fleet, found.everyone):
+            found = attesting.attest(site.fleet, list(site.fleet.nodes))
+        registry = reconcile(site.fleet)
+    leave_notes(site.fleet, registry, found.everyone)
     stopped, behind = stop_erased(site.fleet, registry, found), _edges_behind(site, registry, found)
     if stopped or behind:
         with suppress(SplitAuditError):  # then they are still behind, which is reported
@@ -35,7 +43,12 @@ def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attesta
             _edges_behind(site, registry, found),
             attesting.attest(site.fleet, list(site.fleet.nodes)),
         )
-    findings = (*found.findings, *filter(None, [stopped]), *behind, *revoked_edges(site.fleet, registry))
+    findings = (
+        *found.findings,
+        *filter(None, [stopped, hold_on(site.fleet, registry)]),
+        *behind,
+        *revoked_edges(site.fleet, registry),
+    )
     away = found.away | site.fleet.unlisted((*registry.edges, *registry.replicas), registry)
     return found.model_copy(update={"findings": findings, "away": away}), registry
 
@@ -56,7 +69,8 @@ def _edges_behind(site: Coordinator, registry: Registry, found: Attestation) -> 
 
 def status(site: Coordinator) -> Status:
     found, registry = _attest(site)
-    return Status(**dict(found), registry=registry, certificates=attesting.expiry_dates(site.fleet, found))
+    dates, soon = attesting.expiry_dates(site.fleet, found), min(RENEW_WITHIN, site.fleet.config.lifetime / 4)
+    return Status(**dict(found), registry=registry, certificates=dates, renew_within=soon)
 
 
 def log(site: Coordinator, nodes: Sequence[str] = ()) -> Logs:

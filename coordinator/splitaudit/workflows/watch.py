@@ -16,11 +16,11 @@ def watch(site_file: Path, every: float, catch_up: bool = False) -> Iterator[Rou
         pass
     while True:
         due = time.monotonic() + every
-        yield _round(site_file, catch_up)
+        yield one_round(site_file, catch_up)
         time.sleep(max(0, due - time.monotonic()))
 
 
-def _round(site_file: Path, catch_up: bool) -> Round:
+def one_round(site_file: Path, catch_up: bool) -> Round:
     found = None
     try:
         with Coordinator(site_file) as site:

@@ -373,7 +373,7 @@ class NodeServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Renew(self, request, context):
-        """Stores a new certificate for the node's own key, and uses it from now on.
+        """Stores a new certificate for the node's key, its next key or its TPM's, and uses it from now on.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -189,7 +189,7 @@ class NodeStub:
         splitaudit_common.rpc.v1.node_pb2.Certificate,
         splitaudit_common.rpc.v1.node_pb2.Empty,
     ]
-    """Stores a new certificate for the node's own key, and uses it from now on."""
+    """Stores a new certificate for the node's key, its next key or its TPM's, and uses it from now on."""
 
     Probe: grpc.UnaryUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
@@ -365,7 +365,7 @@ class NodeAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.Certificate,
         splitaudit_common.rpc.v1.node_pb2.Empty,
     ]
-    """Stores a new certificate for the node's own key, and uses it from now on."""
+    """Stores a new certificate for the node's key, its next key or its TPM's, and uses it from now on."""
 
     Probe: grpc.aio.UnaryUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
@@ -597,7 +597,7 @@ class NodeServicer(metaclass=abc.ABCMeta):
         request: splitaudit_common.rpc.v1.node_pb2.Certificate,
         context: _ServicerContext,
     ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Empty, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Empty]]:
-        """Stores a new certificate for the node's own key, and uses it from now on."""
+        """Stores a new certificate for the node's key, its next key or its TPM's, and uses it from now on."""
 
     @abc.abstractmethod
     def Probe(

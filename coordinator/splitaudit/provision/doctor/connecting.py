@@ -15,6 +15,7 @@ from splitaudit_common.config import SERVER, Credentials, NodeConfig
 from splitaudit_common.errors import InputError, IntegrityError, OutageError, SilenceError, SplitAuditError
 from splitaudit_common.identity.certificates import RENEW_WITHIN, Holder, holder_of
 from splitaudit_common.identity.keyring import Keyring, read_certificate, read_key
+from splitaudit_common.identity.trust import Trust
 
 _RENEW = "On the coordinator: splitaudit identity renew. Once it has expired, that needs --request."
 _RESTORE = "Put this node's own file there, readable by the node's user, or correct [tls] in node.toml."
@@ -41,7 +42,8 @@ def check_key(files: Credentials) -> Check:
 def check_certificate(config: NodeConfig, moment: datetime) -> Check:
     files = config.tls
     try:
-        certificate, ca = read_certificate(files.certificate), read_certificate(files.ca)
+        certificate = read_certificate(files.certificate)
+        ca = Trust.read(files.ca).issuer_of(certificate)
         holder = holder_of(certificate)
     except (InputError, IntegrityError) as error:
         return failed("certificate", str(error), _RESTORE)
@@ -56,9 +58,7 @@ def check_certificate(config: NodeConfig, moment: datetime) -> Check:
         found = f"it belongs to {holder.name} ({holder.role}), but this node is {config.name} ({config.role})"
         return failed("certificate", found, _RESTORE)
     own = _dates(certificate, moment, f"the certificate of {holder.name}", _RENEW)
-    issuer = _dates(
-        ca, moment, "the CA's certificate", "A CA cannot be renewed. Make a new site: splitaudit init"
-    )
+    issuer = _dates(ca, moment, "the CA's certificate", "On the coordinator: splitaudit identity replace ca")
     return issuer if own.status != "failed" and issuer.status != "ok" else own
 
 

@@ -1,8 +1,8 @@
 """The site's authority: its CA, its list of edges, and the signing requests that nodes make."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +12,28 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
-from splitaudit.cluster.config import CA_KEY_FILE, SiteConfig, site_file
+from splitaudit.cluster.config import CA_KEY_FILE, CREDENTIALS, SiteConfig, site_file
+from splitaudit_common.config import Credentials
 from splitaudit_common.documents import Document, NodeName, checked, read_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import read_text, write_atomically
-from splitaudit_common.identity.certificates import Authority, key_pem, new_key
-from splitaudit_common.identity.keyring import read_certificate, read_key
+from splitaudit_common.identity.certificates import (
+    LIFETIME,
+    Authority,
+    Holder,
+    certificate_pem,
+    key_fingerprint as key_fingerprint,
+    key_pem,
+    new_key,
+)
+from splitaudit_common.identity.keyring import read_key
+from splitaudit_common.identity.trust import Trust
 
 
 class SigningRequest(Document):
     name: NodeName
     file: Path
     key_fingerprint: str = ""
-
-
-def key_fingerprint(key: ec.EllipticCurvePublicKey) -> str:
-    info = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return hashlib.sha256(info).hexdigest()
 
 
 def write_request(name: str, folder: Path | str) -> SigningRequest:
@@ -60,12 +65,31 @@ def read_request(path: Path, name: str) -> ec.EllipticCurvePublicKey:
     return key
 
 
+def authority_in(key_file: Path, trust: Trust) -> Authority | None:
+    key = read_key(key_file)
+    return next((Authority(key, ca) for ca in trust.in_force if ca.public_key() == key.public_key()), None)
+
+
 def authority_of(site: Path) -> Authority:
     ca, key_file = read_toml(SiteConfig, site_file(site)).tls.ca, site_file(site).parent / CA_KEY_FILE
-    authority = Authority(read_key(key_file), read_certificate(ca))
-    if authority.key.public_key() != authority.certificate.public_key():
+    if (authority := authority_in(key_file, Trust.read(ca))) is None:
         raise InputError(f"{key_file} is not the key of {ca}")
     return authority
+
+
+def enrol(
+    authority: Authority,
+    holder: Holder,
+    folder: Path,
+    trust: Trust,
+    lifetime: timedelta = LIFETIME,
+) -> Credentials:
+    key, files = new_key(), CREDENTIALS
+    write_atomically(folder / files.ca, trust.pem())
+    write_atomically(folder / files.key, key_pem(key), 0o600)
+    certificate = authority.issue(holder, key.public_key(), lifetime)
+    write_atomically(folder / files.certificate, certificate_pem(certificate))
+    return files
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """New certificates for the keys that the nodes already have, in software or in a TPM."""
 
 import secrets
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -15,13 +15,21 @@ from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.config import SiteConfig, site_file
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.provision.identity.authority import authority_of, read_request
-from splitaudit_common.config import SERVER, NodeConfig
+from splitaudit_common.config import Credentials, NodeConfig
 from splitaudit_common.documents import Document, read_toml
 from splitaudit_common.errors import InputError, NodeError
-from splitaudit_common.files import read_bytes, write_atomically
-from splitaudit_common.identity.certificates import Holder, certificate_pem, holder_of
-from splitaudit_common.identity.keyring import read_key
+from splitaudit_common.files import locked, read_bytes, write_atomically
+from splitaudit_common.identity.certificates import (
+    Authority,
+    Holder,
+    certificate_pem,
+    holder_of,
+    key_fingerprint,
+    public_pem,
+)
+from splitaudit_common.identity.keyring import next_key_file, read_certificate, read_key
 from splitaudit_common.identity.tpm import Tpm
+from splitaudit_common.identity.trust import Trust
 
 COORDINATOR = "coordinator"
 
@@ -31,41 +39,83 @@ class Renewed(Document):
     failed: dict[str, str]
 
 
-def _check_names(config: SiteConfig, names: Sequence[str]) -> None:
-    if unknown := [name for name in names if name not in (SERVER, *config.replicas, *config.edges)]:
+def check_names(config: SiteConfig, names: Sequence[str]) -> None:
+    if unknown := [name for name in names if name not in config.nodes]:
         raise InputError(f"the site has no node called {unknown[0]!r:.80}")
 
 
-def _holder(site: Path | str, name: str, tpm: bool = False) -> Holder:
-    _check_names(config := read_toml(SiteConfig, site_file(Path(site))), [name])
-    return Holder(name, "edge" if name in config.edges else "server", tpm)
+def _issue(
+    site: Path | str, name: str, key: ec.EllipticCurvePublicKey, tpm: bool = False
+) -> x509.Certificate:
+    check_names(config := read_toml(SiteConfig, site_file(Path(site))), [name])
+    if key_fingerprint(key) in Trust.read(config.tls.ca).replaced:
+        raise InputError("that key has been replaced. Delete key.pem on the device, and make a new request.")
+    holder = Holder(name, "edge" if name in config.edges else "server", tpm)
+    return authority_of(Path(site)).issue(holder, key, config.lifetime)
+
+
+def certificates_of(fleet: Fleet, node: NodeClient) -> list[x509.Certificate]:
+    """Its own, and then any of its TPM, as it shows them by signing."""
+    signed, _ = signed_measurement(fleet, node, secrets.token_hex(32))
+    return [x509.load_pem_x509_certificate(e.certificate.encode()) for e in (signed, signed.quote) if e]
+
+
+def reissued(old: x509.Certificate, authority: Authority, config: SiteConfig) -> x509.Certificate:
+    key = old.public_key()
+    assert isinstance(key, ec.EllipticCurvePublicKey)
+    return authority.issue(holder_of(old), key, config.lifetime)
+
+
+def renew_own(config: SiteConfig, authority: Authority) -> x509.Certificate:
+    """From the files alone, since the certificate may have expired."""
+    own = authority.issue(
+        Holder(COORDINATOR, "coordinator"), own_key(config.tls).public_key(), config.lifetime
+    )
+    write_atomically(config.tls.certificate, certificate_pem(own))
+    return own
+
+
+def own_key(files: Credentials) -> ec.EllipticCurvePrivateKey:
+    """A replacement may have been interrupted."""
+    waiting = next_key_file(files.key)
+    if (
+        waiting.exists()
+        and read_key(waiting).public_key() == read_certificate(files.certificate).public_key()
+    ):
+        waiting.replace(files.key)
+    return read_key(files.key)
+
+
+@contextmanager
+def changing_keys(site: Path) -> Iterator[SiteConfig]:
+    """One command at a time, or the service."""
+    config = read_toml(SiteConfig, site_file(site))
+    (lock := site_file(site).with_name(".keys.lock")).touch()
+    with locked(lock):
+        yield config
 
 
 def renew(site: Path | str, names: Sequence[str] = ()) -> Renewed:
     """Of these nodes or "coordinator", or of all. Running nodes take theirs with no restart."""
-    config, authority = read_toml(SiteConfig, site_file(Path(site))), authority_of(Path(site))
-    nodes = [name for name in names or (SERVER, *config.replicas, *config.edges) if name != COORDINATOR]
-    _check_names(config, nodes)
-    until = {}
-    if not names or COORDINATOR in names:  # first, since it may have expired
-        own = authority.issue(Holder(COORDINATOR, "coordinator"), read_key(config.tls.key).public_key())
-        write_atomically(config.tls.certificate, certificate_pem(own))
-        until[COORDINATOR] = own.not_valid_after_utc
 
     def renew_on(node: NodeClient) -> datetime:
         if node.name in revoked:
             raise NodeError(f"{node.name} is revoked")
-        signed, _ = signed_measurement(fleet, node, secrets.token_hex(32))
-        old = x509.load_pem_x509_certificate(signed.certificate.encode())
-        key = old.public_key()
-        assert isinstance(key, ec.EllipticCurvePublicKey)
-        new = authority.issue(holder_of(old), key)
-        node.renew(certificate_pem(new))
-        return new.not_valid_after_utc
+        own, *tpm = (reissued(old, authority, config) for old in certificates_of(fleet, node))
+        node.renew(certificate_pem(own))
+        with suppress(InputError):  # from the first release, and `status` goes on warning
+            for each in tpm:
+                node.renew(certificate_pem(each))
+        return own.not_valid_after_utc
 
-    with closing(Fleet(Path(site))) as fleet:
-        revoked = fleet.registry().revoked if nodes else {}
-        outcomes = fleet.on_each(nodes, renew_on)
+    with changing_keys(Path(site)) as config:
+        authority, until = authority_of(Path(site)), {}
+        check_names(config, nodes := [name for name in names or config.nodes if name != COORDINATOR])
+        if not names or COORDINATOR in names:
+            until[COORDINATOR] = renew_own(config, authority).not_valid_after_utc
+        with closing(Fleet(Path(site))) as fleet:
+            revoked = fleet.registry().revoked if nodes else {}
+            outcomes = fleet.on_each(nodes, renew_on)
     return Renewed(
         until=until | {name: each for name, each in outcomes.items() if isinstance(each, datetime)},
         failed={name: str(each) for name, each in outcomes.items() if not isinstance(each, datetime)},
@@ -73,9 +123,9 @@ def renew(site: Path | str, names: Sequence[str] = ()) -> Renewed:
 
 
 def renew_from_request(site: Path | str, name: str, request: Path | str, out: Path | str) -> Renewed:
-    """For a node that cannot be reached because its certificate has already expired."""
-    holder, key = _holder(site, name), read_request(Path(request), name)
-    certificate = authority_of(Path(site)).issue(holder, key)
+    """For a node that cannot be reached, because its certificate has expired or its key is lost."""
+    check_names(read_toml(SiteConfig, site_file(Path(site))), [name])
+    certificate = _issue(site, name, read_request(Path(request), name))
     write_atomically(Path(out), certificate_pem(certificate))
     return Renewed(until={name: certificate.not_valid_after_utc}, failed={})
 
@@ -84,16 +134,15 @@ def write_tpm_key(node: Path, out: Path) -> None:
     tpm = read_toml(NodeConfig, node).tpm
     if tpm is None:
         raise InputError(f'{node} needs a [tpm] table, with a line such as tcti = "device:/dev/tpmrm0"')
-    info = serialization.PublicFormat.SubjectPublicKeyInfo
-    write_atomically(out, Tpm(tpm.tcti).public_key().public_bytes(serialization.Encoding.PEM, info))
+    write_atomically(out, public_pem(Tpm(tpm.tcti).public_key()))
 
 
 def enrol_tpm(site: Path, node: str, public_key: Path, out: Path) -> None:
-    holder = _holder(site, node, tpm=True)
+    check_names(read_toml(SiteConfig, site_file(site)), [node])
     try:
         key = serialization.load_pem_public_key(read_bytes(public_key))
     except ValueError as error:
         raise InputError(f"{public_key} is not a PEM public key") from error
     if not isinstance(key, ec.EllipticCurvePublicKey):
         raise InputError(f"{public_key} is not an elliptic-curve key")
-    write_atomically(out, certificate_pem(authority_of(site).issue(holder, key)))
+    write_atomically(out, certificate_pem(_issue(site, node, key, tpm=True)))

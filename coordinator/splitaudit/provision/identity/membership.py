@@ -86,8 +86,9 @@ def add_edge(
         model=model,
         data=source,
     )
-    write_atomically(folder / files.ca, certificate_pem(authority.certificate))
-    write_atomically(folder / files.certificate, certificate_pem(authority.issue(Holder(name, "edge"), key)))
+    write_atomically(folder / files.ca, fleet.keyring.trust.pem())
+    issued = authority.issue(Holder(name, "edge"), key, fleet.config.lifetime)
+    write_atomically(folder / files.certificate, certificate_pem(issued))
     write_toml(config, folder / "node.toml")
     with editing(Path(site)) as document:
         document["edges"][name] = address or DIALS_OUT

@@ -1,7 +1,7 @@
 """The part of an erasure that cannot be undone, and what must be known to work before it."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ from splitaudit.workflows.steps.requests import Request, RequestFolder
 from splitaudit.workflows.steps.visiting import Standing, is_clean
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, listing
-from splitaudit_common.evidence.requests import Wiping
-from splitaudit_common.evidence.version import Registry
+from splitaudit_common.evidence.requests import Matched, Wiping
+from splitaudit_common.evidence.version import Registry, Version
 
 PAGE_BYTES = 64 << 10  # more than the other files of a receipt take
 
@@ -32,20 +32,21 @@ def check_ready(
             check_out(place)
             if taken := [place / name for name in FILES if (place / name).is_dir()]:
                 raise InputError(f"cannot write the receipt: {taken[0]} is a folder")
-        for edge, found in exclude(
-            cluster, request, cluster.edges if deletes(request) else (), trial=True
-        ).items():
-            if found.sharded and found.files:
-                raise InputError(
-                    f"{edge} trains on a shard, and deleting a file would deal the others out anew. "
-                    "Leave --delete-originals out."
-                )
-            if found.protected:
-                raise InputError(
-                    f"{edge} may not delete {listing(found.protected, 3)}. "
-                    "Let it write to its data's folder, "
-                    "or leave --delete-originals out."
-                )
+        check_deletable(exclude(cluster, request, cluster.edges if deletes(request) else (), trial=True))
+
+
+def check_deletable(matched: Mapping[str, Matched]) -> None:
+    for edge, found in matched.items():
+        if found.sharded and found.files:
+            raise InputError(
+                f"{edge} trains on a shard, and deleting a file would deal the others out anew. "
+                "Leave --delete-originals out."
+            )
+        if found.protected:
+            raise InputError(
+                f"{edge} may not delete {listing(found.protected, 3)}. "
+                "Let it write to its data's folder, or leave --delete-originals out."
+            )
 
 
 def check_receipts_fit(cluster: Cluster, standings: Sequence[Standing], out: Path | None) -> None:
@@ -71,6 +72,13 @@ def check_receipts_fit(cluster: Cluster, standings: Sequence[Standing], out: Pat
 def is_settled(cluster: Cluster, request: Request) -> bool:
     """Every edge has said which samples it names."""
     return not request.filed.unasked or set(request.filed.unasked) <= cluster.fleet.registry().revoked.keys()
+
+
+def freed(registry: Registry, version: Version, names: Sequence[str]) -> dict[str, Any]:
+    """Once the logs have shown it to be clean."""
+    known = registry.versions[version.digest()]
+    marked = known.model_copy(update={"without": tuple(dict.fromkeys((*known.without, *names)))})
+    return {"versions": registry.versions | {version.digest(): marked}}
 
 
 def to_retire(cluster: Cluster, standings: Sequence[Standing]) -> tuple[tuple[str, ...], set[str]]:

@@ -1,6 +1,7 @@
 """The coordinator's own copy of the requests, by which erased stays erased when a server is restored."""
 
 import logging
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -13,7 +14,7 @@ from splitaudit_common.documents import Document, now, parse
 from splitaudit_common.errors import IntegrityError, listing, short
 from splitaudit_common.evidence.requests import PROTOCOL, Wiping
 from splitaudit_common.evidence.version import ErasureRequest, Registry
-from splitaudit_common.files import write_atomically
+from splitaudit_common.files import locked, write_atomically
 
 logger = logging.getLogger("splitaudit.notes")
 LEDGER_FILE = "_ledger.json"  # no request's name starts so
@@ -43,10 +44,23 @@ def _mended(ledger: _Ledger, registry: Registry) -> dict[str, Any]:
     return {"erasures": erasures, "versions": versions}
 
 
+def _read(path: Path) -> _Ledger:
+    return parse(_Ledger, path.read_bytes(), path, IntegrityError) if path.exists() else _Ledger(format=1)
+
+
+def last_known(site: Path) -> dict[str, ErasureRequest]:
+    """The requests, with no need of the server."""
+    return _read(site / FOLDER / LEDGER_FILE).requests
+
+
 def reconcile(fleet: Fleet) -> Registry:
     """The registry, once it and the ledger have each learnt what the other knows."""
-    path = fleet.folder / FOLDER / LEDGER_FILE
-    ledger = parse(_Ledger, path.read_bytes(), path, IntegrityError) if path.exists() else _Ledger(format=1)
+    with locked(fleet.folder):  # or a slower command could write an older list over a newer
+        return _reconcile(fleet, fleet.folder / FOLDER / LEDGER_FILE)
+
+
+def _reconcile(fleet: Fleet, path: Path) -> Registry:
+    ledger = _read(path)
     registry = fleet.registry()
     if lost := [
         *(ledger.requests.keys() - registry.erasures),

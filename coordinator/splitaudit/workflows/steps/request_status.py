@@ -19,7 +19,7 @@ from splitaudit_common.evidence.version import Registry, Version
 
 
 def filed_results(fleet: Fleet, name: str) -> list[VerifyResult]:
-    return [verification_in(each, fleet.keyring.ca) for each in RequestFolder(fleet, name).verifications()]
+    return [verification_in(each, fleet.keyring.trust) for each in RequestFolder(fleet, name).verifications()]
 
 
 def candidate(registry: Registry, name: str, live: str | None) -> Version | None:
@@ -83,6 +83,7 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
         private=cluster.is_current(),
         replicas=cluster.replicas,
         replicas_away=tuple(name for name in registry.replicas if name not in (*cluster.replicas, *revoked)),
+        backups=registry.backups_beyond([version.digest()] if version else []),
         **cluster.roll,
     )
     cluster.evidence.question = question.digest()

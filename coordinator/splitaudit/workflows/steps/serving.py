@@ -59,6 +59,8 @@ def last_live(cluster: Cluster) -> str:
     """The live version or, where the server was stopped, the one that it served last."""
     if live := cluster.attestation.version:
         return live
+    if restored := cluster.fleet.registry().restored:
+        return restored.version
     log = attested_log(cluster.fleet.server, cluster.attestation.nodes[SERVER].measurement)
     return next(entry.versions[0] for entry in reversed(log) if entry.versions)
 

@@ -78,6 +78,9 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         revoked=tuple(registry.revoked),
         unchanged=version.digest() == filed.before,
         retraining=_retraining(registry, version, request.name),
+        backups=registry.backups_beyond(
+            {name for name, each in registry.versions.items() if request.name in each.without}
+        ),
     )
 
 
@@ -110,7 +113,7 @@ def visit(cluster: Cluster, requests: Sequence[Request], version: Version) -> li
         now = Visit(time=time, nonce=evidence.nonce, roll=roll, testimonies=(*shared, *own))
         earlier = _still_needed(RequestFolder(fleet, request.name).visits(), roll.present)
         sightings = (
-            *(sighting_in(each, question, fleet.config.require_tpm, fleet.keyring.ca) for each in earlier),
+            *(sighting_in(each, question, fleet.config.require_tpm, fleet.keyring.trust) for each in earlier),
             sighting,
         )
         found.append(

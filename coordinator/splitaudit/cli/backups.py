@@ -1,0 +1,76 @@
+"""`splitaudit backup`, `backups`, `restore` and `recover`."""
+
+from pathlib import Path
+from shlex import quote
+from typing import Annotated
+
+from typer import Argument, Option
+
+import splitaudit
+from splitaudit.cli import show_site
+from splitaudit.cli.commands import OpenSite, Shown, flag, option
+from splitaudit.cli.terminal import say, table, warn
+from splitaudit_common.errors import listing, short
+
+Receipts = Annotated[
+    list[Path] | None,
+    Option("--receipt", metavar="PATH", help="Of a later erasure, or a folder of them. Repeatable."),
+]
+
+
+def backup(
+    *,
+    file: Path = Argument(help="A new file."),
+    site: OpenSite,
+    key_file: Path | None = option("A key or a passphrase. Made if missing. Default: FILE.key.", "FILE"),
+) -> Shown:
+    """Copy the coordinator's and the server's state into one encrypted file, while they run."""
+    done = site.backup(file, key_file)
+
+    def render(_: object) -> None:
+        warn(done.notes)
+        say(f"Wrote backup {short(done.id)} to {file}.", "bold")
+
+    return Shown(done, render)
+
+
+def backups(
+    site: OpenSite,
+    destroyed: list[str] | None = option("Every copy of this one is gone. Repeatable.", "ID|NAME"),
+) -> Shown:
+    """List the backups, with the erased data that each may still know."""
+    found = site.backups(destroyed or ())
+    rows = [[short(each.id), each.time, each.file, listing(each.erased)] for each in found.backups]
+    headings = ["backup", "taken", "file", "may know the data of"]
+    return Shown(found, lambda _: table(headings, rows, words=4) if rows else say("There is no backup."))
+
+
+def restore(
+    *,
+    file: Path = Argument(help="What `backup` wrote."),
+    folder: Path = Argument(help="A new or empty folder."),
+    key_file: Path | None = option("Default: FILE.key.", "FILE"),
+    receipts: Receipts = None,
+    ca_key: Path | None = option("If the backup was taken without it.", "FILE"),
+) -> Shown:
+    """Write a coordinator's and a server's folder from a backup."""
+    done = splitaudit.restore(file, folder, key_file, receipts=receipts or (), ca_key=ca_key)
+
+    def render(_: object) -> None:
+        warn(done.notes)
+        say(f"Restored the site as it was at {done.time}. Start the server at its old address:", "bold")
+        say(f"  splitaudit server --config {quote(done.server)}")
+        say("It serves once the edges have told it of any later erasure, which this asks them:", "bold")
+        say(f"  splitaudit status --site {quote(done.site)} --wait 120")
+
+    return Shown(done, render)
+
+
+def recover(
+    site: OpenSite,
+    receipts: Receipts = None,
+    skip_away: bool = flag("--skip-away", "Serve without waiting for the edges that are away."),
+    waive: list[str] | None = option("A request whose data no model here knows, by your word.", "NAME"),
+) -> Shown:
+    """Help a restored site on, if `status` says that it may not serve yet."""
+    return Shown(site.recover(receipts or (), skip_away=skip_away, waive=waive or ()), show_site.status)

@@ -1,0 +1,235 @@
+"""Replaces keys on a running site, and renews certificates when they are due.
+
+A new CA comes in three stages, so that no two nodes ever distrust each other: all learn to trust it, all get
+its certificates, and only then is the old one dropped. What is left to do is on disk between the steps.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, Literal
+
+from cryptography import x509
+from pydantic import Field
+
+from splitaudit.cluster.client import NodeClient
+from splitaudit.cluster.config import CA_KEY_FILE, SiteConfig, site_file
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.upkeep import Upkeep
+from splitaudit.provision.identity.authority import authority_in, authority_of
+from splitaudit.provision.identity.certifying import (
+    COORDINATOR,
+    certificates_of,
+    changing_keys,
+    check_names,
+    reissued,
+    renew_own,
+)
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import Document, parse
+from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.files import sync_folder, write_atomically
+from splitaudit_common.identity.certificates import (
+    Authority,
+    certificate_pem,
+    holder_of,
+    key_fingerprint,
+    key_pem,
+)
+from splitaudit_common.identity.keyring import next_key_file, read_certificate
+from splitaudit_common.identity.trust import Trust
+
+CA = "ca"
+CHANGE_FILE = "key-change.json"
+
+
+class _Change(Document):
+    format: Literal[1]
+    keys: dict[str, str] = Field(default_factory=dict)  # by holder: the fingerprint of the key that is to go
+    trusting: tuple[str, ...] = ()  # nodes that have ca.pem as it is now
+    moved: tuple[str, ...] = ()  # nodes whose certificates are all from the newest CA
+
+
+class Replaced(Document):
+    replaced: tuple[str, ...] = ()
+    renewed: tuple[str, ...] = ()
+    waiting: dict[str, str] = Field(default_factory=dict)  # nodes that have yet to take part, and why
+    shut_out: tuple[str, ...] = ()  # nodes that were away, and that the new CA does not know
+    ca_fingerprint: str
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if self.waiting else 0
+
+
+def _key_of(certificate: x509.Certificate) -> str:
+    return key_fingerprint(certificate.public_key())
+
+
+def is_due(expiry: datetime, config: SiteConfig) -> bool:
+    """At half of its life, so that an edge may be off for as long again; or if the lifetime was shortened."""
+    return not config.lifetime / 2 < expiry - datetime.now(timezone.utc) < config.lifetime * 2
+
+
+class _Steps:
+    def __init__(self, fleet: Fleet, skip_away: bool = False) -> None:
+        self.fleet, self.config, self.skip_away = fleet, fleet.config, skip_away
+        self.path, self.ca_key = fleet.folder / CHANGE_FILE, fleet.folder / CA_KEY_FILE
+        self.change = _Change(format=1)
+        if self.path.exists():
+            self.change = parse(_Change, self.path.read_bytes(), self.path, IntegrityError)
+        registry = fleet.registry()
+        self.failed = fleet.unlisted((*registry.edges, *registry.replicas), registry)
+        self.nodes = [name for name in (*fleet.nodes, *self.failed) if name not in registry.revoked]
+        self.replaced, self.renewed, self.shut_out = list[str](), list[str](), list[str]()
+
+    @property
+    def trust(self) -> Trust:
+        return Trust.read(self.config.tls.ca)
+
+    def note(self, **changes: Any) -> None:
+        self.change = self.change.model_copy(update=changes)
+        write_atomically(self.path, self.change.to_json())
+
+    def on_each(self, names: Collection[str], action: Callable[[NodeClient], object]) -> list[str]:
+        """Returns the nodes on which it worked."""
+
+        def attempt(node: NodeClient) -> None:
+            try:
+                action(node)
+            except InputError as refusal:
+                raise NodeError(str(refusal)) from refusal
+
+        outcomes = self.fleet.on_each([name for name in names if name not in self.failed], attempt)
+        self.failed |= {name: str(error) for name, error in outcomes.items() if error}
+        return [name for name, error in outcomes.items() if not error]
+
+    def retrust(self, cas: Sequence[x509.Certificate], *gone: str) -> None:
+        self.note(trusting=())
+        replaced = dict.fromkeys(gone, datetime.now(timezone.utc)) | dict(self.trust.replaced)
+        write_atomically(self.config.tls.ca, Trust(tuple(cas), replaced).pem())
+
+    def spread_trust(self) -> None:
+        trust, behind = self.trust, [name for name in self.nodes if name not in self.change.trusting]
+        told = self.on_each(behind, lambda node: Upkeep(node).trust(trust))
+        self.note(trusting=(*self.change.trusting, *told))
+
+    def everyone(self, done: Collection[str]) -> bool:
+        left = [name for name in self.nodes if name not in done]
+        if self.skip_away and SERVER not in left:
+            self.shut_out += [name for name in left if name not in self.shut_out]
+            return True
+        return not left
+
+    def renew_on(self, node: NodeClient, authority: Authority) -> None:
+        for old in certificates_of(self.fleet, node):
+            if self.change.keys.get(node.name) == _key_of(old):
+                new = authority.issue(holder_of(old), Upkeep(node).make_key(), self.config.lifetime)
+            elif old.issuer != authority.certificate.subject or is_due(old.not_valid_after_utc, self.config):
+                new = reissued(old, authority, self.config)
+            else:
+                continue
+            node.renew(certificate_pem(new))
+            self.renewed.append(node.name)
+
+    def begin(self, names: Collection[str]) -> None:
+        keys = dict(self.change.keys)
+        for name in set(names) - {CA, *keys}:
+            own = self.fleet.keyring.certificate
+            keys[name] = _key_of(
+                own if name == COORDINATOR else certificates_of(self.fleet, self.fleet.nodes[name])[0]
+            )
+        if CA not in names and len(self.trust.in_force) == 1:
+            authority_of(self.fleet.file)
+        Upkeep(self.fleet.server).trust(self.trust)  # which fails if its release is too old
+        self.note(keys=keys)
+        if CA in names and len(self.trust.in_force) == 1:
+            authority = Authority.create()
+            write_atomically(next_key_file(self.ca_key), key_pem(authority.key), 0o600)
+            self.note(moved=())
+            self.retrust([*self.trust.cas, authority.certificate])
+
+    def switch_ca(self) -> None:
+        waiting = next_key_file(self.ca_key)
+        if waiting.exists() and authority_in(waiting, self.trust) and self.everyone(self.change.trusting):
+            waiting.replace(self.ca_key)
+            sync_folder(self.fleet.folder)
+
+    def reissue(self) -> None:
+        authority, keyring = authority_of(self.fleet.file), self.fleet.keyring
+        if self.change.keys.get(COORDINATOR) == _key_of(keyring.certificate):
+            new = authority.issue(keyring.holder, keyring.make_key(), self.config.lifetime)
+            keyring.renew(certificate_pem(new), self.config.tls.certificate)
+        elif keyring.ca != authority.certificate:
+            renew_own(self.config, authority)
+        moving = self.trust.in_force[1:] == [authority.certificate]
+        wanted = [n for n in self.nodes if n in self.change.keys or (moving and n not in self.change.moved)]
+        done = self.on_each(wanted, lambda node: self.renew_on(node, authority))
+        gone = {name: key for name, key in self.change.keys.items() if name not in self.failed}
+        if moving:
+            self.note(moved=(*self.change.moved, *done))
+            if self.everyone(self.change.moved):
+                gone[CA] = _key_of(self.trust.in_force[0])
+        if gone:
+            self.retrust(self.trust.cas, *gone.values())
+            self.note(keys={name: key for name, key in self.change.keys.items() if name not in gone})
+            self.replaced += gone
+
+    def carry_on(self) -> None:
+        self.spread_trust()
+        self.switch_ca()
+        if self.ca_key.exists():  # a lost one is waited out
+            self.reissue()
+        self.spread_trust()
+        owing = {*self.nodes} - {*self.change.trusting, *self.shut_out}
+        if not (owing or self.change.keys or len(self.trust.in_force) > 1):
+            self.path.unlink()
+
+    def result(self) -> Replaced:
+        return Replaced(
+            replaced=tuple(self.replaced),
+            renewed=tuple(dict.fromkeys(self.renewed)),
+            waiting={name: why for name, why in self.failed.items() if name not in self.shut_out},
+            shut_out=tuple(self.shut_out),
+            ca_fingerprint=self.trust.fingerprints,
+        )
+
+
+def replace(site: Path | str, names: Sequence[str] = (), skip_away: bool = False) -> Replaced:
+    """The keys of these nodes, of "coordinator" or of "ca". With no names, it carries an earlier one on."""
+    with changing_keys(Path(site)) as config, closing(Fleet(Path(site))) as fleet:
+        check_names(config, [name for name in names if name not in (CA, COORDINATOR)])
+        if CA in names and CA in config.edges:
+            raise InputError(
+                f"{CA} is also the name of an edge. Add that device under another, and revoke this."
+            )
+        steps = _Steps(fleet, skip_away)
+        if names:
+            steps.begin(names)
+        elif not steps.path.exists():
+            raise InputError(f"no replacement is under way. Name a node, `{COORDINATOR}` or `{CA}`.")
+        steps.carry_on()
+        return steps.result()
+
+
+def renew_own_if_due(site: Path) -> bool:
+    with changing_keys(site) as config:
+        if due := is_due(read_certificate(config.tls.certificate).not_valid_after_utc, config):
+            renew_own(config, authority_of(site))
+        return due
+
+
+def keep_current(site: Path, expiries: dict[str, datetime]) -> Replaced | None:
+    """For a service, which gives the dates that the nodes at hand have just shown."""
+    with changing_keys(site) as config:
+        due = {name.split()[0] for name, date in expiries.items() if is_due(date, config)} - {COORDINATOR}
+        if not (due or site_file(site).with_name(CHANGE_FILE).exists()):
+            return None
+        with closing(Fleet(site)) as fleet:
+            steps = _Steps(fleet)
+            steps.failed |= {name: f"{name} is away" for name in steps.nodes if name not in expiries}
+            if steps.path.exists():
+                steps.carry_on()
+            steps.on_each(due & {*steps.nodes}, lambda node: steps.renew_on(node, authority_of(site)))
+            return steps.result()

@@ -1,0 +1,1 @@
+"""The coordinator over HTTP: an API for programs, and pages for people. It parses, calls and renders."""

@@ -1,0 +1,197 @@
+"""The privacy officer's pages. They are plain forms, with no script."""
+
+import base64
+import re
+import secrets
+import tempfile
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from markupsafe import escape
+from starlette.datastructures import FormData, UploadFile
+
+from splitaudit.reports.receipt_files import page_of
+from splitaudit.reports.rendering import environment_of
+from splitaudit.service import routes
+from splitaudit.service.access import MOST_BYTES, SESSION_SECONDS, SIGN_IN, SIGN_OUT
+from splitaudit.service.routes import Kept
+from splitaudit.workflows.steps.forget_sets import Records
+from splitaudit.workflows.unattended.intake import NewRequest
+from splitaudit_common.documents import checked, parse
+from splitaudit_common.errors import InputError, NodeError
+from splitaudit_common.evidence.version import DUE_DAYS
+
+ENDED_AT_ONCE = 100
+router = APIRouter(include_in_schema=False)
+
+
+def _when(time: datetime) -> str:
+    return f"{time.astimezone(timezone.utc):%Y-%m-%d %H:%M} UTC"
+
+
+def page(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+    common = {"user": request.state.caller, "here": request.scope["path"], "when": _when, "refresh": False}
+    found = environment_of("splitaudit.service").get_template(f"{template}.html")
+    return HTMLResponse(found.render(common | values), status)
+
+
+def _local(path: object) -> str:
+    """Stops a link from leading, through the sign-in, to another site."""
+    return str(path) if re.fullmatch(r"/(new|requests(/[\w.-]+)?)?", str(path), re.ASCII) else "/"
+
+
+def refusal(request: Request, status: int, cause: str) -> Response:
+    if status == 401:
+        return page(request, "sign_in", status, then=_local(request.scope["path"]), wrong=False)
+    return page(request, "refusal", status, cause=cause)
+
+
+async def _form(request: Request) -> FormData:
+    form, csrf = await request.form(max_files=1, max_part_size=MOST_BYTES), request.state.caller.csrf
+    if csrf and not secrets.compare_digest(str(form.get("csrf")).encode(errors="replace"), csrf.encode()):
+        raise HTTPException(403, "that form is out of date. Go back, reload the page, and send it again.")
+    return form
+
+
+Form = Annotated[FormData, Depends(_form)]
+
+
+def _see(path: str) -> Response:
+    return RedirectResponse(path, 303)
+
+
+@router.get(SIGN_IN)
+def sign_in_form(request: Request) -> Response:
+    return page(request, "sign_in", then="/", wrong=False)
+
+
+@router.post(SIGN_IN)
+async def sign_in(request: Request) -> Response:
+    form, access = await request.form(), request.app.state.access
+    if (session := access.sign_in(str(form.get("token", "")))) is None:
+        return page(request, "sign_in", 401, then=_local(form.get("then")), wrong=True)
+    response = _see(_local(form.get("then")))
+    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    response.set_cookie(access.cookie, session, SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
+    return response
+
+
+@router.post(SIGN_OUT)
+async def sign_out(request: Request, _: Form) -> Response:
+    request.app.state.access.sign_out(request)
+    (response := _see(SIGN_IN)).delete_cookie(request.app.state.access.cookie)
+    return response
+
+
+@router.get("/")
+def fleet(request: Request, keeper: Kept) -> Response:
+    waiting = [each for each in keeper.desk.requests() if each.state == "open"]
+    return page(request, "fleet", site=keeper.status(), waiting=waiting)
+
+
+@router.get("/requests")
+def requests(request: Request, keeper: Kept, every: bool = False, still: bool = False) -> Response:
+    erasing, found = keeper.erasing(), keeper.desk.requests()
+    waiting, ended = ([e for e in found if (e.state == "open") == is_open] for is_open in (True, False))
+    shown = ended if every else ended[:ENDED_AT_ONCE]
+    values = {"waiting": waiting, "ended": shown, "more": len(ended) - len(shown), "erasing": erasing}
+    return page(
+        request,
+        "requests",
+        refresh=bool(waiting) and (erasing.running or erasing.is_due) and not still,
+        **values,
+    )
+
+
+def _new_form(request: Request, form: FormData, status: int = 200, cause: str = "") -> Response:
+    given = {name: str(form.get(name, "")) for name in ("name", "column", "due_days", "delete_originals")}
+    ids = escape(form.get("ids", ""))  # as markup, or its line breaks would be spelt out
+    return page(request, "new", status, given=given, ids=ids, due_days=DUE_DAYS, cause=cause)
+
+
+@router.get("/new")
+def new(request: Request) -> Response:
+    if request.state.caller.role != "officer":
+        raise HTTPException(403, "this token may only read")
+    return _new_form(request, FormData())
+
+
+def _ids_in(form: FormData) -> list[str | int]:
+    """By the reader of `--forget-records`, so that a list means the same here as there."""
+    pasted, file = str(form.get("ids", "")), form.get("file")
+    if isinstance(file, UploadFile) and file.filename:
+        if pasted.strip():
+            raise InputError("there are pasted ids, and a file too. Give one of the two.")
+        label, content = file.filename, file.file.read()
+    elif pasted.strip():
+        label, content = "the pasted list", pasted.encode(errors="replace")
+    else:
+        raise InputError("paste the ids, or choose a file that lists them")
+    with tempfile.TemporaryDirectory() as folder:
+        suffix = re.search(r"\.\w{1,12}$", label, re.ASCII)
+        (path := Path(folder, f"ids{suffix[0] if suffix else ''}")).write_bytes(content)
+        try:
+            return list(Records.read(path, str(form.get("column", "")).strip()).ids)
+        except InputError as error:
+            said = str(error).replace(str(path), label).replace("--id-column", "the column")
+            raise InputError(said) from error
+
+
+@router.post("/new")
+def preview(request: Request, keeper: Kept, form: Form) -> Response:
+    try:
+        if not re.fullmatch(r"\d{1,4}", days := str(form.get("due_days") or DUE_DAYS).strip()):
+            raise InputError("the days until it is due must be a whole number")
+        options = {"due_days": int(days), "delete_originals": "delete_originals" in form}
+        new = checked(NewRequest, name=str(form.get("name", "")).strip(), records=_ids_in(form), **options)
+        found = keeper.desk.preview(new)
+    except (InputError, NodeError) as error:
+        return _new_form(request, form, 422 if isinstance(error, InputError) else 503, str(error))
+    # What is confirmed is then, to the byte, what was previewed.
+    return page(request, "preview", new=new, found=found, sealed=base64.b64encode(new.to_json()).decode())
+
+
+@router.post("/requests")
+def confirm(keeper: Kept, form: Form) -> Response:
+    try:
+        new = parse(NewRequest, base64.b64decode(str(form.get("request", ""))), "the form")
+    except ValueError as error:
+        raise InputError("the form is damaged. Preview the request again.") from error
+    keeper.desk.open(new)
+    return _see(f"/requests/{new.name}")
+
+
+@router.post("/run")
+def run(keeper: Kept, form: Form) -> Response:
+    keeper.worker.ask_for_run()
+    return _see(_local(form.get("then")))
+
+
+@router.get("/requests/{name}")
+def one_request(request: Request, keeper: Kept, name: str, still: bool = False) -> Response:
+    erasing, found = keeper.erasing(), keeper.desk.request(name)
+    report = keeper.desk.receipt(name)[1].erasure if found.state == "closed" else None
+    refresh = found.state == "open" and (erasing.running or erasing.is_due) and not still
+    values = {"found": found, "erasing": erasing, "report": report, "has_key": keeper.desk.has_key(name)}
+    return page(request, "request", refresh=refresh, **values)
+
+
+@router.post("/requests/{name}/cancel")
+def cancel(keeper: Kept, name: str, _: Form) -> Response:
+    keeper.desk.cancel(name)
+    return _see(f"/requests/{name}")
+
+
+@router.get("/requests/{name}/receipt")
+def view_receipt(keeper: Kept, name: str) -> Response:
+    return HTMLResponse(page_of(keeper.desk.receipt(name)[1]))
+
+
+# A browser has a session and no token, so it needs addresses of its own for these.
+router.get("/requests/{name}/receipt.json")(routes.receipt)
+router.get("/requests/{name}/receipt.html")(routes.receipt_page)
+router.get("/requests/{name}/receipt.key")(routes.receipt_key)
+router.get("/ca.pem")(routes.ca)

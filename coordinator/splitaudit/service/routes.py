@@ -1,0 +1,155 @@
+"""The HTTP API. Its docstrings are the OpenAPI document's."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from splitaudit.reports.coverage import KEY_FILE
+from splitaudit.reports.kept_records import KeptRecord, kept_records, record_file
+from splitaudit.reports.outcomes import Versions
+from splitaudit.reports.receipt_files import PAGE_FILE, RECEIPT_FILE, page_of
+from splitaudit.service.access import HEALTH
+from splitaudit.workflows.unattended.intake import NewRequest, Preview
+from splitaudit.workflows.unattended.keeper import Keeper
+from splitaudit.workflows.unattended.views import Erasing, RequestView, SiteView
+from splitaudit_common.documents import Document
+
+
+class Refusal(Document):
+    error: str  # the cause
+
+
+class Erasures(Document):
+    requests: list[RequestView]
+
+
+class Records(Document):
+    records: list[KeptRecord]
+
+
+async def _keeper(request: Request) -> Any:
+    return request.app.state.keeper
+
+
+Kept = Annotated[Keeper, Depends(_keeper)]
+health = APIRouter()
+# The guard has checked the token by now. This only puts it in the document.
+router = APIRouter(
+    dependencies=[Depends(HTTPBearer(auto_error=False))],
+    responses={"4XX": {"model": Refusal}, "5XX": {"model": Refusal}},
+)
+
+
+def download(content: bytes | str, name: str, kind: str) -> Response:
+    return Response(
+        content, media_type=kind, headers={"Content-Disposition": f'attachment; filename="{name}"'}
+    )
+
+
+@health.get(HEALTH)
+async def healthz(keeper: Kept) -> dict[str, bool]:
+    """Whether this process works, whatever the nodes do. Needs no token."""
+    if not keeper.is_healthy:
+        raise HTTPException(503, "no attestation has ended for a long time")
+    return {"ok": True}
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(keeper: Kept) -> Response:
+    """The last attestation, for Prometheus."""
+    return Response(keeper.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/v1/status")
+def status(keeper: Kept) -> SiteView:
+    """Attests the nodes. Where that takes over three seconds, it gives the last result: see `checked`."""
+    return keeper.status()
+
+
+@router.get("/v1/versions")
+def versions(keeper: Kept) -> Versions:
+    """Every version, with its tags and its verdict."""
+    return keeper.versions()
+
+
+@router.get("/v1/erasures")
+def list_erasures(keeper: Kept, state: Literal["open", "closed", "cancelled"] | None = None) -> Erasures:
+    """Open requests first, by their due dates."""
+    return Erasures(requests=[each for each in keeper.desk.requests() if state in (None, each.state)])
+
+
+@router.post(
+    "/v1/erasures", status_code=202, responses={200: {"model": RequestView, "description": "A repeat"}}
+)
+def open_erasure(keeper: Kept, new: NewRequest, response: Response) -> RequestView:
+    """The request is on disk before this answers. The same again gives 200; another of that name, 409."""
+    request, is_new = keeper.desk.open(new)
+    response.status_code, response.headers["Location"] = 202 if is_new else 200, f"/v1/erasures/{new.name}"
+    return request
+
+
+@router.post("/v1/erasures/preview")
+def preview_erasure(keeper: Kept, new: NewRequest) -> Preview:
+    """What a request would match on each edge. Changes nothing."""
+    return keeper.desk.preview(new)
+
+
+@router.post("/v1/erasures/run", status_code=202)
+def run_erasures(keeper: Kept) -> Erasing:
+    """Takes every open request to its end, with one retrain. It answers at once."""
+    keeper.worker.ask_for_run()
+    return keeper.erasing()
+
+
+@router.get("/v1/erasures/{name}")
+def erasure(keeper: Kept, name: str) -> RequestView:
+    """`state` is `closed` once there is a receipt."""
+    return keeper.desk.request(name)
+
+
+@router.post("/v1/erasures/{name}/cancel")
+def cancel_erasure(keeper: Kept, name: str) -> RequestView:
+    """Withdraws an open request. Its data may be trained on again."""
+    return keeper.desk.cancel(name)
+
+
+@router.get("/v1/erasures/{name}/receipt", response_class=Response)
+def receipt(keeper: Kept, name: str) -> Response:
+    """The signed receipt.json, for `splitaudit check`. 409 until the request is closed."""
+    return download(keeper.desk.receipt(name)[0], RECEIPT_FILE, "application/json")
+
+
+@router.get("/v1/erasures/{name}/receipt.html", response_class=Response)
+def receipt_page(keeper: Kept, name: str) -> Response:
+    """The receipt in plain words, for the person who asked."""
+    return download(page_of(keeper.desk.receipt(name)[1]), PAGE_FILE, "text/html")
+
+
+@router.get("/v1/erasures/{name}/receipt.key", response_class=Response)
+def receipt_key(keeper: Kept, name: str, request: Request) -> Response:
+    """With it, ids can be tested against the receipt. So the read-only token is refused."""
+    if request.state.caller.role != "officer":
+        raise HTTPException(403, "this token may not have a receipt's key, with which ids can be guessed")
+    return download(keeper.desk.receipt_key(name), KEY_FILE, "application/octet-stream")
+
+
+@router.get("/v1/records")
+def list_records(keeper: Kept) -> Records:
+    """The audits and verifications that this coordinator has signed, newest first."""
+    return Records(records=kept_records(keeper.fleet.folder))
+
+
+@router.get("/v1/records/{id}", response_class=Response)
+def record(keeper: Kept, id: str) -> Response:
+    """A signed record.json."""
+    if (path := record_file(keeper.fleet.folder, id)) is None:
+        raise HTTPException(404, f"there is no record {id!r:.80}")
+    return download(path.read_bytes(), "record.json", "application/json")
+
+
+@router.get("/v1/ca.pem", response_class=Response)
+def ca(keeper: Kept) -> Response:
+    """For `check --trust`. Compare its fingerprint with one from a source that you trust."""
+    return download(keeper.ca(), "ca.pem", "application/x-pem-file")

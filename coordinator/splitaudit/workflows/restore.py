@@ -1,0 +1,155 @@
+"""`restore` and `recover`: a coordinator and a server from a backup, and what was erased since."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from splitaudit.cluster.attesting import SEEN_FILE, Seen
+from splitaudit.cluster.config import CA_KEY_FILE, CREDENTIALS, SITE_FILE, SiteConfig
+from splitaudit.provision import backup_file
+from splitaudit.provision.identity.authority import authority_of, editing, enrol
+from splitaudit.provision.identity.certifying import COORDINATOR
+from splitaudit.reports.checking import check
+from splitaudit.reports.outcomes import RestoredSite, Status
+from splitaudit.reports.receipt_files import RECEIPT_FILE
+from splitaudit.workflows.backup import CONTENTS_FILE, Contents, default_key
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.status import status
+from splitaudit.workflows.steps.opening import check_name
+from splitaudit.workflows.steps.requests import FOLDER
+from splitaudit_common.config import SERVER, NodeConfig
+from splitaudit_common.documents import parse, read_toml, write_toml
+from splitaudit_common.errors import InputError, IntegrityError, listing, short
+from splitaudit_common.evidence.version import LOG_FILE, REGISTRY_FILE, Registry, Restored
+from splitaudit_common.files import read_bytes, secret_in, write_atomically
+from splitaudit_common.identity.certificates import Holder
+from splitaudit_common.identity.trust import Trust
+from splitaudit_common.states.provenance import ProvenanceLog
+from splitaudit_common.user_code import HUGGING_FACE
+
+
+def _take_receipts(site: Path, ca: Path, given: Sequence[Path | str]) -> tuple[str, ...]:
+    """Returns their requests' names. Each is kept, for a site that has lost its own copy."""
+    names = []
+    for place in map(Path, given):
+        files = sorted(place.rglob(RECEIPT_FILE)) if place.is_dir() else [place]
+        if not files:
+            raise InputError(f"there is no {RECEIPT_FILE} below {place}")
+        for file in files:
+            if (checked := check(file, ca)).erasure is None:
+                raise IntegrityError(
+                    f"{file} is no receipt of this site: {checked.problem or 'it is a record'}"
+                )
+            check_name(name := checked.erasure.question.name)
+            if not (own := site / FOLDER / name / RECEIPT_FILE).exists():
+                write_atomically(own, file.read_text("utf-8-sig"))
+            names.append(name)
+    return tuple(dict.fromkeys(names))
+
+
+def _make_coordinator(draft: Path, ca_key: Path | None) -> None:
+    with editing(draft) as document:
+        document["tls"] = CREDENTIALS.model_dump(mode="json")
+    if ca_key:
+        write_atomically(draft / CA_KEY_FILE, read_bytes(ca_key), 0o600)
+    if not (draft / CA_KEY_FILE).exists():
+        raise InputError("the backup was taken without the CA's key. Give that file as --ca-key.")
+    if (path := draft / SEEN_FILE).exists():  # it was copied a moment after the server's log
+        seen = parse(Seen, path.read_bytes(), path)
+        others = {name: head for name, head in seen.logs.items() if name != SERVER}
+        write_atomically(path, seen.model_copy(update={"logs": others}).to_json())
+
+
+def _make_server(folder: Path, contents: Contents, barred: tuple[str, ...]) -> list[str]:
+    """It has no live.json, and so serves nothing. Returns what is left for the operator to do."""
+    old, store, model = (
+        parse(NodeConfig, read_bytes(folder / "node.json"), "the backup"),
+        folder / "store",
+        contents.model,
+    )
+    own = {"store": Path("store"), "tls": CREDENTIALS, "tpm": None, "methods": ()}
+    if model.source.startswith(f"{HUGGING_FACE}/"):
+        model = model.model_copy(update={"source": f"{HUGGING_FACE}./model"})
+    write_toml(old.model_copy(update=own | {"model": model}), folder / "node.toml")
+    (folder / "node.json").unlink()
+    registry = parse(Registry, read_bytes(store / REGISTRY_FILE), "the backup's registry", IntegrityError)
+    earlier = registry.restored.barred if registry.restored else ()
+    restored = Restored(version=contents.live, barred=tuple(dict.fromkeys((*earlier, *barred))))
+    # Past all that the lost server can have written, or replicas would take this one to be behind for good.
+    changes = {"restored": restored, "generation": max(registry.generation, time.time_ns() // 10**6)}
+    write_atomically(store / REGISTRY_FILE, registry.model_copy(update=changes).to_json())
+    ProvenanceLog(store / LOG_FILE).append(
+        "activate", note=f"restored from backup {short(contents.backup.id)}"
+    )
+    notes = ["The server had a TPM. Enrol the new machine's: see `splitaudit tpm --help`."] if old.tpm else []
+    if model.source.startswith(("model/", f"{HUGGING_FACE}./")) and not (folder / "model").exists():
+        notes.append("Copy the `model` folder of any edge beside the server's node.toml.")
+    return notes
+
+
+def restore(
+    file: Path | str,
+    folder: Path | str,
+    key_file: Path | str | None = None,
+    *,
+    receipts: Sequence[Path | str] = (),
+    ca_key: Path | str | None = None,
+) -> RestoredSite:
+    """Writes the coordinator's folder, and the server's inside it, whole or not at all. Both get new keys."""
+    file, folder = Path(file), Path(folder)
+    backup_file.check_format(file)
+    if not (key_file := Path(key_file or default_key(file))).exists():
+        raise InputError(f"there is no {key_file}. Name the backup's key with --key-file.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty, and may hold a site's keys. Choose a new folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        backup_file.unpack(file, secret_in(key_file, make=False), draft := Path(name))
+        contents = parse(Contents, read_bytes(draft / CONTENTS_FILE), "the backup", IntegrityError)
+        (draft / CONTENTS_FILE).unlink()
+        _make_coordinator(draft, Path(ca_key) if ca_key else None)
+        notes = _make_server(
+            draft / SERVER, contents, _take_receipts(draft, draft / CREDENTIALS.ca, receipts)
+        )
+        config, authority = read_toml(SiteConfig, draft / SITE_FILE), authority_of(draft)
+        for holder, place in (
+            (Holder(COORDINATOR, "coordinator"), draft),
+            (Holder(SERVER, "server"), draft / SERVER),
+        ):
+            enrol(authority, holder, place, Trust.read(config.tls.ca), config.lifetime)
+        for made in sorted(draft.iterdir(), key=lambda path: path.name == SITE_FILE):
+            made.rename(folder / made.name)
+    site, server = str(folder / SITE_FILE), str(folder / SERVER / "node.toml")
+    return RestoredSite(site=site, server=server, time=contents.backup.time, notes=notes)
+
+
+def recover(
+    site: Coordinator,
+    receipts: Sequence[Path | str] = (),
+    *,
+    skip_away: bool = False,
+    waive: Sequence[str] = (),
+) -> Status:
+    """Helps a restored site on: by receipts, by not waiting for edges, or by waiving a request."""
+    fleet, live = site.fleet, status(site).version
+    names = _take_receipts(fleet.folder, fleet.config.tls.ca, receipts)
+
+    def helping(registry: Registry) -> dict[str, Any]:
+        if unknown := [name for name in waive if name not in registry.barred]:
+            raise InputError(
+                f"{unknown[0]!r:.80} holds nothing up. These do: {listing(registry.barred) or 'none'}."
+            )
+        missed = [n for n in names if n not in registry.erasures or registry.erasures[n].state != "closed"]
+        if not (known := registry.restored or (live and missed and Restored(version=live))):
+            return {}
+        changes = {
+            "barred": tuple(dict.fromkeys((*known.barred, *missed))),
+            "waived": (*known.waived, *waive),
+            "skip_away": known.skip_away or skip_away,
+        }
+        return {"restored": known.model_copy(update=changes)}
+
+    fleet.change_registry(helping)
+    return status(site)

@@ -1,0 +1,172 @@
+"""A restored site serves nothing until its nodes have told it what was erased since the backup."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from splitaudit.cluster.attesting import require_present
+from splitaudit.cluster.client import NodeClient
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.upkeep import Upkeep
+from splitaudit.workflows.steps.notes import Note, read_notes
+from splitaudit.workflows.steps.requests import Request
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import now
+from splitaudit_common.errors import IntegrityError, listing
+from splitaudit_common.evidence.version import ErasureRequest, Registered, Registry, Restored
+
+logger = logging.getLogger("splitaudit.notes")
+
+
+@dataclass(frozen=True)
+class _Told:
+    notes: list[Note]
+    purged: list[str]  # requests for which it has deleted its models, whether or not it has their notes
+    excluded: list[str]
+
+
+def _progress(filed: ErasureRequest | None) -> tuple[int, ...]:
+    if filed is None:
+        return ()
+    ended = ("open", "cancelled", "closed").index(filed.state)
+    return ended, filed.contents or 0, -len(filed.unasked), filed.deletion_asked, filed.delete_originals
+
+
+def _news(registry: Registry, notes: Sequence[Note]) -> list[Note]:
+    """The latest word on each request, where that is later than the registry's. Oldest first."""
+    latest = {each.name: each for each in sorted(notes, key=lambda each: _progress(each.filed)) if each.filed}
+    news = []
+    for name, note in latest.items():
+        known = registry.erasures.get(name)  # which may have been taken again under that name
+        if (
+            note.filed
+            and (known or note.filed).forget == note.filed.forget
+            and _progress(note.filed) > _progress(known)
+        ):
+            news.append(note)
+    return sorted(news, key=lambda each: (each.generation, each.filed and each.filed.opened))
+
+
+def _after(versions: Mapping[str, Registered], closed: Note) -> dict[str, Registered]:
+    """Only what outlived the request stays. Lost versions are listed as retired, for their recipes."""
+    lost = {
+        name: each.model_copy(update={"claim": None, "retired": now()})
+        for name, each in closed.lineage.items()
+    }
+    return {
+        name: each.model_copy(
+            update={"without": tuple(dict.fromkeys((*each.without, closed.name)))}
+            if name in closed.kept
+            else {"without": (), "retired": each.retired or now()}
+        )
+        for name, each in {**lost, **versions}.items()
+    }
+
+
+def _learnt(registry: Registry, told: Mapping[str, _Told]) -> dict[str, Any]:
+    if (restored := registry.restored) is None:
+        return {}
+    notes = [note for each in told.values() for note in each.notes]
+    erasures, versions, version = dict(registry.erasures), registry.versions, restored.version
+    for note in _news(registry, notes):
+        assert note.filed is not None
+        erasures[note.name] = note.filed
+        if note.filed.state == "closed":
+            versions = _after(versions, note)
+            if versions[version].retired and note.filed.version in versions:
+                version = note.filed.version
+    purged = (name for each in told.values() for name in each.purged)
+    barred = [name for name in purged if name not in erasures or erasures[name].state == "open"]
+    changes = {"heard": (*restored.heard, *told), "barred": tuple(dict.fromkeys((*restored.barred, *barred)))}
+    sources: list[Registry | Note] = [registry, *notes]
+    backups = {each.id: each for known in sources for each in known.backups}
+    return {
+        "erasures": erasures,
+        "versions": versions,
+        "revoked": {name: time for known in sources for name, time in known.revoked.items()},
+        "edges": tuple(dict.fromkeys(edge for known in sources for edge in known.edges)),
+        "backups": tuple(backups.values()),
+        "restored": restored.model_copy(update=changes | {"version": version}),
+    }
+
+
+def _hear(fleet: Fleet, nodes: Sequence[str]) -> None:
+    seal = Upkeep(fleet.server).seal()
+
+    def ask(node: NodeClient) -> _Told:
+        obeyed = node.capabilities(node.describe()).exclusions
+        return _Told(
+            read_notes(node, seal), [name for name, each in obeyed.items() if each.purged], [*obeyed]
+        )
+
+    told = {name: each for name, each in fleet.on_each(nodes, ask).items() if isinstance(each, _Told)}
+    news = _news(fleet.registry(), [note for each in told.values() for note in each.notes])
+    for note in news:
+        assert note.filed is not None
+        Request(note.name, note.filed, note.listed, note.contents).write(fleet)
+    fleet.change_registry(lambda registry: _learnt(registry, told))
+    if news:
+        logger.warning(f"Learnt of erasure request {listing([each.name for each in news])} from the nodes.")
+    if (
+        unknown := {name for each in told.values() for name in each.excluded}
+        - fleet.registry().erasures.keys()
+    ):
+        logger.warning(f"Edges obey erasure request {listing(sorted(unknown))}, of which no note was kept.")
+
+
+def _unheard(fleet: Fleet, registry: Registry, restored: Restored) -> list[str]:
+    edges = dict.fromkeys((*fleet.edges(), *registry.edges))
+    return [edge for edge in edges if edge not in (*restored.heard, *registry.revoked)]
+
+
+def hold_on(fleet: Fleet, registry: Registry, free_of: Collection[str] = ()) -> str:
+    """Why a restored site may not serve yet, even a version that is `free_of` some requests."""
+    if (restored := registry.restored) is None:
+        return ""
+    if (away := _unheard(fleet, registry, restored)) and not restored.skip_away:
+        return (
+            f"the site was restored, and {listing(away)} has yet to tell of any later erasure. "
+            "Bring it back, or go on without it: splitaudit recover --skip-away"
+        )
+    barred = [name for name in registry.barred if name not in free_of]
+    if lost := [name for name in barred if name not in registry.open_erasures]:
+        return (
+            f"the site was restored from before erasure request {listing(lost)}, of which no node knows. "
+            f"Take it again under that name: splitaudit erase {lost[0]} …"
+        )
+    advice = "Finish it with: splitaudit erasure run"
+    return f"the site was restored from before erasure request {listing(barred)}. {advice}" if barred else ""
+
+
+def _obey(fleet: Fleet, registry: Registry, restored: Restored) -> bool:
+    """Returns whether it changed what the server serves."""
+    server, serving = fleet.server, require_present(fleet, [SERVER]).serving(SERVER)
+    known = [registry.versions[each.digest()] for each in serving if each.digest() in registry.versions]
+    owed = set(registry.barred)
+    wanted = [] if any(each.retired or owed - {*each.without} for each in known) else serving
+    back = registry.versions.get(restored.version)
+    if not serving and back and not back.retired and not hold_on(fleet, registry):
+        wanted = [back.version]
+    if wanted != serving:
+        server.activate(wanted, serving, "after a restore")
+    retired = {each.version.server for each in registry.versions.values() if each.retired} - registry.states
+    for state in retired.intersection(server.describe().stored):
+        server.drop(state)
+    if wanted and not registry.barred and not _unheard(fleet, registry, restored):
+        fleet.change_registry(lambda now: {"restored": None} if now.restored == restored else {})
+    return wanted != serving
+
+
+def recall(fleet: Fleet, present: Collection[str]) -> bool:
+    """Returns whether it changed what the server serves."""
+    restored = fleet.registry().restored
+    if restored and (new := [name for name in present if name not in (SERVER, *restored.heard)]):
+        _hear(fleet, new)
+    registry = fleet.registry()
+    return _obey(fleet, registry, registry.restored) if registry.restored else False
+
+
+def require_no_hold(fleet: Fleet, registry: Registry, free_of: Collection[str]) -> None:
+    if hold := hold_on(fleet, registry, free_of):
+        raise IntegrityError(f"nothing may be served yet: {hold}")

@@ -1,0 +1,223 @@
+"""The service's requests: it takes, lists and cancels them, and hands their receipts over."""
+
+import threading
+import time
+from contextlib import closing, suppress
+from datetime import datetime, timedelta, timezone
+from functools import cache
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.reports.checking import Checked, check_content
+from splitaudit.reports.coverage import KEY_FORMAT
+from splitaudit.reports.provenance import forgotten
+from splitaudit.reports.receipts import counted
+from splitaudit.workflows import erasure
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.steps.ledger import last_known, reconcile
+from splitaudit.workflows.steps.requests import RequestFolder
+from splitaudit.workflows.unattended.intake import Intake, NewRequest, Preview, Taken, preview
+from splitaudit.workflows.unattended.views import RequestView
+from splitaudit.workflows.unattended.working import Worker
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import now
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, TooOldError, listing
+from splitaudit_common.evidence.version import ErasureRequest
+
+MOST_TAKEN = 10_000
+PREVIEWS_AT_ONCE = 2  # a node takes only eight commands
+PREVIEW_PATIENCE, FILING_PATIENCE = 15, 3  # seconds
+
+
+class UnknownError(InputError):
+    """There is no such thing."""
+
+
+class ConflictError(InputError):
+    """It is there, but is not as the caller needs it."""
+
+
+class Desk:
+    def __init__(self, home: Fleet, worker: Worker) -> None:
+        self._home, self._worker, self._intake = home, worker, Intake(home.folder)
+        self._previews, self._taking = threading.Semaphore(PREVIEWS_AT_ONCE), threading.Lock()
+        self._count = cache(lambda name: len(RequestFolder(home, name).listed().ids))
+        self.classes: tuple[str, ...] = ()
+
+    def _waiting_for(self, name: str, filed: ErasureRequest | None) -> str:
+        worker = self._worker
+        if filed is None and (stuck := worker.unfiled.get(name)):
+            return f"Filing, which will be tried again. It failed because {stuck[0]}"
+        if filed is None:
+            return "The end of the run that is under way." if worker.progress else "Filing."
+        if worker.progress:
+            return "The run that is under way."
+        if left := worker.outcome.open.get(name):
+            said = [
+                f"{e.what} to come back" if e.step == "away" and " " not in e.what else e.what for e in left
+            ]
+            return "Left after the last run: " + "; ".join(said) + "."
+        if worker.fault:
+            return f"Another run. The last one stopped because {worker.fault}"
+        if visits := RequestFolder(self._home, name).visits():
+            seen = {SERVER, *(node for each in visits for node in each.roll.present)}
+            return f"A confirmation from {listing([e for e in filed.edges if e not in seen]) or 'the nodes'}."
+        if (due := worker.next_run) is None:
+            return "Somebody to start a run."
+        return f"The next run, at {datetime.fromtimestamp(due, timezone.utc):%Y-%m-%d %H:%M} UTC."
+
+    def _of_taken(self, taken: Taken) -> RequestView:
+        new, opened = taken.request, datetime.fromisoformat(taken.time)
+        return RequestView(
+            name=new.name,
+            state="cancelled" if taken.cancelled else "open",
+            what=taken.what,
+            opened=opened,
+            due=opened + timedelta(days=new.due_days),
+            delete_originals=new.delete_originals,
+            excluded=False,
+            waiting_for=None if taken.cancelled else self._waiting_for(new.name, None),
+        )
+
+    def _of_filed(self, name: str, filed: ErasureRequest) -> RequestView:
+        what = f"class {listing([*map(str, filed.forget.classes)])}"
+        with suppress(InputError, LookupError):  # another coordinator has its list, or the server is away
+            what = forgotten(filed.forget, self.classes) if self.classes or not filed.forget.classes else what
+            what = counted(self._count(name), "record") if filed.forget.records else what
+        return RequestView(
+            name=name,
+            state=filed.state,
+            what=what,
+            opened=datetime.fromisoformat(filed.opened),
+            due=filed.due,
+            delete_originals=filed.deletion_asked,
+            excluded=filed.state != "cancelled",
+            waiting_for=self._waiting_for(name, filed) if filed.state == "open" else None,
+        )
+
+    def requests(self) -> list[RequestView]:
+        """Open ones first, by their due dates; then the rest, newest first. Needs no node."""
+        taken = {each.request.name: self._of_taken(each) for each in self._intake.all()}  # first, as in _find
+        filed = {name: self._of_filed(name, each) for name, each in last_known(self._home.folder).items()}
+        found = (taken | filed | {n: each for n, each in taken.items() if each.state == "open"}).values()
+        ended = sorted((each for each in found if each.state != "open"), key=lambda e: e.opened, reverse=True)
+        return [*sorted((each for each in found if each.state == "open"), key=lambda each: each.due), *ended]
+
+    def _find(self, name: str) -> tuple[str, Taken | ErasureRequest] | None:
+        """In any letter case. The intake comes first, since a request goes from there to the ledger."""
+        taken, known = self._intake.get(name), last_known(self._home.folder).items()
+        filed = next((each for each in known if each[0].lower() == name.lower()), None)
+        return (taken.request.name, taken) if taken and not (taken.cancelled and filed) else filed
+
+    def _named(self, name: str) -> Taken | ErasureRequest:
+        found = None
+        with suppress(InputError):  # no request can have that name
+            found = self._find(name)
+        if not found or found[0] != name:
+            raise UnknownError(f"there is no erasure request {name!r:.80}")
+        return found[1]
+
+    def request(self, name: str) -> RequestView:
+        found = self._named(name)
+        return self._of_taken(found) if isinstance(found, Taken) else self._of_filed(name, found)
+
+    def _is_repeat(self, new: NewRequest) -> bool:
+        if (found := self._find(new.name)) is None:
+            return False
+        name, known = found
+        if known.cancelled if isinstance(known, Taken) else known.state == "cancelled":
+            raise ConflictError(f"erasure request {name} was cancelled. Choose another name.")
+        if isinstance(known, Taken):
+            same = known.request.essence == new.essence
+        else:
+            same = name == new.name and new.is_filed_as(self._home, known)
+        if not same:
+            raise ConflictError(f"there is already an erasure request called {name}, which is not this one")
+        return True
+
+    def _matches(self, new: NewRequest) -> Preview:
+        if not self._previews.acquire(timeout=PREVIEW_PATIENCE):
+            raise NodeError("the edges are busy with other previews. Try again in a moment.")
+        try:
+            with closing(Fleet(self._home.file)) as fleet:
+                reconcile(fleet)  # another coordinator may have taken the name
+                if self._is_repeat(new):
+                    raise ConflictError(f"erasure request {new.name} has been opened already")
+                return preview(fleet, new)
+        finally:
+            self._previews.release()
+
+    def preview(self, new: NewRequest) -> Preview:
+        new.check()
+        return self._matches(new)
+
+    def open(self, new: NewRequest) -> tuple[RequestView, bool]:
+        """Also returns whether it is new. If the nodes cannot look its ids up now, it is still taken."""
+        new.check()
+        if self._is_repeat(new):
+            return self.request(new.name), False
+        try:
+            self._matches(new)
+        except TooOldError:
+            raise
+        except (NodeError, IntegrityError):
+            pass
+        except InputError:
+            if not self._is_repeat(new):
+                raise
+        with self._taking:
+            if is_new := not self._is_repeat(new):
+                if len(self._intake) >= MOST_TAKEN:
+                    raise NodeError(f"{MOST_TAKEN:,} requests are waiting to be filed, which is the limit")
+                self._intake.put(Taken(format=1, request=new, what=new.what, time=now()))
+        self._worker.chore.wake()
+        deadline, worker = time.monotonic() + FILING_PATIENCE, self._worker
+        while time.monotonic() < deadline and not (worker.progress or new.name in worker.unfiled):
+            if not self._intake.get(new.name):
+                break
+            time.sleep(0.05)
+        return self.request(new.name), is_new
+
+    def cancel(self, name: str) -> RequestView:
+        self._named(name)
+        with self._worker.filing, Coordinator(self._home.file) as site:
+            filed, taken = reconcile(site.fleet).erasures.get(name), self._intake.get(name)
+            if taken and (not filed or not (taken.cancelled or taken.request.is_filed_as(site.fleet, filed))):
+                bare = NewRequest(name=name, records=(), due_days=taken.request.due_days)  # its ids go
+                self._intake.put(taken.model_copy(update={"request": bare, "cancelled": True}))
+            else:
+                self._intake.remove(name)
+                try:
+                    erasure.cancel(site, name)
+                except InputError as error:
+                    raise ConflictError(str(error)) from error
+                if self._worker.progress:  # that run may stop at the change
+                    self._worker.ask_for_run()
+        return self.request(name)
+
+    def receipt(self, name: str) -> tuple[bytes, Checked]:
+        """Only of a request that is closed, and only if it passes its check."""
+        if (state := self.request(name).state) != "closed":
+            raise ConflictError(f"erasure request {name} is {state}, so it has no receipt")
+        if not (path := RequestFolder(self._home, name).receipt).exists():
+            raise UnknownError(f"the receipt of {name} is not on this machine. Copy it to {path}.")
+        self._home.keyring.follow()
+        checked = check_content(content := path.read_bytes(), self._home.keyring.trust)
+        filed = last_known(self._home.folder)[name]
+        if not checked.erasure or (checked.erasure.question.name, checked.erasure.forget) != (
+            name,
+            filed.forget,
+        ):
+            raise IntegrityError(
+                f"the receipt of {name} fails its check: {checked.problem or 'it is of another request'}"
+            )
+        return content, checked
+
+    def has_key(self, name: str) -> bool:
+        filed = self._named(name)
+        return isinstance(filed, ErasureRequest) and bool(filed.forget.records) and filed.contents is not None
+
+    def receipt_key(self, name: str) -> str:
+        self.receipt(name)
+        if not self.has_key(name):
+            raise UnknownError(f"the receipt of {name} has no key, since only a list of records needs one")
+        return f"{KEY_FORMAT}{RequestFolder(self._home, name).contents().key}\n"

@@ -1,0 +1,156 @@
+"""Requests that the service has acknowledged, from then until the site has filed them."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.present import Cluster, run_on_present
+from splitaudit.cluster.turns import SERVICE_FOLDER
+from splitaudit.reports.receipts import counted
+from splitaudit.workflows.steps import forget_sets
+from splitaudit.workflows.steps.clearing import check_deletable
+from splitaudit.workflows.steps.exclusions import exclude
+from splitaudit.workflows.steps.forget_sets import EdgeData, Erasure, Records, class_indices, ids_of
+from splitaudit.workflows.steps.opening import check_name, drafted
+from splitaudit_common.documents import Document, parse
+from splitaudit_common.errors import InputError, IntegrityError, listing
+from splitaudit_common.evidence.requests import Matched
+from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
+from splitaudit_common.files import sync_folder, write_atomically
+from splitaudit_common.names import tidy
+from splitaudit_common.states.provenance import GENESIS
+
+
+class NewRequest(Document):
+    """Exactly one of `records`, `classes` and `edge` says what is to be erased."""
+
+    model_config = ConfigDict(defer_build=False)  # FastAPI warns of a body whose model is built late
+
+    name: str = Field(description="Such as a ticket number: up to 64 letters, digits and . _ -")
+    records: tuple[StrictStr | StrictInt, ...] | None = Field(
+        None, description="PATH, ROW, EDGE:PATH or EDGE:ROW"
+    )
+    classes: tuple[StrictStr | StrictInt, ...] | None = Field(None, description="Names, or indices")
+    edge: str | None = Field(None, description="All that this edge trains on")
+    due_days: StrictInt = Field(DUE_DAYS, ge=0, le=3650)
+    delete_originals: StrictBool = False
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "NewRequest":
+        if sum(each is not None for each in (self.records, self.classes, self.edge)) != 1:
+            raise ValueError("give exactly one of records, classes and edge")
+        return self
+
+    @property
+    def erasure(self) -> Erasure:
+        if self.records is not None:
+            return Records([tidy(str(each)) for each in self.records])
+        return EdgeData(self.edge) if self.edge is not None else self.classes or ()
+
+    @property
+    def what(self) -> str:
+        if isinstance(erasure := self.erasure, Records):
+            return counted(len(set(erasure.ids)), "record")
+        return (
+            f"the data of {self.edge}" if self.edge else f"class {listing([*map(str, self.classes or ())])}"
+        )
+
+    @property
+    def essence(self) -> object:
+        """What a repeat of it must have too."""
+        data = (
+            ids_of(self.erasure)
+            if isinstance(self.erasure, Records)
+            else ({*(self.classes or ())}, self.edge)
+        )
+        return self.name, data, self.delete_originals
+
+    def check(self) -> None:
+        """All that needs no node."""
+        check_name(self.name)
+        if re.search(
+            "[\ud800-\udfff]", "".join(map(str, (*(self.records or self.classes or ()), self.edge)))
+        ):
+            raise InputError("the request holds half of a Unicode character")
+        if isinstance(erasure := self.erasure, Records) and "" in ids_of(erasure):
+            raise InputError("one of the ids is empty")
+        if self.classes == () or self.edge == "":
+            raise InputError("the forget set is empty: name a class, or an edge")
+
+    def is_filed_as(self, fleet: Fleet, filed: ErasureRequest) -> bool:
+        if self.delete_originals and not filed.deletion_asked:
+            return False
+        if isinstance(erasure := self.erasure, Records):
+            return forget_sets.lists(fleet, self.name, filed, ids_of(erasure))
+        if self.classes and filed.forget.classes:
+            return {*class_indices(self.classes, fleet.server.describe().layout.classes)} == {
+                *filed.forget.classes
+            }
+        return self.edge == filed.forget.edge
+
+
+class Preview(Document):
+    name: str
+    what: str
+    matched: dict[str, Matched]  # by edge
+    away: tuple[str, ...]  # edges that may hold more
+    unmatched: tuple[str, ...]  # ids that only those could hold
+
+
+def preview(fleet: Fleet, new: NewRequest) -> Preview:
+    """Changes nothing, so it may run beside anything."""
+
+    def work(cluster: Cluster) -> Preview:
+        cluster.require_current("the service's requests", "take them step by step: splitaudit erasure open")
+        request = drafted(cluster, new.name, new.erasure, GENESIS, new.due_days)
+        matched = exclude(cluster, request, cluster.edges, trial=True)
+        check_deletable(matched if new.delete_originals else {})
+        ids, found = (request.listed.ids, {*request.listed.found}) if request.listed else ((), set())
+        unmatched = tuple(each for position, each in enumerate(ids) if position not in found)
+        return Preview(
+            name=new.name, what=new.what, matched=matched, away=tuple(cluster.away), unmatched=unmatched
+        )
+
+    return run_on_present(fleet, work)
+
+
+class Taken(Document):
+    format: Literal[1]
+    request: NewRequest
+    what: str
+    time: str
+    cancelled: bool = False
+
+
+class Intake:
+    def __init__(self, site: Path) -> None:
+        self._folder = site / SERVICE_FOLDER / "intake"
+
+    def _path(self, name: str) -> Path:
+        check_name(name)
+        return self._folder / f"{name.lower()}.json"
+
+    def get(self, name: str) -> Taken | None:
+        """In any letter case."""
+        try:
+            return parse(Taken, (path := self._path(name)).read_bytes(), path, IntegrityError)
+        except FileNotFoundError:
+            return None
+
+    def __len__(self) -> int:
+        return len(list(self._folder.glob("*.json")))
+
+    def all(self) -> list[Taken]:
+        """Oldest first."""
+        found = (self.get(path.stem) for path in self._folder.glob("*.json"))
+        return sorted(filter(None, found), key=lambda each: each.time)
+
+    def put(self, taken: Taken) -> None:
+        write_atomically(self._path(taken.request.name), taken.to_json(), 0o600)
+        sync_folder(self._folder.parent)
+
+    def remove(self, name: str) -> None:
+        self._path(name).unlink(missing_ok=True)

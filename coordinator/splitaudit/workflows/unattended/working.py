@@ -1,0 +1,156 @@
+"""What the service changes, one thing at a time: it files requests, erases, and catches edges up."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.turns import SERVICE_FOLDER, in_turn
+from splitaudit.reports.outcomes import Erased, Round
+from splitaudit.workflows import erase
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.erasure import file_request
+from splitaudit.workflows.steps.ledger import reconcile
+from splitaudit.workflows.steps.recalling import hold_on
+from splitaudit.workflows.steps.requests import RequestFolder
+from splitaudit.workflows.unattended.chores import Chore
+from splitaudit.workflows.unattended.intake import Intake, Taken, preview
+from splitaudit.workflows.watch import one_round
+from splitaudit_common.documents import Document, parse
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, SplitAuditError, listing
+from splitaudit_common.files import write_atomically
+
+logger = logging.getLogger("splitaudit.service")
+FIRST_PAUSE, LONGEST_PAUSE = 2, 60  # before work that a node's absence stopped is tried again
+
+
+class _Schedule(Document):
+    format: Literal[1]
+    last: float  # when the last run began that came to an end
+    asked: float = 0  # when somebody last asked for one
+
+
+class Worker:
+    def __init__(
+        self, home: Fleet, every: float, options: Mapping[str, Any], changed: Callable[[], None]
+    ) -> None:
+        erase.check_options(**options)
+        self._home, self._every, self._options, self._changed = home, every, options, changed
+        self._intake, self._path = Intake(home.folder), home.folder / SERVICE_FOLDER / "schedule.json"
+        self._schedule, self._noting = _Schedule(format=1, last=time.time()), threading.Lock()
+        if self._path.exists():
+            self._schedule = parse(_Schedule, self._path.read_bytes(), self._path, IntegrityError)
+        self._note()
+        self.filing = threading.Lock()  # held while a request leaves the intake
+        self.unfiled: dict[str, tuple[str, float]] = {}  # why, and when to try again
+        self.progress: tuple[str, float] | None = None  # of a run that is under way
+        self.outcome, self.fault = Erased(), ""  # of the last run
+        self._not_before, self._pause = 0.0, FIRST_PAUSE
+        self._behind = self._rebuilding = False
+        self.chore = Chore(self._work)
+
+    def _note(self, **changes: float) -> None:
+        with self._noting:
+            write_atomically(self._path, (schedule := self._schedule.model_copy(update=changes)).to_json())
+            self._schedule = schedule
+
+    @property
+    def next_run(self) -> float | None:
+        schedule = self._schedule
+        if schedule.asked > schedule.last:
+            return max(schedule.asked, self._not_before)
+        return max(schedule.last + self._every, self._not_before) if self._every else None
+
+    def ask_for_run(self) -> None:
+        """On disk, so that it outlives a restart."""
+        self._note(asked=time.time())
+        self._not_before, self.unfiled = 0, {}
+        self.chore.wake()
+
+    def notice(self, found: Round) -> None:
+        if not ((status := found.status) and (registry := status.registry)):
+            return
+        confirming = (RequestFolder(self._home, name).visits() for name in registry.open_erasures)
+        self._behind = bool(status.version and status.behind()) or any(confirming)
+        stopped = registry.restored and not status.version
+        if stopped and not (self._rebuilding or hold_on(self._home, registry, registry.open_erasures)):
+            self._rebuilding = True
+            self.ask_for_run()
+
+    def _file(self, site: Coordinator, taken: Taken) -> None:
+        new = taken.request
+        if (filed := reconcile(site.fleet).erasures.get(new.name)) is None:
+            if new.delete_originals:  # or it would stop every run
+                preview(site.fleet, new)
+            fields = {"opened": taken.time, "deletion_asked": new.delete_originals}
+            file_request(site, new.name, new.erasure, new.due_days, ("open",), **fields)
+            logger.info(f"Opened erasure request {new.name}.")
+        elif not new.is_filed_as(site.fleet, filed):
+            raise InputError("a command has meanwhile opened a request of this name, for other data")
+        self._intake.remove(new.name)
+
+    def _file_all(self) -> bool:
+        """Returns whether the nodes could be asked. Nothing that was acknowledged is ever dropped."""
+        names = [each.request.name for each in self._intake.all() if not each.cancelled]
+        for name in (n for n in names if self.unfiled.get(n, ("", 0))[1] <= time.time()):
+            try:
+                with (
+                    in_turn(self._home.folder, service=True),
+                    self.filing,
+                    Coordinator(self._home.file) as site,
+                ):
+                    if (taken := self._intake.get(name)) and not taken.cancelled:
+                        self._file(site, taken)
+                self.unfiled.pop(name, None)
+            except NodeError as error:
+                self.unfiled = self.unfiled | dict.fromkeys(names, (str(error), time.time() + FIRST_PAUSE))
+                return False
+            except SplitAuditError as error:
+                self.unfiled[name] = str(error), time.time() + LONGEST_PAUSE
+        return True
+
+    def _report(self, label: str, share: float) -> None:
+        self.progress = label, share
+
+    def _run(self, began: float) -> None:
+        try:
+            with Coordinator(self._home.file, self._report) as site:
+                if (registry := reconcile(site.fleet)).open_erasures or (
+                    self._rebuilding and registry.restored
+                ):
+                    self.progress = "Starting", 0
+                    with in_turn(self._home.folder, service=True):
+                        self.outcome = erase.run(site, **self._options)
+                    if self.outcome.closed:
+                        logger.info(f"Closed erasure request {listing(self.outcome.closed)}.")
+                    self._changed()
+            self.fault, self._pause = "", FIRST_PAUSE
+        except SplitAuditError as error:
+            if str(error) != self.fault:
+                logger.warning(f"The erasure run stopped: {error}")
+            self.fault = str(error)
+            if isinstance(error, NodeError):  # the others need a person
+                self._not_before, self._pause = time.time() + self._pause, min(2 * self._pause, LONGEST_PAUSE)
+                return
+        finally:
+            self.progress = None
+        self._note(last=began)
+
+    def _catch_up(self) -> None:
+        self._behind = False
+        with in_turn(self._home.folder, service=True):
+            done = one_round(self._home.file, catch_up=True)
+        if done.caught_up or done.closed:
+            logger.info("; ".join(done.lines[: len(done.caught_up) + len(done.closed)]))
+            self._changed()
+
+    def _work(self) -> float:
+        began, due = time.time(), self.next_run  # first, so that a run takes all that came before it was due
+        pausing = any(0 < when - began <= FIRST_PAUSE for _, when in self.unfiled.values())
+        if self._file_all() and not pausing and due is not None and due <= began:
+            self._run(began)
+        if self._behind:
+            self._catch_up()
+        return 1
