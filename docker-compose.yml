@@ -1,5 +1,5 @@
-# A server, an edge and a coordinator that trains on digits and audits. The profile `fleet` is a second site,
-# with three edges. See docs/devices.md.
+# A server, an edge, a coordinator that trains on digits and audits, and the service with its page. The
+# profile `fleet` is a second site, with three edges. See docs/devices.md.
 x-role: &role
   image: splitaudit:local
   pull_policy: never
@@ -65,6 +65,20 @@ services:
     depends_on:
       server: {condition: service_healthy}
       edge-1: {condition: service_healthy}
+
+  service:
+    <<: *role
+    command: [sh, /etc/splitaudit/service.sh]
+    environment: [SPLITAUDIT_PORT]
+    ports: ["127.0.0.1:${SPLITAUDIT_PORT:-8700}:8700"]
+    volumes: ["coordinator:/site/coordinator"]
+    restart: on-failure
+    depends_on:
+      server: {condition: service_healthy}
+      edge-1: {condition: service_healthy}
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8700/healthz')"]
 
   fleet-provision:
     <<: *role

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # install.sh SITE [HELM OPTION...] installs or upgrades the servers of a site that `splitaudit init` wrote.
 # With TRIAL=1 its edges run in the cluster too, and `helm test` gets the coordinator's key.
+# With SERVICE=1, or TRIAL=1, the coordinator's folder moves into the cluster, where the service runs on it.
 set -euo pipefail
 site=${1:?usage: install.sh SITE [HELM OPTION...]}
 shift
@@ -21,10 +22,11 @@ put_secret() {
 # A volume that was filled before holds the node's history, and is left alone.
 fill() {
   local pod=$1 folder=$site/$2 state=
+  shift 2
   for _ in {1..600}; do
     state=$(kubectl get pod "$pod" --ignore-not-found --output 'jsonpath={.status.initContainerStatuses[0].state}')
     [[ $state == *terminated* ]] && return
-    [[ $state == *running* ]] && tar -C "$folder" --exclude ./key.pem -c . |
+    [[ $state == *running* ]] && tar -C "$folder" "$@" -c . |
       kubectl exec --stdin "$pod" --container prepare -- sh -ec \
         'if [ -e /site/filled ]; then cat >/dev/null; else tar -x -m --strip-components 1 -C /site; touch /site/filled; fi' &&
       return
@@ -43,6 +45,11 @@ fi
 
 roles=(server)
 options=()
+service=${SERVICE:-${TRIAL:-}}
+if [[ $service ]] || kubectl get statefulset "$release-coordinator" >/dev/null 2>&1; then
+  service=1
+  options+=(--set coordinator.enabled=true)
+fi
 if [[ ${TRIAL:-} ]]; then
   roles+=(edge)
   options+=(--set test.enabled=true --set test.train=true)
@@ -58,6 +65,16 @@ done
 helm upgrade --install "$release" "$(dirname "$0")" "${options[@]}" "$@"
 for role in "${roles[@]}"; do
   mapfile -t nodes < <(nodes_of "$role")
-  for number in "${!nodes[@]}"; do fill "$release-$role-$number" "${nodes[number]}"; done
+  for number in "${!nodes[@]}"; do fill "$release-$role-$number" "${nodes[number]}" --exclude ./key.pem; done
 done
+if [[ $service ]]; then
+  others=()
+  for config in "$site"/*/node.toml; do others+=(--exclude "./$(basename "$(dirname "$config")")"); done
+  fill "$release-coordinator-0" . "${others[@]}"
+  roles+=(coordinator)
+fi
 for role in "${roles[@]}"; do kubectl rollout status "statefulset/$release-$role" --timeout 20m; done
+if [[ $service ]]; then
+  echo "For the page, run this and open http://127.0.0.1:8700/: kubectl port-forward $release-coordinator-0 8700"
+  echo "Its token: kubectl exec $release-coordinator-0 --container coordinator -- cat /site/_service/token"
+fi

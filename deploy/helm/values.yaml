@@ -15,6 +15,18 @@ server:
   resources:
     requests: {cpu: 250m, memory: 1Gi}
 
+# The service, with its API and pages. Its volume holds the coordinator's folder, with the CA's key.
+# With neither tlsSecret nor behindProxy, only `kubectl port-forward` reaches it.
+coordinator:
+  enabled: false
+  tlsSecret: ""  # of the type kubernetes.io/tls
+  behindProxy: false  # an Ingress provides TLS
+  options: []  # of `splitaudit coordinator`, such as --erase-every=600
+  storage: 2Gi
+  storageClass: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
 # For edges and a coordinator outside the cluster: a Service for each server, at firstPort, firstPort + 1, ...
 expose:
   type: ""  # LoadBalancer or NodePort

@@ -42,7 +42,8 @@ spec:
               install -m 600 "/secret/${HOSTNAME##*-}" /key/key.pem
               [ -e /site/filled ] || echo "Waiting for install.sh to copy the node's folder."
               until [ -e /site/filled ]; do sleep 1; done
-              ln -sfn /key/key.pem /site/key.pem
+              # A key that the node has made itself, for `identity replace`, is on the volume.
+              [ -e /site/key.pem ] || ln -sfn /key/key.pem /site/key.pem
           resources:
             requests: {cpu: 10m, memory: 32Mi}
           volumeMounts:
