@@ -143,9 +143,11 @@ class Restored(Document):
     """The server is from a backup, and may not know of all that has been erased."""
 
     version: str  # to serve again or, if that is retired, to train again
+    since: str = ""  # when the backup was taken
     heard: tuple[str, ...] = ()  # nodes that have told what they know
     skip_away: bool = False  # so the others are not waited for
     barred: tuple[str, ...] = ()  # requests that are known to have deleted a model, and that it must close
+    receipted: dict[str, Forget] = Field(default_factory=dict)  # what some of those were for
     waived: tuple[str, ...] = ()  # by the operator's word that no model here knows their data
 
 
@@ -170,11 +172,16 @@ class Registry(Document):
         kept = (each.version for each in self.versions.values() if not each.retired)
         return {state for version in kept for state in version.states}
 
+    def has_request(self, name: str, state: str) -> bool:
+        """And for the data that its receipt names, if a restored site was given one."""
+        known, receipted = self.erasures.get(name), self.restored.receipted if self.restored else {}
+        return known is not None and (known.state, known.forget) == (state, receipted.get(name, known.forget))
+
     @property
     def barred(self) -> list[str]:
         """The requests that a restored site must close before it serves."""
         names = [n for n in self.restored.barred if n not in self.restored.waived] if self.restored else []
-        return [name for name in names if name not in self.erasures or self.erasures[name].state != "closed"]
+        return [name for name in names if not self.has_request(name, "closed")]
 
     def backups_beyond(self, clean: Collection[str]) -> tuple[Backup, ...]:
         """Those that hold any other version than these."""

@@ -86,6 +86,7 @@ def replace(
 ) -> Shown:
     """Replace keys on a running site. The old ones are refused, and old records still check."""
     from splitaudit.provision.identity import replacing
+    from splitaudit.workflows.steps.notes import leave_notes_now
 
     def render(done: replacing.Replaced) -> None:
         if done.replaced:
@@ -100,15 +101,20 @@ def replace(
         if done.waiting:
             say("The service carries on when they are back, or run: splitaudit identity replace", "bold")
 
-    return Shown(replacing.replace(site, names or (), skip_away), render)
+    done = replacing.replace(site, names or (), skip_away)
+    leave_notes_now(site)
+    return Shown(done, render)
 
 
 def revoke(name: Name, site: SiteFile) -> Shown:
     """Shut an edge or a replica out for good, on open connections too, and take it off site.toml."""
     from splitaudit.provision.identity import membership
+    from splitaudit.workflows.steps.notes import leave_notes_now
 
     said = f"The server refuses {name}. The states and data on that device are out of the site's reach."
-    return Shown(membership.revoke(site, name), lambda _: say(said))
+    done = membership.revoke(site, name)
+    leave_notes_now(site)
+    return Shown(done, lambda _: say(said))
 
 
 def key(config: Config, out: Written) -> None:

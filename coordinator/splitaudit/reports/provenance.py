@@ -17,6 +17,8 @@ _ERASURE_STEPS = {
 def forgotten(forget: Forget, classes: Sequence[str]) -> str:
     if forget.classes:
         return "class " + listing([classes[c] if c < len(classes) else str(c) for c in forget.classes])
+    if forget == Forget():
+        return "data that was never looked up"
     return f"the records {short(forget.records)}" if forget.records else f"the data of {forget.edge}"
 
 

@@ -33,13 +33,22 @@ async def _keeper(request: Request) -> Any:
     return request.app.state.keeper
 
 
+async def _is_officer(request: Request) -> bool:
+    return bool(request.state.caller.role == "officer")
+
+
 Kept = Annotated[Keeper, Depends(_keeper)]
+IsOfficer = Annotated[bool, Depends(_is_officer)]
 health = APIRouter()
 # The guard has checked the token by now. This only puts it in the document.
 router = APIRouter(
     dependencies=[Depends(HTTPBearer(auto_error=False))],
     responses={"4XX": {"model": Refusal}, "5XX": {"model": Refusal}},
 )
+
+
+def _shown(request: RequestView, officer: bool) -> RequestView:
+    return request if officer else request.model_copy(update={"cause": None})
 
 
 def download(content: bytes | str, name: str, kind: str) -> Response:
@@ -63,9 +72,14 @@ def metrics(keeper: Kept) -> Response:
 
 
 @router.get("/v1/status")
-def status(keeper: Kept) -> SiteView:
+def status(keeper: Kept, officer: IsOfficer) -> SiteView:
     """Attests the nodes. Where that takes over three seconds, it gives the last result: see `checked`."""
-    return keeper.status()
+    found = keeper.status()
+    return (
+        found
+        if officer
+        else found.model_copy(update={"erasing": found.erasing.model_copy(update={"fault": None})})
+    )
 
 
 @router.get("/v1/versions")
@@ -75,9 +89,13 @@ def versions(keeper: Kept) -> Versions:
 
 
 @router.get("/v1/erasures")
-def list_erasures(keeper: Kept, state: Literal["open", "closed", "cancelled"] | None = None) -> Erasures:
+def list_erasures(
+    keeper: Kept, officer: IsOfficer, state: Literal["open", "closed", "cancelled"] | None = None
+) -> Erasures:
     """Open requests first, by their due dates."""
-    return Erasures(requests=[each for each in keeper.desk.requests() if state in (None, each.state)])
+    return Erasures(
+        requests=[_shown(each, officer) for each in keeper.desk.requests() if state in (None, each.state)]
+    )
 
 
 @router.post(
@@ -104,9 +122,9 @@ def run_erasures(keeper: Kept) -> Erasing:
 
 
 @router.get("/v1/erasures/{name}")
-def erasure(keeper: Kept, name: str) -> RequestView:
+def erasure(keeper: Kept, officer: IsOfficer, name: str) -> RequestView:
     """`state` is `closed` once there is a receipt."""
-    return keeper.desk.request(name)
+    return _shown(keeper.desk.request(name), officer)
 
 
 @router.post("/v1/erasures/{name}/cancel")
@@ -128,9 +146,9 @@ def receipt_page(keeper: Kept, name: str) -> Response:
 
 
 @router.get("/v1/erasures/{name}/receipt.key", response_class=Response)
-def receipt_key(keeper: Kept, name: str, request: Request) -> Response:
+def receipt_key(keeper: Kept, officer: IsOfficer, name: str) -> Response:
     """With it, ids can be tested against the receipt. So the read-only token is refused."""
-    if request.state.caller.role != "officer":
+    if not officer:
         raise HTTPException(403, "this token may not have a receipt's key, with which ids can be guessed")
     return download(keeper.desk.receipt_key(name), KEY_FILE, "application/octet-stream")
 

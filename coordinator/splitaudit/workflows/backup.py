@@ -94,6 +94,7 @@ def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = No
             secret, live, model = secret_in(key_file), last_live(cluster), fleet.server.read_model()
             fleet.change_registry(listing_it)  # first, so that no crash leaves a copy which nothing tells of
             [listed] = (each for each in fleet.registry().backups if each.id == name)
+            secret_in(fleet.folder / requests.FOLDER / requests.SECRET_FILE)
             leave_notes(fleet, fleet.registry(), [*cluster.edges, *cluster.replicas])
             contents = Contents(format=1, backup=listed, live=live, model=model).to_json()
             with backup_file.writing(file, secret) as add, Upkeep(fleet.server).copy(name) as pieces:
@@ -102,6 +103,14 @@ def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = No
                 for path, data in ((CONTENTS_FILE, contents), *_own_files(fleet)):
                     add(path, len(data), data)
         notes = [f"Keep {key_file} in another place than the backup. Without it nothing can be restored."]
+        if cluster.away:
+            notes.append(
+                f"Away, and so unable to tell a restored site of this backup: {listing([*cluster.away])}."
+            )
+        if len(fleet.keyring.trust.in_force) > 1:
+            notes.append(
+                "A change of CA is under way. Once it has ended, this backup is of no use: take another."
+            )
         if not (fleet.folder / CA_KEY_FILE).exists():
             notes.append(f"There is no {CA_KEY_FILE} here, so `restore` will need it as --ca-key.")
         return BackedUp(

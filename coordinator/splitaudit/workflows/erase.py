@@ -130,7 +130,9 @@ def _run(site: Coordinator, how: _Options, waiting: Sequence[str] | None = None)
         done, names = work_on(site, partial(_retrain, how, waiting))
         if names is None:
             return done
+        site.fleet.progress("Rolling out, and deleting old models", 0)
         done = work_on(site, partial(_replace, how, done, names))
+        site.fleet.progress("Signing the receipts", 0)
         return work_on(site, partial(_sign, how, done, names)) if names else done
 
 

@@ -23,15 +23,17 @@ from splitaudit.workflows.steps.exclusions import spread_exclusions
 from splitaudit.workflows.steps.forget_sets import Erasure
 from splitaudit.workflows.steps.ledger import reconcile
 from splitaudit.workflows.steps.models import Finder
-from splitaudit.workflows.steps.notes import leave_notes
+from splitaudit.workflows.steps.notes import leave_notes, leave_notes_now
 from splitaudit.workflows.steps.opening import already, check_name, drafted
-from splitaudit.workflows.steps.recalling import hold_on
+from splitaudit.workflows.steps.recalling import check_may_file, hold_on
 from splitaudit.workflows.steps.registering import LIVE, register
 from splitaudit.workflows.steps.request_status import filed_results, survey_request
 from splitaudit.workflows.steps.serving import changing_alone, last_live
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
-from splitaudit_common.evidence.version import DUE_DAYS, Registry
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest, Registry
 from splitaudit_common.files import read_bytes, write_atomically
+from splitaudit_common.states.provenance import GENESIS
 
 
 def begin(site: Coordinator, name: str, forget: Erasure, *, due_days: int = DUE_DAYS) -> ErasureStatus:
@@ -69,6 +71,7 @@ def file_request(
                     register(cluster, before, f"before erasure {name}", None, *find.heritage(LIVE))
             else:
                 request = drafted(cluster, name, forget, last_live(cluster), due_days)
+            check_may_file(fleet, name, request.filed.forget)
             request.write(fleet)
             new = {name: request.filed.model_copy(update=filed)}
             fleet.change_registry(lambda each: {"erasures": each.erasures | new})
@@ -184,6 +187,10 @@ def close(site: Coordinator, name: str, out: Path | str | None = None) -> Erasur
 def copy_receipt(site: Coordinator, name: str, out: Path | None) -> tuple[Path, ErasureReport | ExactReport]:
     """Of a closed request, with its page."""
     fleet, folder = site.fleet, requests.RequestFolder(site.fleet, name)
+    if not folder.receipt.exists():
+        raise InputError(
+            f"{name} is closed, but its receipt is not here. Give it back with: splitaudit recover --receipt"
+        )
     checked = check_content(content := read_bytes(folder.receipt), fleet.keyring.trust)
     if checked.erasure is None:
         raise IntegrityError(f"{folder.receipt} fails its check: {checked.problem}")
@@ -197,7 +204,8 @@ def cancel(site: Coordinator, name: str) -> ErasureStatus:
     if site.fleet.registry().restored:  # the nodes may know that it has been closed
         work_on(site, lambda *_: None)
     request = requests.named_request(registry := reconcile(site.fleet), name)
-    if request.state == "open" and registry.restored and (hold := hold_on(site.fleet, registry)):
+    others = set(registry.barred) - {name}
+    if request.state == "open" and (hold := hold_on(site.fleet, registry, others)):
         raise InputError(f"{name} cannot be cancelled yet: {hold}")
     if request.state == "open" and request.delete_originals:
         raise InputError(f"{name} has begun to delete its originals. Finish it with: splitaudit erasure run")
@@ -206,6 +214,16 @@ def cancel(site: Coordinator, name: str) -> ErasureStatus:
     requests.RequestFolder(site.fleet, name).receipt.unlink(missing_ok=True)  # of an interrupted `close`
     work_on(site, lambda *_: None)  # any work begins by telling the edges
     return status(site, name)
+
+
+def withdraw_unfiled(site: Coordinator, name: str, opened: str, due_days: int) -> None:
+    """One that the service had only acknowledged. It is listed all the same, so no restore revives it."""
+    ended = ErasureRequest(
+        forget=Forget(), before=GENESIS, opened=opened, edges=(), state="cancelled", due_days=due_days
+    )
+    site.fleet.change_registry(lambda registry: {"erasures": {name: ended} | registry.erasures})
+    reconcile(site.fleet)
+    leave_notes_now(site.fleet.file)
 
 
 def _take_step(

@@ -14,6 +14,7 @@ from splitaudit.provision.identity.certifying import COORDINATOR
 from splitaudit.reports.checking import check
 from splitaudit.reports.outcomes import RestoredSite, Status
 from splitaudit.reports.receipt_files import RECEIPT_FILE
+from splitaudit.reports.receipts import ErasureReport, ExactReport
 from splitaudit.workflows.backup import CONTENTS_FILE, Contents, default_key
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.status import status
@@ -22,17 +23,19 @@ from splitaudit.workflows.steps.requests import FOLDER
 from splitaudit_common.config import SERVER, NodeConfig
 from splitaudit_common.documents import parse, read_toml, write_toml
 from splitaudit_common.errors import InputError, IntegrityError, listing, short
-from splitaudit_common.evidence.version import LOG_FILE, REGISTRY_FILE, Registry, Restored
+from splitaudit_common.evidence.version import LOG_FILE, REGISTRY_FILE, KeptBackup, Registry, Restored
 from splitaudit_common.files import read_bytes, secret_in, write_atomically
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.trust import Trust
-from splitaudit_common.states.provenance import ProvenanceLog
+from splitaudit_common.states.provenance import GENESIS, ProvenanceLog
 from splitaudit_common.user_code import HUGGING_FACE
 
+Receipts = Sequence[ErasureReport | ExactReport]
 
-def _take_receipts(site: Path, ca: Path, given: Sequence[Path | str]) -> tuple[str, ...]:
-    """Returns their requests' names. Each is kept, for a site that has lost its own copy."""
-    names = []
+
+def _take_receipts(site: Path, ca: Path, given: Sequence[Path | str]) -> Receipts:
+    """Each is kept, for a site that has lost its own copy."""
+    found = []
     for place in map(Path, given):
         files = sorted(place.rglob(RECEIPT_FILE)) if place.is_dir() else [place]
         if not files:
@@ -45,8 +48,31 @@ def _take_receipts(site: Path, ca: Path, given: Sequence[Path | str]) -> tuple[s
             check_name(name := checked.erasure.question.name)
             if not (own := site / FOLDER / name / RECEIPT_FILE).exists():
                 write_atomically(own, file.read_text("utf-8-sig"))
-            names.append(name)
-    return tuple(dict.fromkeys(names))
+            found.append(checked.erasure)
+    return found
+
+
+def _told_of(receipts: Receipts, registry: Registry, restored: Restored) -> dict[str, Any]:
+    """The registry's fields, once it knows what these receipts do."""
+    closed = {name: each.forget for name, each in registry.erasures.items() if each.state == "closed"}
+    missed = {e.question.name: e.forget for e in receipts if closed.get(e.question.name) != e.forget}
+    changes = {
+        "barred": tuple(dict.fromkeys((*restored.barred, *missed))),
+        "receipted": restored.receipted | missed,
+    }
+    # What they hold is not known, so every later receipt names them.
+    later = [
+        b for each in receipts for b in each.question.backups if restored.since and b.time >= restored.since
+    ]
+    backups = {each.id: each for each in registry.backups}
+    for each in later:
+        backups.setdefault(each.id, KeptBackup(**dict(each), versions=(GENESIS,)))
+    needed = missed or registry.restored or restored.since
+    return (
+        {"restored": restored.model_copy(update=changes), "backups": tuple(backups.values())}
+        if needed
+        else {}
+    )
 
 
 def _make_coordinator(draft: Path, ca_key: Path | None) -> None:
@@ -62,23 +88,22 @@ def _make_coordinator(draft: Path, ca_key: Path | None) -> None:
         write_atomically(path, seen.model_copy(update={"logs": others}).to_json())
 
 
-def _make_server(folder: Path, contents: Contents, barred: tuple[str, ...]) -> list[str]:
+def _make_server(folder: Path, contents: Contents, receipts: Receipts) -> list[str]:
     """It has no live.json, and so serves nothing. Returns what is left for the operator to do."""
-    old, store, model = (
-        parse(NodeConfig, read_bytes(folder / "node.json"), "the backup"),
-        folder / "store",
-        contents.model,
-    )
+    old = parse(NodeConfig, read_bytes(folder / "node.json"), "the backup")
+    store, model = folder / "store", contents.model
     own = {"store": Path("store"), "tls": CREDENTIALS, "tpm": None, "methods": ()}
     if model.source.startswith(f"{HUGGING_FACE}/"):
         model = model.model_copy(update={"source": f"{HUGGING_FACE}./model"})
     write_toml(old.model_copy(update=own | {"model": model}), folder / "node.toml")
     (folder / "node.json").unlink()
     registry = parse(Registry, read_bytes(store / REGISTRY_FILE), "the backup's registry", IntegrityError)
-    earlier = registry.restored.barred if registry.restored else ()
-    restored = Restored(version=contents.live, barred=tuple(dict.fromkeys((*earlier, *barred))))
+    anew = {"version": contents.live, "since": contents.backup.time, "heard": (), "skip_away": False}
+    changes = _told_of(
+        receipts, registry, (registry.restored or Restored(version="")).model_copy(update=anew)
+    )
     # Past all that the lost server can have written, or replicas would take this one to be behind for good.
-    changes = {"restored": restored, "generation": max(registry.generation, time.time_ns() // 10**6)}
+    changes["generation"] = max(registry.generation, time.time_ns() // 10**6)
     write_atomically(store / REGISTRY_FILE, registry.model_copy(update=changes).to_json())
     ProvenanceLog(store / LOG_FILE).append(
         "activate", note=f"restored from backup {short(contents.backup.id)}"
@@ -134,22 +159,16 @@ def recover(
 ) -> Status:
     """Helps a restored site on: by receipts, by not waiting for edges, or by waiving a request."""
     fleet, live = site.fleet, status(site).version
-    names = _take_receipts(fleet.folder, fleet.config.tls.ca, receipts)
+    given = _take_receipts(fleet.folder, fleet.config.tls.ca, receipts)
 
     def helping(registry: Registry) -> dict[str, Any]:
         if unknown := [name for name in waive if name not in registry.barred]:
             raise InputError(
                 f"{unknown[0]!r:.80} holds nothing up. These do: {listing(registry.barred) or 'none'}."
             )
-        missed = [n for n in names if n not in registry.erasures or registry.erasures[n].state != "closed"]
-        if not (known := registry.restored or (live and missed and Restored(version=live))):
-            return {}
-        changes = {
-            "barred": tuple(dict.fromkeys((*known.barred, *missed))),
-            "waived": (*known.waived, *waive),
-            "skip_away": known.skip_away or skip_away,
-        }
-        return {"restored": known.model_copy(update=changes)}
+        known = registry.restored or Restored(version=live or "")
+        changes = {"waived": (*known.waived, *waive), "skip_away": known.skip_away or skip_away}
+        return _told_of(given, registry, known.model_copy(update=changes))
 
     fleet.change_registry(helping)
     return status(site)

@@ -107,6 +107,10 @@ def test_a_change_of_ca_waits_for_edges_that_are_never_up_together(rig):
     rig.start("edge-1")
     assert replace(rig.folder).exit_code == 0
     rig.kill("edge-3")
+    assert replace(rig.folder, ["edge-3"]).exit_code == 3
+    rig.start("edge-3")
+    assert replace(rig.folder).replaced == ("edge-3",)
+    rig.kill("edge-3")
     assert replace(rig.folder, ["ca"], skip_away=True).shut_out == ("edge-3",)
     request = write_request("edge-3", rig.folder / "edge-3").file
     rig.run("identity", "renew", "edge-3", "--request", request, "--out", rig.folder / "edge-3" / "cert.pem")

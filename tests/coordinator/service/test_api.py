@@ -188,28 +188,30 @@ def test_what_was_acknowledged_outlives_the_server_and_the_service(service):
     assert (
         rig.checked(service.receipt("late")).erasure.opened.isoformat()[:19] == taken[0].json()["opened"][:19]
     )
-    typo = service.get("/v1/erasures/typo")
-    assert typo["state"] == "open" and "nobody.png" in typo["waiting_for"]
+    typo = service.officer.get("/v1/erasures/typo").json()
+    assert typo["state"] == "open" and "nobody.png" in typo["cause"]
+    paths = ("/v1/erasures", "/v1/erasures/typo", "/", "/requests", "/requests/typo")
+    assert not any("nobody.png" in service.auditor.get(path).raise_for_status().text for path in paths)
     assert service.officer.post("/v1/erasures/typo/cancel").json()["state"] == "cancelled"
+    assert (
+        service.open("typo", "nobody.png").status_code == 409 and "typo" in rig.run("erasure", "list").output
+    )
 
 
 @slow
-def test_an_edge_that_comes_back_is_caught_up_and_confirms(service):
+def test_a_run_and_a_rollout_that_an_edge_missed_are_made_good_when_it_is_back(service):
     rig = service.rig
-    rig.save("gate", 40)  # which no training has read
     rig.kill("yard")
-    assert service.open("patient", f"gate:{path_of(40)}").status_code == 202
+    assert service.open("patient", f"gate:{path_of(12)}").status_code == 202
     service.run()
-    until(
-        lambda: (
-            "Left after" in (found := service.get("/v1/erasures/patient")["waiting_for"]) and "yard" in found
-        )
-    )
-    rig.site.recalibrate(edge="gate", location="server", activate=True)
+    until(lambda: "needs yard" in (service.officer.get("/v1/erasures/patient").json()["cause"] or ""))
     rig.start("yard")
-    until(lambda: service.get("/v1/status")["coherent"])
-    service.run()
-    assert rig.checked(service.receipt("patient"))
+    assert rig.checked(service.receipt("patient")).erasure.exact
+    until(lambda: not service.get("/v1/status")["erasing"]["running"])
+    rig.kill("yard")
+    version = rig.site.recalibrate(edge="gate", location="server", activate=True).version
+    rig.start("yard")
+    assert until(lambda: (found := service.get("/v1/status"))["coherent"] and found)["version"] == version
 
 
 def test_tls_drift_and_the_rate(opened, inbox, tmp_path):

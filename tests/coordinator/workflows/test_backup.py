@@ -9,8 +9,12 @@ import splitaudit
 from attended import Service, until
 from photos import FAST, Cameras, path_of
 from splitaudit import InputError, IntegrityError, NodeError, Records
+from splitaudit.cluster.client import Direct, NodeClient
+from splitaudit.cluster.turns import in_turn
 from splitaudit.provision import backup_file
-from splitaudit.provision.identity.membership import revoke
+from splitaudit_common.config import NodeConfig
+from splitaudit_common.documents import read_toml
+from splitaudit_common.identity.keyring import Keyring
 from support import slow
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
@@ -100,7 +104,9 @@ def test_the_service_trains_the_lost_model_again_and_a_replica_can_tell_of_the_e
 
 
 @slow
-def test_it_waits_for_the_one_edge_that_knows(rig):
+@pytest.mark.parametrize("number", [3, 4], ids=["posted again", "its name reused"])
+def test_it_waits_for_the_one_edge_that_knows(rig, number):
+    again, name = Records([f"gate:{path_of(number)}"]), "one" if number == 3 else "one.before-restore"
     rig.kill("yard")
     assert rig.erase("one", 3, skip_away=True).exit_code == 3
     rig.kill("gate")
@@ -109,18 +115,25 @@ def test_it_waits_for_the_one_edge_that_knows(rig):
     assert rig.serves_nothing("yard") and "gate has yet to tell" in rig.run("status", code=4).output
     with pytest.raises(IntegrityError, match="nothing may be served"):
         rig.site.rollout(rig.old, past_erasure=True)
+    with pytest.raises(NodeError, match="no request can be filed yet"):
+        rig.site.erasure.open("one", again)
     assert rig.run("recover", "--skip-away", code=3) and rig.classify("yard")[0] == rig.old
+    rig.site.erasure.open("one", again)
     rig.start("gate")
     assert "erasure run" in rig.run("status", code=4).output and rig.serves_nothing("yard")
-    assert "cannot be cancelled" in rig.run("erasure", "cancel", "one", code=2).errors
+    assert "cannot be cancelled" in rig.run("erasure", "cancel", name, code=2).errors
+    if name != "one":
+        rig.site.erasure.cancel("one")
     done = rig.site.erasure.run(**FAST)
-    assert rig.checked(done.receipts["one"]) and rig.site.attest().coherent
+    assert not rig.checked(done.receipts[name], records=[f"gate:{path_of(3)}"]).records.missing
+    assert rig.site.attest().coherent and rig.holding(3) == set()
 
 
 @slow
 def test_a_receipt_alone_holds_the_site_until_its_request_is_taken_again(rig, tmp_path):
     for edge in HELD:
         shutil.copytree(rig.folder / edge / "store", tmp_path / "stores" / edge)
+    rig.site.backup(tmp_path / "tuesday.bak")
     version = rig.erase("one", 3).version
     rig.kill(*HELD)
     for edge in HELD:
@@ -131,21 +144,48 @@ def test_a_receipt_alone_holds_the_site_until_its_request_is_taken_again(rig, tm
     assert rig.serves_nothing(*HELD) and "of which no node knows" in rig.run("status", code=4).output
     with pytest.raises(IntegrityError, match="nothing may be served"):
         rig.erase("other", 4)
-    assert rig.erase("one", 3).closed == ("other", "one") and rig.site.attest().coherent
+    with pytest.raises(InputError, match="is for other data"):
+        rig.erase("one", 13)
+    done = rig.erase("one", 3)
+    assert done.closed == ("other", "one") and rig.site.attest().coherent
+    assert len(rig.checked(done.receipts["other"]).erasure.question.backups) == 2
     assert rig.site.attest().version not in (rig.old, version) and rig.holding(3) == set()
 
 
 @slow
-def test_a_revocation_and_an_erasure_that_changed_no_model_are_both_learnt(rig):
+def test_a_revocation_a_new_key_and_an_erasure_that_changed_no_model_are_all_learnt(rig):
     rig.save("gate", 40)
     assert rig.erase("unread", 40).version == rig.old
-    revoke(rig.folder, "yard")
-    rig.run("attest")
+    stolen = shutil.copytree(rig.folder / "gate", rig.root / "stolen")
+    rig.run("identity", "revoke", "yard")
+    rig.run("identity", "replace", "gate")
     rig.lose_and_restore()
     assert "yard is revoked" in rig.run("status", code=4).output
     rig.run("identity", "revoke", "yard")
     assert rig.run("attest", "--json").json["version"] == rig.old
     assert rig.site.erasure.status("unread").state == "closed"
+    thief = Keyring.read(read_toml(NodeConfig, stolen / "node.toml").tls)
+    with pytest.raises(NodeError, match="has been replaced"):
+        NodeClient("server", Direct(rig.site.fleet.server.address), thief).ping()
+
+
+@slow
+def test_what_was_cancelled_before_it_was_filed_stays_cancelled(rig):
+    with Service(rig, "--erase-every", "0") as service:
+        rig.kill(*HELD)
+        service.open("slip", path_of(5), delete_originals=True).raise_for_status()
+    with in_turn(rig.folder), Service(rig, "--erase-every", "0") as service:  # which keeps it from filing
+        rig.start(*HELD)
+        rig.file = rig.site.backup(rig.root / "tuesday.bak").file
+        assert service.officer.post("/v1/erasures/slip/cancel").json()["state"] == "cancelled"
+    rig.lose_and_restore()
+    assert list(rig.folder.glob("_service/intake/*"))
+    with Service(rig, "--erase-every", "1") as service:
+        assert (
+            until(lambda: (state := service.get("/v1/erasures/slip")["state"]) != "open" and state)
+            == "cancelled"
+        )
+    assert (rig.root / "gate" / path_of(5)).exists()
 
 
 @pytest.mark.parametrize("damage", ["key", "bit", "short", "later", "other"])

@@ -4,7 +4,7 @@ A new CA comes in three stages, so that no two nodes ever distrust each other: a
 its certificates, and only then is the old one dropped. What is left to do is on disk between the steps.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime, timezone
 from pathlib import Path
@@ -46,7 +46,7 @@ CHANGE_FILE = "key-change.json"
 
 class _Change(Document):
     format: Literal[1]
-    keys: dict[str, str] = Field(default_factory=dict)  # by holder: the fingerprint of the key that is to go
+    keys: dict[str, str] = Field(default_factory=dict)  # the key that is to go, once its holder has shown it
     trusting: tuple[str, ...] = ()  # nodes that have ca.pem as it is now
     moved: tuple[str, ...] = ()  # nodes whose certificates are all from the newest CA
 
@@ -134,12 +134,7 @@ class _Steps:
             self.renewed.append(node.name)
 
     def begin(self, names: Collection[str]) -> None:
-        keys = dict(self.change.keys)
-        for name in set(names) - {CA, *keys}:
-            own = self.fleet.keyring.certificate
-            keys[name] = _key_of(
-                own if name == COORDINATOR else certificates_of(self.fleet, self.fleet.nodes[name])[0]
-            )
+        keys = {name: "" for name in names if name != CA} | self.change.keys
         if CA not in names and len(self.trust.in_force) == 1:
             authority_of(self.fleet.file)
         Upkeep(self.fleet.server).trust(self.trust)  # which fails if its release is too old
@@ -149,6 +144,17 @@ class _Steps:
             write_atomically(next_key_file(self.ca_key), key_pem(authority.key), 0o600)
             self.note(moved=())
             self.retrust([*self.trust.cas, authority.certificate])
+
+    def learn_keys(self) -> None:
+        """Before any is replaced, so that no interruption can leave an old one valid."""
+        shown = {COORDINATOR: _key_of(self.fleet.keyring.certificate)}
+        unknown = [name for name, key in self.change.keys.items() if not key]
+        self.on_each(
+            {*unknown} & {*self.nodes},
+            lambda n: shown.update({n.name: _key_of(certificates_of(self.fleet, n)[0])}),
+        )
+        keys = {name: key or shown.get(name, "") for name, key in self.change.keys.items()}
+        self.note(keys={name: key for name, key in keys.items() if key or name in self.nodes})
 
     def switch_ca(self) -> None:
         waiting = next_key_file(self.ca_key)
@@ -178,6 +184,7 @@ class _Steps:
 
     def carry_on(self) -> None:
         self.spread_trust()
+        self.learn_keys()
         self.switch_ca()
         if self.ca_key.exists():  # a lost one is waited out
             self.reissue()
@@ -211,6 +218,16 @@ def replace(site: Path | str, names: Sequence[str] = (), skip_away: bool = False
             raise InputError(f"no replacement is under way. Name a node, `{COORDINATOR}` or `{CA}`.")
         steps.carry_on()
         return steps.result()
+
+
+def refuse_keys(site: Path, replaced: Mapping[str, datetime]) -> None:
+    """Those that were replaced after the backup from which this site was restored."""
+    with changing_keys(site) as config:
+        if replaced.keys() - (trust := Trust.read(config.tls.ca)).replaced.keys():
+            with closing(Fleet(site)) as fleet:
+                (steps := _Steps(fleet)).note(trusting=())
+                write_atomically(config.tls.ca, Trust(trust.cas, {**replaced, **trust.replaced}).pem())
+                steps.carry_on()
 
 
 def renew_own_if_due(site: Path) -> bool:

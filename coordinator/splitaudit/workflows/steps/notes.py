@@ -2,12 +2,13 @@
 
 import base64
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Literal
 
 from cryptography.fernet import Fernet, InvalidToken
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.fleet import Fleet
@@ -15,7 +16,7 @@ from splitaudit.cluster.upkeep import Upkeep
 from splitaudit.workflows.steps.requests import Contents, RecordList, Request
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, digest_of, parse
-from splitaudit_common.errors import InputError, IntegrityError, TooOldError
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, TooOldError
 from splitaudit_common.evidence.version import ErasureRequest, KeptBackup, Registered, Registry
 
 
@@ -33,6 +34,7 @@ class Note(Document):
     revoked: dict[str, str] = Field(default_factory=dict)
     edges: tuple[str, ...] = ()
     backups: tuple[KeptBackup, ...] = ()
+    replaced: dict[str, AwareDatetime] = Field(default_factory=dict)  # keys
 
 
 def _fernet(seal: bytes) -> Fernet:
@@ -60,7 +62,13 @@ def leave_notes(fleet: Fleet, registry: Registry, nodes: Iterable[str]) -> None:
     if not registry.backups:
         return
     seal = Upkeep(fleet.server).seal()
-    whole = Note(format=1, revoked=registry.revoked, edges=registry.edges, backups=registry.backups)
+    whole = Note(
+        format=1,
+        revoked=registry.revoked,
+        edges=registry.edges,
+        backups=registry.backups,
+        replaced=dict(fleet.keyring.trust.replaced),
+    )
     wanted: list[tuple[str, str, Callable[[], Note]]] = [("", whole.digest(), lambda: whole)]
     for name, filed in registry.erasures.items():
         stamp = filed.model_copy(update={"told": ()}).digest()
@@ -82,6 +90,14 @@ def leave_notes(fleet: Fleet, registry: Registry, nodes: Iterable[str]) -> None:
     fleet.on_each(
         [n for n in nodes if n != SERVER and (not registry.restored or n in registry.restored.heard)], leave
     )
+
+
+def leave_notes_now(site: Path) -> None:
+    """After a change that no workflow has made: a revocation, or a new key."""
+    with suppress(NodeError), closing(Fleet(site)) as fleet:
+        if (registry := fleet.registry()).backups:
+            away = fleet.on_each(list(fleet.nodes), NodeClient.ping)
+            leave_notes(fleet, registry, (name for name, error in away.items() if not error))
 
 
 def read_notes(node: NodeClient, seal: bytes) -> list[Note]:

@@ -10,12 +10,13 @@ from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.steps import forget_sets
 from splitaudit.workflows.steps.exclusions import located, new_contents
 from splitaudit.workflows.steps.forget_sets import EdgeData, Erasure, Records, Requested, resolve
-from splitaudit.workflows.steps.requests import RecordList, Request
-from splitaudit_common.documents import checked, now
+from splitaudit.workflows.steps.requests import FOLDER, SECRET_FILE, Contents, RecordList, Request
+from splitaudit_common.documents import checked, digest_of, now
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import salt_of
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
+from splitaudit_common.files import secret_in
 from splitaudit_common.names import as_posix
 
 logger = logging.getLogger("splitaudit.notes")
@@ -49,8 +50,15 @@ def _could_hold(fleet: Fleet, edge: str, ids: tuple[str, ...]) -> bool:
     return not all(as_posix(each).startswith(others) for each in ids)
 
 
+def _contents_for(fleet: Fleet, name: str, ids: tuple[str, ...]) -> Contents:
+    """Taken again after a restore, it has the key that its edges and its receipt know."""
+    if not (path := fleet.folder / FOLDER / SECRET_FILE).exists():
+        return new_contents()
+    return Contents(format=1, key=digest_of([secret_in(path, make=False), name, *ids]))
+
+
 def _of_records(cluster: Cluster, name: str, filed: ErasureRequest, ids: tuple[str, ...]) -> Request:
-    contents = new_contents()
+    contents = _contents_for(cluster.fleet, name, ids)
     listed = RecordList(format=1, ids=ids, found=(), salt=salt_of(contents.key))
     unasked = tuple(edge for edge in cluster.away if _could_hold(cluster.fleet, edge, ids))
     filed = filed.model_copy(update={"forget": Forget.of_records(listed.salted), "unasked": unasked})
@@ -83,7 +91,9 @@ def drafted(cluster: Cluster, name: str, erasure: Erasure, before: str, due_days
     if by_content := isinstance(erasure, EdgeData) and not old:
         unasked = request.filed.model_copy(update={"unasked": (forget.edge,)})
         present = [edge for edge in cluster.edges if edge == forget.edge]
-        request = located(cluster, Request(name, unasked, None, new_contents()), present)
+        request = located(
+            cluster, Request(name, unasked, None, _contents_for(cluster.fleet, name, ())), present
+        )
     # An edge whose files are gone still names what it trained on.
     held = request.samples or any(each.forget for each in survey(evidence, cluster.edges, forget).values())
     if not (cluster.away or held):

@@ -9,11 +9,13 @@ from splitaudit.cluster.attesting import require_present
 from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.upkeep import Upkeep
+from splitaudit.provision.identity.replacing import refuse_keys
 from splitaudit.workflows.steps.notes import Note, read_notes
 from splitaudit.workflows.steps.requests import Request
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import now
-from splitaudit_common.errors import IntegrityError, listing
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
+from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import ErasureRequest, Registered, Registry, Restored
 
 logger = logging.getLogger("splitaudit.notes")
@@ -33,18 +35,27 @@ def _progress(filed: ErasureRequest | None) -> tuple[int, ...]:
     return ended, filed.contents or 0, -len(filed.unasked), filed.deletion_asked, filed.delete_originals
 
 
+def _renamed(registry: Registry, told: _Told) -> _Told:
+    """A request whose name has meanwhile been given to other data is kept under another."""
+    taken = [
+        e.name
+        for e in told.notes
+        if e.filed and registry.erasures.get(e.name, e.filed).forget != e.filed.forget
+    ]
+    names = {name: f"{name[:48]}.before-restore" for name in taken}
+    for name, other in names.items():
+        logger.warning(
+            f"An earlier request was also called {name}, and is now {other}. "
+            f"Cancel {name}, and open it under a new name."
+        )
+    notes = [each.model_copy(update={"name": names.get(each.name, each.name)}) for each in told.notes]
+    return _Told(notes, [names.get(name, name) for name in told.purged], told.excluded)
+
+
 def _news(registry: Registry, notes: Sequence[Note]) -> list[Note]:
     """The latest word on each request, where that is later than the registry's. Oldest first."""
     latest = {each.name: each for each in sorted(notes, key=lambda each: _progress(each.filed)) if each.filed}
-    news = []
-    for name, note in latest.items():
-        known = registry.erasures.get(name)  # which may have been taken again under that name
-        if (
-            note.filed
-            and (known or note.filed).forget == note.filed.forget
-            and _progress(note.filed) > _progress(known)
-        ):
-            news.append(note)
+    news = [e for name, e in latest.items() if _progress(e.filed) > _progress(registry.erasures.get(name))]
     return sorted(news, key=lambda each: (each.generation, each.filed and each.filed.opened))
 
 
@@ -100,8 +111,11 @@ def _hear(fleet: Fleet, nodes: Sequence[str]) -> None:
             read_notes(node, seal), [name for name, each in obeyed.items() if each.purged], [*obeyed]
         )
 
-    told = {name: each for name, each in fleet.on_each(nodes, ask).items() if isinstance(each, _Told)}
-    news = _news(fleet.registry(), [note for each in told.values() for note in each.notes])
+    answers, known = fleet.on_each(nodes, ask), fleet.registry()
+    told = {name: _renamed(known, each) for name, each in answers.items() if isinstance(each, _Told)}
+    notes = [note for each in told.values() for note in each.notes]
+    refuse_keys(fleet.file, {key: time for each in notes for key, time in each.replaced.items()})
+    news = _news(known, notes)
     for note in news:
         assert note.filed is not None
         Request(note.name, note.filed, note.listed, note.contents).write(fleet)
@@ -129,12 +143,12 @@ def hold_on(fleet: Fleet, registry: Registry, free_of: Collection[str] = ()) -> 
             f"the site was restored, and {listing(away)} has yet to tell of any later erasure. "
             "Bring it back, or go on without it: splitaudit recover --skip-away"
         )
-    barred = [name for name in registry.barred if name not in free_of]
-    if lost := [name for name in barred if name not in registry.open_erasures]:
+    if lost := [name for name in registry.barred if not registry.has_request(name, "open")]:
         return (
             f"the site was restored from before erasure request {listing(lost)}, of which no node knows. "
             f"Take it again under that name: splitaudit erase {lost[0]} …"
         )
+    barred = [name for name in registry.barred if name not in free_of]
     advice = "Finish it with: splitaudit erasure run"
     return f"the site was restored from before erasure request {listing(barred)}. {advice}" if barred else ""
 
@@ -143,8 +157,8 @@ def _obey(fleet: Fleet, registry: Registry, restored: Restored) -> bool:
     """Returns whether it changed what the server serves."""
     server, serving = fleet.server, require_present(fleet, [SERVER]).serving(SERVER)
     known = [registry.versions[each.digest()] for each in serving if each.digest() in registry.versions]
-    owed = set(registry.barred)
-    wanted = [] if any(each.retired or owed - {*each.without} for each in known) else serving
+    held = any(each.retired or (registry.barred and hold_on(fleet, registry, each.without)) for each in known)
+    wanted = [] if held else serving
     back = registry.versions.get(restored.version)
     if not serving and back and not back.retired and not hold_on(fleet, registry):
         wanted = [back.version]
@@ -170,3 +184,17 @@ def recall(fleet: Fleet, present: Collection[str]) -> bool:
 def require_no_hold(fleet: Fleet, registry: Registry, free_of: Collection[str]) -> None:
     if hold := hold_on(fleet, registry, free_of):
         raise IntegrityError(f"nothing may be served yet: {hold}")
+
+
+def check_may_file(fleet: Fleet, name: str, forget: Forget) -> None:
+    """Stops the name of a request that was lost from going to other data."""
+    registry = fleet.registry()
+    if (restored := registry.restored) is None:
+        return
+    if _unheard(fleet, registry, restored) and not restored.skip_away:
+        raise NodeError(f"no request can be filed yet: {hold_on(fleet, registry)}")
+    if name in registry.barred and restored.receipted.get(name, forget) != forget:
+        raise InputError(
+            f"the receipt of {name} is for other data. Give the very list that it was opened with. "
+            "If another coordinator opened it, see `splitaudit recover --help`."
+        )

@@ -19,6 +19,7 @@ from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Envelope
 
 FOLDER = "erasures"
+SECRET_FILE = "_secret"  # from the first backup on, requests' keys follow from it
 
 
 def named_request(registry: Registry, name: str) -> ErasureRequest:

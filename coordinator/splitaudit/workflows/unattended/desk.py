@@ -43,39 +43,42 @@ class Desk:
         self._count = cache(lambda name: len(RequestFolder(home, name).listed().ids))
         self.classes: tuple[str, ...] = ()
 
-    def _waiting_for(self, name: str, filed: ErasureRequest | None) -> str:
+    def _waiting(self, name: str, filed: ErasureRequest | None) -> tuple[str, str | None]:
+        """For what, and because of which failure."""
         worker = self._worker
         if filed is None and (stuck := worker.unfiled.get(name)):
-            return f"Filing, which will be tried again. It failed because {stuck[0]}"
+            return "Filing, which has failed and will be tried again.", stuck[0]
         if filed is None:
-            return "The end of the run that is under way." if worker.progress else "Filing."
+            return "The end of the run that is under way." if worker.progress else "Filing.", None
         if worker.progress:
-            return "The run that is under way."
+            return "The run that is under way.", None
         if left := worker.outcome.open.get(name):
-            said = [
-                f"{e.what} to come back" if e.step == "away" and " " not in e.what else e.what for e in left
-            ]
-            return "Left after the last run: " + "; ".join(said) + "."
+            cause = "; ".join(each.what for each in left if each.step != "away") or None
+            away = "; ".join(each.what for each in left if each.step == "away")
+            return f"Machines that are away: {away}." if away else "An engineer.", cause
         if worker.fault:
-            return f"Another run. The last one stopped because {worker.fault}"
+            return "Another run, since the last one stopped.", worker.fault
         if visits := RequestFolder(self._home, name).visits():
             seen = {SERVER, *(node for each in visits for node in each.roll.present)}
-            return f"A confirmation from {listing([e for e in filed.edges if e not in seen]) or 'the nodes'}."
+            owing = listing([edge for edge in filed.edges if edge not in seen])
+            return f"A confirmation from {owing or 'the machines'}.", None
         if (due := worker.next_run) is None:
-            return "Somebody to start a run."
-        return f"The next run, at {datetime.fromtimestamp(due, timezone.utc):%Y-%m-%d %H:%M} UTC."
+            return "Somebody to start a run.", None
+        return f"The next run, at {datetime.fromtimestamp(due, timezone.utc):%Y-%m-%d %H:%M} UTC.", None
 
     def _of_taken(self, taken: Taken) -> RequestView:
         new, opened = taken.request, datetime.fromisoformat(taken.time)
+        waiting_for, cause = self._waiting(new.name, None)
         return RequestView(
             name=new.name,
-            state="cancelled" if taken.cancelled else "open",
-            what=taken.what,
+            state="open",
+            what=new.what,
             opened=opened,
             due=opened + timedelta(days=new.due_days),
             delete_originals=new.delete_originals,
             excluded=False,
-            waiting_for=None if taken.cancelled else self._waiting_for(new.name, None),
+            waiting_for=waiting_for,
+            cause=cause,
         )
 
     def _of_filed(self, name: str, filed: ErasureRequest) -> RequestView:
@@ -83,6 +86,7 @@ class Desk:
         with suppress(InputError, LookupError):  # another coordinator has its list, or the server is away
             what = forgotten(filed.forget, self.classes) if self.classes or not filed.forget.classes else what
             what = counted(self._count(name), "record") if filed.forget.records else what
+        waiting_for, cause = self._waiting(name, filed) if filed.state == "open" else (None, None)
         return RequestView(
             name=name,
             state=filed.state,
@@ -91,14 +95,15 @@ class Desk:
             due=filed.due,
             delete_originals=filed.deletion_asked,
             excluded=filed.state != "cancelled",
-            waiting_for=self._waiting_for(name, filed) if filed.state == "open" else None,
+            waiting_for=waiting_for,
+            cause=cause,
         )
 
     def requests(self) -> list[RequestView]:
         """Open ones first, by their due dates; then the rest, newest first. Needs no node."""
         taken = {each.request.name: self._of_taken(each) for each in self._intake.all()}  # first, as in _find
         filed = {name: self._of_filed(name, each) for name, each in last_known(self._home.folder).items()}
-        found = (taken | filed | {n: each for n, each in taken.items() if each.state == "open"}).values()
+        found = (filed | taken).values()
         ended = sorted((each for each in found if each.state != "open"), key=lambda e: e.opened, reverse=True)
         return [*sorted((each for each in found if each.state == "open"), key=lambda each: each.due), *ended]
 
@@ -106,7 +111,7 @@ class Desk:
         """In any letter case. The intake comes first, since a request goes from there to the ledger."""
         taken, known = self._intake.get(name), last_known(self._home.folder).items()
         filed = next((each for each in known if each[0].lower() == name.lower()), None)
-        return (taken.request.name, taken) if taken and not (taken.cancelled and filed) else filed
+        return (taken.request.name, taken) if taken else filed
 
     def _named(self, name: str) -> Taken | ErasureRequest:
         found = None
@@ -124,7 +129,7 @@ class Desk:
         if (found := self._find(new.name)) is None:
             return False
         name, known = found
-        if known.cancelled if isinstance(known, Taken) else known.state == "cancelled":
+        if isinstance(known, ErasureRequest) and known.state == "cancelled":
             raise ConflictError(f"erasure request {name} was cancelled. Choose another name.")
         if isinstance(known, Taken):
             same = known.request.essence == new.essence
@@ -168,7 +173,7 @@ class Desk:
             if is_new := not self._is_repeat(new):
                 if len(self._intake) >= MOST_TAKEN:
                     raise NodeError(f"{MOST_TAKEN:,} requests are waiting to be filed, which is the limit")
-                self._intake.put(Taken(format=1, request=new, what=new.what, time=now()))
+                self._intake.put(Taken(format=1, request=new, time=now()))
         self._worker.chore.wake()
         deadline, worker = time.monotonic() + FILING_PATIENCE, self._worker
         while time.monotonic() < deadline and not (worker.progress or new.name in worker.unfiled):
@@ -181,17 +186,26 @@ class Desk:
         self._named(name)
         with self._worker.filing, Coordinator(self._home.file) as site:
             filed, taken = reconcile(site.fleet).erasures.get(name), self._intake.get(name)
-            if taken and (not filed or not (taken.cancelled or taken.request.is_filed_as(site.fleet, filed))):
-                bare = NewRequest(name=name, records=(), due_days=taken.request.due_days)  # its ids go
-                self._intake.put(taken.model_copy(update={"request": bare, "cancelled": True}))
-            else:
-                self._intake.remove(name)
-                try:
+            if taken and not filed:
+                erasure.withdraw_unfiled(site, name, taken.time, taken.request.due_days)
+            other = (
+                taken
+                and filed
+                and filed.state != "cancelled"
+                and not taken.request.is_filed_as(site.fleet, filed)
+            )
+            self._intake.remove(name)
+            if other:
+                raise ConflictError(
+                    f"{name} is withdrawn. What now has that name is a command's, for other data."
+                )
+            try:
+                if filed:
                     erasure.cancel(site, name)
-                except InputError as error:
-                    raise ConflictError(str(error)) from error
-                if self._worker.progress:  # that run may stop at the change
-                    self._worker.ask_for_run()
+            except InputError as error:
+                raise ConflictError(str(error)) from error
+            if filed and self._worker.progress:  # that run may stop at the change
+                self._worker.ask_for_run()
         return self.request(name)
 
     def receipt(self, name: str) -> tuple[bytes, Checked]:
@@ -203,10 +217,7 @@ class Desk:
         self._home.keyring.follow()
         checked = check_content(content := path.read_bytes(), self._home.keyring.trust)
         filed = last_known(self._home.folder)[name]
-        if not checked.erasure or (checked.erasure.question.name, checked.erasure.forget) != (
-            name,
-            filed.forget,
-        ):
+        if not (found := checked.erasure) or (found.question.name, found.forget) != (name, filed.forget):
             raise IntegrityError(
                 f"the receipt of {name} fails its check: {checked.problem or 'it is of another request'}"
             )

@@ -120,9 +120,7 @@ def preview(fleet: Fleet, new: NewRequest) -> Preview:
 class Taken(Document):
     format: Literal[1]
     request: NewRequest
-    what: str
     time: str
-    cancelled: bool = False
 
 
 class Intake:

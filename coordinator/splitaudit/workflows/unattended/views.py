@@ -21,7 +21,7 @@ class Erasing(Document):
     doing: str | None  # the stage of that run,
     share: float | None  # and how much of that stage is done
     next_run: datetime | None  # None if it runs only on demand
-    fault: str | None  # why the last run stopped
+    fault: str | None  # why the last run stopped; not for auditors
 
     @property
     def is_due(self) -> bool:
@@ -48,6 +48,7 @@ class RequestView(Document):
     delete_originals: bool
     excluded: bool  # the edges at hand have been told to train on it no more
     waiting_for: str | None = None
+    cause: str | None = None  # of a failure. It may name records, so auditors do not get it
 
     @computed
     def overdue(self) -> bool:

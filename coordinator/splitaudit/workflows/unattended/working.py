@@ -10,7 +10,7 @@ from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.turns import SERVICE_FOLDER, in_turn
 from splitaudit.reports.outcomes import Erased, Round
 from splitaudit.workflows import erase
-from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.erasure import file_request
 from splitaudit.workflows.steps.ledger import reconcile
 from splitaudit.workflows.steps.recalling import hold_on
@@ -81,19 +81,21 @@ class Worker:
 
     def _file(self, site: Coordinator, taken: Taken) -> None:
         new = taken.request
+        if site.fleet.registry().restored:  # the nodes may know what became of it
+            work_on(site, lambda *_: None)
         if (filed := reconcile(site.fleet).erasures.get(new.name)) is None:
             if new.delete_originals:  # or it would stop every run
                 preview(site.fleet, new)
             fields = {"opened": taken.time, "deletion_asked": new.delete_originals}
             file_request(site, new.name, new.erasure, new.due_days, ("open",), **fields)
             logger.info(f"Opened erasure request {new.name}.")
-        elif not new.is_filed_as(site.fleet, filed):
+        elif filed.state != "cancelled" and not new.is_filed_as(site.fleet, filed):
             raise InputError("a command has meanwhile opened a request of this name, for other data")
         self._intake.remove(new.name)
 
     def _file_all(self) -> bool:
         """Returns whether the nodes could be asked. Nothing that was acknowledged is ever dropped."""
-        names = [each.request.name for each in self._intake.all() if not each.cancelled]
+        names = [each.request.name for each in self._intake.all()]
         for name in (n for n in names if self.unfiled.get(n, ("", 0))[1] <= time.time()):
             try:
                 with (
@@ -101,7 +103,7 @@ class Worker:
                     self.filing,
                     Coordinator(self._home.file) as site,
                 ):
-                    if (taken := self._intake.get(name)) and not taken.cancelled:
+                    if taken := self._intake.get(name):
                         self._file(site, taken)
                 self.unfiled.pop(name, None)
             except NodeError as error:
