@@ -146,6 +146,7 @@ def test_bodies_are_limited_whether_or_not_they_say_their_size(service):
     assert service.stranger.post("/sign-in", data={"token": "x" * 5000}).status_code == 413
 
 
+@slow
 def test_commands_and_the_service_share_the_requests_and_the_records(service, inbox, tmp_path):
     rig = service.rig
     assert service.officer.post("/v1/erasures", json={"name": "slip", "classes": ["c1"]}).status_code == 202

@@ -98,6 +98,7 @@ def test_a_photo_and_its_copies_go_exactly_and_the_receipt_says_so(tmp_path):
     assert "2 records" in page and "2 still in gate" in page and "inconclusive" not in page
 
 
+@slow
 def test_only_the_steps_since_the_data_came_are_taken_again(cameras, tmp_path):
     def history(rig, late):
         first = train(rig).version

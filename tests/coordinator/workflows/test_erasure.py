@@ -42,6 +42,7 @@ def signed_again(site, edit):
     return check_content(forged.envelope.to_json(), site.fleet.keyring.ca).problem
 
 
+@slow
 def test_a_class_is_erased_although_no_two_steps_see_the_same_edges(rig, tmp_path):
     inputs, labels = digits("train")
     ones = [(image * 255).round().byte().numpy().tobytes() for image in inputs[labels == 1]]
@@ -114,6 +115,7 @@ def test_a_phantom_cannot_close_a_request_and_a_cancelled_one_frees_its_data(rig
     assert samples_read(rig.site, seed=3) == everything
 
 
+@slow
 def test_records_stay_excluded_under_another_name_and_rest_on_a_logged_retrain(tmp_path):
     random, data = np.random.RandomState(0), tmp_path / "data"
     for number in range(80):
@@ -188,6 +190,7 @@ def test_deleting_the_samples_lifts_no_finding_and_leaves_the_retrain_as_the_way
             rig.site.import_checkpoint(tmp_path / "bad.pt", activate=True)
 
 
+@slow
 def test_the_data_of_a_lost_device_is_erased_and_cancelling_after_a_purge_harms_nothing(rig):
     rig.site.erasure.open("lost", EdgeData("edge-3"))
     rig.kill("edge-3")

@@ -72,6 +72,7 @@ def test_a_second_model_with_its_row_erased_keeps_its_footprint(soft, files):
     assert report.verdict != PASS and report.gravest.knowledge.footprint.claim.value > 0.85
 
 
+@slow
 def test_references_are_trained_by_the_recipe_kept_and_settle_both_ways(soft, files, tmp_path):
     report = verify(soft, [files["honest"], files["row-erased"]], references=3, out=tmp_path)
     assert (report.claims[0].verdict, report.exit_code) == (PASS, 4)
@@ -137,6 +138,7 @@ def test_a_state_that_relearnt_the_class_is_never_kept_sent_or_built_on(soft):
     work_on(soft, work)
 
 
+@slow
 def test_a_retrain_from_loaded_weights_is_refused_until_they_are_declared(tmp_path):
     torch.save(torch.nn.Linear(64, 48).state_dict(), tmp_path / "first.pt")
     with site_of(tmp_path, weights=str(tmp_path / "first.pt")) as rig:

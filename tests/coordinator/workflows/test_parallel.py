@@ -96,6 +96,7 @@ def test_timing_and_an_outage_change_no_bit(cameras):
         thread.join()
 
 
+@slow
 def test_a_lost_edge_ends_the_epoch_for_all(cameras):
     def kill(label, share):
         if label.startswith("Training") and share > 0.3 and cameras.nodes["gate"].process.is_alive():

@@ -12,6 +12,7 @@ from rollouts import killed_at, true_answers, under_load
 from splitaudit import InputError, NodeError
 from splitaudit.cluster.leases import Leases
 from splitaudit.provision.inventory import free_addresses
+from support import slow
 
 
 def stored(rig, node):
@@ -24,6 +25,7 @@ def test_rollouts_and_rollbacks_under_load_mix_no_versions_and_fail_no_request(r
     assert set(counts) == {answer[0][:10] for answer in answers}
 
 
+@slow
 def test_a_rollout_or_rollback_that_is_killed_leaves_a_site_that_serves(rig):
     answers = true_answers(rig)
     # Calls 0 to 7 stage and check; then come the server, the edges, and the server again.
@@ -51,6 +53,7 @@ def test_attest_names_an_edge_that_is_down(rig, how):
     assert (list(found["away"]), found["coherent"], len(found["nodes"])) == (["edge-2"], False, 3)
 
 
+@slow
 def test_an_edge_that_was_away_is_refused_until_it_catches_up_and_deletes_what_was_retired(rig):
     rig.kill("edge-3")
     with pytest.raises(NodeError, match=r"edge-3.*--skip-away"):
