@@ -149,6 +149,7 @@ class Restored(Document):
     barred: tuple[str, ...] = ()  # requests that are known to have deleted a model, and that it must close
     receipted: dict[str, Forget] = Field(default_factory=dict)  # what some of those were for
     waived: tuple[str, ...] = ()  # by the operator's word that no model here knows their data
+    cleared: tuple[str, ...] = ()  # closed requests, once what they retired has been deleted from the server
 
 
 class Registry(Document):

@@ -12,6 +12,7 @@ from splitaudit import InputError, IntegrityError, NodeError, Records
 from splitaudit.cluster.client import Direct, NodeClient
 from splitaudit.cluster.turns import in_turn
 from splitaudit.provision import backup_file
+from splitaudit.workflows.steps import retraining
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
 from splitaudit_common.identity.keyring import Keyring
@@ -101,6 +102,27 @@ def test_the_service_trains_the_lost_model_again_and_a_replica_can_tell_of_the_e
                 == version
             )
             assert rig.checked(service.receipt("one")) and rig.classify("yard")[0] == version
+
+
+@slow
+@pytest.mark.parametrize("ancestor", [False, True], ids=["a lost version", "a retired ancestor"])
+def test_attesting_does_not_delete_a_model_that_is_being_trained_again(rig, monkeypatch, ancestor):
+    if ancestor:  # which the backup holds, and which never read the record
+        rig.run(*(further := ("train", "--from", "live", "--epochs", 1, "--batch-size", 8, "--activate")))
+        rig.run("retire", "--others")
+        rig.save("gate", 40)
+        rig.run(*further)
+    version, register, looks = rig.erase("one", 40 if ancestor else 3).version, retraining.register, []
+    rig.lose_and_restore()
+
+    def watched(*arguments):
+        looks.append(rig.site.attest().version)
+        register(*arguments)
+        rig.site.attest()
+
+    monkeypatch.setattr(retraining, "register", watched)
+    assert rig.site.erasure.run().version == version and looks == [None] * (3 if ancestor else 1)
+    assert rig.site.attest().coherent and rig.classify("yard")[0] == version
 
 
 @slow

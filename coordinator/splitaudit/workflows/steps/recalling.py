@@ -80,11 +80,12 @@ def _learnt(registry: Registry, told: Mapping[str, _Told]) -> dict[str, Any]:
         return {}
     notes = [note for each in told.values() for note in each.notes]
     erasures, versions, version = dict(registry.erasures), registry.versions, restored.version
+    cleared = restored.cleared
     for note in _news(registry, notes):
         assert note.filed is not None
         erasures[note.name] = note.filed
         if note.filed.state == "closed":
-            versions = _after(versions, note)
+            versions, cleared = _after(versions, note), ()
             if versions[version].retired and note.filed.version in versions:
                 version = note.filed.version
     purged = (name for each in told.values() for name in each.purged)
@@ -98,7 +99,7 @@ def _learnt(registry: Registry, told: Mapping[str, _Told]) -> dict[str, Any]:
         "revoked": {name: time for known in sources for name, time in known.revoked.items()},
         "edges": tuple(dict.fromkeys(edge for known in sources for edge in known.edges)),
         "backups": tuple(backups.values()),
-        "restored": restored.model_copy(update=changes | {"version": version}),
+        "restored": restored.model_copy(update=changes | {"version": version, "cleared": cleared}),
     }
 
 
@@ -153,6 +154,17 @@ def hold_on(fleet: Fleet, registry: Registry, free_of: Collection[str] = ()) -> 
     return f"the site was restored from before erasure request {listing(barred)}. {advice}" if barred else ""
 
 
+def _delete_retired(fleet: Fleet, registry: Registry, restored: Restored) -> Restored:
+    """Once for each request, since a lost model that is being trained again has a retired version's id."""
+    closed = tuple(name for name, each in registry.erasures.items() if each.state == "closed")
+    if closed != restored.cleared:
+        versions = registry.versions.values()
+        retired = {each.version.server for each in versions if each.retired} - registry.states
+        for state in retired.intersection(fleet.server.describe().stored):
+            fleet.server.drop(state)
+    return restored.model_copy(update={"cleared": closed})
+
+
 def _obey(fleet: Fleet, registry: Registry, restored: Restored) -> bool:
     """Returns whether it changed what the server serves."""
     server, serving = fleet.server, require_present(fleet, [SERVER]).serving(SERVER)
@@ -164,11 +176,9 @@ def _obey(fleet: Fleet, registry: Registry, restored: Restored) -> bool:
         wanted = [back.version]
     if wanted != serving:
         server.activate(wanted, serving, "after a restore")
-    retired = {each.version.server for each in registry.versions.values() if each.retired} - registry.states
-    for state in retired.intersection(server.describe().stored):
-        server.drop(state)
-    if wanted and not registry.barred and not _unheard(fleet, registry, restored):
-        fleet.change_registry(lambda now: {"restored": None} if now.restored == restored else {})
+    cleared = _delete_retired(fleet, registry, restored)
+    left = None if wanted and not registry.barred and not _unheard(fleet, registry, restored) else cleared
+    fleet.change_registry(lambda now: {"restored": left} if now.restored == restored else {})
     return wanted != serving
 
 
