@@ -27,7 +27,7 @@ def look(page, name):
     assert page.locator("img, script").count() == 0, name
 
 
-def press(page, name):
+def focus(page, name):
     """By the keyboard alone."""
     target = page.get_by_role("link", name=name, exact=True).or_(
         page.get_by_role("button", name=name, exact=True)
@@ -35,9 +35,16 @@ def press(page, name):
     target.wait_for()
     for _ in range(40):
         if target.evaluate("element => element === document.activeElement"):
-            return page.keyboard.press("Enter")
+            return
         page.keyboard.press("Tab")
     raise AssertionError(f"Tab never reaches {name}")
+
+
+def press(page, name):
+    """Waits for the next page, since the last may have a button of the name that is wanted next."""
+    focus(page, name)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
 
 
 def test_an_officer_goes_from_signing_in_to_a_downloaded_receipt(tmp_path):
@@ -48,8 +55,9 @@ def test_an_officer_goes_from_signing_in_to_a_downloaded_receipt(tmp_path):
         service.open("T-2038", path_of(110), due_days=0).raise_for_status()
         service.open("T-2040", path_of(12), path_of(13), path_of(120)).raise_for_status()
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"])
-        (page := browser.new_page()).on("request", lambda request: fetched.append(request.url))
-        page.set_default_timeout(120_000)
+        (window := browser.new_context()).on("request", lambda request: fetched.append(request.url))
+        window.set_default_timeout(120_000)
+        page = window.new_page()
         expect.set_options(timeout=240_000)
         page.goto(service.url)
         page.get_by_label("Token").fill("wrong")
@@ -83,16 +91,17 @@ def test_an_officer_goes_from_signing_in_to_a_downloaded_receipt(tmp_path):
         look(page, "requests")
 
         press(page, "T-2041")
-        with page.expect_navigation():
-            press(page, "Erase now")
+        press(page, "Erase now")
         until(lambda: "next run" not in (service.get("/v1/erasures/T-2041")["waiting_for"] or ""))
-        page.goto(f"{service.url}/requests/T-2041?still=1")
-        look(page, "progress")
-        page.goto(f"{service.url}/requests/T-2041")
+        with window.new_page() as still:  # the first tab reloads itself until the request is closed
+            still.goto(f"{service.url}/requests/T-2041?still=1")
+            look(still, "progress")
         expect(page.get_by_text("The erasure is complete")).to_be_visible()
+        page.wait_for_load_state()
         look(page, "closed")
+        focus(page, "The signed receipt")
         with page.expect_download() as started:
-            press(page, "The signed receipt")
+            page.keyboard.press("Enter")
         started.value.save_as(tmp_path / "receipt.json")
         assert rig.checked(tmp_path / "receipt.json").erasure.question.name == "T-2041"
         press(page, "View the receipt")
