@@ -217,6 +217,10 @@ class Registry(Document):
         return {name: each for name, each in self.erasures.items() if each.state == "open"}
 
     @property
+    def closed_erasures(self) -> dict[str, ErasureRequest]:
+        return {name: each for name, each in self.erasures.items() if each.state == "closed"}
+
+    @property
     def open_erasure(self) -> tuple[str, ErasureRequest] | None:
         """The oldest."""
         return next(iter(self.open_erasures.items()), None)

@@ -140,7 +140,7 @@ def backups(site: Coordinator, destroyed: Sequence[str] = ()) -> Backups:
 
     def erased_since(backup: KeptBackup) -> tuple[str, ...]:
         held = [registry.versions.get(name) for name in backup.versions]
-        closed = (name for name, each in registry.erasures.items() if each.state == "closed")
+        closed = registry.closed_erasures
         return tuple(name for name in closed if not all(each and name in each.without for each in held))
 
     return Backups(backups=tuple(ListedBackup(**dict(e), erased=erased_since(e)) for e in registry.backups))

@@ -54,7 +54,7 @@ def _take_receipts(site: Path, ca: Path, given: Sequence[Path | str]) -> Receipt
 
 def _told_of(receipts: Receipts, registry: Registry, restored: Restored) -> dict[str, Any]:
     """The registry's fields, once it knows what these receipts do."""
-    closed = {name: each.forget for name, each in registry.erasures.items() if each.state == "closed"}
+    closed = {name: each.forget for name, each in registry.closed_erasures.items()}
     missed = {e.question.name: e.forget for e in receipts if closed.get(e.question.name) != e.forget}
     changes = {
         "barred": tuple(dict.fromkeys((*restored.barred, *missed))),

@@ -55,7 +55,7 @@ def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attesta
 
 def _edges_behind(site: Coordinator, registry: Registry, found: Attestation) -> list[str]:
     """Those that could train on erased data, as one that was restored from an older copy could."""
-    closed = {name: each for name, each in registry.erasures.items() if each.state == "closed"}
+    closed = registry.closed_erasures
     edges = [name for name in found.nodes if name != SERVER and closed]
     return [
         f"{edge} does not obey erasure request {listing(missed)}, so it was restored or is new"

@@ -85,7 +85,7 @@ def stop_erased(fleet: Fleet, registry: Registry, found: Attestation) -> str | N
     """Only a server that was restored has a retired version live. Says so, and stops it."""
     serving = found.serving(SERVER)
     retired = [each for each in serving if (known := registry.versions.get(each.digest())) and known.retired]
-    closed = tuple(name for name, each in registry.erasures.items() if each.state == "closed")
+    closed = tuple(registry.closed_erasures)
     if not (closed and serving[:1] == retired[:1] != []):
         return None
     said = f"{SERVER} served version {short(serving[0].digest())}, which may know erased data"

@@ -156,7 +156,7 @@ def hold_on(fleet: Fleet, registry: Registry, free_of: Collection[str] = ()) -> 
 
 def _delete_retired(fleet: Fleet, registry: Registry, restored: Restored) -> Restored:
     """Once for each request, since a lost model that is being trained again has a retired version's id."""
-    closed = tuple(name for name, each in registry.erasures.items() if each.state == "closed")
+    closed = tuple(registry.closed_erasures)
     if closed != restored.cleared:
         versions = registry.versions.values()
         retired = {each.version.server for each in versions if each.retired} - registry.states
