@@ -54,7 +54,7 @@ else:
 
 
 def added(default: Any, **limits: Any) -> Any:
-    """A field that the first release lacks. It is written only when set, so that one can read the rest."""
+    """A field that is written only when it is set, so that older signed documents keep their bytes."""
     return Field(default, exclude_if=lambda value: value == default, **limits)
 
 

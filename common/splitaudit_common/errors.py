@@ -35,10 +35,6 @@ class OverBudgetError(NodeError):
     """A job would pass a node's memory budget, and its questions can be asked in waves."""
 
 
-class TooOldError(NodeError):
-    """A node runs a release that lacks what was asked of it."""
-
-
 class IntegrityError(SplitAuditError):
     """A state, a log, a signature or a record is not what it claims to be."""
 

@@ -102,6 +102,9 @@ class Erasing:
         return Exclusion.model_validate(dict(old) | changes)
 
     def exclude(self, order: requests.Excluding, trial: Lease | None) -> requests.Matched:
+        if order.lift:
+            self.lift(order.erasure)
+            return requests.Matched(train=0, test=0)
         known = self._data.exclusions.get(order.erasure)
         if known and known.forget != order.forget:
             raise InputError(f"it already has another request called {order.erasure!r:.80}")
@@ -126,21 +129,10 @@ class Erasing:
             sharded=bool(self._node.config.data and self._node.config.data.shards > 1),
         )
 
-    def exclude_by_id(
-        self, name: str, forget: Forget, ids: Sequence[str], closed: bool, joined_later: bool, again: bool
-    ) -> Exclusion:
-        """As a coordinator asks while some node is too old to look for copies."""
-        data, exclusion = (
-            self._data,
-            Exclusion(forget=forget, purged=closed, rebuilt=again and not forget.classes),
-        )
-        if not (forget.classes or (forget.records and joined_later and not data.train.split.paths)):
-            held = data.learn_records(forget, ids, lease := Lease(""))
-            contents = to_hex(data.train.hashes[data.erased(forget, lease)])
-            exclusion = exclusion.model_copy(update={"contents": contents, "held": tuple(held)})
-        data.set_exclusions({name: exclusion})
-        self._node.log.append("exclude", note=name)
-        return exclusion
+    def lift(self, name: str) -> None:
+        if name in self._data.exclusions:
+            self._node.log.append("lift", note=name)
+            self._data.set_exclusions({name: None})
 
     def wipe(self, order: requests.Wiping) -> None:
         data = self._data

@@ -78,17 +78,6 @@ class EdgeService(NodeService):
         summary = data.summary(data.erased(forget, lease), forget)
         yield self.result(lease, [Fact(question=Survey(forget=forget), answer=summary)], held)
 
-    def Exclude(self, request: pb.ExcludeRequest, context: Context) -> Iterator[pb.JobEvent]:
-        name, forget = request.erasure[:300], from_message(request.forget, Forget)
-        known = (yield from self._decoded()).exclusions.get(name)
-        if request.lift and known:
-            self.node.log.append("lift", note=name)
-            self._data.set_exclusions({name: None})
-        elif not request.lift and not known:
-            how = (request.closed, request.joined_later, request.again)
-            known = self._erasing.exclude_by_id(name, forget, request.records, *how)
-        yield pb.JobEvent(result=pb.JobEvent.Result(held=known.held if known else ()))
-
     def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         asked = received(Locating, request_iterator)
         yield from self._decoded()

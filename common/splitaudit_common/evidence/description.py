@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from splitaudit_common.config import DataConfig, Preprocessing
 from splitaudit_common.documents import Document
@@ -47,13 +47,8 @@ class Obeyed(Document):
 
 
 class Capabilities(Document):
-    model_config = ConfigDict(extra="ignore")  # so that a later node may say more
-
-    format: Literal[1]
-    rules: int  # the newest whose questions it can answer
     methods: dict[str, Plan] = Field(default_factory=dict)
     squashing: str = ""  # the softmax or the like in which the model ends
-    protocol: int = 1
     platform: str = ""
     exclusions: dict[str, Obeyed] = Field(default_factory=dict)
     replicas: tuple[str, ...] = ()  # whose addresses an edge has
@@ -63,7 +58,6 @@ class Description(Document):
     name: str
     layout: Manifest  # of an untrained half: its names and shapes are those of every state
     head: str = ""  # the last linear layer, where this side has it
-    methods: dict[str, Schedule] = Field(default_factory=dict)
     stored: tuple[str, ...] = ()
     exclusions: tuple[str, ...] = ()  # the erasure requests that it obeys
     leases: int = 0  # that are open

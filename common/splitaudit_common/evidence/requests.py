@@ -1,4 +1,4 @@
-"""What the RPCs of protocol 2 take and give. Only the answer to an `Asking` is signed."""
+"""The documents that the RPCs about data take and give. Only the answer to an `Asking` is signed."""
 
 import hashlib
 import hmac
@@ -11,7 +11,7 @@ from splitaudit_common.documents import Digest, Document, digest_of
 from splitaudit_common.evidence.questions import Enquiry, Forget
 from splitaudit_common.names import record_id
 
-PROTOCOL = 2  # rosters, excerpts of logs, and erasure by content
+PROTOCOL = 3  # Raise it with any change to what nodes and coordinators say to each other.
 Keyed = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]  # a digest that says nothing without the key
 
 
@@ -51,6 +51,7 @@ class Excluding(Document):
     key: Digest
     contents: tuple[Keyed, ...] = ()
     ids: tuple[str, ...] = ()
+    lift: bool = False  # The request was cancelled, so its data comes off the list.
     closed: bool = False  # so the data is purged at once
     again: bool = False  # the edge was told before, and has lost its list
     trial: str = ""  # a lease, which alone is to know of it

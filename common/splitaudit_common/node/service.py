@@ -50,7 +50,6 @@ _DERIVATIONS: dict[str, type[ask.Derivation]] = {
     "compare": ask.Compare,
     "unseeded": ask.Unseeded,
 }
-NEWEST_RULES = 2  # whose questions this release answers
 
 
 @dataclass(frozen=True)
@@ -147,10 +146,6 @@ class NodeService(NodeServicer, ABC):
             name=self.node.name,
             layout=half.layout,
             head=half.head,
-            # A coordinator of the first release reads this, and can run only the plain ones.
-            methods={
-                n: plan.schedule for n, plan in self.plans().items() if plan == Plan(schedule=plan.schedule)
-            },
             stored=self.node.store.ids(),
             exclusions=tuple(self.exclusions()),
             leases=len(self.leases),
@@ -160,11 +155,8 @@ class NodeService(NodeServicer, ABC):
     def ReadCapabilities(self, request: pb.Empty, context: Context) -> pb.Json:
         squashing = self.node.half.squashing if self.node.half.side == "server" else ""
         found = Capabilities(
-            format=1,
-            rules=NEWEST_RULES,
             methods=self.plans(),
             squashing=squashing,
-            protocol=PROTOCOL,
             platform=self.node.platform,
             exclusions=self.exclusions(),
             replicas=tuple(self.node.config.replicas),
@@ -181,15 +173,13 @@ class NodeService(NodeServicer, ABC):
 
     def Attest(self, request: pb.AttestRequest, context: Context) -> pb.Json:
         signed = self.testify(request.nonce, [Fact(question=ask.Attest(), answer=self.node.measure())])
-        return pb.Json(json=(self._tpm.countersign(signed) if self._tpm else signed).to_json())
+        signed = self._tpm.countersign(signed) if self._tpm else signed
+        return pb.Json(json=signed.to_json(), protocol=PROTOCOL)
 
     def Snapshot(self, request: pb.Lease, context: Context) -> pb.StateName:
         return pb.StateName(state=self.node.snapshot(self.leases[request.id]))
 
     def Survey(self, request: pb.SurveyRequest, context: Context) -> Iterator[pb.JobEvent]:
-        raise InputError("only an edge has data")
-
-    def Exclude(self, request: pb.ExcludeRequest, context: Context) -> Iterator[pb.JobEvent]:
         raise InputError("only an edge has data")
 
     def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:

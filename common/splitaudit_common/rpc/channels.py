@@ -18,7 +18,6 @@ from splitaudit_common.errors import (
     OverBudgetError,
     SilenceError,
     SplitAuditError,
-    TooOldError,
 )
 from splitaudit_common.identity.certificates import Holder, certificate_pem, key_pem
 from splitaudit_common.identity.keyring import Keyring
@@ -149,7 +148,7 @@ def calling(name: str, address: str) -> Iterator[None]:
             how = next((each.value for each in error.trailing_metadata() or () if each.key == OUTAGE_KEY), "")
             raise OUTAGES.get(str(how), _ERROR_OF[code])(f"{name}: {details}") from error
         if code == grpc.StatusCode.UNIMPLEMENTED:
-            raise TooOldError(f"{name} runs an older release, which lacks this call") from error
+            raise NodeError(f"{name} runs another release, which lacks this call") from error
         if code in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.RESOURCE_EXHAUSTED):
             raise NodeError(f"{name} refused: {details}") from error
         raise outage(name, address, code, details) from error

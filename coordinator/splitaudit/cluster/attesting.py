@@ -15,7 +15,7 @@ from splitaudit.judging.attestation import Attestation, Attested
 from splitaudit.judging.evidence import open_testimony
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Digest, Document, added, parse
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, OutageError
+from splitaudit_common.errors import IntegrityError, NodeError, OutageError
 from splitaudit_common.evidence.answers import Measurement
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Signed
@@ -51,7 +51,7 @@ def _remember(fleet: Fleet, heads: dict[str, tuple[int, str]], broken: set[str],
         write_atomically(fleet.folder / SEEN_FILE, now.to_json())
     shared = {name: head for name, (_, head) in heads.items() if name != SERVER} | dict.fromkeys(broken, "")
     if shared and not server_away:
-        with suppress(NodeError, InputError):  # the second from a server of the first release
+        with suppress(NodeError):
             fleet.change_registry(
                 lambda known: {"heads": known.heads | shared if known.open_erasures else {}}
             )

@@ -11,9 +11,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from splitaudit_common.config import SERVER, ModelConfig
 from splitaudit_common.documents import D, parse
-from splitaudit_common.errors import IntegrityError, OutageError, TooOldError
-from splitaudit_common.evidence.description import Capabilities, Description, Obeyed, Plan
-from splitaudit_common.evidence.requests import Wiping
+from splitaudit_common.errors import IntegrityError, NodeError, OutageError
+from splitaudit_common.evidence.description import Capabilities, Description
+from splitaudit_common.evidence.requests import PROTOCOL, Wiping
 from splitaudit_common.evidence.version import Registry, Version
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.keyring import Keyring
@@ -153,17 +153,19 @@ class NodeClient:
     def describe(self) -> Description:
         return self.read(Description, self.call(self.stub.Describe, pb.Empty(), channels.QUICK_SECONDS).json)
 
-    def capabilities(self, description: Description) -> Capabilities:
-        try:
-            return self.read(Capabilities, self.call(self.stub.ReadCapabilities, pb.Empty()).json)
-        except TooOldError:
-            plans = {name: Plan(schedule=schedule) for name, schedule in description.methods.items()}
-            exclusions = dict.fromkeys(description.exclusions, Obeyed(contents=None, purged=True))
-            return Capabilities(format=1, rules=1, methods=plans, exclusions=exclusions)
+    def capabilities(self) -> Capabilities:
+        return self.read(Capabilities, self.call(self.stub.ReadCapabilities, pb.Empty()).json)
 
     def attest(self, nonce: str) -> Signed:
+        """Every command begins with this, so a node of another release counts as away in all of them."""
         self.ping()
-        signed = self.read(Signed, self.call(self.stub.Attest, pb.AttestRequest(nonce=nonce)).json)
+        reply = self.call(self.stub.Attest, pb.AttestRequest(nonce=nonce))
+        if reply.protocol != PROTOCOL:
+            raise NodeError(
+                f"{self.name} runs another release of splitaudit than this coordinator. "
+                "Install the same release on both."
+            )
+        signed = self.read(Signed, reply.json)
         self.last_attestation = signed
         return signed
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -85,8 +84,7 @@ class Fleet:
             edges = tuple(dict.fromkeys((*registry.edges, *self.edges(), *joining)))
             return {"edges": edges} if len(edges) > 1 else {}
 
-        with suppress(InputError):  # from a server of the first release, whose registry has no such field
-            self.change_registry(noting)
+        self.change_registry(noting)
 
     def change_registry(self, change: Callable[[Registry], dict[str, Any]]) -> None:
         """`change` gives the fields to replace. It is asked again if another coordinator got in first."""

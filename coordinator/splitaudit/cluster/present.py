@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from splitaudit.cluster.attesting import attest, attested_log, require_present
+from splitaudit.cluster.attesting import attest, require_present
 from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.evidence import LiveEvidence
 from splitaudit.cluster.fleet import Fleet
@@ -24,30 +24,17 @@ from splitaudit_common.errors import (
     NodeError,
     OutageError,
     SilenceError,
-    TooOldError,
-    listing,
 )
-from splitaudit_common.evidence.answers import Measurement
 from splitaudit_common.evidence.description import Capabilities, Description
-from splitaudit_common.evidence.questions import Attest, Forget
-from splitaudit_common.evidence.requests import PROTOCOL, Excluding, Located, Locating, Matched
+from splitaudit_common.evidence.requests import Excluding, Located, Locating, Matched
 from splitaudit_common.evidence.version import Registry
-from splitaudit_common.rpc.messages import to_message
-from splitaudit_common.rpc.v1 import node_pb2 as pb, questions_pb2
-from splitaudit_common.states.provenance import Entry
+from splitaudit_common.rpc.v1 import node_pb2 as pb
 
 T = TypeVar("T")
 logger = logging.getLogger("splitaudit.notes")
 SECOND_LOOK_SECONDS = 5
 OUTAGE_SECONDS = 9  # with the probe that ends it, a command gives up within 15 seconds
 MOST_OUTAGES = 20
-
-
-def _refuse(old: list[str], purpose: str, otherwise: str) -> None:
-    if old:
-        raise TooOldError(
-            f"the release on {listing(old)} is too old for {purpose}. Upgrade it, or {otherwise}."
-        )
 
 
 @dataclass(frozen=True)
@@ -85,37 +72,8 @@ class Cluster:
         return self.descriptions[SERVER].layout.classes
 
     def capabilities(self) -> dict[str, Capabilities]:
-        found = self.tasks.each(lambda n: self.fleet.nodes[n].capabilities(self.descriptions[n]), self.nodes)
+        found = self.tasks.each(lambda n: self.fleet.nodes[n].capabilities(), self.nodes)
         return dict(zip(self.nodes, found, strict=True))
-
-    def require_rules(self, rules: int, purpose: str, otherwise: str) -> None:
-        """Of every node's release."""
-        _refuse(
-            [name for name, each in self.capabilities().items() if each.rules < rules], purpose, otherwise
-        )
-
-    def outdated(self) -> list[str]:
-        """The nodes whose release keeps no rosters, and finds no copies."""
-        return [name for name, each in self.capabilities().items() if each.protocol < PROTOCOL]
-
-    def is_current(self) -> bool:
-        return not self.outdated()
-
-    def require_current(self, purpose: str, otherwise: str) -> None:
-        _refuse(self.outdated(), purpose, otherwise)
-
-    def read_logs(self) -> dict[str, tuple[Entry, ...]]:
-        """As far as the attestations in the evidence vouch for them."""
-        measured = self.evidence.ask([(name, Attest()) for name in self.nodes], Measurement)
-        return {n: attested_log(self.fleet.nodes[n], m) for n, m in zip(self.nodes, measured, strict=True)}
-
-    def exclude(self, edge: str, name: str, forget: Forget, records: Sequence[str], **how: bool) -> list[int]:
-        """`how` is the flags of an ExcludeRequest. Returns the positions of the records held there."""
-        message = to_message(forget, questions_pb2.Forget)
-        request = pb.ExcludeRequest(erasure=name, forget=message, records=records, **how)
-        held = self.evidence.run_on(edge, "Exclude", request)
-        self.descriptions[edge] = self.fleet.nodes[edge].describe()
-        return held
 
     def locate(self, edge: str, asked: Locating) -> Located:
         return self.evidence.exchange(edge, "Locate", asked, Located)

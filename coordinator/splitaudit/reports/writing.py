@@ -51,16 +51,15 @@ def issued(cluster: Cluster, layout: int) -> dict[str, Any]:
 
 
 def witnessed(cluster: Cluster) -> dict[str, Any]:
-    """The fields of Witnessed. While a node is of the first release, so is the format."""
+    """The fields of Witnessed."""
     own = {"nonce": cluster.evidence.nonce, "testimonies": tuple(cluster.evidence.testimonies)}
-    return issued(cluster, NEWEST_FORMAT if cluster.is_current() else 1) | own
+    return issued(cluster, NEWEST_FORMAT) | own
 
 
 def record_of(cluster: Cluster, question: Question, result: Result) -> Statement:
-    logs = {} if cluster.is_current() else cluster.read_logs()
     earlier = tuple(signed for signed, _ in cluster.evidence.earlier)
     return Statement.about(
-        Predicate(**witnessed(cluster), question=question, report=result, logs=logs, earlier=earlier)
+        Predicate(**witnessed(cluster), question=question, report=result, logs={}, earlier=earlier)
     )
 
 

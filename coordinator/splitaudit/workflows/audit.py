@@ -44,7 +44,7 @@ def audit(
             version=find(model),
             classes=classes,
             settings=chosen,
-            focused=cluster.is_current(),
+            focused=True,
             **cluster.roll,
         )
         cluster.evidence.question = question.digest()

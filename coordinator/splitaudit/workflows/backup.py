@@ -23,7 +23,7 @@ from splitaudit.workflows.steps.notes import leave_notes
 from splitaudit.workflows.steps.serving import last_live
 from splitaudit_common.config import SERVER, ModelConfig
 from splitaudit_common.documents import Document, now
-from splitaudit_common.errors import InputError, SplitAuditError, TooOldError, listing, short
+from splitaudit_common.errors import InputError, SplitAuditError, listing, short
 from splitaudit_common.evidence.version import KeptBackup, Registry
 from splitaudit_common.files import printable_name, read_bytes, secret_in
 
@@ -87,10 +87,6 @@ def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = No
 
     def work(cluster: Cluster, _: object) -> BackedUp:
         with cluster.leases.alone():
-            try:
-                Upkeep(fleet.server).seal()
-            except TooOldError as error:
-                raise TooOldError(f"the release on {SERVER} is too old for a backup. Upgrade it.") from error
             secret, live, model = secret_in(key_file), last_live(cluster), fleet.server.read_model()
             fleet.change_registry(listing_it)  # first, so that no crash leaves a copy which nothing tells of
             [listed] = (each for each in fleet.registry().backups if each.id == name)

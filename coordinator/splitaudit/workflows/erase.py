@@ -86,7 +86,6 @@ def erase(
     """Opens a request, and takes it to its end with every other that is open. `options` are as in `run`."""
     check_name(name)
     how = replace(_Options.of(**options), only=name)
-    work_on(site, lambda cluster, _: _require_current(cluster))
     if how.dry_run:
         return work_on(site, partial(_preview, how, (name, forget, due_days)))
     with in_turn(site.fleet.folder):
@@ -136,12 +135,6 @@ def _run(site: Coordinator, how: _Options, waiting: Sequence[str] | None = None)
         return work_on(site, partial(_sign, how, done, names)) if names else done
 
 
-def _require_current(cluster: Cluster) -> None:
-    cluster.require_current(
-        "an erasure in one command", "take the request step by step: splitaudit erasure open"
-    )
-
-
 def _read(cluster: Cluster, names: Sequence[str] | None = None) -> list[Request]:
     requests = cluster.fleet.registry().open_erasures
     return [
@@ -163,7 +156,6 @@ def _awaited(cluster: Cluster, request: Request) -> tuple[Left, ...]:
 
 def _preview(how: _Options, new: tuple[str, Erasure, int] | None, cluster: Cluster, _: Finder) -> Erased:
     """Changes nothing."""
-    _require_current(cluster)
     requests, live, registry = _read(cluster), last_live(cluster), cluster.fleet.registry()
     if new and not already(cluster, *new[:2], ("open", "closed")):
         requests.append(drafted(cluster, new[0], new[1], live, new[2]))
@@ -211,8 +203,6 @@ def _retrain(
         [each for each in requests if each.name not in left],
         Erased(open=left, before=live, version=live),
     )
-    if requests or not cluster.attestation.version:
-        _require_current(cluster)
     clearing.check_ready(cluster, requests, how.out, how.deletes)
     asked = {each.name: {"deletion_asked": True} for each in requests if how.deletes(each)}
     cluster.fleet.change_registry(lambda registry: amended(registry, asked))

@@ -58,8 +58,6 @@ def file_request(
         with cluster.leases.alone():
             if already(cluster, name, forget, states):
                 return
-            if not cluster.is_current() and (other := fleet.registry().open_erasure):
-                cluster.require_current("more than one request at a time", f"close {other[0]} first")
             # A request must not wait for a rollout to end, or for an edge to catch up.
             whole = (
                 len({tuple(v.digest() for v in cluster.attestation.serving(n)) for n in cluster.nodes}) == 1

@@ -18,7 +18,6 @@ def replay(site: Coordinator, model: str = LIVE) -> Replayed:
     """Bit for bit, so only on the platform and with the thread count of the first time."""
 
     def work(cluster: Cluster, find: Finder) -> Replayed:
-        cluster.require_current("a replay", "do without")
         name = find.registered(model, retired=True).digest()
         result = partial(Replayed, version=name)
         try:

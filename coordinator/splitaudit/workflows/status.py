@@ -59,9 +59,7 @@ def _edges_behind(site: Coordinator, registry: Registry, found: Attestation) -> 
     edges = [name for name in found.nodes if name != SERVER and closed]
     return [
         f"{edge} does not obey erasure request {listing(missed)}, so it was restored or is new"
-        for edge, offered in site.fleet.on_each(
-            edges, lambda node: node.capabilities(node.describe())
-        ).items()
+        for edge, offered in site.fleet.on_each(edges, lambda node: node.capabilities()).items()
         if isinstance(offered, Capabilities)
         and (missed := [n for n, each in closed.items() if is_behind(each, offered.exclusions.get(n), False)])
     ]

@@ -21,7 +21,7 @@ from splitaudit.workflows.steps.registering import LIVE, check_tag, register
 from splitaudit.workflows.steps.requests import request_for
 from splitaudit.workflows.steps.succession import check_succession, training_digest
 from splitaudit.workflows.steps.training import Training, TrainingRun, plan_of
-from splitaudit.workflows.verify import check_rules, judge_and_keep, question_for, require_nodes_for
+from splitaudit.workflows.verify import check_rules, judge_and_keep, question_for
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Forget
@@ -59,7 +59,6 @@ def unlearn(
     check_tag(tag)
 
     def work(cluster: Cluster, find: Finder) -> Unlearned:
-        require_nodes_for(cluster, rules)
         erased = resolve(cluster, forget)
         replace(compared, count=0).find(find, None, erased)  # so that a wrong file costs no training
         recipe = ("unlearn", identity_of(model), erased.digest(), training.digest(), tag)

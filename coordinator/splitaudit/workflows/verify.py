@@ -64,7 +64,6 @@ def verify(
         before = open_request(site.fleet.registry(), forget.name).before
 
     def work(cluster: Cluster, find: Finder) -> VerifyReport:
-        require_nodes_for(cluster, rules)
         erased = resolve(cluster, forget)
         original = None if before is None else find(before)
         claims = [
@@ -86,10 +85,6 @@ def check_rules(rules: int, compared: References) -> None:
         raise InputError("rules 1 take one reference")
 
 
-def require_nodes_for(cluster: Cluster, rules: int) -> None:
-    cluster.require_rules(rules, f"the questions of rules {rules}", "judge with --rules 1, which ask less")
-
-
 def question_for(
     cluster: Cluster,
     rules: int,
@@ -105,9 +100,7 @@ def question_for(
         more_references=tuple(references[1:]),
         forget=forget,
         rules=rules,
-        left_out=tuple(cluster.left_out)
-        if rules > 1
-        else (),  # the first release must read a record of rules 1
+        left_out=tuple(cluster.left_out) if rules > 1 else (),  # A record of rules 1 has no such field.
         **cluster.roll,
     )
 

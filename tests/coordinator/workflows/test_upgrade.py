@@ -1,7 +1,6 @@
 """A site that commit 423a686 left in the middle of a request: see fixtures/released/make_site.py."""
 
 import io
-import json
 import os
 import subprocess
 import sys
@@ -14,10 +13,9 @@ import pytest
 import splitaudit
 from conftest import moved
 from rig import Rig
-from splitaudit import NodeError, Requested
 from splitaudit_common.identity.certificates import Authority, certificate_pem, holder_of
 from splitaudit_common.identity.keyring import read_certificate, read_key
-from support import FIXTURES, ROOT, slow
+from support import FIXTURES, ROOT
 
 RELEASE = "423a686"
 PACKAGES = ("common", "coordinator", "edge_client", "server")
@@ -44,10 +42,6 @@ def folder(tmp_path):
         old = read_certificate(path)
         path.write_bytes(certificate_pem(authority.issue(holder_of(old), old.public_key())))
     return moved(stored, tmp_path / "site")
-
-
-def verify(site, **how):
-    return site.verify(after="second", forget=Requested("r2"), **how)
 
 
 def left(status):
@@ -97,9 +91,6 @@ class Released:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    def check(self, path, ca):
-        return json.loads(self.python("-m", "splitaudit", "check", path, "--trust", ca, "--json"))
-
     def start(self, node):
         command = ["-m", "splitaudit", node.name.split("-")[0], "--config", node / "node.toml"]
         process = self.stack.enter_context(subprocess.Popen([sys.executable, *command], **self.how))
@@ -122,39 +113,18 @@ def released(tmp_path):
         yield found
 
 
-def answers(rig):
-    """What each edge makes of one image, once it reaches the server."""
-    deadline = time.monotonic() + 300
-    while True:
-        try:
-            return [rig.classify(edge)[:2] for edge in EDGES]
-        except NodeError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.2)
-
-
-@slow
-def test_a_fleet_is_upgraded_node_by_node_and_one_edge_stays_on_the_release(folder, released, tmp_path):
-    old = {name: released.start(folder / name) for name in ("server", *EDGES)}
+def test_a_node_of_another_release_is_named_and_counts_as_away(folder, released):
+    old = released.start(folder / "edge-2")
     with ExitStack() as stack:
-        stack.push(rig := Rig(folder))  # not entered, which would start every node on the current code
-        served = answers(rig)
-        for name in ("server", "edge-1"):
-            old[name].terminate()
-            assert old[name].wait(60) == 0
-            rig.start(name)
-            assert answers(rig) == served
-            assert rig.site.status().coherent
-
-        with pytest.raises(NodeError, match=r"on edge-2 is too old.*--rules 1"):
-            verify(rig.site)
-        report = verify(rig.site, rules=1, out=tmp_path / "verify")
-        assert report.by_edge == dict.fromkeys(EDGES, PASS)
-        receipt = finish(rig.site, tmp_path / "r2")
-        assert {version for version, _ in answers(rig)} == {rig.site.versions().tags["second"]}
-        assert old["edge-2"].poll() is None
-    for path in (tmp_path / "verify" / "record.json", receipt):
-        assert genuine(path, folder).verdict == PASS
-        checked = released.check(path, folder / "ca.pem")
-        assert (checked["intact"], checked["verdict"]) == (True, PASS)
+        stack.push(rig := Rig(folder))  # It is not entered, which would start every node on the current code.
+        rig.start("server", "edge-1")
+        deadline = time.monotonic() + 120
+        while "release" not in (found := rig.site.attest()).away["edge-2"] and time.monotonic() < deadline:
+            time.sleep(0.2)
+        assert "edge-2 runs another release" in found.away["edge-2"]
+        assert (found.exit_code, list(found.nodes)) == (3, ["server", "edge-1"])
+        assert "away" in left(rig.site.erasure.status())
+        old.terminate()
+        assert old.wait(60) == 0
+        rig.start("edge-2")
+        assert rig.site.attest().coherent

@@ -31,13 +31,17 @@ class Json(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     JSON_FIELD_NUMBER: builtins.int
+    PROTOCOL_FIELD_NUMBER: builtins.int
     json: builtins.bytes
+    protocol: builtins.int
+    """in the answer to Attest. A coordinator works only with nodes that have its own"""
     def __init__(
         self,
         *,
         json: builtins.bytes = ...,
+        protocol: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["json", b"json"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["json", b"json", "protocol", b"protocol"]) -> None: ...
 
 global___Json = Json
 
@@ -164,47 +168,6 @@ class SurveyRequest(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["forget", b"forget", "lease", b"lease", "records", b"records"]) -> None: ...
 
 global___SurveyRequest = SurveyRequest
-
-@typing.final
-class ExcludeRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    ERASURE_FIELD_NUMBER: builtins.int
-    FORGET_FIELD_NUMBER: builtins.int
-    RECORDS_FIELD_NUMBER: builtins.int
-    LIFT_FIELD_NUMBER: builtins.int
-    CLOSED_FIELD_NUMBER: builtins.int
-    JOINED_LATER_FIELD_NUMBER: builtins.int
-    AGAIN_FIELD_NUMBER: builtins.int
-    erasure: builtins.str
-    """the request's name"""
-    lift: builtins.bool
-    """the request was cancelled"""
-    closed: builtins.bool
-    """so the data is purged at once"""
-    joined_later: builtins.bool
-    """then row numbers are those of other edges' data, and only paths count"""
-    again: builtins.bool
-    """the edge was told before and has lost its list, so it can vouch for no records"""
-    @property
-    def forget(self) -> splitaudit_common.rpc.v1.questions_pb2.Forget: ...
-    @property
-    def records(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
-    def __init__(
-        self,
-        *,
-        erasure: builtins.str = ...,
-        forget: splitaudit_common.rpc.v1.questions_pb2.Forget | None = ...,
-        records: collections.abc.Iterable[builtins.str] | None = ...,
-        lift: builtins.bool = ...,
-        closed: builtins.bool = ...,
-        joined_later: builtins.bool = ...,
-        again: builtins.bool = ...,
-    ) -> None: ...
-    def HasField(self, field_name: typing.Literal["forget", b"forget"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["again", b"again", "closed", b"closed", "erasure", b"erasure", "forget", b"forget", "joined_later", b"joined_later", "lift", b"lift", "records", b"records"]) -> None: ...
-
-global___ExcludeRequest = ExcludeRequest
 
 @typing.final
 class PurgeRequest(google.protobuf.message.Message):
@@ -435,7 +398,7 @@ class JobEvent(google.protobuf.message.Message):
         """JSON: the signed answers"""
         @property
         def held(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-            """Survey, Exclude: the positions in `records` of those that this edge holds"""
+            """Survey: the positions in `records` of those that this edge holds"""
 
         def __init__(
             self,

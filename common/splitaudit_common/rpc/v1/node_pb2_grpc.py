@@ -130,11 +130,6 @@ class NodeStub(object):
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.LogRequest.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                 _registered_method=True)
-        self.Exclude = channel.unary_stream(
-                '/splitaudit.v1.Node/Exclude',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.ExcludeRequest.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-                _registered_method=True)
         self.Purge = channel.unary_stream(
                 '/splitaudit.v1.Node/Purge',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.PurgeRequest.SerializeToString,
@@ -194,7 +189,7 @@ class NodeServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ReadCapabilities(self, request, context):
-        """The rules and methods that it can serve. The first release lacks this call.
+        """Its platform, its methods and the erasure requests that it obeys.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -314,13 +309,6 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Exclude(self, request, context):
-        """Edges only: puts data on the exclusion list, which every later job obeys, or takes it off.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
     def Purge(self, request, context):
         """Deletes every state that is not served, every optimiser, and an erasure's decoded samples.
         """
@@ -336,7 +324,7 @@ class NodeServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Ask(self, request_iterator, context):
-        """From protocol 2 on. Each takes one document and gives one, in pieces, so that they may be long.
+        """Each of these takes one document and gives one, in pieces, so that they may be long.
         splitaudit_common.evidence.requests has the documents.
         Signs the answer to a question about lineage, rosters or an erasure.
         """
@@ -352,7 +340,7 @@ class NodeServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ExcludeContent(self, request_iterator, context):
-        """Edges only: as Exclude, for every sample that has one of those digests.
+        """Edges only: puts those samples on the exclusion list, which every later job obeys, or takes them off.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -483,11 +471,6 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.ReadLog,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.LogRequest.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
-            ),
-            'Exclude': grpc.unary_stream_rpc_method_handler(
-                    servicer.Exclude,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.ExcludeRequest.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
             ),
             'Purge': grpc.unary_stream_rpc_method_handler(
                     servicer.Purge,
@@ -1049,33 +1032,6 @@ class Node(object):
             '/splitaudit.v1.Node/ReadLog',
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.LogRequest.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Exclude(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/splitaudit.v1.Node/Exclude',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.ExcludeRequest.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
             options,
             channel_credentials,
             insecure,

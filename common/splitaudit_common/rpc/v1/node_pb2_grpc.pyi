@@ -34,7 +34,7 @@ class NodeStub:
         splitaudit_common.rpc.v1.node_pb2.Empty,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
-    """The rules and methods that it can serve. The first release lacks this call."""
+    """Its platform, its methods and the erasure requests that it obeys."""
 
     Hold: grpc.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Lease,
@@ -134,12 +134,6 @@ class NodeStub:
     ]
     """Entries of the provenance log, one a message."""
 
-    Exclude: grpc.UnaryStreamMultiCallable[
-        splitaudit_common.rpc.v1.node_pb2.ExcludeRequest,
-        splitaudit_common.rpc.v1.node_pb2.JobEvent,
-    ]
-    """Edges only: puts data on the exclusion list, which every later job obeys, or takes it off."""
-
     Purge: grpc.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.PurgeRequest,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
@@ -156,7 +150,7 @@ class NodeStub:
         splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
-    """From protocol 2 on. Each takes one document and gives one, in pieces, so that they may be long.
+    """Each of these takes one document and gives one, in pieces, so that they may be long.
     splitaudit_common.evidence.requests has the documents.
     Signs the answer to a question about lineage, rosters or an erasure.
     """
@@ -171,7 +165,7 @@ class NodeStub:
         splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
-    """Edges only: as Exclude, for every sample that has one of those digests."""
+    """Edges only: puts those samples on the exclusion list, which every later job obeys, or takes them off."""
 
     Wipe: grpc.StreamStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Json,
@@ -210,7 +204,7 @@ class NodeAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.Empty,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
-    """The rules and methods that it can serve. The first release lacks this call."""
+    """Its platform, its methods and the erasure requests that it obeys."""
 
     Hold: grpc.aio.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Lease,
@@ -310,12 +304,6 @@ class NodeAsyncStub:
     ]
     """Entries of the provenance log, one a message."""
 
-    Exclude: grpc.aio.UnaryStreamMultiCallable[
-        splitaudit_common.rpc.v1.node_pb2.ExcludeRequest,
-        splitaudit_common.rpc.v1.node_pb2.JobEvent,
-    ]
-    """Edges only: puts data on the exclusion list, which every later job obeys, or takes it off."""
-
     Purge: grpc.aio.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.PurgeRequest,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
@@ -332,7 +320,7 @@ class NodeAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
-    """From protocol 2 on. Each takes one document and gives one, in pieces, so that they may be long.
+    """Each of these takes one document and gives one, in pieces, so that they may be long.
     splitaudit_common.evidence.requests has the documents.
     Signs the answer to a question about lineage, rosters or an erasure.
     """
@@ -347,7 +335,7 @@ class NodeAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
-    """Edges only: as Exclude, for every sample that has one of those digests."""
+    """Edges only: puts those samples on the exclusion list, which every later job obeys, or takes them off."""
 
     Wipe: grpc.aio.StreamStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Json,
@@ -390,7 +378,7 @@ class NodeServicer(metaclass=abc.ABCMeta):
         request: splitaudit_common.rpc.v1.node_pb2.Empty,
         context: _ServicerContext,
     ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Json, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Json]]:
-        """The rules and methods that it can serve. The first release lacks this call."""
+        """Its platform, its methods and the erasure requests that it obeys."""
 
     @abc.abstractmethod
     def Hold(
@@ -525,14 +513,6 @@ class NodeServicer(metaclass=abc.ABCMeta):
         """Entries of the provenance log, one a message."""
 
     @abc.abstractmethod
-    def Exclude(
-        self,
-        request: splitaudit_common.rpc.v1.node_pb2.ExcludeRequest,
-        context: _ServicerContext,
-    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
-        """Edges only: puts data on the exclusion list, which every later job obeys, or takes it off."""
-
-    @abc.abstractmethod
     def Purge(
         self,
         request: splitaudit_common.rpc.v1.node_pb2.PurgeRequest,
@@ -554,7 +534,7 @@ class NodeServicer(metaclass=abc.ABCMeta):
         request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
-        """From protocol 2 on. Each takes one document and gives one, in pieces, so that they may be long.
+        """Each of these takes one document and gives one, in pieces, so that they may be long.
         splitaudit_common.evidence.requests has the documents.
         Signs the answer to a question about lineage, rosters or an erasure.
         """
@@ -573,7 +553,7 @@ class NodeServicer(metaclass=abc.ABCMeta):
         request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
-        """Edges only: as Exclude, for every sample that has one of those digests."""
+        """Edges only: puts those samples on the exclusion list, which every later job obeys, or takes them off."""
 
     @abc.abstractmethod
     def Wipe(

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -103,9 +103,8 @@ def renew(site: Path | str, names: Sequence[str] = ()) -> Renewed:
             raise NodeError(f"{node.name} is revoked")
         own, *tpm = (reissued(old, authority, config) for old in certificates_of(fleet, node))
         node.renew(certificate_pem(own))
-        with suppress(InputError):  # from the first release, and `status` goes on warning
-            for each in tpm:
-                node.renew(certificate_pem(each))
+        for each in tpm:
+            node.renew(certificate_pem(each))
         return own.not_valid_after_utc
 
     with changing_keys(Path(site)) as config:

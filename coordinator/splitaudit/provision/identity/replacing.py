@@ -137,7 +137,7 @@ class _Steps:
         keys = {name: "" for name in names if name != CA} | self.change.keys
         if CA not in names and len(self.trust.in_force) == 1:
             authority_of(self.fleet.file)
-        Upkeep(self.fleet.server).trust(self.trust)  # which fails if its release is too old
+        Upkeep(self.fleet.server).trust(self.trust)
         self.note(keys=keys)
         if CA in names and len(self.trust.in_force) == 1:
             authority = Authority.create()

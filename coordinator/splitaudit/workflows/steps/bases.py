@@ -20,7 +20,6 @@ def base_version(find: Finder, path: Path, seed: int) -> Version:
     from splitaudit.checkpoints.matching import Reading, load_checkpoint
 
     cluster, name = find.cluster, printable_name(path)
-    cluster.require_current("--base", "import the file, and train with --from")
     edge, head = cluster.edges[0], cluster.descriptions[SERVER].head
     [seeded] = cluster.evidence.ask([(SERVER, Initialise(seed=seed))], Derived)
     fresh = {

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from splitaudit.cluster.present import Cluster
-from splitaudit.workflows.steps.requests import Contents, Request, RequestFolder, amended
+from splitaudit.workflows.steps.requests import Contents, Request, amended
 from splitaudit_common.evidence.description import Capabilities, Obeyed
-from splitaudit_common.evidence.requests import PROTOCOL, Excluding, Locating, Matched, Wiping
+from splitaudit_common.evidence.requests import Excluding, Locating, Matched, Wiping
 from splitaudit_common.evidence.version import ErasureRequest, Registry
 
 NO_KEY = "0" * 64  # a class is known by its label
@@ -56,6 +56,7 @@ def exclude(
             key=request.contents.key if request.contents else NO_KEY,
             contents=request.samples,
             ids=request.listed.salted if request.listed else (),
+            lift=request.filed.state == "cancelled",
             closed=request.filed.state == "closed",
             again=edge in request.filed.told,
             trial=cluster.leases.nonce if trial else "",
@@ -63,27 +64,6 @@ def exclude(
         return cluster.exclude_content(edge, order)
 
     return dict(zip(edges, cluster.tasks.each(tell, edges), strict=True))
-
-
-def _exclude_by_id(cluster: Cluster, request: Request, edges: Sequence[str]) -> None:
-    """For a class, and where a node is too old to look for copies."""
-    filed, listed = request.filed, request.listed
-    closed, lifted = filed.state == "closed", filed.state == "cancelled"
-
-    def tell(edge: str) -> list[int]:
-        how = {
-            "lift": lifted,
-            "joined_later": closed and edge not in filed.edges,
-            "again": edge in filed.told,
-        }
-        return cluster.exclude(
-            edge, request.name, filed.forget, listed.salted if listed else (), closed=closed, **how
-        )
-
-    held = cluster.tasks.each(tell, edges)
-    if listed and edges:
-        found = tuple(sorted(set(listed.found).union(*held)))
-        RequestFolder(cluster.fleet, request.name).keep_list(listed.model_copy(update={"found": found}))
 
 
 def is_behind(request: ErasureRequest, obeyed: Obeyed | None, current: bool = True) -> bool:
@@ -120,18 +100,16 @@ def _bring_up(
     cluster: Cluster, name: str, filed: ErasureRequest, offered: dict[str, Capabilities]
 ) -> list[str]:
     """Returns the edges that were behind."""
-    current = [edge for edge in cluster.edges if offered[edge].protocol >= PROTOCOL]
     is_open, obeyed = (
         filed.state == "open",
         {edge: offered[edge].exclusions.get(name) for edge in cluster.edges},
     )
-    # A request that was opened by id alone goes by content from now on, once the nodes can.
+    # A request that was opened by id alone goes by content from now on.
     upgrade = is_open and filed.contents is None and not filed.forget.classes
-    upgrade = upgrade and all(each.protocol >= PROTOCOL for each in offered.values())
     # An edge whose data is to go is asked each time, since more may have come.
-    asking = [edge for edge in current if is_open and edge in (*filed.unasked, filed.forget.edge)]
+    asking = [edge for edge in cluster.edges if is_open and edge in (*filed.unasked, filed.forget.edge)]
     asking = asking if filed.contents is not None else []
-    if not (upgrade or asking or any(is_behind(filed, obeyed[e], e in current) for e in cluster.edges)):
+    if not (upgrade or asking or any(is_behind(filed, obeyed[e]) for e in cluster.edges)):
         return []
     request = Request(name, filed) if filed.state == "cancelled" else Request.read(cluster.fleet, name, filed)
     if upgrade:
@@ -139,17 +117,15 @@ def _bring_up(
         request = replace(
             request, filed=filed.model_copy(update={"unasked": unasked}), contents=new_contents()
         )
-        asking = [edge for edge in current if edge in unasked]
+        asking = [edge for edge in cluster.edges if edge in unasked]
     if request.contents and (upgrade or asking):
         (request := located(cluster, request, asking)).write(cluster.fleet)
-    behind = [edge for edge in cluster.edges if is_behind(request.filed, obeyed[edge], edge in current)]
-    by_content = [edge for edge in behind if edge in current and request.contents]
+    behind = [edge for edge in cluster.edges if is_behind(request.filed, obeyed[edge])]
     if is_open:
-        told = [edge for edge in by_content if obeyed[edge] and edge != filed.forget.edge]
+        told = [edge for edge in behind if obeyed[edge] and edge != filed.forget.edge]
         grown = any(each.new_copies for each in exclude(cluster, request, told, trial=True).values())
         _note(cluster, request, behind, grown)
-    exclude(cluster, request, by_content)
-    _exclude_by_id(cluster, request, [edge for edge in behind if edge not in by_content])
+    exclude(cluster, request, behind)
     if is_open:
         told = list(dict.fromkeys((*filed.told, *behind)))
         cluster.fleet.change_registry(lambda registry: amended(registry, {name: {"told": tuple(told)}}))
@@ -171,6 +147,6 @@ def spread_exclusions(cluster: Cluster, registry: Registry) -> None:
     missed: dict[str, list[str]] = {}
     for name, request in registry.erasures.items():
         for edge in _bring_up(cluster, name, request, offered):
-            if request.state == "closed" and offered[edge].protocol >= PROTOCOL:
+            if request.state == "closed":
                 missed.setdefault(edge, []).append(name)
     cluster.tasks.each(lambda edge: _wipe_missed(cluster, edge, missed[edge], registry), list(missed))

@@ -133,7 +133,7 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
         )
     if unknown and not cluster.away:
         raise not_found(unknown, len(ids))
-    if len(cluster.edges) > 1 and cluster.is_current():
+    if len(cluster.edges) > 1:
         filed = ErasureRequest(forget=forget, before=GENESIS, opened=now(), edges=())
         draft = Request("", filed, RecordList(format=1, ids=ids, found=()), new_contents())
         if ambiguity := located(cluster, draft, cluster.edges).ambiguity:

@@ -12,7 +12,7 @@ from splitaudit.workflows.steps.requests import FOLDER
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, now, parse
 from splitaudit_common.errors import IntegrityError, listing, short
-from splitaudit_common.evidence.requests import PROTOCOL, Wiping
+from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.evidence.version import ErasureRequest, Registry
 from splitaudit_common.files import locked, write_atomically
 
@@ -89,8 +89,6 @@ def stop_erased(fleet: Fleet, registry: Registry, found: Attestation) -> str | N
     if not (closed and serving[:1] == retired[:1] != []):
         return None
     said = f"{SERVER} served version {short(serving[0].digest())}, which may know erased data"
-    if fleet.server.capabilities(fleet.server.describe()).protocol < PROTOCOL:
-        return f"{said}. Its release is too old to be stopped from here: switch it off, and upgrade it."
     fleet.server.activate(
         [each for each in serving if each not in retired], serving, "its version was retired"
     )

@@ -27,8 +27,6 @@ def _folder(cluster: Cluster) -> Path:
 
 
 def logs_for(cluster: Cluster, question: VerifyQuestion) -> Logs:
-    if not cluster.is_current():
-        return cluster.read_logs()
     absent, time = (*question.away, *question.left_out), datetime.now(timezone.utc)
     for version in dict.fromkeys(each.version.digest() for each in question.after):
         for path in filter(Path.exists, (_folder(cluster) / f"{version}-{edge}.json" for edge in absent)):

@@ -16,7 +16,7 @@ from splitaudit.cluster.upkeep import Upkeep
 from splitaudit.workflows.steps.requests import Contents, RecordList, Request
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, digest_of, parse
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, TooOldError
+from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.evidence.version import ErasureRequest, KeptBackup, Registered, Registry
 
 
@@ -103,9 +103,8 @@ def leave_notes_now(site: Path) -> None:
 def read_notes(node: NodeClient, seal: bytes) -> list[Note]:
     """Those that are genuine."""
     found = []
-    with suppress(TooOldError):
-        for name in Upkeep(node).stamps():
-            with suppress(InvalidToken):
-                content = _fernet(seal).decrypt(Upkeep(node).read_note(name))
-                found.append(parse(Note, content, f"a note on {node.name}", IntegrityError))
+    for name in Upkeep(node).stamps():
+        with suppress(InvalidToken):
+            content = _fernet(seal).decrypt(Upkeep(node).read_note(name))
+            found.append(parse(Note, content, f"a note on {node.name}", IntegrityError))
     return found

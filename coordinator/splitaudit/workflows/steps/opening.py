@@ -1,8 +1,6 @@
 """From what is to be erased to a request, which a dry run never files."""
 
-import logging
 import re
-from dataclasses import replace
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.present import Cluster
@@ -12,14 +10,12 @@ from splitaudit.workflows.steps.exclusions import located, new_contents
 from splitaudit.workflows.steps.forget_sets import EdgeData, Erasure, Records, Requested, resolve
 from splitaudit.workflows.steps.requests import FOLDER, SECRET_FILE, Contents, RecordList, Request
 from splitaudit_common.documents import checked, digest_of, now
-from splitaudit_common.errors import InputError, listing
+from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import salt_of
-from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
+from splitaudit_common.evidence.version import ErasureRequest
 from splitaudit_common.files import secret_in
 from splitaudit_common.names import as_posix
-
-logger = logging.getLogger("splitaudit.notes")
 
 
 def check_name(name: str) -> None:
@@ -79,28 +75,21 @@ def _of_records(cluster: Cluster, name: str, filed: ErasureRequest, ids: tuple[s
 def drafted(cluster: Cluster, name: str, erasure: Erasure, before: str, due_days: int) -> Request:
     if isinstance(erasure, Requested):
         raise InputError(f"there is no erasure request {name}. Say what to forget.")
-    if due_days != DUE_DAYS:
-        cluster.require_current("--due-days", "leave that out")
     edges = tuple(dict.fromkeys((*cluster.fleet.edges(), *cluster.away)))
     fields = {"before": before, "opened": now(), "edges": edges, "due_days": due_days}
-    filed, old = checked(ErasureRequest, forget=Forget(), **fields), cluster.outdated()
-    if isinstance(erasure, Records) and not old:
+    filed = checked(ErasureRequest, forget=Forget(), **fields)
+    if isinstance(erasure, Records):
         return _of_records(cluster, name, filed, forget_sets.ids_of(erasure))
-    forget, evidence = resolve(cluster, erasure, later=True), cluster.evidence
+    forget = resolve(cluster, erasure, later=True)
     request = Request(name, filed.model_copy(update={"forget": forget}))
-    if by_content := isinstance(erasure, EdgeData) and not old:
+    if isinstance(erasure, EdgeData):
         unasked = request.filed.model_copy(update={"unasked": (forget.edge,)})
         present = [edge for edge in cluster.edges if edge == forget.edge]
         request = located(
             cluster, Request(name, unasked, None, _contents_for(cluster.fleet, name, ())), present
         )
     # An edge whose files are gone still names what it trained on.
-    held = request.samples or any(each.forget for each in survey(evidence, cluster.edges, forget).values())
-    if not (cluster.away or held):
+    summaries = survey(cluster.evidence, cluster.edges, forget).values()
+    if not (cluster.away or request.samples or any(each.forget for each in summaries)):
         raise InputError("the forget set is empty: no edge has training samples of it")
-    if by_content:
-        return request
-    if not forget.classes:
-        logger.warning(f"Copies of the data will not be looked for until {listing(old)} is upgraded.")
-    listed = RecordList(format=1, ids=tuple(evidence.records), found=tuple(sorted(evidence.found_records)))
-    return replace(request, listed=listed if forget.records else None)
+    return request

@@ -107,7 +107,7 @@ def _hear(fleet: Fleet, nodes: Sequence[str]) -> None:
     seal = Upkeep(fleet.server).seal()
 
     def ask(node: NodeClient) -> _Told:
-        obeyed = node.capabilities(node.describe()).exclusions
+        obeyed = node.capabilities().exclusions
         return _Told(
             read_notes(node, seal), [name for name, each in obeyed.items() if each.purged], [*obeyed]
         )

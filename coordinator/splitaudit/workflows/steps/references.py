@@ -14,7 +14,6 @@ from splitaudit.workflows.steps.models import Finder, Model, download
 from splitaudit.workflows.steps.registering import register
 from splitaudit.workflows.steps.succession import check_succession
 from splitaudit.workflows.steps.training import Training, TrainingRun
-from splitaudit_common.config import SERVER
 from splitaudit_common.documents import checked, digest_of
 from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence.questions import Epoch, Forget, Initialise, Recalibration
@@ -27,11 +26,7 @@ FIRST_SEED = 1_000_000  # far from any that a claim is likely to have had
 
 def recipe_of(cluster: Cluster, version: Version) -> dict[str, Any] | None:
     """The fields of Training, if the server's log shows that one run from a seed made this version."""
-    logs = (
-        traced(cluster.evidence, (), (), [version.server])
-        if cluster.is_current()
-        else {SERVER: tuple(cluster.fleet.server.log())}
-    )
+    logs = traced(cluster.evidence, (), (), [version.server])
     steps = history(logs, "server", None, version.server, Forget()).steps
     questions = [step.fact.question if step.fact else None for step in steps]
     epochs = [each for each in questions if isinstance(each, Epoch)]

@@ -80,7 +80,7 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
         request=request,
         version=version,
         revoked=revoked,
-        private=cluster.is_current(),
+        private=True,
         replicas=cluster.replicas,
         replicas_away=tuple(name for name in registry.replicas if name not in (*cluster.replicas, *revoked)),
         backups=registry.backups_beyond([version.digest()] if version else []),

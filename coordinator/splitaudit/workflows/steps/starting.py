@@ -12,9 +12,9 @@ from splitaudit_common.evidence.questions import Initialise, Pair, Unseeded
 
 def untrained(cluster: Cluster, edge: str, seed: int, declared: Sequence[str], must_be_clean: bool) -> Pair:
     """`declared` has patterns of tensors that ignore the seed, and that the user vouches for."""
-    offered, unseeded = cluster.capabilities(), dict.fromkeys((edge, SERVER), tuple[str, ...]())
-    for node in (each for each in unseeded if offered[each].rules > 1):
-        unseeded[node] = cluster.evidence.ask([(node, Unseeded())], TensorNames)[0].names
+    unseeded = {
+        node: cluster.evidence.ask([(node, Unseeded())], TensorNames)[0].names for node in (edge, SERVER)
+    }
     names = [name for each in unseeded.values() for name in each]
     loaded = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in declared)]
     if loaded and must_be_clean:

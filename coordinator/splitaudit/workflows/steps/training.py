@@ -8,7 +8,6 @@ from typing import Any, Literal
 from pydantic import Field, model_validator
 
 from splitaudit.cluster.present import Cluster
-from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.steps.starting import untrained
 from splitaudit.workflows.steps.turns import (
     Rosters,
@@ -93,17 +92,11 @@ def _frozen(cluster: Cluster, pair: ask.Pair, edge: str, training: Training) -> 
     return ask.Frozen(layer=training.freeze, edge=on_edge.tensors, server=on_server.tensors, cached=cached)
 
 
-def _check_possible(cluster: Cluster, training: Training, plain: bool, start: Version | None) -> None:
-    if training.steps() or training.declare_clean or not plain:
-        cluster.require_rules(2, "this way of training", "train without it")
-    if training.freeze:
-        cluster.require_current("--freeze", "train without it")
-        if start is None or not plain or training.bn == "recalibrate":
-            raise InputError("--freeze is for plain training that starts from --base or --from")
-    if training.parallel:
-        cluster.require_current("--parallel", "train without it")
-        if not plain:
-            raise InputError(f"{training.method} has phases, gradients or a teacher, so leave --parallel out")
+def _check_possible(training: Training, plain: bool, start: Version | None) -> None:
+    if training.freeze and (start is None or not plain or training.bn == "recalibrate"):
+        raise InputError("--freeze is for plain training that starts from --base or --from")
+    if training.parallel and not plain:
+        raise InputError(f"{training.method} has phases, gradients or a teacher, so leave --parallel out")
 
 
 @dataclass
@@ -117,7 +110,7 @@ class TrainingRun:
     origin: ask.Pair
     _logits: bool  # the model ends in a softmax or the like, which a loss must look behind
     _frozen: ask.Frozen | None
-    recipe: Recipe | None  # unless a node is too old to keep rosters
+    recipe: Recipe
     _path: Path
     _run: _Run
 
@@ -138,7 +131,7 @@ class TrainingRun:
         plan, offered = plan_of(cluster, training.method), cluster.capabilities()
         schedule, plain = plan.schedule, plan == Plan(schedule=plan.schedule)
         start = None if schedule.from_scratch else start
-        _check_possible(cluster, training, plain, start)
+        _check_possible(training, plain, start)
         if rosters is None:
             parts = {
                 schedule.data,
@@ -157,7 +150,7 @@ class TrainingRun:
             )
         else:
             pair = start.pair(first)
-        logits = bool(offered[SERVER].squashing) and all(each.rules > 1 for each in offered.values())
+        logits = bool(offered[SERVER].squashing)
         frozen = _frozen(cluster, pair, first, training) if training.freeze else None
         read = {
             edge: each.roster
@@ -176,14 +169,14 @@ class TrainingRun:
             rosters=read,
             platforms=platforms_of(cluster, list(read)),
         )
-        # With what is excluded, and as the first release named its runs.
-        data = (
-            [recipe.digest()]
-            if read
-            else [each.digest() for each in survey(cluster.evidence, cluster.edges, forget).values()]
-        )
         key = digest_of(
-            [pair.digest(), training.digest(), (schedule if plain else plan).digest(), forget.digest(), data]
+            [
+                pair.digest(),
+                training.digest(),
+                (schedule if plain else plan).digest(),
+                forget.digest(),
+                [recipe.digest()],
+            ]
         )
         path, run = cluster.fleet.runs / f"{key}.json", _Run(format=1, turns=0, pair=pair, latest={})
         saved = parse(_Run, path.read_bytes(), path) if path.exists() else run
@@ -199,7 +192,7 @@ class TrainingRun:
             pair,
             logits,
             frozen,
-            recipe if read else None,
+            recipe,
             path,
             run,
         )
@@ -245,7 +238,7 @@ class TrainingRun:
 
     def _epoch(self, turn: Turn, edge: str) -> ask.Epoch:
         run, training, plan, together = self._run, self._training, self._plan, len(turn.edges) > 1
-        sources = turn.edges if together else self.recipe.rosters if self.recipe and plan.gradients else ()
+        sources = turn.edges if together else self.recipe.rosters if plan.gradients else ()
         # Batches that hold forget samples would write them into the statistics, and fake a deletion.
         frozen = training.bn == "frozen" or (training.bn == "recalibrate" and turn.data != "retain")
         return ask.Epoch(

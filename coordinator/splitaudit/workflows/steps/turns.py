@@ -62,13 +62,8 @@ def steps_of(turn: Turn, rosters: Rosters, batch_size: int) -> int:
 
 
 def todays_rosters(cluster: Cluster, edges: tuple[str, ...], forget: Forget, part: Part) -> Rosters:
-    """While a node is of the first release, they have counts and no names."""
-    data = survey(cluster.evidence, edges, forget)  # which also sends the list of records
-    if not cluster.is_current():
-        return {
-            edge: Roster(roster=None, samples=sum(each.train), forget=each.forget)
-            for edge, each in data.items()
-        }
+    """Has each edge list and keep the samples that a step may read today."""
+    survey(cluster.evidence, edges, forget)  # This sends the list of records that `forget` stands for.
     asked = [(edge, TakeRoster(forget=forget, part=part)) for edge in edges]
     return dict(zip(edges, cluster.evidence.ask(asked, Roster), strict=True))
 

@@ -20,7 +20,7 @@ from splitaudit.workflows.unattended.views import RequestView
 from splitaudit.workflows.unattended.working import Worker
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import now
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, TooOldError, listing
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
 from splitaudit_common.evidence.version import ErasureRequest
 
 MOST_TAKEN = 10_000
@@ -162,8 +162,6 @@ class Desk:
             return self.request(new.name), False
         try:
             self._matches(new)
-        except TooOldError:
-            raise
         except (NodeError, IntegrityError):
             pass
         except InputError:

@@ -104,7 +104,6 @@ def preview(fleet: Fleet, new: NewRequest) -> Preview:
     """Changes nothing, so it may run beside anything."""
 
     def work(cluster: Cluster) -> Preview:
-        cluster.require_current("the service's requests", "take them step by step: splitaudit erasure open")
         request = drafted(cluster, new.name, new.erasure, GENESIS, new.due_days)
         matched = exclude(cluster, request, cluster.edges, trial=True)
         check_deletable(matched if new.delete_originals else {})
