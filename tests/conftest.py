@@ -35,6 +35,12 @@ present.SECOND_LOOK_SECONDS = present.OUTAGE_SECONDS = 0
 
 
 @pytest.fixture(scope="session", autouse=True)
+def _own_configuration(tmp_path_factory):
+    """A backup's key is written there by default, and no test may touch the user's own."""
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("configuration"))
+
+
+@pytest.fixture(scope="session", autouse=True)
 def _forks():
     """Started now, so that no test's own environment ends up in every later process."""
     forkserver.ensure_running()

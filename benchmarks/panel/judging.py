@@ -13,6 +13,7 @@ from rig import Rig
 from splitaudit.judging.evidence import Evidence
 from splitaudit.judging.questions import Claimed
 from splitaudit.judging.rules import RULES
+from splitaudit.provision.provisioning import write_site
 from splitaudit.workflows.coordinator import work_on
 from splitaudit.workflows.steps.forget_sets import resolve
 from splitaudit.workflows.verify import question_for
@@ -45,7 +46,7 @@ def _gather(setting, files, cifar_path, folder):
                 RULES[2].verify(cluster.evidence, questions[-1], {})
         return questions, cluster.evidence._answers
 
-    with Rig(splitaudit.init(folder / "site", setup, portable=False).site.parent) as rig:
+    with Rig(write_site(folder / "site", setup, portable=False, testbed=True).site.parent) as rig:
         return work_on(rig.site, work)
 
 

@@ -81,6 +81,8 @@ class DataConfig(Document):
     shard: int = Field(0, ge=0)
     shards: PositiveInt = 1
     label_column: str = added("")  # of a table, or a part of a factory's samples
+    # A testbed refuses data with any fault, since its figures would cover only the rest. A site carries on.
+    strict: bool = added(False)
 
     @model_validator(mode="after")
     def _shard_exists(self) -> "DataConfig":

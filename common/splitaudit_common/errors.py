@@ -35,6 +35,12 @@ class OverBudgetError(NodeError):
     """A job would pass a node's memory budget, and its questions can be asked in waves."""
 
 
+class DataLostError(NodeError):
+    """An edge has lost much of its data, and counts as away until an operator accepts the loss."""
+
+    edge = ""  # The coordinator sets this when the error reaches it.
+
+
 class IntegrityError(SplitAuditError):
     """A state, a log, a signature or a record is not what it claims to be."""
 

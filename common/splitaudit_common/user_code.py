@@ -53,7 +53,7 @@ def import_root(file: Path) -> Path:
     return folder
 
 
-def _import_file(file: Path) -> ModuleType:
+def _import_file(file: Path, afresh: bool) -> ModuleType:
     if not file.is_file():
         raise InputError(f"there is no file {file}")
     root = import_root(file)
@@ -62,19 +62,25 @@ def _import_file(file: Path) -> ModuleType:
     # they come last, so that one called, say, random.py shadows nothing of ours.
     sys.path[:0] = folders
     try:
-        return _execute(file, root)
+        return _execute(file, root, afresh)
     finally:
         for folder in folders:
             sys.path.remove(folder)
         sys.path.extend(set(folders) - set(sys.path))
 
 
-def _execute(file: Path, root: Path) -> ModuleType:
+def _import_module(name: str, afresh: bool) -> ModuleType:
+    if afresh and name in sys.modules:
+        return importlib.reload(sys.modules[name])
+    return importlib.import_module(name)
+
+
+def _execute(file: Path, root: Path, afresh: bool) -> ModuleType:
     if root != file.parent:
-        return importlib.import_module(".".join(file.relative_to(root).with_suffix("").parts))
+        return _import_module(".".join(file.relative_to(root).with_suffix("").parts), afresh)
     # A name of its own, since the file may be called server.py, model.py or anything else.
     name = "_user_" + hashlib.sha256(bytes(file) + file.read_bytes()).hexdigest()[:12]
-    if name not in sys.modules:
+    if afresh or name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec is not None and spec.loader is not None
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
@@ -86,17 +92,18 @@ def _execute(file: Path, root: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def load_object(reference: str) -> Any:
+def load_object(reference: str, afresh: bool = False) -> Any:
+    """With `afresh` the module is run again, so that it reads again whatever it loads when it is imported."""
     place, name = split_reference(reference)
     if not place:
         raise InputError(f"{reference!r} is neither FILE.py:NAME nor PACKAGE.MODULE:NAME")
     try:
         if place.endswith(".py"):
-            module = _import_file(Path(place).expanduser().absolute())
+            module = _import_file(Path(place).expanduser().absolute(), afresh)
         else:
             if str(Path.cwd()) not in sys.path:
                 sys.path.append(str(Path.cwd()))
-            module = importlib.import_module(place)
+            module = _import_module(place, afresh)
     except InputError:
         raise
     except (Exception, SystemExit) as error:

@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from splitaudit.api import Site as Site, testbed as testbed, testbed_for as testbed_for
     from splitaudit.cluster.local import Classifier as Classifier
     from splitaudit.provision.options import Setup as Setup
-    from splitaudit.provision.provisioning import init as init
     from splitaudit.reports.checking import check as check
     from splitaudit.reports.findings import AuditReport as AuditReport, VerifyReport as VerifyReport
+    from splitaudit.workflows.new_site import init as init
     from splitaudit.workflows.restore import restore as restore
     from splitaudit.workflows.steps.forget_sets import (
         EdgeData as EdgeData,
@@ -28,7 +28,7 @@ _HOMES = {
     "splitaudit.api": ("Site", "testbed", "testbed_for"),
     "splitaudit.cluster.local": ("Classifier",),
     "splitaudit.provision.options": ("Setup",),
-    "splitaudit.provision.provisioning": ("init",),
+    "splitaudit.workflows.new_site": ("init",),
     "splitaudit.reports.checking": ("check",),
     "splitaudit.reports.findings": ("AuditReport", "VerifyReport"),
     "splitaudit.workflows.restore": ("restore",),

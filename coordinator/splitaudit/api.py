@@ -17,13 +17,22 @@ from splitaudit.workflows import (
     restore,
     retire,
     rollout,
+    site_check,
     status,
     train,
     unlearn,
     verify,
 )
 from splitaudit.workflows.coordinator import Coordinator
-from splitaudit.workflows.versions import diff, export, import_checkpoint, list_versions, snapshot, tag
+from splitaudit.workflows.versions import (
+    diff,
+    export,
+    exports,
+    import_checkpoint,
+    list_versions,
+    snapshot,
+    tag,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -37,6 +46,7 @@ class Erasures:
         self.run, self.list = partial(erase.run, site), partial(erasure.list_requests, site)
         self.accept, self.purge = partial(erasure.accept, site), partial(erasure.purge, site)
         self.close, self.cancel = partial(erasure.close, site), partial(erasure.cancel, site)
+        self.relocate = partial(erasure.relocate, site)
 
 
 class Site(Coordinator):
@@ -52,6 +62,8 @@ class Site(Coordinator):
     snapshot = snapshot
     import_checkpoint = import_checkpoint
     export = export
+    exports = exports
+    check_site = site_check.check_site
     tag = tag
     diff = diff
     versions = list_versions

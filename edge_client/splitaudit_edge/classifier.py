@@ -41,7 +41,7 @@ class ClassifierService(ClassifierServicer):
         request = Packet.Request(version=live.name, edge_state=live.expected.id)
         exchange.send(Packet(request=request), live.run([inputs.clone()]))
         confidences, labels = torch.atleast_2d(exchange.drain()[0]).softmax(1).max(1)
-        names = [self._node.config.model.classes[label] for label in labels.tolist()]
+        names = [live.expected.manifest.classes[label] for label in labels.tolist()]
         return Predictions(labels=names, confidences=confidences.tolist(), version=live.name)
 
     def Classify(self, request_iterator: Iterator[Packet], context: Context) -> Iterator[Prediction]:

@@ -50,3 +50,14 @@ def keyed(key: str, hashes: Array) -> tuple[str, ...]:
 
 def unkeyed(key: str, digests: Iterable[str]) -> Array:
     return np.frombuffer(_cipher(key).decryptor().update(from_hex(digests).tobytes()), HASH)
+
+
+def keyed_numbers(key: str, numbers: Array) -> tuple[str, ...]:
+    """As `keyed`, for the 64-bit keys by which records' ids are looked up."""
+    blocks = np.zeros((len(numbers), 2), "<u8")
+    blocks[:, 0] = numbers
+    return keyed(key, blocks)
+
+
+def unkeyed_numbers(key: str, digests: Iterable[str]) -> Array:
+    return _short(unkeyed(key, digests))

@@ -1,47 +1,32 @@
-"""An edge's data: its two splits, labelled as the model numbers its classes, and what is to be forgotten."""
+"""An edge's data at one scan, with the exclusion list that it obeys."""
 
-import copy
+import secrets
 import shutil
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
-from torch import Tensor
 
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import digest_of
-from splitaudit_common.errors import InputError, listing, short
-from splitaudit_common.evidence.answers import DataSummary, Roster
-from splitaudit_common.evidence.questions import Forget, TakeRoster
-from splitaudit_common.names import find_name
-from splitaudit_common.node.lease import Lease
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_edge import classes, migration, scans
 from splitaudit_edge.cache import DECODER, DecodedSplit
-from splitaudit_edge.contents import among, places_in, to_hex
-from splitaudit_edge.data.images import warnings_about
-from splitaudit_edge.data.opening import open_source
+from splitaudit_edge.census import Censuses, may_be_the_record, present_at, take_census
+from splitaudit_edge.contents import among, to_hex
 from splitaudit_edge.data.source import Array, Source
 from splitaudit_edge.exclusions import Exclusion, Exclusions, covered, read_exclusions, write_exclusions
+from splitaudit_edge.following import follow
 from splitaudit_edge.frozen_cache import FrozenCaches
-from splitaudit_edge.originals import sha256_of
-from splitaudit_edge.preprocessing import Augment, to_inputs
-from splitaudit_edge.record_ids import rows_named
-from splitaudit_edge.rosters import ROW, Rosters, name_of
-from splitaudit_edge.selection import Selection
+from splitaudit_edge.rosters import Rosters
+
+# An edge counts as away once it has lost more than this share of its training samples, and at least so many.
+MOST_LOST, FEWEST_LOST = 0.25, 5
 
 
-def _model_labels(source: Source, classes: tuple[str, ...]) -> Array:
-    """For each class of the data, its place among the model's outputs."""
-    places = [find_name(name, classes) for name in source.classes]
-    if all(name.isdecimal() and int(name) < len(classes) for name in source.classes) and set(places) == {
-        None
-    }:
-        return np.array(source.classes, np.int32)
-    assert source.test is not None
-    used = np.union1d(source.train.labels, source.test.labels)
-    if unknown := [source.classes[label] for label in used if places[label] is None]:
-        raise InputError(f"the data has classes that the model does not: {listing(unknown)}")
-    return np.array([place or 0 for place in places], np.int32)
+def new_exclusion(forget: Forget) -> Exclusion:
+    return Exclusion(forget=forget, secret=secrets.token_hex(32))
 
 
 def _purged_by(exclusions: Exclusions) -> set[bytes | int]:
@@ -50,243 +35,229 @@ def _purged_by(exclusions: Exclusions) -> set[bytes | int]:
 
 
 class EdgeDataset:
-    def __init__(self, config: NodeConfig, folder: Path, may_be_empty: bool = False) -> None:
-        assert config.data is not None
-        self._name, self._classes = config.name, config.model.classes
-        self._settings = settings = config.model.preprocessing
-        self._exclusions_file = config.store / "exclusions.json"
-        self.exclusions = read_exclusions(self._exclusions_file)
-        deleted = {path for each in self.exclusions.values() for path in each.deleted}
-        source = open_source(config.data, folder, deleted=deleted, may_be_empty=may_be_empty or bool(deleted))
-        assert source.test is not None
-        self._warnings = source.warnings
-        key = digest_of([source.fingerprint, config.data.digest(), settings.digest(), DECODER])
-        self.cache = cache = config.store / "cache" / key
-        places = _model_labels(source, self._classes)
+    """Holds the samples in two forms, each a pair of the training and the test split.
+
+    `splits` has every sample that the source lists, so that any of them can be named and its file deleted.
+    `held` has those that a job can read: they could be decoded, and have not been purged.
+    """
+
+    def __init__(self, config: NodeConfig, source: Source, fault: str = "") -> None:
+        """`fault` says why the edge's real source could not be opened, if `source` only stands in for it."""
+        assert config.data is not None and source.test is not None
+        self.config, self.source, self._fault, store = config, source, fault, config.store
+        self.exclusions = read_exclusions(store / "exclusions.json")
+        self.added_classes = classes.read_added_classes(store / "classes.json")
+        key = [source.fingerprint, config.data.digest(), config.model.preprocessing.digest(), DECODER]
+        self.cache = store / "cache" / digest_of(key)
+        labels = self._model_labels()
+        numbered_apart = source.test.paths is None and source.test.read is not source.train.read
         self.splits = (
-            DecodedSplit(cache / "train", source.train, places[source.train.labels], settings),
-            DecodedSplit(cache / "test", source.test, places[source.test.labels], settings),
+            DecodedSplit(self.cache / "train", source.train, labels[source.train.labels], config),
+            DecodedSplit(
+                self.cache / "test", source.test, labels[source.test.labels], config, "test/" * numbered_apart
+            ),
         )
-        self.train, self.test = self.splits  # less what has been purged, once they are decoded
-        self.rosters, self.frozen = Rosters(config.store / "rosters"), FrozenCaches(config.store / "frozen")
-        self._purged: list[Array] | None = None  # over `splits`
-        self._changing = threading.Lock()
+        self.held = self.splits
+        self.rosters, self.frozen = Rosters(store / "rosters"), FrozenCaches(store / "frozen")
+        self._censuses = Censuses(store / "censuses")
+        self._last_scan = scans.read_scan(store / scans.FILE)
+        self.loss = ""  # Says what the edge has lost, if that is so much that it counts as away.
+        self._purged: list[Array] | None = None  # A mask over each of `splits`, once they are decoded.
+        self.changing = threading.Lock()
+
+    # Classes
+
+    def _model_labels(self) -> Array:
+        return classes.model_labels(self.source.classes, self.config.model.classes, self.added_classes)
+
+    def require_known_classes(self, every: bool) -> None:
+        """Data that shares no class with the model is the wrong data, and not a set of new classes."""
+        unknown = [split.labels == classes.UNKNOWN for split in self.splits]
+        if any(mask.any() for mask in unknown) if every else (len(unknown[0]) and unknown[0].all()):
+            used = np.unique(
+                np.concatenate([s.split.labels[u] for s, u in zip(self.splits, unknown, strict=True)])
+            )
+            names = listing([self.source.classes[label] for label in used])
+            raise InputError(f"the data has classes that the model does not: {names}")
+
+    def add_classes(self, added: tuple[str, ...]) -> None:
+        """`added` is the site's whole list, which must carry on from the one that this edge has."""
+        if added[: len(self.added_classes)] != self.added_classes:
+            raise InputError(
+                f"it has added the classes {listing(self.added_classes)}, but the site {listing(added)}"
+            )
+        with self.changing:
+            classes.write_added_classes(added, self.config.store / "classes.json")
+            self.added_classes = added
+            labels = self._model_labels()
+            train, test = (split.with_labels(labels[split.split.labels]) for split in self.splits)
+            self.splits, self._purged = (train, test), None
+            self._obey(self.exclusions)
+
+    # Scanning
 
     def delete_stale_caches(self) -> None:
         """They may hold samples that have since been erased."""
         for stale in set(self.cache.parent.glob("*")) - {self.cache}:
             shutil.rmtree(stale)
 
+    @property
+    def is_decoded(self) -> bool:
+        return self._purged is not None
+
     def decode(self, earlier: "EdgeDataset | None" = None) -> Iterator[tuple[int, int]]:
-        """(done, total), until every sample is in the cache. What `earlier` has decoded is copied."""
-        train, test = self.splits
-        known = (earlier.train, earlier.test) if earlier else ()
-        with self._changing:
-            purged = _purged_by(self.exclusions) if self._purged is None else set()
-            yield from ((done, len(train) + len(test)) for done in test.decode(known, purged))
-            yield from ((len(test) + done, len(train) + len(test)) for done in train.decode(known, purged))
-            if self._purged is None:
-                if (
-                    exclusions := self._with_relabelled(self._as_decoded_now(self.exclusions))
-                ) != self.exclusions:
-                    write_exclusions(exclusions, self._exclusions_file)
-                self._obey(exclusions)
+        """Yields (done, total) until every sample is in the cache. What `earlier` has decoded is copied."""
+        with self.changing:
+            if self.is_decoded:
+                return
+            train, test = self.splits
+            known = earlier.held if earlier and earlier.is_decoded else ()
+            purged, total = _purged_by(self.exclusions), len(train) + len(test)
+            yield from ((done, total) for done in test.decode(known, purged))
+            yield from ((len(test) + done, total) for done in train.decode(known, purged))
+            self._store(self.followed(self.exclusions))
+            self._note_scan()
 
-    def as_of_now(self) -> "EdgeDataset":
-        """For one job, whose rows must not shift under it."""
-        with self._changing:
-            return copy.copy(self)
+    def followed(self, exclusions: Exclusions) -> Exclusions:
+        """Returns the exclusions with whatever has taken the place of their records since the last scan."""
+        last = self._last_scan.rows if self._last_scan else np.empty(0, scans.ROW)
+        return follow(exclusions, self.splits, last)
 
-    def _as_decoded_now(self, exclusions: Exclusions) -> Exclusions:
-        """With what their files decode to today, which another release of the decoder may have changed."""
-        files = self.splits if any(each.files for each in exclusions.values()) else ()
-        contents = {path: content.hex() for split in files for path, content in split.files().items()}
-        hashes = np.concatenate([split.hashes for split in self.splits])
-        former = np.concatenate([split.notes["former"] for split in self.splits])
-        misread = former != np.zeros((), former.dtype)
-        hashes, former, root, found = hashes[misread], former[misread], self.train.split.root, {}
-        for name, each in exclusions.items():
-            known = {"", *each.contents, *each.copies}
-            changed = [(path, digest) for path, digest in each.files if contents.get(path, "") not in known]
-            new = [contents[path] for path, digest in changed if sha256_of(root / path) == digest]
-            new += [one for one in to_hex(hashes[among(former, each.hashes)]) if one not in known]
-            found[name] = each.model_copy(update={"copies": (*each.copies, *new)})
-        return found
+    def _trainable(self, rows: Array) -> int:
+        """Erased samples do not count, since deleting them is no loss."""
+        return int(
+            (rows["trainable"] & ~covered(self.exclusions.values(), rows["hash"], rows["label"])).sum()
+        )
 
-    def _with_relabelled(self, exclusions: Exclusions) -> Exclusions:
+    def _note_scan(self) -> None:
+        """While much is missing, the last scan stays the one from before the loss."""
+        today, last = scans.rows_of(self.splits), self._last_scan
+        has = self._trainable(today)
+        shortfall = max(0, last.shortfall + self._trainable(last.rows) - has) if last else 0
+        if self._fault and (last is None or len(last.rows)):
+            self.loss = f"its data cannot be read ({self._fault})"
+        elif shortfall > MOST_LOST * (has + shortfall) and (shortfall >= FEWEST_LOST or not has):
+            self.loss = f"it has lost {shortfall:,} of its {has + shortfall:,} training samples"
+        else:
+            self._keep_scan(scans.Scan(today, shortfall))
+
+    def _keep_scan(self, scan: scans.Scan) -> None:
+        scans.write_scan(scan, self.config.store / scans.FILE)
+        self._last_scan, self.loss = scan, ""
+
+    def accept_as_whole(self) -> None:
+        """Later losses are counted from today's data, which an operator has accepted or a step has read."""
+        if self.loss or (self._last_scan and self._last_scan.shortfall):
+            self._keep_scan(scans.Scan(scans.rows_of(self.splits)))
+
+    @property
+    def hashes(self) -> Array:
+        return np.concatenate([split.hashes for split in self.splits])
+
+    def roster(self, name: str) -> Array | None:
+        listed = self.rosters.get(name)
+        return None if listed is None else migration.with_present_hashes(listed, self.splits)
+
+    def all_rosters(self) -> Iterator[tuple[str, Array]]:
+        return ((name, listed) for name in self.rosters.names() if (listed := self.roster(name)) is not None)
+
+    # Exclusions
+
+    def set_exclusions(self, changes: Mapping[str, Exclusion | None]) -> None:
+        """Stores and obeys these exclusions. None lifts the one of that name."""
+        with self.changing:
+            exclusions = {name: each for name, each in (self.exclusions | dict(changes)).items() if each}
+            if _purged_by(self.exclusions) - _purged_by(exclusions):  # The wiped samples must come back.
+                for split in self.splits:
+                    split.discard()
+                    list(split.decode((), _purged_by(exclusions)))
+                self._purged = None
+            self._store(exclusions)
+
+    def _store(self, exclusions: Exclusions) -> None:
+        exclusions = {name: self._with_census(self._with_relabelled(e)) for name, e in exclusions.items()}
+        if exclusions != self.exclusions:
+            write_exclusions(exclusions, self.config.store / "exclusions.json")
+            self._censuses.keep_only(each.census for each in exclusions.values())
+        self._obey(exclusions)
+
+    def _with_relabelled(self, exclusion: Exclusion) -> Exclusion:
         """Notes what was trained on as another class than the erased one, while its files can still tell."""
-        found = dict(exclusions)
-        for name, each in exclusions.items():
-            moved = set(each.copies)
-            for _, roster in self.rosters if each.forget.classes and not each.purged else ():
-                others = roster[~np.isin(roster["label"], each.forget.classes)]
-                hashes = np.ascontiguousarray(others["hash"])
-                moved.update(to_hex(hashes[self.covered([each], hashes, others["label"])]))
-            if moved != set(each.copies):
-                found[name] = each.model_copy(update={"copies": tuple(sorted(moved))})
-        return found
+        if exclusion.purged or not exclusion.forget.classes:
+            return exclusion
+        for _, roster in self.all_rosters():
+            others = roster[~np.isin(roster["label"], exclusion.forget.classes)]
+            moved = self.covered([exclusion], others["hash"], others["label"])
+            exclusion = exclusion.adding("copies", to_hex(others["hash"][moved]))
+        return exclusion
+
+    def _with_census(self, exclusion: Exclusion) -> Exclusion:
+        if exclusion.closed:
+            return exclusion.replacing(census="") if exclusion.census else exclusion
+        if exclusion.census or exclusion.purged:
+            return exclusion
+        return exclusion.replacing(census=self._censuses.put(self._census_of(exclusion)))
+
+    def _census_of(self, exclusion: Exclusion) -> Array:
+        """A dry run stores no census, so one is taken for it whenever it is needed."""
+        if exclusion.census:
+            return self._censuses.get(exclusion.census)
+        return take_census(self.hashes, (roster for _, roster in self.all_rosters()))
 
     def _obey(self, exclusions: Exclusions) -> None:
         gone = [each for each in exclusions.values() if each.purged]
         purged = [covered(gone, split.hashes, split.labels) for split in self.splits]
         if self._purged is None or not all(map(np.array_equal, purged, self._purged)):
             for split, mask in zip(self.splits, purged, strict=True):
-                if mask.any():  # also after the cache was filled again, from files that still hold them
+                if mask.any():  # The cache may have been filled again, from files that still hold them.
                     split.subset(mask).wipe()
-            self.train, self.test = (
-                split.subset(~mask) for split, mask in zip(self.splits, purged, strict=True)
+            train, test = (
+                split.subset(~mask & ~split.unreadable)
+                for split, mask in zip(self.splits, purged, strict=True)
             )
-            self.frozen.keep_only(np.concatenate([self.train.hashes, self.test.hashes]))
+            self.held = train, test
+            self.frozen.keep_only(np.concatenate([train.hashes, test.hashes]))
         self._purged, self.exclusions = purged, exclusions
 
-    def set_exclusions(self, changes: Mapping[str, Exclusion | None]) -> None:
-        """None lifts one."""
-        with self._changing:
-            exclusions = {name: each for name, each in (self.exclusions | dict(changes)).items() if each}
-            if any(each.purged for name, each in self.exclusions.items() if name not in exclusions):
-                for split in self.splits:  # the wiped samples must come back
-                    split.discard()
-                    list(split.decode((), _purged_by(exclusions)))
-                self._purged = None
-            write_exclusions(exclusions := self._with_relabelled(exclusions), self._exclusions_file)
-            self._obey(exclusions)
-
     def covered_by(self, exclusion: Exclusion) -> list[DecodedSplit]:
-        """Of the training and of the test samples, purged or not."""
+        """Returns the training and the test samples that it covers, purged or not."""
         return [split.subset(covered([exclusion], split.hashes, split.labels)) for split in self.splits]
 
     def covered(self, exclusions: Collection[Exclusion], hashes: Array, labels: Array) -> Array:
-        """Of a roster's rows. A sample may have been moved into an erased class since."""
+        """Tells which rows of a roster are covered. A sample may have since moved into an erased class."""
         found = covered(exclusions, hashes, labels)
-        if classes := [label for each in exclusions for label in each.forget.classes]:
+        if erased_classes := [label for each in exclusions for label in each.forget.classes]:
             train = self.splits[0]
-            inside = np.isin(train.labels, classes)
+            inside = np.isin(train.labels, erased_classes)
             found |= among(hashes, train.hashes[inside]) & ~among(hashes, train.hashes[~inside])
         return found
 
+    def suspected(self, exclusion: Exclusion, hashes: Array) -> Array:
+        """Tells which samples cannot be told from those of a request, for as long as that is open."""
+        if exclusion.closed or (exclusion.purged and not exclusion.census):
+            return np.zeros(len(hashes), bool)
+        return may_be_the_record(self._census_of(exclusion), hashes, self.hashes, exclusion.moved)
+
+    def is_free_of(self, exclusion: Exclusion, roster: Array) -> bool:
+        """Whether every sample that a step read is accounted for, and none of them is the request's."""
+        hashes = roster["hash"]
+        return not (
+            self.covered([exclusion], hashes, roster["label"]) | self.suspected(exclusion, hashes)
+        ).any()
+
+    def has_lost_track_of(self, exclusion: Exclusion) -> bool:
+        """Whether a sample of an open request has gone since the edge was told, and not by its own hand."""
+        if not exclusion.census or exclusion.moved or exclusion.unplaced:
+            return False
+        then = present_at(self._census_of(exclusion))
+        gone = np.unique(then[among(then, exclusion.hashes) & ~among(then, self.hashes)])
+        # A row is followed only where nothing around it has moved. A file's name is weaker evidence.
+        followed = len(exclusion.altered) if self.splits[0].split.paths is None else 0
+        return len(gone) > len(exclusion.deleted) + followed
+
     def cached(self, parts: Sequence[DecodedSplit]) -> int:
-        """A twin with another label keeps the frozen part's output of a class's sample, as its own."""
+        """Counts the decoded samples and frozen outputs of `parts` that are still on the disk."""
         hashes = np.concatenate([part.hashes for part in parts])
-        alone = hashes[~among(hashes, np.concatenate([self.train.hashes, self.test.hashes]))]
+        # An identical sample with another label keeps the frozen output of a class's sample, as its own.
+        alone = hashes[~among(hashes, np.concatenate([split.hashes for split in self.held]))]
         return sum(len(part.on_disk()) for part in parts) + self.frozen.count(alone)
-
-    def _usable(self, hashes: Array, labels: Array, erased: Array, forget: Forget) -> Array:
-        """Unlearning and verifying a request may read its data, until the purge."""
-        everything = list(self.exclusions.values())
-        others = [each for each in everything if each.purged or each.forget != forget]
-        return np.asarray(
-            ~np.where(erased, self.covered(others, hashes, labels), self.covered(everything, hashes, labels))
-        )
-
-    def usable(self, forget: Forget, erased: Array) -> Array:
-        return self._usable(self.train.hashes, self.train.labels, erased, forget)
-
-    def select(self, forget: Forget, lease: Lease, roster: str = "", unlearning: bool = True) -> Selection:
-        """Today's training samples, or those of a roster."""
-        if not roster:
-            return self._select(forget, lease, self._today(), unlearning)
-        if (listed := self.rosters.get(roster)) is None:
-            raise InputError(f"it has no roster {short(roster)}")
-        return self._select(forget, lease, listed, unlearning)
-
-    def _today(self) -> Array:
-        listed = np.zeros(len(self.train), ROW)
-        listed["hash"], listed["label"], listed["key"] = self.train.hashes, self.train.labels, self.train.keys
-        return listed
-
-    def _select(self, forget: Forget, lease: Lease, listed: Array, unlearning: bool) -> Selection:
-        hashes, labels = (np.ascontiguousarray(listed[field]) for field in ("hash", "label"))
-        places = places_in(np.concatenate([self.train.hashes, self.test.hashes]), hashes)
-        # `forget` counts whatever a roster says, which stops erased samples from passing as retained ones.
-        erased = listed["erased"] | self._named(forget, lease, hashes, labels)
-        usable = self._usable(hashes, labels, erased & unlearning, forget) & (places >= 0)
-        return Selection(self.train, self.test, places, hashes, labels, erased, usable)
-
-    def take_roster(self, question: TakeRoster, lease: Lease) -> Roster:
-        earlier = self.rosters.get(question.within) if question.within else self._today()
-        if earlier is None:
-            return Roster(roster=None)
-        chosen = self._select(question.forget, lease, earlier, True)
-        wanted = chosen.of_part(question.part)
-        listed = earlier.copy()
-        listed["erased"] = chosen.erased
-        listed = listed[wanted & chosen.usable]
-        if question.keep:
-            self.rosters.put(listed)
-        excluded = (
-            wanted & ~chosen.usable & self.covered(self.exclusions.values(), chosen.hashes, chosen.labels)
-        )
-        left_out = {
-            "excluded": int(excluded.sum()),
-            "deleted": int((wanted & ~chosen.usable & ~excluded).sum()),
-        }
-        counts = {"samples": len(listed), "forget": int(listed["erased"].sum())}
-        return Roster(roster=name_of(listed), **counts, **(left_out if question.within else {}))
-
-    def inputs(self, split: DecodedSplit | Selection, rows: Array, augment: Augment | None = None) -> Tensor:
-        batch = split.read(rows)
-        return to_inputs(augment(batch) if augment else batch, self._settings)
-
-    def learn_records(self, forget: Forget, ids: Sequence[str], lease: Lease) -> list[int]:
-        """Notes under the lease which samples a list's digest stands for. Returns the positions found."""
-        if not forget.records:
-            return []
-        if forget != Forget.of_records(ids):
-            raise InputError("the list of records does not match its digest")
-        named = rows_named(ids, self._name, self.train)
-        lease.record_lists[forget.records] = self.train.hashes[
-            [row for rows in named.values() for row in rows]
-        ]
-        return list(named)
-
-    def _pending(self, forget: Forget) -> Exclusion | None:
-        return next(
-            (each for each in self.exclusions.values() if each.forget == forget and not each.purged), None
-        )
-
-    def _missing(self, forget: Forget, barred: int) -> int:
-        """By content, so that neither a copy of another sample nor a new file of that name hides a gap."""
-        exclusion = self._pending(forget)
-        if exclusion is None or forget.classes:
-            return 0
-        return max(exclusion.absent_from(self.train) + barred, int(exclusion.rebuilt))  # by another request
-
-    def erased(self, forget: Forget, lease: Lease) -> Array:
-        """Which training samples are to be forgotten. For a request, just those that it excludes."""
-        return self._named(forget, lease, self.train.hashes, self.train.labels)
-
-    def _named(self, forget: Forget, lease: Lease, hashes: Array, labels: Array) -> Array:
-        if exclusion := self._pending(forget):
-            return covered([exclusion], hashes, labels)
-        if forget.records:
-            if forget.records not in lease.record_lists:
-                raise InputError("the list of records was not sent under this lease")
-            return among(hashes, lease.record_lists[forget.records])
-        if max(forget.classes, default=0) >= len(self._classes):
-            raise InputError(f"there is no class {max(forget.classes)}")
-        return np.asarray(np.isin(labels, forget.classes) | (forget.edge == self._name))
-
-    def summary(self, erased: Array, forget: Forget | None = None) -> DataSummary:
-        splits, usable = (self.train, self.test), self.usable(forget or Forget(), erased)
-        train, test = (
-            tuple(np.bincount(labels, minlength=len(self._classes)).tolist())
-            for labels in (self.train.labels[usable], self.test.labels)
-        )
-        doubts = np.concatenate([split.notes["doubts"] for split in splits])
-        warnings = [*self._warnings, *warnings_about(doubts, self._settings)]
-        if missing := self._missing(forget or Forget(), int((erased & ~usable).sum())):
-            warnings.append(
-                f"Erased samples ({missing} or more) are unaccounted for, so it can give no pass."
-            )
-        if not usable.all():
-            warnings.append(f"{int((~usable).sum())} training samples are on the exclusion list.")
-        return DataSummary(
-            train=train,
-            test=test,
-            train_digest=self.train.digest(),
-            test_digest=self.test.digest(),
-            overlap=int(among(self.test.hashes, self.train.hashes).sum()),
-            forget=int((erased & usable).sum()),
-            missing=missing,
-            warnings=tuple(warnings),
-        )

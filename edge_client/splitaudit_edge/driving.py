@@ -12,7 +12,7 @@ from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job
 from splitaudit_common.rpc.v1.node_pb2 import Packet
 from splitaudit_edge.data.source import Array
-from splitaudit_edge.dataset import EdgeDataset
+from splitaudit_edge.job_data import JobData
 from splitaudit_edge.link import Drive, ServerLink
 from splitaudit_edge.methods import Method
 from splitaudit_edge.preprocessing import Augment
@@ -24,7 +24,7 @@ class Driver:
     """The edge drives a job, since it has the data."""
 
     node: Node
-    data: EdgeDataset
+    data: JobData
     link: ServerLink
     methods: Mapping[str, Method]
     job: Job

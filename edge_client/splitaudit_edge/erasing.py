@@ -12,12 +12,13 @@ from splitaudit_common.evidence.questions import Account, Forget
 from splitaudit_common.files import printable_name
 from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
-from splitaudit_edge.contents import HASH, among, keyed, to_hex, unkeyed
+from splitaudit_edge.cache import key_of, stem_key_of
+from splitaudit_edge.contents import HASH, among, from_hex, keyed, keyed_numbers, to_hex, unkeyed
 from splitaudit_edge.data.source import Array
-from splitaudit_edge.dataset import EdgeDataset
+from splitaudit_edge.dataset import EdgeDataset, new_exclusion
 from splitaudit_edge.exclusions import Exclusion, covered
 from splitaudit_edge.originals import Originals
-from splitaudit_edge.record_ids import keys_named, rows_named
+from splitaudit_edge.record_ids import has_keyed_id, keys_named, paths_named, rows_named
 
 EXAMPLES = 20
 
@@ -26,11 +27,17 @@ def _printable(paths: Sequence[str]) -> tuple[str, ...]:
     return tuple(path.encode(errors="replace").decode() for path in paths[:EXAMPLES])
 
 
+def _keyed_paths(exclusion: Exclusion, paths: Sequence[str]) -> tuple[str, ...]:
+    return keyed_numbers(exclusion.secret, np.array([*map(key_of, paths)], np.uint64))
+
+
 class Erasing:
-    """Its data must have been decoded."""
+    """Answers the coordinator's orders about erasure requests. Its data must have been decoded."""
 
     def __init__(self, node: Node, data: EdgeDataset) -> None:
         self._node, self._data = node, data
+        self._has_files = data.splits[0].split.paths is not None
+        self._sharded = bool(node.config.data and node.config.data.shards > 1)
 
     def _known(self, name: str, lease: Lease | None = None) -> Exclusion:
         found: Exclusion | None = (lease.trials if lease else {}).get(name) or self._data.exclusions.get(name)
@@ -38,36 +45,51 @@ class Erasing:
             raise InputError(f"{name!r:.80} is not on its exclusion list")
         return found
 
-    def _originals(self, exclusion: Exclusion) -> Originals:
-        return Originals(self._data.covered_by(exclusion), self._node.config.model.preprocessing)
+    def originals(self, exclusion: Exclusion) -> Originals:
+        return Originals(exclusion, self._data.covered_by(exclusion))
+
+    # Finding
+
+    def _named_today(self, ids: Sequence[str]) -> dict[int, Array]:
+        """Returns the hashes of the samples that each id names, by its position in `ids`."""
+        edge, (train, test) = self._node.name, self._data.splits
+        found = {position: test.hashes[rows] for position, rows in rows_named(ids, edge, test).items()}
+        return found | {
+            position: train.hashes[rows] for position, rows in rows_named(ids, edge, train).items()
+        }
 
     def _named(self, ids: Sequence[str]) -> dict[int, Array]:
-        """A path also names what was trained on under it, even if that has since moved or gone."""
-        if not ids:
-            return {}
-        edge, (train, test) = self._node.name, self._data.splits
-        prefix = "" if test.split.read is train.split.read else "test/"
-        found = {n: test.hashes[rows] for n, rows in rows_named(ids, edge, test, prefix).items()}
-        found |= {n: train.hashes[rows] for n, rows in rows_named(ids, edge, train).items()}
-        if train.split.paths is None:
+        """An id also names what was trained on under it, even if that has since been altered or has gone."""
+        found, data = self._named_today(ids), self._data
+        if not ids or (self._sharded and not self._has_files):  # A row that has gone may be on another shard.
             return found
-        wanted = [(n, key) for n, name in enumerate(ids) for key in keys_named(name, edge, files=True)]
+        wanted = [
+            (position, key)
+            for position, name in enumerate(ids)
+            for key in keys_named(name, self._node.name, data.splits[0])
+        ]
         keys = np.array([key for _, key in wanted], np.uint64)
         earlier: dict[int, set[bytes]] = {}
-        for _, roster in self._data.rosters:
+        for _, roster in data.all_rosters():
             rows = roster[np.isin(roster["key"], keys)]
+            if not self._has_files:  # A row that is still there under another number has only shifted.
+                rows = rows[~among(rows["hash"], data.hashes)]
             for key, content in rows[["key", "hash"]].tolist():
                 earlier.setdefault(key, set()).add(content)
-        for n, key in (each for each in wanted if each[1] in earlier):
-            found[n] = np.union1d(found.get(n, train.hashes[:0]), np.frombuffer(b"".join(earlier[key]), HASH))
+        for position, key in (each for each in wanted if each[1] in earlier):
+            trained = np.frombuffer(b"".join(earlier[key]), HASH)
+            found[position] = np.union1d(found.get(position, trained), trained)
         return found
 
     def _everything(self) -> Array:
-        """All that it has to train on, or ever had. Held-out files would be dealt out again once those go."""
-        (train, test), data = self._data.splits, self._node.config.data
-        held_out = train.split.paths and test.split.read is train.split.read and data and data.shards == 1
+        """Returns all that the edge has to train on, or ever had."""
+        train, test = self._data.splits
+        # Held-out files would be dealt out again once the training files have gone, so they go too.
+        held_out = self._has_files and test.split.read is train.split.read and not self._sharded
         today = [train.hashes, *([test.hashes] if held_out else [])]
-        return np.unique(np.concatenate([*today, *(roster["hash"] for _, roster in self._data.rosters)]))
+        return np.unique(
+            np.concatenate([*today, *(roster["hash"] for _, roster in self._data.all_rosters())])
+        )
 
     def locate(self, asked: requests.Locating) -> requests.Located:
         if (known := self._data.exclusions.get(asked.erasure)) and known.given is None:
@@ -75,97 +97,164 @@ class Erasing:
             return requests.Located(
                 named=dict.fromkeys(known.held, ()), others=keyed(asked.key, known.hashes)
             )
-        named = {n: keyed(asked.key, hashes) for n, hashes in self._named(asked.ids).items()}
+        named = {position: keyed(asked.key, hashes) for position, hashes in self._named(asked.ids).items()}
         others = keyed(asked.key, self._everything()) if asked.forget.edge == self._node.name else ()
         return requests.Located(named=named, others=others)
 
-    def _exclusion(self, order: requests.Excluding, known: Exclusion | None) -> Exclusion:
-        if order.forget.records and order.ids and order.forget != Forget.of_records(order.ids):
-            raise InputError("the list of records does not match its digest")
-        old = known or Exclusion(forget=order.forget, rebuilt=order.again and not order.forget.classes)
-        hashes = np.unique(np.concatenate([unkeyed(order.key, order.contents), old.hashes]))
-        own = {*old.contents, *to_hex(hashes[among(hashes, self._data.train.hashes)])}
+    # Excluding
+
+    def _with_contents(self, old: Exclusion, order: requests.Excluding) -> Exclusion:
+        ordered = unkeyed(order.key, set(order.contents) - {requests.RECORD_MOVED})
+        hashes = np.unique(np.concatenate([ordered, from_hex((*old.contents, *old.copies))]))
+        own = {*old.contents, *to_hex(hashes[among(hashes, self._data.held[0].hashes)])}
         given = set(to_hex(hashes))
-        held = {*old.held, *(n for n, each in self._named(order.ids).items() if given >= set(to_hex(each)))}
-        changes = {
-            "contents": tuple(sorted(own)),
-            "copies": tuple(sorted(given - own)),
-            "paths": (),
-            "held": tuple(sorted(held)),
-            "ids": tuple(
-                sorted({*old.ids, *(requests.keyed_id(order.key, order.ids[n]) for n in held if order.ids)})
-            ),
-            "given": len(set(order.contents)),
-            "given_digest": requests.digest_of_contents(order.contents),
-            "purged": old.purged or order.closed,
-        }
-        return Exclusion.model_validate(dict(old) | changes)
+        found = [position for position, each in self._named(order.ids).items() if given >= set(to_hex(each))]
+        held = sorted({*old.held, *found})
+        vouched = [requests.keyed_id(order.key, order.ids[position]) for position in held if order.ids]
+        exclusion = old.replacing(
+            contents=tuple(sorted(own)),
+            copies=tuple(sorted(given - own)),
+            altered=tuple(sorted(set(old.altered) - given)),
+            held=tuple(held),
+            ids=tuple(sorted({*old.ids, *vouched})),
+            given=len(set(order.contents)),
+            given_digest=requests.digest_of_contents(order.contents),
+            moved=requests.RECORD_MOVED in order.contents,
+            purged=old.purged or order.closed,
+            closed=order.closed,
+        )
+        if not self._has_files:
+            return exclusion
+        # A named file may be gone already, and live on under the same name with another suffix.
+        new_ids = [order.ids[position] for position in found if position not in old.held]
+        stems = [stem_key_of(path) for name in new_ids for path in paths_named(name, self._node.name)]
+        return exclusion.with_stem_keys(np.concatenate([exclusion.stem_keys, np.array(stems, np.uint64)]))
+
+    def _with_keyed_ids(self, exclusion: Exclusion, order: requests.Excluding) -> Exclusion:
+        """For a closed request that is new to this edge, whose records may have been altered since."""
+        splits, edge = self._data.splits, self._node.name
+        named = [split.subset(has_keyed_id(split, edge, order.key, order.keyed_ids)) for split in splits]
+        if self._has_files:
+            return exclusion.with_stem_keys(np.concatenate([split.stem_keys for split in named]))
+        found = sum(map(len, self._data.covered_by(exclusion)))
+        return exclusion.replacing(unplaced=max(0, sum(map(len, named)) - found))
+
+    def _newly_covered(self, exclusion: Exclusion, known: Exclusion | None) -> int:
+        """Counts the training samples that a model made for this request so far may have read."""
+        data, train = self._data, self._data.splits[0]
+        now = covered([exclusion], train.hashes, train.labels)
+        if known is None:
+            return int(now.sum())
+        count = int((now & ~covered([known], train.hashes, train.labels)).sum())
+        for _, roster in data.all_rosters() if exclusion.moved and not known.moved else ():
+            count += int(data.suspected(exclusion, roster["hash"]).sum())
+        return count
 
     def exclude(self, order: requests.Excluding, trial: Lease | None) -> requests.Matched:
-        if order.lift:
-            self.lift(order.erasure)
-            return requests.Matched(train=0, test=0)
+        """With a `trial`, only that lease knows of the exclusion."""
         known = self._data.exclusions.get(order.erasure)
+        if order.lift:
+            if known:
+                self._node.log.append("lift", note=order.erasure)
+                self._data.set_exclusions({order.erasure: None})
+            return requests.Matched(train=0, test=0)
+        if order.only_close:
+            self._data.set_exclusions({order.erasure: self._known(order.erasure).replacing(closed=True)})
+            return requests.Matched(train=0, test=0)
         if known and known.forget != order.forget:
             raise InputError(f"it already has another request called {order.erasure!r:.80}")
-        exclusion, train = self._exclusion(order, known), self._data.splits[0]
-        originals = self._originals(exclusion)
+        if order.forget.records and order.ids and order.forget != Forget.of_records(order.ids):
+            raise InputError("the list of records does not match its digest")
+        rebuilt = order.again and not order.forget.classes
+        exclusion = self._with_contents(
+            known or new_exclusion(order.forget).replacing(rebuilt=rebuilt), order
+        )
+        if order.keyed_ids and not known:
+            exclusion = self._with_keyed_ids(exclusion, order)
+        exclusion = self._data.followed({order.erasure: exclusion})[order.erasure]
+        originals, new_copies = self.originals(exclusion), self._newly_covered(exclusion, known)
         if trial:
             trial.trials[order.erasure] = exclusion
         elif exclusion != known:
-            files = () if order.forget.classes else originals.with_hashes()
-            exclusion = exclusion.model_copy(update={"files": tuple(sorted({*exclusion.files, *files}))})
-            self._data.set_exclusions({order.erasure: exclusion})
-            self._node.log.append("exclude", note=order.erasure)
-        masks = [covered([each], train.hashes, train.labels) for each in (exclusion, known or exclusion)]
-        present = originals.present()
+            file_hashes = () if order.forget.classes else originals.file_hashes()
+            self._data.set_exclusions({order.erasure: exclusion.adding("file_hashes", file_hashes)})
+            if not known or (known.given_digest, known.purged) != (exclusion.given_digest, exclusion.purged):
+                self._node.log.append("exclude", note=order.erasure)
+        if order.delete_originals and not trial:
+            self.delete_originals([order.erasure])
+        train, test = self._data.covered_by(exclusion)
         return requests.Matched(
-            train=int(masks[0].sum()),
-            test=len(self._data.covered_by(exclusion)[1]),
-            new_copies=int((masks[0] & ~masks[1]).sum() if known else masks[0].sum()),
-            files=len(present),
-            examples=_printable(present),
+            train=len(train),
+            test=len(test),
+            new_copies=new_copies,
+            files=len(originals.certain),
+            examples=_printable([*originals.certain, *originals.altered]),
             protected=_printable(originals.protected()),
-            sharded=bool(self._node.config.data and self._node.config.data.shards > 1),
+            sharded=self._sharded,
         )
 
-    def lift(self, name: str) -> None:
-        if name in self._data.exclusions:
-            self._node.log.append("lift", note=name)
-            self._data.set_exclusions({name: None})
+    def relocate(self, order: requests.Relocating) -> requests.Relocated:
+        """Replaces the edge's own guesses about altered records by the operator's word."""
+        known, named = self._known(order.erasure), self._named_today(order.ids)
+        if not order.trial:
+            confirmed = [one for hashes in named.values() for one in to_hex(hashes)]
+            # A new census is taken, since what has arrived up to now is no longer in doubt.
+            exclusion = known.replacing(census="").adding("copies", confirmed)
+            if named or not order.ids:
+                exclusion = exclusion.replacing(altered=(), stems=(), unplaced=0)
+            self._data.set_exclusions({order.erasure: exclusion})
+            self._node.log.append("exclude", note=order.erasure)
+        return requests.Relocated(found=tuple(named))
+
+    # Wiping
+
+    def _after_deleting(self, exclusion: Exclusion, paths: Sequence[str]) -> Exclusion:
+        """A new photo that takes the name of a file which the edge has deleted is another record."""
+        freed = np.array([*map(stem_key_of, paths)], np.uint64)
+        exclusion = exclusion.with_stem_keys(np.setdiff1d(exclusion.stem_keys, freed))
+        return exclusion.adding("deleted", _keyed_paths(exclusion, paths))
+
+    def delete_originals(self, names: Sequence[str]) -> None:
+        doomed = {name: self.originals(self._known(name)) for name in names}
+        # The files are noted first, so that a crash cannot leave one deleted and uncounted.
+        noted = {name: self._after_deleting(self._known(name), each.certain) for name, each in doomed.items()}
+        self._data.set_exclusions(noted)
+        for originals in doomed.values():
+            originals.delete()
 
     def wipe(self, order: requests.Wiping) -> None:
         data = self._data
-        wiped = {name: self._known(name).model_copy(update={"purged": True}) for name in order.erasures}
-        doomed = {name: list(self._originals(wiped[name]).unchanged()) for name in order.originals}
-        for name, paths in doomed.items():  # noted first, since a table of files that lacks one is an error
-            gone = {*wiped[name].deleted, *paths, *self._originals(wiped[name]).absent()}
-            wiped[name] = wiped[name].model_copy(update={"deleted": tuple(sorted(gone))})
+        wiped = {name: self._known(name).replacing(purged=True) for name in order.erasures}
         data.set_exclusions(wiped)
-        for name, paths in doomed.items():
-            self._originals(wiped[name]).delete(paths)
+        self.delete_originals(order.originals)
         data.frozen.drop_unless_from({*order.keep, *self._node.serving})
-        for name, roster in () if order.keep_rosters else data.rosters:
-            if data.covered(wiped.values(), roster["hash"], roster["label"]).any():
+        for name, roster in data.all_rosters():
+            if order.keep_rosters:  # A later erasure may have to take these steps again.
+                data.rosters.redact(name, data.covered(wiped.values(), roster["hash"], roster["label"]))
+            elif not all(data.is_free_of(exclusion, roster) for exclusion in wiped.values()):
                 data.rosters.drop(name)
+
+    # Accounting
 
     def excluded(self, name: str) -> Excluded:
         exclusion = self._known(name)
-        parts = self._data.covered_by(exclusion)
-        counts = {"in_source": sum(map(len, parts)), "cached": self._data.cached(parts)}
-        return Excluded(forget=exclusion.forget, purged=exclusion.purged, **counts)
+        return Excluded(
+            forget=exclusion.forget,
+            in_source=len(self.originals(exclusion)),
+            cached=self._data.cached(self._data.covered_by(exclusion)),
+            purged=exclusion.purged,
+            unplaced=exclusion.unplaced,
+        )
 
     def account(self, question: Account, lease: Lease) -> Accounted:
-        exclusion, config = self._known(question.erasure, lease), self._node.config
+        data, config = self._data, self._node.config
         assert config.data is not None
-        parts = self._data.covered_by(exclusion)
-        originals = Originals(parts, config.model.preprocessing)
+        exclusion = self._known(question.erasure, lease)
+        originals = self.originals(exclusion)
         # Unless it has been told which samples they are, it cannot say that a roster is free of them.
         informed = exclusion.forget.classes or exclusion.given is not None
-        rosters = {name: self._data.rosters.get(name) for name in question.rosters if informed}
-        # Telling a file from another of its name means decoding it, which a whole class is mostly spared.
-        unsure = exclusion.forget.classes and not exclusion.deleted
-        files = len(originals.present() if unsure else list(originals.unchanged()))
+        rosters = {name: data.roster(name) for name in question.rosters if informed}
+        still_there = _keyed_paths(exclusion, originals.certain)
         return Accounted(
             forget=exclusion.forget,
             contents=exclusion.given_digest or requests.digest_of_contents(()),
@@ -175,13 +264,14 @@ class Erasing:
             free=tuple(
                 name
                 for name, roster in rosters.items()
-                if roster is not None
-                and not self._data.covered([exclusion], roster["hash"], roster["label"]).any()
+                if roster is not None and data.is_free_of(exclusion, roster)
             ),
             source=printable_name(Path(config.data.source)),
-            in_source=originals.rows + files,
-            files=files,
-            deleted=sum(not (parts[0].split.root / path).exists() for path in exclusion.deleted),
-            cached=self._data.cached(parts),
+            in_source=len(originals),
+            files=len(originals.certain),
+            altered=len(originals.altered),
+            unplaced=exclusion.unplaced,
+            deleted=len(set(exclusion.deleted) - set(still_there)),
+            cached=data.cached(data.covered_by(exclusion)),
             purged=exclusion.purged,
         )

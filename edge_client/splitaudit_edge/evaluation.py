@@ -60,7 +60,7 @@ class Evaluation:
         erased = data.erased(self._forget, job.lease)
         self._usable = data.usable(self._forget, erased)
         self._erased = erased & self._usable
-        self._classes = len(node.config.model.classes)
+        self._classes = len(node.half.config.classes)
         self._feeds = evaluation_feeds(questions)
         self._readers = [footprint_readers(feed, questions) for feed in self._feeds]
         self._features: dict[Pair, list[Tensor]] = {}

@@ -2,54 +2,59 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from splitaudit_common.config import Preprocessing
-from splitaudit_common.errors import InputError
-from splitaudit_common.files import read_bytes, sync_folder
-from splitaudit_edge.cache import DecodedSplit, hash_of
-from splitaudit_edge.data.images import open_image
-from splitaudit_edge.preprocessing import fit
+from splitaudit_common.files import sync_folder
+from splitaudit_edge.cache import DecodedSplit
+from splitaudit_edge.contents import among, from_hex
+from splitaudit_edge.exclusions import Exclusion
 
 
 def sha256_of(file: Path) -> str:
-    return hashlib.sha256(read_bytes(file)).hexdigest()
+    """Returns an empty string for a file that has just gone, or that cannot be read."""
+    try:
+        return hashlib.sha256(file.read_bytes()).hexdigest()
+    except OSError:
+        return ""
 
 
 class Originals:
-    def __init__(self, parts: Sequence[DecodedSplit], settings: Preprocessing) -> None:
-        self._root, self._settings = parts[0].split.root, settings
-        self._listed = {path: content for part in parts for path, content in part.files().items()}
-        self.rows = sum(len(part) for part in parts if part.split.paths is None)  # of files that hold many
+    """Sorts what one exclusion covers into files that may be deleted, and files and rows that may not."""
 
-    def present(self) -> list[str]:
-        return [path for path in self._listed if (self._root / path).exists()]
+    def __init__(self, exclusion: Exclusion, parts: Sequence[DecodedSplit]) -> None:
+        """`parts` are the training and the test samples that `exclusion` covers."""
+        self._root = parts[0].split.root
+        self.rows = sum(len(part) for part in parts if part.split.paths is None)
+        self.certain: list[str] = []
+        # These have an erased file's name and other content. They may be somebody else's, so they are spared.
+        self.altered: list[str] = []
+        for part in parts:
+            in_doubt = among(part.hashes, from_hex(exclusion.altered))
+            for path, doubtful in zip(part.paths(), in_doubt, strict=False):
+                if (self._root / path).exists():
+                    certain = not doubtful and part.is_as_decoded(path)
+                    (self.certain if certain else self.altered).append(path)
 
-    def absent(self) -> set[str]:
-        return self._listed.keys() - self.present()
+    def __len__(self) -> int:
+        return self.rows + len(self.certain) + len(self.altered)
 
-    def with_hashes(self) -> tuple[tuple[str, str], ...]:
-        return tuple((path, sha256_of(self._root / path)) for path in self.unchanged())
-
-    def unchanged(self) -> Iterator[str]:
-        """Since the edge started, another photo may have taken a name."""
-        for path in self.present():
-            try:
-                if hash_of(fit(open_image(self._root / path, path), self._settings)) == self._listed[path]:
-                    yield path
-            except InputError:
-                continue
+    def file_hashes(self) -> set[str]:
+        return {sha256_of(self._root / path) for path in self.certain} - {""}
 
     def _names_of(self, path: str) -> set[Path]:
         """Deleting only a link would leave the photo."""
         return {self._root / path, (self._root / path).resolve()}
 
     def protected(self) -> list[str]:
-        return [p for p in self.present() if not all(os.access(f.parent, os.W_OK) for f in self._names_of(p))]
+        return [
+            path
+            for path in self.certain
+            if not all(os.access(file.parent, os.W_OK) for file in self._names_of(path))
+        ]
 
-    def delete(self, paths: Sequence[str]) -> None:
-        files = {file for path in paths for file in self._names_of(path)}
+    def delete(self) -> None:
+        files = {file for path in self.certain for file in self._names_of(path)}
         for file in files:
             file.unlink(missing_ok=True)
         for folder in {file.parent for file in files}:

@@ -6,6 +6,7 @@ The coordinator runs this in a process of its own, so that it never holds a samp
 import contextlib
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,15 @@ from PIL import Image
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.errors import InputError, not_installed
 from splitaudit_common.evidence.description import DataOutline, Outlining
-from splitaudit_edge.data.images import Doubt, check_one_scale, in_8_bits, warnings_about
+from splitaudit_edge.data.images import (
+    Doubt,
+    UnreadableImageError,
+    check_one_scale,
+    in_8_bits,
+    warnings_about,
+)
 from splitaudit_edge.data.opening import open_source
-from splitaudit_edge.data.source import Source
+from splitaudit_edge.data.source import Sample, Source
 
 _LOOKED_AT = 200
 _MOST_SKIPPED = 1000
@@ -32,11 +39,25 @@ def _check_images(doubts: np.ndarray, blank: bool) -> None:
         )
 
 
-def outline(source: Source, settings: Preprocessing = _COLOUR) -> DataOutline:
+def _first_samples(source: Source, strict: bool, set_aside: list[str]) -> Iterator[Sample]:
+    """A site sets aside the images that cannot be read, unless that is all of them."""
+    split = source.train.subset(slice(_LOOKED_AT))
+    samples = split.samples()
+    for _ in range(len(split)):
+        try:
+            yield next(samples)
+        except UnreadableImageError as error:
+            if strict or len(set_aside) + 1 == len(split):
+                raise
+            set_aside.append(f"Set aside: {error}")
+
+
+def outline(source: Source, settings: Preprocessing = _COLOUR, strict: bool = True) -> DataOutline:
     assert source.test is not None
     shapes: Counter[tuple[int, ...]] = Counter()
     doubts, colour, ready, blank = [], False, False, True
-    for sample in source.train.subset(slice(_LOOKED_AT)).samples():
+    set_aside: list[str] = []
+    for sample in _first_samples(source, strict, set_aside):
         if isinstance(sample, Image.Image):
             colour |= Image.getmodebase(sample.mode) != "L" and settings.alpha != "only"
             image, found = in_8_bits(sample, settings)
@@ -56,7 +77,7 @@ def outline(source: Source, settings: Preprocessing = _COLOUR) -> DataOutline:
         test=tuple(test.tolist()),
         shape=shape if ready else (3 if colour else 1, *shape),
         ready=ready,
-        warnings=tuple(map(_printable, (*source.warnings, *noticed))),
+        warnings=tuple(map(_printable, (*source.warnings, *noticed, *set_aside[:3]))),
         skipped=tuple(map(_printable, source.skipped[:_MOST_SKIPPED])),
     )
 
@@ -70,7 +91,7 @@ def main() -> int:
         with contextlib.redirect_stdout(sys.stderr):  # a user's factory may print
             asked = Outlining.model_validate_json(sys.argv[1])
             source = open_source(asked.data, Path.cwd(), asked.need_test)
-            result = outline(source, asked.preprocessing)
+            result = outline(source, asked.preprocessing, asked.data.strict)
             if asked.sheet:
                 from splitaudit_edge.contact_sheet import draw_sheet
 

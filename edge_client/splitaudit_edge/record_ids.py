@@ -1,28 +1,50 @@
 """From the ids that a user typed to the samples that they name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from splitaudit_common.evidence.requests import keyed_id
 from splitaudit_common.names import as_posix, record_id
 from splitaudit_edge.cache import DecodedSplit, key_of
+from splitaudit_edge.data.source import Array
 
 
-def keys_named(name: str, edge: str, files: bool, prefix: str = "") -> list[int]:
-    """`prefix` goes before the row numbers of a split that has numbers of its own."""
-    spellings = {as_posix(name), as_posix(as_posix(name).removeprefix(f"{edge}:"))}
-    if files:
-        return [key_of(start + each) for each in spellings for start in ("", "train/")]
-    rows = (re.fullmatch(rf"{prefix}(\d{{1,18}})", record_id(each), re.ASCII) for each in spellings)
+def _without_edge(name: str, edge: str) -> set[str]:
+    return {as_posix(name), as_posix(as_posix(name).removeprefix(f"{edge}:"))}
+
+
+def paths_named(name: str, edge: str) -> list[str]:
+    """Returns the paths that an id could mean. It may leave out the edge, and the folder train/."""
+    return [start + each for each in _without_edge(name, edge) for start in ("", "train/")]
+
+
+def keys_named(name: str, edge: str, split: DecodedSplit) -> list[int]:
+    if split.split.paths is not None:
+        return [*map(key_of, paths_named(name, edge))]
+    pattern = rf"{split.prefix}(\d{{1,18}})"
+    rows = (re.fullmatch(pattern, record_id(each), re.ASCII) for each in _without_edge(name, edge))
     return [int(row[1]) for row in rows if row]
 
 
-def rows_named(ids: Sequence[str], edge: str, split: DecodedSplit, prefix: str = "") -> dict[int, list[int]]:
-    """By position in `ids`, for those that name any."""
-    keys = [keys_named(name, edge, split.split.paths is not None, prefix) for name in ids]
+def rows_named(ids: Sequence[str], edge: str, split: DecodedSplit) -> dict[int, list[int]]:
+    """Returns the rows of `split` by position in `ids`, for those ids that name any."""
+    keys = [keys_named(name, edge, split) for name in ids]
     rows: dict[int, list[int]] = {}
     for row in np.flatnonzero(np.isin(split.keys, np.array([k for each in keys for k in each], np.uint64))):
         rows.setdefault(int(split.keys[row]), []).append(int(row))
     found = ([row for key in each for row in rows.get(key, ())] for each in keys)
     return {position: each for position, each in enumerate(found) if each}
+
+
+def has_keyed_id(split: DecodedSplit, edge: str, key: str, keyed_ids: Collection[str]) -> Array:
+    """Tells which samples have one of these ids, in any spelling that a request may have used."""
+    wanted, names = set(keyed_ids), split.paths() or [f"{split.prefix}{row}" for row in split.keys.tolist()]
+
+    def is_wanted(name: str) -> bool:
+        spellings = {name, name.removeprefix("train/")}
+        texts = (f"{start}{each}" for each in spellings for start in ("", f"{edge}:"))
+        return any(keyed_id(key, text.encode(errors="replace").decode()) in wanted for text in texts)
+
+    return np.array([is_wanted(name) for name in names], bool)

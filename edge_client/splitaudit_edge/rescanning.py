@@ -1,17 +1,23 @@
 """Takes in new, changed and deleted files, at the start of a command."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from splitaudit_common.config import BUILT_IN_DATA, NodeConfig
+from splitaudit_common.errors import InputError, SplitAuditError
 from splitaudit_common.node.lease import Leases
-from splitaudit_edge.data.source import stamp_of
+from splitaudit_edge import scans
+from splitaudit_edge.data.opening import is_factory, open_source
+from splitaudit_edge.data.source import Source, stamp_of
 from splitaudit_edge.data.walking import files_below
 from splitaudit_edge.dataset import EdgeDataset
 
-PATIENCE_SECONDS = 2  # the last command's lease may be ending just now
+logger = logging.getLogger("splitaudit")
+PATIENCE_SECONDS = 2  # The last command's lease may be ending just now.
+Progress = Iterator[tuple[int, int]]  # How many samples are decoded, and how many there are.
 
 
 class LiveData:
@@ -19,47 +25,116 @@ class LiveData:
 
     def __init__(self, config: NodeConfig, folder: Path) -> None:
         assert config.data is not None
-        self._config, self._folder, self._lock = config, folder, threading.Lock()
-        source = config.data.source
-        self._path = None if source in BUILT_IN_DATA else folder / Path(source).expanduser()
-        self._stamp = self._stamp_of_path()
-        self.stale = False  # files have changed, and had to wait
-        self.current = EdgeDataset(config, folder)
+        self._config, self._data, self._folder = config, config.data, folder
+        self._lock = threading.Lock()
+        self._path = (
+            None if self._data.source in BUILT_IN_DATA else folder / Path(self._data.source).expanduser()
+        )
+        self._stamp: int | None = self._stamp_of_path()
+        self.stale = False  # Files have changed, and had to wait for another command.
+        self._background = threading.Thread()
+        # A fault at the very first start is one of configuration, and is best reported at once.
+        in_use = not self._data.strict and any(
+            (config.store / name).exists() for name in (scans.FILE, "rosters")
+        )
+        try:
+            self.current = self._open(may_be_empty=in_use)
+        except InputError as error:
+            if not in_use:
+                raise
+            self.current = self._stand_in(error)
         self.current.delete_stale_caches()
 
+    def _open(self, may_be_empty: bool) -> EdgeDataset:
+        strict = self._data.strict
+        source = open_source(self._data, self._folder, lenient=not strict, may_be_empty=may_be_empty)
+        dataset = EdgeDataset(self._config, source)
+        if strict or not may_be_empty:
+            dataset.require_known_classes(every=strict)
+        return dataset
+
+    def _stand_in(self, error: InputError) -> EdgeDataset:
+        """Data that cannot be read is no reason to stop serving. The edge has none until it can be read."""
+        if self._data.strict:
+            raise error
+        self._stamp = None  # The fault may pass without any change to the files.
+        return EdgeDataset(self._config, Source.empty(), str(error).encode(errors="replace").decode())
+
     def _stamp_of_path(self) -> int:
-        """Far cheaper than reading the source again."""
+        """This is far cheaper than reading the source again."""
         if self._path is None:
             return 0
-        below = files_below(str(self._path), [], fault=lambda _: None)  # reading the source reports those
+        below = files_below(str(self._path), [], fault=lambda _: None)  # Reading the source reports faults.
         return hash(frozenset((file, stamp_of(file)) for file in (str(self._path), *below)))
 
-    def _is_unused(self, leases: Leases) -> bool:
+    def _is_unused(self, leases: Leases, but: str) -> bool:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while (used := any(lease.saw_data for lease in leases)) and time.monotonic() < deadline:
+        while any(lease.saw_data and lease.nonce != but for lease in leases):
+            if time.monotonic() > deadline:
+                return False
             time.sleep(0.02)
-        return not used
+        return True
 
-    def _rescan(self, leases: Leases) -> Iterator[tuple[int, int]]:
+    def _switch_to(self, dataset: EdgeDataset) -> Progress:
+        """Decodes `dataset` if that has not been done, and makes it the current one."""
+        try:
+            yield from dataset.decode(self.current)
+        except InputError as error:
+            dataset = self._stand_in(error)
+            yield from dataset.decode()
+        self.current = dataset
+
+    def _rescan(self, leases: Leases, thorough_for: str = "") -> Progress:
         stamp = self._stamp_of_path()
-        unchanged = stamp == self._stamp and not any(each.has_changed() for each in self.current.splits)
-        self.stale = not (unchanged or self._is_unused(leases))
-        if unchanged or self.stale:
+        files_changed = stamp != self._stamp or any(split.has_changed() for split in self.current.splits)
+        self.stale = False
+        if not (files_changed or thorough_for):
             return
-        found = EdgeDataset(self._config, self._folder, may_be_empty=True)
-        if found.cache != self.current.cache:
-            try:
-                yield from found.decode(self.current)
-                self.current = found
-            finally:
-                self.current.delete_stale_caches()
         self._stamp = stamp
+        try:
+            found = self._open(may_be_empty=True)
+        except InputError as error:
+            found = self._stand_in(error)
+        if (found.cache, found.source.set_aside) == (self.current.cache, self.current.source.set_aside):
+            return
+        if not self._is_unused(leases, but=thorough_for):
+            self.stale, self._stamp = True, None
+            return
+        try:
+            yield from self._switch_to(found)
+        finally:
+            if self.current is not found:
+                self._stamp = None
+            self.current.delete_stale_caches()
 
-    def decode(self, leases: Leases) -> Iterator[tuple[int, int]]:
-        """(done, total), until every sample is in the cache."""
+    def decode(self, leases: Leases, thorough_for: str = "") -> Progress:
+        """Brings the data up to date for the commands that have not used it yet.
+
+        Only running a factory again shows whether its data has changed. That is slow, so it is done only for
+        the lease `thorough_for`, which is about to look ids up or to train.
+        """
         with self._lock:
-            if not all(lease.saw_data for lease in leases):
-                yield from self._rescan(leases)
-            yield from self.current.decode()
+            thorough_for = thorough_for if is_factory(self._data, self._folder) else ""
+            if thorough_for or not all(lease.saw_data for lease in leases):
+                yield from self._rescan(leases, thorough_for)
+            yield from self._switch_to(self.current)
             for lease in leases:
                 lease.saw_data = True
+
+    def refresh(self, leases: Leases, seconds: float) -> bool:
+        """Rescans in the background, unless a command is at work. Returns whether that ended in time."""
+
+        def work() -> None:
+            try:
+                with self._lock:
+                    if not any(lease.saw_data for lease in leases):
+                        list(self._rescan(leases))
+                    list(self._switch_to(self.current))
+            except (SplitAuditError, OSError) as error:  # The next command meets it too, and reports it.
+                logger.warning("scan failed", extra={"fields": {"error": str(error)}})
+
+        if not self._background.is_alive():
+            self._background = threading.Thread(target=work, daemon=True)
+            self._background.start()
+        self._background.join(seconds)
+        return not self._background.is_alive()

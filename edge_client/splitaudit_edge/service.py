@@ -3,11 +3,19 @@
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from splitaudit_common.errors import NodeError
-from splitaudit_common.evidence.answers import Answer, Fact, Stock
+from splitaudit_common.errors import DataLostError, NodeError
+from splitaudit_common.evidence.answers import Answer, Fact, Roster, Stock
 from splitaudit_common.evidence.description import Obeyed, Plan
 from splitaudit_common.evidence.questions import Account, Enquiry, Forget, Survey, TakeRoster, TakeStock
-from splitaudit_common.evidence.requests import Excluding, Locating, Wiping
+from splitaudit_common.evidence.requests import (
+    AddingClasses,
+    DataReport,
+    Excluding,
+    Locating,
+    Relocating,
+    Reviewing,
+    Wiping,
+)
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
@@ -22,12 +30,15 @@ from splitaudit_edge.driving import Driver
 from splitaudit_edge.embedding import embed
 from splitaudit_edge.erasing import Erasing
 from splitaudit_edge.evaluation import evaluate
+from splitaudit_edge.job_data import JobData
 from splitaudit_edge.link import ServerLink
 from splitaudit_edge.methods import load_methods
 from splitaudit_edge.recalibration import recalibrate
 from splitaudit_edge.rescanning import LiveData
+from splitaudit_edge.reviewing import describe_loss, report_on
 from splitaudit_edge.training import fine_tune, sum_gradients, train
 
+REVIEW_SECONDS = 3  # `status` waits no longer for an edge to decode its changed files.
 JOBS: dict[JobKind, Callable[[Driver, list[Any]], Work]] = {
     RECALIBRATE: recalibrate,
     EVALUATE: evaluate,
@@ -55,11 +66,23 @@ class EdgeService(NodeService):
         return {name: method.plan() for name, method in self._methods.items()}
 
     def exclusions(self) -> dict[str, Obeyed]:
-        return {name: Obeyed(contents=e.given, purged=e.purged) for name, e in self._data.exclusions.items()}
+        return {
+            name: Obeyed(contents=each.given, purged=each.purged, closed=each.closed)
+            for name, each in self._data.exclusions.items()
+        }
 
-    def _decoded(self) -> Generator[pb.JobEvent, None, EdgeDataset]:
-        yield from (progress(done, total) for done, total in self._live.decode(self.leases))
-        return self._data.as_of_now()
+    def added_classes(self) -> tuple[str, ...]:
+        return self._data.added_classes
+
+    def _scanned(self, thorough_for: str = "") -> Iterator[pb.JobEvent]:
+        return (progress(done, total) for done, total in self._live.decode(self.leases, thorough_for))
+
+    def _decoded(self, thorough_for: str = "") -> Generator[pb.JobEvent, None, EdgeDataset]:
+        """An edge that has lost much of its data does no work on the rest, and vouches for nothing."""
+        yield from self._scanned(thorough_for)
+        if loss := describe_loss(self._data):
+            raise DataLostError(loss)
+        return self._data
 
     def _refuse_if_stale(self) -> None:
         if self._live.stale:
@@ -73,14 +96,14 @@ class EdgeService(NodeService):
 
     def Survey(self, request: pb.SurveyRequest, context: Context) -> Iterator[pb.JobEvent]:
         lease, forget = self.leases[request.lease], from_message(request.forget, Forget)
-        data = yield from self._decoded()
+        data = JobData((yield from self._decoded()), self.node.live_added_classes)
         held = data.learn_records(forget, request.records, lease)
         summary = data.summary(data.erased(forget, lease), forget)
         yield self.result(lease, [Fact(question=Survey(forget=forget), answer=summary)], held)
 
     def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         asked = received(Locating, request_iterator)
-        yield from self._decoded()
+        yield from self._decoded(thorough_for=asked.lease)
         if asked.ids:  # one might name a photo that it has not taken in
             self._refuse_if_stale()
         yield from reply(self._erasing.locate(asked))
@@ -88,7 +111,33 @@ class EdgeService(NodeService):
     def ExcludeContent(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         order = received(Excluding, request_iterator)
         yield from self._decoded()
+        if order.delete_originals:  # An original might have been renamed.
+            self._refuse_if_stale()
         yield from reply(self._erasing.exclude(order, self.leases[order.trial] if order.trial else None))
+
+    def Review(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        order = received(Reviewing, request_iterator)
+        if order.lease:
+            yield from self._scanned(thorough_for=order.lease)
+        elif not (self._live.refresh(self.leases, REVIEW_SECONDS) and self._data.is_decoded):
+            yield from reply(DataReport(reading=True))
+            return
+        if order.accept_loss:
+            self._refuse_if_stale()
+            self._data.accept_as_whole()
+        yield from reply(report_on(self._data, order.erasures))
+
+    def AddClasses(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        order = received(AddingClasses, request_iterator)
+        yield from self._scanned()
+        self._data.add_classes(order.names)
+        yield from reply(order)
+
+    def Relocate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        order = received(Relocating, request_iterator)
+        yield from self._decoded(thorough_for=order.lease)
+        self._refuse_if_stale()
+        yield from reply(self._erasing.relocate(order))
 
     def wipe(self, order: Wiping) -> Iterator[pb.JobEvent]:
         yield from self._decoded()
@@ -104,9 +153,17 @@ class EdgeService(NodeService):
         }
         return (yield from super().stock(question)).model_copy(update=own)
 
+    def _take_roster(self, lease: Lease, question: TakeRoster) -> Generator[pb.JobEvent, None, Roster]:
+        data = yield from self._decoded()
+        added = self.node.live_added_classes if question.added_classes is None else question.added_classes
+        roster = JobData(data, added).take_roster(question, lease)
+        if question.keep and not question.within:
+            data.accept_as_whole()
+        return roster
+
     def answer(self, lease: Lease, question: Enquiry) -> Generator[pb.JobEvent, None, Answer]:
         if isinstance(question, TakeRoster):
-            return (yield from self._decoded()).take_roster(question, lease)
+            return (yield from self._take_roster(lease, question))
         if isinstance(question, Account):
             known = (yield from self._decoded()).exclusions.get(question.erasure)
             if known and known.purged:  # an original might have been renamed
@@ -115,5 +172,6 @@ class EdgeService(NodeService):
         return (yield from super().answer(lease, question))
 
     def work(self, job: Job, questions: list[Any]) -> Work:
-        data = yield from self._decoded()
-        return (yield from JOBS[job.kind](Driver(self.node, data, self._link, self._methods, job), questions))
+        added = job.node.half.config.classes[len(self.node.config.model.classes) :]
+        data = JobData((yield from self._decoded()), added)
+        return (yield from JOBS[job.kind](Driver(job.node, data, self._link, self._methods, job), questions))

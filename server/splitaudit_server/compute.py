@@ -26,8 +26,6 @@ class ComputeService(ComputeServicer):
     ) -> None:
         self._node, self._jobs, self._revoked = node, jobs, revoked
         self._require_in_step = require_in_step
-        # Stops a few bytes that stand for gigabytes of zeros, before any memory is taken for them.
-        self._most_bytes = min(node.config.limits.message_mib << 20, node.half.largest_batch_bytes())
 
     def require_ready(self) -> object:
         self._require_in_step()
@@ -41,7 +39,9 @@ class ComputeService(ComputeServicer):
 
     def _messages(self, packets: Iterator[Packet], context: Context) -> Messages:
         """The caller is checked at each, since TLS knows nothing of a revocation on an open connection."""
-        for message in unpack(packets, self._most_bytes):
+        # Stops a few bytes that stand for gigabytes of zeros, before any memory is taken for them.
+        most = min(self._node.config.limits.message_mib << 20, self._node.largest_half.largest_batch_bytes())
+        for message in unpack(packets, most):
             try:
                 self._admit(context)
             except IntegrityError as expired:  # the edge then connects again, with any renewed certificate

@@ -55,7 +55,8 @@ class PrimaryService(PrimaryServicer):
         self._admit(context)
         for each in self._node.served.values():
             if each.expected.id == request.state:
-                return pack(pb.Packet(plain=pb.Empty()), each.expected.tensors)
+                head = pb.Packet.Upload(added_classes=self._node.added_classes_of(each.expected))
+                return pack(pb.Packet(upload=head), each.expected.tensors)
         raise OutageError(f"it no longer serves state {short(request.state)}")
 
 
@@ -83,8 +84,9 @@ class Follower(ReplicaServicer):
         node, lease = self._node, Lease("")
         with self._primary.calling() as primary:
             [(head, tensors)] = unpack(primary.Fetch(pb.StateName(state=state), timeout=CALL_SECONDS))
+        half = node.half_with(head.upload.added_classes)
         copied = lease.add(
-            Scratch(node.half.adopt(by_name(head, tensors)), "import", note=f"copied from {SERVER}")
+            Scratch(half.adopt(by_name(head, tensors)), "import", note=f"copied from {SERVER}")
         )
         if copied != state:
             raise IntegrityError(f"it gives state {short(state)} another id: its [model] differs")

@@ -33,7 +33,7 @@ class ServerService(NodeService):
         self.jobs: OpenJobs = {}
 
     def work(self, job: Job, questions: list[Any]) -> Work:
-        self.jobs[job.id, job.edge] = opened = OpenJob(JOBS[job.kind](self.node, job.lease, questions))
+        self.jobs[job.id, job.edge] = opened = OpenJob(JOBS[job.kind](job.node, job.lease, questions))
         when_over(job.context, opened.over.set)
         try:
             yield pb.JobEvent(ready=pb.Empty())

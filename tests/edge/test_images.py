@@ -11,8 +11,9 @@ from splitaudit_common.evidence.questions import Forget
 from splitaudit_edge.cache import hash_of
 from splitaudit_edge.data.images import open_image
 from splitaudit_edge.data.opening import open_source
-from splitaudit_edge.dataset import EdgeDataset
-from splitaudit_edge.exclusions import Exclusion, write_exclusions
+from splitaudit_edge.dataset import EdgeDataset, new_exclusion
+from splitaudit_edge.exclusions import write_exclusions
+from splitaudit_edge.job_data import JobData
 from splitaudit_edge.outline import outline
 from splitaudit_edge.preprocessing import fit
 
@@ -101,11 +102,11 @@ def edge_of(root, images, suffix, **save):
     model = ModelConfig(
         source="x", cut="x", classes=("a", "b"), preprocessing=Preprocessing(shape=(1, 16, 16))
     )
-    tls, data = Credentials(ca="x", certificate="x", key="x"), DataConfig(source="data")
+    tls, data = Credentials(ca="x", certificate="x", key="x"), DataConfig(source="data", strict=True)
     config = NodeConfig(
         format=1, name="e", role="edge", server="s:1", store=root, tls=tls, model=model, data=data
     )
-    edge = EdgeDataset(config, root)
+    edge = EdgeDataset(config, open_source(data, root))
     list(edge.decode())
     return edge
 
@@ -120,14 +121,14 @@ def edge_of(root, images, suffix, **save):
     ],
 )
 def test_what_may_be_misread_is_counted(tmp_path, image, suffix, save, warning):
-    [said] = edge_of(tmp_path, [image] * 2, suffix, **save).summary(np.zeros(2, bool)).warnings
+    [said] = JobData(edge_of(tmp_path, [image] * 2, suffix, **save), ()).summary(np.zeros(2, bool)).warnings
     assert said.startswith(warning)
 
 
 @pytest.mark.skipif(not features.check("avif"), reason="this Pillow has no AVIF")
 def test_avif(tmp_path):
     edge = edge_of(tmp_path, [GREY] * 2, "avif", quality=100)
-    assert np.abs(edge.train.read(np.arange(2)).squeeze().astype(int) - GREY).max() <= 1
+    assert np.abs(edge.held[0].read(np.arange(2)).squeeze().astype(int) - GREY).max() <= 1
 
 
 def test_a_dark_image_is_not_brightened_and_a_black_data_set_is_refused(tmp_path):
@@ -141,13 +142,17 @@ def test_a_dark_image_is_not_brightened_and_a_black_data_set_is_refused(tmp_path
 def test_a_record_that_was_erased_while_it_was_misread_stays_erased(tmp_path):
     images = [(each / 255).astype("f4") for each in (GREY, GREY[::-1])]
     clipped = hash_of(images[0].astype("u1")).hex()
-    erased = Exclusion(forget=Forget.of_records(["train/a/0.tiff"]), contents=(clipped,), purged=True)
+    erased = new_exclusion(Forget.of_records(["train/a/0.tiff"])).replacing(contents=(clipped,), purged=True)
     write_exclusions({"r": erased}, tmp_path / "exclusions.json")
     edge = edge_of(tmp_path, images, "tiff")
     assert (
-        list(edge.train.files()) == ["train/b/1.tiff"]
+        edge.held[0].paths() == ["train/b/1.tiff"]
         and edge.covered_by(edge.exclusions["r"])[0].on_disk() == []
     )
+
+
+def hashes_by_path(edge):
+    return dict(zip(edge.held[0].paths(), edge.held[0].hashes.tolist(), strict=True))
 
 
 def test_files_of_one_size_and_date_that_swap_names_are_decoded_again(tmp_path):
@@ -155,14 +160,14 @@ def test_files_of_one_size_and_date_that_swap_names_are_decoded_again(tmp_path):
     first, second = (tmp_path / "data" / "train" / "a" / f"{number}.bmp" for number in (0, 2))
     for file in (first, second):
         os.utime(file, (0, 0))
-    before = edge_of(tmp_path, [], "bmp").train.files()
+    before = hashes_by_path(edge_of(tmp_path, [], "bmp"))
     for old, new in ((first, tmp_path / "spare"), (second, first), (tmp_path / "spare", second)):
         old.rename(new)
-    assert edge_of(tmp_path, [], "bmp").train.files()["train/a/0.bmp"] == before["train/a/2.bmp"]
+    assert hashes_by_path(edge_of(tmp_path, [], "bmp"))["train/a/0.bmp"] == before["train/a/2.bmp"]
 
 
 def test_erased_pixels_are_not_written_by_a_decoding_that_fails(tmp_path):
-    erased = Exclusion(forget=Forget.of_records(["x"]), contents=(hash_of(GREY).hex(),), purged=True)
+    erased = new_exclusion(Forget.of_records(["x"])).replacing(contents=(hash_of(GREY).hex(),), purged=True)
     write_exclusions({"r": erased}, tmp_path / "exclusions.json")
     (tmp_path / "data" / "train" / "a").mkdir(parents=True)
     (tmp_path / "data" / "train" / "a" / "cut.png").touch()

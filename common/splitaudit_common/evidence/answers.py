@@ -76,6 +76,11 @@ class TensorNames(Document):
     names: tuple[str, ...]
 
 
+class AddedClasses(Document):
+    kind: Literal["added classes"] = "added classes"
+    names: tuple[str, ...]
+
+
 class Footprints(Document):
     """How far each class's mean lies from every mixture of the others', in the features that the head reads.
 
@@ -184,6 +189,7 @@ class Excluded(Document):
     in_source: Number  # samples that the edge's own files still hold
     cached: Number  # of those, the ones with a decoded copy
     purged: bool
+    unplaced: Number = added(0)  # As in Accounted.
 
 
 class Stock(Document):
@@ -209,6 +215,7 @@ class Roster(Document):
     forget: Number = 0  # of those, the ones that the step is to unlearn
     excluded: Number = 0  # of the earlier roster, as is the next
     deleted: Number = 0  # no longer in its data, with no request behind that
+    altered: Number = added(0)  # Listed in their present form, since the earlier one has gone.
 
 
 class Accounted(Document):
@@ -224,6 +231,8 @@ class Accounted(Document):
     deleted: Number  # files that it has deleted
     cached: Number
     purged: bool
+    altered: Number = added(0)  # Files with an erased file's name and other content. They are not deleted.
+    unplaced: Number = added(0)  # Erased rows that may still be in its data, altered and at another place.
 
 
 class Excerpt(Document):
@@ -241,6 +250,7 @@ Answer = Annotated[
     | Measurement
     | Stock
     | TensorNames
+    | AddedClasses
     | FieldCounts
     | FrozenPart
     | Roster
@@ -255,7 +265,9 @@ class Fact(Document):
     answer: Answer
 
 
-Event = Literal["import", "derive", "snapshot", "activate", "drop", "exclude", "lift", "purge", "backup"]
+Event = Literal[
+    "import", "derive", "snapshot", "activate", "drop", "exclude", "lift", "purge", "backup", "export"
+]
 
 
 class Entry(Document):

@@ -44,11 +44,13 @@ class Obeyed(Document):
 
     contents: int | None  # how many it was given; None if it was given only ids
     purged: bool
+    closed: bool
 
 
 class Capabilities(Document):
     methods: dict[str, Plan] = Field(default_factory=dict)
     squashing: str = ""  # the softmax or the like in which the model ends
+    can_add_classes: bool = False  # The model ends in a layer that can be given more outputs.
     platform: str = ""
     exclusions: dict[str, Obeyed] = Field(default_factory=dict)
     replicas: tuple[str, ...] = ()  # whose addresses an edge has
@@ -56,7 +58,9 @@ class Capabilities(Document):
 
 class Description(Document):
     name: str
-    layout: Manifest  # of an untrained half: its names and shapes are those of every state
+    layout: Manifest  # An untrained half that has the classes of the live version.
+    first_layout: Manifest | None = None  # One with just the classes of node.toml, if those are fewer.
+    added_classes: tuple[str, ...] = ()  # All that an edge has been told of, live or not.
     head: str = ""  # the last linear layer, where this side has it
     stored: tuple[str, ...] = ()
     exclusions: tuple[str, ...] = ()  # the erasure requests that it obeys

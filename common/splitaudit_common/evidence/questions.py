@@ -145,6 +145,7 @@ class Epoch(Document):
     sources: tuple[Source, ...] = added(())
     frozen: Frozen | None = added(None)
     steps: int = added(0, ge=0, lt=2**32)
+    added_classes: tuple[str, ...] = added(())
 
     @model_validator(mode="after")
     def _each_takes_part_once(self) -> "Epoch":
@@ -275,6 +276,17 @@ class TakeRoster(Document):
     part: Part
     within: Digest | Literal[""] = ""
     keep: bool = True
+    # Samples of the site's other added classes are left out. None stands for those of the live version.
+    added_classes: tuple[str, ...] | None = added(None)
+    # Where a sample of the earlier roster has been altered, its present form takes its place.
+    take_altered: bool = added(False)
+
+
+class ListAddedClasses(Document):
+    """Asks which classes a state has beyond those that the site was made with."""
+
+    kind: Literal["added classes"] = "added classes"
+    state: Digest
 
 
 class Account(Document):
@@ -287,5 +299,6 @@ class Account(Document):
 
 JobQuestion = Recalibration | Count | Epoch | Gradients | Tune | Embed
 Derivation = Mix | Align | Initialise | Compare | Unseeded
-Enquiry = TakeStock | Trace | Declare | Freeze | TakeRoster | Account  # those that the RPC Ask takes
+# These are the questions that the RPC Ask takes.
+Enquiry = TakeStock | Trace | Declare | Freeze | TakeRoster | ListAddedClasses | Account
 Question = Annotated[JobQuestion | Derivation | Enquiry | Survey | Attest, Field(discriminator="kind")]

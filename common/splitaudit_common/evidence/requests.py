@@ -13,6 +13,9 @@ from splitaudit_common.names import record_id
 
 PROTOCOL = 3  # Raise it with any change to what nodes and coordinators say to each other.
 Keyed = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]  # a digest that says nothing without the key
+# This is listed among a request's samples once one of them has gone from its place while the request is open.
+# It may have come back altered on any edge, so every edge must then distrust what has arrived since.
+RECORD_MOVED = "f" * 32
 
 
 def keyed_id(key: str, name: str) -> str:
@@ -34,6 +37,7 @@ class Asking(Document):
 
 
 class Locating(Document):
+    lease: str
     erasure: str  # if the edge already excludes it, what it excludes is found too
     forget: Forget
     key: Digest
@@ -51,7 +55,10 @@ class Excluding(Document):
     key: Digest
     contents: tuple[Keyed, ...] = ()
     ids: tuple[str, ...] = ()
+    keyed_ids: tuple[Keyed, ...] = ()  # In place of `ids`, which are not kept once a request is closed.
     lift: bool = False  # The request was cancelled, so its data comes off the list.
+    only_close: bool = False  # The edge has purged the data, and need only learn that the request is closed.
+    delete_originals: bool = False  # For a request that is closed already.
     closed: bool = False  # so the data is purged at once
     again: bool = False  # the edge was told before, and has lost its list
     trial: str = ""  # a lease, which alone is to know of it
@@ -67,6 +74,46 @@ class Matched(Document):
     examples: tuple[str, ...] = ()
     protected: tuple[str, ...] = ()  # some files that the edge may not delete
     sharded: bool = False  # deleting a file would move the later ones to other edges
+
+
+class Reviewing(Document):
+    """Asks an edge to look at its data again."""
+
+    lease: str = ""  # Without one, the edge waits only a moment for its data, and holds up no other command.
+    accept_loss: bool = False  # The operator says that what is missing has gone for good.
+    erasures: tuple[str, ...] = ()  # The requests whose originals it is to count.
+
+
+class DataReport(Document):
+    """What an operator needs to know about the state of one edge's data."""
+
+    reading: bool = False  # The edge is still decoding changed files, so the rest may be out of date.
+    lost: str = ""  # Why the edge counts as away, if it has lost much of its data.
+    set_aside: int = 0  # Files and rows that cannot be read.
+    set_aside_examples: tuple[str, ...] = ()  # Some of those, each with the reason.
+    new_classes: dict[str, int] = Field(default_factory=dict)  # Training samples of classes not in node.toml.
+    # The rest is by erasure request.
+    moved: tuple[str, ...] = ()  # Open requests of which a sample has gone from this edge.
+    altered: dict[str, int] = Field(default_factory=dict)  # As in Accounted, like the next.
+    unplaced: dict[str, int] = Field(default_factory=dict)
+    originals: dict[str, int] = Field(default_factory=dict)
+
+
+class AddingClasses(Document):
+    names: tuple[str, ...]  # Every class that the site has added, oldest first.
+
+
+class Relocating(Document):
+    """The operator's word that a request's records have these ids now, and no others."""
+
+    lease: str
+    erasure: str
+    ids: tuple[str, ...]
+    trial: bool = False  # The edge only looks the ids up.
+
+
+class Relocated(Document):
+    found: tuple[int, ...]  # The positions of the ids that name a record on this edge.
 
 
 class Wiping(Document):

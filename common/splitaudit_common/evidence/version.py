@@ -81,6 +81,7 @@ class Retraining(Document):
     skipped: tuple[str, ...] = ()  # edges whose data was left out, since they were away or revoked
     deleted: int = 0  # other samples that were left out, since their edges no longer have them
     other_platform: bool = False
+    altered: int = added(0)  # Other samples that were read in a later form than the old training had.
 
     @property
     def exact(self) -> bool:
@@ -94,6 +95,7 @@ class Retraining(Document):
             skipped=tuple(dict.fromkeys((*earlier.skipped, *self.skipped))),
             deleted=max(self.deleted, earlier.deleted),
             other_platform=self.other_platform or earlier.other_platform,
+            altered=max(self.altered, earlier.altered),
         )
 
 
@@ -123,6 +125,21 @@ class ErasureRequest(Document):
     unasked: tuple[str, ...] = added(())  # edges that have yet to say which samples it names
     deletion_asked: bool = added(False)  # of its originals,
     delete_originals: bool = added(False)  # which has now begun
+    records: int = added(0)  # How many different records its ids name.
+    class_names: tuple[str, ...] = added(())  # The names of the classes in `forget`.
+    carried: bool = added(False)  # Another site erased the data, and this one only keeps it excluded.
+    # What its receipt says is left of the data, once it is closed. None means that this is not yet known.
+    remains: tuple[str, ...] | None = added(None)
+    tested: bool = added(False)  # Its receipt rests on tests alone, and so does not call the data erased.
+
+    @property
+    def is_outstanding(self) -> bool:
+        """Whether somebody still has to act on it, so that its due date counts."""
+        return self.state == "open" or (self.state == "closed" and bool(self.remains))
+
+    @property
+    def is_complete(self) -> bool:
+        return self.state == "closed" and self.remains == () and not self.tested
 
     @property
     def due(self) -> datetime:
@@ -137,6 +154,15 @@ class Backup(Document):
 
 class KeptBackup(Backup):
     versions: tuple[Digest, ...]  # whose server halves it holds
+
+
+class Export(Document):
+    """A model that was written to a file, where no erasure can reach it."""
+
+    id: Digest
+    time: str
+    file: str  # Its name, without the folder.
+    version: Digest
 
 
 class Restored(Document):
@@ -166,6 +192,9 @@ class Registry(Document):
     heads: dict[str, str] = added({})
     backups: tuple[KeptBackup, ...] = added(())  # that nobody has said to be destroyed
     restored: Restored | None = added(None)
+    exports: tuple[Export, ...] = added(())  # Those that nobody has said to be destroyed.
+    destroyed: tuple[str, ...] = added(())  # Revoked nodes whose disks are wiped, by the operator's word.
+    added_classes: tuple[str, ...] = added(())  # They follow the classes of node.toml, and only ever grow.
 
     @property
     def states(self) -> set[str]:
@@ -188,6 +217,10 @@ class Registry(Document):
         """Those that hold any other version than these."""
         holding = (each for each in self.backups if not all(name in clean for name in each.versions))
         return tuple(Backup(id=each.id, time=each.time, file=each.file) for each in holding)
+
+    def exports_beyond(self, clean: Collection[str]) -> tuple[Export, ...]:
+        """Returns the exports of any other version than these."""
+        return tuple(each for each in self.exports if each.version not in clean)
 
     def is_settled(self, version: str) -> bool:
         """It answered a closed request, whose data is out of reach and whose before-version is gone."""
@@ -219,11 +252,6 @@ class Registry(Document):
     @property
     def closed_erasures(self) -> dict[str, ErasureRequest]:
         return {name: each for name, each in self.erasures.items() if each.state == "closed"}
-
-    @property
-    def open_erasure(self) -> tuple[str, ErasureRequest] | None:
-        """The oldest."""
-        return next(iter(self.open_erasures.items()), None)
 
 
 class Standing(Document):

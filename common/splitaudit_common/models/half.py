@@ -18,6 +18,7 @@ from splitaudit_common.models import seeding
 from splitaudit_common.models.building import build_model
 from splitaudit_common.models.cutting import TracedModel, close, halve, sample_like
 from splitaudit_common.models.graph import Graph
+from splitaudit_common.models.head import find_head, grow_head, with_rows
 from splitaudit_common.models.in_place import in_place
 from splitaudit_common.models.logits import squashing_in
 from splitaudit_common.models.norms import kind_of, normalises, statistics_layers, tensors_of
@@ -79,7 +80,8 @@ class Half:
         self._running: _InUse = WeakValueDictionary()
         self.layout = self.capture(self._template).manifest
         self.statistics = tuple(statistics_layers(self._template))
-        self.head = self._find_head() if side == "server" else ""
+        self._model_head = find_head(traced.model, server, 1 if self.one_logit else classes)
+        self.head = self._model_head if side == "server" else ""
         learnable = {name: weight for name, weight in traced.model.named_parameters() if weight.requires_grad}
         self.weights = {name: tuple(weight.shape) for name, weight in learnable.items()}  # of both halves
 
@@ -101,19 +103,29 @@ class Half:
     def weights_on(self, side: Side) -> list[str]:
         return [name for name in self.weights if (name in self._edge_keys) == (side == "edge")]
 
-    def _find_head(self) -> str:
-        """The last linear layer, or the last convolution of a model that ends in one."""
-        modules = dict(self._template.named_modules())
-        classes = 1 if self.one_logit else len(self.config.classes)
-        steps = self.graph.leading_to(self.graph.outputs[0])  # and none that feeds only another output
-        order = [key for step in steps for key in self.layout.tensors if key in step.keys]
-        heads = [
-            layer_of(key)
-            for key in order
-            if isinstance(modules.get(layer_of(key)), nn.Linear | nn.modules.conv._ConvNd)
-            and self.layout.tensors[key].shape[:1] == (classes,)
-        ]
-        return heads[-1] if heads else ""
+    @property
+    def can_add_classes(self) -> bool:
+        return bool(self._model_head) and not self.one_logit
+
+    def with_classes(self, classes: tuple[str, ...]) -> "Half":
+        """Returns this side of the same model with more classes, which follow its own."""
+        if not self.can_add_classes:
+            raise InputError("the model does not end in a layer that can be given an output for a new class")
+        model, config = untrained(self.config), self.config.model_copy(update={"classes": classes})
+        grow_head(model.get_submodule(self._model_head), len(classes))
+        try:
+            traced = TracedModel(model, config.preprocessing.shape, len(classes), config.output or USUAL)
+            return Half(config, self.side, str(self.device), traced)
+        except InputError as error:
+            raise InputError(f"the model's code does not work with more classes: {error}") from error
+
+    def grow(self, state: State) -> State:
+        """Returns `state` with all of this half's classes. Those that it lacked start with zero weights."""
+        if state.manifest.classes == self.config.classes:
+            return state
+        rows = len(self.config.classes)
+        grown = state.replacing({key: with_rows(state.tensors[key], rows) for key in self.keys_of("head")})
+        return State(grown.manifest.model_copy(update={"classes": self.config.classes}), grown.tensors)
 
     def module_at(self, number: int) -> nn.Module | None:
         return self.graph.steps[number].module_in(self._template)

@@ -49,6 +49,7 @@ class Trainer:
         self, half: Half, state: State, how: Epoch | Tune | Gradients, optimiser: Mapping[str, Tensor]
     ) -> None:
         """Only an Epoch runs in training mode."""
+        state = half.grow(state)
         self._half, self._state, self._how = half, state, how
         self._epoch = how if isinstance(how, Epoch) else None
         self.graph = half.training_graph() if self._epoch else half.graph

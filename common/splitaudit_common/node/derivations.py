@@ -1,6 +1,6 @@
 """The questions that a node answers from its states alone."""
 
-from splitaudit_common.errors import listing
+from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.answers import Aligned, Derived, Fact, FrozenPart, TensorNames
 from splitaudit_common.evidence.questions import (
     Compare,
@@ -16,7 +16,7 @@ from splitaudit_common.models.freezing import Freezing
 from splitaudit_common.models.half import Half
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
-from splitaudit_common.states.state import compare
+from splitaudit_common.states.state import State, compare
 
 
 def initialised(half: Half, question: Initialise) -> Scratch:
@@ -27,9 +27,16 @@ def initialised(half: Half, question: Initialise) -> Scratch:
     return Scratch(state, "derive", fact=Fact(question=question, answer=Derived(state=state.id)))
 
 
+def _with_the_same_classes(node: Node, lease: Lease, first: str, second: str) -> tuple[State, State]:
+    one, other = node.state(first, lease), node.state(second, lease)
+    if differing := sorted(set(one.manifest.classes) ^ set(other.manifest.classes)):
+        raise InputError(f"the models cannot be compared, since only one has the class {listing(differing)}")
+    return one, other
+
+
 def derive(node: Node, lease: Lease, question: Derivation) -> Fact:
     if isinstance(question, Compare):
-        drift = compare(node.state(question.before, lease), node.state(question.after, lease))
+        drift = compare(*_with_the_same_classes(node, lease, question.before, question.after))
         return Fact(question=question, answer=drift)
     if isinstance(question, Unseeded):
         return Fact(
@@ -38,14 +45,14 @@ def derive(node: Node, lease: Lease, question: Derivation) -> Fact:
     if isinstance(question, Initialise):
         return Fact(question=question, answer=Derived(state=lease.add(initialised(node.half, question))))
     answer: Derived | Aligned
-    base = node.state(question.base, lease)
     if isinstance(question, Mix):
-        donor = node.state(question.donor, lease)
+        base, donor = _with_the_same_classes(node, lease, question.base, question.donor)
         keys = [key for part in question.parts for key in node.half.keys_of(part)]
         state = base.replacing({key: donor.tensors[key] for key in keys})
         answer = Derived(state=state.id)
     else:
-        state, answer = align(node.half, base, node.state(question.target, lease), question)
+        base, target = _with_the_same_classes(node, lease, question.base, question.target)
+        state, answer = align(node.half_of(base), base, target, question)
     fact = Fact(question=question, answer=answer)
     lease.add(Scratch(state, "derive", parent=question.base, fact=fact))
     return fact

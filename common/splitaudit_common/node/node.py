@@ -1,5 +1,6 @@
 """A node: a store of states, their log, and a pointer to those that it serves."""
 
+import copy
 import logging
 import threading
 from collections.abc import Collection, Iterator, Sequence
@@ -41,6 +42,8 @@ class Node:
         self.log = ProvenanceLog(config.store / LOG_FILE)
         self._pointer = config.store / "live.json"
         self._changing = threading.RLock()
+        self._first_half = half  # It has the classes of node.toml, and no added ones.
+        self._halves: dict[tuple[str, ...], Half] = {(): half}  # By their added classes.
         # Replaced whole and never changed, so that readers need no lock.
         self.served: dict[str, ServedModule] = {}
         if self._pointer.exists():
@@ -62,6 +65,36 @@ class Node:
     def platform(self) -> str:
         return platform_of(self.half.device)
 
+    @property
+    def live_added_classes(self) -> tuple[str, ...]:
+        return next((self.added_classes_of(each.expected) for each in self.served.values()), ())
+
+    @property
+    def largest_half(self) -> Half:
+        return self._halves[max(list(self._halves), key=len)]
+
+    def added_classes_of(self, state: State) -> tuple[str, ...]:
+        return state.manifest.classes[len(self._first_half.config.classes) :]
+
+    def half_with(self, added_classes: Sequence[str]) -> Half:
+        added, first = tuple(added_classes), self._first_half
+        if added not in self._halves:
+            self._halves[added] = first.with_classes((*first.config.classes, *added))
+        return self._halves[added]
+
+    def half_of(self, state: State) -> Half:
+        return self.half_with(self.added_classes_of(state))
+
+    def working_with(self, added_classes: Sequence[str]) -> "Node":
+        """Returns this node as one job sees it, with a `half` that has the classes of that job's states."""
+        view = copy.copy(self)
+        view.half = self.half_with(added_classes)
+        return view
+
+    def _sample_output(self, state: State) -> tuple[float, ...]:
+        half = self.half_of(state)
+        return half.sample_output(half.bind(state))
+
     def state(self, state: str, lease: Lease | None = None, measuring: bool = False) -> State:
         if lease and state in lease.states:
             if not measuring:
@@ -72,13 +105,12 @@ class Node:
         if state not in self.store:
             raise NodeError(f"it does not hold state {short(state)}")
         stored, sample_output = self.store.get(state)
-        self.half.check_fits(stored)
+        half = self.half_of(stored)
+        half.check_fits(stored)
         # Tensors come back from the disk sorted by name; reports list layers in the model's order.
-        order = {key: stored.manifest.tensors[key] for key in self.half.layout.tensors}
-        stored = self.half.sharing(
-            State(stored.manifest.model_copy(update={"tensors": order}), stored.tensors)
-        )
-        computed = self.half.sample_output(self.half.bind(stored))
+        order = {key: stored.manifest.tensors[key] for key in half.layout.tensors}
+        stored = half.sharing(State(stored.manifest.model_copy(update={"tensors": order}), stored.tensors))
+        computed = self._sample_output(stored)
         if not close(torch.tensor(computed), torch.tensor(sample_output), tolerance=1e-2):
             raise IntegrityError(
                 f"state {short(state)} no longer gives the output that it gave when it was stored: "
@@ -99,7 +131,7 @@ class Node:
             if state not in lease.states:
                 for each in self.served.values():  # what is in memory mends a damaged file
                     if each.expected.id == state and self.store.damage_to(state):
-                        self.store.put(each.expected, self.half.sample_output(self.half.bind(each.expected)))
+                        self.store.put(each.expected, self._sample_output(each.expected))
                 self.state(state)
                 return
             lease.refuse_relearnt(state)
@@ -126,7 +158,7 @@ class Node:
             )
         if last.optimiser is not None:
             self.store.put_optimiser(last.state.id, last.optimiser)
-        self.store.put(last.state, self.half.sample_output(self.half.bind(last.state)))
+        self.store.put(last.state, self._sample_output(last.state))
 
     def drop(self, state: str) -> None:
         with self._changing:
@@ -152,9 +184,10 @@ class Node:
             yield
 
     def _load(self, versions: Sequence[Version]) -> dict[str, ServedModule]:
+        states = [self.state(version.state_of(self._part)) for version in versions]
         return {
-            version.digest(): ServedModule(self.half, version, self.state(version.state_of(self._part)))
-            for version in versions
+            version.digest(): ServedModule(self.half_of(state), version, state)
+            for version, state in zip(versions, states, strict=True)
         }
 
     def activate(
@@ -188,7 +221,7 @@ class Node:
             length, head = self.log.position()
         return Measurement(
             served=served,
-            classes=self.config.model.classes,
+            classes=(*self.config.model.classes, *self.live_added_classes),
             statistics=self.half.statistics,
             notes=notes_on(self.half),
             log_length=length,

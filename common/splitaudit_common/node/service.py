@@ -13,6 +13,7 @@ from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import (
     TESTIMONY_TYPE,
+    AddedClasses,
     Answer,
     Excerpt,
     Fact,
@@ -55,6 +56,7 @@ _DERIVATIONS: dict[str, type[ask.Derivation]] = {
 @dataclass(frozen=True)
 class Job:
     kind: JobKind
+    node: Node  # Its half has the classes of this job's states.
     id: str
     lease: Lease
     edge: str
@@ -88,6 +90,9 @@ class NodeService(NodeServicer, ABC):
     def exclusions(self) -> dict[str, Obeyed]:
         return {}
 
+    def added_classes(self) -> tuple[str, ...]:
+        return ()
+
     def stock(self, question: ask.TakeStock) -> Generator[pb.JobEvent, None, Stock]:
         yield from ()
         return Stock(
@@ -103,6 +108,8 @@ class NodeService(NodeServicer, ABC):
             return declare(self.node, lease, question)
         if isinstance(question, ask.Freeze):
             return frozen_part(self.node, lease, question)
+        if isinstance(question, ask.ListAddedClasses):
+            return AddedClasses(names=self.node.added_classes_of(self.node.state(question.state, lease)))
         raise InputError("only an edge has data")
 
     def wipe(self, order: Wiping) -> Iterator[pb.JobEvent]:
@@ -126,11 +133,18 @@ class NodeService(NodeServicer, ABC):
             self._budget.refuse_if_fewer_fit(needed, for_one)
         return self._budget.taking(needed, job.context.is_active)
 
+    def _node_for(self, lease: Lease, questions: list[ask.JobQuestion]) -> Node:
+        """Classes are only ever added, so the longest list among a job's states holds all the others."""
+        node = self.node
+        names = {pair.of(node.half.side) for question in questions for pair in question.pairs}
+        lists = [node.added_classes_of(node.state(name, lease, measuring=True)) for name in names]
+        lists += [question.added_classes for question in questions if isinstance(question, ask.Epoch)]
+        return node.working_with(max(lists, key=len))
+
     def _run(self, kind: JobKind, request: Any, context: Context) -> Iterator[pb.JobEvent]:
         edge, questions = kind.read(request)
-        job = Job(
-            kind, job_id(request), self.leases[request.lease], edge, context, getattr(request, "replica", "")
-        )
+        lease, replica = self.leases[request.lease], getattr(request, "replica", "")
+        job = Job(kind, self._node_for(lease, questions), job_id(request), lease, edge, context, replica)
         if not self._job_slots.acquire(blocking=False):
             raise NodeError(f"{self.node.config.limits.jobs} jobs are already open, which is its limits.jobs")
         try:
@@ -141,10 +155,12 @@ class NodeService(NodeServicer, ABC):
         yield self.result(job.lease, facts)
 
     def Describe(self, request: pb.Empty, context: Context) -> pb.Json:
-        half = self.node.half
+        half = self.node.half_with(self.node.live_added_classes)
         description = Description(
             name=self.node.name,
             layout=half.layout,
+            first_layout=None if half is self.node.half else self.node.half.layout,
+            added_classes=self.added_classes(),
             head=half.head,
             stored=self.node.store.ids(),
             exclusions=tuple(self.exclusions()),
@@ -157,6 +173,7 @@ class NodeService(NodeServicer, ABC):
         found = Capabilities(
             methods=self.plans(),
             squashing=squashing,
+            can_add_classes=self.node.half.can_add_classes,
             platform=self.node.platform,
             exclusions=self.exclusions(),
             replicas=tuple(self.node.config.replicas),
@@ -186,6 +203,15 @@ class NodeService(NodeServicer, ABC):
         raise InputError("only an edge has data")
 
     def ExcludeContent(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        raise InputError("only an edge has data")
+
+    def Review(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        raise InputError("only an edge has data")
+
+    def AddClasses(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        raise InputError("only an edge has data")
+
+    def Relocate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         raise InputError("only an edge has data")
 
     def Purge(self, request: pb.PurgeRequest, context: Context) -> Iterator[pb.JobEvent]:
@@ -243,14 +269,19 @@ class NodeService(NodeServicer, ABC):
             named = by_name(head, tensors)
             if content_digest(named) != head.upload.digest:
                 raise InputError("the tensors that came do not match their declared digest")
-            state = self.node.half.sharing(self.node.half.adopt(named))
+            half = self.node.half_with(head.upload.added_classes)
+            state = half.sharing(half.adopt(named))
             scratch = Scratch(state, "import", note=head.upload.source[:300])
             return pb.StateName(state=self.leases[head.upload.lease].add(scratch))
         raise InputError("no state came")
 
     def GetState(self, request: pb.StateName, context: Context) -> Iterator[pb.Packet]:
         state = self.node.state(request.state, self.leases[request.lease])
-        return pack(pb.Packet(upload=pb.Packet.Upload(digest=content_digest(state.tensors))), state.tensors)
+        if request.export:
+            self.node.log.append("export", state=state.id, note=request.export[:300])
+        added = self.node.added_classes_of(state)
+        head = pb.Packet.Upload(digest=content_digest(state.tensors), added_classes=added)
+        return pack(pb.Packet(upload=head), state.tensors)
 
     def Activate(self, request: pb.ActivateRequest, context: Context) -> pb.Empty:
         versions = [parse(Version, raw, "a version") for raw in request.versions]

@@ -10,6 +10,7 @@ import grpc
 from grpc.experimental import ChannelOptions
 
 from splitaudit_common.errors import (
+    DataLostError,
     InputError,
     IntegrityError,
     LinkTimeoutError,
@@ -32,7 +33,12 @@ JOB_SECONDS = 7 * 24 * 3600
 READY = "ready"  # the service whose health says whether a node can answer users
 # Under this key a node says what a status cannot: how an edge's link failed, or that a job is too large.
 OUTAGE_KEY = "splitaudit-outage"
-OUTAGES = {"silence": SilenceError, "timeout": LinkTimeoutError, "budget": OverBudgetError}
+OUTAGES = {
+    "silence": SilenceError,
+    "timeout": LinkTimeoutError,
+    "budget": OverBudgetError,
+    "data lost": DataLostError,
+}
 IN_WAVES = ("splitaudit-waves", "1")  # sent by a caller that can split a job
 
 Options = Sequence[tuple[str, int]]
@@ -146,7 +152,10 @@ def calling(name: str, address: str) -> Iterator[None]:
         # gRPC gives a connection whose bytes were corrupted the status that we give a bug.
         if code in _ERROR_OF and not details.startswith("Stream removed"):
             how = next((each.value for each in error.trailing_metadata() or () if each.key == OUTAGE_KEY), "")
-            raise OUTAGES.get(str(how), _ERROR_OF[code])(f"{name}: {details}") from error
+            failure = OUTAGES.get(str(how), _ERROR_OF[code])(f"{name}: {details}")
+            if isinstance(failure, DataLostError):
+                failure.edge = name
+            raise failure from error
         if code == grpc.StatusCode.UNIMPLEMENTED:
             raise NodeError(f"{name} runs another release, which lacks this call") from error
         if code in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.RESOURCE_EXHAUSTED):

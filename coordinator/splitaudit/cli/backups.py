@@ -22,7 +22,9 @@ def backup(
     *,
     file: Path = Argument(help="A new file."),
     site: OpenSite,
-    key_file: Path | None = option("A key or a passphrase. Made if missing. Default: FILE.key.", "FILE"),
+    key_file: Path | None = option(
+        "A key or a passphrase. Made if missing. Default: ~/.config/splitaudit/backup.key.", "FILE"
+    ),
 ) -> Shown:
     """Copy the coordinator's and the server's state into one encrypted file, while they run."""
     done = site.backup(file, key_file)
@@ -49,7 +51,7 @@ def restore(
     *,
     file: Path = Argument(help="What `backup` wrote."),
     folder: Path = Argument(help="A new or empty folder."),
-    key_file: Path | None = option("Default: FILE.key.", "FILE"),
+    key_file: Path | None = option("Default: ~/.config/splitaudit/backup.key.", "FILE"),
     receipts: Receipts = None,
     ca_key: Path | None = option("If the backup was taken without it.", "FILE"),
 ) -> Shown:

@@ -6,13 +6,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import splitaudit
 from splitaudit.cli import options as opts, show_erasure
 from splitaudit.cli.commands import OpenSite, Shown, flag, option
 from splitaudit.cli.options import Forgetting, Out
-from splitaudit.cli.terminal import say
+from splitaudit.cli.terminal import agrees, say
+from splitaudit_common.errors import InputError
 
 Name = Annotated[str, Argument(help="The request's name, such as a ticket number.")]
 DueDays = Annotated[int | None, Option(metavar="N", help="Until it is overdue. Default: 30.")]
+Yes = Annotated[bool, Option("--yes", help="Do not ask before erasing a class or an edge.")]
 
 
 @dataclass
@@ -30,6 +33,19 @@ class Running:
         }
 
 
+def _confirm(forgetting: Forgetting, yes: bool) -> None:
+    """One mistyped word here would erase far more than one person's records."""
+    what = (
+        f"class {', '.join(forgetting.forget)}" if forgetting.forget else f"the edge {forgetting.forget_edge}"
+    )
+    if (
+        (forgetting.forget or forgetting.forget_edge)
+        and not yes
+        and not agrees(f"Erase all the data of {what}?")
+    ):
+        raise InputError("nothing was erased, since the answer was not yes")
+
+
 def erase(
     *,
     name: Name,
@@ -40,11 +56,17 @@ def erase(
     basing: opts.Basing,
     schedule: opts.Schedule,
     due_days: DueDays = None,
+    yes: Yes = False,
     checkpoint_key: opts.CheckpointKey = None,
 ) -> Shown:
-    """Erase data exactly, and write a signed receipt. The options for training are for an imported model."""
+    """Erase data exactly, and write a signed receipt. Run it again to finish a request that is not complete.
+
+    The options for training are for an imported model.
+    """
+    forget = forgetting.optional()
+    _confirm(forgetting, yes or running.dry_run)
     how = running.settings(limit, basing, schedule) | opts.given(due_days=due_days)
-    return Shown(site.erase(name, forgetting.required(), **how), show_erasure.erased)
+    return Shown(site.erase(name, forget, **how), show_erasure.erased)
 
 
 def run(
@@ -71,13 +93,27 @@ def list_requests(site: OpenSite) -> Shown:
     return Shown(site.erasure.list(), show_erasure.requests)
 
 
-def open_request(name: Name, site: OpenSite, forgetting: Forgetting, due_days: DueDays = None) -> Shown:
+def open_request(
+    name: Name, site: OpenSite, forgetting: Forgetting, due_days: DueDays = None, yes: Yes = False
+) -> Shown:
     """Exclude data from training and recalibration. Any number of requests may be open."""
-    return Shown(
-        site.erasure.open(name, forgetting.required(), **opts.given(due_days=due_days)),
-        show_erasure.status,
-        0,
-    )
+    forget = forgetting.required()
+    _confirm(forgetting, yes)
+    return Shown(site.erasure.open(name, forget, **opts.given(due_days=due_days)), show_erasure.status, 0)
+
+
+def relocate(
+    name: Name,
+    site: OpenSite,
+    forget_records: Path | None = option("The ids that its records have in today's data.", "FILE"),
+    id_column: str | None = option("The column of --forget-records that holds the ids.", "NAME"),
+    gone: bool = flag("--gone", "What has taken their place is other people's data."),
+) -> Shown:
+    """Say where a request's records are, now that they have been altered and an edge cannot tell."""
+    if bool(forget_records) == gone:
+        raise InputError("give either --forget-records FILE or --gone")
+    records = splitaudit.Records.read(forget_records, id_column) if forget_records else None
+    return Shown(site.erasure.relocate(name, records), show_erasure.status, 0)
 
 
 def status(site: OpenSite, name: str | None = Argument(None, help="Default: the newest.")) -> Shown:

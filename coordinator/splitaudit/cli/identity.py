@@ -106,13 +106,17 @@ def replace(
     return Shown(done, render)
 
 
-def revoke(name: Name, site: SiteFile) -> Shown:
+def revoke(
+    name: Name,
+    site: SiteFile,
+    destroyed: bool = flag("--destroyed", "Its disk is wiped, so receipts need not name it."),
+) -> Shown:
     """Shut an edge or a replica out for good, on open connections too, and take it off site.toml."""
     from splitaudit.provision.identity import membership
     from splitaudit.workflows.steps.notes import leave_notes_now
 
     said = f"The server refuses {name}. The states and data on that device are out of the site's reach."
-    done = membership.revoke(site, name)
+    done = membership.revoke(site, name, destroyed)
     leave_notes_now(site)
     return Shown(done, lambda _: say(said))
 

@@ -8,13 +8,14 @@ from typer import Argument
 
 import splitaudit
 from splitaudit.cli import show_site
-from splitaudit.cli.commands import Shown, option, required
+from splitaudit.cli.commands import Shown, open_site, option, required
 from splitaudit.cli.options import Checkpoint, ModelOptions, Target, given
 from splitaudit.cli.terminal import say, table, warn
 from splitaudit_common.errors import InputError, listing
 
 if TYPE_CHECKING:
     from splitaudit.judging.attestation import Attestation
+    from splitaudit.reports.checking import SiteCheck
 
 
 def check(
@@ -23,6 +24,7 @@ def check(
     records: Path | None = option("Record ids that the receipt must cover.", "FILE"),
     id_column: str | None = option("The column of --records that holds the ids.", "NAME"),
     key: Path | None = option("For --records. Default: receipt.key, beside the receipt.", "FILE"),
+    site: Path | None = option("Also ask this site whether it is still as the receipt says.", "FILE"),
 ) -> Shown:
     """Check a record's signatures, and recompute its verdict. Exits 0 if it is genuine, whatever it found."""
     from splitaudit.reports import checking
@@ -40,7 +42,9 @@ def check(
         elif receipt := result.erasure:
             _genuine(result.time, receipt.attestation, receipt.warnings)
             say(receipt.conclusion)
-            say(f"Verdict: {result.verdict} (rules {receipt.rules}, basis {receipt.basis})", "bold")
+            overstated = receipt.verdict == "complete" and not receipt.complete
+            verdict = "incomplete" if overstated else receipt.verdict
+            say(f"Verdict: {verdict} (rules {receipt.rules}, basis {receipt.basis})", "bold")
         else:
             say(f"Integrity: FAILED, {result.problem}.", "bold red")
         if when := result.key_replaced:
@@ -58,9 +62,26 @@ def check(
             )
         elif covered:
             say(f"Records: the receipt covers every id in the list ({covered.listed}).", "bold green")
+        if result.site:
+            _on_site(result.site)
 
     ids = splitaudit.Records.read(records, id_column).ids if records else None
-    return Shown(checking.check(record, trust, ids, key), render)
+    checked = checking.check(record, trust, ids, key)
+    if site:
+        with open_site(site) as opened:
+            checked = opened.check_site(checked)
+    return Shown(checked, render)
+
+
+def _on_site(found: "SiteCheck") -> None:
+    for line in (*found.findings, *found.away.values()):
+        say(line, "red")
+    if found.findings:
+        say("Site: NOT as the receipt says. It may have been put back from an older copy.", "bold red")
+    elif found.away:
+        say("Site: not every node could be asked.", "bold")
+    else:
+        say("Site: it still obeys the request, and keeps no model that was retired.", "bold green")
 
 
 def _genuine(time: str | None, attestation: "Attestation", warnings: Sequence[str]) -> None:

@@ -7,10 +7,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import splitaudit
 from splitaudit.cli import options as opts, show_site
 from splitaudit.cli.commands import OpenSite, Shown, option
-from splitaudit.cli.terminal import say, warn
-from splitaudit_common.errors import InputError
+from splitaudit.cli.terminal import say, table, warn
+from splitaudit_common.errors import InputError, listing, short
 
 Start = Annotated[str | None, Option("--from", metavar="VERSION", help="Where to start from. Default: live.")]
 Export = Annotated[Path | None, Option(metavar="FILE", help="Write the new version as a checkpoint.")]
@@ -35,6 +36,7 @@ def init(
     options: opts.ModelOptions,
     checkpoint: opts.Checkpoint = None,
     inventory: Path | None = option("Names, addresses and data paths.", "FILE"),
+    receipts: list[Path] | None = option("Exclude what an old site's receipts erased. Repeatable.", "DIR"),
 ) -> Shown:
     """Make a site: a CA, site.toml and a folder for each node. The default is compact-cnn on digits."""
     if inventory and options.edges:
@@ -49,13 +51,14 @@ def init(
         for name, config in made.nodes.items():
             say(f"  splitaudit {'server' if name == 'server' else 'edge'} --config {quote(str(config))}")
 
-    return Shown(provisioning.init(folder, setup, inventory), render)
+    return Shown(splitaudit.init(folder, setup, inventory, receipts or ()), render)
 
 
 def status(site: OpenSite, wait: float = option("Give nodes this long to come up.", "SECONDS", 0)) -> Shown:
     """List the versions, and what each node serves."""
     deadline = time.monotonic() + wait
-    while (found := site.status()).away and time.monotonic() < deadline:
+    # An edge that has lost its data has answered, and waiting will not bring that back.
+    while (found := site.status()).away.keys() - found.everyone and time.monotonic() < deadline:
         time.sleep(0.25)
     return Shown(found, show_site.status)
 
@@ -63,9 +66,10 @@ def status(site: OpenSite, wait: float = option("Give nodes this long to come up
 def attest(
     site: OpenSite,
     accept_log: list[str] | None = option("Take this node's log as it is now, as after a restore.", "NODE"),
+    accept_loss: list[str] | None = option("The data that this edge has lost is gone for good.", "EDGE"),
 ) -> Shown:
     """Have each node measure and sign what it serves, and check that it is one whole version."""
-    return Shown(site.attest(accept_log or ()), show_site.attestation)
+    return Shown(site.attest(accept_log or (), accept_loss or ()), show_site.attestation)
 
 
 def log(site: OpenSite, nodes: list[str] | None = Argument(None, help="Default: every node.")) -> Shown:
@@ -102,6 +106,17 @@ def export(
 
     written = Named(version=site.export(file, version, edge=edge), name=str(file))
     return Shown(written, lambda _: say(f"Wrote version {written.version[:10]} to {file}."))
+
+
+def exports(
+    site: OpenSite,
+    destroyed: list[str] | None = option("Every copy of this one is gone. Repeatable.", "NAME|ID"),
+) -> Shown:
+    """List the models that were exported, with the erased data that each may still know."""
+    found = site.exports(destroyed or ())
+    rows = [[short(e.id), e.time, e.file, short(e.version), listing(e.erased)] for e in found.exports]
+    headings = ["export", "written", "file", "version", "may know the data of"]
+    return Shown(found, lambda _: table(headings, rows, words=5) if rows else say("There is no export."))
 
 
 def tag(
@@ -150,7 +165,11 @@ def train(
     basing: opts.Basing,
     limit: opts.Limit,
     checkpoint: opts.Checkpoint = None,
-    start: str | None = option("Default: untrained weights.", "VERSION", names=["--from"]),
+    start: str | None = option(
+        "Keeps that version's options and frozen part. Default: untrained weights.",
+        "VERSION",
+        names=["--from"],
+    ),
     export: Export = None,
     skip_away: SkipAway = False,
 ) -> Shown:

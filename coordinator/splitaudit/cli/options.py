@@ -65,7 +65,10 @@ class ModelOptions:
     mean: str | None = _model("Subtracted from pixels in 0..1.", "R,G,B")
     std: str | None = _model("Divides them.", "R,G,B")
     exif: bool | None = Option(
-        None, "--exif", help="Turn photos as their EXIF data says.", rich_help_panel="Model and data"
+        None,
+        "--exif/--no-exif",
+        help="Turn photos upright. Default: only on a new site.",
+        rich_help_panel="Model and data",
     )
     alpha: str | None = _model("What to do with transparency.", "white|black|only|drop")
     pixel_range: str | None = _model("Black and white, in images of over 8 bits.", "LOW,HIGH")
@@ -165,22 +168,25 @@ class Schedule:
     momentum: float | None = option("Of SGD. Default: 0.9.")
     weight_decay: float | None = option("Default: 0.")
     random_crop: int | None = option("Pad images by this much, and crop them at random.", "PIXELS")
-    flip: bool = flag("--flip", "Mirror half of the images.")
-    parallel: bool = flag("--parallel", "All edges work at once, and share each batch.")
+    flip: bool | None = option("Mirror half of the images.", names=["--flip/--no-flip"])
+    parallel: bool | None = option(
+        "All edges work at once, and share each batch.", names=["--parallel/--no-parallel"]
+    )
     declare_clean: list[str] | None = option(
         "Tensors that ignore the seed but hold none of the data.", "NAME,..."
     )
 
     def settings(self) -> dict[str, Any]:
         declared = items(",".join(self.declare_clean or ()))
-        flags = {"flip": self.flip or None, "parallel": self.parallel or None}
-        return given(**vars(self) | flags | {"declare_clean": declared})
+        return given(**vars(self) | {"declare_clean": declared})
 
 
 @dataclass
 class Basing:
     base: Path | None = option("Start from these weights, which you declare free of the site's data.", "FILE")
-    freeze: str | None = option("All up to and including this layer stays as it is.", "LAYER")
+    freeze: str | None = option(
+        "All up to and including this layer stays as it is. '' freezes nothing.", "LAYER"
+    )
 
     def settings(self) -> dict[str, Any]:
         return given(**vars(self))
@@ -188,7 +194,9 @@ class Basing:
 
 @dataclass
 class Limit:
-    max_accuracy_drop: str | None = option("Hold the rollout back if accuracy falls by more.", "0.02|2%")
+    max_accuracy_drop: str | None = option(
+        "Hold the rollout back if accuracy falls by more. Default: clearly over 5 points.", "0.02|2%"
+    )
 
     def settings(self) -> dict[str, Any]:
         if (text := self.max_accuracy_drop) is None:

@@ -21,7 +21,7 @@ def attestation(attestation: Attestation) -> None:
         for name, node in attestation.everyone.items()
         for each in node.measurement.served
     ]
-    rows += [[name, "away", "", "", "", ""] for name in attestation.away]
+    rows += [[name, "away", "", "", "", ""] for name in attestation.away if name not in attestation.everyone]
     table(["node", "version", "state", "θ", "B", "signed by"], rows, words=6)
     for line in [*attestation.away.values(), *attestation.problems]:
         say(line, "red")
@@ -78,7 +78,10 @@ def new_version(made: NewVersion, export: Path | None = None, kept: bool = True)
         warn(() if made.held_back else made.accuracy.warnings)
     state = "is live" if made.active else "is stored, and is not live"
     if made.held_back:
-        state += f": accuracy fell by more than the limit. To go on: splitaudit rollout {short(made.version)}"
+        state += (
+            ", since accuracy fell by more than the limit. Train again with other options, or accept the "
+            f"fall with: splitaudit rollout {short(made.version)}"
+        )
     if kept:
         say(f"Version {short(made.version)}{f' ({made.tag})' if made.tag else ''} {state}.", "bold")
     if made.away:

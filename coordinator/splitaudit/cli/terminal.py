@@ -30,6 +30,14 @@ def warn(lines: Iterable[str]) -> None:
         say(f"note: {line}", "yellow", errors=True)
 
 
+def agrees(question: str) -> bool:
+    """A script has nobody to ask, and means what it says."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return True
+    _console(errors=True).print(f"{visible(question)} [y/N] ", end="", soft_wrap=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], words: int = 1) -> None:
     """The first `words` columns are text; the others are numbers, and line up on the right."""
     from rich import box
@@ -55,6 +63,15 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 
     label = TextColumn("{task.description}", markup=False)
     columns = (label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=_console(errors=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Preparing", total=1.001)  # never finished, which would stop its clock
-        yield lambda label, share: bar.update(task, description=label, completed=share)
+    bar = Progress(*columns, console=_console(errors=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("Preparing", total=1.001)  # It is never finished, which would stop its clock.
+
+    def show(label: str, share: float) -> None:
+        bar.start()  # Not before there is progress, since the bar would draw over a question.
+        bar.update(task, description=label, completed=share)
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

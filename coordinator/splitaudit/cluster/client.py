@@ -13,7 +13,7 @@ from splitaudit_common.config import SERVER, ModelConfig
 from splitaudit_common.documents import D, parse
 from splitaudit_common.errors import IntegrityError, NodeError, OutageError
 from splitaudit_common.evidence.description import Capabilities, Description
-from splitaudit_common.evidence.requests import PROTOCOL, Wiping
+from splitaudit_common.evidence.requests import PROTOCOL, DataReport, Reviewing, Wiping
 from splitaudit_common.evidence.version import Registry, Version
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.keyring import Keyring
@@ -193,6 +193,11 @@ class NodeClient:
     def wipe(self, order: Wiping) -> None:
         with self.stream(self.stub.Wipe, request_of(order)) as events:
             list(events)
+
+    def review(self, erasures: Sequence[str] = ()) -> DataReport:
+        """Needs no lease, and so holds up no command. `erasures` are those whose originals are counted."""
+        with self.stream(self.stub.Review, request_of(Reviewing(erasures=tuple(erasures)))) as events:
+            return self.read(DataReport, b"".join(event.piece for event in events))
 
     def read_registry(self) -> Registry:
         return self.read(

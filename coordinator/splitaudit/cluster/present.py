@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from splitaudit.cluster.attesting import attest, require_present
@@ -19,6 +19,7 @@ from splitaudit.cluster.tasks import Tasks
 from splitaudit.judging.attestation import Attestation
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import (
+    DataLostError,
     IntegrityError,
     LinkTimeoutError,
     NodeError,
@@ -26,7 +27,18 @@ from splitaudit_common.errors import (
     SilenceError,
 )
 from splitaudit_common.evidence.description import Capabilities, Description
-from splitaudit_common.evidence.requests import Excluding, Located, Locating, Matched
+from splitaudit_common.evidence.manifest import Manifest
+from splitaudit_common.evidence.requests import (
+    AddingClasses,
+    DataReport,
+    Excluding,
+    Located,
+    Locating,
+    Matched,
+    Relocated,
+    Relocating,
+    Reviewing,
+)
 from splitaudit_common.evidence.version import Registry
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 
@@ -48,6 +60,7 @@ class Cluster:
     tasks: Tasks
     evidence: LiveEvidence
     replicas: tuple[str, ...] = ()  # those that are present. They are none of `nodes`
+    reports: dict[str, DataReport] = field(default_factory=dict)  # By edge, from this command's last review.
 
     @property
     def nodes(self) -> list[str]:
@@ -69,7 +82,16 @@ class Cluster:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """Returns the classes of the live version."""
         return self.descriptions[SERVER].layout.classes
+
+    def first_layout(self, node: str) -> Manifest:
+        """Returns the layout of a half that has only the classes with which the site was made."""
+        return self.descriptions[node].first_layout or self.descriptions[node].layout
+
+    @property
+    def live_added_classes(self) -> tuple[str, ...]:
+        return self.classes[len(self.first_layout(SERVER).classes) :]
 
     def capabilities(self) -> dict[str, Capabilities]:
         found = self.tasks.each(lambda n: self.fleet.nodes[n].capabilities(), self.nodes)
@@ -83,6 +105,28 @@ class Cluster:
         if not order.trial:
             self.descriptions[edge] = self.fleet.nodes[edge].describe()
         return matched
+
+    def review(self) -> dict[str, DataReport]:
+        """Has each edge look at its data again, once in a command, and returns their reports."""
+
+        def review_on(edge: str) -> DataReport:
+            return self.evidence.exchange(edge, "Review", Reviewing(lease=self.leases.nonce), DataReport)
+
+        if not self.reports:
+            self.reports.update(zip(self.edges, self.tasks.each(review_on, self.edges), strict=True))
+        return self.reports
+
+    def accept_loss(self, edge: str) -> None:
+        self.evidence.exchange(
+            edge, "Review", Reviewing(lease=self.leases.nonce, accept_loss=True), DataReport
+        )
+
+    def add_classes(self, edge: str, names: tuple[str, ...]) -> None:
+        self.evidence.exchange(edge, "AddClasses", AddingClasses(names=names), AddingClasses)
+        self.descriptions[edge] = self.fleet.nodes[edge].describe()
+
+    def relocate(self, edge: str, order: Relocating) -> Relocated:
+        return self.evidence.exchange(edge, "Relocate", order, Relocated)
 
     def catch_up_replicas(self) -> None:
         """They would within a second. One that cannot reach the primary shows in the next attestation."""
@@ -182,25 +226,35 @@ def run_on_present(
 ) -> T:
     """Edges that are away are left out, unless they were chosen, or `needed`, or `everyone` is.
 
-    After a short outage `work` is called again, so it must carry on from wherever it was.
+    After a short outage `work` is called again, so it must carry on from wherever it was. It is also called
+    again, without that edge, when one turns out to have lost much of its data.
     """
     wanted, nonce = fleet.edges(edges), nonce or secrets.token_hex(32)
     advice = ". To go on with the other edges, add --skip-away." * everyone
-    attestation = _roll_call(fleet, wanted, wanted if edges or everyone else needed, advice)
+    needed = wanted if edges or everyone else needed
+    attestation = _roll_call(fleet, wanted, needed, advice)
     away, present = attestation.away, [edge for edge in wanted if edge not in attestation.away]
     unlisted = {} if edges else fleet.unlisted((registry := fleet.registry()).edges, registry)
     if unlisted and everyone:
         raise NodeError("; ".join(unlisted.values()) + advice)
     fleet.enlist()
-    away, outages = away | unlisted, 0
+    away, outages, is_fresh = away | unlisted, 0, True
     while True:
         try:
-            if outages:
+            if not is_fresh:
                 attestation = require_present(fleet, [SERVER, *present])
+            is_fresh = False
             if revoked := revoked_edges(fleet, fleet.registry()):
                 raise IntegrityError("; ".join(revoked))
             with _leased(fleet, attestation, away, nonce) as cluster:
                 return work(cluster)
+        except DataLostError as error:
+            away[error.edge] = str(error)
+            present = [edge for edge in present if edge != error.edge]
+            if error.edge in needed:
+                raise NodeError(f"{error}{advice}") from error
+            if not present:
+                raise NodeError("; ".join(away.values())) from error
         except OutageError as error:
             # A link that timed out has been down for most of the time that it is allowed.
             patience = OUTAGE_SECONDS * (0.15 if isinstance(error, LinkTimeoutError) else 1)

@@ -1,6 +1,6 @@
 """Which node has which state, and moving and keeping states under a command's leases."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -28,23 +28,32 @@ class States:
     def _put(self, node: str, packets: Iterable[pb.Packet]) -> str:
         return self._made(node, self.leases.call(node, "PutState", iter(packets)))
 
-    def _get(self, node: str, state: str) -> list[pb.Packet]:
+    def _get(self, node: str, state: str, export: str = "") -> list[pb.Packet]:
         self.bring(node, state)
-        with self.leases.stream(node, "GetState", self._name(state), CALL_SECONDS) as packets:
+        name = pb.StateName(lease=self.leases.nonce, state=state, export=export)
+        with self.leases.stream(node, "GetState", name, CALL_SECONDS) as packets:
             return list(packets)
 
-    def upload(self, node: str, tensors: Mapping[str, "Tensor"], source: str) -> str:
+    def upload(
+        self, node: str, tensors: Mapping[str, "Tensor"], source: str, added_classes: Sequence[str] = ()
+    ) -> str:
         from splitaudit_common.rpc.tensors import pack
         from splitaudit_common.states.state import content_digest
 
-        head = pb.Packet.Upload(lease=self.leases.nonce, digest=content_digest(tensors), source=source)
+        head = pb.Packet.Upload(
+            lease=self.leases.nonce,
+            digest=content_digest(tensors),
+            source=source,
+            added_classes=added_classes,
+        )
         return self._put(node, pack(pb.Packet(upload=head), tensors))
 
-    def download(self, node: str, state: str) -> dict[str, "Tensor"]:
+    def download(self, node: str, state: str, export: str = "") -> dict[str, "Tensor"]:
+        """`export` names the file that the tensors are for. The node logs it."""
         from splitaudit_common.rpc.tensors import by_name, unpack
         from splitaudit_common.states.state import content_digest
 
-        [(head, received)] = unpack(self._get(node, state))
+        [(head, received)] = unpack(self._get(node, state, export))
         if content_digest(tensors := by_name(head, received)) != head.upload.digest:
             raise IntegrityError(f"the state that {node} sent does not match its digest")
         return tensors

@@ -7,7 +7,8 @@ from pydantic import AwareDatetime, Field
 from splitaudit.judging.measures import Thresholds
 from splitaudit_common.documents import Digest, Document, added
 from splitaudit_common.evidence.questions import BatchSize, Estimator, Forget, Seed
-from splitaudit_common.evidence.version import Backup, ErasureRequest, Retraining, Version
+from splitaudit_common.evidence.requests import Keyed
+from splitaudit_common.evidence.version import Backup, ErasureRequest, Export, Retraining, Version
 
 # "all" is the unsplit model: every layer in one pass, which is the computation of "joint".
 AuditLocation = Literal["edge", "server", "joint", "all"]
@@ -55,6 +56,15 @@ class VerifyQuestion(Document):
         return (self.reference, *self.more_references) if self.reference else ()
 
 
+class Carried(Document):
+    """What a new site needs in order to exclude the same data. Without the receipt's key it says nothing."""
+
+    key: str  # The keyed digest of no id at all, by which the right key is known.
+    ids: tuple[Keyed, ...]
+    samples: tuple[Keyed, ...]
+    preprocessing: Digest  # A sample has another digest on a site that prepares its inputs differently.
+
+
 class ErasureQuestion(Document):
     kind: Literal["erasure"] = "erasure"
     name: str
@@ -67,6 +77,9 @@ class ErasureQuestion(Document):
     replicas: tuple[str, ...] = added(())
     replicas_away: tuple[str, ...] = added(())
     backups: tuple[Backup, ...] = added(())  # that hold any other version
+    exports: tuple[Export, ...] = added(())  # Those of any other version.
+    destroyed: tuple[str, ...] = added(())  # Revoked nodes whose disks are wiped, by the operator's word.
+    carried: Carried | None = added(None)
 
 
 class Roll(Document):
@@ -99,3 +112,16 @@ class ExactQuestion(Document):
     unchanged: bool  # `version` was live already when the request was opened
     retraining: Retraining | None = None  # of the last erasure that made one of its ancestors, if any
     backups: tuple[Backup, ...] = added(())  # that hold a version which may know the data
+    exports: tuple[Export, ...] = added(())  # Those of a version which may know the data.
+    destroyed: tuple[str, ...] = added(())  # Revoked nodes whose disks are wiped, by the operator's word.
+    records: int = added(0)  # How many different records `ids` name.
+    class_names: tuple[str, ...] = added(())
+    carried: Carried | None = added(None)
+
+
+class FollowUpQuestion(Document):
+    """Asks what is left of a closed request's data. These are the coordinator's statements at that time."""
+
+    backups: tuple[Backup, ...]  # Those of the first receipt that nobody has said to be destroyed.
+    exports: tuple[Export, ...]
+    destroyed: tuple[str, ...]

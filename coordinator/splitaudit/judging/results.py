@@ -17,6 +17,7 @@ from splitaudit.judging.questions import (
     CalibrationSet,
     ErasureQuestion,
     ExactQuestion,
+    FollowUpQuestion,
 )
 from splitaudit.judging.site_summary import SiteSummary
 from splitaudit.judging.verdicts import Doubt, Verdict
@@ -235,6 +236,7 @@ class ErasureResult(Document):
     question: ErasureQuestion
     verdicts: dict[str, EdgeVerdict]
     in_source: dict[str, int]  # erased samples that each edge's own files still hold
+    unplaced: dict[str, int] = added({})  # As in Accounted.
     left: tuple[Left, ...]
     attestation: Attestation
 
@@ -247,3 +249,12 @@ class ExactResult(Document):
     declared: tuple[str, ...]  # likewise, tensors that the model's code loads
     left: tuple[Left, ...]
     attestation: Attestation  # of the last visit
+
+
+class FollowUpResult(Document):
+    """What the edges signed after a request was closed, about the originals that they still have."""
+
+    question: FollowUpQuestion
+    first_signed: AwareDatetime  # When the first receipt was signed.
+    accounts: dict[str, Accounted]
+    confirmed: dict[str, AwareDatetime]

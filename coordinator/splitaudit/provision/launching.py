@@ -10,7 +10,7 @@ from pathlib import Path
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.provision.options import Setup
-from splitaudit.provision.provisioning import init
+from splitaudit.provision.provisioning import write_site
 from splitaudit.provision.resolving import child_environment
 from splitaudit.provision.scratch import scratch_folder
 from splitaudit_common.config import NodeConfig
@@ -26,7 +26,7 @@ LOG_FILE = "node.log"
 def throwaway_site(setup: Setup) -> Iterator[Path]:
     """The site.toml of a testbed."""
     with scratch_folder() as folder:
-        created = init(folder, setup, portable=False)
+        created = write_site(folder, setup, portable=False, testbed=True)
         for note in created.notes:
             logging.getLogger("splitaudit.notes").warning(note)
         yield created.site

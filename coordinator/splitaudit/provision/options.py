@@ -26,7 +26,7 @@ class Setup(Document):
     crop: tuple[PositiveInt, ...] = Field((), max_length=2)
     mean: tuple[float, ...] = ()
     std: tuple[PositiveFloat, ...] = ()
-    exif: bool = False
+    exif: bool | None = None  # By default a site turns photos upright, and a testbed does not.
     alpha: Alpha | None = None
     pixel_range: tuple[float, float] | None = None
     label_column: str = ""
@@ -47,7 +47,9 @@ class Setup(Document):
         )
 
     def preprocessing(self, **more: Any) -> Preprocessing:
-        return checked(Preprocessing, exif=self.exif, alpha=self.alpha, pixel_range=self.pixel_range, **more)
+        return checked(
+            Preprocessing, exif=bool(self.exif), alpha=self.alpha, pixel_range=self.pixel_range, **more
+        )
 
     @property
     def source(self) -> str:

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,15 @@ from splitaudit.provision.identity.authority import enrol
 from splitaudit.provision.inventory import EdgeHost, Host, Inventory, on_loopback
 from splitaudit.provision.options import Setup
 from splitaudit.provision.resolving import Resolved, first_look, resolve
-from splitaudit_common.config import BUILT_IN_DATA, SERVER, Credentials, DataConfig, NodeConfig, Side
+from splitaudit_common.config import (
+    BUILT_IN_DATA,
+    SERVER,
+    Credentials,
+    DataConfig,
+    ModelConfig,
+    NodeConfig,
+    Side,
+)
 from splitaudit_common.documents import Document, now, read_toml, write_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.description import DataOutline
@@ -59,11 +68,11 @@ def _data_of(setup: Setup, inventory: Inventory) -> dict[str, DataConfig]:
     return {e.name: setup.data_config(e.data) if e.data else shards[e.name] for e in inventory.edges}
 
 
-def _outline(setup: Setup, data: dict[str, DataConfig]) -> DataOutline | None:
+def _outline(setup: Setup, data: dict[str, DataConfig], strict: bool) -> DataOutline | None:
     given = [_located(str(setup.data))] if setup.data else []
     at_hand = [d.source for d in data.values() if d.source in BUILT_IN_DATA or Path(d.source).exists()]
     if given or at_hand:
-        return first_look(setup, (given + at_hand)[0])
+        return first_look(setup, (given + at_hand)[0], strict=strict)
     if not (setup.classes and (setup.resize or setup.crop)):
         raise InputError(
             "no edge's data is on this machine. Give a sample as --data, or --classes and --resize."
@@ -173,14 +182,29 @@ class _Builder:
         write_toml(config, self.folder / SITE_FILE)
 
 
-def init(folder: Path | str, setup: Setup, inventory: Path | None = None, portable: bool = True) -> NewSite:
-    """Writes a new site into `folder`, whole or not at all. `portable` copies the model's code."""
+def write_site(
+    folder: Path | str,
+    setup: Setup,
+    inventory: Path | None = None,
+    portable: bool = True,
+    testbed: bool = False,
+    amend: Callable[[Path, ModelConfig], list[str]] = lambda *_: [],
+) -> NewSite:
+    """Writes a new site into `folder`, whole or not at all. `portable` copies the model's code.
+
+    A `testbed` is for measuring, so it reads the data as plain PyTorch would, and refuses any fault in it.
+    `amend` may change the site's files before they take their place, and returns notes for the user.
+    """
     folder = Path(folder)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty, and may hold a site's keys. Choose a new folder.")
     hosts = read_toml(Inventory, inventory) if inventory else on_loopback(setup.edges)
-    data = _data_of(setup, hosts)
-    resolved = resolve(setup, outline := _outline(setup, data))
+    data = {
+        name: DataConfig(**dict(each) | {"strict": testbed}) for name, each in _data_of(setup, hosts).items()
+    }
+    if setup.exif is None:
+        setup = Setup(**dict(setup) | {"exif": not testbed})
+    resolved = resolve(setup, outline := _outline(setup, data, strict=testbed))
     notes = [
         *resolved.notes,
         *(outline.warnings if outline and portable else ()),
@@ -195,6 +219,7 @@ def init(folder: Path | str, setup: Setup, inventory: Path | None = None, portab
         for edge in hosts.edges:
             builder.node(edge.name, edge, data[edge.name])
         builder.site()
+        notes += amend(Path(draft), resolved.config)
         for made in sorted(Path(draft).iterdir(), key=lambda path: path.name == SITE_FILE):
             made.rename(folder / made.name)
     return NewSite(

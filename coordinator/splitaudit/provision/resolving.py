@@ -47,8 +47,9 @@ def outline_of(
     return parse(DataOutline, done.stdout, "the outline of the data")
 
 
-def first_look(setup: Setup, source: str | Path, need_test: bool = True) -> DataOutline:
-    return outline_of(setup.data_config(source), need_test, setup.preprocessing(shape=ANY_IMAGE))
+def first_look(setup: Setup, source: str | Path, need_test: bool = True, strict: bool = True) -> DataOutline:
+    data = DataConfig(**dict(setup.data_config(source)) | {"strict": strict})
+    return outline_of(data, need_test, setup.preprocessing(shape=ANY_IMAGE))
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,7 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
     if outline and not setup.classes:
         classes = _classes_that_fit(traced, outline)
     images = not (outline and outline.ready)
+    setup = setup if images else setup.model_copy(update={"exif": False})
     mean, std = _normalisation(setup, images, shape[0])
     cut = setup.cut or (compact.CUT if setup.model == compact.NAME else traced.choose_cut())
     notes += _about_outputs(traced, classes)

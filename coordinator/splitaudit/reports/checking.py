@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from pydantic import AliasPath, AwareDatetime, ConfigDict, Field, ValidationErro
 
 from splitaudit.judging.evidence import Evidence
 from splitaudit.judging.excerpts import excerpts_for
+from splitaudit.judging.follow_up import ask_about_originals
 from splitaudit.judging.questions import AuditQuestion, ErasureQuestion, ExactQuestion, Roll
-from splitaudit.judging.results import Left, VerifyResult
+from splitaudit.judging.results import FollowUpResult, Left, VerifyResult
 from splitaudit.judging.rules import NEWEST, RULES
 from splitaudit.judging.rules.v1.audit import audit
 from splitaudit.judging.rules.v1.receipt import judge_erasure
@@ -23,16 +25,19 @@ from splitaudit.judging.rules.v2.clean_states import Sighting, ask_edges, ask_no
 from splitaudit.judging.rules.v2.receipt import judge_exact
 from splitaudit.reports.coverage import KEY_FILE, Covered, covered_by
 from splitaudit.reports.findings import AuditReport, VerifyReport, explained
-from splitaudit.reports.receipts import ErasureReport, ExactReport
+from splitaudit.reports.receipts import ErasureReport, ExactReport, ReceiptReport
 from splitaudit.reports.record import (
     EXACT_TYPE,
+    FOLLOW_UP_TYPE,
     MOST_BYTES as MOST_BYTES,
-    NEWEST_FORMAT,
     PAYLOAD_TYPE,
+    RECEIPT_FORMAT,
     RECEIPT_TYPE,
     RECORD_TYPE,
     ExactReceipt,
     ExactStatement,
+    FollowUp,
+    FollowUpStatement,
     Predicate,
     Question,
     Receipt,
@@ -45,12 +50,25 @@ from splitaudit.reports.record import (
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, added, computed, parse
 from splitaudit_common.errors import InputError, IntegrityError
+from splitaudit_common.evidence.answers import Accounted
 from splitaudit_common.evidence.questions import Attest
 from splitaudit_common.identity.signing import Envelope, Signed, decode, open_signed
 from splitaudit_common.identity.trust import Trust, Trusted
 from splitaudit_common.states.provenance import GENESIS, follow_chain
 
-_KINDS: dict[str, Any] = {RECORD_TYPE: Statement, RECEIPT_TYPE: ReceiptStatement, EXACT_TYPE: ExactStatement}
+_KINDS: dict[str, Any] = {
+    RECORD_TYPE: Statement,
+    RECEIPT_TYPE: ReceiptStatement,
+    EXACT_TYPE: ExactStatement,
+    FOLLOW_UP_TYPE: FollowUpStatement,
+}
+
+
+class SiteCheck(Document):
+    """Whether a site is still as a receipt describes it."""
+
+    findings: tuple[str, ...]
+    away: dict[str, str]  # The nodes that could not be asked, each with the reason.
 
 
 class Checked(Document):
@@ -62,8 +80,9 @@ class Checked(Document):
     time: str | None = None
     key_replaced: AwareDatetime | None = added(None)  # since it signed
     report: AuditReport | VerifyReport | None = None  # recomputed from the signed counts
-    erasure: ErasureReport | ExactReport | None = None  # likewise, for a receipt
+    erasure: ReceiptReport | None = None  # likewise, for a receipt
     records: Covered | None = None  # if ids were given
+    site: SiteCheck | None = None  # If a site was asked too.
 
     @computed
     def verdict(self) -> str | None:
@@ -75,9 +94,16 @@ class Checked(Document):
         found = self.report if isinstance(self.report, VerifyReport) else self.erasure
         return found.basis if found else None
 
+    @computed
+    def complete(self) -> bool | None:
+        """Whether a receipt knows of nothing that remains of the data."""
+        return self.erasure.complete if self.erasure else None
+
     @property
     def exit_code(self) -> int:
-        return 0 if self.intact and not (self.records and self.records.missing) else 4
+        if not self.intact or (self.records and self.records.missing) or (self.site and self.site.findings):
+            return 4
+        return 3 if self.site and self.site.away else 0
 
 
 def _first_difference(stated: Any, computed: Any, place: str) -> str | None:
@@ -108,7 +134,7 @@ class _Outline(Document):
 def _refuse_if_later(outline: _Outline) -> None:
     if outline.rules > NEWEST:
         later = f"was judged by rules {outline.rules}, and this release has rules up to {NEWEST}"
-    elif outline.format > NEWEST_FORMAT or (
+    elif outline.format > RECEIPT_FORMAT or (
         outline.predicateType not in _KINDS
         and re.fullmatch(r"urn:splitaudit:\w+:v([2-9]|[1-9]\d+)", outline.predicateType)
     ):
@@ -118,7 +144,7 @@ def _refuse_if_later(outline: _Outline) -> None:
     raise InputError(f"the record cannot be checked here: it {later}. Upgrade splitaudit, and try again.")
 
 
-def _open(envelope: Envelope, ca: Trusted) -> Predicate | Receipt | ExactReceipt:
+def open_statement(envelope: Envelope, ca: Trusted) -> Predicate | Receipt | ExactReceipt | FollowUp:
     payload = decode(envelope.payload)
     outline = parse(_Outline, payload, "the statement", IntegrityError)
     signed = Signed(envelope=envelope, certificate=outline.coordinator)
@@ -128,7 +154,7 @@ def _open(envelope: Envelope, ca: Trusted) -> Predicate | Receipt | ExactReceipt
         raise IntegrityError(f"the record was signed by {holder.name}, which is no coordinator")
     _refuse_if_later(outline)
     statement = parse(_KINDS.get(outline.predicateType, Statement), payload, "the statement", IntegrityError)
-    predicate: Predicate | Receipt | ExactReceipt = statement.predicate
+    predicate: Predicate | Receipt | ExactReceipt | FollowUp = statement.predicate
     if statement.subject != statement.about(predicate).subject:
         raise IntegrityError("the record's subject is not the versions that were measured")
     return predicate
@@ -188,7 +214,7 @@ def _recompute(predicate: Predicate, ca: Trusted) -> Result:
 
 
 def verification_in(envelope: Envelope, ca: Trusted) -> VerifyResult:
-    predicate = _open(envelope, ca)
+    predicate = open_statement(envelope, ca)
     report = _recompute(predicate, ca) if isinstance(predicate, Predicate) else None
     if not isinstance(report, VerifyResult):
         raise IntegrityError("what should be the record of a verification is none")
@@ -227,20 +253,41 @@ def _recompute_exact(receipt: ExactReceipt, ca: Trusted) -> ExactReport:
     sightings = [sighting_in(each, receipt.question, receipt.require_tpm, ca) for each in receipt.visits]
     report = judge_exact(receipt.question, sightings)
     _require_complete(report.left)
-    return explained(ExactReport, report)
+    return explained(ExactReport, report, layout=receipt.format)
+
+
+def _recompute_receipt(receipt: Receipt | ExactReceipt, ca: Trusted) -> ReceiptReport:
+    return _recompute_erasure(receipt, ca) if isinstance(receipt, Receipt) else _recompute_exact(receipt, ca)
+
+
+def _recompute_follow_up(follow_up: FollowUp, ca: Trusted) -> ReceiptReport:
+    first = open_statement(follow_up.first, ca)
+    if not isinstance(first, Receipt | ExactReceipt):
+        raise IntegrityError("what should be the first receipt of the request is none")
+    report = _recompute_receipt(first, ca)
+    accounts: dict[str, Accounted] = {}
+    confirmed: dict[str, datetime] = {}
+    for visit in follow_up.visits:
+        with _replaying(visit, visit.roll, (), ca) as evidence:
+            accounts |= ask_about_originals(evidence, visit.roll, report.question.name, report.forget)
+        confirmed |= dict.fromkeys(visit.roll.edges, visit.time)
+    later = FollowUpResult(
+        question=follow_up.question, first_signed=first.time, accounts=accounts, confirmed=confirmed
+    )
+    return type(report)(**dict(report) | {"later": later})
 
 
 def check_content(content: bytes, ca: Trusted) -> Checked:
     found: dict[str, Any]
     trust = Trust.of(ca)
     try:
-        predicate = _open(parse(Envelope, content, "the envelope", IntegrityError), ca)
+        predicate = open_statement(parse(Envelope, content, "the envelope", IntegrityError), ca)
         if isinstance(predicate, Predicate):
             found = {"report": _recompute_report(predicate, ca)}
-        elif isinstance(predicate, Receipt):
-            found = {"erasure": _recompute_erasure(predicate, ca)}
+        elif isinstance(predicate, FollowUp):
+            found = {"erasure": _recompute_follow_up(predicate, ca)}
         else:
-            found = {"erasure": _recompute_exact(predicate, ca)}
+            found = {"erasure": _recompute_receipt(predicate, ca)}
     except IntegrityError as error:
         return Checked(intact=False, problem=str(error), ca_fingerprint=trust.fingerprints)
     found["key_replaced"] = trust.replaced_at(x509.load_pem_x509_certificate(predicate.coordinator.encode()))

@@ -19,12 +19,14 @@ class Covered(Document):
     missing: tuple[str, ...]  # the ids that it does not cover
 
 
-def _key(path: Path) -> str:
+def read_key(path: Path, why_needed: str) -> str:
     if not path.is_file():
-        raise InputError(
-            f"ids can be checked only with the receipt's key. Put {KEY_FILE} beside it, or give --key."
-        )
+        raise InputError(f"there is no {path}, and {why_needed}")
     return read_text(path).strip().removeprefix(KEY_FORMAT)
+
+
+def _key(path: Path) -> str:
+    return read_key(path, "ids can be checked only with the receipt's key. Put it there, or give --key.")
 
 
 def covered_by(receipt: ErasureReport | ExactReport | None, ids: Sequence[str], key_file: Path) -> Covered:

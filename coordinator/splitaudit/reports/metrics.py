@@ -45,8 +45,10 @@ def _gauges_of(status: Status) -> Iterator[GaugeMetricFamily]:
     expiry: Samples = {(name,): date.timestamp() for name, date in status.certificates.items()}
     yield _gauge("certificate_expiry_timestamp_seconds", "When it expires.", ("node",), expiry)
     if status.registry:
-        due = [each.due.timestamp() for each in status.registry.open_erasures.values()]
-        yield _gauge("erasures_open", "Requests that are open.", (), {(): len(due)})
+        due = [each.due.timestamp() for each in status.registry.erasures.values() if each.is_outstanding]
+        yield _gauge(
+            "erasures_open", "Requests that are open, or of whose data something remains.", (), {(): len(due)}
+        )
         yield _gauge(
             "erasures_overdue", "Those past their date.", (), {(): sum(d < time.time() for d in due)}
         )

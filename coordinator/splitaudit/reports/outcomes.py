@@ -11,18 +11,23 @@ from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.measures import Case, case_of
 from splitaudit.judging.results import EdgeVerdict, Left
 from splitaudit.reports.findings import Coverage, VerifyReport
+from splitaudit.reports.remains import Remnant, counted
+from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed
-from splitaudit_common.errors import SplitAuditError, short
+from splitaudit_common.errors import SplitAuditError, listing, short
 from splitaudit_common.evidence.answers import Drift
-from splitaudit_common.evidence.requests import Matched
-from splitaudit_common.evidence.version import ErasureRequest, KeptBackup, Registered, Registry
+from splitaudit_common.evidence.requests import DataReport, Matched
+from splitaudit_common.evidence.version import ErasureRequest, Export, KeptBackup, Registered, Registry
 from splitaudit_common.identity.certificates import RENEW_WITHIN
+from splitaudit_common.names import find_name
 from splitaudit_common.states.provenance import Entry
 
 
 class Status(Attestation):
     registry: Registry | None  # None while the server is away
     certificates: dict[str, datetime]  # when each expires
+    data: dict[str, DataReport] = Field(default_factory=dict)  # By edge.
+    queued: tuple[str, ...] = ()  # Erasure requests that are recorded, and that no node has been told of.
     renew_within: timedelta = Field(RENEW_WITHIN, exclude=True)
 
     def _requests(self, state: str) -> dict[str, ErasureRequest]:
@@ -44,13 +49,49 @@ class Status(Attestation):
             if live and name not in live.without
         ]
 
+    def data_warnings(self, with_names: bool = True) -> list[str]:
+        """A file's name may be a person's, so the service's log and pages do without."""
+        live = self.nodes[SERVER].measurement.classes if SERVER in self.nodes else ()
+        found = []
+        for edge, report in self.data.items():
+            if report.set_aside:
+                reasons = (
+                    f": {'; '.join(report.set_aside_examples)}" if with_names else ". See: splitaudit status"
+                )
+                found.append(
+                    f"{edge} has set aside {counted(report.set_aside, 'unreadable sample')}{reasons}"
+                )
+            if new := [name for name in report.new_classes if find_name(name, live) is None]:
+                found.append(f"{edge} has the new class {listing(new)}, which the next `train` will learn.")
+            for name, count in report.altered.items():
+                found.append(
+                    f"{edge} keeps {counted(count, 'changed file')} out of training, under a name that "
+                    f"request {name} erased. If it is somebody else's: "
+                    f"splitaudit erasure relocate {name} --gone"
+                )
+            for name in report.unplaced:
+                found.append(
+                    f"{edge} cannot train, since the rows that request {name} erased may have shifted. "
+                    f"See: splitaudit erasure relocate --help"
+                )
+        return found
+
+    @property
+    def request_warnings(self) -> list[str]:
+        found = [
+            f"Erasure request {name} is waiting for the nodes. Run: splitaudit erasure run"
+            for name in self.queued
+        ]
+        for name, each in (self._requests("open") | self._requests("closed")).items():
+            if each.is_outstanding:
+                state = "open" if each.state == "open" else "not complete"
+                state = "overdue" if each.due < datetime.now(timezone.utc) else state
+                found.append(f"Erasure request {name} is {state}. See: splitaudit erasure status {name}")
+        return found
+
     @computed
     def warnings(self) -> list[str]:
-        return self.own_warnings + [
-            f"Erasure request {name} is {'overdue' if each.due < datetime.now(timezone.utc) else 'open'}. "
-            f"See: splitaudit erasure status {name}"
-            for name, each in self._requests("open").items()
-        ]
+        return self.own_warnings + self.data_warnings() + self.request_warnings
 
 
 class Versions(Document):
@@ -86,14 +127,18 @@ LARGE_FALL = 0.05
 
 
 class Accuracy(Document):
-    """On the edges' test data, but for classes that are being erased."""
+    """On the edges' test data, for the classes that the old version has and that are not being erased."""
 
     before: float
     after: float
     samples: int
+    least_fall: float = 0  # The lower end of the 95% interval of the fall.
 
     def exceeds(self, most_drop: float | None) -> bool:
-        return most_drop is not None and self.before - self.after > most_drop + 1e-9
+        """With no limit of the user's, only a fall that chance cannot explain holds a version back."""
+        if most_drop is None:
+            return self.least_fall > LARGE_FALL
+        return self.before - self.after > most_drop + 1e-9
 
     @property
     def sentence(self) -> str:
@@ -101,12 +146,8 @@ class Accuracy(Document):
 
     @property
     def warnings(self) -> list[str]:
-        fall = f"Accuracy fell by {100 * (self.before - self.after):.1f} points."
-        return (
-            [f"{fall} --max-accuracy-drop would hold such a version back."]
-            if self.exceeds(LARGE_FALL)
-            else []
-        )
+        fall = self.before - self.after
+        return [f"Accuracy fell by {100 * fall:.1f} points."] if fall > LARGE_FALL else []
 
 
 class NewVersion(Document):
@@ -172,12 +213,17 @@ class ErasureStatus(Document):
     version: str | None = None
     verdicts: dict[str, EdgeVerdict] = Field(default_factory=dict)
     left: tuple[Left, ...] = ()
+    remains: tuple[Remnant, ...] = ()  # Of the data, by its receipt or as one would say now.
     warnings: tuple[str, ...] = ()
     receipt: str | None = None
 
     @computed
     def state(self) -> str:
         return self.request.state
+
+    @computed
+    def complete(self) -> bool:
+        return self.request.is_complete
 
     @property
     def exit_code(self) -> int:
@@ -190,8 +236,11 @@ class ListedRequest(Document):
     what: str
     opened: datetime
     due: datetime
-    age_days: float | None  # while it is open
+    age_days: float | None  # While it is open, or closed with something remaining.
     overdue: bool
+    complete: bool
+    remains: tuple[str, ...]
+    tested: bool  # Its receipt rests on tests alone.
 
 
 class Requests(Document):
@@ -203,6 +252,8 @@ class Erased(Document):
 
     dry_run: bool = False
     closed: tuple[str, ...] = ()
+    complete: bool = False  # Of the named request, or of all: each is closed, and nothing of it remains.
+    remains: dict[str, tuple[Remnant, ...]] = Field(default_factory=dict)  # By closed request.
     receipts: dict[str, str] = Field(default_factory=dict)
     open: dict[str, tuple[Left, ...]] = Field(default_factory=dict)  # with what each still needs
     matched: dict[str, dict[str, Matched]] = Field(default_factory=dict)  # by request and edge
@@ -213,6 +264,8 @@ class Erased(Document):
     passes: int = 0  # epochs trained
     samples: int = 0  # read in training, over all those epochs
     exact: bool = True
+    missing: dict[str, int] = Field(default_factory=dict)  # By edge: trained samples that have gone.
+    away: dict[str, str] = Field(default_factory=dict)  # Edges that took no part, each with the reason.
     accuracy: Accuracy | None = None
     held_back: bool = False
     retired: tuple[str, ...] = ()
@@ -240,6 +293,14 @@ class ListedBackup(KeptBackup):
 
 class Backups(Document):
     backups: tuple[ListedBackup, ...]
+
+
+class ListedExport(Export):
+    erased: tuple[str, ...]  # The closed requests whose data it may know.
+
+
+class Exports(Document):
+    exports: tuple[ListedExport, ...]
 
 
 class RestoredSite(Document):
@@ -281,7 +342,8 @@ class Round:
         found += [f"erasure request {name} is closed" for name in self.closed]
         found += [str(self.error)] if self.error else []
         if status := self.status:
-            found += [*status.away.values(), *status.problems, *status.warnings]
+            found += [*status.away.values(), *status.problems, *status.own_warnings]
+            found += [*status.data_warnings(with_names=False), *status.request_warnings]
         if status and status.coherent:
             found.append(f"Every node serves version {short(status.version or '')}, unchanged.")
         return found

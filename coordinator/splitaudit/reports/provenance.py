@@ -40,6 +40,8 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
         return f"serves {versions} ({entry.note})" if entry.note else f"serves {versions}"
     if entry.event == "backup":
         return f"copied to the backup {entry.note}"
+    if entry.event == "export":
+        return f"exported to {entry.note}"
     if entry.event in _ERASURE_STEPS:
         return f"{_ERASURE_STEPS[entry.event]} erasure request {entry.note}"
     if entry.fact is None or not isinstance(answer := entry.fact.answer, Derived):

@@ -1,16 +1,26 @@
 """A receipt as it is handed over: the signed file, a page, the CA's certificate and the key for its ids."""
 
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
 from splitaudit.reports.checking import Checked
 from splitaudit.reports.coverage import KEY_FILE, KEY_FORMAT
 from splitaudit.reports.receipts import ExactReport
+from splitaudit_common.errors import InputError
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.trust import Trust, Trusted
 
 RECEIPT_FILE, PAGE_FILE = "receipt.json", "receipt.html"
 FILES = (RECEIPT_FILE, PAGE_FILE, KEY_FILE, "ca.pem")
+
+
+def receipts_in(places: Sequence[Path | str]) -> Iterator[Path]:
+    """Each place is a receipt, or a folder with receipts anywhere below it."""
+    for place in map(Path, places):
+        if not (files := sorted(place.rglob(RECEIPT_FILE)) if place.is_dir() else [place]):
+            raise InputError(f"there is no {RECEIPT_FILE} below {place}")
+        yield from files
 
 
 def _when(time: datetime) -> str:
@@ -21,15 +31,20 @@ def page_of(checked: Checked) -> str:
     from splitaudit.reports.rendering import render
 
     assert checked.time and checked.erasure
-    exact = checked.erasure if isinstance(checked.erasure, ExactReport) else None
-    machines = exact.confirmed if exact else checked.erasure.attestation.everyone
+    report, signed = checked.erasure, datetime.fromisoformat(checked.time)
+    exact = report if isinstance(report, ExactReport) else None
+    closed = report.later.first_signed if report.later else signed
+    confirmed = dict(exact.confirmed) if exact else dict.fromkeys(report.attestation.everyone, closed)
+    confirmed |= report.later.confirmed if report.later else {}
     return render(
         "receipt.html",
         {},
-        report=checked.erasure,
-        closed=datetime.fromisoformat(checked.time),
-        servers=[n for n in machines if n not in checked.erasure.originals],
-        confirmed=exact.confirmed if exact else {},
+        report=report,
+        # An older receipt may have been signed under a clock that had been put back since the request.
+        opened=min(report.opened, closed),
+        closed=closed,
+        followed_up=max(signed, closed) if report.later else None,
+        confirmed={node: time for node, time in confirmed.items() if node not in report.destroyed},
         departures=exact.departures if exact else (),
         ca_fingerprint=checked.ca_fingerprint,
         when=_when,

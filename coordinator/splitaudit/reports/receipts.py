@@ -1,53 +1,142 @@
 """A judged erasure with its sentences, for the terminal and for receipt.html. None of them is signed."""
 
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator
 from datetime import datetime
+
+from pydantic import Field
 
 from splitaudit.judging import merging, results
 from splitaudit.judging.attestation import Attestation
+from splitaudit.judging.questions import ErasureQuestion, ExactQuestion
 from splitaudit.judging.verdicts import PASS, Verdict
-from splitaudit.reports import sentences
+from splitaudit.reports import remains, sentences
 from splitaudit.reports.findings import Basis, weakest_basis
-from splitaudit.reports.provenance import forgotten
+from splitaudit.reports.remains import Holding, Remnant, counted
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import computed
+from splitaudit_common.documents import Document, added, computed
 from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.version import Backup
+from splitaudit_common.evidence.version import Backup, Export
 
 _ALWAYS = (
-    "A copy that was resized, cropped or compressed again. Only identical samples are recognised.",
-    "Backups, exported models, and files that are no part of the data that a device has loaded.",
+    "A copy under another name that was resized, cropped or compressed again. It is not recognised.",
+    "Copies that were made outside this system, and files that are no part of a device's data.",
     "Blocks that a disk keeps after they were deleted or overwritten.",
     "A dishonest device. A signature shows which machine gave an answer, and not that the answer is true.",
 )
 
 
-def _classes(attestation: Attestation) -> tuple[str, ...]:
-    return attestation.nodes[SERVER].measurement.classes
+def _names(forget: Forget, stated: tuple[str, ...], attestation: Attestation) -> tuple[str, ...]:
+    """Older receipts give a class only by its label."""
+    classes = attestation.nodes[SERVER].measurement.classes
+    return stated or tuple(classes[label] if label < len(classes) else str(label) for label in forget.classes)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+class _Receipt(Document):
+    """What both kinds of receipt say about the data that remains."""
+
+    later: results.FollowUpResult | None = added(None)
+
+    @abstractmethod
+    def _question(self) -> ErasureQuestion | ExactQuestion: ...
+
+    @abstractmethod
+    def _first_holdings(self) -> dict[str, Holding]:
+        """Returns what each edge had when the request was closed."""
+
+    @abstractmethod
+    def _caveats(self) -> Iterator[str]:
+        """Gives the reservations that belong to this kind of receipt."""
+
+    @property
+    def rests_on_tests(self) -> bool:
+        return False
+
+    @property
+    def destroyed(self) -> tuple[str, ...]:
+        return (self.later.question if self.later else self._question()).destroyed
+
+    @property
+    def backups(self) -> tuple[Backup, ...]:
+        return (self.later.question if self.later else self._question()).backups
+
+    @property
+    def exports(self) -> tuple[Export, ...]:
+        return (self.later.question if self.later else self._question()).exports
+
+    @property
+    def holdings(self) -> dict[str, Holding]:
+        """Returns each edge's last word on its originals."""
+        since = {edge: Holding.of(each) for edge, each in self.later.accounts.items()} if self.later else {}
+        return {
+            edge: each
+            for edge, each in (self._first_holdings() | since).items()
+            if edge not in self.destroyed
+        }
+
+    @property
+    def originals(self) -> dict[str, str]:
+        return {edge: each.in_words for edge, each in self.holdings.items()}
+
+    @computed
+    def remains(self) -> list[Remnant]:
+        revoked = [node for node in self._question().revoked if node not in self.destroyed]
+        return [
+            *([remains.UNPROVEN_MODEL] if self.rests_on_tests else []),
+            *remains.on_edges(self._question().name, self.holdings),
+            *remains.out_of_reach(revoked, self.backups, self.exports),
+        ]
+
+    @computed
+    def complete(self) -> bool:
+        return not self.remains
+
+    @property
+    def headline(self) -> str:
+        if self.rests_on_tests:
+            return "The model has passed tests, which is no proof that the data has gone from it."
+        if self.complete:
+            return "The erasure is complete."
+        return "The data has been removed from the model in service, but some of it remains elsewhere."
+
+    @property
+    def caveats(self) -> list[str]:
+        wiped = f"That the disk of {', '.join(self.destroyed)} was wiped is the operator's word."
+        return [*self._caveats(), *([wiped] if self.destroyed else [])]
+
+    @property
+    def not_covered(self) -> list[str]:
+        return [*self.caveats, *_ALWAYS]
+
+    def _outcome(self, subject: str) -> str:
+        said = f"Erasure request {self._question().name}, for {subject}, is"
+        if self.complete:
+            return f"{said} complete."
+        return " ".join([f"{said} not complete.", *(each.sentence for each in self.remains)])
 
 
-def _subject(forget: Forget, classes: tuple[str, ...], records: str) -> str:
+def _subject(forget: Forget, class_names: tuple[str, ...], records: int) -> str:
     if forget.classes:
-        return f"every sample of {forgotten(forget, classes)}"
-    return records if forget.records else f"all the training data of the device {forget.edge}"
+        return f"every sample of class {listing(class_names)}"
+    if forget.edge:
+        return f"all the training data of the device {forget.edge}"
+    if not records:
+        return "the records that the request lists"
+    return f"{counted(records, 'record')}, and every identical copy of {'it' if records == 1 else 'them'}"
 
 
-def _revoked(edges: tuple[str, ...]) -> list[str]:
-    return [f"Revoked, and so not covered: {', '.join(edges)}."] if edges else []
+class ErasureReport(results.ErasureResult, _Receipt):
+    """The report on a request that was taken step by step."""
 
+    def _question(self) -> ErasureQuestion:
+        return self.question
 
-def _backups(backups: Sequence[Backup]) -> list[str]:
-    named = "; ".join(f"{each.file} of {each.time[:10]} ({short(each.id)})" for each in backups)
-    return [f"These backups still hold a model that may know the data: {named}."] if backups else []
-
-
-class ErasureReport(results.ErasureResult):
-    """Of a request that was taken step by step."""
+    def _first_holdings(self) -> dict[str, Holding]:
+        return {
+            edge: Holding(originals=count, unplaced=self.unplaced.get(edge, 0))
+            for edge, count in self.in_source.items()
+        }
 
     @property
     def verdict(self) -> Verdict:
@@ -61,9 +150,27 @@ class ErasureReport(results.ErasureResult):
     def opened(self) -> datetime:
         return datetime.fromisoformat(self.question.request.opened)
 
+    @property
+    def records(self) -> int:
+        return self.question.request.records
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return _names(self.forget, self.question.request.class_names, self.attestation)
+
+    @property
+    def replaced(self) -> str | None:
+        """Returns the version that was live before, and that the erasure deleted."""
+        before, version = self.question.request.before, self.question.version
+        return None if version and version.digest() == before else before
+
     @computed
     def basis(self) -> Basis:
         return weakest_basis(each.retrained for each in self.verdicts.values())
+
+    @property
+    def rests_on_tests(self) -> bool:
+        return self.basis == "tested" and self.verdict == PASS
 
     @computed
     def rules(self) -> int:
@@ -72,81 +179,72 @@ class ErasureReport(results.ErasureResult):
 
     @property
     def subject(self) -> str:
-        return _subject(self.forget, _classes(self.attestation), "the records that the request lists")
+        return _subject(self.forget, self.class_names, self.records)
 
     @property
     def grounds(self) -> list[str]:
         found = []
-        if self.basis == "logged" or self.verdict != PASS:
+        if not self.rests_on_tests:
             found.append(
                 "Signed logs show that the model in service was trained from the start without the data."
             )
         if self.verdict == PASS:
-            found.append(f"The model passed the tests of rules {self.rules} on every device.")
-        if self.basis == "tested" and self.verdict == PASS:
+            found.append("The model passed the tests on every device.")
+        else:
+            found.append("Tests could not tell whether it knows the data, so this rests on those logs alone.")
+        if self.rests_on_tests:
             found.append(
                 "It was changed to forget the data, or came from elsewhere. Tests are no proof of that."
             )
-        if self.verdict != PASS:
-            found.append("Tests could not tell whether it knows the data, so this rests on those logs alone.")
         return found
 
     @computed
     def conclusion(self) -> str:
+        version = short(self.attestation.version or "")
         basis = (
             f"It passed rules {self.rules} on every edge, which is no proof of deletion."
             if self.verdict == PASS
             else "Verification could not decide, so this rests on signed logs of a retrain without the data."
         )
         return (
-            f"Erasure request {self.question.name}, "
-            f"for {forgotten(self.forget, _classes(self.attestation))}, "
-            f"is complete: every node serves version {short(self.attestation.version or '')}, "
-            "stores no other, "
-            f"and has no decoded copy of the data. {basis}"
+            f"{self._outcome(self.subject)} Every node serves version {version}, "
+            f"stores no other, and has no decoded copy of the data. {basis}"
         )
 
-    @property
-    def originals(self) -> dict[str, str]:
-        return {
-            edge: f"{n:,} remain in its data files" if n else "none" for edge, n in self.in_source.items()
-        }
-
-    @property
-    def caveats(self) -> list[str]:
-        found = sentences.declarations(name for each in self.verdicts.values() for name in each.declared)
-        if self.verdict == PASS and (self.rules, self.basis) == (1, "tested"):
-            found.append("Rules 1 pass some models that still know the data, and no log shows a retrain.")
-        if not self.forget.classes and (
-            self.question.request.contents is None or self.question.request.unasked
-        ):
-            found.append("Copies on other edges were not looked for, since a node ran an earlier release.")
-        return found + _revoked(self.question.revoked) + _backups(self.question.backups)
-
-    @property
-    def not_covered(self) -> list[str]:
-        return [*self.caveats, *_ALWAYS]
+    def _caveats(self) -> Iterator[str]:
+        yield from sentences.declarations(name for each in self.verdicts.values() for name in each.declared)
+        if self.rests_on_tests and self.rules == 1:
+            yield "Rules 1 pass some models that still know the data, and no log shows a retrain."
+        request = self.question.request
+        if not self.forget.classes and (request.contents is None or request.unasked):
+            yield "Copies on other edges were not looked for, since not every edge said what it held."
 
     @computed
     def warnings(self) -> list[str]:
         needed = any(each.step in ("exclude", "unlearn", "verify") for each in self.left)
-        advice = (
-            "Keep them until the request is verified."
-            if needed
-            else "They are excluded, and yours to delete."
+        keep = (
+            ["Keep the originals until the request is verified."]
+            if needed and any(self.in_source.values())
+            else []
         )
-        held = [(edge, count) for edge, count in self.in_source.items() if count]
-        return [
-            f"The files of {edge} still hold {n} erased samples. {advice}" for edge, n in held
-        ] + self.caveats
+        return keep + self.caveats
 
 
-class ExactReport(results.ExactResult):
-    """Of a request that `erase` or `erasure run` took to its end."""
+class ExactReport(results.ExactResult, _Receipt):
+    """The report on a request that `erase` or `erasure run` took to its end."""
+
+    layout: int = Field(exclude=True)  # The format of its receipt.
+
+    def _question(self) -> ExactQuestion:
+        return self.question
+
+    def _first_holdings(self) -> dict[str, Holding]:
+        return {edge: Holding.of(account) for edge, account in self.accounts.items()}
 
     @property
     def verdict(self) -> str:
-        return "complete"
+        """A receipt of format 2 keeps the verdict that its release gave it, which was of the model alone."""
+        return "complete" if self.complete or self.layout < 3 else "incomplete"
 
     @property
     def forget(self) -> Forget:
@@ -155,6 +253,22 @@ class ExactReport(results.ExactResult):
     @property
     def opened(self) -> datetime:
         return self.question.opened
+
+    @property
+    def records(self) -> int:
+        return self.question.records or len(self.question.ids)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return _names(self.forget, self.question.class_names, self.attestation)
+
+    @property
+    def replaced(self) -> str | None:
+        """Returns the version that was live before, if the erasure trained another in its place."""
+        retraining = self.question.retraining
+        return (
+            retraining.before if retraining and retraining.before != self.question.version.digest() else None
+        )
 
     @computed
     def basis(self) -> Basis:
@@ -170,65 +284,52 @@ class ExactReport(results.ExactResult):
 
     @computed
     def in_source(self) -> dict[str, int]:
-        return {edge: each.in_source for edge, each in self.accounts.items()}
+        return {edge: each.originals + each.altered for edge, each in self.holdings.items()}
 
     @property
     def subject(self) -> str:
-        count = len(self.question.ids)
-        records = f"{counted(count, 'record')}, and every identical copy of {'it' if count == 1 else 'them'}"
-        return _subject(self.forget, _classes(self.attestation), records)
+        return _subject(self.forget, self.class_names, self.records)
 
-    def _grounds(self) -> Iterator[str]:
+    def _how(self) -> str:
         if (retraining := self.question.retraining) is None and self.question.unchanged:
-            yield "The model in service was never trained on the data, so it did not need to change."
-        elif retraining is None:
-            yield "The model was replaced while the request was open, by one that never read the data."
-        elif retraining.exact:
-            yield (
+            return "The model in service was never trained on the data, so it did not need to change."
+        if retraining is None:
+            return "The model was replaced while the request was open, by one that never read the data."
+        if retraining.exact:
+            return (
                 "The model was trained again, in the same way as before, as if the data had never been there."
             )
-        elif retraining.afresh:
-            yield "The old model's training could not be repeated, so a new one was trained without the data."
-        else:
-            yield "The model was trained again, by the same steps as before, without the data."
-        yield "Signed logs show that no model which the machines still keep was trained on the data."
+        if retraining.afresh:
+            return (
+                "The old model's training could not be repeated, so a new one was trained without the data."
+            )
+        return "The model was trained again, by the same steps as before, without the data."
 
     @property
     def grounds(self) -> list[str]:
-        return list(self._grounds())
+        return [
+            self._how(),
+            "Signed logs show that no model which the machines still keep was trained on the data.",
+        ]
 
     @computed
     def conclusion(self) -> str:
         return (
-            f"Erasure request {self.question.name}, for {self.subject}, is complete. "
-            f"{' '.join(self.grounds)} "
+            f"{self._outcome(self.subject)} {' '.join(self.grounds)} "
             f"The live version is {short(self.question.version.digest())}, and no node has a decoded copy."
         )
 
-    @property
-    def originals(self) -> dict[str, str]:
-        found = {}
-        for edge, each in self.accounts.items():
-            said = [f"{counted(each.deleted, 'file')} deleted"] if each.deleted else []
-            said += [f"{each.in_source:,} still in {each.source}"] if each.in_source else []
-            found[edge] = "; ".join(said) or "none"
-        return found
-
     def _caveats(self) -> Iterator[str]:
         if self.bases:
-            yield (
-                f"Training began from {listing(self.bases)}. "
-                "That it holds none of the data is the operator's word."
-            )
+            bases = listing(self.bases)
+            yield f"Training began from {bases}. That it holds none of the data is the operator's word."
         yield from sentences.declarations(self.declared)
-        yield from _revoked(self.question.revoked)
-        yield from _backups(self.question.backups)
         if self.forget.edge and self.forget.edge not in self.accounts:
             yield f"Copies on other edges may remain, since {self.forget.edge} did not confirm what it held."
 
     @property
     def departures(self) -> list[str]:
-        """From the training that the old model had."""
+        """Says how the retrain differed from the training that the old model had."""
         found, retraining = [], self.question.retraining
         if retraining and retraining.skipped:
             found.append(f"Skipped in retraining, since away or revoked: {', '.join(retraining.skipped)}.")
@@ -236,20 +337,17 @@ class ExactReport(results.ExactResult):
             found.append(
                 f"Retraining also left out {counted(retraining.deleted, 'other sample')}, deleted since."
             )
+        if retraining and retraining.altered:
+            found.append(
+                f"Retraining read {counted(retraining.altered, 'other sample')} that had changed since."
+            )
         if retraining and retraining.other_platform:
             found.append("Retraining ran on another platform or thread count, which changes its rounding.")
         return found
 
-    @property
-    def not_covered(self) -> list[str]:
-        return [*self._caveats(), *_ALWAYS]
-
     @computed
     def warnings(self) -> list[str]:
-        remaining = [
-            f"Originals remain on {edge}: {each.in_source:,} in {each.source}. They are excluded, "
-            "and yours to delete."
-            for edge, each in self.accounts.items()
-            if each.in_source
-        ]
-        return [*remaining, *self.departures, *self._caveats()]
+        return [*self.departures, *self.caveats]
+
+
+ReceiptReport = ErasureReport | ExactReport

@@ -5,7 +5,14 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import AwareDatetime, ConfigDict, Field
 
-from splitaudit.judging.questions import AuditQuestion, ErasureQuestion, ExactQuestion, Roll, VerifyQuestion
+from splitaudit.judging.questions import (
+    AuditQuestion,
+    ErasureQuestion,
+    ExactQuestion,
+    FollowUpQuestion,
+    Roll,
+    VerifyQuestion,
+)
 from splitaudit.judging.results import AuditResult, VerifyResult
 from splitaudit_common.documents import Digest, Document, added
 from splitaudit_common.identity.signing import Envelope, Signed
@@ -15,7 +22,8 @@ PAYLOAD_TYPE = "application/vnd.in-toto+json"
 RECORD_TYPE = "urn:splitaudit:record:v1"
 RECEIPT_TYPE = "urn:splitaudit:receipt:v1"
 EXACT_TYPE = "urn:splitaudit:receipt:v2"
-NEWEST_FORMAT = 2
+FOLLOW_UP_TYPE = "urn:splitaudit:receipt:v3"
+RECORD_FORMAT, RECEIPT_FORMAT = 2, 3
 MOST_BYTES = 512 << 20  # the JSON parser itself refuses nesting deeper than 200
 Question = AuditQuestion | VerifyQuestion
 Result = AuditResult | VerifyResult
@@ -35,7 +43,7 @@ class Subject(Document):
 
 
 class Issued(Document):
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     time: AwareDatetime  # by the coordinator's clock; certificates are judged at this time
     coordinator: str  # the PEM certificate of the key that signed the envelope
     require_tpm: tuple[str, ...]
@@ -129,3 +137,18 @@ class ExactStatement(InToto):
         question = receipt.question
         before = [("before", question.retraining.before)] if question.retraining else []
         return cls.of(EXACT_TYPE, [("after", question.version.digest()), *before], receipt)
+
+
+class FollowUp(Issued):
+    first: Envelope  # The receipt that closed the request, whole.
+    question: FollowUpQuestion
+    visits: tuple[Visit, ...] = Field(min_length=1)  # Oldest first.
+
+
+class FollowUpStatement(InToto):
+    predicateType: Literal["urn:splitaudit:receipt:v3"]
+    predicate: FollowUp
+
+    @classmethod
+    def about(cls, follow_up: FollowUp) -> "FollowUpStatement":
+        return cls.of(FOLLOW_UP_TYPE, [("first receipt", follow_up.first.digest())], follow_up)

@@ -12,8 +12,8 @@ from splitaudit.reports.findings import Report
 from splitaudit.reports.kept_records import keep_record
 from splitaudit.reports.record import (
     MOST_BYTES,
-    NEWEST_FORMAT,
     PAYLOAD_TYPE,
+    RECORD_FORMAT,
     InToto,
     Predicate,
     Question,
@@ -50,16 +50,18 @@ def issued(cluster: Cluster, layout: int) -> dict[str, Any]:
     }
 
 
-def witnessed(cluster: Cluster) -> dict[str, Any]:
+def witnessed(cluster: Cluster, layout: int) -> dict[str, Any]:
     """The fields of Witnessed."""
     own = {"nonce": cluster.evidence.nonce, "testimonies": tuple(cluster.evidence.testimonies)}
-    return issued(cluster, NEWEST_FORMAT) | own
+    return issued(cluster, layout) | own
 
 
 def record_of(cluster: Cluster, question: Question, result: Result) -> Statement:
     earlier = tuple(signed for signed, _ in cluster.evidence.earlier)
     return Statement.about(
-        Predicate(**witnessed(cluster), question=question, report=result, logs={}, earlier=earlier)
+        Predicate(
+            **witnessed(cluster, RECORD_FORMAT), question=question, report=result, logs={}, earlier=earlier
+        )
     )
 
 

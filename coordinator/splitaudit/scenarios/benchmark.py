@@ -16,7 +16,7 @@ from splitaudit.cluster.tasks import Progress
 from splitaudit.judging.rules import NEWEST
 from splitaudit.provision.launching import running
 from splitaudit.provision.options import Setup
-from splitaudit.provision.provisioning import init
+from splitaudit.provision.provisioning import write_site
 from splitaudit.provision.resolving import child_environment
 from splitaudit.reports.comparison import Benchmark, Run, rows_of, write_benchmark
 from splitaudit.reports.writing import check_out
@@ -177,7 +177,7 @@ def benchmark(
             f"{out} holds a benchmark with another model, data or settings. Choose another --out."
         )
     if not path.exists():  # `init` refuses a folder that holds some other site
-        init(folder, terms.setup)
+        write_site(folder, terms.setup, testbed=True)
         write_atomically(path, saved.to_json())
     chosen = range(terms.training.seed, terms.training.seed + seeds)
     with Coordinator(folder, progress) as site, running(site.fleet):

@@ -10,7 +10,7 @@ from splitaudit.cluster.tasks import Progress
 from splitaudit.judging.results import Row
 from splitaudit.provision.launching import running
 from splitaudit.provision.options import Setup
-from splitaudit.provision.provisioning import init
+from splitaudit.provision.provisioning import write_site
 from splitaudit.workflows.audit import audit
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.steps.training import Training
@@ -140,7 +140,7 @@ def reproduce(data: str, out: Path, epochs: int, seed: int, device: str, progres
     if (saved.data, saved.training) != (wanted.data, wanted.training):
         raise InputError(f"{out} holds a run with other data or settings. Choose another --out.")
     if not (folder / SITE_FILE).exists():
-        init(folder, Setup(data=data, device=device))
+        write_site(folder, Setup(data=data, device=device), testbed=True)
     write_atomically(path, saved.to_json())
     with Coordinator(folder, progress) as site, running(site.fleet):
         if TRAINED not in site.fleet.registry().tags:

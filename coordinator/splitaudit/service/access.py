@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from splitaudit.workflows.steps.intake import OversizedError, refuse_if_oversized
 from splitaudit_common.errors import InputError
 
 Role = Literal["officer", "auditor"]
@@ -155,6 +156,10 @@ class Guard:
             refusal = refusal or (413, f"the body is over the limit of {most:,} bytes")
             return await self._refuse(request, *refusal)(scope, receive, with_headers)
         if is_for_programs(request):  # `curl --data` calls anything a form
+            try:
+                refuse_if_oversized(body)
+            except OversizedError as error:
+                return await self._refuse(request, 413, str(error))(scope, receive, with_headers)
             MutableHeaders(scope=scope)["content-type"] = "application/json"
         unread: list[Message] = [{"type": "http.request", "body": body}]
 

@@ -19,7 +19,7 @@ from splitaudit.service import routes
 from splitaudit.service.access import MOST_BYTES, SESSION_SECONDS, SIGN_IN, SIGN_OUT
 from splitaudit.service.routes import Kept
 from splitaudit.workflows.steps.forget_sets import Records
-from splitaudit.workflows.unattended.intake import NewRequest
+from splitaudit.workflows.steps.intake import NewRequest, refuse_if_oversized
 from splitaudit_common.documents import checked, parse
 from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence.version import DUE_DAYS
@@ -88,14 +88,14 @@ async def sign_out(request: Request, _: Form) -> Response:
 
 @router.get("/")
 def fleet(request: Request, keeper: Kept) -> Response:
-    waiting = [each for each in keeper.desk.requests() if each.state == "open"]
+    waiting = [each for each in keeper.desk.requests() if each.is_outstanding]
     return page(request, "fleet", site=keeper.status(), waiting=waiting)
 
 
 @router.get("/requests")
 def requests(request: Request, keeper: Kept, every: bool = False, still: bool = False) -> Response:
     erasing, found = keeper.erasing(), keeper.desk.requests()
-    waiting, ended = ([e for e in found if (e.state == "open") == is_open] for is_open in (True, False))
+    waiting, ended = [e for e in found if e.is_outstanding], [e for e in found if not e.is_outstanding]
     shown = ended if every else ended[:ENDED_AT_ONCE]
     values = {"waiting": waiting, "ended": shown, "more": len(ended) - len(shown), "erasing": erasing}
     return page(
@@ -157,7 +157,8 @@ def preview(request: Request, keeper: Kept, form: Form) -> Response:
 @router.post("/requests")
 def confirm(keeper: Kept, form: Form) -> Response:
     try:
-        new = parse(NewRequest, base64.b64decode(str(form.get("request", ""))), "the form")
+        refuse_if_oversized(content := base64.b64decode(str(form.get("request", ""))))
+        new = parse(NewRequest, content, "the form")
     except ValueError as error:
         raise InputError("the form is damaged. Preview the request again.") from error
     keeper.desk.open(new)
@@ -173,7 +174,7 @@ def run(keeper: Kept, form: Form) -> Response:
 @router.get("/requests/{name}")
 def one_request(request: Request, keeper: Kept, name: str, still: bool = False) -> Response:
     erasing, found = keeper.erasing(), keeper.desk.request(name)
-    report = keeper.desk.receipt(name)[1].erasure if found.state == "closed" else None
+    report = keeper.desk.receipt(name)[1].erasure if found.receipt else None
     refresh = found.state == "open" and (erasing.running or erasing.is_due) and not still
     values = {"found": found, "erasing": erasing, "report": report, "has_key": keeper.desk.has_key(name)}
     return page(request, "request", refresh=refresh, **values)
@@ -182,6 +183,12 @@ def one_request(request: Request, keeper: Kept, name: str, still: bool = False) 
 @router.post("/requests/{name}/cancel")
 def cancel(keeper: Kept, name: str, _: Form) -> Response:
     keeper.desk.cancel(name)
+    return _see(f"/requests/{name}")
+
+
+@router.post("/requests/{name}/finish")
+def finish(keeper: Kept, name: str, form: Form) -> Response:
+    keeper.desk.finish(name, "delete_originals" in form)
     return _see(f"/requests/{name}")
 
 

@@ -11,7 +11,7 @@ from splitaudit.reports.kept_records import KeptRecord, kept_records, record_fil
 from splitaudit.reports.outcomes import Versions
 from splitaudit.reports.receipt_files import PAGE_FILE, RECEIPT_FILE, page_of
 from splitaudit.service.access import HEALTH
-from splitaudit.workflows.unattended.intake import NewRequest, Preview
+from splitaudit.workflows.steps.intake import NewRequest, Preview
 from splitaudit.workflows.unattended.keeper import Keeper
 from splitaudit.workflows.unattended.views import Erasing, RequestView, SiteView
 from splitaudit_common.documents import Document
@@ -92,7 +92,7 @@ def versions(keeper: Kept) -> Versions:
 def list_erasures(
     keeper: Kept, officer: IsOfficer, state: Literal["open", "closed", "cancelled"] | None = None
 ) -> Erasures:
-    """Open requests first, by their due dates."""
+    """Requests that are open or not complete come first, by their due dates."""
     return Erasures(
         requests=[_shown(each, officer) for each in keeper.desk.requests() if state in (None, each.state)]
     )
@@ -123,7 +123,7 @@ def run_erasures(keeper: Kept) -> Erasing:
 
 @router.get("/v1/erasures/{name}")
 def erasure(keeper: Kept, officer: IsOfficer, name: str) -> RequestView:
-    """`state` is `closed` once there is a receipt."""
+    """`state` is `closed` once there is a receipt, and `complete` is true once nothing remains."""
     return _shown(keeper.desk.request(name), officer)
 
 
@@ -131,6 +131,12 @@ def erasure(keeper: Kept, officer: IsOfficer, name: str) -> RequestView:
 def cancel_erasure(keeper: Kept, name: str) -> RequestView:
     """Withdraws an open request. Its data may be trained on again."""
     return keeper.desk.cancel(name)
+
+
+@router.post("/v1/erasures/{name}/finish")
+def finish_erasure(keeper: Kept, name: str, delete_originals: bool = False) -> RequestView:
+    """Asks the edges again what remains of a closed request, and signs a new receipt if that has changed."""
+    return keeper.desk.finish(name, delete_originals)
 
 
 @router.get("/v1/erasures/{name}/receipt", response_class=Response)

@@ -14,6 +14,7 @@ from splitaudit.reports.findings import AuditReport, explained
 from splitaudit.reports.writing import check_out, record_of, write_evidence
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.steps.audit_stages import stages_in
+from splitaudit.workflows.steps.classes import require_live_classes
 from splitaudit.workflows.steps.forget_sets import Classes, class_indices
 from splitaudit.workflows.steps.models import Finder, Model
 from splitaudit.workflows.steps.publishing import identity_of
@@ -47,6 +48,7 @@ def audit(
             focused=True,
             **cluster.roll,
         )
+        require_live_classes(cluster, [question.version])
         cluster.evidence.question = question.digest()
         survey(cluster.evidence, cluster.edges, Forget())  # decoding the data is not timed
         started = time.perf_counter()

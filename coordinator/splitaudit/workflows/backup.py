@@ -1,5 +1,6 @@
 """`backup`: the server's and the coordinator's state in one encrypted file, taken while they run."""
 
+import os
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -48,8 +49,9 @@ class Contents(Document):
     model: ModelConfig
 
 
-def default_key(file: Path) -> Path:
-    return file.with_name(f"{file.name}.key")
+def default_key() -> Path:
+    """Beside a backup it would be copied with that, and in a site's folder it would be lost with that."""
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "splitaudit" / "backup.key"
 
 
 def _own_files(fleet: Fleet) -> Iterator[tuple[str, bytes]]:
@@ -73,12 +75,17 @@ def _striking(ids: Sequence[str]) -> Any:
 
 
 def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = None) -> BackedUp:
-    """`key_file` holds the key or a passphrase, and is made if it is missing. By default it is FILE.key."""
+    """`key_file` holds the key or a passphrase, and is made if it is missing."""
     fleet, file, name = site.fleet, Path(file), secrets.token_hex(32)
-    key_file = Path(key_file or default_key(file))
+    if key_file is None and file.resolve().parent == default_key().resolve().parent:
+        raise InputError(
+            f"{default_key()} would lie beside the backup. Choose another folder, or --key-file."
+        )
+    key_file = Path(key_file or default_key())
     if file.exists() or file.resolve() == key_file.resolve():
         raise InputError(f"{file} is taken. Choose a new name, since receipts list each backup by its own.")
     check_out(file.parent)
+    secret = secret_in(key_file)
 
     def listing_it(registry: Registry) -> dict[str, Any]:
         kept = tuple(version for version, each in registry.versions.items() if not each.retired)
@@ -87,7 +94,7 @@ def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = No
 
     def work(cluster: Cluster, _: object) -> BackedUp:
         with cluster.leases.alone():
-            secret, live, model = secret_in(key_file), last_live(cluster), fleet.server.read_model()
+            live, model = last_live(cluster), fleet.server.read_model()
             fleet.change_registry(listing_it)  # first, so that no crash leaves a copy which nothing tells of
             [listed] = (each for each in fleet.registry().backups if each.id == name)
             secret_in(fleet.folder / requests.FOLDER / requests.SECRET_FILE)
@@ -98,7 +105,10 @@ def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = No
                     add(path and f"{SERVER}/{path}", size, data)
                 for path, data in ((CONTENTS_FILE, contents), *_own_files(fleet)):
                     add(path, len(data), data)
-        notes = [f"Keep {key_file} in another place than the backup. Without it nothing can be restored."]
+        notes = [
+            f"Without {key_file} nothing can be restored. Keep a copy of it off this machine, "
+            "and not with the backup."
+        ]
         if cluster.away:
             notes.append(
                 f"Away, and so unable to tell a restored site of this backup: {listing([*cluster.away])}."

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.present import Cluster, run_on_present
 from splitaudit.cluster.tasks import Progress
+from splitaudit.workflows.steps.classes import spread_classes
+from splitaudit.workflows.steps.closing import settle_ended
 from splitaudit.workflows.steps.exclusions import spread_exclusions
 from splitaudit.workflows.steps.ledger import reconcile, stop_erased
 from splitaudit.workflows.steps.models import Finder
@@ -43,7 +45,9 @@ def work_on(
             registry = reconcile(site.fleet)
         if finding := stop_erased(site.fleet, registry, cluster.attestation):
             raise IntegrityError(f"{finding} See: splitaudit status")
+        registry = settle_ended(site.fleet, registry)
         leave_notes(site.fleet, registry, others)
+        spread_classes(cluster, registry)
         spread_exclusions(cluster, registry)
         return work(cluster, Finder(cluster, site.checkpoint_key))
 

@@ -13,23 +13,26 @@ from splitaudit.cluster.present import Cluster
 from splitaudit.cluster.turns import in_turn
 from splitaudit.judging.results import Left
 from splitaudit.reports.checking import check_content
-from splitaudit.reports.outcomes import Erased
+from splitaudit.reports.outcomes import Accuracy, Erased
 from splitaudit.reports.receipt_files import hand_over
+from splitaudit.reports.receipts import ReceiptReport
 from splitaudit.reports.writing import check_out
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.erasure import copy_receipt, file_request
+from splitaudit.workflows.filing import file_queued, record_request
+from splitaudit.workflows.follow_up import finish
 from splitaudit.workflows.rollout import roll_out
 from splitaudit.workflows.steps import clearing, retraining
 from splitaudit.workflows.steps.accuracy import check_limit, compared
+from splitaudit.workflows.steps.closing import after_closing
 from splitaudit.workflows.steps.exclusions import exclude
-from splitaudit.workflows.steps.forget_sets import Erasure
-from splitaudit.workflows.steps.ledger import reconcile
+from splitaudit.workflows.steps.forget_sets import Erasure, Requested
+from splitaudit.workflows.steps.intake import Intake
 from splitaudit.workflows.steps.models import Finder
 from splitaudit.workflows.steps.notes import leave_notes
 from splitaudit.workflows.steps.opening import already, check_name, drafted
 from splitaudit.workflows.steps.recalling import require_no_hold
 from splitaudit.workflows.steps.repeating import UnrepeatableError
-from splitaudit.workflows.steps.request_status import unresolved
+from splitaudit.workflows.steps.request_status import unplaced, unresolved
 from splitaudit.workflows.steps.requests import Request, RequestFolder, amended
 from splitaudit.workflows.steps.retraining import EdgeNeededError, Fallback
 from splitaudit.workflows.steps.serving import changing_alone, last_live
@@ -37,9 +40,12 @@ from splitaudit.workflows.steps.training import Training
 from splitaudit.workflows.steps.visiting import is_clean, visit
 from splitaudit_common import documents
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import IntegrityError, NodeError, listing, short
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing, short
 from splitaudit_common.evidence.version import DUE_DAYS
 from splitaudit_common.files import write_atomically
+
+# With no test data to measure a fall, a retrain that lacks more than this share of its data is held back.
+MOST_MISSING_UNMEASURED = 0.25
 
 
 @dataclass(frozen=True)
@@ -81,21 +87,23 @@ class _Options:
 
 
 def erase(
-    site: Coordinator, name: str, forget: Erasure, *, due_days: int = DUE_DAYS, **options: Any
+    site: Coordinator, name: str, forget: Erasure | None = None, *, due_days: int = DUE_DAYS, **options: Any
 ) -> Erased:
-    """Opens a request, and takes it to its end with every other that is open. `options` are as in `run`."""
+    """Opens a request, and takes it to its end with every other that is open. `options` are as in `run`.
+
+    A request that is closed already is finished, if anything remained of it. `forget` may then be left out.
+    """
     check_name(name)
-    how = replace(_Options.of(**options), only=name)
+    how, forget = replace(_Options.of(**options), only=name), Requested(name) if forget is None else forget
     if how.dry_run:
         return work_on(site, partial(_preview, how, (name, forget, due_days)))
     with in_turn(site.fleet.folder):
-        file_request(site, name, forget, due_days, states=("open", "closed"))
+        record_request(site, name, forget, due_days, ("open", "closed"), how.delete_originals)
+        if site.fleet.registry().erasures[name].state == "cancelled":
+            raise InputError(f"erasure request {name} was cancelled")
         if site.fleet.registry().erasures[name].state == "open":
             return _run(site, how)
-    receipt, report = copy_receipt(site, name, how.out and how.out / name)
-    version = report.question.version
-    done = {"closed": (name,), "receipts": {name: str(receipt)}, "warnings": tuple(report.warnings)}
-    return Erased(**done, version=version and version.digest())
+        return finish(site, name, how.out, how.delete_originals)
 
 
 def run(site: Coordinator, **options: Any) -> Erased:
@@ -105,11 +113,33 @@ def run(site: Coordinator, **options: Any) -> Erased:
     lineage cannot be repeated, `base` and the fields of Training say how to train a new one.
     """
     how = _Options.of(**options)
-    return work_on(site, partial(_preview, how, None)) if how.dry_run else _run(site, how)
+    if how.dry_run:
+        return work_on(site, partial(_preview, how, None))
+    with in_turn(site.fleet.folder):
+        unfiled = _file_the_queue(site)
+        done = _run(site, how)
+    return done.model_copy(update={"open": done.open | unfiled, "complete": done.complete and not unfiled})
+
+
+def run_filed(site: Coordinator, **options: Any) -> Erased:
+    """As `run`, for the service, which files the queued requests by itself."""
+    return _run(site, _Options.of(**options))
+
+
+def _file_the_queue(site: Coordinator) -> dict[str, tuple[Left, ...]]:
+    """Returns what stands in the way of those that cannot be filed as they are."""
+    unfiled = {}
+    for queued in Intake(site.fleet.folder).all():
+        try:
+            file_queued(site, queued)
+        except InputError as error:
+            fix = f"open it anew, after: splitaudit erasure cancel {queued.request.name}"
+            unfiled[queued.request.name] = (Left(step="exclude", what=str(error), fix=fix),)
+    return dict(unfiled)
 
 
 def check_options(**options: Any) -> None:
-    """Of `run`, for a service that will call it later."""
+    """Validates the options of `run` without running it."""
     _Options.of(**options)
 
 
@@ -146,7 +176,7 @@ def _read(cluster: Cluster, names: Sequence[str] | None = None) -> list[Request]
 
 def _awaited(cluster: Cluster, request: Request) -> tuple[Left, ...]:
     """What must be known before any work for it can begin."""
-    left, revoked = unresolved(request), cluster.fleet.registry().revoked if request.filed.unasked else {}
+    left, revoked = unresolved(request) + unplaced(cluster, request.name), cluster.fleet.registry().revoked
     away = [edge for edge in request.filed.unasked if edge not in revoked]
     if away and not request.ambiguity and (left or request.filed.forget.edge):
         what = f"{listing(away)} has yet to say which samples it names"
@@ -159,6 +189,13 @@ def _preview(how: _Options, new: tuple[str, Erasure, int] | None, cluster: Clust
     requests, live, registry = _read(cluster), last_live(cluster), cluster.fleet.registry()
     if new and not already(cluster, *new[:2], ("open", "closed")):
         requests.append(drafted(cluster, new[0], new[1], live, new[2]))
+    elif new and (filed := registry.erasures[new[0]]).state == "closed":
+        matched = {
+            new[0]: exclude(cluster, Request.read(cluster.fleet, new[0], filed), cluster.edges, trial=True)
+        }
+        return Erased(
+            dry_run=True, matched=matched, deleting=(new[0],) * how.delete_originals, away=cluster.away
+        )
     matched = {each.name: exclude(cluster, each, cluster.edges, trial=True) for each in requests}
     left = {each.name: found for each in requests if (found := _awaited(cluster, each))}
     standings = visit(
@@ -171,6 +208,7 @@ def _preview(how: _Options, new: tuple[str, Erasure, int] | None, cluster: Clust
         before=live,
         retired=clearing.to_retire(cluster, standings)[0],
         deleting=tuple(each.name for each in requests if how.deletes(each)),
+        away=cluster.away,
         warnings=tuple(
             f"{edge} is away, so no receipt can be signed until it is back." for edge in cluster.away
         ),
@@ -190,6 +228,7 @@ def _cost(plan: retraining.Retrain) -> dict[str, Any]:
         "steps": steps,
         "samples": plan.samples,
         "exact": plan.how.exact,
+        "missing": dict(plan.missing),
     }
 
 
@@ -201,9 +240,11 @@ def _retrain(
     left = {each.name: found for each in requests if (found := _awaited(cluster, each))}
     ready, done = (
         [each for each in requests if each.name not in left],
-        Erased(open=left, before=live, version=live),
+        Erased(open=left, before=live, version=live, away=cluster.away),
     )
-    clearing.check_ready(cluster, requests, how.out, how.deletes)
+    clearing.check_ready(cluster, requests, how.out)
+    for request in (each for each in requests if how.deletes(each) and not each.filed.deletion_asked):
+        clearing.require_deletable(cluster, request)
     asked = {each.name: {"deletion_asked": True} for each in requests if how.deletes(each)}
     cluster.fleet.change_registry(lambda registry: amended(registry, asked))
     if not ready and cluster.attestation.version:
@@ -230,19 +271,33 @@ def _retrain(
             "away" if isinstance(error, EdgeNeededError) else "unlearn", str(error), "splitaudit erasure run"
         )
     version, passes = retraining.retrain(find, plan, how.fallback)
-    erased = [label for each in ready for label in each.filed.forget.classes]
-    accuracy = compared(cluster, version, how.max_accuracy_drop, erased)
+    accuracy = compared(cluster, version, how.max_accuracy_drop)
     cost = _cost(plan) | {"passes": passes, "accuracy": accuracy}
-    if accuracy and accuracy.exceeds(how.max_accuracy_drop):
-        what = f"version {short(version.digest())} is ready, but its accuracy fell by more than the limit"
-        return held(
-            "rollout",
-            what,
-            "run this again with a wider --max-accuracy-drop, or none",
-            held_back=True,
-            **cost,
-        )
+    if reason := _reason_to_hold_back(cluster, plan, accuracy, how.max_accuracy_drop):
+        what = f"version {short(version.digest())} is ready, but {reason}. Nothing was deleted"
+        return held("rollout", what, _choices(plan), held_back=True, **cost)
     return done.model_copy(update=cost | {"version": version.digest()}), [each.name for each in ready]
+
+
+def _reason_to_hold_back(
+    cluster: Cluster, plan: retraining.Retrain, accuracy: Accuracy | None, most_drop: float | None
+) -> str | None:
+    """The rollout deletes the old model, so nothing would be left to go back to."""
+    if accuracy and accuracy.exceeds(most_drop):
+        return f"accuracy would fall from {accuracy.before:.1%} to {accuracy.after:.1%}"
+    unmeasured = accuracy is None and most_drop is None and cluster.attestation.version
+    if unmeasured and plan.share_missing > MOST_MISSING_UNMEASURED:
+        return (
+            f"it lacks {plan.share_missing:.0%} of the old training's data, and no test data shows the cost"
+        )
+    return None
+
+
+def _choices(plan: retraining.Retrain) -> str:
+    missing = listing([f"{count:,} on {edge}" for edge, count in plan.missing.items()])
+    choices = [f"bring back the samples that are missing ({missing})"] if missing else []
+    choices += ["train a better model with `splitaudit train --activate`"]
+    return f"{', or '.join(choices)}, and run this again; or accept it with --max-accuracy-drop 100%"
 
 
 def _replace(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster, find: Finder) -> Erased:
@@ -261,9 +316,10 @@ def _replace(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster
             )
         clearing.check_receipts_fit(cluster, standings, how.out)
         # From here on there is no way back. A bare id may yet turn out to be ambiguous, so its file waits.
-        deleting = [
-            each.name for each in requests if how.deletes(each) and clearing.is_settled(cluster, each)
-        ]
+        wanted = [each for each in requests if how.deletes(each) and clearing.is_settled(cluster, each)]
+        # Files that an edge may not delete must not keep the data in the model. The receipt names them.
+        obstacles = {each.name: clearing.obstacle_to_deleting(cluster, each) for each in wanted}
+        deleting = [name for name, obstacle in obstacles.items() if not obstacle]
         changes = {each.name: {"version": "", "delete_originals": each.name in deleting} for each in requests}
         require_no_hold(cluster.fleet, cluster.fleet.registry(), names)
         cluster.fleet.change_registry(
@@ -277,14 +333,16 @@ def _replace(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster
         elif serving.found.problems or any(each != [version] for each in serving.on.values()):
             roll_out(cluster, version, unverified=True, past_erasure=True)
         retired = clearing.retire_and_purge(cluster, standings, deleting)
-    return done.model_copy(update={"retired": retired, "deleting": tuple(deleting)})
+    warnings = tuple(f"The originals of {name} stay: {why}." for name, why in obstacles.items() if why)
+    return done.model_copy(update={"retired": retired, "deleting": tuple(deleting), "warnings": warnings})
 
 
 def _sign(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster, find: Finder) -> Erased:
     """Has the nodes at hand confirm, and closes each request that no node is missing from."""
     assert done.version is not None
     fleet, ca, left, receipts = cluster.fleet, cluster.fleet.keyring.trust, dict(done.open), {}
-    warnings = list(done.accuracy.warnings if done.accuracy else ())
+    warnings = [*done.warnings, *(done.accuracy.warnings if done.accuracy else ())]
+    reports: dict[str, ReceiptReport] = {}
     with cluster.leases.alone():
         for standing in visit(cluster, _read(cluster, names), find.registered(done.version)):
             request, folder = standing.request, RequestFolder(fleet, standing.request.name)
@@ -296,14 +354,21 @@ def _sign(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster, f
             if checked.erasure is None:
                 raise IntegrityError(f"the receipt of {request.name} would fail its check: {checked.problem}")
             write_atomically(folder.receipt, content)
-            key = request.contents.key if request.contents and request.listed else ""
             place = how.out / request.name if how.out else folder.path
-            receipts[request.name] = str(hand_over(place, content, checked, ca, key))
+            receipts[request.name] = str(hand_over(place, content, checked, ca, request.key))
+            reports[request.name] = checked.erasure
             warnings += checked.erasure.warnings
-        closing = {name: {"state": "closed", "version": done.version} for name in receipts}
+        closing = {
+            name: {"state": "closed", "version": done.version, "opened": report.opened.isoformat()}
+            for name, report in reports.items()
+        }
         fleet.change_registry(lambda registry: amended(registry, closing))
-        leave_notes(fleet, reconcile(fleet), (*cluster.edges, *cluster.replicas))
+        after_closing(cluster, reports)
+    asked_for = [how.only] if how.only else [*reports, *left]
     found_now = {
+        "complete": all(name in reports and reports[name].complete for name in asked_for),
+        "remains": {name: tuple(report.remains) for name, report in reports.items()},
+        "away": done.away | cluster.away,
         "closed": tuple(receipts),
         "receipts": receipts,
         "open": left,

@@ -1,5 +1,6 @@
 """`erasure`: a request, step by step. Each step can be run again after an interruption."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import partial
@@ -12,123 +13,125 @@ from splitaudit.judging.results import Left
 from splitaudit.judging.rules.v1.receipt import could_be_accepted
 from splitaudit.reports.checking import check_content
 from splitaudit.reports.outcomes import ErasureStatus, ListedRequest, Requests
-from splitaudit.reports.provenance import forgotten
-from splitaudit.reports.receipt_files import hand_over
-from splitaudit.reports.receipts import ErasureReport, ExactReport, counted
-from splitaudit.reports.record import Receipt, ReceiptStatement
+from splitaudit.reports.receipts import ErasureReport
+from splitaudit.reports.record import RECEIPT_FORMAT, Receipt, ReceiptStatement
 from splitaudit.reports.writing import check_out, check_size, signed, witnessed
 from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.filing import record_request
 from splitaudit.workflows.steps import requests
-from splitaudit.workflows.steps.exclusions import spread_exclusions
-from splitaudit.workflows.steps.forget_sets import Erasure
+from splitaudit.workflows.steps.closing import (
+    after_closing,
+    checked_receipt,
+    copy_receipt,
+    opened_by_now,
+    settle_ended,
+)
+from splitaudit.workflows.steps.forget_sets import Erasure, Records, ids_of, not_found, what_it_names
+from splitaudit.workflows.steps.intake import Intake, Taken
 from splitaudit.workflows.steps.ledger import reconcile
 from splitaudit.workflows.steps.models import Finder
-from splitaudit.workflows.steps.notes import leave_notes, leave_notes_now
-from splitaudit.workflows.steps.opening import already, check_name, drafted
-from splitaudit.workflows.steps.recalling import check_may_file, hold_on
-from splitaudit.workflows.steps.registering import LIVE, register
+from splitaudit.workflows.steps.notes import leave_notes_now
+from splitaudit.workflows.steps.recalling import hold_on
 from splitaudit.workflows.steps.request_status import filed_results, survey_request
-from splitaudit.workflows.steps.serving import changing_alone, last_live
+from splitaudit.workflows.steps.serving import changing_alone
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
-from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.requests import Relocated, Relocating
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest, Registry
-from splitaudit_common.files import read_bytes, write_atomically
-from splitaudit_common.states.provenance import GENESIS
+from splitaudit_common.files import write_atomically
 
 
 def begin(site: Coordinator, name: str, forget: Erasure, *, due_days: int = DUE_DAYS) -> ErasureStatus:
     """Puts the data on every edge's exclusion list, and keeps what is live as the before-version."""
-    file_request(site, name, forget, due_days)
+    record_request(site, name, forget, due_days)
     return status(site, name)
 
 
-def file_request(
-    site: Coordinator,
-    name: str,
-    forget: Erasure,
-    due_days: int,
-    states: tuple[str, ...] = ("open",),
-    **filed: object,
-) -> None:
-    """Does nothing if the same request is already there, in one of `states`. `filed` sets its fields."""
-    check_name(name)
-    fleet = site.fleet
-
-    def work(cluster: Cluster, find: Finder) -> None:
-        with cluster.leases.alone():
-            if already(cluster, name, forget, states):
-                return
-            # A request must not wait for a rollout to end, or for an edge to catch up.
-            whole = (
-                len({tuple(v.digest() for v in cluster.attestation.serving(n)) for n in cluster.nodes}) == 1
-            )
-            if whole and cluster.attestation.version:
-                before = find(LIVE)
-                request = drafted(cluster, name, forget, before.digest(), due_days)
-                if before.digest() not in fleet.registry().versions:  # it has drifted
-                    register(cluster, before, f"before erasure {name}", None, *find.heritage(LIVE))
-            else:
-                request = drafted(cluster, name, forget, last_live(cluster), due_days)
-            check_may_file(fleet, name, request.filed.forget)
-            request.write(fleet)
-            new = {name: request.filed.model_copy(update=filed)}
-            fleet.change_registry(lambda each: {"erasures": each.erasures | new})
-            leave_notes(fleet, registry := reconcile(fleet), (*cluster.edges, *cluster.replicas))
-            spread_exclusions(cluster, registry)
-
-    work_on(site, work)
+def _listed(name: str, request: ErasureRequest, what: str) -> ListedRequest:
+    opened, time = datetime.fromisoformat(request.opened), datetime.now(timezone.utc)
+    return ListedRequest(
+        name=name,
+        state=request.state,
+        what=what,
+        opened=opened,
+        due=request.due,
+        age_days=max(0, (time - opened) / timedelta(days=1)) if request.is_outstanding else None,
+        overdue=request.is_outstanding and time >= request.due,
+        complete=request.is_complete,
+        remains=request.remains or (),
+        tested=request.tested,
+    )
 
 
 def list_requests(site: Coordinator) -> Requests:
-    """Open ones first, by their due dates. Needs only the server."""
-    classes, time = site.fleet.server.describe().layout.classes, datetime.now(timezone.utc)
-    found = []
-    for name, each in reconcile(site.fleet).erasures.items():
-        folder, opened = requests.RequestFolder(site.fleet, name), datetime.fromisoformat(each.opened)
-        counts = each.forget.records and folder.has_list
-        found.append(
-            ListedRequest(
-                name=name,
-                state=each.state,
-                what=counted(len(folder.listed().ids), "record")
-                if counts
-                else forgotten(each.forget, classes),
-                opened=opened,
-                due=each.due,
-                age_days=(time - opened) / timedelta(days=1) if each.state == "open" else None,
-                overdue=each.state == "open" and time >= each.due,
-            )
-        )
-    return Requests(requests=tuple(sorted(found, key=lambda each: (each.state != "open", each.due))))
+    """Those that still need somebody come first, by their due dates. This needs only the server."""
+    fleet, classes = site.fleet, site.fleet.server.describe().layout.classes
+    queued = {each.request.name: each for each in Intake(fleet.folder).all()}
+    filed = settle_ended(fleet, reconcile(fleet)).erasures
+    found = [_listed(name, each, what_it_names(fleet, name, each, classes)) for name, each in filed.items()]
+    found += [
+        _listed(name, each.as_request, each.request.what)
+        for name, each in queued.items()
+        if name not in filed
+    ]
+    return Requests(requests=tuple(sorted(found, key=lambda each: (each.age_days is None, each.due))))
+
+
+def _status_of_ended(site: Coordinator, name: str, request: ErasureRequest) -> ErasureStatus:
+    receipt = requests.RequestFolder(site.fleet, name).receipt
+    if not receipt.exists():
+        return ErasureStatus(name=name, request=request)
+    remains = () if request.is_complete else tuple(checked_receipt(site.fleet, name)[2].remains)
+    return ErasureStatus(name=name, request=request, receipt=str(receipt), remains=remains)
 
 
 def status(site: Coordinator, name: str | None = None) -> ErasureStatus:
-    """Of this request, or of the one that was opened last."""
-    registry = reconcile(site.fleet)
-    if name is None and not registry.erasures:
+    """Returns the status of this request, or of the one that was opened last."""
+    fleet = site.fleet
+    registry = settle_ended(fleet, reconcile(fleet))
+    queued = {
+        e.request.name: e for e in Intake(fleet.folder).all() if e.request.name not in registry.erasures
+    }
+    if name is None and not (registry.erasures or queued):
         raise InputError("no erasure request has been opened")
-    chosen = list(registry.erasures)[-1] if name is None else name
-    request, receipt = (
-        requests.named_request(registry, chosen),
-        requests.RequestFolder(site.fleet, chosen).receipt,
-    )
+    chosen = [*registry.erasures, *queued][-1] if name is None else name
+    if chosen in queued:
+        left = Left(step="exclude", what="no node has been told of it yet", fix="splitaudit erasure run")
+        return ErasureStatus(name=chosen, request=queued[chosen].as_request, left=(left,))
+    request = requests.named_request(registry, chosen)
     if request.state != "open":
-        return ErasureStatus(name=chosen, request=request, receipt=str(receipt) if receipt.exists() else None)
-    if visits := requests.RequestFolder(
-        site.fleet, chosen
-    ).visits():  # so `erasure run` has begun to close it
+        return _status_of_ended(site, chosen, request)
+    if visits := requests.RequestFolder(fleet, chosen).visits():  # `erasure run` has begun to close it.
         seen = {edge for each in visits for edge in each.roll.present} | {*registry.revoked}
-        owing = [
-            edge
-            for edge in dict.fromkeys(
-                (*site.fleet.edges(), *request.edges, *registry.edges, *registry.replicas)
-            )
-            if edge not in seen
-        ]
+        everyone = dict.fromkeys((*fleet.edges(), *request.edges, *registry.edges, *registry.replicas))
+        owing = [node for node in everyone if node not in seen]
         what = f"no confirmation from {listing(owing)}" if owing else "a last confirmation"
         left = Left(step="away" if owing else "purge", what=what, fix="splitaudit erasure run")
         return ErasureStatus(name=chosen, request=request, left=(left,))
     return work_on(site, lambda cluster, _: survey_request(cluster, chosen, cluster.attestation.version)[0])
+
+
+def relocate(site: Coordinator, name: str, records: Records | None = None) -> ErasureStatus:
+    """Takes the operator's word for the ids that a request's records have now. None means they are gone."""
+    ids = ids_of(records) if records else ()
+
+    def work(cluster: Cluster, _: Finder) -> None:
+        request = requests.named_request(site.fleet.registry(), name)
+        if request.state == "cancelled":
+            raise InputError(f"erasure request {name} is cancelled")
+
+        def ask_all(trial: bool) -> list[Relocated]:
+            order = Relocating(lease=cluster.leases.nonce, erasure=name, ids=ids, trial=trial)
+            return cluster.tasks.each(lambda edge: cluster.relocate(edge, order), cluster.edges)
+
+        holders = Counter(position for answer in ask_all(trial=True) for position in answer.found)
+        if unknown := [repr(each) for position, each in enumerate(ids) if not holders[position]]:
+            raise not_found(unknown, len(ids), "records")
+        if shared := [repr(each) for position, each in enumerate(ids) if holders[position] > 1]:
+            raise InputError(f"several edges have {listing(shared)}. Put the edge in front, as in edge-1:7.")
+        ask_all(trial=False)
+
+    work_on(site, work)
+    return status(site, name)
 
 
 def accept(site: Coordinator, name: str) -> ErasureStatus:
@@ -163,44 +166,38 @@ def close(site: Coordinator, name: str, out: Path | str | None = None) -> Erasur
         _refuse(f"{name} cannot be closed", found.left)
         filed = zip(folder.verifications(), filed_results(fleet, name), strict=True)
         verifications = tuple(e for e, r in filed if any(c.version == found.version for c in r.claims))
-        receipt = Receipt(**witnessed(cluster), question=question, verifications=verifications)
+        receipt = Receipt(
+            **witnessed(cluster, RECEIPT_FORMAT), question=question, verifications=verifications
+        )
         content = signed(cluster, ReceiptStatement.about(receipt)).to_json()
-        if problem := check_content(content, fleet.keyring.trust).problem:
-            raise IntegrityError(f"the receipt would fail its check: {problem}")
+        checked = check_content(content, fleet.keyring.trust)
+        if checked.erasure is None:
+            raise IntegrityError(f"the receipt would fail its check: {checked.problem}")
         check_size(content, "the receipt", f"Delete repeats from {folder.path}.")
         write_atomically(folder.receipt, content)
         fleet.change_registry(partial(_closing, name, found.version))
-        leave_notes(fleet, fleet.registry(), (*cluster.edges, *cluster.replicas))
+        after_closing(cluster, {name: checked.erasure})
 
-    if requests.named_request(fleet.registry(), name).state != "closed":
+    if (request := requests.named_request(fleet.registry(), name)).state != "closed":
+        requests.amend(fleet, name, opened=opened_by_now(request))
         _take_step(site, name, step)
     reconcile(fleet)
-    receipt, report = copy_receipt(site, name, None if out is None else Path(out))
+    receipt, report = copy_receipt(fleet, name, None if out is None else Path(out))
     verdicts = report.verdicts if isinstance(report, ErasureReport) else {}
     changes = {"receipt": str(receipt), "verdicts": verdicts, "warnings": tuple(report.warnings)}
     version = report.question.version
     return status(site, name).model_copy(update=changes | {"version": version and version.digest()})
 
 
-def copy_receipt(site: Coordinator, name: str, out: Path | None) -> tuple[Path, ErasureReport | ExactReport]:
-    """Of a closed request, with its page."""
-    fleet, folder = site.fleet, requests.RequestFolder(site.fleet, name)
-    if not folder.receipt.exists():
-        raise InputError(
-            f"{name} is closed, but its receipt is not here. Give it back with: splitaudit recover --receipt"
-        )
-    checked = check_content(content := read_bytes(folder.receipt), fleet.keyring.trust)
-    if checked.erasure is None:
-        raise IntegrityError(f"{folder.receipt} fails its check: {checked.problem}")
-    filed = fleet.registry().erasures[name]
-    key = folder.contents().key if filed.forget.records and filed.contents is not None else ""
-    return hand_over(out or folder.path, content, checked, fleet.keyring.trust, key), checked.erasure
-
-
 def cancel(site: Coordinator, name: str) -> ErasureStatus:
     """Its data may be trained on again. Needs nothing from its folder, so a request can always be ended."""
     if site.fleet.registry().restored:  # the nodes may know that it has been closed
         work_on(site, lambda *_: None)
+    intake = Intake(site.fleet.folder)
+    if name not in reconcile(site.fleet).erasures and (queued := intake.get(name)):
+        withdraw_unfiled(site, queued)
+        intake.remove(name)
+        return status(site, queued.request.name)
     request = requests.named_request(registry := reconcile(site.fleet), name)
     others = set(registry.barred) - {name}
     if request.state == "open" and (hold := hold_on(site.fleet, registry, others)):
@@ -214,11 +211,9 @@ def cancel(site: Coordinator, name: str) -> ErasureStatus:
     return status(site, name)
 
 
-def withdraw_unfiled(site: Coordinator, name: str, opened: str, due_days: int) -> None:
-    """One that the service had only acknowledged. It is listed all the same, so no restore revives it."""
-    ended = ErasureRequest(
-        forget=Forget(), before=GENESIS, opened=opened, edges=(), state="cancelled", due_days=due_days
-    )
+def withdraw_unfiled(site: Coordinator, queued: Taken) -> None:
+    """Cancels a request that was only queued. It is listed all the same, so that no restore revives it."""
+    name, ended = queued.request.name, ErasureRequest(**dict(queued.as_request) | {"state": "cancelled"})
     site.fleet.change_registry(lambda registry: {"erasures": {name: ended} | registry.erasures})
     reconcile(site.fleet)
     leave_notes_now(site.fleet.file)

@@ -5,6 +5,7 @@ from typing import Any
 from splitaudit.reports.outcomes import NewVersion
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.deriving import derive
+from splitaudit.workflows.steps.classes import added_classes_of
 from splitaudit.workflows.steps.forget_sets import Erasure, resolve
 from splitaudit.workflows.steps.models import Finder, Model
 from splitaudit.workflows.steps.publishing import identity_of, publish
@@ -40,7 +41,8 @@ def recalibrate(
         erased = Forget() if forget is None else resolve(find.cluster, forget)
         data = checked(Calibration, forget=erased, part=calibration, **settings)
         parent, where = find(model), "joint" if location == "all" else location
-        roster = todays_rosters(find.cluster, (source,), erased, data.part)[source].roster
+        added = added_classes_of(find.cluster, parent)
+        roster = todays_rosters(find.cluster, (source,), erased, data.part, added)[source].roster
         data = data.model_copy(update={"roster": roster or ""})
         version, made = recalibrated(find.cluster, parent, source, where, data, site.fleet.edges())
         origin = f"recalibrate {where} on {data.part} data"

@@ -4,7 +4,7 @@ from functools import partial
 
 from splitaudit.cluster.present import Cluster
 from splitaudit.reports.outcomes import Replayed
-from splitaudit.reports.receipts import counted
+from splitaudit.reports.remains import counted
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.steps.models import Finder
 from splitaudit.workflows.steps.registering import LIVE

@@ -13,7 +13,7 @@ from splitaudit.provision.identity.authority import authority_of, editing, enrol
 from splitaudit.provision.identity.certifying import COORDINATOR
 from splitaudit.reports.checking import check
 from splitaudit.reports.outcomes import RestoredSite, Status
-from splitaudit.reports.receipt_files import RECEIPT_FILE
+from splitaudit.reports.receipt_files import RECEIPT_FILE, receipts_in
 from splitaudit.reports.receipts import ErasureReport, ExactReport
 from splitaudit.workflows.backup import CONTENTS_FILE, Contents, default_key
 from splitaudit.workflows.coordinator import Coordinator
@@ -36,19 +36,13 @@ Receipts = Sequence[ErasureReport | ExactReport]
 def _take_receipts(site: Path, ca: Path, given: Sequence[Path | str]) -> Receipts:
     """Each is kept, for a site that has lost its own copy."""
     found = []
-    for place in map(Path, given):
-        files = sorted(place.rglob(RECEIPT_FILE)) if place.is_dir() else [place]
-        if not files:
-            raise InputError(f"there is no {RECEIPT_FILE} below {place}")
-        for file in files:
-            if (checked := check(file, ca)).erasure is None:
-                raise IntegrityError(
-                    f"{file} is no receipt of this site: {checked.problem or 'it is a record'}"
-                )
-            check_name(name := checked.erasure.question.name)
-            if not (own := site / FOLDER / name / RECEIPT_FILE).exists():
-                write_atomically(own, file.read_text("utf-8-sig"))
-            found.append(checked.erasure)
+    for file in receipts_in(given):
+        if (checked := check(file, ca)).erasure is None:
+            raise IntegrityError(f"{file} is no receipt of this site: {checked.problem or 'it is a record'}")
+        check_name(name := checked.erasure.question.name)
+        if not (own := site / FOLDER / name / RECEIPT_FILE).exists():
+            write_atomically(own, file.read_text("utf-8-sig"))
+        found.append(checked.erasure)
     return found
 
 
@@ -68,11 +62,14 @@ def _told_of(receipts: Receipts, registry: Registry, restored: Restored) -> dict
     for each in later:
         backups.setdefault(each.id, KeptBackup(**dict(each), versions=(GENESIS,)))
     needed = missed or registry.restored or restored.since
-    return (
-        {"restored": restored.model_copy(update=changes), "backups": tuple(backups.values())}
-        if needed
-        else {}
-    )
+    if not needed:
+        return {}
+    exports = [export for each in receipts for export in each.exports if export.time >= restored.since]
+    return {
+        "restored": restored.model_copy(update=changes),
+        "backups": tuple(backups.values()),
+        "exports": tuple({each.id: each for each in (*registry.exports, *exports)}.values()),
+    }
 
 
 def _make_coordinator(draft: Path, ca_key: Path | None) -> None:
@@ -125,7 +122,8 @@ def restore(
     """Writes the coordinator's folder, and the server's inside it, whole or not at all. Both get new keys."""
     file, folder = Path(file), Path(folder)
     backup_file.check_format(file)
-    if not (key_file := Path(key_file or default_key(file))).exists():
+    beside = file.with_name(f"{file.name}.key")  # Earlier releases wrote a backup's key there.
+    if not (key_file := Path(key_file or (beside if beside.exists() else default_key()))).exists():
         raise InputError(f"there is no {key_file}. Name the backup's key with --key-file.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty, and may hold a site's keys. Choose a new folder.")

@@ -4,23 +4,35 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from splitaudit.cluster import attesting
-from splitaudit.cluster.present import revoked_edges
+from splitaudit.cluster.client import NodeClient
+from splitaudit.cluster.present import revoked_edges, run_on_present
 from splitaudit.judging.attestation import Attestation
 from splitaudit.reports.outcomes import Logs, Status
 from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.steps.closing import settle_ended
 from splitaudit.workflows.steps.exclusions import is_behind
+from splitaudit.workflows.steps.intake import Intake
 from splitaudit.workflows.steps.ledger import reconcile, stop_erased
 from splitaudit.workflows.steps.notes import leave_notes
 from splitaudit.workflows.steps.recalling import hold_on, recall
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import NodeError, SplitAuditError, listing
 from splitaudit_common.evidence.description import Capabilities
+from splitaudit_common.evidence.requests import DataReport
 from splitaudit_common.evidence.version import Registry
 from splitaudit_common.identity.certificates import RENEW_WITHIN
 
 
-def attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> Attestation:
-    """What every node serves, measured in its memory and signed over a fresh nonce."""
+def attest(
+    site: Coordinator, accept_logs: Sequence[str] = (), accept_loss: Sequence[str] = ()
+) -> Attestation:
+    """Returns what every node serves, measured in its memory and signed over a fresh nonce.
+
+    `accept_loss` names edges whose missing data has gone for good, so that they no longer count as away.
+    """
+    if accept_loss:
+        edges = site.fleet.edges(accept_loss)
+        run_on_present(site.fleet, lambda cluster: cluster.tasks.each(cluster.accept_loss, edges), edges)
     return _attest(site, accept_logs)[0]
 
 
@@ -34,6 +46,7 @@ def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attesta
         if recall(site.fleet, found.everyone):
             found = attesting.attest(site.fleet, list(site.fleet.nodes))
         registry = reconcile(site.fleet)
+    registry = settle_ended(site.fleet, registry)
     leave_notes(site.fleet, registry, found.everyone)
     stopped, behind = stop_erased(site.fleet, registry, found), _edges_behind(site, registry, found)
     if stopped or behind:
@@ -61,14 +74,25 @@ def _edges_behind(site: Coordinator, registry: Registry, found: Attestation) -> 
         f"{edge} does not obey erasure request {listing(missed)}, so it was restored or is new"
         for edge, offered in site.fleet.on_each(edges, lambda node: node.capabilities()).items()
         if isinstance(offered, Capabilities)
-        and (missed := [n for n, each in closed.items() if is_behind(each, offered.exclusions.get(n), False)])
+        and (missed := [n for n, each in closed.items() if is_behind(each, offered.exclusions.get(n))])
     ]
 
 
 def status(site: Coordinator) -> Status:
     found, registry = _attest(site)
     dates, soon = attesting.expiry_dates(site.fleet, found), min(RENEW_WITHIN, site.fleet.config.lifetime / 4)
-    return Status(**dict(found), registry=registry, certificates=dates, renew_within=soon)
+    answers = site.fleet.on_each([name for name in found.nodes if name != SERVER], NodeClient.review)
+    data = {edge: report for edge, report in answers.items() if isinstance(report, DataReport)}
+    lost = {edge: f"{edge}: {report.lost}" for edge, report in data.items() if report.lost}
+    filed = registry.erasures if registry else {}
+    return Status(
+        **dict(found) | {"away": found.away | lost},
+        registry=registry,
+        certificates=dates,
+        renew_within=soon,
+        data=data,
+        queued=tuple(e.request.name for e in Intake(site.fleet.folder).all() if e.request.name not in filed),
+    )
 
 
 def log(site: Coordinator, nodes: Sequence[str] = ()) -> Logs:

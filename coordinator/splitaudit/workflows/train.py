@@ -1,5 +1,7 @@
 """`train`: split training, with the edges in turn or together."""
 
+import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,45 @@ from splitaudit.workflows.steps.accuracy import check_limit, compared, count_of,
 from splitaudit.workflows.steps.bases import base_version
 from splitaudit.workflows.steps.models import Finder, Model
 from splitaudit.workflows.steps.publishing import identity_of, publish
+from splitaudit.workflows.steps.registering import LIVE
 from splitaudit.workflows.steps.training import Training, TrainingRun
 from splitaudit_common.documents import checked
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.answers import Tally
 from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.version import Registry
+
+logger = logging.getLogger("splitaudit.notes")
+
+
+def _settings_of(registry: Registry, version: str) -> dict[str, Any]:
+    """Returns the options of the last step of plain training that led to this version, if any did."""
+    for name in registry.lineage(version):
+        recipe = known.recipe if (known := registry.versions.get(name)) else None
+        if recipe and recipe.kind == "train" and recipe.settings["method"] in ("train", "retrain"):
+            # A retrain has a method, and a way with BatchNorm, that only an erasure needs.
+            own = ("method", "bn") if recipe.settings["method"] == "retrain" else ()
+            return {key: value for key, value in recipe.settings.items() if key not in own}
+    return {}
+
+
+def _inheriting(registry: Registry, parent: str, settings: Mapping[str, Any]) -> Training:
+    """An update keeps its parent's frozen part and options, but for those that the user gives."""
+    if settings.get("method", "train") != "train":
+        return checked(Training, **settings)
+    inherited = _settings_of(registry, parent)
+    if settings.get("optimiser", inherited.get("optimiser")) != inherited.get("optimiser"):
+        inherited = {
+            key: value for key, value in inherited.items() if key not in ("momentum", "learning_rate")
+        }
+    training = checked(Training, **inherited | dict(settings))
+    usual = Training(added_classes=training.added_classes)
+    kept = [
+        f"{key} {value}" for key, value in training if key not in settings and value != getattr(usual, key)
+    ]
+    if kept:
+        logger.warning(f"As in version {short(parent)}: {', '.join(kept).replace('_', ' ')}.")
+    return training
 
 
 def train(
@@ -29,8 +65,12 @@ def train(
     max_accuracy_drop: float | None = None,
     **settings: Any,
 ) -> NewVersion:
-    """Split training, from a seed unless `start` or `base` is given. `settings` are fields of Training."""
-    training = checked(Training, **settings)
+    """Split training, from a seed unless `start` or `base` is given.
+
+    `settings` are fields of Training. Those that are left out are as they were when `start` was trained.
+    """
+    # This refuses bad options before any work. A --momentum may go with the parent's optimiser.
+    given = checked(Training, **({"optimiser": "sgd"} if start else {}) | settings)
     check_limit(max_accuracy_drop)
     if start is not None and base is not None:
         raise InputError("training starts from --base or from another model, and not from both")
@@ -39,9 +79,12 @@ def train(
 
     def make(find: Finder) -> NewVersion:
         cluster, edge = find.cluster, find.cluster.edges[0]
-        model = start if base is None else base_version(find, Path(base), training.seed).digest()
-        heritage = find.heritage(model)
-        run = TrainingRun.prepare(cluster, None if model is None else find(model), training, Forget())
+        model = start if base is None else base_version(find, Path(base), given.seed).digest()
+        heritage, parent = find.heritage(model), None if model is None else find(model)
+        # A model that has drifted in memory was trained as the version that it drifted from.
+        trained_as = cluster.attestation.version if start == LIVE else parent and parent.digest()
+        training = _inheriting(cluster.fleet.registry(), trained_as or "", settings)
+        run = TrainingRun.prepare(cluster, parent, training, Forget(), learn_new_classes=True)
         version = run.train()
         accuracy = compared(cluster, version, max_accuracy_drop) if activate else None
         beside = live_version(cluster) if accuracy else None  # so that the test data is read once
@@ -52,6 +95,6 @@ def train(
         found = {"loss": run.loss, "test_accuracy": overall(tally).second.value, "accuracy": accuracy}
         return made.model_copy(update=found | {"held_back": held_back})
 
-    recipe = ("train", identity_of(start), training.digest())
+    recipe = ("train", identity_of(start), ascii(sorted(settings.items())))
     more = (identity_of(base), max_accuracy_drop) if base or max_accuracy_drop is not None else ()
     return derive(site, (*recipe, *more), make, tag, activate, everyone=not skip_away)

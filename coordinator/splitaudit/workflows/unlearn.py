@@ -13,6 +13,7 @@ from splitaudit.reports.outcomes import NewVersion, Unlearned
 from splitaudit.reports.writing import check_out
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.rollout import roll_out
+from splitaudit.workflows.steps.classes import require_live_classes
 from splitaudit.workflows.steps.forget_sets import Erasure, resolve
 from splitaudit.workflows.steps.models import Finder, Heritage, Model, download
 from splitaudit.workflows.steps.publishing import identity_of, made_once, publish
@@ -94,6 +95,7 @@ def train_without(
         raise InputError("the forget set is empty: no edge has training samples of it")
     check_succession(registry, inherited, forget, data, everyone=not cluster.away)
     start = find(model)
+    require_live_classes(cluster, [start])
     register(cluster, start, f"before {training.method}", None, *heritage)
     # A second go at the same deletion is judged against the version that still knew the data.
     before = inherited.before if inherited and inherited.forget == forget else start.digest()

@@ -17,6 +17,7 @@ from splitaudit.judging.verdicts import PASS, Verdict
 from splitaudit.reports.findings import VerifyReport, explained
 from splitaudit.reports.writing import check_out, record_of, signed, write_evidence
 from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.steps.classes import require_live_classes
 from splitaudit.workflows.steps.forget_sets import Erasure, Requested, resolve
 from splitaudit.workflows.steps.lineage_logs import keep_excerpts, logs_for
 from splitaudit.workflows.steps.models import Finder, Model
@@ -93,6 +94,7 @@ def question_for(
     after: Sequence[Claimed],
     references: Sequence[Version],
 ) -> VerifyQuestion:
+    require_live_classes(cluster, [before, *(each.version for each in after), *references])
     return VerifyQuestion(
         before=before,
         after=tuple(after),

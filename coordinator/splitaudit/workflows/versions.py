@@ -1,17 +1,19 @@
 """Listing, keeping, importing, exporting, tagging and comparing versions."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from splitaudit.cluster import attesting
 from splitaudit.cluster.present import Cluster
-from splitaudit.reports.outcomes import Difference, NewVersion, Versions
+from splitaudit.reports.outcomes import Difference, Exports, ListedExport, NewVersion, Versions
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.deriving import derive
 from splitaudit.workflows.steps.models import Finder, Model, download
 from splitaudit.workflows.steps.publishing import identity_of, publish
-from splitaudit.workflows.steps.registering import LIVE, check_tag
+from splitaudit.workflows.steps.registering import LIVE, SHORTEST_ID, check_tag
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.version import Export
 from splitaudit_common.files import printable_name
 
 
@@ -53,6 +55,28 @@ def export(site: Coordinator, path: Path | str, model: Model = LIVE, *, edge: st
         return version.digest()
 
     return work_on(site, work, [edge] if edge else ())
+
+
+def exports(site: Coordinator, destroyed: Sequence[str] = ()) -> Exports:
+    """Lists the models that were written to files. `destroyed` strikes some off, by name or by id."""
+    fleet, gone = site.fleet, set[str]()
+    for given in destroyed:
+        known = fleet.registry().exports
+        found = {
+            e.id for e in known if given == e.file or (len(given) >= SHORTEST_ID and e.id.startswith(given))
+        }
+        if not found:
+            names = listing(list(dict.fromkeys(each.file for each in known))) or "none"
+            raise InputError(f"there is no export {given!r:.80}. The site knows of {names}.")
+        gone |= found
+    fleet.change_registry(lambda now: {"exports": tuple(each for each in now.exports if each.id not in gone)})
+    registry = fleet.registry()
+
+    def erased_since(export: Export) -> tuple[str, ...]:
+        version = registry.versions.get(export.version)
+        return tuple(name for name in registry.closed_erasures if not (version and name in version.without))
+
+    return Exports(exports=tuple(ListedExport(**dict(e), erased=erased_since(e)) for e in registry.exports))
 
 
 def tag(site: Coordinator, model: str, tag: str) -> str:

@@ -1,21 +1,24 @@
 """A user's own function that returns PyTorch data sets."""
 
+import hashlib
 import inspect
 import math
-import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.models.building import GENERATOR_LOCK
 from splitaudit_common.user_code import blame, load_object
 from splitaudit_edge.data.labels import CODES_FROM, number_labels
 from splitaudit_edge.data.source import TEST_NAMES, Array, Sample, Source, Split, from_array
 
 _INPUTS = ("image", "img", "pixel_values", "x", "input", "inputs")
 _LABELS = ("label", "labels", "fine_label", "target", "y")
+_ROWS_COMPARED = 100  # Of each split, spread evenly over it.
 
 
 def _data_sets(factory: Any) -> list[Any]:
@@ -55,12 +58,18 @@ def _input_part(parts: dict[str, Any]) -> str:
     return found[0]
 
 
-def _columns(data_set: Any, size: int, inputs: str) -> dict[str, list[Any]]:
-    """The parts that are one value in every sample."""
+def _content(sample: Any) -> bytes:
+    return np.asarray(sample).tobytes()
+
+
+def _columns(data_set: Any, size: int, inputs: str, note: Callable[[bytes], None]) -> dict[str, list[Any]]:
+    """Returns the parts that are one value in every sample. `note` is shown the content of each sample."""
     columns: dict[str, list[Any]] = {}
     for row in range(size):
         for key, part in _parts(data_set, row).items():
-            if key != inputs and part is not None and _size(part) == 1:
+            if key == inputs:
+                note(_content(part))
+            elif part is not None and _size(part) == 1:
                 columns.setdefault(key, []).append(np.asarray(part).item())
     return {key: values for key, values in columns.items() if len(values) == size}
 
@@ -84,17 +93,47 @@ def _label_part(columns: dict[str, list[Any]], chosen: str) -> tuple[str, tuple[
     return "1", (f"Part 1 of each sample, from 0, is its label, but {listing(rivals)} could be. {advice}",)
 
 
-def read_factory(reference: str, labels_in: str = "") -> Source:
-    factory = load_object(reference)
+def _call(reference: str) -> tuple[list[Any], list[int]]:
+    """Runs the factory's module and then the factory. Returns its data sets and their lengths."""
+    factory = load_object(reference, afresh=True)
     try:
         data_sets = _data_sets(factory)
-        sizes = [len(data_set) for data_set in data_sets]
+        return data_sets, [len(data_set) for data_set in data_sets]
     except Exception as error:
         raise InputError(f"{reference} did not give data sets that have a length: {blame(error)}") from error
+
+
+def _require_repeatable(reference: str, data_sets: list[Any], sizes: list[int], inputs: str) -> None:
+    """A record is known by its content, so one that changes at each reading could never be erased."""
+    others, other_sizes = _call(reference)
+    same = sizes == other_sizes and all(
+        _content(_parts(one, row)[inputs]) == _content(_parts(other, row)[inputs])
+        for one, other, size in zip(data_sets, others, sizes, strict=True)
+        for row in range(0, size, max(1, size // _ROWS_COMPARED))
+    )
+    if not same:
+        raise InputError(
+            f"{reference} gives other samples each time that it is read. Seed what it draws, and take random "
+            "transforms out of it: --random-crop and --flip do the same in training."
+        )
+
+
+def read_factory(reference: str, labels_in: str = "") -> Source:
+    # The user's code may seed torch's generator, on which a training that is under way depends.
+    with GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
+        return _read(reference, labels_in)
+
+
+def _read(reference: str, labels_in: str) -> Source:
+    data_sets, sizes = _call(reference)
     if not sizes[0]:
         raise InputError(f"{reference} holds no training samples")
     inputs = _input_part(_parts(data_sets[0], 0))
-    columns = [_columns(each, size, inputs) for each, size in zip(data_sets, sizes, strict=True)]
+    _require_repeatable(reference, data_sets, sizes, inputs)
+    contents = hashlib.sha256()
+    columns = [
+        _columns(each, size, inputs, contents.update) for each, size in zip(data_sets, sizes, strict=True)
+    ]
     part, warnings = _label_part(columns[0], labels_in)
     if any(size and part not in each for each, size in zip(columns, sizes, strict=True)):
         raise InputError(f"the test samples of {reference} have no label in their part {part}")
@@ -116,7 +155,7 @@ def read_factory(reference: str, labels_in: str = "") -> Source:
 
     train, *test = map(split_of, data_sets, labels)
     use_names = len(names) >= len(classes) and classes == tuple(map(str, range(len(classes))))
-    # Nothing tells when such data changes, so it is decoded at every start.
+    contents.update(ascii((names, groups)).encode())
     return Source(
-        names if use_names else classes, train, test[0] if test else None, secrets.token_hex(16), warnings
+        names if use_names else classes, train, test[0] if test else None, contents.hexdigest(), warnings
     )

@@ -43,13 +43,17 @@ def _place_in_order(relative: str) -> tuple[bytes, str]:
 class _Reader:
     root: Path
     classes: tuple[str, ...]
+    lenient: bool
     skipped: list[str] = field(default_factory=list)
     strays: list[str] = field(default_factory=list)
 
     def _label(self, name: str, place: object) -> int:
-        if (label := find_name(name, self.classes)) is None:
+        if (label := find_name(name, self.classes)) is not None:
+            return label
+        if not self.lenient:
             raise InputError(f"{place} is a class that the training data does not have")
-        return label
+        self.classes += (tidy(name),)
+        return len(self.classes) - 1
 
     def _by_folder(self, folder: Path) -> Iterator[tuple[str, int]]:
         for child in _subfolders(folder):
@@ -130,7 +134,7 @@ def _test_folder(root: Path, classes: tuple[str, ...]) -> Path | None:
     return first
 
 
-def read_folders(root: Path, may_be_empty: bool = False) -> Source:
+def read_folders(root: Path, may_be_empty: bool = False, lenient: bool = False) -> Source:
     train_folder = split_folder(root, TRAIN_NAMES) or root
     # Sorted as torchvision's ImageFolder sorts them, since that is how most models were trained.
     classes = tuple(tidy(child.name) for child in _subfolders(train_folder))
@@ -141,7 +145,7 @@ def read_folders(root: Path, may_be_empty: bool = False) -> Source:
             raise InputError(
                 f"the folders in {root} look like splits and not classes, but none is called train"
             )
-    reader, others = _Reader(root, classes), []
+    reader, others = _Reader(root, classes, lenient), []
     train, fingerprint = reader.split(train_folder)
     if not (len(train) or may_be_empty):
         said = f"{root} holds no data: no class folders with images, and no Parquet, npz or CSV."
@@ -154,4 +158,4 @@ def read_folders(root: Path, may_be_empty: bool = False) -> Source:
         reader.note_loose_files(root)
         others = [each for each in _subfolders(root) if each not in (train_folder, test_folder)]
     warnings = (*reader.warnings(), *unused(others, "other folders are the training and test splits"))
-    return Source(classes, train, test, fingerprint, warnings, (*reader.skipped, *reader.strays))
+    return Source(reader.classes, train, test, fingerprint, warnings, (*reader.skipped, *reader.strays))

@@ -17,6 +17,10 @@ _FLAT = 8  # of 255: colours that differ by no more hold no picture
 _DARK = 16  # of 255
 
 
+class UnreadableImageError(InputError):
+    """One image is missing, damaged or half written. That says nothing about the others."""
+
+
 class Doubt(enum.IntFlag):
     """What a user should be told about an image."""
 
@@ -71,9 +75,11 @@ def open_image(file: Path | bytes, name: object) -> Image.Image:
             image.info[_NAME] = (name, frames, image.getexif().get(ExifTags.Base.Orientation))
             return image
     except UnidentifiedImageError as error:
-        raise InputError(f"cannot read the image {name}: {_BRANDS.get(brand, 'it is no image')}") from error
+        raise UnreadableImageError(
+            f"cannot read the image {name}: {_BRANDS.get(brand, 'it is no image')}"
+        ) from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the image {name}: {error}") from error
+        raise UnreadableImageError(f"cannot read the image {name}: {error}") from error
 
 
 def _guess_white(values: np.ndarray, name: object) -> Doubt:

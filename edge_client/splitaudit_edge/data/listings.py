@@ -1,6 +1,6 @@
 """CSV files of image paths and labels."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from splitaudit_common.errors import InputError, listing
@@ -49,7 +49,7 @@ def _splits(
 def _entries(
     file: Path,
     split: str | None,
-    deleted: Container[str],
+    lenient: bool,
     labels_in: str,
     warnings: list[str],
     holding_out: bool,
@@ -75,15 +75,13 @@ def _entries(
             raise InputError(f"{file}, line {line}: the {'label' if path else 'path'} is missing")
         if folded(part) not in TRAIN_NAMES + TEST_NAMES:
             raise InputError(f"{file}, line {line}: the split is {part!r}, and not train, val or test")
-        if not (file.parent / as_posix(path)).is_file():
-            if as_posix(path) in deleted:
-                continue
+        if not (lenient or (file.parent / as_posix(path)).is_file()):
             raise InputError(f"{file}, line {line}: there is no file {file.parent / as_posix(path)}")
         yield as_posix(path), label, folded(part)
 
 
 def read_listings(
-    files: dict[str, Path], deleted: Container[str] = (), labels_in: str = "", holding_out: bool = False
+    files: dict[str, Path], lenient: bool = False, labels_in: str = "", holding_out: bool = False
 ) -> Source:
     """`files` are in one folder, by the split of those of their rows that name none."""
     warnings: list[str] = []
@@ -91,7 +89,7 @@ def read_listings(
         entry
         for split, file in files.items()
         for entry in _entries(
-            file, split if len(files) > 1 else None, deleted, labels_in, warnings, holding_out
+            file, split if len(files) > 1 else None, lenient, labels_in, warnings, holding_out
         )
     ]
     root = next(iter(files.values())).parent

@@ -1,6 +1,5 @@
 """From what a user gives as `--data` to a source."""
 
-from collections.abc import Container
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from splitaudit_common.user_code import anchored, split_reference
 from splitaudit_edge.data import builtin
 from splitaudit_edge.data.arrays import read_npz
 from splitaudit_edge.data.downloads import CIFAR_FOLDER, downloads_in, is_mnist, read_cifar, read_mnist
-from splitaudit_edge.data.factories import read_factory
 from splitaudit_edge.data.folders import read_folders, split_folder
 from splitaudit_edge.data.listings import read_listings
 from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, hold_out, unused, words_of
@@ -20,7 +18,7 @@ from splitaudit_edge.data.walking import is_stray
 @dataclass(frozen=True)
 class _Opener:
     labels_in: str
-    deleted: Container[str]
+    lenient: bool
     may_be_empty: bool
     holding_out: bool
 
@@ -37,11 +35,19 @@ class _Opener:
             tests = [found for found in tests if is_labelled(found, self.labels_in)]
         return {"train": having(TRAIN_NAMES), "test": tests[0] if tests else []}
 
+    def _parquet(self, train: list[Path], test: list[Path]) -> Source:
+        from splitaudit_edge.data.parquet import read_parquet, without_unfinished
+
+        if not self.lenient:
+            return read_parquet(train, test, self.labels_in)
+        train, unfinished_train = without_unfinished(train)
+        test, unfinished_test = without_unfinished(test)
+        source = read_parquet(train, test, self.labels_in)
+        return replace(source, set_aside=(*unfinished_train, *unfinished_test))
+
     def _files(self, suffix: str, splits: dict[str, list[Path]]) -> Source:
         if suffix == ".parquet":
-            from splitaudit_edge.data.parquet import read_parquet
-
-            return read_parquet(splits["train"], splits.get("test", []), self.labels_in)
+            return self._parquet(splits["train"], splits.get("test", []))
         for files in splits.values():
             if len(files) > 1:
                 raise InputError(
@@ -50,7 +56,7 @@ class _Opener:
         single = {split: files[0] for split, files in splits.items() if files}
         if suffix == ".npz":
             return read_npz(single)
-        return read_listings(single, self.deleted, self.labels_in, self.holding_out)
+        return read_listings(single, self.lenient, self.labels_in, self.holding_out)
 
     def _tables(self, folder: Path, has_train_folder: bool) -> Source | None:
         for suffix, pattern in ((".parquet", "**/*.parquet"), (".npz", "*.npz"), (".csv", "*.csv")):
@@ -86,7 +92,7 @@ class _Opener:
             raise InputError(
                 f"{path} holds several data sets. Give one as --data: {listing([*map(str, found)])}"
             )
-        return next(iter(found.values()))() if found else read_folders(path, self.may_be_empty)
+        return next(iter(found.values()))() if found else read_folders(path, self.may_be_empty, self.lenient)
 
     def open(self, source: str, folder: Path) -> Source:
         if source in BUILT_IN_DATA:
@@ -98,6 +104,8 @@ class _Opener:
             except OSError as error:
                 raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from error
         if split_reference(source)[0]:
+            from splitaudit_edge.data.factories import read_factory  # This imports torch, which is slow.
+
             return read_factory(anchored(source, folder), self.labels_in)
         raise InputError(
             f"there is no data at {path}{', which is a broken link or a loop' if path.is_symlink() else ''}"
@@ -108,18 +116,25 @@ def _warned(source: Source, *warnings: str) -> Source:
     return replace(source, warnings=(*source.warnings, *warnings))
 
 
+def is_factory(config: DataConfig, folder: Path) -> bool:
+    """Whether the data comes from the user's code, so that no file tells when it has changed."""
+    is_a_path = (folder / Path(config.source).expanduser()).exists()
+    return not is_a_path and bool(split_reference(config.source)[0])
+
+
 def open_source(
     config: DataConfig,
     folder: Path,
     need_test: bool = True,
-    deleted: Container[str] = (),
+    lenient: bool = False,
     may_be_empty: bool = False,
 ) -> Source:
     """The source, always with a test split. Relative paths start at `folder`.
 
-    An erasure has deleted the files `deleted`, so a table may still list them.
+    The files of a site in use are changing all the time. So a `lenient` reader puts up with a table that
+    lists a missing file, a class that only the test split has, and a last Parquet file that is half written.
     """
-    source = _Opener(config.label_column, deleted, may_be_empty, config.holdout is not None).open(
+    source = _Opener(config.label_column, lenient, may_be_empty, config.holdout is not None).open(
         config.source, folder
     )
     if not (len(source.train) or may_be_empty):

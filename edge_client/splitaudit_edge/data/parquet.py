@@ -56,6 +56,21 @@ def _layout(file: Path, labels_in: str = "") -> tuple[str, str, list[str]]:
     return images[0], labels, features.get(labels, {}).get("names", [])
 
 
+def without_unfinished(files: list[Path]) -> tuple[list[Path], list[str]]:
+    """Splits off the last files if they are still being written, and says why each cannot be read.
+
+    A broken file before a whole one stays an error, since leaving it out would renumber the rows after it.
+    """
+    whole, reasons = list(files), []
+    while len(whole) > 1:
+        try:
+            pq.read_schema(whole[-1])
+            break
+        except (pa.ArrowException, OSError):
+            reasons.append(f"{whole.pop()} is not a whole Parquet file")
+    return whole, reasons
+
+
 def is_labelled(files: list[Path], labels_in: str = "") -> bool:
     """A benchmark's test split often has -1 for every label."""
     return any(cell not in (-1, None) for _, _, cell in _cells(files, _layout(files[0], labels_in)[1]))
@@ -77,12 +92,15 @@ def read_parquet(train: list[Path], test: list[Path], labels_in: str = "") -> So
     if names and len(classes) > len(names):
         raise InputError(f"{train[0]} names {len(names)} classes, but the labels reach {len(classes) - 1}")
 
+    def image_in(found: tuple[Path, int, Any]) -> Sample:
+        file, row, cell = found
+        if isinstance(cell, dict):
+            cell = cell["bytes"] or file.parent / (cell.get("path") or "")
+        return open_image(cell or b"", f"in row {row} of {file}")
+
     def split_of(files: list[Path], numbered: Array) -> Split:
         def read(rows: Array) -> Iterator[Sample]:
-            for file, row, cell in at_rows(_cells(files, image_column), rows):
-                if isinstance(cell, dict):
-                    cell = cell["bytes"] or file.parent / (cell.get("path") or "")
-                yield open_image(cell or b"", f"in row {row} of {file}")
+            return map(image_in, at_rows(_cells(files, image_column), rows))
 
         return Split.of(numbered, read)
 

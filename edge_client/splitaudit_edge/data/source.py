@@ -25,7 +25,8 @@ TEST_NAMES = ("test", "testing", "val", "valid", "validation", "dev")  # the fir
 @dataclass(frozen=True)
 class Split:
     labels: Array
-    read: Callable[[Array], Iterator[Sample]]  # the samples at these rows, which ascend
+    # This gives the samples at some rows, which ascend. The iterator goes on after an UnreadableImageError.
+    read: Callable[[Array], Iterator[Sample]]
     rows: Array
     paths: Sequence[str] | None = None  # by row; without paths, a record's id is its row number
     root: Path = Path()  # at which the paths start
@@ -38,10 +39,10 @@ class Split:
 
     @classmethod
     def of_files(cls, labels: Any, root: Path, paths: Sequence[str]) -> "Split":
-        def read(rows: Array) -> Iterator[Sample]:
-            return (open_image(root / paths[row], root / paths[row]) for row in rows)
+        def image_at(row: int) -> Sample:
+            return open_image(root / paths[row], root / paths[row])
 
-        return replace(cls.of(labels, read, paths), root=root)
+        return replace(cls.of(labels, lambda rows: map(image_at, rows), paths), root=root)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -61,6 +62,13 @@ class Source:
     fingerprint: str  # changes when the data does, so that a decoded cache is not used again
     warnings: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()  # files that are no samples, with those that systems leave behind
+    set_aside: tuple[str, ...] = ()  # Why some files that hold many samples could not be read.
+
+    @classmethod
+    def empty(cls) -> "Source":
+        """Stands in for data that cannot be opened."""
+        nothing = Split.of([], lambda _: iter(()))
+        return cls((), nothing, nothing, fingerprint="empty")
 
 
 def words_of(name: object) -> list[str]:

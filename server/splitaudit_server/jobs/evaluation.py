@@ -53,13 +53,18 @@ class EvaluationJob(ServerJob):
             values = values.movedim(-1, 1)
         self._seen.features = values.reshape(*values.shape[:2], -1).mean(2)
 
+    def _for_every_class(self, scores: Tensor) -> Tensor:
+        """A version from before a class was added never predicts that class."""
+        lacking = len(self._half.config.classes) - scores.shape[1]
+        return nn.functional.pad(scores, (0, lacking), value=-torch.inf) if lacking else scores
+
     def _reply(self, readers: list[int], results: Results) -> Results:
         """All lanes in one go, and so on one thread."""
         scores, features, squash = {}, {}, LastSquash() if self._unsquashing else None
         with squash or nullcontext():
             for lane, outputs in results:
                 found = torch.atleast_2d(outputs[0])  # after .squeeze()
-                scores[lane] = squash.logits(found) if squash else found
+                scores[lane] = self._for_every_class(squash.logits(found) if squash else found)
                 features[lane] = getattr(self._seen, "features", found)
         parts = [[(features if self._probing else scores)[lane] for lane in range(len(scores))]]
         parts += [[features[lane] for lane in readers]] if readers else []

@@ -1,4 +1,4 @@
-"""A site that commit 423a686 left in the middle of a request: see fixtures/released/make_site.py."""
+"""Sites that each release left in the middle of a request: see make_site*.py in fixtures/released."""
 
 import io
 import os
@@ -7,12 +7,16 @@ import sys
 import tarfile
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 import splitaudit
 from conftest import moved
-from rig import Rig
+from photos import CODE, FAST, path_of, pixels
+from rig import Rig, png
+from splitaudit import Records
+from splitaudit.provision.inventory import free_addresses
 from splitaudit_common.identity.certificates import Authority, certificate_pem, holder_of
 from splitaudit_common.identity.keyring import read_certificate, read_key
 from support import FIXTURES, ROOT
@@ -33,15 +37,19 @@ def unpack(content, folder):
     return folder
 
 
-@pytest.fixture
-def folder(tmp_path):
+def stored_site(name, tmp_path):
     """With fresh certificates for its keys, since the stored ones expire."""
-    stored = unpack((FIXTURES / "released" / "site.tar.xz").read_bytes(), tmp_path / "stored")
+    stored = unpack((FIXTURES / "released" / name).read_bytes(), tmp_path / "stored")
     authority = Authority(read_key(stored / "ca-key.pem"), read_certificate(stored / "ca.pem"))
     for path in stored.rglob("cert.pem"):
         old = read_certificate(path)
         path.write_bytes(certificate_pem(authority.issue(holder_of(old), old.public_key())))
     return moved(stored, tmp_path / "site")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return stored_site("site.tar.xz", tmp_path)
 
 
 def left(status):
@@ -76,6 +84,45 @@ def test_a_request_that_the_release_left_half_done_is_finished(folder, tmp_path)
     assert genuine(evidence / "r1" / "receipt.json", folder).verdict == "inconclusive"
     assert genuine(evidence / "verify" / "record.json", folder).verdict == PASS
     assert genuine(evidence / "audit" / "record.json", folder).report.rows
+
+
+def test_a_site_of_the_second_release_closes_its_requests_and_finishes_those_that_were_closed(tmp_path):
+    folder = stored_site("site-2.tar.xz", tmp_path)
+    kept = genuine(folder / "evidence" / "kept" / "receipt.json", folder)
+    assert (kept.verdict, kept.complete) == ("complete", False)
+    (folder / "gate-photos" / path_of(3)).write_bytes(png(pixels(3) ^ 1))
+    with Rig(folder) as rig:
+        done = rig.site.erasure.run(max_accuracy_drop=1)
+        assert (done.closed, done.missing) == (("open", "queued"), {}), "the blank photos are still known"
+        listed = {each.name: each for each in rig.site.erasure.list().requests}
+        assert all(each.remains and each.what == "1 record" for each in listed.values()) and len(listed) == 4
+        assert not [file for file in folder.rglob("*.json") if b".png" in file.read_bytes()]
+
+        rig.site.backups(destroyed=["monday.bak"])
+        assert rig.site.erase("deleted", Records([f"gate:{path_of(4)}"])).complete
+        assert [each.kind for each in rig.site.erase("kept", delete_originals=True).remains["kept"]] == [
+            "altered"
+        ]
+        rig.site.erasure.relocate("kept", Records([f"gate:{path_of(3)}"]))
+        assert rig.site.erase("kept", delete_originals=True, out=tmp_path).complete
+    assert genuine(tmp_path / "kept" / "receipt.json", folder).complete
+
+    restored = splitaudit.restore(folder / "evidence" / "monday.bak", tmp_path / "restored")
+    assert Path(restored.server).exists()
+
+
+def test_receipts_of_the_second_release_keep_their_photos_out_of_a_new_site(tmp_path):
+    old = stored_site("site-2.tar.xz", tmp_path)
+    setup = splitaudit.Setup(model=f"{CODE}:net", cut="b", data=old / "gate-photos")
+    server, gate = free_addresses(2)
+    (hosts := tmp_path / "hosts.toml").write_text(
+        f'[server]\naddress = "{server}"\n[[edges]]\nname = "gate"\naddress = "{gate}"'
+    )
+    splitaudit.init(tmp_path / "new", setup, hosts, receipts=[old / "evidence"])
+    with Rig(tmp_path / "new") as rig:
+        rig.site.train(**FAST)
+        read = {each.fact.answer.samples for each in rig.site.log().logs["gate"] if each.parent}
+    assert read == {30}, "of 32 photos, one was deleted and one is excluded"
 
 
 class Released:

@@ -71,15 +71,19 @@ class StateName(google.protobuf.message.Message):
 
     LEASE_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
+    EXPORT_FIELD_NUMBER: builtins.int
     lease: builtins.str
     state: builtins.str
+    export: builtins.str
+    """GetState: the name of the file that it is fetched for, which the node logs"""
     def __init__(
         self,
         *,
         lease: builtins.str = ...,
         state: builtins.str = ...,
+        export: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["lease", b"lease", "state", b"state"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["export", b"export", "lease", b"lease", "state", b"state"]) -> None: ...
 
 global___StateName = StateName
 
@@ -562,19 +566,25 @@ class Packet(google.protobuf.message.Message):
         LEASE_FIELD_NUMBER: builtins.int
         DIGEST_FIELD_NUMBER: builtins.int
         SOURCE_FIELD_NUMBER: builtins.int
+        ADDED_CLASSES_FIELD_NUMBER: builtins.int
         lease: builtins.str
         digest: builtins.str
         """of the tensors' names and bytes"""
         source: builtins.str
         """for the log"""
+        @property
+        def added_classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+            """those that the state has beyond the classes of node.toml"""
+
         def __init__(
             self,
             *,
             lease: builtins.str = ...,
             digest: builtins.str = ...,
             source: builtins.str = ...,
+            added_classes: collections.abc.Iterable[builtins.str] | None = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["digest", b"digest", "lease", b"lease", "source", b"source"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["added_classes", b"added_classes", "digest", b"digest", "lease", b"lease", "source", b"source"]) -> None: ...
 
     @typing.final
     class Weights(google.protobuf.message.Message):

@@ -155,6 +155,21 @@ class NodeStub(object):
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
                 _registered_method=True)
+        self.Review = channel.stream_stream(
+                '/splitaudit.v1.Node/Review',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
+        self.AddClasses = channel.stream_stream(
+                '/splitaudit.v1.Node/AddClasses',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
+        self.Relocate = channel.stream_stream(
+                '/splitaudit.v1.Node/Relocate',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
         self.Wipe = channel.stream_stream(
                 '/splitaudit.v1.Node/Wipe',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
@@ -346,6 +361,27 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Review(self, request_iterator, context):
+        """Edges only: looks at its data again, and reports what is missing, unreadable or new.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddClasses(self, request_iterator, context):
+        """Edges only: stores the classes that the site has added since it was made.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Relocate(self, request_iterator, context):
+        """Edges only: takes the operator's word for where an erased record is, now that its data has changed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Wipe(self, request_iterator, context):
         """As Purge, for several requests. It spares the states that it is told to, and ends all other leases.
         """
@@ -494,6 +530,21 @@ def add_NodeServicer_to_server(servicer, server):
             ),
             'ExcludeContent': grpc.stream_stream_rpc_method_handler(
                     servicer.ExcludeContent,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
+            ),
+            'Review': grpc.stream_stream_rpc_method_handler(
+                    servicer.Review,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
+            ),
+            'AddClasses': grpc.stream_stream_rpc_method_handler(
+                    servicer.AddClasses,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
+            ),
+            'Relocate': grpc.stream_stream_rpc_method_handler(
+                    servicer.Relocate,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
             ),
@@ -1165,6 +1216,87 @@ class Node(object):
             request_iterator,
             target,
             '/splitaudit.v1.Node/ExcludeContent',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Review(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splitaudit.v1.Node/Review',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddClasses(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splitaudit.v1.Node/AddClasses',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Relocate(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splitaudit.v1.Node/Relocate',
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
             options,

@@ -167,6 +167,24 @@ class NodeStub:
     ]
     """Edges only: puts those samples on the exclusion list, which every later job obeys, or takes them off."""
 
+    Review: grpc.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: looks at its data again, and reports what is missing, unreadable or new."""
+
+    AddClasses: grpc.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: stores the classes that the site has added since it was made."""
+
+    Relocate: grpc.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: takes the operator's word for where an erased record is, now that its data has changed."""
+
     Wipe: grpc.StreamStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
@@ -336,6 +354,24 @@ class NodeAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
     """Edges only: puts those samples on the exclusion list, which every later job obeys, or takes them off."""
+
+    Review: grpc.aio.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: looks at its data again, and reports what is missing, unreadable or new."""
+
+    AddClasses: grpc.aio.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: stores the classes that the site has added since it was made."""
+
+    Relocate: grpc.aio.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Json,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: takes the operator's word for where an erased record is, now that its data has changed."""
 
     Wipe: grpc.aio.StreamStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Json,
@@ -554,6 +590,30 @@ class NodeServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
         """Edges only: puts those samples on the exclusion list, which every later job obeys, or takes them off."""
+
+    @abc.abstractmethod
+    def Review(
+        self,
+        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
+        """Edges only: looks at its data again, and reports what is missing, unreadable or new."""
+
+    @abc.abstractmethod
+    def AddClasses(
+        self,
+        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
+        """Edges only: stores the classes that the site has added since it was made."""
+
+    @abc.abstractmethod
+    def Relocate(
+        self,
+        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
+        """Edges only: takes the operator's word for where an erased record is, now that its data has changed."""
 
     @abc.abstractmethod
     def Wipe(

@@ -224,6 +224,7 @@ class Epoch(google.protobuf.message.Message):
     SOURCES_FIELD_NUMBER: builtins.int
     FROZEN_FIELD_NUMBER: builtins.int
     STEPS_FIELD_NUMBER: builtins.int
+    ADDED_CLASSES_FIELD_NUMBER: builtins.int
     edge: builtins.str
     method: builtins.str
     """a loss and a choice of data that the edge knows by this name"""
@@ -267,6 +268,10 @@ class Epoch(google.protobuf.message.Message):
 
     @property
     def frozen(self) -> global___Frozen: ...
+    @property
+    def added_classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """the head gets an output for each that it lacks, before the pass"""
+
     def __init__(
         self,
         *,
@@ -294,9 +299,10 @@ class Epoch(google.protobuf.message.Message):
         sources: collections.abc.Iterable[global___Source] | None = ...,
         frozen: global___Frozen | None = ...,
         steps: builtins.int = ...,
+        added_classes: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["forget", b"forget", "frozen", b"frozen", "origin", b"origin", "pair", b"pair"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "edge", b"edge", "edge_optimiser", b"edge_optimiser", "flip", b"flip", "forget", b"forget", "freeze_buffers", b"freeze_buffers", "frozen", b"frozen", "learning_rate", b"learning_rate", "logits", b"logits", "method", b"method", "momentum", b"momentum", "number", b"number", "origin", b"origin", "pair", b"pair", "phase", b"phase", "roster", b"roster", "rule", b"rule", "seed", b"seed", "server_optimiser", b"server_optimiser", "shift", b"shift", "sources", b"sources", "steps", b"steps", "teacher", b"teacher", "weight_decay", b"weight_decay"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["added_classes", b"added_classes", "batch_size", b"batch_size", "edge", b"edge", "edge_optimiser", b"edge_optimiser", "flip", b"flip", "forget", b"forget", "freeze_buffers", b"freeze_buffers", "frozen", b"frozen", "learning_rate", b"learning_rate", "logits", b"logits", "method", b"method", "momentum", b"momentum", "number", b"number", "origin", b"origin", "pair", b"pair", "phase", b"phase", "roster", b"roster", "rule", b"rule", "seed", b"seed", "server_optimiser", b"server_optimiser", "shift", b"shift", "sources", b"sources", "steps", b"steps", "teacher", b"teacher", "weight_decay", b"weight_decay"]) -> None: ...
 
 global___Epoch = Epoch
 

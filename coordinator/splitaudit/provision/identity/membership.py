@@ -100,8 +100,11 @@ class Revoked(Document):
     since: str
 
 
-def revoke(site: Path | str, name: str) -> Revoked:
-    """By name, so every certificate that it ever had goes. The server refuses its very next message."""
+def revoke(site: Path | str, name: str, destroyed: bool = False) -> Revoked:
+    """By name, so every certificate that it ever had goes. The server refuses its very next message.
+
+    With `destroyed`, the operator says that its disk is wiped, so that receipts need not name it any more.
+    """
     with closing(Fleet(Path(site))) as fleet:
         registry = fleet.registry()
         if name not in (*registry.revoked, *registry.replicas, *registry.edges):
@@ -109,6 +112,8 @@ def revoke(site: Path | str, name: str) -> Revoked:
         if fleet.edges() == (name,):
             raise InputError(f"{name} is the site's only edge. Add another before you revoke it.")
         fleet.change_registry(lambda registry: {"revoked": {name: now()} | registry.revoked})
+        if destroyed:
+            fleet.change_registry(lambda registry: {"destroyed": tuple(sorted({*registry.destroyed, name}))})
         since = fleet.registry().revoked[name]
     with editing(Path(site)) as document:
         for table in ("edges", "replicas"):

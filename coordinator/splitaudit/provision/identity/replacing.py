@@ -232,7 +232,10 @@ def refuse_keys(site: Path, replaced: Mapping[str, datetime]) -> None:
 
 def renew_own_if_due(site: Path) -> bool:
     with changing_keys(site) as config:
-        if due := is_due(read_certificate(config.tls.certificate).not_valid_after_utc, config):
+        certificate = read_certificate(config.tls.certificate)
+        # A certificate that was issued while the clock was ahead is not valid yet.
+        early = certificate.not_valid_before_utc > datetime.now(timezone.utc)
+        if due := early or is_due(certificate.not_valid_after_utc, config):
             renew_own(config, authority_of(site))
         return due
 

@@ -1,6 +1,6 @@
 """A new version's accuracy beside the live one's, before it takes that one's place."""
 
-from collections.abc import Collection
+from dataclasses import astuple
 
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.intervals import BEFORE, THIS, Paired
@@ -32,25 +32,30 @@ def live_version(cluster: Cluster) -> Version | None:
     )
 
 
-def compared(
-    cluster: Cluster, new: Version, most_drop: float | None, erased: Collection[int] = ()
-) -> Accuracy | None:
+def _classes_left_out(cluster: Cluster) -> list[int]:
+    """Erased classes are meant to be lost. A gain on a new class must not hide a fall on the others."""
+    registry = cluster.fleet.registry()
+    requests = [each for each in registry.erasures.values() if each.state != "cancelled"]
+    new = range(len(cluster.classes), len(cluster.classes) + len(registry.added_classes))
+    return [*(label for each in requests for label in each.forget.classes), *new]
+
+
+def compared(cluster: Cluster, new: Version, most_drop: float | None) -> Accuracy | None:
     """Edges that have the same test data and the same states count once."""
     old, data = live_version(cluster), survey(cluster.evidence, cluster.edges, Forget())
     distinct: dict[object, tuple[str, Count]] = {}
     for edge in cluster.edges:
         if old and sum(data[edge].test):
             distinct.setdefault((data[edge].test_digest, count := count_of(edge, new, old)), (edge, count))
-    tallies = cluster.evidence.ask(list(distinct.values()), Tally)
-    counts = [Paired.of(tally, others(tally, list(erased)), BEFORE, THIS) for tally in tallies]
-    if not (total := sum(each.total for each in counts)):
-        if most_drop is not None and cluster.attestation.version:
+    tallies, left_out = cluster.evidence.ask(list(distinct.values()), Tally), _classes_left_out(cluster)
+    counts = [Paired.of(tally, others(tally, left_out), BEFORE, THIS) for tally in tallies]
+    if not sum(each.total for each in counts):
+        if most_drop is not None and most_drop < 1 and cluster.attestation.version:
             raise InputError(
                 "--max-accuracy-drop needs test data, and an edge at hand that has the live version"
             )
         return None
-    before, after = (
-        sum(each.both + each.lost for each in counts),
-        sum(each.both + each.gained for each in counts),
+    pooled = Paired(*map(sum, zip(*map(astuple, counts), strict=True)))
+    return Accuracy(
+        before=pooled.first.value, after=pooled.second.value, samples=pooled.total, least_fall=pooled.drop.low
     )
-    return Accuracy(before=before / total, after=after / total, samples=total)

@@ -25,7 +25,7 @@ def base_version(find: Finder, path: Path, seed: int) -> Version:
     fresh = {
         k: t for k, t in cluster.states.download(SERVER, seeded.state).items() if k.rpartition(".")[0] == head
     }
-    layouts = [cluster.descriptions[node].layout for node in (edge, SERVER)]
+    layouts = [cluster.first_layout(node) for node in (edge, SERVER)]
     halves = load_checkpoint(path, layouts, Reading(find.checkpoint_key, head, fresh_head=fresh))
     pair = Pair(
         edge=cluster.states.upload(edge, halves[0], name),

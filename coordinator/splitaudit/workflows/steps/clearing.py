@@ -1,7 +1,7 @@
 """The part of an erasure that cannot be undone, and what must be known to work before it."""
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,30 +23,33 @@ def _places(cluster: Cluster, name: str, out: Path | None) -> list[Path]:
     return [RequestFolder(cluster.fleet, name).path, *([out / name] if out else [])]
 
 
-def check_ready(
-    cluster: Cluster, requests: Sequence[Request], out: Path | None, deletes: Callable[[Request], bool]
-) -> None:
-    """Before the retrain, so that none is wasted."""
+def check_ready(cluster: Cluster, requests: Sequence[Request], out: Path | None) -> None:
+    """Is called before the retrain, so that none is wasted."""
     for request in requests:
         for place in _places(cluster, request.name, out):
             check_out(place)
             if taken := [place / name for name in FILES if (place / name).is_dir()]:
                 raise InputError(f"cannot write the receipt: {taken[0]} is a folder")
-        check_deletable(exclude(cluster, request, cluster.edges if deletes(request) else (), trial=True))
 
 
-def check_deletable(matched: Mapping[str, Matched]) -> None:
+def why_undeletable(matched: Mapping[str, Matched]) -> str | None:
     for edge, found in matched.items():
         if found.sharded and found.files:
-            raise InputError(
-                f"{edge} trains on a shard, and deleting a file would deal the others out anew. "
-                "Leave --delete-originals out."
-            )
+            return f"{edge} trains on a shard, and deleting a file would deal the others out anew"
         if found.protected:
-            raise InputError(
-                f"{edge} may not delete {listing(found.protected, 3)}. "
-                "Let it write to its data's folder, or leave --delete-originals out."
+            return (
+                f"{edge} may not delete {listing(found.protected, 3)}, since it cannot write to their folder"
             )
+    return None
+
+
+def obstacle_to_deleting(cluster: Cluster, request: Request) -> str | None:
+    return why_undeletable(exclude(cluster, request, cluster.edges, trial=True))
+
+
+def require_deletable(cluster: Cluster, request: Request) -> None:
+    if obstacle := obstacle_to_deleting(cluster, request):
+        raise InputError(f"{obstacle}. Mend that, or leave --delete-originals out.")
 
 
 def check_receipts_fit(cluster: Cluster, standings: Sequence[Standing], out: Path | None) -> None:

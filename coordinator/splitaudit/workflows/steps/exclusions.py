@@ -1,21 +1,16 @@
 """Keeps every edge's exclusion list up with the requests. Any work on the nodes begins with this."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from splitaudit.cluster.present import Cluster
-from splitaudit.workflows.steps.requests import Contents, Request, amended
+from splitaudit.workflows.steps.requests import Contents, Request, amended, new_contents
 from splitaudit_common.evidence.description import Capabilities, Obeyed
-from splitaudit_common.evidence.requests import Excluding, Locating, Matched, Wiping
+from splitaudit_common.evidence.requests import RECORD_MOVED, Excluding, Locating, Matched, Wiping
 from splitaudit_common.evidence.version import ErasureRequest, Registry
 
 NO_KEY = "0" * 64  # a class is known by its label
-
-
-def new_contents() -> Contents:
-    return Contents(format=1, key=secrets.token_hex(32))
 
 
 def located(cluster: Cluster, request: Request, edges: Sequence[str]) -> Request:
@@ -23,7 +18,11 @@ def located(cluster: Cluster, request: Request, edges: Sequence[str]) -> Request
     contents, listed = request.contents, request.listed
     assert contents is not None
     asked = Locating(
-        erasure=request.name, forget=request.filed.forget, key=contents.key, ids=listed.ids if listed else ()
+        lease=cluster.leases.nonce,
+        erasure=request.name,
+        forget=request.filed.forget,
+        key=contents.key,
+        ids=listed.ids if listed else (),
     )
     named, holders, ambiguous = dict(contents.named), dict(contents.holders), dict(contents.ambiguous)
     others = set(contents.others)
@@ -36,16 +35,26 @@ def located(cluster: Cluster, request: Request, edges: Sequence[str]) -> Request
     changes = {"named": named, "holders": holders, "ambiguous": ambiguous, "others": tuple(sorted(others))}
     contents = contents.model_copy(update=changes)
     unasked = tuple(edge for edge in request.filed.unasked if edge not in edges)
+    listed = listed.model_copy(update={"found": tuple(sorted({*listed.found, *named}))}) if listed else None
+    # An id that no edge has shown yet is taken for one more record.
+    counts = {
+        "contents": len(contents.every),
+        "records": contents.records + len(listed.unknown if listed else ()),
+    }
     return Request(
         request.name,
-        request.filed.model_copy(update={"contents": len(contents.every), "unasked": unasked}),
-        listed.model_copy(update={"found": tuple(sorted({*listed.found, *named}))}) if listed else None,
+        request.filed.model_copy(update=counts | {"unasked": unasked}),
+        listed,
         contents,
     )
 
 
 def exclude(
-    cluster: Cluster, request: Request, edges: Sequence[str], trial: bool = False
+    cluster: Cluster,
+    request: Request,
+    edges: Sequence[str],
+    trial: bool = False,
+    delete_originals: bool = False,
 ) -> dict[str, Matched]:
     """A `trial` changes nothing, and lasts as long as the command."""
 
@@ -56,6 +65,11 @@ def exclude(
             key=request.contents.key if request.contents else NO_KEY,
             contents=request.samples,
             ids=request.listed.salted if request.listed else (),
+            # On an edge that joined later, the same id would name somebody else's record.
+            keyed_ids=request.keyed_ids
+            if request.filed.state == "closed" and edge in request.filed.edges
+            else (),
+            delete_originals=delete_originals,
             lift=request.filed.state == "cancelled",
             closed=request.filed.state == "closed",
             again=edge in request.filed.told,
@@ -66,11 +80,11 @@ def exclude(
     return dict(zip(edges, cluster.tasks.each(tell, edges), strict=True))
 
 
-def is_behind(request: ErasureRequest, obeyed: Obeyed | None, current: bool = True) -> bool:
+def is_behind(request: ErasureRequest, obeyed: Obeyed | None) -> bool:
     """Only a cancellation takes data off a list: a registry from an old backup must not."""
     if request.state == "cancelled" or obeyed is None:
         return (request.state == "cancelled") != (obeyed is None)
-    stale = current and request.contents is not None and obeyed.contents != request.contents
+    stale = request.contents is not None and obeyed.contents != request.contents
     return stale or (request.state == "closed" and not obeyed.purged)
 
 
@@ -79,7 +93,7 @@ def _note(cluster: Cluster, request: Request, edges: Sequence[str], grown: bool)
 
     def noting(registry: Registry) -> dict[str, Any]:
         known = registry.erasures[request.name]
-        changes: dict[str, object] = {"contents": request.filed.contents, "unasked": request.filed.unasked}
+        changes: dict[str, object] = request.filed.model_dump(include={"contents", "records", "unasked"})
         if not known.version:
             changes["edges"] = tuple(dict.fromkeys((*known.edges, *edges)))
         if not grown:
@@ -96,6 +110,13 @@ def _note(cluster: Cluster, request: Request, edges: Sequence[str], grown: bool)
     cluster.fleet.change_registry(noting)
 
 
+def _with_record_moved(request: Request) -> Request:
+    contents = request.contents or new_contents()
+    contents = Contents(**dict(contents) | {"others": tuple(sorted({*contents.others, RECORD_MOVED}))})
+    filed = ErasureRequest(**dict(request.filed) | {"contents": len(contents.every)})
+    return replace(request, filed=filed, contents=contents)
+
+
 def _bring_up(
     cluster: Cluster, name: str, filed: ErasureRequest, offered: dict[str, Capabilities]
 ) -> list[str]:
@@ -109,7 +130,8 @@ def _bring_up(
     # An edge whose data is to go is asked each time, since more may have come.
     asking = [edge for edge in cluster.edges if is_open and edge in (*filed.unasked, filed.forget.edge)]
     asking = asking if filed.contents is not None else []
-    if not (upgrade or asking or any(is_behind(filed, obeyed[e]) for e in cluster.edges)):
+    moved = is_open and any(name in report.moved for report in cluster.review().values())
+    if not (upgrade or asking or moved or any(is_behind(filed, obeyed[e]) for e in cluster.edges)):
         return []
     request = Request(name, filed) if filed.state == "cancelled" else Request.read(cluster.fleet, name, filed)
     if upgrade:
@@ -120,6 +142,8 @@ def _bring_up(
         asking = [edge for edge in cluster.edges if edge in unasked]
     if request.contents and (upgrade or asking):
         (request := located(cluster, request, asking)).write(cluster.fleet)
+    if moved:
+        (request := _with_record_moved(request)).write(cluster.fleet)
     behind = [edge for edge in cluster.edges if is_behind(request.filed, obeyed[edge])]
     if is_open:
         told = [edge for edge in behind if obeyed[edge] and edge != filed.forget.edge]
@@ -142,11 +166,22 @@ def _wipe_missed(cluster: Cluster, edge: str, names: Sequence[str], registry: Re
     cluster.states.on[edge] = set(node.describe().stored)
 
 
+def tell_of_closing(cluster: Cluster, name: str, filed: ErasureRequest, edges: Sequence[str]) -> None:
+    """An edge that has purged a request's data needs only this, so the request's folder is not read."""
+    order = Excluding(erasure=name, forget=filed.forget, key=NO_KEY, only_close=True)
+    cluster.tasks.each(lambda edge: cluster.exclude_content(edge, order), edges)
+
+
 def spread_exclusions(cluster: Cluster, registry: Registry) -> None:
     offered = cluster.capabilities() if registry.erasures else {}
     missed: dict[str, list[str]] = {}
     for name, request in registry.erasures.items():
-        for edge in _bring_up(cluster, name, request, offered):
-            if request.state == "closed":
+        behind = _bring_up(cluster, name, request, offered)
+        if request.state == "closed":
+            for edge in behind:
                 missed.setdefault(edge, []).append(name)
+            up_to_date = (edge for edge in cluster.edges if edge not in behind)
+            tell_of_closing(
+                cluster, name, request, [e for e in up_to_date if not offered[e].exclusions[name].closed]
+            )
     cluster.tasks.each(lambda edge: _wipe_missed(cluster, edge, missed[edge], registry), list(missed))

@@ -8,13 +8,26 @@ from pathlib import Path
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.site_summary import survey
-from splitaudit.workflows.steps.exclusions import located, new_contents
+from splitaudit.reports.provenance import forgotten
+from splitaudit.reports.remains import counted
+from splitaudit.workflows.steps.classes import site_classes
+from splitaudit.workflows.steps.exclusions import located
 from splitaudit.workflows.steps.id_lists import MOST_RECORD_BYTES, read_ids
-from splitaudit.workflows.steps.requests import RecordList, Request, RequestFolder, open_request
+from splitaudit.workflows.steps.requests import (
+    FOLDER,
+    SECRET_FILE,
+    RecordList,
+    Request,
+    RequestFolder,
+    new_contents,
+    open_request,
+)
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, NodeError, listing
 from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.requests import salt_of
 from splitaudit_common.evidence.version import ErasureRequest
+from splitaudit_common.files import locked, secret_in
 from splitaudit_common.names import class_index, find_name
 from splitaudit_common.states.provenance import GENESIS
 
@@ -51,10 +64,14 @@ class Requested:
 Erasure = Classes | Records | EdgeData | Requested
 
 
+def as_list(wanted: Classes) -> list[str | int]:
+    return [wanted] if isinstance(wanted, str | int) else list(wanted)
+
+
 def class_indices(wanted: Classes, classes: Sequence[str]) -> tuple[int, ...]:
     """Names or indices, in a list or separated by commas. A Python int is always an index."""
     texts: list[str] = []
-    for each in [wanted] if isinstance(wanted, str | int) else wanted:
+    for each in as_list(wanted):
         if isinstance(each, int):
             texts.append(f"index:{each}")
         else:  # a name may itself hold a comma, as ImageNet's do
@@ -95,7 +112,29 @@ def show_matches(ids: Sequence[str], found: Collection[int]) -> None:
 def lists(fleet: Fleet, name: str, request: ErasureRequest, ids: tuple[str, ...]) -> bool:
     """Whether the request is for just these ids."""
     folder = RequestFolder(fleet, name)
-    return bool(request.forget.records) and folder.has_list and folder.listed().ids == ids
+    salts = [(salt_of(folder.contents().key),)] if request.forget.records and folder.has_contents else []
+    return any(Forget.of_records((*ids, *salt)) == request.forget for salt in ((), *salts))
+
+
+def what_it_names(fleet: Fleet, name: str, request: ErasureRequest, classes: Sequence[str]) -> str:
+    """Returns a few words for a list of requests."""
+    if request.class_names:
+        return f"class {listing(request.class_names)}"
+    folder = RequestFolder(fleet, name)
+    records = request.records or (
+        len(folder.listed().ids) if request.forget.records and folder.has_list else 0
+    )
+    return counted(records, "record") if records else forgotten(request.forget, classes)
+
+
+def _salted(fleet: Fleet, ids: tuple[str, ...]) -> tuple[str, ...]:
+    """Logs hold the digest of a list, from which a short list could be guessed if it had no secret in it."""
+    claims = (each.claim for each in fleet.registry().versions.values() if each.claim)
+    if any(claim.forget == Forget.of_records(ids) for claim in claims):
+        return ids  # An earlier release unlearnt this very list, and its claim must still be recognised.
+    (folder := fleet.folder / FOLDER).mkdir(exist_ok=True)
+    with locked(folder):
+        return (*ids, salt_of(secret_in(folder / SECRET_FILE)))
 
 
 def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
@@ -119,12 +158,13 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
             raise InputError(f"forgetting {erasure.name} needs that edge, and another whose data remains")
         return Forget(edge=erasure.name)
     if not isinstance(erasure, Records):
-        classes = class_indices(erasure, cluster.classes)
-        if len(classes) == len(cluster.classes):
+        names = site_classes(cluster) if later else cluster.classes
+        classes = class_indices(erasure, names)
+        if len(classes) == len(names):
             raise InputError("every class is to be forgotten, so nothing would be retained")
         return Forget(classes=tuple(sorted(classes)))
-    cluster.evidence.records = ids = ids_of(erasure)
-    forget = Forget.of_records(ids)
+    cluster.evidence.records = _salted(fleet, ids := ids_of(erasure))
+    forget = Forget.of_records(cluster.evidence.records)
     survey(cluster.evidence, cluster.edges, forget)
     unknown = [repr(each) for n, each in enumerate(ids) if n not in cluster.evidence.found_records]
     if unknown and cluster.away and not later:

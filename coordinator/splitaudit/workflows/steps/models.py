@@ -1,6 +1,7 @@
 """From a user's name for a model to a version whose states the nodes hold, and back to a file."""
 
 import io
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import NamedTuple
 
 from splitaudit.checkpoints.naming import is_there
 from splitaudit.cluster.present import Cluster
+from splitaudit.workflows.steps.notes import leave_notes
 from splitaudit.workflows.steps.registering import LIVE, find_version
 from splitaudit_common.config import SERVER
+from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError, listing
 from splitaudit_common.evidence.questions import Pair
-from splitaudit_common.evidence.version import Claim, Version
+from splitaudit_common.evidence.version import Claim, Export, Version
 from splitaudit_common.files import printable_name, write_atomically
 
 Model = str | Path  # a tag, a version's id, "live", or a checkpoint's path
@@ -100,18 +103,26 @@ def upload(
     reading = Reading(key, cluster.descriptions[SERVER].head, tuple(outputs), tuple(erased))
     halves = load_checkpoint(path, [cluster.descriptions[node].layout for node in nodes], reading)
     edge, server = (
-        cluster.states.upload(*each, printable_name(path)) for each in zip(nodes, halves, strict=True)
+        cluster.states.upload(node, tensors, printable_name(path), cluster.live_added_classes)
+        for node, tensors in zip(nodes, halves, strict=True)
     )
     return Version.of(Pair(edge=edge, server=server))
 
 
 def download(cluster: Cluster, version: Version, path: Path) -> None:
-    """One file with the user's own keys, which the unsplit model loads strictly."""
+    """Writes one file with the user's own keys, which the unsplit model loads strictly.
+
+    The registry and the nodes' logs note the export first, so that no file exists of which they do not know.
+    """
     import torch
 
     from splitaudit_common.states.store import serialise
 
-    halves = [cluster.states.download(node, version.state_of(node)) for node in (cluster.edges[0], SERVER)]
+    name, nodes = printable_name(path), (cluster.edges[0], SERVER)
+    export = Export(id=secrets.token_hex(32), time=now(), file=name, version=version.digest())
+    halves = [cluster.states.download(node, version.state_of(node), export=name) for node in nodes]
+    cluster.fleet.change_registry(lambda registry: {"exports": (*registry.exports, export)})
+    leave_notes(cluster.fleet, cluster.fleet.registry(), (*cluster.edges, *cluster.replicas))
     tensors = {name: tensor.contiguous() for half in halves for name, tensor in half.items()}
     if path.suffix.lower() == ".safetensors":
         write_atomically(path, serialise(tensors, {"format": "pt"}))

@@ -15,9 +15,9 @@ from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.upkeep import Upkeep
 from splitaudit.workflows.steps.requests import Contents, RecordList, Request
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, digest_of, parse
+from splitaudit_common.documents import Document, added, digest_of, parse
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
-from splitaudit_common.evidence.version import ErasureRequest, KeptBackup, Registered, Registry
+from splitaudit_common.evidence.version import ErasureRequest, Export, KeptBackup, Registered, Registry
 
 
 class Note(Document):
@@ -34,6 +34,7 @@ class Note(Document):
     revoked: dict[str, str] = Field(default_factory=dict)
     edges: tuple[str, ...] = ()
     backups: tuple[KeptBackup, ...] = ()
+    exports: tuple[Export, ...] = added(())
     replaced: dict[str, AwareDatetime] = Field(default_factory=dict)  # keys
 
 
@@ -67,6 +68,7 @@ def leave_notes(fleet: Fleet, registry: Registry, nodes: Iterable[str]) -> None:
         revoked=registry.revoked,
         edges=registry.edges,
         backups=registry.backups,
+        exports=registry.exports,
         replaced=dict(fleet.keyring.trust.replaced),
     )
     wanted: list[tuple[str, str, Callable[[], Note]]] = [("", whole.digest(), lambda: whole)]

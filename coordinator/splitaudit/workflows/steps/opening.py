@@ -6,16 +6,24 @@ from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.present import Cluster
 from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.steps import forget_sets
-from splitaudit.workflows.steps.exclusions import located, new_contents
+from splitaudit.workflows.steps.classes import new_classes, site_classes
+from splitaudit.workflows.steps.exclusions import located
 from splitaudit.workflows.steps.forget_sets import EdgeData, Erasure, Records, Requested, resolve
-from splitaudit.workflows.steps.requests import FOLDER, SECRET_FILE, Contents, RecordList, Request
+from splitaudit.workflows.steps.requests import (
+    FOLDER,
+    SECRET_FILE,
+    Contents,
+    RecordList,
+    Request,
+    new_contents,
+)
 from splitaudit_common.documents import checked, digest_of, now
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import salt_of
 from splitaudit_common.evidence.version import ErasureRequest
 from splitaudit_common.files import secret_in
-from splitaudit_common.names import as_posix
+from splitaudit_common.names import as_posix, find_name, folded
 
 
 def check_name(name: str) -> None:
@@ -72,6 +80,19 @@ def _of_records(cluster: Cluster, name: str, filed: ErasureRequest, ids: tuple[s
     return request
 
 
+class NewClassError(InputError):
+    """A request names a class that some edge has, and that the site has no label for until it is filed."""
+
+
+def new_classes_in(cluster: Cluster, erasure: Erasure) -> list[str]:
+    if isinstance(erasure, Records | EdgeData | Requested):
+        return []
+    known = site_classes(cluster)
+    typed = [part for each in forget_sets.as_list(erasure) for part in {str(each), *str(each).split(",")}]
+    unlabelled = (name for name in new_classes(cluster) if find_name(name, known) is None)
+    return [name for name in unlabelled if folded(name) in map(folded, typed)]
+
+
 def drafted(cluster: Cluster, name: str, erasure: Erasure, before: str, due_days: int) -> Request:
     if isinstance(erasure, Requested):
         raise InputError(f"there is no erasure request {name}. Say what to forget.")
@@ -80,8 +101,15 @@ def drafted(cluster: Cluster, name: str, erasure: Erasure, before: str, due_days
     filed = checked(ErasureRequest, forget=Forget(), **fields)
     if isinstance(erasure, Records):
         return _of_records(cluster, name, filed, forget_sets.ids_of(erasure))
-    forget = resolve(cluster, erasure, later=True)
-    request = Request(name, filed.model_copy(update={"forget": forget}))
+    if names := new_classes_in(cluster, erasure):
+        raise NewClassError(
+            f"the model has not learnt the class {listing(names)} yet, so there is no preview"
+        )
+    forget, classes = resolve(cluster, erasure, later=True), site_classes(cluster)
+    class_names = tuple(classes[label] for label in forget.classes)
+    request = Request(name, filed.model_copy(update={"forget": forget, "class_names": class_names}))
+    if any(label >= len(cluster.classes) for label in forget.classes):
+        return request  # The edges count only the samples of the live version's classes.
     if isinstance(erasure, EdgeData):
         unasked = request.filed.model_copy(update={"unasked": (forget.edge,)})
         present = [edge for edge in cluster.edges if edge == forget.edge]

@@ -55,7 +55,7 @@ def made_once(find: Finder, recipe: object, make: Callable[[], NewVersion]) -> I
     if path.exists():
         saved = parse(_Made, path.read_bytes(), path)
         known = registry.versions.get(saved.made.version)
-        recent = time.time() - path.stat().st_mtime < KEPT_SECONDS
+        recent = abs(time.time() - path.stat().st_mtime) < KEPT_SECONDS
         if recent and known and not known.retired and live in (saved.live, saved.made.version):
             made = saved.made
     if made is None:

@@ -99,6 +99,7 @@ def _learnt(registry: Registry, told: Mapping[str, _Told]) -> dict[str, Any]:
         "revoked": {name: time for known in sources for name, time in known.revoked.items()},
         "edges": tuple(dict.fromkeys(edge for known in sources for edge in known.edges)),
         "backups": tuple(backups.values()),
+        "exports": tuple({each.id: each for known in sources for each in known.exports}.values()),
         "restored": restored.model_copy(update=changes | {"version": version, "cleared": cleared}),
     }
 

@@ -108,7 +108,9 @@ class References:
             (each.train_digest, each.train)
             for each in survey(cluster.evidence, cluster.edges, forget).values()
         ]
-        key = digest_of([run.origin.digest(), training.digest(), forget.digest(), data])[:16]
+        # The digest of a list of records differs from site to site, so the data that is left stands for it.
+        left_out = list(run.recipe.rosters.values()) if forget.records else forget.digest()
+        key = digest_of([run.origin.digest(), training.digest(), left_out, data])[:16]
         origin, file = f"reference {key}", self.folder and self.folder / f"{key}.safetensors"
         for known in cluster.fleet.registry().versions.values():
             if known.origin == origin and not known.retired:

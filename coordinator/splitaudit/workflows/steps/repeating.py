@@ -32,6 +32,7 @@ class Step:
 class Repeat:
     start: Version | None  # None is a seed
     steps: Sequence[Step]
+    take_altered: bool = False  # A sample that has been altered since is read in its present form.
 
     @property
     def edges(self) -> list[str]:
@@ -43,7 +44,7 @@ class Repeat:
 
     def rosters(self, cluster: Cluster, keep: bool = False) -> list[Rosters]:
         """For each step, on the edges at hand."""
-        found = [rosters_within(cluster, step.recipe.rosters, keep) for step in self.steps]
+        found = [rosters_within(cluster, step.recipe.rosters, keep, self.take_altered) for step in self.steps]
         for step, rosters in zip(self.steps, found, strict=True):
             if lost := [edge for edge, each in rosters.items() if each.roster is None]:
                 raise UnrepeatableError(

@@ -14,6 +14,7 @@ from splitaudit.reports.findings import explained
 from splitaudit.reports.outcomes import ErasureStatus
 from splitaudit.reports.receipts import ErasureReport
 from splitaudit.workflows.steps.requests import Request, RequestFolder
+from splitaudit.workflows.steps.visiting import carried_by
 from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.version import Registry, Version
 
@@ -47,6 +48,14 @@ def unresolved(request: Request) -> list[Left]:
     return []
 
 
+def unplaced(cluster: Cluster, name: str) -> list[Left]:
+    """An edge cannot exclude a record until it knows which of its altered rows that is."""
+    if not (edges := [edge for edge, report in cluster.review().items() if name in report.unplaced]):
+        return []
+    what = f"the rows of {listing(edges)} have been altered, and may have shifted"
+    return [Left(step="exclude", what=what, fix=f"splitaudit erasure relocate {name} --forget-records FILE")]
+
+
 def _rejected_elsewhere(registry: Registry, name: str, version: Version | None) -> list[Left]:
     """By a verification that is not in the request's folder, such as one from before it was opened."""
     claim = registry.versions[version.digest()].claim if version else None
@@ -75,6 +84,7 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
     registry = cluster.fleet.registry()
     request = registry.erasures[name]
     version, revoked = candidate(registry, name, live), tuple(registry.revoked)
+    clean, whole = [version.digest()] if version else [], Request.read(cluster.fleet, name, request)
     question = ErasureQuestion(
         name=name,
         request=request,
@@ -83,13 +93,16 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
         private=True,
         replicas=cluster.replicas,
         replicas_away=tuple(name for name in registry.replicas if name not in (*cluster.replicas, *revoked)),
-        backups=registry.backups_beyond([version.digest()] if version else []),
+        backups=registry.backups_beyond(clean),
+        exports=registry.exports_beyond(clean),
+        destroyed=registry.destroyed,
+        carried=carried_by(cluster, whole),
         **cluster.roll,
     )
     cluster.evidence.question = question.digest()
     judged = judge_erasure(cluster.evidence, question, filed_results(cluster.fleet, name))
     report = explained(ErasureReport, judged)
-    left = [*report.left, *unresolved(Request.read(cluster.fleet, name, request))]
+    left = [*report.left, *unresolved(whole), *unplaced(cluster, name)]
     if all(each.step != "unlearn" for each in left):
         left += _rejected_elsewhere(registry, name, question.version)
     kept = {key: each.version for key, each in registry.versions.items() if not each.retired}
@@ -101,6 +114,7 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
         version=question.version.digest() if question.version else None,
         verdicts=report.verdicts,
         left=tuple(sorted(left, key=lambda each: get_args(Step).index(each.step))),
+        remains=tuple(report.remains) if question.version else (),
         warnings=tuple(report.warnings),
     )
     return status, question

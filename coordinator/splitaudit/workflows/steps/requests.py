@@ -1,5 +1,6 @@
 """Where a request is kept: in the server's registry, and in a folder beside site.toml."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,13 +14,14 @@ from splitaudit.reports.record import Visit
 from splitaudit_common.documents import Digest, Document, added, parse
 from splitaudit_common.errors import InputError, IntegrityError, listing
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.requests import Keyed
+from splitaudit_common.evidence.requests import Keyed, keyed_id
 from splitaudit_common.evidence.version import ErasureRequest, Registry
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Envelope
 
 FOLDER = "erasures"
-SECRET_FILE = "_secret"  # from the first backup on, requests' keys follow from it
+LIST_FILE, CONTENTS_FILE = "records.json", "contents.json"
+SECRET_FILE = "_secret"  # Requests' keys follow from it, and so does the salt of a list outside a request.
 
 
 def named_request(registry: Registry, name: str) -> ErasureRequest:
@@ -80,10 +82,20 @@ class Contents(Document):
     holders: dict[int, str] = Field(default_factory=dict)  # the first edge that had each of those
     others: tuple[Keyed, ...] = ()
     ambiguous: dict[int, str] = Field(default_factory=dict)  # an edge that has another sample under that id
+    ids: tuple[Keyed, ...] = added(())  # Once the request is closed, its ids are kept only in this form.
 
     @property
     def every(self) -> tuple[str, ...]:
         return tuple(sorted({*self.others, *(one for each in self.named.values() for one in each)}))
+
+    @property
+    def records(self) -> int:
+        """Counts the records that have been found. Two spellings of one id, or two copies, are one record."""
+        return len({frozenset(samples) or position for position, samples in self.named.items()})
+
+
+def new_contents() -> Contents:
+    return Contents(format=1, key=secrets.token_hex(32))
 
 
 class _Visits(Document):
@@ -94,8 +106,8 @@ class _Visits(Document):
 class RequestFolder:
     def __init__(self, fleet: Fleet, name: str) -> None:
         self.path = fleet.folder / FOLDER / name
-        self.receipt, self._list = self.path / RECEIPT_FILE, self.path / "records.json"
-        self._contents, self._visits = self.path / "contents.json", self.path / "visits.json"
+        self.receipt, self._list = self.path / RECEIPT_FILE, self.path / LIST_FILE
+        self._contents, self._visits = self.path / CONTENTS_FILE, self.path / "visits.json"
 
     @property
     def has_list(self) -> bool:
@@ -108,6 +120,13 @@ class RequestFolder:
 
     def keep_list(self, listed: RecordList) -> None:
         write_atomically(self._list, listed.to_json(), 0o600)
+
+    def delete_list(self) -> None:
+        self._list.unlink(missing_ok=True)
+
+    @property
+    def has_contents(self) -> bool:
+        return self._contents.exists()
 
     def contents(self) -> Contents:
         if not self._contents.exists():
@@ -151,12 +170,14 @@ class Request:
     @classmethod
     def read(cls, fleet: Fleet, name: str, filed: ErasureRequest) -> "Request":
         folder = RequestFolder(fleet, name)
-        listed = folder.listed() if filed.forget.records else None
+        is_open = filed.state == "open"
+        listed = folder.listed() if filed.forget.records and (is_open or folder.has_list) else None
         if listed and Forget.of_records(listed.salted) != filed.forget:
             raise IntegrityError(
                 f"the list in {folder.path} is not the one that request {name} was opened with"
             )
-        contents = None if filed.contents is None else folder.contents()
+        has_contents = filed.contents is not None or (filed.forget.records and not (is_open or listed))
+        contents = folder.contents() if has_contents else None
         if contents and len(contents.every) < (filed.contents or 0):
             raise IntegrityError(
                 f"{folder.path} is out of date. Copy it from the coordinator that last had it."
@@ -173,6 +194,18 @@ class Request:
     @cached_property
     def samples(self) -> tuple[str, ...]:
         return self.contents.every if self.contents else ()
+
+    @cached_property
+    def keyed_ids(self) -> tuple[str, ...]:
+        if not self.contents:
+            return ()
+        ids = self.listed.ids if self.listed else ()
+        return tuple(sorted({*self.contents.ids, *(keyed_id(self.contents.key, each) for each in ids)}))
+
+    @property
+    def key(self) -> str:
+        """Returns the key that goes with its receipt. A class is known by its name, and needs none."""
+        return self.contents.key if self.contents and not self.filed.forget.classes else ""
 
     @property
     def ambiguity(self) -> str:

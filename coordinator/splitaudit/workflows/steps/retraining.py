@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from splitaudit.workflows.steps.repeating import (
     take_again,
 )
 from splitaudit.workflows.steps.training import Training, TrainingRun, plan_of
+from splitaudit.workflows.steps.turns import Rosters
 from splitaudit.workflows.steps.visiting import Standing, is_clean
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError, NodeError, listing, short
@@ -56,6 +57,9 @@ class Retrain:
     how: Retraining
     passes: int
     samples: int
+    # By edge: the samples that the old training read, and that have gone with no request behind that.
+    missing: Mapping[str, int] = field(default_factory=dict)
+    share_missing: float = 0  # Of the samples of the step that lacks most.
 
 
 def _skipped(cluster: Cluster, edges: Sequence[str], skip_away: bool) -> tuple[str, ...]:
@@ -84,6 +88,8 @@ def plan_retrain(
     registry = cluster.fleet.registry()
     try:
         repeat = plan_repeat(registry, live, lambda known: is_clean(known.version, standings))
+        # Where rows have shifted, an id may now name a sample that one of the steps was to unlearn.
+        repeat = replace(repeat, take_altered=not any(registry.versions[s.name].claim for s in repeat.steps))
         rosters = repeat.rosters(cluster)
     except UnrepeatableError as error:
         if not fallback.given:
@@ -107,13 +113,29 @@ def plan_retrain(
         before=live,
         skipped=_skipped(cluster, repeat.edges, skip_away),
         deleted=max((sum(each.deleted for each in step.values()) for step in rosters), default=0),
+        altered=max((sum(each.altered for each in step.values()) for step in rosters), default=0),
         other_platform=bool(repeat.moved(cluster)),
     )
     read = [
         step.epochs * sum(each.samples for each in own.values())
         for step, own in zip(repeat.steps, rosters, strict=True)
     ]
-    return Retrain(repeat, how, repeat.passes, sum(read))
+    missing = {
+        edge: max(step[edge].deleted for step in rosters if edge in step) for edge in _edges_of(rosters)
+    }
+    missing = {edge: count for edge, count in missing.items() if count}
+    return Retrain(
+        repeat, how, repeat.passes, sum(read), missing, max(map(_share_missing, rosters), default=0)
+    )
+
+
+def _edges_of(steps: Sequence[Rosters]) -> list[str]:
+    return list(dict.fromkeys(edge for step in steps for edge in step))
+
+
+def _share_missing(step: Rosters) -> float:
+    missing = sum(each.deleted for each in step.values())
+    return missing / max(1, missing + sum(each.samples for each in step.values()))
 
 
 def restore_base(find: Finder, live: str, fallback: Fallback) -> None:
@@ -136,7 +158,10 @@ def _keep(find: Finder, taken: Taken, parent: Version | None, origin: str, claim
 def _afresh(find: Finder, fallback: Fallback) -> tuple[Version, int]:
     training = fallback.training
     base = base_version(find, fallback.base, training.seed) if fallback.base else None
-    taken = finished(find.cluster, TrainingRun.prepare(find.cluster, base, training, Forget(), clean=True))
+    taken = finished(
+        find.cluster,
+        TrainingRun.prepare(find.cluster, base, training, Forget(), clean=True, learn_new_classes=True),
+    )
     return taken.version, _keep(find, taken, base, "erase", None)
 
 
@@ -154,7 +179,11 @@ def _again(find: Finder, repeat: Repeat, declared: Sequence[str]) -> tuple[Versi
             passes += _keep(find, taken, version, f"erase, repeating {short(step.name)}", claim)
             version = taken.version
         if version is None:
-            raise InputError("no data would be left for the first step of training. Train a new model first.")
+            raise InputError(
+                "none of the data that the first step of training read is left, so nothing was deleted. "
+                "Bring it back, or train a new model first: splitaudit train --activate. If the records "
+                "were altered while their request was open, say where they are: splitaudit erasure relocate"
+            )
         renamed[step.name] = version.digest()
     assert version is not None
     return version, passes

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import Field, model_validator
 
 from splitaudit.cluster.present import Cluster
+from splitaudit.workflows.steps.classes import classes_to_train
 from splitaudit.workflows.steps.starting import untrained
 from splitaudit.workflows.steps.turns import (
     Rosters,
@@ -46,6 +47,7 @@ class Training(Document):
     declare_clean: tuple[str, ...] = ()  # patterns of tensors that ignore the seed, but hold none of the data
     freeze: str = ""  # the last layer that stays as it is
     parallel: bool = added(False)  # the edges work at once, and share each batch
+    added_classes: tuple[str, ...] = added(())  # `prepare` sets this, so that a recipe has it.
 
     @model_validator(mode="after")
     def _momentum_is_sgds(self) -> "Training":
@@ -123,10 +125,12 @@ class TrainingRun:
         forget: ask.Forget,
         rosters: Rosters | None = None,
         clean: bool = False,
+        learn_new_classes: bool = False,
     ) -> "TrainingRun":
         """Takes up an interrupted run of the same training. By default it reads today's data.
 
-        With `clean`, a start from a seed must be one.
+        With `clean`, a start from a seed must be one. Without `learn_new_classes`, the model has the
+        classes of the live version.
         """
         plan, offered = plan_of(cluster, training.method), cluster.capabilities()
         schedule, plain = plan.schedule, plan == Plan(schedule=plan.schedule)
@@ -137,9 +141,10 @@ class TrainingRun:
                 schedule.data,
                 *(each.data for each in (*plan.phases.values(), *plan.gradients.values())),
             }
-            rosters = todays_rosters(
-                cluster, cluster.edges, forget, "retain" if parts == {"retain"} else "all"
-            )
+            classes = classes_to_train(cluster, start) if learn_new_classes else cluster.live_added_classes
+            training = Training(**dict(training) | {"added_classes": classes})
+            part: ask.Part = "retain" if parts == {"retain"} else "all"
+            rosters = todays_rosters(cluster, cluster.edges, forget, part, classes)
         turns = turns_of(plan, training.epochs or schedule.epochs, rosters, training.parallel)
         if not turns:
             raise InputError(f"{training.method} has no epochs of its own. Give --epochs.")
@@ -261,6 +266,7 @@ class TrainingRun:
             sources=tuple(ask.Source(edge=name, roster=self._roster(name)) for name in sources),
             steps=steps_of(turn, self._rosters, training.batch_size) if together else 0,
             frozen=self._frozen,
+            added_classes=training.added_classes,
             **training.steps(),
         )
 

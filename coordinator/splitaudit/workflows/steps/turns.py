@@ -61,17 +61,22 @@ def steps_of(turn: Turn, rosters: Rosters, batch_size: int) -> int:
     return min(math.ceil(sum(sizes) / batch_size), max(1, max(sizes) // FEWEST_IN_A_STEP))
 
 
-def todays_rosters(cluster: Cluster, edges: tuple[str, ...], forget: Forget, part: Part) -> Rosters:
+def todays_rosters(
+    cluster: Cluster, edges: tuple[str, ...], forget: Forget, part: Part, added_classes: tuple[str, ...]
+) -> Rosters:
     """Has each edge list and keep the samples that a step may read today."""
     survey(cluster.evidence, edges, forget)  # This sends the list of records that `forget` stands for.
-    asked = [(edge, TakeRoster(forget=forget, part=part)) for edge in edges]
+    asked = [(edge, TakeRoster(forget=forget, part=part, added_classes=added_classes)) for edge in edges]
     return dict(zip(edges, cluster.evidence.ask(asked, Roster), strict=True))
 
 
-def rosters_within(cluster: Cluster, earlier: Mapping[str, str], keep: bool) -> Rosters:
+def rosters_within(cluster: Cluster, earlier: Mapping[str, str], keep: bool, take_altered: bool) -> Rosters:
     """What is left of an earlier step's, on the edges at hand."""
     edges = [edge for edge in earlier if edge in cluster.edges]
-    asked = [(edge, TakeRoster(part="all", within=earlier[edge], keep=keep)) for edge in edges]
+    asked = [
+        (edge, TakeRoster(part="all", within=earlier[edge], keep=keep, take_altered=take_altered))
+        for edge in edges
+    ]
     return dict(zip(edges, cluster.evidence.ask(asked, Roster), strict=True))
 
 

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 from splitaudit.cluster.attesting import attested_log, has_moved_on
 from splitaudit.cluster.present import Cluster
-from splitaudit.judging.questions import ExactQuestion, Roll
+from splitaudit.judging.questions import Carried, ExactQuestion, Roll
 from splitaudit.judging.results import Left
 from splitaudit.judging.rules.v2.clean_states import Sighting, ask_edges, ask_nodes, clean_routes
 from splitaudit.judging.rules.v2.receipt import AGAIN, judge_exact
 from splitaudit.reports.checking import sighting_in
-from splitaudit.reports.record import ExactReceipt, ExactStatement, Visit
+from splitaudit.reports.record import RECEIPT_FORMAT, ExactReceipt, ExactStatement, Visit
 from splitaudit.reports.writing import issued, moment, signed
+from splitaudit.workflows.steps.closing import opened_by_now
 from splitaudit.workflows.steps.requests import Request, RequestFolder
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import IntegrityError, listing
-from splitaudit_common.evidence.requests import digest_of_contents, keyed_id
+from splitaudit_common.evidence.requests import RECORD_MOVED, digest_of_contents, keyed_id
 from splitaudit_common.evidence.version import Registry, Retraining, Version
 
 
@@ -53,7 +54,7 @@ class Standing:
         return result.left
 
     def receipt(self, cluster: Cluster) -> bytes:
-        receipt = ExactReceipt(**issued(cluster, 2), question=self.question, visits=self.visits)
+        receipt = ExactReceipt(**issued(cluster, RECEIPT_FORMAT), question=self.question, visits=self.visits)
         return signed(cluster, ExactStatement.about(receipt)).to_json()
 
 
@@ -63,13 +64,14 @@ def _retraining(registry: Registry, version: Version, name: str) -> Retraining |
 
 
 def _question(cluster: Cluster, registry: Registry, request: Request, version: Version) -> ExactQuestion:
-    filed, key = request.filed, request.contents.key if request.contents and request.listed else ""
+    filed = request.filed
+    clean = {name for name, each in registry.versions.items() if request.name in each.without}
     return ExactQuestion(
         name=request.name,
         forget=filed.forget,
-        opened=filed.opened,
-        ids=tuple(sorted({keyed_id(key, each) for each in request.listed.ids})) if request.listed else (),
-        key=key and keyed_id(key, ""),
+        opened=opened_by_now(filed),
+        ids=request.keyed_ids,
+        key=keyed_id(request.key, "") if request.listed else "",
         contents=digest_of_contents(request.samples),
         delete_originals=filed.delete_originals,
         version=version,
@@ -78,13 +80,27 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         revoked=tuple(registry.revoked),
         unchanged=version.digest() == filed.before,
         retraining=_retraining(registry, version, request.name),
-        backups=registry.backups_beyond(
-            {name for name, each in registry.versions.items() if request.name in each.without}
-        ),
+        backups=registry.backups_beyond(clean),
+        exports=registry.exports_beyond(clean),
+        destroyed=registry.destroyed,
+        records=filed.records,
+        class_names=filed.class_names,
+        carried=carried_by(cluster, request),
     )
 
 
-def _still_needed(visits: Sequence[Visit], seen: set[str]) -> list[Visit]:
+def carried_by(cluster: Cluster, request: Request) -> Carried | None:
+    if not request.key:
+        return None
+    return Carried(
+        key=keyed_id(request.key, ""),
+        ids=request.keyed_ids,
+        samples=tuple(each for each in request.samples if each != RECORD_MOVED),
+        preprocessing=cluster.first_layout(SERVER).preprocessing.digest(),
+    )
+
+
+def still_needed(visits: Sequence[Visit], seen: set[str]) -> list[Visit]:
     """Those that hold the last word of some edge."""
     needed: list[Visit] = []
     for visit in reversed(visits):
@@ -111,7 +127,7 @@ def visit(cluster: Cluster, requests: Sequence[Request], version: Version) -> li
         sighting = ask_edges(evidence, nodes, question)
         own = tuple(each for each, _ in evidence.opened[first:])  # so that a receipt names no other request
         now = Visit(time=time, nonce=evidence.nonce, roll=roll, testimonies=(*shared, *own))
-        earlier = _still_needed(RequestFolder(fleet, request.name).visits(), roll.present)
+        earlier = still_needed(RequestFolder(fleet, request.name).visits(), roll.present)
         sightings = (
             *(sighting_in(each, question, fleet.config.require_tpm, fleet.keyring.trust) for each in earlier),
             sighting,

@@ -4,18 +4,18 @@ import threading
 import time
 from contextlib import closing, suppress
 from datetime import datetime, timedelta, timezone
-from functools import cache
 
 from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.turns import in_turn
 from splitaudit.reports.checking import Checked, check_content
 from splitaudit.reports.coverage import KEY_FORMAT
-from splitaudit.reports.provenance import forgotten
-from splitaudit.reports.receipts import counted
-from splitaudit.workflows import erasure
+from splitaudit.workflows import erasure, follow_up
 from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.steps.forget_sets import what_it_names
+from splitaudit.workflows.steps.intake import Intake, NewRequest, Preview, Taken, preview
 from splitaudit.workflows.steps.ledger import last_known, reconcile
+from splitaudit.workflows.steps.opening import NewClassError
 from splitaudit.workflows.steps.requests import RequestFolder
-from splitaudit.workflows.unattended.intake import Intake, NewRequest, Preview, Taken, preview
 from splitaudit.workflows.unattended.views import RequestView
 from splitaudit.workflows.unattended.working import Worker
 from splitaudit_common.config import SERVER
@@ -40,7 +40,6 @@ class Desk:
     def __init__(self, home: Fleet, worker: Worker) -> None:
         self._home, self._worker, self._intake = home, worker, Intake(home.folder)
         self._previews, self._taking = threading.Semaphore(PREVIEWS_AT_ONCE), threading.Lock()
-        self._count = cache(lambda name: len(RequestFolder(home, name).listed().ids))
         self.classes: tuple[str, ...] = ()
 
     def _waiting(self, name: str, filed: ErasureRequest | None) -> tuple[str, str | None]:
@@ -53,7 +52,7 @@ class Desk:
         if worker.progress:
             return "The run that is under way.", None
         if left := worker.outcome.open.get(name):
-            cause = "; ".join(each.what for each in left if each.step != "away") or None
+            cause = "; ".join(f"{each.what} ({each.fix})" for each in left if each.step != "away") or None
             away = "; ".join(each.what for each in left if each.step == "away")
             return f"Machines that are away: {away}." if away else "An engineer.", cause
         if worker.fault:
@@ -82,30 +81,32 @@ class Desk:
         )
 
     def _of_filed(self, name: str, filed: ErasureRequest) -> RequestView:
-        what = f"class {listing([*map(str, filed.forget.classes)])}"
-        with suppress(InputError, LookupError):  # another coordinator has its list, or the server is away
-            what = forgotten(filed.forget, self.classes) if self.classes or not filed.forget.classes else what
-            what = counted(self._count(name), "record") if filed.forget.records else what
         waiting_for, cause = self._waiting(name, filed) if filed.state == "open" else (None, None)
         return RequestView(
             name=name,
             state=filed.state,
-            what=what,
+            what=what_it_names(self._home, name, filed, self.classes),
             opened=datetime.fromisoformat(filed.opened),
             due=filed.due,
             delete_originals=filed.deletion_asked,
             excluded=filed.state != "cancelled",
+            complete=filed.is_complete,
+            remains=filed.remains or (),
+            tested=filed.tested,
+            carried=filed.carried,
             waiting_for=waiting_for,
             cause=cause,
         )
 
     def requests(self) -> list[RequestView]:
-        """Open ones first, by their due dates; then the rest, newest first. Needs no node."""
+        """Those that still need somebody come first, by their due dates, and then the rest, newest first."""
         taken = {each.request.name: self._of_taken(each) for each in self._intake.all()}  # first, as in _find
         filed = {name: self._of_filed(name, each) for name, each in last_known(self._home.folder).items()}
         found = (filed | taken).values()
-        ended = sorted((each for each in found if each.state != "open"), key=lambda e: e.opened, reverse=True)
-        return [*sorted((each for each in found if each.state == "open"), key=lambda each: each.due), *ended]
+        ended = sorted(
+            (each for each in found if not each.is_outstanding), key=lambda e: e.opened, reverse=True
+        )
+        return [*sorted((each for each in found if each.is_outstanding), key=lambda each: each.due), *ended]
 
     def _find(self, name: str) -> tuple[str, Taken | ErasureRequest] | None:
         """In any letter case. The intake comes first, since a request goes from there to the ledger."""
@@ -162,7 +163,7 @@ class Desk:
             return self.request(new.name), False
         try:
             self._matches(new)
-        except (NodeError, IntegrityError):
+        except (NodeError, IntegrityError, NewClassError):
             pass
         except InputError:
             if not self._is_repeat(new):
@@ -185,7 +186,7 @@ class Desk:
         with self._worker.filing, Coordinator(self._home.file) as site:
             filed, taken = reconcile(site.fleet).erasures.get(name), self._intake.get(name)
             if taken and not filed:
-                erasure.withdraw_unfiled(site, name, taken.time, taken.request.due_days)
+                erasure.withdraw_unfiled(site, taken)
             other = (
                 taken
                 and filed
@@ -206,6 +207,16 @@ class Desk:
                 self._worker.ask_for_run()
         return self.request(name)
 
+    def finish(self, name: str, delete_originals: bool) -> RequestView:
+        """Asks the edges again what remains of a closed request, and may have them delete the originals."""
+        if (state := self.request(name).state) != "closed":
+            raise ConflictError(f"erasure request {name} is {state}, and only a closed one can be finished")
+        if self._worker.progress:
+            raise ConflictError("a run is under way. Try again when it has ended.")
+        with in_turn(self._home.folder, service=True), Coordinator(self._home.file) as site:
+            follow_up.finish(site, name, delete_originals=delete_originals)
+        return self.request(name)
+
     def receipt(self, name: str) -> tuple[bytes, Checked]:
         """Only of a request that is closed, and only if it passes its check."""
         if (state := self.request(name).state) != "closed":
@@ -223,10 +234,10 @@ class Desk:
 
     def has_key(self, name: str) -> bool:
         filed = self._named(name)
-        return isinstance(filed, ErasureRequest) and bool(filed.forget.records) and filed.contents is not None
+        return isinstance(filed, ErasureRequest) and not filed.forget.classes and filed.contents is not None
 
     def receipt_key(self, name: str) -> str:
         self.receipt(name)
         if not self.has_key(name):
-            raise UnknownError(f"the receipt of {name} has no key, since only a list of records needs one")
+            raise UnknownError(f"the receipt of {name} has no key, since a class needs none")
         return f"{KEY_FORMAT}{RequestFolder(self._home, name).contents().key}\n"

@@ -113,7 +113,10 @@ class Keeper:
             problems=tuple(status.problems)
             if status
             else (str(found.error or "The nodes have yet to answer."),),
-            warnings=(*(status.own_warnings if status else ()), *(each for each in own if each)),
+            warnings=(
+                *(status.own_warnings + status.data_warnings(with_names=False) if status else ()),
+                *(each for each in own if each),
+            ),
             erasing=self.erasing(),
         )
 

@@ -49,21 +49,33 @@ class RequestView(Document):
     excluded: bool  # the edges at hand have been told to train on it no more
     waiting_for: str | None = None
     cause: str | None = None  # of a failure. It may name records, so auditors do not get it
+    complete: bool = False  # It is closed, and its receipt knows of nothing that remains of the data.
+    remains: tuple[str, ...] = ()  # What does remain, once it is closed.
+    tested: bool = False  # Its receipt rests on tests alone, and so does not call the data erased.
+    carried: bool = False  # An earlier site erased the data, and has the receipt.
+
+    @property
+    def is_outstanding(self) -> bool:
+        return self.state == "open" or bool(self.remains)
 
     @computed
     def overdue(self) -> bool:
-        return self.state == "open" and datetime.now(timezone.utc) >= self.due
+        return self.is_outstanding and datetime.now(timezone.utc) >= self.due
 
     @computed
     def receipt(self) -> str | None:
-        return f"/v1/erasures/{self.name}/receipt" if self.state == "closed" else None
+        return f"/v1/erasures/{self.name}/receipt" if self.state == "closed" and not self.carried else None
 
 
 def nodes_of(status: Status, replicas: tuple[str, ...]) -> tuple[NodeView, ...]:
     found, drifted, behind = [], status.drifted(), status.behind()
     for name in dict.fromkeys((SERVER, *status.everyone, *status.away)):
         serving = status.serving(name) if name in status.everyone else []
-        states = {"away": name not in status.everyone, "drifted": name in drifted, "stopped": not serving}
+        states = {
+            "away": name in status.away or name not in status.everyone,
+            "drifted": name in drifted,
+            "stopped": not serving,
+        }
         states |= {"behind": name in behind, "serving": True}
         fields = {
             "name": name,

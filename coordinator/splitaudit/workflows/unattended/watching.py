@@ -67,4 +67,4 @@ class Watcher:
         self._then(found)
         pauses = [self.every, read_toml(SiteConfig, self._file).lifetime.total_seconds() / 8]
         pauses += [] if found.status and found.status.registry else [UNWELL_SECONDS]
-        return began + min(pauses) - time.time()
+        return min(pauses) - max(0, time.time() - began)  # The clock may have been put back meanwhile.

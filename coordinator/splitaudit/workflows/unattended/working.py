@@ -10,16 +10,16 @@ from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.turns import SERVICE_FOLDER, in_turn
 from splitaudit.reports.outcomes import Erased, Round
 from splitaudit.workflows import erase
-from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.erasure import file_request
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.filing import file_queued
+from splitaudit.workflows.steps.intake import Intake
 from splitaudit.workflows.steps.ledger import reconcile
 from splitaudit.workflows.steps.recalling import hold_on
 from splitaudit.workflows.steps.requests import RequestFolder
 from splitaudit.workflows.unattended.chores import Chore
-from splitaudit.workflows.unattended.intake import Intake, Taken, preview
 from splitaudit.workflows.watch import one_round
 from splitaudit_common.documents import Document, parse
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, SplitAuditError, listing
+from splitaudit_common.errors import IntegrityError, NodeError, SplitAuditError, listing
 from splitaudit_common.files import write_atomically
 
 logger = logging.getLogger("splitaudit.service")
@@ -56,6 +56,16 @@ class Worker:
             write_atomically(self._path, (schedule := self._schedule.model_copy(update=changes)).to_json())
             self._schedule = schedule
 
+    def _forget_the_future(self) -> None:
+        """A clock that was ahead leaves times that would hold every run up until it reached them again."""
+        now, schedule = time.time(), self._schedule
+        if max(schedule.last, schedule.asked) > now:
+            was_asked = schedule.asked > schedule.last
+            self._note(last=min(schedule.last, now - 1), asked=now if was_asked else 0)
+        self._not_before = min(self._not_before, now + LONGEST_PAUSE)
+        for name, (cause, when) in list(self.unfiled.items()):
+            self.unfiled[name] = cause, min(when, now + LONGEST_PAUSE)
+
     @property
     def next_run(self) -> float | None:
         schedule = self._schedule
@@ -65,6 +75,7 @@ class Worker:
 
     def ask_for_run(self) -> None:
         """On disk, so that it outlives a restart."""
+        self._forget_the_future()
         self._note(asked=time.time())
         self._not_before, self.unfiled = 0, {}
         self.chore.wake()
@@ -79,20 +90,6 @@ class Worker:
             self._rebuilding = True
             self.ask_for_run()
 
-    def _file(self, site: Coordinator, taken: Taken) -> None:
-        new = taken.request
-        if site.fleet.registry().restored:  # the nodes may know what became of it
-            work_on(site, lambda *_: None)
-        if (filed := reconcile(site.fleet).erasures.get(new.name)) is None:
-            if new.delete_originals:  # or it would stop every run
-                preview(site.fleet, new)
-            fields = {"opened": taken.time, "deletion_asked": new.delete_originals}
-            file_request(site, new.name, new.erasure, new.due_days, ("open",), **fields)
-            logger.info(f"Opened erasure request {new.name}.")
-        elif filed.state != "cancelled" and not new.is_filed_as(site.fleet, filed):
-            raise InputError("a command has meanwhile opened a request of this name, for other data")
-        self._intake.remove(new.name)
-
     def _file_all(self) -> bool:
         """Returns whether the nodes could be asked. Nothing that was acknowledged is ever dropped."""
         names = [each.request.name for each in self._intake.all()]
@@ -104,7 +101,8 @@ class Worker:
                     Coordinator(self._home.file) as site,
                 ):
                     if taken := self._intake.get(name):
-                        self._file(site, taken)
+                        file_queued(site, taken)
+                        logger.info(f"Opened erasure request {name}.")
                 self.unfiled.pop(name, None)
             except NodeError as error:
                 self.unfiled = self.unfiled | dict.fromkeys(names, (str(error), time.time() + FIRST_PAUSE))
@@ -124,7 +122,7 @@ class Worker:
                 ):
                     self.progress = "Starting", 0
                     with in_turn(self._home.folder, service=True):
-                        self.outcome = erase.run(site, **self._options)
+                        self.outcome = erase.run_filed(site, **self._options)
                     if self.outcome.closed:
                         logger.info(f"Closed erasure request {listing(self.outcome.closed)}.")
                     self._changed()
@@ -149,6 +147,7 @@ class Worker:
             self._changed()
 
     def _work(self) -> float:
+        self._forget_the_future()
         began, due = time.time(), self.next_run  # first, so that a run takes all that came before it was due
         pausing = any(0 < when - began <= FIRST_PAUSE for _, when in self.unfiled.values())
         if self._file_all() and not pausing and due is not None and due <= began:

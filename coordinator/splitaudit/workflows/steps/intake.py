@@ -1,27 +1,58 @@
-"""Requests that the service has acknowledged, from then until the site has filed them."""
+"""Requests that have been recorded, by the service or by a command, until the site can file them."""
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.present import Cluster, run_on_present
 from splitaudit.cluster.turns import SERVICE_FOLDER
-from splitaudit.reports.receipts import counted
+from splitaudit.reports.remains import counted
 from splitaudit.workflows.steps import forget_sets
-from splitaudit.workflows.steps.clearing import check_deletable
+from splitaudit.workflows.steps.clearing import why_undeletable
 from splitaudit.workflows.steps.exclusions import exclude
-from splitaudit.workflows.steps.forget_sets import EdgeData, Erasure, Records, class_indices, ids_of
+from splitaudit.workflows.steps.forget_sets import (
+    EdgeData,
+    Erasure,
+    Records,
+    Requested,
+    as_list,
+    class_indices,
+    ids_of,
+)
+from splitaudit.workflows.steps.id_lists import MOST_IDS
 from splitaudit.workflows.steps.opening import check_name, drafted
-from splitaudit_common.documents import Document, parse
+from splitaudit_common.documents import Document, checked, parse
 from splitaudit_common.errors import InputError, IntegrityError, listing
+from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import Matched
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
 from splitaudit_common.files import sync_folder, write_atomically
 from splitaudit_common.names import tidy
 from splitaudit_common.states.provenance import GENESIS
+
+# Checking stops at the first bad item, since an error for each of a million would take gigabytes.
+_Names = Annotated[tuple[StrictStr | StrictInt, ...], Field(fail_fast=True)]
+MOST_STRUCTURE = 100  # The objects, arrays and keys in one request's JSON. A real one has under ten.
+
+
+def refuse_if_oversized(content: bytes) -> None:
+    """Counts the parts of a request's JSON without parsing it, which takes a hundred bytes for each."""
+    unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') <= 2 * (MOST_IDS + MOST_STRUCTURE):
+        outside_strings = re.sub(rb'"[^"]*"?', b"", unescaped)
+        structure = sum(outside_strings.count(sign) for sign in b"{[:")
+        if structure <= MOST_STRUCTURE and outside_strings.count(b",") <= MOST_IDS:
+            return
+    raise OversizedError(
+        f"the body is over the limit of {MOST_IDS:,} values, or of {MOST_STRUCTURE} objects, arrays and keys"
+    )
+
+
+class OversizedError(InputError):
+    """A request has more parts than any real one."""
 
 
 class NewRequest(Document):
@@ -30,10 +61,8 @@ class NewRequest(Document):
     model_config = ConfigDict(defer_build=False)  # FastAPI warns of a body whose model is built late
 
     name: str = Field(description="Such as a ticket number: up to 64 letters, digits and . _ -")
-    records: tuple[StrictStr | StrictInt, ...] | None = Field(
-        None, description="PATH, ROW, EDGE:PATH or EDGE:ROW"
-    )
-    classes: tuple[StrictStr | StrictInt, ...] | None = Field(None, description="Names, or indices")
+    records: _Names | None = Field(None, description="PATH, ROW, EDGE:PATH or EDGE:ROW")
+    classes: _Names | None = Field(None, description="Names, or indices")
     edge: str | None = Field(None, description="All that this edge trains on")
     due_days: StrictInt = Field(DUE_DAYS, ge=0, le=3650)
     delete_originals: StrictBool = False
@@ -43,6 +72,18 @@ class NewRequest(Document):
         if sum(each is not None for each in (self.records, self.classes, self.edge)) != 1:
             raise ValueError("give exactly one of records, classes and edge")
         return self
+
+    @classmethod
+    def of(cls, name: str, erasure: Erasure, due_days: int, delete_originals: bool) -> "NewRequest":
+        data: dict[str, object]
+        if isinstance(erasure, Records):
+            data = {"records": ids_of(erasure)}
+        elif isinstance(erasure, EdgeData):
+            data = {"edge": erasure.name}
+        else:
+            assert not isinstance(erasure, Requested)
+            data = {"classes": as_list(erasure)}
+        return checked(cls, name=name, due_days=due_days, delete_originals=delete_originals, **data)
 
     @property
     def erasure(self) -> Erasure:
@@ -59,14 +100,16 @@ class NewRequest(Document):
         )
 
     @property
+    def data(self) -> object:
+        """Is equal for two requests that name the same data."""
+        if isinstance(erasure := self.erasure, Records):
+            return ids_of(erasure)
+        return {*(self.classes or ())}, self.edge
+
+    @property
     def essence(self) -> object:
         """What a repeat of it must have too."""
-        data = (
-            ids_of(self.erasure)
-            if isinstance(self.erasure, Records)
-            else ({*(self.classes or ())}, self.edge)
-        )
-        return self.name, data, self.delete_originals
+        return self.name, self.data, self.delete_originals
 
     def check(self) -> None:
         """All that needs no node."""
@@ -86,9 +129,9 @@ class NewRequest(Document):
         if isinstance(erasure := self.erasure, Records):
             return forget_sets.lists(fleet, self.name, filed, ids_of(erasure))
         if self.classes and filed.forget.classes:
-            return {*class_indices(self.classes, fleet.server.describe().layout.classes)} == {
-                *filed.forget.classes
-            }
+            server = fleet.server.describe()
+            classes = (*(server.first_layout or server.layout).classes, *fleet.registry().added_classes)
+            return {*class_indices(self.classes, classes)} == {*filed.forget.classes}
         return self.edge == filed.forget.edge
 
 
@@ -98,6 +141,7 @@ class Preview(Document):
     matched: dict[str, Matched]  # by edge
     away: tuple[str, ...]  # edges that may hold more
     unmatched: tuple[str, ...]  # ids that only those could hold
+    undeletable: str | None  # Why the originals cannot be deleted, if that was asked and they cannot.
 
 
 def preview(fleet: Fleet, new: NewRequest) -> Preview:
@@ -106,11 +150,15 @@ def preview(fleet: Fleet, new: NewRequest) -> Preview:
     def work(cluster: Cluster) -> Preview:
         request = drafted(cluster, new.name, new.erasure, GENESIS, new.due_days)
         matched = exclude(cluster, request, cluster.edges, trial=True)
-        check_deletable(matched if new.delete_originals else {})
         ids, found = (request.listed.ids, {*request.listed.found}) if request.listed else ((), set())
         unmatched = tuple(each for position, each in enumerate(ids) if position not in found)
         return Preview(
-            name=new.name, what=new.what, matched=matched, away=tuple(cluster.away), unmatched=unmatched
+            name=new.name,
+            what=counted(request.filed.records, "record") if request.listed else new.what,
+            matched=matched,
+            away=tuple(cluster.away),
+            unmatched=unmatched,
+            undeletable=why_undeletable(matched) if new.delete_originals else None,
         )
 
     return run_on_present(fleet, work)
@@ -120,6 +168,19 @@ class Taken(Document):
     format: Literal[1]
     request: NewRequest
     time: str
+
+    @property
+    def as_request(self) -> ErasureRequest:
+        """Returns it in the registry's form, which does not yet say what data it names."""
+        new = self.request
+        return ErasureRequest(
+            forget=Forget(),
+            before=GENESIS,
+            opened=self.time,
+            edges=(),
+            due_days=new.due_days,
+            deletion_asked=new.delete_originals,
+        )
 
 
 class Intake:
@@ -146,6 +207,7 @@ class Intake:
         return sorted(filter(None, found), key=lambda each: each.time)
 
     def put(self, taken: Taken) -> None:
+        self._folder.parent.mkdir(0o700, exist_ok=True)
         write_atomically(self._path(taken.request.name), taken.to_json(), 0o600)
         sync_folder(self._folder.parent)
 

@@ -1,0 +1,212 @@
+"""What one job or question sees of an edge's data: the samples of its model's classes that it may read."""
+
+import copy
+import posixpath
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from splitaudit_common.errors import InputError, listing, short
+from splitaudit_common.evidence.answers import DataSummary, Roster
+from splitaudit_common.evidence.questions import Forget, TakeRoster
+from splitaudit_common.node.lease import Lease
+from splitaudit_edge.cache import DecodedSplit, key_of
+from splitaudit_edge.contents import among, places_in
+from splitaudit_edge.data.folders import IMAGE_SUFFIXES
+from splitaudit_edge.data.images import warnings_about
+from splitaudit_edge.data.source import Array
+from splitaudit_edge.dataset import EdgeDataset
+from splitaudit_edge.exclusions import Exclusion, covered
+from splitaudit_edge.preprocessing import Augment, to_inputs
+from splitaudit_edge.record_ids import rows_named
+from splitaudit_edge.rosters import ROW, name_of
+from splitaudit_edge.selection import Selection
+
+
+def _former_keys(split: DecodedSplit) -> dict[int, int]:
+    """Maps each id that a sample may have had before it was altered to that sample's row in `split`."""
+    suffixes = [*IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES)]
+    converted = {
+        key_of(posixpath.splitext(path)[0] + suffix): row
+        for row, path in enumerate(split.paths())
+        for suffix in suffixes
+    }
+    return converted | {key: row for row, key in enumerate(split.keys.tolist())}
+
+
+class JobData:
+    """Its rows stay as they are, whatever is scanned or excluded while the job runs."""
+
+    def __init__(self, dataset: EdgeDataset, added_classes: Sequence[str]) -> None:
+        with dataset.changing:
+            self._dataset = dataset = copy.copy(dataset)
+        self._name, self._settings = dataset.config.name, dataset.config.model.preprocessing
+        if tuple(added_classes) != dataset.added_classes[: len(added_classes)]:
+            raise InputError(f"it does not know {listing(list(added_classes))} as the site's added classes")
+        self._classes = len(dataset.config.model.classes) + len(added_classes)
+        self._exclusions, self.frozen = list(dataset.exclusions.values()), dataset.frozen
+        self.train, self.test = (
+            split.subset((split.labels >= 0) & (split.labels < self._classes)) for split in dataset.held
+        )
+
+    def inputs(self, split: DecodedSplit | Selection, rows: Array, augment: Augment | None = None) -> Tensor:
+        batch = split.read(rows)
+        return to_inputs(augment(batch) if augment else batch, self._settings)
+
+    # What is to be forgotten
+
+    def learn_records(self, forget: Forget, ids: Sequence[str], lease: Lease) -> list[int]:
+        """Notes under the lease which samples a list's digest stands for. Returns the positions found."""
+        if not forget.records:
+            return []
+        if forget != Forget.of_records(ids):
+            raise InputError("the list of records does not match its digest")
+        named = rows_named(ids, self._name, self.train)
+        rows = [row for rows in named.values() for row in rows]
+        lease.record_lists[forget.records] = self.train.hashes[rows]
+        return list(named)
+
+    def _pending(self, forget: Forget) -> Exclusion | None:
+        return next((each for each in self._exclusions if each.forget == forget and not each.purged), None)
+
+    def erased(self, forget: Forget, lease: Lease) -> Array:
+        """Tells which training samples are to be forgotten. For a request, those are what it excludes."""
+        return self._named(forget, lease, self.train.hashes, self.train.labels)
+
+    def _named(self, forget: Forget, lease: Lease, hashes: Array, labels: Array) -> Array:
+        if exclusion := self._pending(forget):
+            return covered([exclusion], hashes, labels)
+        if forget.records:
+            if forget.records not in lease.record_lists:
+                raise InputError("the list of records was not sent under this lease")
+            return among(hashes, lease.record_lists[forget.records])
+        if max(forget.classes, default=0) >= self._classes:
+            raise InputError(f"there is no class {max(forget.classes)}")
+        return np.asarray(np.isin(labels, forget.classes) | (forget.edge == self._name))
+
+    # What may be read
+
+    def _usable(self, hashes: Array, labels: Array, erased: Array, forget: Forget) -> Array:
+        """Unlearning and verifying a request may read its data, until the purge."""
+        dataset, everything = self._dataset, self._exclusions
+        others = [each for each in everything if each.purged or each.forget != forget]
+        retained_barred = dataset.covered(everything, hashes, labels)
+        for exclusion in (each for each in everything if each.moved):
+            retained_barred |= dataset.suspected(exclusion, hashes)
+        return np.asarray(~np.where(erased, dataset.covered(others, hashes, labels), retained_barred))
+
+    def usable(self, forget: Forget, erased: Array) -> Array:
+        return self._usable(self.train.hashes, self.train.labels, erased, forget)
+
+    def select(self, forget: Forget, lease: Lease, roster: str = "", unlearning: bool = True) -> Selection:
+        """Returns today's training samples, or those of a roster."""
+        listed = self._dataset.roster(roster) if roster else self._today()
+        if listed is None:
+            raise InputError(f"it has no roster {short(roster)}")
+        return self._select(forget, lease, listed, unlearning)
+
+    def _unplaced(self) -> list[str]:
+        return [name for name, each in self._dataset.exclusions.items() if each.unplaced]
+
+    def _today(self) -> Array:
+        if names := self._unplaced():
+            raise InputError(
+                f"its rows have been altered and may have shifted, so it cannot tell which of them erasure "
+                f"request {listing(names)} erased. Say which they are now, or that they have gone: "
+                f"splitaudit erasure relocate {names[0]} --forget-records FILE, or --gone"
+            )
+        listed = np.zeros(len(self.train), ROW)
+        listed["hash"], listed["label"], listed["key"] = self.train.hashes, self.train.labels, self.train.keys
+        return listed
+
+    def _select(self, forget: Forget, lease: Lease, listed: Array, unlearning: bool) -> Selection:
+        hashes, labels = (np.ascontiguousarray(listed[field]) for field in ("hash", "label"))
+        train, test = self._dataset.held  # A listed sample may have moved to another split or class since.
+        places = places_in(np.concatenate([train.hashes, test.hashes]), hashes)
+        # `forget` counts whatever a roster says, which stops erased samples from passing as retained ones.
+        erased = listed["erased"] | self._named(forget, lease, hashes, labels)
+        usable = self._usable(hashes, labels, erased & unlearning, forget) & (places >= 0)
+        return Selection(train, test, places, hashes, labels, erased, usable)
+
+    # Rosters
+
+    def _with_altered(self, roster: Array) -> Array:
+        """Replaces each sample that has gone by the one that has its id and its label today, if any does."""
+        dataset, hashes = self._dataset, roster["hash"]
+        gone = ~among(hashes, dataset.hashes) & ~dataset.covered(self._exclusions, hashes, roster["label"])
+        if not gone.any() or self._unplaced():
+            return roster
+        train = dataset.held[0]
+        unlisted = train.subset(~among(train.hashes, hashes))
+        rows, updated = _former_keys(unlisted), roster.copy()
+        for place in np.flatnonzero(gone):
+            row = rows.get(int(roster["key"][place]))
+            if row is not None and unlisted.labels[row] == roster["label"][place]:
+                updated["hash"][place], updated["key"][place] = unlisted.hashes[row], unlisted.keys[row]
+        return updated
+
+    def take_roster(self, question: TakeRoster, lease: Lease) -> Roster:
+        dataset = self._dataset
+        earlier = dataset.roster(question.within) if question.within else self._today()
+        if earlier is None:
+            return Roster(roster=None)
+        candidates = self._with_altered(earlier) if question.take_altered else earlier
+        chosen = self._select(question.forget, lease, candidates, True)
+        wanted = chosen.of_part(question.part)
+        listed = candidates.copy()
+        listed["erased"] = chosen.erased
+        listed = listed[wanted & chosen.usable]
+        if question.keep:
+            dataset.rosters.put(listed)
+        taken = Roster(roster=name_of(listed), samples=len(listed), forget=int(listed["erased"].sum()))
+        if not question.within:
+            return taken
+        left_out = wanted & ~chosen.usable
+        excluded = left_out & dataset.covered(self._exclusions, chosen.hashes, chosen.labels)
+        return Roster(
+            roster=taken.roster,
+            samples=taken.samples,
+            forget=taken.forget,
+            excluded=int(excluded.sum()),
+            deleted=int((left_out & ~excluded).sum()),
+            altered=int((wanted & chosen.usable & (candidates["hash"] != earlier["hash"])).sum()),
+        )
+
+    # Summary
+
+    def _missing(self, forget: Forget, barred: int) -> int:
+        """Counts by content, so that neither a copy of another sample nor a file of that name hides a gap."""
+        exclusion = self._pending(forget)
+        if exclusion is None or forget.classes:
+            return 0
+        # The barred ones are covered by another request too.
+        return max(exclusion.absent_from(self.train) + barred, int(exclusion.rebuilt))
+
+    def summary(self, erased: Array, forget: Forget | None = None) -> DataSummary:
+        forget = forget or Forget()
+        usable = self.usable(forget, erased)
+        train, test = (
+            tuple(np.bincount(labels, minlength=self._classes).tolist())
+            for labels in (self.train.labels[usable], self.test.labels)
+        )
+        doubts = np.concatenate([self.train.notes["doubts"], self.test.notes["doubts"]])
+        warnings = [*self._dataset.source.warnings, *warnings_about(doubts, self._settings)]
+        if missing := self._missing(forget, int((erased & ~usable).sum())):
+            warnings.append(
+                f"Erased samples ({missing} or more) are unaccounted for, so it can give no pass."
+            )
+        if not usable.all():
+            warnings.append(f"{int((~usable).sum())} training samples are on the exclusion list.")
+        if unreadable := sum(int(split.unreadable.sum()) for split in self._dataset.splits):
+            warnings.append(f"{unreadable} samples cannot be read, and were set aside. See `status`.")
+        return DataSummary(
+            train=train,
+            test=test,
+            train_digest=self.train.digest(),
+            test_digest=self.test.digest(),
+            overlap=int(among(self.test.hashes, self.train.hashes).sum()),
+            forget=int((erased & usable).sum()),
+            missing=missing,
+            warnings=tuple(warnings),
+        )
