@@ -12,7 +12,7 @@ from splitaudit.provision.inventory import free_addresses
 from support import FIXTURES
 
 CODE = FIXTURES / "user_project" / "cameras.py"
-FAST = {"epochs": 2, "batch_size": 8}
+FAST = {"epochs": 2, "batch_size": 8, "learning_rate": 0.03}
 TESTS = range(900, 930)
 
 

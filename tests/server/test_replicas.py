@@ -130,4 +130,4 @@ def test_step_by_step_a_replica_must_answer_or_be_revoked(rig):
     revoke(rig.folder, "server-2")
     rig.reopen()
     report = rig.checked(rig.site.erasure.close("one").receipt).erasure
-    assert "Revoked, and so not covered: server-2." in report.not_covered
+    assert ("revoked", ("server-2",)) in [(each.kind, each.where) for each in report.remains]

@@ -33,6 +33,7 @@ from splitaudit.reports.record import (
     PAYLOAD_TYPE,
     RECEIPT_FORMAT,
     RECEIPT_TYPE,
+    RECORD_FORMAT,
     RECORD_TYPE,
     ExactReceipt,
     ExactStatement,
@@ -134,7 +135,7 @@ class _Outline(Document):
 def _refuse_if_later(outline: _Outline) -> None:
     if outline.rules > NEWEST:
         later = f"was judged by rules {outline.rules}, and this release has rules up to {NEWEST}"
-    elif outline.format > RECEIPT_FORMAT or (
+    elif outline.format > (RECORD_FORMAT if outline.predicateType == RECORD_TYPE else RECEIPT_FORMAT) or (
         outline.predicateType not in _KINDS
         and re.fullmatch(r"urn:splitaudit:\w+:v([2-9]|[1-9]\d+)", outline.predicateType)
     ):

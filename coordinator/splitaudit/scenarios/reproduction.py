@@ -145,7 +145,8 @@ def reproduce(data: str, out: Path, epochs: int, seed: int, device: str, progres
     with Coordinator(folder, progress) as site, running(site.fleet):
         if TRAINED not in site.fleet.registry().tags:
             train(site, epochs=epochs, seed=seed, tag=TRAINED)
-        export(site, out / "trained.safetensors", TRAINED)
+        if not (checkpoint := out / "trained.safetensors").exists():
+            export(site, checkpoint, TRAINED)
         classes = site.fleet.server.describe().layout.classes
         for label in sorted(set(range(len(classes))) - {row.forget for row in saved.rows}):
             rows = audit(site, TRAINED, forget=label, locations=("edge", "server", "joint", "all")).rows

@@ -17,7 +17,6 @@ from securesystemslib.signer import SSlibKey
 
 import splitaudit
 from forging import Forger
-from splitaudit.cluster.present import Cluster
 from splitaudit.reports.checking import MOST_BYTES, check_content
 from splitaudit.reports.record import Statement
 from splitaudit_common.identity.certificates import Authority, certificate_pem
@@ -40,11 +39,17 @@ def forger(site, out):
 
 
 @pytest.fixture
-def first_format(site, phantom, tmp_path, monkeypatch):
-    """With whole logs, as is written while a node runs the first release."""
-    monkeypatch.setattr(Cluster, "outdated", lambda _: ["edge-1"])
-    site.verify(before="original", after="phantom", forget=1, rules=1, out=tmp_path)
-    return Forger(site.fleet.folder, tmp_path)
+def first_format(site, phantom, tmp_path):
+    """A record with whole logs in place of excerpts, as the first release wrote them."""
+    report = site.verify(before="original", after="phantom", forget=1, rules=1, out=tmp_path)
+    forger, attested = Forger(site.fleet.folder, tmp_path), report.setting.attestation.nodes
+    logs = {
+        node: [entry.model_dump(mode="json") for entry in log[: attested[node].measurement.log_length]]
+        for node, log in site.log().logs.items()
+    }
+    forger.predicate.update(format=1, logs=logs)
+    assert forger.problem() is None
+    return forger
 
 
 def test_a_genuine_record_of_a_phantom_exits_0_and_loads_no_torch(out):

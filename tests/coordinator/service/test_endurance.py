@@ -23,7 +23,9 @@ def test_200_requests_are_each_closed_once_though_the_service_is_killed_three_ti
     names, acknowledged = [f"t{number}" for number in range(200)], []
     with Cameras(tmp_path, {"gate": range(260)}) as rig, Inbox() as inbox:
         rig.site.train(activate=True, **FAST)
-        with Service(rig, "--erase-every", "20", "--webhook", inbox.url) as service:
+        with Service(
+            rig, "--erase-every", "20", "--max-accuracy-drop", "100%", "--webhook", inbox.url
+        ) as service:
 
             def insist(number):
                 with service.client(service.token) as client, suppress(httpx.TransportError):

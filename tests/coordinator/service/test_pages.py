@@ -96,8 +96,12 @@ def test_an_officer_goes_from_signing_in_to_a_downloaded_receipt(tmp_path):
         with window.new_page() as still:  # the first tab reloads itself until the request is closed
             still.goto(f"{service.url}/requests/T-2041?still=1")
             look(still, "progress")
+        expect(page.get_by_text("some of it remains elsewhere")).to_be_visible()
+        until(lambda: not service.get("/v1/status")["erasing"]["running"])
+        page.reload()
+        look(page, "not-complete")
+        press(page, "Delete the original files for good")
         expect(page.get_by_text("The erasure is complete")).to_be_visible()
-        page.wait_for_load_state()
         look(page, "closed")
         focus(page, "The signed receipt")
         with page.expect_download() as started:

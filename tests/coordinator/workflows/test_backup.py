@@ -108,7 +108,9 @@ def test_the_service_trains_the_lost_model_again_and_a_replica_can_tell_of_the_e
 @pytest.mark.parametrize("ancestor", [False, True], ids=["a lost version", "a retired ancestor"])
 def test_attesting_does_not_delete_a_model_that_is_being_trained_again(rig, monkeypatch, ancestor):
     if ancestor:  # which the backup holds, and which never read the record
-        rig.run(*(further := ("train", "--from", "live", "--epochs", 1, "--batch-size", 8, "--activate")))
+        rig.run(
+            *(further := ("train", "--from", "live", "--epochs", 1, "--activate", "--max-accuracy-drop", 1))
+        )
         rig.run("retire", "--others")
         rig.save("gate", 40)
         rig.run(*further)

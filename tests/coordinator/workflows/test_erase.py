@@ -76,6 +76,9 @@ def test_a_photo_and_its_copies_go_exactly_and_the_receipt_says_so(tmp_path):
         rig.save("gate", 3, name="back again")
         rig.restart("gate")
         train(rig)
+        assert (rig.holding(303), rig.holding(3)) == (set(), set())
+        assert "erasure relocate one --gone" in rig.run("status").errors
+        rig.run("erasure", "relocate", "one", "--gone")
         assert (rig.holding(303), rig.holding(3)) == ({"gate"}, set())
 
     def same_but_for_the_names(twin):
@@ -111,14 +114,13 @@ def test_only_the_steps_since_the_data_came_are_taken_again(cameras, tmp_path):
 
     first = history(cameras, range(30, 40))
     cameras.save("gate", 40, 41)  # no training has read these, and no retrain may
-    (tmp_path / "gate" / path_of(31)).unlink()  # deleted before it was asked for
-    cameras.restart("gate")
     live = cameras.site.attest().version
     unread = cameras.site.erase("unread", Records([path_of(40), path_of(900, split="test")]))
     assert (unread.closed, unread.passes, unread.version, unread.retired) == (("unread",), 0, live, ())
     assert "never trained on" in cameras.checked(unread.receipts["unread"]).erasure.conclusion
     assert cameras.holding(40) == cameras.holding(900) == set()
 
+    (tmp_path / "gate" / path_of(31)).unlink()  # deleted before it was asked for
     done = cameras.site.erase("late", ids("gate", 31, 35))
     assert (done.passes, done.steps, len(done.retired), done.exact) == (1, 2, 2, True)
     late = [n for n in range(30, 40) if n not in (31, 35)]
@@ -188,7 +190,8 @@ def test_what_cannot_be_repeated_needs_a_recipe_and_a_fall_in_accuracy_deletes_n
     assert "is a folder" in cameras.run("erasure", "run", *poor, "--out", tmp_path / "out", code=2).errors
     assert cameras.holding(1) and site.versions().versions[trained].version.states <= cameras.stored()
 
-    done = site.erasure.run(epochs=1, learning_rate=1e-6)
+    assert site.erasure.run(epochs=1, learning_rate=1e-6).held_back
+    done = site.erasure.run(epochs=1, learning_rate=1e-6, max_accuracy_drop=1)
     assert (done.passes, done.exact, done.closed) == (0, False, ("one",)), "the held version is used"
     assert "Accuracy fell" in done.warnings[0]
     assert "could not be repeated" in cameras.checked(done.receipts["one"]).erasure.conclusion
@@ -301,8 +304,8 @@ def test_a_class_an_edge_and_a_lost_edge_are_erased_and_an_earlier_deletion_is_r
         assert rig.site.erase("lost", EdgeData("yard")).exit_code == 3
         revoke(rig.folder, "yard")
         rig.reopen()
-        done = rig.site.erasure.run()
-        assert "Revoked, and so not covered: yard." in rig.checked(done.receipts["lost"]).erasure.not_covered
+        done = rig.site.erasure.run(max_accuracy_drop=1)
+        assert ("revoked", ("yard",)) in [(each.kind, each.where) for each in done.remains["lost"]]
 
 
 @slow

@@ -18,6 +18,7 @@ from support import slow
 
 VICTIMS = ("coordinator", "server", "gate")
 EDGES = ("gate", "yard", "shed")
+ANY_FALL = {"activate": True, "max_accuracy_drop": 1}  # Such short trainings vary widely.
 TRAINING = st.fixed_dictionaries(
     {"epochs": st.integers(1, 2), "batch_size": st.sampled_from([4, 7]), "seed": st.integers(0, 9)},
     optional={"optimiser": st.just("sgd"), "flip": st.booleans(), "bn": st.just("recalibrate")},
@@ -44,11 +45,11 @@ def live_through(rig, steps, base, never=()):
             rig.save(edge, *numbers - set(never))
         rig.restart(*new)
         if kind == "base":
-            rig.site.train(base=base, freeze=how, activate=True, **FAST)
+            rig.site.train(base=base, freeze=how, **ANY_FALL, **FAST)
         elif kind == "statistics":
             rig.site.recalibrate(edge=how, location="edge", activate=True)
         else:
-            rig.site.train(start="live" if kind == "more" else None, activate=True, **how)
+            rig.site.train("live" if kind == "more" else None, freeze="", **ANY_FALL, **how)
 
 
 @slow
@@ -62,7 +63,7 @@ def test_the_erased_site_is_one_that_never_held_the_records(tmp_path_factory, hi
         live_through(rig, steps, base)
         for name, listed in enumerate(requests):
             rig.site.erasure.open(str(name), Records([f"{edge}:{path_of(n)}" for edge, n in listed]))
-        done = rig.site.erasure.run()
+        done = rig.site.erasure.run(max_accuracy_drop=1)
         assert len(done.closed) == len(requests) and done.exact
         assert all(rig.checked(receipt).erasure.exact for receipt in done.receipts.values())
         assert not any(rig.holding(number) for number in erased) and rig.holding(101)

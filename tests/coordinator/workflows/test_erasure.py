@@ -86,7 +86,7 @@ def test_a_class_is_erased_although_no_two_steps_see_the_same_edges(rig, tmp_pat
     assert not any(each in caches(rig) for each in ones), "not even once a cache has been filled again"
     checked = splitaudit.check(closed.receipt, rig.folder / "ca.pem")
     assert (checked.intact, checked.verdict, closed.state) == (True, "not-state-induced", "closed")
-    assert "yours to delete" in checked.erasure.warnings[0]
+    assert "originals" in [each.kind for each in checked.erasure.remains] and not closed.complete
     assert signed_again(rig.site, lambda _: None) is None
     assert "no verdict from edge-3" in signed_again(rig.site, lambda each: each["verifications"].pop())
     assert "replay" in signed_again(rig.site, lambda each: each["question"]["edges"].pop())
@@ -202,7 +202,7 @@ def test_the_data_of_a_lost_device_is_erased_and_cancelling_after_a_purge_harms_
     rig.site.rollout("new")
     rig.site.retire(others=True)
     rig.site.erasure.purge("lost")
-    assert "Revoked, and so not covered: edge-3." in rig.site.erasure.close("lost").warnings
+    assert ("revoked", ("edge-3",)) in [(e.kind, e.where) for e in rig.site.erasure.close("lost").remains]
 
     everything = samples_read(rig.site, seed=1)
     rig.site.erasure.open("r2", 1)

@@ -58,7 +58,7 @@ def test_an_edge_that_was_away_is_refused_until_it_catches_up_and_deletes_what_w
     rig.kill("edge-3")
     with pytest.raises(NodeError, match=r"edge-3.*--skip-away"):
         rig.site.train()
-    new = rig.site.train(epochs=1, seed=9, skip_away=True, activate=True)
+    new = rig.site.train(epochs=1, seed=9, skip_away=True, activate=True, max_accuracy_drop=1)
     assert (new.away, new.exit_code) == (("edge-3",), 3)
     with pytest.raises(InputError, match="live version cannot be retired"):
         rig.site.retire(["live"])

@@ -93,7 +93,9 @@ def _note(cluster: Cluster, request: Request, edges: Sequence[str], grown: bool)
 
     def noting(registry: Registry) -> dict[str, Any]:
         known = registry.erasures[request.name]
-        changes: dict[str, object] = request.filed.model_dump(include={"contents", "records", "unasked"})
+        changes: dict[str, object] = {
+            name: getattr(request.filed, name) for name in ("contents", "records", "unasked")
+        }
         if not known.version:
             changes["edges"] = tuple(dict.fromkeys((*known.edges, *edges)))
         if not grown:

@@ -96,7 +96,10 @@ def _frozen(cluster: Cluster, pair: ask.Pair, edge: str, training: Training) -> 
 
 def _check_possible(training: Training, plain: bool, start: Version | None) -> None:
     if training.freeze and (start is None or not plain or training.bn == "recalibrate"):
-        raise InputError("--freeze is for plain training that starts from --base or --from")
+        raise InputError(
+            "--freeze is for plain training that starts from --base or --from. A version's frozen part is "
+            "kept in training from it, unless you give --freeze ''."
+        )
     if training.parallel and not plain:
         raise InputError(f"{training.method} has phases, gradients or a teacher, so leave --parallel out")
 

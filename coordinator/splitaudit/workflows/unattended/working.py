@@ -125,6 +125,8 @@ class Worker:
                         self.outcome = erase.run_filed(site, **self._options)
                     if self.outcome.closed:
                         logger.info(f"Closed erasure request {listing(self.outcome.closed)}.")
+                    if self.outcome.held_back:
+                        logger.warning("A new version was held back. Each open request's page says why.")
                     self._changed()
             self.fault, self._pause = "", FIRST_PAUSE
         except SplitAuditError as error:
