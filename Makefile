@@ -1,24 +1,28 @@
 PYTHON ?= python3
 VENV ?= .venv
 FLOOR ?= .venv-floor
-FLOOR_TESTS ?= tests/edge tests/coordinator/checkpoints
+FLOOR_TESTS ?= tests/edge tests/coordinator/inputs
 DATA ?= $(if $(REFERENCE),$(REFERENCE)/data/cifar10,cifar10)
 SHARE ?= 1
+MARKS ?= not slow and not long
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-floor lint stubs bench kubernetes
+.PHONY: demo test test-long test-floor lint stubs bench kubernetes
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/splitaudit demo --out demo
 
 test: $(VENV)/.installed-dev
 	$(VENV)/bin/python -m compileall -q common coordinator edge_client server
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 3 --dist loadfile
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 3 --dist loadfile -m "$(MARKS)"
+
+test-long:
+	$(MAKE) test MARKS=long
 
 # The oldest versions that are supported, which are JetPack 6's.
 test-floor: $(FLOOR)/.installed-floor
 	PATH="$(abspath $(FLOOR))/bin:$$PATH" OMP_NUM_THREADS=1 \
-		$(FLOOR)/bin/pytest --numprocesses 3 --dist loadfile $(FLOOR_TESTS)
+		$(FLOOR)/bin/pytest --numprocesses 3 --dist loadfile -m "$(MARKS)" $(FLOOR_TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

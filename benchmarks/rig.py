@@ -26,10 +26,14 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         "torch",
+        "torch.fx.experimental.symbolic_shapes",  # The first backward pass imports it, which takes a second.
         "sklearn.datasets",
         "scipy.optimize",
         "splitaudit.api",
         "splitaudit.cli.main",
+        "splitaudit.provision.launching",
+        "splitaudit.reports.page",
+        "splitaudit.service.web_server",
         "splitaudit_edge.service",
         "splitaudit_server.service",
     ]

@@ -16,7 +16,7 @@ from functools import partial
 
 import splitaudit
 from rig import Rig
-from splitaudit.cluster import present
+from splitaudit.cluster import session
 from splitaudit.cluster.client import NodeClient
 
 
@@ -62,7 +62,7 @@ def under_load(rig, answers, moves):
 def _kill_at(step, victim):
     """In the coordinator's process: SIGKILL, just before its `step`-th call that may change a node."""
     call, calls, lock = NodeClient.call, itertools.count(), threading.Lock()
-    present.OUTAGE_SECONDS = 0  # the node is not coming back
+    session.OUTAGE_SECONDS = 0  # the node is not coming back
 
     def counted(node, method, *rest):
         with lock:

@@ -14,7 +14,7 @@ from hypothesis import settings
 import splitaudit
 from rig import Rig
 from rollouts import two_versions
-from splitaudit.cluster import present
+from splitaudit.cluster import session
 from splitaudit.provision.inventory import free_addresses
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
@@ -31,7 +31,7 @@ settings.load_profile("seeded")
 # gRPC's fork handlers are for children that go on using it; ours exec at once.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 # Only in this process, where a test that stops a node means it to stay away.
-present.SECOND_LOOK_SECONDS = present.OUTAGE_SECONDS = 0
+session.SECOND_LOOK_SECONDS = session.OUTAGE_SECONDS = 0
 
 
 @pytest.fixture(scope="session", autouse=True)

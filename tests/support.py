@@ -25,7 +25,8 @@ HOSTILE = (
     "[bold]x[/blink] $a^{$",
     "=1+cmd|' /C calc'!A0",
 )
-slow = pytest.mark.skipif(not os.environ.get("SPLITAUDIT_SLOW"), reason="slow; set SPLITAUDIT_SLOW=1")
+# `make test` runs neither kind. .ci/run adds the slow tests, and `make test-long` runs the long ones.
+slow, long = pytest.mark.slow, pytest.mark.long
 
 
 def cli(*arguments, code=0, cwd=None):

@@ -14,8 +14,8 @@ from splitaudit.judging.evidence import Evidence
 from splitaudit.judging.questions import Claimed
 from splitaudit.judging.rules import RULES
 from splitaudit.provision.provisioning import write_site
+from splitaudit.requests.forget_sets import resolve
 from splitaudit.workflows.coordinator import work_on
-from splitaudit.workflows.steps.forget_sets import resolve
 from splitaudit.workflows.verify import question_for
 
 REFERENCES = (3, 1, 0)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from splitaudit.api import Site as Site, testbed as testbed, testbed_for as testbed_for
     from splitaudit.cluster.local import Classifier as Classifier
+    from splitaudit.erasure.new_site import init as init
     from splitaudit.provision.options import Setup as Setup
+    from splitaudit.recovery.restore import restore as restore
     from splitaudit.reports.checking import check as check
     from splitaudit.reports.findings import AuditReport as AuditReport, VerifyReport as VerifyReport
-    from splitaudit.workflows.new_site import init as init
-    from splitaudit.workflows.restore import restore as restore
-    from splitaudit.workflows.steps.forget_sets import (
+    from splitaudit.requests.forget_sets import (
         EdgeData as EdgeData,
         Records as Records,
         Requested as Requested,
@@ -28,11 +28,11 @@ _HOMES = {
     "splitaudit.api": ("Site", "testbed", "testbed_for"),
     "splitaudit.cluster.local": ("Classifier",),
     "splitaudit.provision.options": ("Setup",),
-    "splitaudit.workflows.new_site": ("init",),
+    "splitaudit.erasure.new_site": ("init",),
     "splitaudit.reports.checking": ("check",),
     "splitaudit.reports.findings": ("AuditReport", "VerifyReport"),
-    "splitaudit.workflows.restore": ("restore",),
-    "splitaudit.workflows.steps.forget_sets": ("EdgeData", "Records", "Requested"),
+    "splitaudit.recovery.restore": ("restore",),
+    "splitaudit.requests.forget_sets": ("EdgeData", "Records", "Requested"),
     "splitaudit_common.errors": ("InputError", "IntegrityError", "NodeError", "SplitAuditError"),
 }
 __all__ = [name for names in _HOMES.values() for name in names]

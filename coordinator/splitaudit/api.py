@@ -6,23 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from splitaudit.cluster.tasks import Progress
+from splitaudit.erasure import pipeline, site_check, step_by_step
 from splitaudit.provision.options import Setup
-from splitaudit.workflows import (
-    audit,
-    backup,
-    erase,
-    erasure,
-    recalibrate,
-    replay,
-    restore,
-    retire,
-    rollout,
-    site_check,
-    status,
-    train,
-    unlearn,
-    verify,
-)
+from splitaudit.recovery import backup, restore
+from splitaudit.workflows import audit, recalibrate, replay, retire, rollout, status, train, unlearn, verify
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.versions import (
     diff,
@@ -42,11 +29,11 @@ class Erasures:
     """`site.erasure`: the steps of a request."""
 
     def __init__(self, site: Coordinator) -> None:
-        self.open, self.status = partial(erasure.begin, site), partial(erasure.status, site)
-        self.run, self.list = partial(erase.run, site), partial(erasure.list_requests, site)
-        self.accept, self.purge = partial(erasure.accept, site), partial(erasure.purge, site)
-        self.close, self.cancel = partial(erasure.close, site), partial(erasure.cancel, site)
-        self.relocate = partial(erasure.relocate, site)
+        self.open, self.status = partial(step_by_step.begin, site), partial(step_by_step.status, site)
+        self.run, self.list = partial(pipeline.run, site), partial(step_by_step.list_requests, site)
+        self.accept, self.purge = partial(step_by_step.accept, site), partial(step_by_step.purge, site)
+        self.close, self.cancel = partial(step_by_step.close, site), partial(step_by_step.cancel, site)
+        self.relocate = partial(step_by_step.relocate, site)
 
 
 class Site(Coordinator):
@@ -76,7 +63,7 @@ class Site(Coordinator):
     audit = audit.audit
     verify = verify.verify
     unlearn = unlearn.unlearn
-    erase = erase.erase
+    erase = pipeline.erase
     replay = replay.replay
     backups = backup.backups
     backup = backup.backup

@@ -31,7 +31,7 @@ def _keyed_paths(exclusion: Exclusion, paths: Sequence[str]) -> tuple[str, ...]:
     return keyed_numbers(exclusion.secret, np.array([*map(key_of, paths)], np.uint64))
 
 
-class Erasing:
+class ErasureHandler:
     """Answers the coordinator's orders about erasure requests. Its data must have been decoded."""
 
     def __init__(self, node: Node, data: EdgeDataset) -> None:

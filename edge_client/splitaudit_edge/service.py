@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from splitaudit_common.errors import DataLostError, NodeError
-from splitaudit_common.evidence.answers import Answer, Fact, Roster, Stock
-from splitaudit_common.evidence.description import Obeyed, Plan
+from splitaudit_common.evidence.answers import Answer, Fact, Roster, StoreListing
+from splitaudit_common.evidence.description import ExclusionStatus, Plan
 from splitaudit_common.evidence.questions import Account, Enquiry, Forget, Survey, TakeRoster, TakeStock
 from splitaudit_common.evidence.requests import (
     AddingClasses,
@@ -28,7 +28,7 @@ from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.driving import Driver
 from splitaudit_edge.embedding import embed
-from splitaudit_edge.erasing import Erasing
+from splitaudit_edge.erasing import ErasureHandler
 from splitaudit_edge.evaluation import evaluate
 from splitaudit_edge.job_data import JobData
 from splitaudit_edge.link import ServerLink
@@ -59,15 +59,15 @@ class EdgeService(NodeService):
         return self._live.current
 
     @property
-    def _erasing(self) -> Erasing:
-        return Erasing(self.node, self._data)
+    def _erasing(self) -> ErasureHandler:
+        return ErasureHandler(self.node, self._data)
 
     def plans(self) -> dict[str, Plan]:
         return {name: method.plan() for name, method in self._methods.items()}
 
-    def exclusions(self) -> dict[str, Obeyed]:
+    def exclusions(self) -> dict[str, ExclusionStatus]:
         return {
-            name: Obeyed(contents=each.given, purged=each.purged, closed=each.closed)
+            name: ExclusionStatus(contents=each.given, purged=each.purged, closed=each.closed)
             for name, each in self._data.exclusions.items()
         }
 
@@ -144,7 +144,7 @@ class EdgeService(NodeService):
         self._erasing.wipe(order)
         yield from super().wipe(order)
 
-    def stock(self, question: TakeStock) -> Generator[pb.JobEvent, None, Stock]:
+    def stock(self, question: TakeStock) -> Generator[pb.JobEvent, None, StoreListing]:
         data = yield from self._decoded()
         names = [name for name in data.exclusions if question.only is None or name in question.only]
         own = {

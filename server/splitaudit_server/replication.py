@@ -9,7 +9,7 @@ from contextlib import suppress
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import IntegrityError, NodeError, OutageError, SplitAuditError, short
-from splitaudit_common.evidence.version import Registry, Standing, Version
+from splitaudit_common.evidence.version import PrimaryStatus, Registry, Version
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.lease import Lease, Scratch
@@ -42,7 +42,7 @@ class PrimaryService(PrimaryServicer):
 
     def ReadStanding(self, request: pb.Empty, context: Context) -> pb.Json:
         registry = self._admit(context)
-        standing = Standing(
+        standing = PrimaryStatus(
             format=1,
             generation=registry.generation,
             serving=tuple(each.version for each in self._node.served.values()),
@@ -65,9 +65,9 @@ class Follower(ReplicaServicer):
         assert node.config.server is not None
         self._node, self._primary = node, Connection(SERVER, node.config.server, keyring, PrimaryStub)
         self._path, self._lock = node.config.store / "standing.json", threading.Lock()
-        self._known = Standing(format=1)
+        self._known = PrimaryStatus(format=1)
         if self._path.exists():
-            self._known = parse(Standing, self._path.read_bytes(), self._path, IntegrityError)
+            self._known = parse(PrimaryStatus, self._path.read_bytes(), self._path, IntegrityError)
         self._in_step: float | None = None  # when it last was
         self._tried, self._fault = _now(), ""
 
@@ -95,7 +95,7 @@ class Follower(ReplicaServicer):
     def _wanted(self) -> list[Version]:
         with self._primary.calling() as primary:
             reply = primary.ReadStanding(pb.Empty(), timeout=PROBE_SECONDS)
-        standing = parse(Standing, reply.json, f"an answer of {SERVER}", IntegrityError)
+        standing = parse(PrimaryStatus, reply.json, f"an answer of {SERVER}", IntegrityError)
         known, asked, revoked = self._known, standing.serving, {*self._known.revoked, *standing.revoked}
         if (
             standing.generation < known.generation

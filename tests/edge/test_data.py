@@ -16,7 +16,7 @@ from hypothesis import given, strategies as st
 from PIL import Image
 from torchvision import datasets, transforms
 
-from splitaudit.workflows.steps.forget_sets import class_indices
+from splitaudit.requests.forget_sets import class_indices
 from splitaudit_common.config import DataConfig, Preprocessing
 from splitaudit_common.errors import InputError
 from splitaudit_edge.data.labels import number_labels

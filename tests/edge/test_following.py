@@ -18,7 +18,7 @@ from splitaudit_common.evidence.questions import Account, Forget, TakeRoster
 from splitaudit_common.node.lease import Lease, Leases
 from splitaudit_common.states.provenance import ProvenanceLog
 from splitaudit_edge.cache import key_of
-from splitaudit_edge.erasing import Erasing
+from splitaudit_edge.erasing import ErasureHandler
 from splitaudit_edge.job_data import JobData
 from splitaudit_edge.rescanning import LiveData
 from splitaudit_edge.reviewing import report_on
@@ -57,7 +57,9 @@ class Edge:
 
     def erasing(self):
         log = ProvenanceLog(self.root / "log")
-        return Erasing(SimpleNamespace(name="gate", config=self.config, log=log, serving=()), self.scan())
+        return ErasureHandler(
+            SimpleNamespace(name="gate", config=self.config, log=log, serving=()), self.scan()
+        )
 
     def roster(self, **how):
         return JobData(self.scan(), ()).take_roster(TakeRoster(part="all", **how), Lease(""))

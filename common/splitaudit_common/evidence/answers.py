@@ -192,7 +192,7 @@ class Excluded(Document):
     unplaced: Number = added(0)  # As in Accounted.
 
 
-class Stock(Document):
+class StoreListing(Document):
     """What is on a node's disk."""
 
     kind: Literal["stock"] = "stock"
@@ -248,7 +248,7 @@ Answer = Annotated[
     | Membership
     | DataSummary
     | Measurement
-    | Stock
+    | StoreListing
     | TensorNames
     | AddedClasses
     | FieldCounts

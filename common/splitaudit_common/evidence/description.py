@@ -39,7 +39,7 @@ class Plan(Document):
     scales: bool = False
 
 
-class Obeyed(Document):
+class ExclusionStatus(Document):
     """Enough of an exclusion to tell that it is behind."""
 
     contents: int | None  # how many it was given; None if it was given only ids
@@ -52,7 +52,7 @@ class Capabilities(Document):
     squashing: str = ""  # the softmax or the like in which the model ends
     can_add_classes: bool = False  # The model ends in a layer that can be given more outputs.
     platform: str = ""
-    exclusions: dict[str, Obeyed] = Field(default_factory=dict)
+    exclusions: dict[str, ExclusionStatus] = Field(default_factory=dict)
     replicas: tuple[str, ...] = ()  # whose addresses an edge has
 
 

@@ -254,7 +254,7 @@ class Registry(Document):
         return {name: each for name, each in self.erasures.items() if each.state == "closed"}
 
 
-class Standing(Document):
+class PrimaryStatus(Document):
     """What the primary server tells its replicas."""
 
     format: Literal[1]

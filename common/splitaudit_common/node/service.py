@@ -17,10 +17,10 @@ from splitaudit_common.evidence.answers import (
     Answer,
     Excerpt,
     Fact,
-    Stock,
+    StoreListing,
     Testimony,
 )
-from splitaudit_common.evidence.description import Capabilities, Description, Obeyed, Plan
+from splitaudit_common.evidence.description import Capabilities, Description, ExclusionStatus, Plan
 from splitaudit_common.evidence.requests import PROTOCOL, Asking, Wiping
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.identity.keyring import Keyring
@@ -87,15 +87,15 @@ class NodeService(NodeServicer, ABC):
     def plans(self) -> dict[str, Plan]:
         return {}
 
-    def exclusions(self) -> dict[str, Obeyed]:
+    def exclusions(self) -> dict[str, ExclusionStatus]:
         return {}
 
     def added_classes(self) -> tuple[str, ...]:
         return ()
 
-    def stock(self, question: ask.TakeStock) -> Generator[pb.JobEvent, None, Stock]:
+    def stock(self, question: ask.TakeStock) -> Generator[pb.JobEvent, None, StoreListing]:
         yield from ()
-        return Stock(
+        return StoreListing(
             states=self.node.store.ids(), optimisers=self.node.store.ids("optimisers"), exclusions={}
         )
 

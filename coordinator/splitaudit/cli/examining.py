@@ -4,11 +4,11 @@ from pathlib import Path
 
 from typer import Argument
 
-from splitaudit.checkpoints.naming import is_there
 from splitaudit.cli import options as opts, show_findings, show_site
 from splitaudit.cli.commands import Shown, option, required
 from splitaudit.cli.operating import Export, SkipAway, Start, Unverified, need_a_home
 from splitaudit.cli.terminal import say
+from splitaudit.inputs.checkpoints.naming import is_there
 from splitaudit_common.errors import InputError
 
 METHODS = "retrain, finetune, gradient-ascent, neggrad+, random-labels, salun, scrub, ssd"

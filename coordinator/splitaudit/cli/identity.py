@@ -86,7 +86,7 @@ def replace(
 ) -> Shown:
     """Replace keys on a running site. The old ones are refused, and old records still check."""
     from splitaudit.provision.identity import replacing
-    from splitaudit.workflows.steps.notes import leave_notes_now
+    from splitaudit.requests.notes import leave_notes_now
 
     def render(done: replacing.Replaced) -> None:
         if done.replaced:
@@ -113,7 +113,7 @@ def revoke(
 ) -> Shown:
     """Shut an edge or a replica out for good, on open connections too, and take it off site.toml."""
     from splitaudit.provision.identity import membership
-    from splitaudit.workflows.steps.notes import leave_notes_now
+    from splitaudit.requests.notes import leave_notes_now
 
     said = f"The server refuses {name}. The states and data on that device are out of the site's reach."
     done = membership.revoke(site, name, destroyed)

@@ -11,6 +11,7 @@ import typer
 
 from splitaudit.cli import (
     backups,
+    coordinator,
     erasure,
     examining,
     identity,
@@ -19,7 +20,6 @@ from splitaudit.cli import (
     operating,
     releasing,
     scenarios,
-    serving,
 )
 from splitaudit.cli.commands import as_command
 from splitaudit.cli.terminal import say, warn
@@ -36,7 +36,8 @@ COMMANDS: dict[str, list[Callable[..., Any]]] = {
              operating.exports, operating.tag],
     "Erasure": [erasure.erase, erasure.replay],
     "Fleet": [releasing.versions, releasing.rollout, releasing.rollback, releasing.retire, releasing.watch],
-    "Unattended": [serving.coordinator, backups.backup, backups.backups, backups.restore, backups.recover],
+    "Unattended": [coordinator.coordinator, backups.backup, backups.backups, backups.restore,
+                   backups.recover],
     "On a node": [nodes.server, nodes.edge, nodes.classify, nodes.health, nodes.doctor],
 }  # fmt: skip
 GROUPS: dict[str, tuple[str, str, list[Callable[..., Any]]]] = {

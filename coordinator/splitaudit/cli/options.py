@@ -17,7 +17,7 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.user_code import HUGGING_FACE
 
 if TYPE_CHECKING:
-    from splitaudit.workflows.steps.forget_sets import Erasure
+    from splitaudit.requests.forget_sets import Erasure
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Keep the signed record and the report here.")]
 Edges = Annotated[list[str] | None, Option("--edge", metavar="NAME", help="Only this edge. Repeatable.")]

@@ -63,8 +63,8 @@ def watch(
     as_json: Json = False,
 ) -> Shown:
     """Attest on a schedule, and report each change."""
+    from splitaudit.erasure import watch as watching
     from splitaudit.reports.metrics import Metrics
-    from splitaudit.workflows import watch as watching
     from splitaudit_common.documents import now
 
     if not 0 < every <= 366 * 24 * 3600:

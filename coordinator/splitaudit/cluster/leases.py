@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from splitaudit.cluster.client import NodeClient
-from splitaudit.cluster.turns import in_turn
+from splitaudit.cluster.site_lock import holding_site_lock
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import OutageError
 from splitaudit_common.rpc.channels import CALL_SECONDS, JOB_SECONDS, outage
@@ -50,7 +50,7 @@ class Leases:
         """No other coordinator changes what is served, or deletes states, during this block."""
         with ExitStack() as stack:
             if not self._alone:
-                stack.enter_context(in_turn(self._site) if self._site else nullcontext())
+                stack.enter_context(holding_site_lock(self._site) if self._site else nullcontext())
                 next(stack.enter_context(self._hold(SERVER, pb.Lease(id=self.nonce, exclusive=True))))
                 stack.callback(partial(setattr, self, "_alone", False))
                 self._alone = True

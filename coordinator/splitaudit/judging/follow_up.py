@@ -1,13 +1,15 @@
 """A follow-up adds to a receipt what became of the originals. It says nothing new about any model."""
 
 from splitaudit.judging.evidence import Evidence
-from splitaudit.judging.questions import Roll
+from splitaudit.judging.questions import Participants
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence.answers import Accounted
 from splitaudit_common.evidence.questions import Account, Forget
 
 
-def ask_about_originals(evidence: Evidence, roll: Roll, name: str, forget: Forget) -> dict[str, Accounted]:
+def ask_about_originals(
+    evidence: Evidence, roll: Participants, name: str, forget: Forget
+) -> dict[str, Accounted]:
     asked = [(edge, Account(erasure=name, rosters=())) for edge in roll.edges]
     accounts = dict(zip(roll.edges, evidence.ask(asked, Accounted), strict=True))
     for edge, account in accounts.items():

@@ -82,7 +82,7 @@ class ErasureQuestion(Document):
     carried: Carried | None = added(None)
 
 
-class Roll(Document):
+class Participants(Document):
     """Who was asked at one visit to the nodes."""
 
     edges: tuple[str, ...] = Field(min_length=1)

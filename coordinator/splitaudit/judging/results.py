@@ -25,7 +25,7 @@ from splitaudit_common.documents import Document, added
 from splitaudit_common.evidence.answers import Accounted, Distribution
 from splitaudit_common.evidence.questions import Forget, Location
 
-Step = Literal["exclude", "unlearn", "verify", "rollout", "away", "retire", "purge"]
+StepName = Literal["exclude", "unlearn", "verify", "rollout", "away", "retire", "purge"]
 
 
 class Row(Measures):
@@ -217,10 +217,10 @@ class VerifyResult(Document):
     seconds: float = 0.0
 
 
-class Left(Document):
+class PendingStep(Document):
     """Something that an erasure request still needs."""
 
-    step: Step
+    step: StepName
     what: str
     fix: str
 
@@ -237,7 +237,7 @@ class ErasureResult(Document):
     verdicts: dict[str, EdgeVerdict]
     in_source: dict[str, int]  # erased samples that each edge's own files still hold
     unplaced: dict[str, int] = added({})  # As in Accounted.
-    left: tuple[Left, ...]
+    left: tuple[PendingStep, ...]
     attestation: Attestation
 
 
@@ -247,7 +247,7 @@ class ExactResult(Document):
     accounts: dict[str, Accounted]
     bases: tuple[str, ...]  # files that the operator declared free of the site's data
     declared: tuple[str, ...]  # likewise, tensors that the model's code loads
-    left: tuple[Left, ...]
+    left: tuple[PendingStep, ...]
     attestation: Attestation  # of the last visit
 
 

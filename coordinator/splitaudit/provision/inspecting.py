@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from splitaudit.checkpoints.matching import Reading, match_checkpoint
+from splitaudit.inputs.checkpoints.matching import Reading, match_checkpoint
 from splitaudit.provision.options import Setup
 from splitaudit.provision.resolving import outline_of, resolve_loosely
 from splitaudit_common.config import Preprocessing

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from splitaudit.checkpoints.matching import Reading, load_checkpoint
 from splitaudit.cluster.config import CA_KEY_FILE, DIALS_OUT, SITE_FILE, SiteConfig
+from splitaudit.inputs.checkpoints.matching import Reading, load_checkpoint
 from splitaudit.provision.identity.authority import enrol
 from splitaudit.provision.inventory import EdgeHost, Host, Inventory, on_loopback
 from splitaudit.provision.options import Setup

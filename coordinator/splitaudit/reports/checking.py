@@ -16,12 +16,12 @@ from pydantic import AliasPath, AwareDatetime, ConfigDict, Field, ValidationErro
 from splitaudit.judging.evidence import Evidence
 from splitaudit.judging.excerpts import excerpts_for
 from splitaudit.judging.follow_up import ask_about_originals
-from splitaudit.judging.questions import AuditQuestion, ErasureQuestion, ExactQuestion, Roll
-from splitaudit.judging.results import FollowUpResult, Left, VerifyResult
+from splitaudit.judging.questions import AuditQuestion, ErasureQuestion, ExactQuestion, Participants
+from splitaudit.judging.results import FollowUpResult, PendingStep, VerifyResult
 from splitaudit.judging.rules import NEWEST, RULES
 from splitaudit.judging.rules.v1.audit import audit
 from splitaudit.judging.rules.v1.receipt import judge_erasure
-from splitaudit.judging.rules.v2.clean_states import Sighting, ask_edges, ask_nodes
+from splitaudit.judging.rules.v2.clean_states import VerifiedConfirmation, ask_edges, ask_nodes
 from splitaudit.judging.rules.v2.receipt import judge_exact
 from splitaudit.reports.coverage import KEY_FILE, Covered, covered_by
 from splitaudit.reports.findings import AuditReport, VerifyReport, explained
@@ -164,7 +164,7 @@ def open_statement(envelope: Envelope, ca: Trusted) -> Predicate | Receipt | Exa
 @contextmanager
 def _replaying(
     answers: Witnessed | Visit,
-    question: Question | ErasureQuestion | Roll,
+    question: Question | ErasureQuestion | Participants,
     tpms: Sequence[str],
     ca: Trusted,
 ) -> Iterator[Evidence]:
@@ -239,20 +239,24 @@ def _recompute_erasure(receipt: Receipt, ca: Trusted) -> ErasureReport:
     return explained(ErasureReport, report)
 
 
-def _require_complete(left: Sequence[Left]) -> None:
+def _require_complete(left: Sequence[PendingStep]) -> None:
     """Stops a coordinator from signing for work that the nodes' own answers do not show."""
     if left:
         raise IntegrityError(f"the request was not complete: {left[0].step} ({left[0].what})")
 
 
-def sighting_in(visit: Visit, question: ExactQuestion, tpms: Sequence[str], ca: Trusted) -> Sighting:
+def verify_confirmation(
+    visit: Visit, question: ExactQuestion, tpms: Sequence[str], ca: Trusted
+) -> VerifiedConfirmation:
     with _replaying(visit, visit.roll, tpms, ca) as evidence:
         return ask_edges(evidence, ask_nodes(evidence, visit.roll, visit.time), question)
 
 
 def _recompute_exact(receipt: ExactReceipt, ca: Trusted) -> ExactReport:
-    sightings = [sighting_in(each, receipt.question, receipt.require_tpm, ca) for each in receipt.visits]
-    report = judge_exact(receipt.question, sightings)
+    confirmations = [
+        verify_confirmation(each, receipt.question, receipt.require_tpm, ca) for each in receipt.visits
+    ]
+    report = judge_exact(receipt.question, confirmations)
     _require_complete(report.left)
     return explained(ExactReport, report, layout=receipt.format)
 

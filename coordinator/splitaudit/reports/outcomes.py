@@ -9,7 +9,7 @@ from pydantic import Field
 
 from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.measures import Case, case_of
-from splitaudit.judging.results import EdgeVerdict, Left
+from splitaudit.judging.results import EdgeVerdict, PendingStep
 from splitaudit.reports.findings import Coverage, VerifyReport
 from splitaudit.reports.remains import Remnant, counted
 from splitaudit_common.config import SERVER
@@ -212,7 +212,7 @@ class ErasureStatus(Document):
     request: ErasureRequest
     version: str | None = None
     verdicts: dict[str, EdgeVerdict] = Field(default_factory=dict)
-    left: tuple[Left, ...] = ()
+    left: tuple[PendingStep, ...] = ()
     remains: tuple[Remnant, ...] = ()  # Of the data, by its receipt or as one would say now.
     warnings: tuple[str, ...] = ()
     receipt: str | None = None
@@ -255,7 +255,7 @@ class Erased(Document):
     complete: bool = False  # Of the named request, or of all: each is closed, and nothing of it remains.
     remains: dict[str, tuple[Remnant, ...]] = Field(default_factory=dict)  # By closed request.
     receipts: dict[str, str] = Field(default_factory=dict)
-    open: dict[str, tuple[Left, ...]] = Field(default_factory=dict)  # with what each still needs
+    open: dict[str, tuple[PendingStep, ...]] = Field(default_factory=dict)  # with what each still needs
     matched: dict[str, dict[str, Matched]] = Field(default_factory=dict)  # by request and edge
     before: str | None = None
     version: str | None = None

@@ -10,7 +10,7 @@ from splitaudit.judging.questions import (
     ErasureQuestion,
     ExactQuestion,
     FollowUpQuestion,
-    Roll,
+    Participants,
     VerifyQuestion,
 )
 from splitaudit.judging.results import AuditResult, VerifyResult
@@ -119,7 +119,7 @@ class Visit(Document):
 
     time: AwareDatetime
     nonce: str = Field(min_length=32)
-    roll: Roll
+    roll: Participants
     testimonies: tuple[Signed, ...]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cryptography import x509
 
-from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.session import Cluster
 from splitaudit.reports.findings import Report
 from splitaudit.reports.kept_records import keep_record
 from splitaudit.reports.record import (

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.session import Cluster
 from splitaudit.cluster.tasks import Progress
 from splitaudit.judging.rules import NEWEST
 from splitaudit.provision.launching import running
@@ -20,11 +20,11 @@ from splitaudit.provision.provisioning import write_site
 from splitaudit.provision.resolving import child_environment
 from splitaudit.reports.comparison import Benchmark, Run, rows_of, write_benchmark
 from splitaudit.reports.writing import check_out
+from splitaudit.requests.forget_sets import Erasure, Records, resolve
+from splitaudit.training.references import FIRST_SEED
+from splitaudit.training.run import Training, plan_of
+from splitaudit.versions.finder import Finder
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps.forget_sets import Erasure, Records, resolve
-from splitaudit.workflows.steps.models import Finder
-from splitaudit.workflows.steps.references import FIRST_SEED
-from splitaudit.workflows.steps.training import Training, plan_of
 from splitaudit.workflows.train import train
 from splitaudit.workflows.unlearn import UnchangedError, train_without
 from splitaudit.workflows.verify import verify

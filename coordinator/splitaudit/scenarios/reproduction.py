@@ -11,9 +11,9 @@ from splitaudit.judging.results import Row
 from splitaudit.provision.launching import running
 from splitaudit.provision.options import Setup
 from splitaudit.provision.provisioning import write_site
+from splitaudit.training.run import Training
 from splitaudit.workflows.audit import audit
 from splitaudit.workflows.coordinator import Coordinator
-from splitaudit.workflows.steps.training import Training
 from splitaudit.workflows.train import train
 from splitaudit.workflows.versions import export
 from splitaudit_common.documents import Document, checked, parse

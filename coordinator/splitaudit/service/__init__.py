@@ -1,1 +1,1 @@
-"""The coordinator over HTTP: an API for programs, and pages for people. It parses, calls and renders."""
+"""The coordinator as a long-running service: its HTTP API, its pages and its background work."""

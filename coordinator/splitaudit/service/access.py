@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from splitaudit.workflows.steps.intake import OversizedError, refuse_if_oversized
+from splitaudit.requests.queue import OversizedError, refuse_if_oversized
 from splitaudit_common.errors import InputError
 
 Role = Literal["officer", "auditor"]

@@ -15,11 +15,11 @@ from starlette.datastructures import FormData, UploadFile
 
 from splitaudit.reports.receipt_files import page_of
 from splitaudit.reports.rendering import environment_of
+from splitaudit.requests.forget_sets import Records
+from splitaudit.requests.queue import NewRequest, refuse_if_oversized
 from splitaudit.service import routes
 from splitaudit.service.access import MOST_BYTES, SESSION_SECONDS, SIGN_IN, SIGN_OUT
-from splitaudit.service.routes import Kept
-from splitaudit.workflows.steps.forget_sets import Records
-from splitaudit.workflows.steps.intake import NewRequest, refuse_if_oversized
+from splitaudit.service.routes import TheService
 from splitaudit_common.documents import checked, parse
 from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence.version import DUE_DAYS
@@ -87,14 +87,14 @@ async def sign_out(request: Request, _: Form) -> Response:
 
 
 @router.get("/")
-def fleet(request: Request, keeper: Kept) -> Response:
-    waiting = [each for each in keeper.desk.requests() if each.is_outstanding]
-    return page(request, "fleet", site=keeper.status(), waiting=waiting)
+def fleet(request: Request, service: TheService) -> Response:
+    waiting = [each for each in service.requests.requests() if each.is_outstanding]
+    return page(request, "fleet", site=service.status(), waiting=waiting)
 
 
 @router.get("/requests")
-def requests(request: Request, keeper: Kept, every: bool = False, still: bool = False) -> Response:
-    erasing, found = keeper.erasing(), keeper.desk.requests()
+def requests(request: Request, service: TheService, every: bool = False, still: bool = False) -> Response:
+    erasing, found = service.erasing(), service.requests.requests()
     waiting, ended = [e for e in found if e.is_outstanding], [e for e in found if not e.is_outstanding]
     shown = ended if every else ended[:ENDED_AT_ONCE]
     values = {"waiting": waiting, "ended": shown, "more": len(ended) - len(shown), "erasing": erasing}
@@ -141,13 +141,13 @@ def _ids_in(form: FormData) -> list[str | int]:
 
 
 @router.post("/new")
-def preview(request: Request, keeper: Kept, form: Form) -> Response:
+def preview(request: Request, service: TheService, form: Form) -> Response:
     try:
         if not re.fullmatch(r"\d{1,4}", days := str(form.get("due_days") or DUE_DAYS).strip()):
             raise InputError("the days until it is due must be a whole number")
         options = {"due_days": int(days), "delete_originals": "delete_originals" in form}
         new = checked(NewRequest, name=str(form.get("name", "")).strip(), records=_ids_in(form), **options)
-        found = keeper.desk.preview(new)
+        found = service.requests.preview(new)
     except (InputError, NodeError) as error:
         return _new_form(request, form, 422 if isinstance(error, InputError) else 503, str(error))
     # What is confirmed is then, to the byte, what was previewed.
@@ -155,46 +155,46 @@ def preview(request: Request, keeper: Kept, form: Form) -> Response:
 
 
 @router.post("/requests")
-def confirm(keeper: Kept, form: Form) -> Response:
+def confirm(service: TheService, form: Form) -> Response:
     try:
         refuse_if_oversized(content := base64.b64decode(str(form.get("request", ""))))
         new = parse(NewRequest, content, "the form")
     except ValueError as error:
         raise InputError("the form is damaged. Preview the request again.") from error
-    keeper.desk.open(new)
+    service.requests.open(new)
     return _see(f"/requests/{new.name}")
 
 
 @router.post("/run")
-def run(keeper: Kept, form: Form) -> Response:
-    keeper.worker.ask_for_run()
+def run(service: TheService, form: Form) -> Response:
+    service.worker.ask_for_run()
     return _see(_local(form.get("then")))
 
 
 @router.get("/requests/{name}")
-def one_request(request: Request, keeper: Kept, name: str, still: bool = False) -> Response:
-    erasing, found = keeper.erasing(), keeper.desk.request(name)
-    report = keeper.desk.receipt(name)[1].erasure if found.receipt else None
+def one_request(request: Request, service: TheService, name: str, still: bool = False) -> Response:
+    erasing, found = service.erasing(), service.requests.request(name)
+    report = service.requests.receipt(name)[1].erasure if found.receipt else None
     refresh = found.state == "open" and (erasing.running or erasing.is_due) and not still
-    values = {"found": found, "erasing": erasing, "report": report, "has_key": keeper.desk.has_key(name)}
+    values = {"found": found, "erasing": erasing, "report": report, "has_key": service.requests.has_key(name)}
     return page(request, "request", refresh=refresh, **values)
 
 
 @router.post("/requests/{name}/cancel")
-def cancel(keeper: Kept, name: str, _: Form) -> Response:
-    keeper.desk.cancel(name)
+def cancel(service: TheService, name: str, _: Form) -> Response:
+    service.requests.cancel(name)
     return _see(f"/requests/{name}")
 
 
 @router.post("/requests/{name}/finish")
-def finish(keeper: Kept, name: str, form: Form) -> Response:
-    keeper.desk.finish(name, "delete_originals" in form)
+def finish(service: TheService, name: str, form: Form) -> Response:
+    service.requests.finish(name, "delete_originals" in form)
     return _see(f"/requests/{name}")
 
 
 @router.get("/requests/{name}/receipt")
-def view_receipt(keeper: Kept, name: str) -> Response:
-    return HTMLResponse(page_of(keeper.desk.receipt(name)[1]))
+def view_receipt(service: TheService, name: str) -> Response:
+    return HTMLResponse(page_of(service.requests.receipt(name)[1]))
 
 
 # A browser has a session and no token, so it needs addresses of its own for these.

@@ -10,10 +10,10 @@ from splitaudit.reports.coverage import KEY_FILE
 from splitaudit.reports.kept_records import KeptRecord, kept_records, record_file
 from splitaudit.reports.outcomes import Versions
 from splitaudit.reports.receipt_files import PAGE_FILE, RECEIPT_FILE, page_of
+from splitaudit.requests.queue import NewRequest, Preview
 from splitaudit.service.access import HEALTH
-from splitaudit.workflows.steps.intake import NewRequest, Preview
-from splitaudit.workflows.unattended.keeper import Keeper
-from splitaudit.workflows.unattended.views import Erasing, RequestView, SiteView
+from splitaudit.service.service import Service
+from splitaudit.service.views import RequestView, RunStatus, SiteView
 from splitaudit_common.documents import Document
 
 
@@ -29,15 +29,15 @@ class Records(Document):
     records: list[KeptRecord]
 
 
-async def _keeper(request: Request) -> Any:
-    return request.app.state.keeper
+async def _service(request: Request) -> Any:
+    return request.app.state.service
 
 
 async def _is_officer(request: Request) -> bool:
     return bool(request.state.caller.role == "officer")
 
 
-Kept = Annotated[Keeper, Depends(_keeper)]
+TheService = Annotated[Service, Depends(_service)]
 IsOfficer = Annotated[bool, Depends(_is_officer)]
 health = APIRouter()
 # The guard has checked the token by now. This only puts it in the document.
@@ -58,23 +58,23 @@ def download(content: bytes | str, name: str, kind: str) -> Response:
 
 
 @health.get(HEALTH)
-async def healthz(keeper: Kept) -> dict[str, bool]:
+async def healthz(service: TheService) -> dict[str, bool]:
     """Whether this process works, whatever the nodes do. Needs no token."""
-    if not keeper.is_healthy:
+    if not service.is_healthy:
         raise HTTPException(503, "no attestation has ended for a long time")
     return {"ok": True}
 
 
 @router.get("/metrics", response_class=Response)
-def metrics(keeper: Kept) -> Response:
+def metrics(service: TheService) -> Response:
     """The last attestation, for Prometheus."""
-    return Response(keeper.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+    return Response(service.metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/v1/status")
-def status(keeper: Kept, officer: IsOfficer) -> SiteView:
+def status(service: TheService, officer: IsOfficer) -> SiteView:
     """Attests the nodes. Where that takes over three seconds, it gives the last result: see `checked`."""
-    found = keeper.status()
+    found = service.status()
     return (
         found
         if officer
@@ -83,97 +83,99 @@ def status(keeper: Kept, officer: IsOfficer) -> SiteView:
 
 
 @router.get("/v1/versions")
-def versions(keeper: Kept) -> Versions:
+def versions(service: TheService) -> Versions:
     """Every version, with its tags and its verdict."""
-    return keeper.versions()
+    return service.versions()
 
 
 @router.get("/v1/erasures")
 def list_erasures(
-    keeper: Kept, officer: IsOfficer, state: Literal["open", "closed", "cancelled"] | None = None
+    service: TheService, officer: IsOfficer, state: Literal["open", "closed", "cancelled"] | None = None
 ) -> Erasures:
     """Requests that are open or not complete come first, by their due dates."""
     return Erasures(
-        requests=[_shown(each, officer) for each in keeper.desk.requests() if state in (None, each.state)]
+        requests=[
+            _shown(each, officer) for each in service.requests.requests() if state in (None, each.state)
+        ]
     )
 
 
 @router.post(
     "/v1/erasures", status_code=202, responses={200: {"model": RequestView, "description": "A repeat"}}
 )
-def open_erasure(keeper: Kept, new: NewRequest, response: Response) -> RequestView:
+def open_erasure(service: TheService, new: NewRequest, response: Response) -> RequestView:
     """The request is on disk before this answers. The same again gives 200; another of that name, 409."""
-    request, is_new = keeper.desk.open(new)
+    request, is_new = service.requests.open(new)
     response.status_code, response.headers["Location"] = 202 if is_new else 200, f"/v1/erasures/{new.name}"
     return request
 
 
 @router.post("/v1/erasures/preview")
-def preview_erasure(keeper: Kept, new: NewRequest) -> Preview:
+def preview_erasure(service: TheService, new: NewRequest) -> Preview:
     """What a request would match on each edge. Changes nothing."""
-    return keeper.desk.preview(new)
+    return service.requests.preview(new)
 
 
 @router.post("/v1/erasures/run", status_code=202)
-def run_erasures(keeper: Kept) -> Erasing:
+def run_erasures(service: TheService) -> RunStatus:
     """Takes every open request to its end, with one retrain. It answers at once."""
-    keeper.worker.ask_for_run()
-    return keeper.erasing()
+    service.worker.ask_for_run()
+    return service.erasing()
 
 
 @router.get("/v1/erasures/{name}")
-def erasure(keeper: Kept, officer: IsOfficer, name: str) -> RequestView:
+def erasure(service: TheService, officer: IsOfficer, name: str) -> RequestView:
     """`state` is `closed` once there is a receipt, and `complete` is true once nothing remains."""
-    return _shown(keeper.desk.request(name), officer)
+    return _shown(service.requests.request(name), officer)
 
 
 @router.post("/v1/erasures/{name}/cancel")
-def cancel_erasure(keeper: Kept, name: str) -> RequestView:
+def cancel_erasure(service: TheService, name: str) -> RequestView:
     """Withdraws an open request. Its data may be trained on again."""
-    return keeper.desk.cancel(name)
+    return service.requests.cancel(name)
 
 
 @router.post("/v1/erasures/{name}/finish")
-def finish_erasure(keeper: Kept, name: str, delete_originals: bool = False) -> RequestView:
+def finish_erasure(service: TheService, name: str, delete_originals: bool = False) -> RequestView:
     """Asks the edges again what remains of a closed request, and signs a new receipt if that has changed."""
-    return keeper.desk.finish(name, delete_originals)
+    return service.requests.finish(name, delete_originals)
 
 
 @router.get("/v1/erasures/{name}/receipt", response_class=Response)
-def receipt(keeper: Kept, name: str) -> Response:
+def receipt(service: TheService, name: str) -> Response:
     """The signed receipt.json, for `splitaudit check`. 409 until the request is closed."""
-    return download(keeper.desk.receipt(name)[0], RECEIPT_FILE, "application/json")
+    return download(service.requests.receipt(name)[0], RECEIPT_FILE, "application/json")
 
 
 @router.get("/v1/erasures/{name}/receipt.html", response_class=Response)
-def receipt_page(keeper: Kept, name: str) -> Response:
+def receipt_page(service: TheService, name: str) -> Response:
     """The receipt in plain words, for the person who asked."""
-    return download(page_of(keeper.desk.receipt(name)[1]), PAGE_FILE, "text/html")
+    return download(page_of(service.requests.receipt(name)[1]), PAGE_FILE, "text/html")
 
 
 @router.get("/v1/erasures/{name}/receipt.key", response_class=Response)
-def receipt_key(keeper: Kept, officer: IsOfficer, name: str) -> Response:
+def receipt_key(service: TheService, officer: IsOfficer, name: str) -> Response:
     """With it, ids can be tested against the receipt. So the read-only token is refused."""
     if not officer:
         raise HTTPException(403, "this token may not have a receipt's key, with which ids can be guessed")
-    return download(keeper.desk.receipt_key(name), KEY_FILE, "application/octet-stream")
+    return download(service.requests.receipt_key(name), KEY_FILE, "application/octet-stream")
 
 
 @router.get("/v1/records")
-def list_records(keeper: Kept) -> Records:
+def list_records(service: TheService) -> Records:
     """The audits and verifications that this coordinator has signed, newest first."""
-    return Records(records=kept_records(keeper.fleet.folder))
+    return Records(records=kept_records(service.fleet.folder))
 
 
 @router.get("/v1/records/{id}", response_class=Response)
-def record(keeper: Kept, id: str) -> Response:
+def record(service: TheService, id: str) -> Response:
     """A signed record.json."""
-    if (path := record_file(keeper.fleet.folder, id)) is None:
+    if (path := record_file(service.fleet.folder, id)) is None:
         raise HTTPException(404, f"there is no record {id!r:.80}")
     return download(path.read_bytes(), "record.json", "application/json")
 
 
 @router.get("/v1/ca.pem", response_class=Response)
-def ca(keeper: Kept) -> Response:
+def ca(service: TheService) -> Response:
     """For `check --trust`. Compare its fingerprint with one from a source that you trust."""
-    return download(keeper.ca(), "ca.pem", "application/x-pem-file")
+    return download(service.ca(), "ca.pem", "application/x-pem-file")

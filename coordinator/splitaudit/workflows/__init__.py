@@ -1,1 +1,1 @@
-"""One file for each thing that a user asks for."""
+"""Each module here carries out one command, such as `audit`, `verify` or `rollout`."""

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.classes import require_live_classes
+from splitaudit.cluster.session import Cluster
 from splitaudit.judging.questions import AuditQuestion, AuditSettings
 from splitaudit.judging.rules.v1.audit import audit as judge_audit
 from splitaudit.judging.site_summary import summarise_site, survey
 from splitaudit.reports.findings import AuditReport, explained
 from splitaudit.reports.writing import check_out, record_of, write_evidence
+from splitaudit.requests.forget_sets import Classes, class_indices
+from splitaudit.versions.finder import Finder, Model
+from splitaudit.versions.publishing import identity_of
+from splitaudit.versions.registration import LIVE
+from splitaudit.workflows.audit_stages import stages_in
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps.audit_stages import stages_in
-from splitaudit.workflows.steps.classes import require_live_classes
-from splitaudit.workflows.steps.forget_sets import Classes, class_indices
-from splitaudit.workflows.steps.models import Finder, Model
-from splitaudit.workflows.steps.publishing import identity_of
-from splitaudit.workflows.steps.registering import LIVE
 from splitaudit_common.documents import checked, digest_of
 from splitaudit_common.evidence.questions import Forget
 

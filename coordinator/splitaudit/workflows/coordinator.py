@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from splitaudit.cluster.classes import spread_classes
 from splitaudit.cluster.fleet import Fleet
-from splitaudit.cluster.present import Cluster, run_on_present
+from splitaudit.cluster.session import Cluster, run_on_present
 from splitaudit.cluster.tasks import Progress
-from splitaudit.workflows.steps.classes import spread_classes
-from splitaudit.workflows.steps.closing import settle_ended
-from splitaudit.workflows.steps.exclusions import spread_exclusions
-from splitaudit.workflows.steps.ledger import reconcile, stop_erased
-from splitaudit.workflows.steps.models import Finder
-from splitaudit.workflows.steps.notes import leave_notes
-from splitaudit.workflows.steps.recalling import recall
+from splitaudit.requests.closing import settle_ended
+from splitaudit.requests.exclusions import spread_exclusions
+from splitaudit.requests.ledger import reconcile, stop_erased
+from splitaudit.requests.notes import leave_notes
+from splitaudit.requests.restore_sync import recall
+from splitaudit.versions.finder import Finder
 from splitaudit_common.errors import IntegrityError
 
 T = TypeVar("T")

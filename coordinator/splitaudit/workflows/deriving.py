@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.session import Cluster
 from splitaudit.reports.outcomes import NewVersion
+from splitaudit.versions.finder import Finder
+from splitaudit.versions.publishing import made_once
+from splitaudit.versions.registration import check_tag
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.rollout import roll_out
-from splitaudit.workflows.steps.models import Finder
-from splitaudit.workflows.steps.publishing import made_once
-from splitaudit.workflows.steps.registering import check_tag
 
 
 def derive(

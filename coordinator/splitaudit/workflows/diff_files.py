@@ -5,8 +5,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from splitaudit.checkpoints.keys import BYSTANDERS, COUNTER, Shapes, bare, chosen_dicts, find_in
-from splitaudit.checkpoints.reading import open_checkpoint
+from splitaudit.inputs.checkpoints.keys import BYSTANDERS, COUNTER, Shapes, bare, chosen_dicts, find_in
+from splitaudit.inputs.checkpoints.reading import open_checkpoint
 from splitaudit.provision.options import Setup
 from splitaudit.provision.resolving import resolve_loosely
 from splitaudit.reports.outcomes import Difference

@@ -2,16 +2,16 @@
 
 from typing import Any
 
+from splitaudit.cluster.classes import added_classes_of
 from splitaudit.reports.outcomes import NewVersion
+from splitaudit.requests.forget_sets import Erasure, resolve
+from splitaudit.training.recalibration import recalibrated
+from splitaudit.training.turns import todays_rosters
+from splitaudit.versions.finder import Finder, Model
+from splitaudit.versions.publishing import identity_of, publish
+from splitaudit.versions.registration import LIVE
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.deriving import derive
-from splitaudit.workflows.steps.classes import added_classes_of
-from splitaudit.workflows.steps.forget_sets import Erasure, resolve
-from splitaudit.workflows.steps.models import Finder, Model
-from splitaudit.workflows.steps.publishing import identity_of, publish
-from splitaudit.workflows.steps.recalibrating import recalibrated
-from splitaudit.workflows.steps.registering import LIVE
-from splitaudit.workflows.steps.turns import todays_rosters
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Calibration, Forget

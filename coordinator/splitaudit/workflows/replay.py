@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.session import Cluster
 from splitaudit.reports.outcomes import Replayed
 from splitaudit.reports.remains import counted
+from splitaudit.training.lineage import Repeat, UnrepeatableError, plan_repeat, take_again
+from splitaudit.training.run import discard
+from splitaudit.versions.finder import Finder
+from splitaudit.versions.registration import LIVE
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps.models import Finder
-from splitaudit.workflows.steps.registering import LIVE
-from splitaudit.workflows.steps.repeating import Repeat, UnrepeatableError, plan_repeat, take_again
-from splitaudit.workflows.steps.training import discard
 from splitaudit_common.errors import NodeError, listing, short
 from splitaudit_common.evidence.version import Registered, Version
 

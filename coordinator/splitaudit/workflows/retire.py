@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.session import Cluster
 from splitaudit.reports.outcomes import Retired
+from splitaudit.requests.pending_steps import is_verified
+from splitaudit.versions.activation import changing_alone
+from splitaudit.versions.finder import Finder
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps.models import Finder
-from splitaudit.workflows.steps.request_status import is_verified
-from splitaudit.workflows.steps.serving import changing_alone
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, short

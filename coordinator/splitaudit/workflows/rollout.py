@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from splitaudit.cluster.attesting import attested_log, require_present
-from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.session import Cluster
 from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.measures import overall
 from splitaudit.judging.verdicts import PASS, rejects
 from splitaudit.reports.outcomes import Canary, RolledOut
+from splitaudit.requests.restore_sync import require_no_hold
+from splitaudit.versions.activation import changing_alone
+from splitaudit.versions.finder import Finder
+from splitaudit.versions.registration import LIVE, stage
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps.models import Finder
-from splitaudit.workflows.steps.recalling import require_no_hold
-from splitaudit.workflows.steps.registering import LIVE, stage
-from splitaudit.workflows.steps.serving import changing_alone
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing, short
 from splitaudit_common.evidence.answers import Tally

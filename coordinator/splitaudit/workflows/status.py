@@ -5,16 +5,16 @@ from contextlib import suppress
 
 from splitaudit.cluster import attesting
 from splitaudit.cluster.client import NodeClient
-from splitaudit.cluster.present import revoked_edges, run_on_present
+from splitaudit.cluster.session import revoked_edges, run_on_present
 from splitaudit.judging.attestation import Attestation
 from splitaudit.reports.outcomes import Logs, Status
+from splitaudit.requests.closing import settle_ended
+from splitaudit.requests.exclusions import is_behind
+from splitaudit.requests.ledger import reconcile, stop_erased
+from splitaudit.requests.notes import leave_notes
+from splitaudit.requests.queue import RequestQueue
+from splitaudit.requests.restore_sync import hold_on, recall
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps.closing import settle_ended
-from splitaudit.workflows.steps.exclusions import is_behind
-from splitaudit.workflows.steps.intake import Intake
-from splitaudit.workflows.steps.ledger import reconcile, stop_erased
-from splitaudit.workflows.steps.notes import leave_notes
-from splitaudit.workflows.steps.recalling import hold_on, recall
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import NodeError, SplitAuditError, listing
 from splitaudit_common.evidence.description import Capabilities
@@ -91,7 +91,9 @@ def status(site: Coordinator) -> Status:
         certificates=dates,
         renew_within=soon,
         data=data,
-        queued=tuple(e.request.name for e in Intake(site.fleet.folder).all() if e.request.name not in filed),
+        queued=tuple(
+            e.request.name for e in RequestQueue(site.fleet.folder).all() if e.request.name not in filed
+        ),
     )
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from splitaudit.judging.measures import overall
 from splitaudit.reports.outcomes import NewVersion
+from splitaudit.training.accuracy import check_limit, compared, count_of, live_version
+from splitaudit.training.bases import base_version
+from splitaudit.training.run import Training, TrainingRun
+from splitaudit.versions.finder import Finder, Model
+from splitaudit.versions.publishing import identity_of, publish
+from splitaudit.versions.registration import LIVE
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.deriving import derive
-from splitaudit.workflows.steps.accuracy import check_limit, compared, count_of, live_version
-from splitaudit.workflows.steps.bases import base_version
-from splitaudit.workflows.steps.models import Finder, Model
-from splitaudit.workflows.steps.publishing import identity_of, publish
-from splitaudit.workflows.steps.registering import LIVE
-from splitaudit.workflows.steps.training import Training, TrainingRun
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.answers import Tally

@@ -5,23 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.classes import require_live_classes
+from splitaudit.cluster.session import Cluster
 from splitaudit.judging.questions import Claimed
 from splitaudit.judging.rules import NEWEST
 from splitaudit.judging.site_summary import survey
 from splitaudit.reports.outcomes import NewVersion, Unlearned
 from splitaudit.reports.writing import check_out
+from splitaudit.requests.folder import request_for
+from splitaudit.requests.forget_sets import Erasure, resolve
+from splitaudit.training.earlier_deletions import check_succession, training_digest
+from splitaudit.training.references import References
+from splitaudit.training.run import Training, TrainingRun, plan_of
+from splitaudit.versions.finder import Finder, Heritage, Model, download
+from splitaudit.versions.publishing import identity_of, made_once, publish
+from splitaudit.versions.registration import LIVE, check_tag, register
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.rollout import roll_out
-from splitaudit.workflows.steps.classes import require_live_classes
-from splitaudit.workflows.steps.forget_sets import Erasure, resolve
-from splitaudit.workflows.steps.models import Finder, Heritage, Model, download
-from splitaudit.workflows.steps.publishing import identity_of, made_once, publish
-from splitaudit.workflows.steps.references import References
-from splitaudit.workflows.steps.registering import LIVE, check_tag, register
-from splitaudit.workflows.steps.requests import request_for
-from splitaudit.workflows.steps.succession import check_succession, training_digest
-from splitaudit.workflows.steps.training import Training, TrainingRun, plan_of
 from splitaudit.workflows.verify import check_rules, judge_and_keep, question_for
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError

@@ -6,8 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+from splitaudit.cluster.classes import require_live_classes
 from splitaudit.cluster.fleet import Fleet
-from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.session import Cluster
 from splitaudit.judging import merging
 from splitaudit.judging.questions import Claimed, VerifyQuestion
 from splitaudit.judging.results import ClaimResult, VerifyResult
@@ -16,14 +17,13 @@ from splitaudit.judging.site_summary import survey
 from splitaudit.judging.verdicts import PASS, Verdict
 from splitaudit.reports.findings import VerifyReport, explained
 from splitaudit.reports.writing import check_out, record_of, signed, write_evidence
+from splitaudit.requests.folder import RequestFolder, open_request, request_for
+from splitaudit.requests.forget_sets import Erasure, Requested, resolve
+from splitaudit.training.references import References
+from splitaudit.training.run import Training
+from splitaudit.versions.finder import Finder, Model
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.steps.classes import require_live_classes
-from splitaudit.workflows.steps.forget_sets import Erasure, Requested, resolve
-from splitaudit.workflows.steps.lineage_logs import keep_excerpts, logs_for
-from splitaudit.workflows.steps.models import Finder, Model
-from splitaudit.workflows.steps.references import References
-from splitaudit.workflows.steps.requests import RequestFolder, open_request, request_for
-from splitaudit.workflows.steps.training import Training
+from splitaudit.workflows.lineage_logs import keep_excerpts, logs_for
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Forget

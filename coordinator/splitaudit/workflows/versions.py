@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from splitaudit.cluster import attesting
-from splitaudit.cluster.present import Cluster
+from splitaudit.cluster.session import Cluster
 from splitaudit.reports.outcomes import Difference, Exports, ListedExport, NewVersion, Versions
+from splitaudit.versions.finder import Finder, Model, download
+from splitaudit.versions.publishing import identity_of, publish
+from splitaudit.versions.registration import LIVE, SHORTEST_ID, check_tag
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.deriving import derive
-from splitaudit.workflows.steps.models import Finder, Model, download
-from splitaudit.workflows.steps.publishing import identity_of, publish
-from splitaudit.workflows.steps.registering import LIVE, SHORTEST_ID, check_tag
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.version import Export

@@ -9,7 +9,7 @@ import pytest
 import splitaudit
 from faults import LINKS, fault_range
 from splitaudit import IntegrityError, NodeError
-from splitaudit.workflows.steps import audit_stages
+from splitaudit.workflows import audit_stages
 from support import slow
 
 

@@ -10,7 +10,7 @@ from rig import Rig
 from splitaudit import Records
 from splitaudit.judging.rules.v2 import receipt as rules
 from splitaudit_common.states import provenance
-from support import FIXTURES, ROOT, slow
+from support import FIXTURES, ROOT, long
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
 
@@ -116,7 +116,7 @@ def age(store, entries):
     (store / "log.jsonl").write_bytes(b"\n".join([*lines, b""]))
 
 
-@slow
+@long
 def test_a_receipt_does_not_grow_with_the_log(made, tmp_path):
     with Cameras(tmp_path, HELD) as rig:
         rig.kill("server")
@@ -129,7 +129,7 @@ def test_a_receipt_does_not_grow_with_the_log(made, tmp_path):
     assert old.stat().st_size <= 1.1 * new.stat().st_size
 
 
-@slow
+@long
 def test_a_record_grows_with_the_classes_and_not_with_their_square(tmp_path):
     sizes = []
     for classes in (100, 1000):

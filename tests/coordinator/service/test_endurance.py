@@ -14,9 +14,9 @@ from attended import Inbox, Service, until
 from photos import FAST, Cameras, path_of, pixels
 from rig import png
 from splitaudit_common.identity.keyring import read_certificate
-from support import slow
+from support import long
 
-pytestmark = slow
+pytestmark = long
 
 
 def test_200_requests_are_each_closed_once_though_the_service_is_killed_three_times(tmp_path):

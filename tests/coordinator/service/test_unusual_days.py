@@ -7,7 +7,7 @@ import pytest
 
 from attended import Service, until
 from photos import FAST, Cameras, path_of
-from splitaudit.workflows.steps.intake import NewRequest, OversizedError, refuse_if_oversized
+from splitaudit.requests.queue import NewRequest, OversizedError, refuse_if_oversized
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError
 

@@ -7,11 +7,11 @@ from splitaudit.judging import merging
 from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.evidence import Evidence
 from splitaudit.judging.questions import ErasureQuestion
-from splitaudit.judging.results import EdgeVerdict, ErasureResult, Left, VerifyResult
+from splitaudit.judging.results import EdgeVerdict, ErasureResult, PendingStep, VerifyResult
 from splitaudit.judging.site_summary import attestation_of
 from splitaudit.judging.verdicts import PASS
 from splitaudit_common.errors import listing, short
-from splitaudit_common.evidence.answers import Excluded, Stock
+from splitaudit_common.evidence.answers import Excluded, StoreListing
 from splitaudit_common.evidence.questions import TakeStock
 from splitaudit_common.evidence.version import ErasureRequest, Version
 
@@ -22,7 +22,7 @@ class Progress:
 
     question: ErasureQuestion
     attestation: Attestation
-    stocks: dict[str, Stock]
+    stocks: dict[str, StoreListing]
     verdicts: dict[str, EdgeVerdict]
 
     @property
@@ -52,28 +52,32 @@ def left_to_verify(
     version: Version,
     edges: Sequence[str],
     verdicts: dict[str, EdgeVerdict],
-) -> Iterator[Left]:
+) -> Iterator[PendingStep]:
     failed = [f"{each.verdict} on {edge}" for edge, each in verdicts.items() if each.verdict != PASS]
     if failed and not could_be_accepted(verdicts):
         what = f"version {short(version.digest())} is {listing(failed)}"
-        yield Left(step="unlearn", what=what, fix=f"splitaudit unlearn --erasure {name} --method retrain")
+        yield PendingStep(
+            step="unlearn", what=what, fix=f"splitaudit unlearn --erasure {name} --method retrain"
+        )
     elif failed and request.accepted != version.digest():
         what = f"{listing(failed)}, but the signed logs show a retrain that never read the data"
-        yield Left(step="verify", what=what, fix=f"splitaudit erasure accept {name}")
+        yield PendingStep(step="verify", what=what, fix=f"splitaudit erasure accept {name}")
     if (silent := [edge for edge in edges if edge not in verdicts]) or not verdicts:
         fix = f"splitaudit verify --erasure {name} --after {short(version.digest())}"
-        yield Left(step="verify", what=f"no verdict from {listing(silent) or 'any edge'}", fix=fix)
+        yield PendingStep(step="verify", what=f"no verdict from {listing(silent) or 'any edge'}", fix=fix)
 
 
-def unlearned(progress: Progress) -> Iterator[Left]:
+def unlearned(progress: Progress) -> Iterator[PendingStep]:
     if progress.question.version is None:
         fix = f"splitaudit unlearn --erasure {progress.question.name}"
-        yield Left(step="unlearn", what="no version has unlearned it", fix=fix)
-        yield Left(step="verify", what="nothing to verify yet", fix="`unlearn` does that too")
-        yield Left(step="rollout", what="the live version knows the data", fix="splitaudit rollout VERSION")
+        yield PendingStep(step="unlearn", what="no version has unlearned it", fix=fix)
+        yield PendingStep(step="verify", what="nothing to verify yet", fix="`unlearn` does that too")
+        yield PendingStep(
+            step="rollout", what="the live version knows the data", fix="splitaudit rollout VERSION"
+        )
 
 
-def verified_on_every_edge(progress: Progress) -> Iterator[Left]:
+def verified_on_every_edge(progress: Progress) -> Iterator[PendingStep]:
     question, request = progress.question, progress.question.request
     if question.version:
         # An edge that joined after the before-version was retired has nothing to verify against.
@@ -81,27 +85,29 @@ def verified_on_every_edge(progress: Progress) -> Iterator[Left]:
         yield from left_to_verify(question.name, request, question.version, owing, progress.verdicts)
 
 
-def live_on_every_node(progress: Progress) -> Iterator[Left]:
+def live_on_every_node(progress: Progress) -> Iterator[PendingStep]:
     version, attestation = progress.question.version, progress.attestation
     others = [node for node in attestation.nodes if attestation.serving(node) != [version]]
     if version and (others or attestation.problems):
         what = f"not live on {listing(others)}" if others else attestation.problems[0]
-        yield Left(step="rollout", what=what, fix=f"splitaudit rollout {short(version.digest())}")
+        yield PendingStep(step="rollout", what=what, fix=f"splitaudit rollout {short(version.digest())}")
 
 
-def every_edge_present(progress: Progress) -> Iterator[Left]:
+def every_edge_present(progress: Progress) -> Iterator[PendingStep]:
     edges = [edge for edge in progress.everyone if edge not in progress.question.edges]
     if away := [*edges, *progress.question.replicas_away]:
-        yield Left(step="away", what=listing(away, len(away)), fix="switch them on, or revoke what is lost")
+        yield PendingStep(
+            step="away", what=listing(away, len(away)), fix="switch them on, or revoke what is lost"
+        )
 
 
-def excluded_on_every_edge(progress: Progress) -> Iterator[Left]:
+def excluded_on_every_edge(progress: Progress) -> Iterator[PendingStep]:
     if lacking := [edge for edge in progress.question.edges if edge not in progress.excluding]:
         fix = f"splitaudit erasure status {progress.question.name}"
-        yield Left(step="exclude", what=f"not on the exclusion list of {listing(lacking)}", fix=fix)
+        yield PendingStep(step="exclude", what=f"not on the exclusion list of {listing(lacking)}", fix=fix)
 
 
-def no_old_states(progress: Progress) -> Iterator[Left]:
+def no_old_states(progress: Progress) -> Iterator[PendingStep]:
     current = progress.question.version.states if progress.question.version else set()
     if old := [
         node
@@ -109,17 +115,17 @@ def no_old_states(progress: Progress) -> Iterator[Left]:
         if {*has.states, *has.cached_from} - current or has.optimisers
     ]:
         fix = f"splitaudit erasure purge {progress.question.name}"
-        yield Left(step="purge", what=f"old states or optimisers on {listing(old)}", fix=fix)
+        yield PendingStep(step="purge", what=f"old states or optimisers on {listing(old)}", fix=fix)
 
 
-def no_decoded_copies(progress: Progress) -> Iterator[Left]:
+def no_decoded_copies(progress: Progress) -> Iterator[PendingStep]:
     if cached := [edge for edge, each in progress.excluding.items() if each.cached or not each.purged]:
         fix = f"splitaudit erasure purge {progress.question.name}"
-        yield Left(step="purge", what=f"decoded caches on {listing(cached)}", fix=fix)
+        yield PendingStep(step="purge", what=f"decoded caches on {listing(cached)}", fix=fix)
 
 
 # What a receipt needs. Each gives what is left to do.
-CHECKS: tuple[Callable[[Progress], Iterator[Left]], ...] = (
+CHECKS: tuple[Callable[[Progress], Iterator[PendingStep]], ...] = (
     unlearned,
     verified_on_every_edge,
     live_on_every_node,
@@ -136,7 +142,7 @@ def judge_erasure(
     attestation = attestation_of(evidence, question.edges, question.replicas)
     nodes = list(attestation.everyone)
     asked = TakeStock(only=(question.name,) if question.private else None)
-    stocks = dict(zip(nodes, evidence.ask([(node, asked) for node in nodes], Stock), strict=True))
+    stocks = dict(zip(nodes, evidence.ask([(node, asked) for node in nodes], StoreListing), strict=True))
     verdicts = merging.of_request(question.request, question.version, results) if question.version else {}
     progress = Progress(question, attestation, stocks, verdicts)
     return ErasureResult(

@@ -7,11 +7,11 @@ from datetime import datetime
 from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.evidence import Evidence
 from splitaudit.judging.excerpts import Excerpts, side_of, traced
-from splitaudit.judging.questions import ExactQuestion, Roll
+from splitaudit.judging.questions import ExactQuestion, Participants
 from splitaudit.judging.rules.v2.lineage import is_seeded
 from splitaudit.judging.site_summary import attestation_of
 from splitaudit_common.config import SERVER
-from splitaudit_common.evidence.answers import Accounted, Entry, Stock
+from splitaudit_common.evidence.answers import Accounted, Entry, StoreListing
 from splitaudit_common.evidence.questions import Account, Declare, Epoch, Initialise, Recalibration, TakeStock
 
 
@@ -20,9 +20,9 @@ class Nodes:
     """What the nodes at hand signed at one visit, and which holds for any request."""
 
     time: datetime
-    roll: Roll
+    roll: Participants
     attestation: Attestation
-    stocks: dict[str, Stock]
+    stocks: dict[str, StoreListing]
     logs: Excerpts
     seeded: set[Entry]  # starts that were built again, and that the seed did decide
 
@@ -31,7 +31,7 @@ class Nodes:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class VerifiedConfirmation:
     nodes: Nodes
     accounts: dict[str, Accounted]  # of one request, by edge
 
@@ -48,10 +48,12 @@ def _reads(entry: Entry) -> set[tuple[str, str]]:
     return {(question.edge, question.calibration.roster)} if isinstance(question, Recalibration) else set()
 
 
-def ask_nodes(evidence: Evidence, roll: Roll, time: datetime) -> Nodes:
+def ask_nodes(evidence: Evidence, roll: Participants, time: datetime) -> Nodes:
     attestation = attestation_of(evidence, roll.edges, roll.replicas)
     nodes = list(attestation.everyone)
-    stocks = dict(zip(nodes, evidence.ask([(n, TakeStock(only=())) for n in nodes], Stock), strict=True))
+    stocks = dict(
+        zip(nodes, evidence.ask([(n, TakeStock(only=())) for n in nodes], StoreListing), strict=True)
+    )
     on_edges = [state for edge in roll.edges for state in stocks[edge].states]
     logs = traced(
         evidence, roll.edges, on_edges, [s for n in (SERVER, *roll.replicas) for s in stocks[n].states]
@@ -66,13 +68,15 @@ def ask_nodes(evidence: Evidence, roll: Roll, time: datetime) -> Nodes:
     return Nodes(time, roll, attestation, stocks, logs, seeded)
 
 
-def ask_edges(evidence: Evidence, nodes: Nodes, question: ExactQuestion) -> Sighting:
+def ask_edges(evidence: Evidence, nodes: Nodes, question: ExactQuestion) -> VerifiedConfirmation:
     reads = sorted({read for _, entry in nodes.entries() for read in _reads(entry)})
     asked = [
         (edge, Account(erasure=question.name, rosters=tuple(r for e, r in reads if r and e == edge)))
         for edge in nodes.roll.edges
     ]
-    return Sighting(nodes, dict(zip(nodes.roll.edges, evidence.ask(asked, Accounted), strict=True)))
+    return VerifiedConfirmation(
+        nodes, dict(zip(nodes.roll.edges, evidence.ask(asked, Accounted), strict=True))
+    )
 
 
 def is_informed(account: Accounted, question: ExactQuestion) -> bool:
@@ -80,22 +84,24 @@ def is_informed(account: Accounted, question: ExactQuestion) -> bool:
     return (account.forget, account.contents) == (question.forget, question.contents)
 
 
-def clean_routes(question: ExactQuestion, sightings: Sequence[Sighting]) -> dict[str, tuple[str, Entry]]:
+def clean_routes(
+    question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]
+) -> dict[str, tuple[str, Entry]]:
     """For each clean state, a node and an entry that made it from clean states and without the data."""
     free = {
         (edge, roster)
-        for sighting in sightings
-        for edge, account in sighting.accounts.items()
+        for confirmation in confirmations
+        for edge, account in confirmation.accounts.items()
         if is_informed(account, question) and edge not in question.revoked
         for roster in account.free
     }
-    entries = [each for sighting in sightings for each in sighting.nodes.entries()]
+    entries = [each for confirmation in confirmations for each in confirmation.nodes.entries()]
     # Stops a model that was trained here from being declared a clean base.
     trained = {entry.state for _, entry in entries if entry.parent}
     clean = {
         entry.state: (node, entry)
         for node, entry in entries
-        if any(entry in each.nodes.seeded for each in sightings)
+        if any(entry in each.nodes.seeded for each in confirmations)
         or (isinstance(_question(entry), Declare) and entry.state not in trained)
     }
     waiting = [

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from splitaudit.judging.excerpts import side_of
 from splitaudit.judging.questions import ExactQuestion
-from splitaudit.judging.results import ExactResult, Left
-from splitaudit.judging.rules.v2.clean_states import Sighting, clean_routes, is_informed
+from splitaudit.judging.results import ExactResult, PendingStep
+from splitaudit.judging.rules.v2.clean_states import VerifiedConfirmation, clean_routes, is_informed
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import listing
 from splitaudit_common.evidence.answers import Accounted, Entry
@@ -18,13 +18,13 @@ AGAIN = "splitaudit erasure run"
 @dataclass(frozen=True)
 class Progress:
     question: ExactQuestion
-    sightings: Sequence[Sighting]  # oldest first
+    confirmations: Sequence[VerifiedConfirmation]  # oldest first
     clean: dict[str, tuple[str, Entry]]
 
     @property
-    def latest(self) -> dict[str, Sighting]:
+    def latest(self) -> dict[str, VerifiedConfirmation]:
         """Each node's last word."""
-        found = {node: each for each in self.sightings for node in each.nodes.stocks}
+        found = {node: each for each in self.confirmations for node in each.nodes.stocks}
         return {node: each for node, each in found.items() if node not in self.question.revoked}
 
     @property
@@ -32,65 +32,71 @@ class Progress:
         return {node: each.accounts[node] for node, each in self.latest.items() if node in each.accounts}
 
 
-def every_edge_confirmed(progress: Progress) -> Iterator[Left]:
+def every_edge_confirmed(progress: Progress) -> Iterator[PendingStep]:
     """Stops an edge from being left out by deleting its line from site.toml."""
     question = progress.question
     named = [*question.edges, *question.replicas, *filter(None, [question.forget.edge])]
-    named += [e for each in progress.sightings for e in (*each.nodes.roll.edges, *each.nodes.roll.away)]
+    named += [e for each in progress.confirmations for e in (*each.nodes.roll.edges, *each.nodes.roll.away)]
     if away := [e for e in dict.fromkeys(named) if e not in progress.latest and e not in question.revoked]:
-        yield Left(step="away", what=listing(away, len(away)), fix=f"when they are back, or revoked: {AGAIN}")
+        yield PendingStep(
+            step="away", what=listing(away, len(away)), fix=f"when they are back, or revoked: {AGAIN}"
+        )
 
 
-def same_samples_excluded_everywhere(progress: Progress) -> Iterator[Left]:
+def same_samples_excluded_everywhere(progress: Progress) -> Iterator[PendingStep]:
     if behind := [e for e, each in progress.accounts.items() if not is_informed(each, progress.question)]:
-        yield Left(step="exclude", what=f"{listing(behind)} must be told of every sample", fix=AGAIN)
+        yield PendingStep(step="exclude", what=f"{listing(behind)} must be told of every sample", fix=AGAIN)
 
 
-def every_record_found(progress: Progress) -> Iterator[Left]:
+def every_record_found(progress: Progress) -> Iterator[PendingStep]:
     question, accounts = progress.question, progress.accounts
     # An edge that is revoked after it has confirmed still said which samples the ids name.
-    said = [each for sighting in progress.sightings for each in sighting.accounts.values()]
+    said = [each for confirmation in progress.confirmations for each in confirmation.accounts.values()]
     found = {one for each in said if is_informed(each, question) for one in each.ids}
     if (missing := len(set(question.ids) - found)) or bool(question.forget.records) != bool(question.ids):
-        yield Left(step="exclude", what=f"no edge has vouched for {missing} of the ids", fix=AGAIN)
+        yield PendingStep(step="exclude", what=f"no edge has vouched for {missing} of the ids", fix=AGAIN)
     if question.forget.edge in accounts and not accounts[question.forget.edge].whole:
-        yield Left(step="exclude", what=f"not all the data of {question.forget.edge} is excluded", fix=AGAIN)
+        yield PendingStep(
+            step="exclude", what=f"not all the data of {question.forget.edge} is excluded", fix=AGAIN
+        )
 
 
-def server_serves_the_version(progress: Progress) -> Iterator[Left]:
+def server_serves_the_version(progress: Progress) -> Iterator[PendingStep]:
     """A replica is held to clean states, like an edge, since it may have confirmed at an earlier visit."""
     if progress.latest[SERVER].nodes.attestation.serving(SERVER) != [progress.question.version]:
-        yield Left(step="rollout", what="the server does not serve just the new version", fix=AGAIN)
+        yield PendingStep(step="rollout", what="the server does not serve just the new version", fix=AGAIN)
 
 
-def only_clean_states_served(progress: Progress) -> Iterator[Left]:
+def only_clean_states_served(progress: Progress) -> Iterator[PendingStep]:
     """As measured in memory. An edge may serve nothing, until another is at hand to give it its half."""
-    for node, sighting in progress.latest.items():
-        for served in sighting.nodes.attestation.everyone[node].measurement.served:
+    for node, confirmation in progress.latest.items():
+        for served in confirmation.nodes.attestation.everyone[node].measurement.served:
             if served.irregularities or served.drift or served.state not in progress.clean:
-                yield Left(step="rollout", what=f"{node} serves a state that may know the data", fix=AGAIN)
+                yield PendingStep(
+                    step="rollout", what=f"{node} serves a state that may know the data", fix=AGAIN
+                )
 
 
-def only_clean_states_stored(progress: Progress) -> Iterator[Left]:
-    for node, sighting in progress.latest.items():
-        stock = sighting.nodes.stocks[node]
+def only_clean_states_stored(progress: Progress) -> Iterator[PendingStep]:
+    for node, confirmation in progress.latest.items():
+        stock = confirmation.nodes.stocks[node]
         if stock.optimisers or {*stock.states, *stock.cached_from} - progress.clean.keys():
-            yield Left(step="retire", what=f"{node} stores states that may know the data", fix=AGAIN)
+            yield PendingStep(step="retire", what=f"{node} stores states that may know the data", fix=AGAIN)
 
 
-def no_decoded_copies(progress: Progress) -> Iterator[Left]:
+def no_decoded_copies(progress: Progress) -> Iterator[PendingStep]:
     if cached := [edge for edge, each in progress.accounts.items() if each.cached or not each.purged]:
-        yield Left(step="purge", what=f"decoded copies on {listing(cached)}", fix=AGAIN)
+        yield PendingStep(step="purge", what=f"decoded copies on {listing(cached)}", fix=AGAIN)
 
 
-def originals_deleted(progress: Progress) -> Iterator[Left]:
+def originals_deleted(progress: Progress) -> Iterator[PendingStep]:
     holding = [edge for edge, each in progress.accounts.items() if each.files]
     if progress.question.delete_originals and holding:
-        yield Left(step="purge", what=f"source files on {listing(holding)}", fix=AGAIN)
+        yield PendingStep(step="purge", what=f"source files on {listing(holding)}", fix=AGAIN)
 
 
 # What a receipt needs, in the order of the list in docs/erasure.md. Each gives what is left to do.
-CHECKS: tuple[Callable[[Progress], Iterator[Left]], ...] = (
+CHECKS: tuple[Callable[[Progress], Iterator[PendingStep]], ...] = (
     every_edge_confirmed,
     same_samples_excluded_everywhere,
     every_record_found,
@@ -114,8 +120,8 @@ def _starts(progress: Progress) -> list[object]:
     return starts
 
 
-def judge_exact(question: ExactQuestion, sightings: Sequence[Sighting]) -> ExactResult:
-    progress = Progress(question, sightings, clean_routes(question, sightings))
+def judge_exact(question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]) -> ExactResult:
+    progress = Progress(question, confirmations, clean_routes(question, confirmations))
     starts = _starts(progress)
     return ExactResult(
         question=question,
@@ -126,5 +132,5 @@ def judge_exact(question: ExactQuestion, sightings: Sequence[Sighting]) -> Exact
             dict.fromkeys(n for each in starts if isinstance(each, Initialise) for n in each.declared)
         ),
         left=tuple(left for check in CHECKS for left in check(progress)),
-        attestation=sightings[-1].nodes.attestation,
+        attestation=confirmations[-1].nodes.attestation,
     )

@@ -1,0 +1,1 @@
+"""Takes an erasure request from its filing to its signed receipt."""

@@ -1,0 +1,99 @@
+"""Opening an erasure request. It is recorded whatever state the nodes and their data are in."""
+
+import logging
+
+from splitaudit.cluster.classes import add_classes
+from splitaudit.cluster.session import Cluster
+from splitaudit.requests.drafting import already, check_name, drafted, new_classes_in
+from splitaudit.requests.exclusions import spread_exclusions
+from splitaudit.requests.forget_sets import EdgeData, Erasure, Requested
+from splitaudit.requests.ledger import last_known, reconcile
+from splitaudit.requests.notes import leave_notes
+from splitaudit.requests.queue import NewRequest, QueuedRequest, RequestQueue
+from splitaudit.requests.restore_sync import check_may_file
+from splitaudit.versions.activation import last_live
+from splitaudit.versions.finder import Finder
+from splitaudit.versions.registration import LIVE, register
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit_common.documents import now
+from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.evidence.version import ErasureRequest
+
+logger = logging.getLogger("splitaudit.notes")
+
+
+def record_request(
+    site: Coordinator,
+    name: str,
+    forget: Erasure,
+    due_days: int,
+    states: tuple[str, ...] = ("open",),
+    delete_originals: bool = False,
+) -> None:
+    """Files a command's request. If the nodes cannot take it now, it is queued and the error is raised."""
+    check_name(name)
+    queue = RequestQueue(site.fleet.folder)
+    queued = queue.get(name)
+    if isinstance(forget, Requested):
+        return file_queued(site, queued) if queued else _file(site, name, forget, due_days, states)
+    new = NewRequest.of(name, forget, due_days, delete_originals)
+    if queued and queued.request.data == new.data:
+        return file_queued(site, queued)
+    try:
+        _file(site, name, forget, due_days, states)
+    except (NodeError, IntegrityError) as error:
+        if name.lower() in map(str.lower, last_known(site.fleet.folder)):
+            raise
+        if queued:
+            raise InputError(f"another erasure request called {name} is waiting for the nodes") from error
+        new.check()
+        site.fleet.edges([forget.name] if isinstance(forget, EdgeData) else ())
+        queue.put(QueuedRequest(format=1, request=new, time=now()))
+        logger.warning(
+            f"Request {name} is recorded, and waits for the nodes. Then run: splitaudit erasure run"
+        )
+        raise
+
+
+def file_queued(site: Coordinator, queued: QueuedRequest) -> None:
+    """Files a request from the queue, with the date on which it came. It stays there if that fails."""
+    new = queued.request
+    if site.fleet.registry().restored:  # The nodes may know what became of it.
+        work_on(site, lambda *_: None)
+    if (filed := reconcile(site.fleet).erasures.get(new.name)) is None:
+        fields = {"opened": queued.time, "deletion_asked": new.delete_originals}
+        _file(site, new.name, new.erasure, new.due_days, ("open",), **fields)
+    elif filed.state != "cancelled" and not new.is_filed_as(site.fleet, filed):
+        raise InputError("a command has meanwhile opened a request of this name, for other data")
+    RequestQueue(site.fleet.folder).remove(new.name)
+
+
+def _file(
+    site: Coordinator, name: str, forget: Erasure, due_days: int, states: tuple[str, ...], **fields: object
+) -> None:
+    """Does nothing if the same request is already there, in one of `states`. `fields` override its own."""
+    fleet = site.fleet
+
+    def work(cluster: Cluster, find: Finder) -> None:
+        with cluster.leases.alone():
+            if already(cluster, name, forget, states):
+                return
+            if names := new_classes_in(cluster, forget):
+                add_classes(cluster, names)
+            # A request must not wait for a rollout to end, or for an edge to catch up.
+            served = {tuple(v.digest() for v in cluster.attestation.serving(node)) for node in cluster.nodes}
+            if len(served) == 1 and cluster.attestation.version:
+                before = find(LIVE)
+                request = drafted(cluster, name, forget, before.digest(), due_days)
+                if before.digest() not in fleet.registry().versions:  # It has drifted.
+                    register(cluster, before, f"before erasure {name}", None, *find.heritage(LIVE))
+            else:
+                request = drafted(cluster, name, forget, last_live(cluster), due_days)
+            check_may_file(fleet, name, request.filed.forget)
+            request.write(fleet)
+            new = {name: ErasureRequest(**dict(request.filed) | fields)}
+            fleet.change_registry(lambda each: {"erasures": each.erasures | new})
+            leave_notes(fleet, registry := reconcile(fleet), (*cluster.edges, *cluster.replicas))
+            spread_exclusions(cluster, registry)
+
+    work_on(site, work)

@@ -1,0 +1,209 @@
+"""The one retrain that serves every request: the live version's lineage again, without their data."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from splitaudit.cluster.session import Cluster
+from splitaudit.judging.site_summary import survey
+from splitaudit.judging.verdicts import rejects
+from splitaudit.requests.confirmation import ErasureProgress, is_clean
+from splitaudit.training.bases import base_version
+from splitaudit.training.lineage import (
+    Repeat,
+    StepResult,
+    UnrepeatableError,
+    finished,
+    plan_repeat,
+    take_again,
+)
+from splitaudit.training.run import Training, TrainingRun, plan_of
+from splitaudit.training.turns import Rosters
+from splitaudit.versions.finder import Finder
+from splitaudit.versions.registration import register
+from splitaudit_common.documents import checked
+from splitaudit_common.errors import InputError, NodeError, listing, short
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.version import Claim, Registry, Retraining, Version
+
+logger = logging.getLogger("splitaudit.notes")
+
+
+class EdgeNeededError(NodeError):
+    """An edge that is away has data which the retrain would read."""
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """The operator's recipe, for a lineage that cannot be repeated."""
+
+    settings: Mapping[str, Any]  # fields of Training
+    base: Path | None
+
+    @property
+    def training(self) -> Training:
+        return checked(Training, **self.settings)
+
+    @property
+    def given(self) -> bool:
+        return bool(self.base or self.settings.keys() - {"declare_clean"})
+
+
+@dataclass(frozen=True)
+class Retrain:
+    repeat: Repeat | None  # None: afresh, by the fallback
+    how: Retraining
+    passes: int
+    samples: int
+    # By edge: the samples that the old training read, and that have gone with no request behind that.
+    missing: Mapping[str, int] = field(default_factory=dict)
+    share_missing: float = 0  # Of the samples of the step that lacks most.
+
+
+def _skipped(cluster: Cluster, edges: Sequence[str], skip_away: bool) -> tuple[str, ...]:
+    absent, revoked = [edge for edge in edges if edge not in cluster.edges], cluster.fleet.registry().revoked
+    if (needed := [edge for edge in absent if edge not in revoked]) and not skip_away:
+        raise EdgeNeededError(
+            f"the retrain needs {listing(needed)}, which is away. Run this again when it is back, "
+            "or add --skip-away to leave its data out of the model."
+        )
+    return tuple(absent)
+
+
+def _refuse_to_undo(registry: Registry, live: str) -> None:
+    requested = [each.forget for each in registry.erasures.values() if each.state != "cancelled"]
+    for claim in registry.claims_of(registry.versions[live].claim):
+        if not rejects(claim.verdict) and claim.forget not in requested:
+            raise UnrepeatableError(
+                f"training afresh would read again what was unlearned after version {short(claim.before)}. "
+                "Open a request for that data too, or `train` and `rollout --past-erasure` first."
+            )
+
+
+def plan_retrain(
+    cluster: Cluster, live: str, progresses: Sequence[ErasureProgress], fallback: Fallback, skip_away: bool
+) -> Retrain:
+    registry = cluster.fleet.registry()
+    try:
+        repeat = plan_repeat(registry, live, lambda known: is_clean(known.version, progresses))
+        # Where rows have shifted, an id may now name a sample that one of the steps was to unlearn.
+        repeat = replace(repeat, take_altered=not any(registry.versions[s.name].claim for s in repeat.steps))
+        rosters = repeat.rosters(cluster)
+    except UnrepeatableError as error:
+        if not fallback.given:
+            raise UnrepeatableError(
+                f"the live version's training cannot be repeated: {error}. Say how to train a new one, with "
+                "--epochs and the other options of `train`, or with --base. "
+                "Until then the data stays excluded."
+            ) from error
+        _refuse_to_undo(registry, live)
+        how = Retraining(
+            before=live, afresh=True, skipped=_skipped(cluster, cluster.fleet.edges(), skip_away)
+        )
+        training, data = fallback.training, survey(cluster.evidence, cluster.edges, Forget())
+        epochs = training.epochs or plan_of(cluster, training.method).schedule.epochs
+        return Retrain(None, how, epochs, epochs * sum(sum(each.train) for each in data.values()))
+    if fallback.given and repeat.steps and not fallback.base:
+        logger.warning(
+            "The live version's training can be repeated exactly, so the options for training are unused."
+        )
+    how = Retraining(
+        before=live,
+        skipped=_skipped(cluster, repeat.edges, skip_away),
+        deleted=max((sum(each.deleted for each in step.values()) for step in rosters), default=0),
+        altered=max((sum(each.altered for each in step.values()) for step in rosters), default=0),
+        other_platform=bool(repeat.moved(cluster)),
+    )
+    read = [
+        step.epochs * sum(each.samples for each in own.values())
+        for step, own in zip(repeat.steps, rosters, strict=True)
+    ]
+    missing = {
+        edge: max(step[edge].deleted for step in rosters if edge in step) for edge in _edges_of(rosters)
+    }
+    missing = {edge: count for edge, count in missing.items() if count}
+    return Retrain(
+        repeat, how, repeat.passes, sum(read), missing, max(map(_share_missing, rosters), default=0)
+    )
+
+
+def _edges_of(steps: Sequence[Rosters]) -> list[str]:
+    return list(dict.fromkeys(edge for step in steps for edge in step))
+
+
+def _share_missing(step: Rosters) -> float:
+    missing = sum(each.deleted for each in step.values())
+    return missing / max(1, missing + sum(each.samples for each in step.values()))
+
+
+def restore_base(find: Finder, live: str, fallback: Fallback) -> None:
+    """If the lineage's base was retired, and the operator has given it again."""
+    registry = find.cluster.fleet.registry()
+    root = registry.versions.get(registry.lineage(live)[-1])
+    if fallback.base and root and root.retired and root.recipe and root.recipe.kind == "base":
+        base_version(find, fallback.base, checked(Training, seed=root.recipe.settings["seed"]).seed)
+
+
+def _keep(find: Finder, taken: StepResult, parent: Version | None, origin: str, claim: Claim | None) -> int:
+    """Returns the epochs that it took."""
+    without = find.heritage(parent.digest() if parent else None).without
+    register(find.cluster, taken.version, origin, None, claim, without, taken.recipe)
+    if taken.run:
+        taken.run.finish()
+    return taken.run.epochs if taken.run else 0
+
+
+def _afresh(find: Finder, fallback: Fallback) -> tuple[Version, int]:
+    training = fallback.training
+    base = base_version(find, fallback.base, training.seed) if fallback.base else None
+    taken = finished(
+        find.cluster,
+        TrainingRun.prepare(find.cluster, base, training, Forget(), clean=True, learn_new_classes=True),
+    )
+    return taken.version, _keep(find, taken, base, "erase", None)
+
+
+def _again(find: Finder, repeat: Repeat, declared: Sequence[str]) -> tuple[Version, int]:
+    cluster, version, passes = find.cluster, repeat.start, 0
+    registry, renamed = cluster.fleet.registry(), dict[str, str]()
+    for number, (step, rosters) in enumerate(
+        zip(repeat.steps, repeat.rosters(cluster, keep=True), strict=True)
+    ):
+        with cluster.tasks.part_of("Retraining", number, len(repeat.steps)):
+            taken = take_again(cluster, step, version, rosters, declared)
+        if taken:
+            claim = registry.versions[step.name].claim  # of an earlier deletion, which this step has repeated
+            claim = claim and claim.model_copy(update={"before": renamed.get(claim.before, claim.before)})
+            passes += _keep(find, taken, version, f"erase, repeating {short(step.name)}", claim)
+            version = taken.version
+        if version is None:
+            raise InputError(
+                "none of the data that the first step of training read is left, so nothing was deleted. "
+                "Bring it back, or train a new model first: splitaudit train --activate. If the records "
+                "were altered while their request was open, say where they are: splitaudit erasure relocate"
+            )
+        renamed[step.name] = version.digest()
+    assert version is not None
+    return version, passes
+
+
+def retrain(find: Finder, plan: Retrain, fallback: Fallback) -> tuple[Version, int]:
+    """The new version, and the epochs that were trained."""
+    declared = fallback.training.declare_clean
+    version, passes = _again(find, plan.repeat, declared) if plan.repeat else _afresh(find, fallback)
+
+    def noting(registry: Registry) -> dict[str, Any]:
+        how, names = plan.how, tuple(registry.open_erasures)
+        # A request that still waits for an edge must tell of every retrain that it has seen.
+        for known in map(registry.versions.get, registry.lineage(how.before)):
+            if known and known.retraining and set(known.retrained_for) & set(names):
+                how = how.after(known.retraining)
+        noted = registry.versions[version.digest()].model_copy(
+            update={"retraining": how, "retrained_for": names}
+        )
+        return {"versions": registry.versions | {version.digest(): noted}}
+
+    find.cluster.fleet.change_registry(noting)
+    return version, passes

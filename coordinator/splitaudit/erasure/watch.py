@@ -1,0 +1,39 @@
+"""`watch`: one attestation after another, each with the site's file read afresh."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from splitaudit.erasure import pipeline
+from splitaudit.reports.outcomes import Round
+from splitaudit.workflows import rollout
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.status import status
+from splitaudit_common.errors import SplitAuditError
+
+
+def watch(site_file: Path, every: float, catch_up: bool = False) -> Iterator[Round]:
+    with Coordinator(site_file):  # a file that is wrong from the start is an error
+        pass
+    while True:
+        due = time.monotonic() + every
+        yield one_round(site_file, catch_up)
+        time.sleep(max(0, due - time.monotonic()))
+
+
+def one_round(site_file: Path, catch_up: bool) -> Round:
+    found = None
+    try:
+        with Coordinator(site_file) as site:
+            found = status(site)
+            behind, waiting = found.behind(), found.registry and found.registry.open_erasures
+            if not (catch_up and (behind or waiting)):
+                return Round(time.time(), found)
+            closed = pipeline.collect(site, found.everyone).closed if waiting else ()
+            if behind:
+                rollout.catch_up(site)
+            found = status(site)
+            moved = tuple(edge for edge in behind if edge in found.nodes and edge not in found.behind())
+            return Round(time.time(), found, moved, closed=closed)
+    except SplitAuditError as error:  # a watcher that stops is worse than one that reports
+        return Round(time.time(), found, error=error)

@@ -1,0 +1,1 @@
+"""Reads the files that users give: checkpoints, and lists of records' ids."""

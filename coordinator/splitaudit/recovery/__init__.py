@@ -1,0 +1,1 @@
+"""Takes backups of a site, and restores a site from one."""

@@ -1,0 +1,123 @@
+"""From what is to be erased to a request, which a dry run never files."""
+
+import re
+
+from splitaudit.cluster.classes import new_classes, site_classes
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.session import Cluster
+from splitaudit.judging.site_summary import survey
+from splitaudit.requests import forget_sets
+from splitaudit.requests.exclusions import located
+from splitaudit.requests.folder import (
+    FOLDER,
+    SECRET_FILE,
+    RecordList,
+    Request,
+    RequestSamples,
+    new_request_samples,
+)
+from splitaudit.requests.forget_sets import EdgeData, Erasure, Records, Requested, resolve
+from splitaudit_common.documents import checked, digest_of, now
+from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.requests import salt_of
+from splitaudit_common.evidence.version import ErasureRequest
+from splitaudit_common.files import secret_in
+from splitaudit_common.names import as_posix, find_name, folded
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
+        raise InputError(f"the name {name!r:.80} must be at most 64 letters, digits and . _ -")
+
+
+def already(cluster: Cluster, name: str, erasure: Erasure, states: tuple[str, ...]) -> bool:
+    """Whether this very request exists, in one of these states. Any other of that name is an error."""
+    erasures = cluster.fleet.registry().erasures
+    # Their folders would be one, on some file systems.
+    if twin := next((each for each in erasures if each != name and each.lower() == name.lower()), None):
+        raise InputError(f"there is already an erasure request called {twin}")
+    if (known := erasures.get(name)) is None:
+        return False
+    if isinstance(erasure, Records):
+        same = forget_sets.lists(cluster.fleet, name, known, forget_sets.ids_of(erasure))
+    else:
+        same = erasure == Requested(name) or known.forget == resolve(cluster, erasure, later=True)
+    if not same or known.state not in states:
+        other = "" if same else " and for other data"
+        raise InputError(f"there is already an erasure request called {name}, which is {known.state}{other}")
+    return True
+
+
+def _could_hold(fleet: Fleet, edge: str, ids: tuple[str, ...]) -> bool:
+    others = tuple(f"{each}:" for each in fleet.edges() if each != edge)
+    return not all(as_posix(each).startswith(others) for each in ids)
+
+
+def _contents_for(fleet: Fleet, name: str, ids: tuple[str, ...]) -> RequestSamples:
+    """Taken again after a restore, it has the key that its edges and its receipt know."""
+    if not (path := fleet.folder / FOLDER / SECRET_FILE).exists():
+        return new_request_samples()
+    return RequestSamples(format=1, key=digest_of([secret_in(path, make=False), name, *ids]))
+
+
+def _of_records(cluster: Cluster, name: str, filed: ErasureRequest, ids: tuple[str, ...]) -> Request:
+    contents = _contents_for(cluster.fleet, name, ids)
+    listed = RecordList(format=1, ids=ids, found=(), salt=salt_of(contents.key))
+    unasked = tuple(edge for edge in cluster.away if _could_hold(cluster.fleet, edge, ids))
+    filed = filed.model_copy(update={"forget": Forget.of_records(listed.salted), "unasked": unasked})
+    request = located(cluster, Request(name, filed, listed, contents), cluster.edges)
+    if request.ambiguity:
+        raise InputError(request.ambiguity)
+    assert request.listed is not None
+    found = set(request.listed.found)
+    lost = [each for n, each in enumerate(ids) if n not in found]
+    if hopeless := [
+        repr(each) for each in lost if not any(_could_hold(cluster.fleet, e, (each,)) for e in unasked)
+    ]:
+        raise forget_sets.not_found(hopeless, len(ids), "records")
+    forget_sets.show_matches(ids, found)
+    return request
+
+
+class NewClassError(InputError):
+    """A request names a class that some edge has, and that the site has no label for until it is filed."""
+
+
+def new_classes_in(cluster: Cluster, erasure: Erasure) -> list[str]:
+    if isinstance(erasure, Records | EdgeData | Requested):
+        return []
+    known = site_classes(cluster)
+    typed = [part for each in forget_sets.as_list(erasure) for part in {str(each), *str(each).split(",")}]
+    unlabelled = (name for name in new_classes(cluster) if find_name(name, known) is None)
+    return [name for name in unlabelled if folded(name) in map(folded, typed)]
+
+
+def drafted(cluster: Cluster, name: str, erasure: Erasure, before: str, due_days: int) -> Request:
+    if isinstance(erasure, Requested):
+        raise InputError(f"there is no erasure request {name}. Say what to forget.")
+    edges = tuple(dict.fromkeys((*cluster.fleet.edges(), *cluster.away)))
+    fields = {"before": before, "opened": now(), "edges": edges, "due_days": due_days}
+    filed = checked(ErasureRequest, forget=Forget(), **fields)
+    if isinstance(erasure, Records):
+        return _of_records(cluster, name, filed, forget_sets.ids_of(erasure))
+    if names := new_classes_in(cluster, erasure):
+        raise NewClassError(
+            f"the model has not learnt the class {listing(names)} yet, so there is no preview"
+        )
+    forget, classes = resolve(cluster, erasure, later=True), site_classes(cluster)
+    class_names = tuple(classes[label] for label in forget.classes)
+    request = Request(name, filed.model_copy(update={"forget": forget, "class_names": class_names}))
+    if any(label >= len(cluster.classes) for label in forget.classes):
+        return request  # The edges count only the samples of the live version's classes.
+    if isinstance(erasure, EdgeData):
+        unasked = request.filed.model_copy(update={"unasked": (forget.edge,)})
+        present = [edge for edge in cluster.edges if edge == forget.edge]
+        request = located(
+            cluster, Request(name, unasked, None, _contents_for(cluster.fleet, name, ())), present
+        )
+    # An edge whose files are gone still names what it trained on.
+    summaries = survey(cluster.evidence, cluster.edges, forget).values()
+    if not (cluster.away or request.samples or any(each.forget for each in summaries)):
+        raise InputError("the forget set is empty: no edge has training samples of it")
+    return request

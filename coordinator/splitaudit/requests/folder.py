@@ -1,0 +1,221 @@
+"""Where a request is kept: in the server's registry, and in a folder beside site.toml."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import Field
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.reports.receipt_files import RECEIPT_FILE
+from splitaudit.reports.record import Visit
+from splitaudit_common.documents import Digest, Document, added, parse
+from splitaudit_common.errors import InputError, IntegrityError, listing
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.requests import Keyed, keyed_id
+from splitaudit_common.evidence.version import ErasureRequest, Registry
+from splitaudit_common.files import write_atomically
+from splitaudit_common.identity.signing import Envelope
+
+FOLDER = "erasures"
+LIST_FILE, CONTENTS_FILE = "records.json", "contents.json"
+SECRET_FILE = "_secret"  # Requests' keys follow from it, and so does the salt of a list outside a request.
+
+
+def named_request(registry: Registry, name: str) -> ErasureRequest:
+    if name not in registry.erasures:
+        known = f"The site has {listing([*registry.erasures])}." if registry.erasures else "None was opened."
+        raise InputError(f"there is no erasure request {name!r:.80}. {known}")
+    return registry.erasures[name]
+
+
+def open_request(registry: Registry, name: str) -> ErasureRequest:
+    request = named_request(registry, name)
+    if request.state != "open":
+        raise InputError(f"erasure request {name} is {request.state}")
+    return request
+
+
+def request_for(registry: Registry, forget: Forget) -> tuple[str, ErasureRequest] | None:
+    """The oldest open request for just this data."""
+    return next(
+        ((name, each) for name, each in registry.open_erasures.items() if each.forget == forget), None
+    )
+
+
+def amended(registry: Registry, changes: Mapping[str, Mapping[str, object]]) -> dict[str, Any]:
+    new = {name: open_request(registry, name).model_copy(update=each) for name, each in changes.items()}
+    return {"erasures": registry.erasures | new}
+
+
+def amend(fleet: Fleet, name: str, **changes: object) -> None:
+    fleet.change_registry(lambda registry: amended(registry, {name: changes}))
+
+
+class RecordList(Document):
+    """A request's record ids. They may identify people, so the server gets only their digest."""
+
+    format: Literal[1]
+    ids: tuple[str, ...]
+    found: tuple[int, ...]  # the positions of those that some edge has turned out to hold
+    salt: str = added("")
+
+    @property
+    def salted(self) -> tuple[str, ...]:
+        """As edges get it, and as its digest is taken."""
+        return (*self.ids, self.salt) if self.salt else self.ids
+
+    @property
+    def unknown(self) -> list[str]:
+        found = set(self.found)
+        return [repr(each) for position, each in enumerate(self.ids) if position not in found]
+
+
+class RequestSamples(Document):
+    """The samples that a request names, as digests under its own key."""
+
+    format: Literal[1]
+    key: Digest
+    named: dict[int, tuple[Keyed, ...]] = Field(default_factory=dict)  # by position in the list of ids
+    holders: dict[int, str] = Field(default_factory=dict)  # the first edge that had each of those
+    others: tuple[Keyed, ...] = ()
+    ambiguous: dict[int, str] = Field(default_factory=dict)  # an edge that has another sample under that id
+    ids: tuple[Keyed, ...] = added(())  # Once the request is closed, its ids are kept only in this form.
+
+    @property
+    def every(self) -> tuple[str, ...]:
+        return tuple(sorted({*self.others, *(one for each in self.named.values() for one in each)}))
+
+    @property
+    def records(self) -> int:
+        """Counts the records that have been found. Two spellings of one id, or two copies, are one record."""
+        return len({frozenset(samples) or position for position, samples in self.named.items()})
+
+
+def new_request_samples() -> RequestSamples:
+    return RequestSamples(format=1, key=secrets.token_hex(32))
+
+
+class _Visits(Document):
+    format: Literal[1]
+    visits: tuple[Visit, ...]
+
+
+class RequestFolder:
+    def __init__(self, fleet: Fleet, name: str) -> None:
+        self.path = fleet.folder / FOLDER / name
+        self.receipt, self._list = self.path / RECEIPT_FILE, self.path / LIST_FILE
+        self._contents, self._visits = self.path / CONTENTS_FILE, self.path / "visits.json"
+
+    @property
+    def has_list(self) -> bool:
+        return self._list.exists()
+
+    def listed(self) -> RecordList:
+        if not self.has_list:
+            raise InputError(f"{self._list} is missing. Copy its folder from where the request was opened.")
+        return parse(RecordList, self._list.read_bytes(), self._list, IntegrityError)
+
+    def keep_list(self, listed: RecordList) -> None:
+        write_atomically(self._list, listed.to_json(), 0o600)
+
+    def delete_list(self) -> None:
+        self._list.unlink(missing_ok=True)
+
+    @property
+    def has_contents(self) -> bool:
+        return self._contents.exists()
+
+    def contents(self) -> RequestSamples:
+        if not self._contents.exists():
+            raise InputError(
+                f"{self._contents} is missing. Copy its folder from where the request was opened."
+            )
+        return parse(RequestSamples, self._contents.read_bytes(), self._contents, IntegrityError)
+
+    def keep_contents(self, contents: RequestSamples) -> None:
+        write_atomically(self._contents, contents.to_json(), 0o600)
+
+    def visits(self) -> tuple[Visit, ...]:
+        """At which some edges confirmed, while others were away. Oldest first."""
+        path = self._visits
+        return parse(_Visits, path.read_bytes(), path, IntegrityError).visits if path.exists() else ()
+
+    def keep_visits(self, visits: tuple[Visit, ...]) -> None:
+        write_atomically(self._visits, _Visits(format=1, visits=visits).to_json())
+
+    def verifications(self) -> list[Envelope]:
+        """Oldest first."""
+        files = sorted(self.path.glob("verification-*.json"))
+        return [parse(Envelope, file.read_bytes(), file, IntegrityError) for file in files]
+
+    def file(self, verification: Envelope) -> None:
+        last = max(self.path.glob("verification-*.json"), default=None)
+        number = int(last.stem.split("-")[1]) + 1 if last else 1
+        name = f"verification-{number:04}-{verification.digest()[:8]}.json"
+        write_atomically(self.path / name, verification.to_json())
+
+
+@dataclass(frozen=True)
+class Request:
+    """A request with what its folder holds."""
+
+    name: str
+    filed: ErasureRequest
+    listed: RecordList | None = None
+    contents: RequestSamples | None = None
+
+    @classmethod
+    def read(cls, fleet: Fleet, name: str, filed: ErasureRequest) -> "Request":
+        folder = RequestFolder(fleet, name)
+        is_open = filed.state == "open"
+        listed = folder.listed() if filed.forget.records and (is_open or folder.has_list) else None
+        if listed and Forget.of_records(listed.salted) != filed.forget:
+            raise IntegrityError(
+                f"the list in {folder.path} is not the one that request {name} was opened with"
+            )
+        has_contents = filed.contents is not None or (filed.forget.records and not (is_open or listed))
+        contents = folder.contents() if has_contents else None
+        if contents and len(contents.every) < (filed.contents or 0):
+            raise IntegrityError(
+                f"{folder.path} is out of date. Copy it from the coordinator that last had it."
+            )
+        return cls(name, filed, listed, contents)
+
+    def write(self, fleet: Fleet) -> None:
+        folder = RequestFolder(fleet, self.name)
+        if self.contents:
+            folder.keep_contents(self.contents)
+        if self.listed:
+            folder.keep_list(self.listed)
+
+    @cached_property
+    def samples(self) -> tuple[str, ...]:
+        return self.contents.every if self.contents else ()
+
+    @cached_property
+    def keyed_ids(self) -> tuple[str, ...]:
+        if not self.contents:
+            return ()
+        ids = self.listed.ids if self.listed else ()
+        return tuple(sorted({*self.contents.ids, *(keyed_id(self.contents.key, each) for each in ids)}))
+
+    @property
+    def key(self) -> str:
+        """Returns the key that goes with its receipt. A class is known by its name, and needs none."""
+        return self.contents.key if self.contents and not self.filed.forget.classes else ""
+
+    @property
+    def ambiguity(self) -> str:
+        if not (self.listed and self.contents and self.contents.ambiguous):
+            return ""
+        position, other = next(iter(self.contents.ambiguous.items()))
+        name, first = self.listed.ids[position], self.contents.holders[position]
+        more = len(self.contents.ambiguous) - 1
+        return (
+            f"{name!r} names different samples on {first} and on "
+            f"{other}{f', as do {more} more ids' if more else ''}. "
+            f"Put the edge in front, as in {first}:{name}"
+        )

@@ -1,0 +1,182 @@
+"""What is to be forgotten, from the user's words to a question that nodes understand."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from splitaudit.cluster.classes import site_classes
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.session import Cluster
+from splitaudit.inputs.id_lists import MOST_RECORD_BYTES, read_ids
+from splitaudit.judging.site_summary import survey
+from splitaudit.reports.provenance import forgotten
+from splitaudit.reports.remains import counted
+from splitaudit.requests.exclusions import located
+from splitaudit.requests.folder import (
+    FOLDER,
+    SECRET_FILE,
+    RecordList,
+    Request,
+    RequestFolder,
+    new_request_samples,
+    open_request,
+)
+from splitaudit_common.documents import now
+from splitaudit_common.errors import InputError, NodeError, listing
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.requests import salt_of
+from splitaudit_common.evidence.version import ErasureRequest
+from splitaudit_common.files import locked, secret_in
+from splitaudit_common.names import class_index, find_name
+from splitaudit_common.states.provenance import GENESIS
+
+Classes = str | int | Sequence[str | int]
+logger = logging.getLogger("splitaudit.notes")
+
+
+@dataclass(frozen=True)
+class Records:
+    """Records by id: a path below the data's folder, or a row number from 0. `EDGE:` may go first."""
+
+    ids: Sequence[str | int]
+
+    @classmethod
+    def read(cls, path: Path | str, column: str | None = None) -> "Records":
+        """From text, a table, JSON, or a saved array or tensor. `column` chooses between several."""
+        return cls(read_ids(Path(path), column))
+
+
+@dataclass(frozen=True)
+class EdgeData:
+    """All the training data of one edge."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Requested:
+    """The data of the open erasure request with this name."""
+
+    name: str
+
+
+Erasure = Classes | Records | EdgeData | Requested
+
+
+def as_list(wanted: Classes) -> list[str | int]:
+    return [wanted] if isinstance(wanted, str | int) else list(wanted)
+
+
+def class_indices(wanted: Classes, classes: Sequence[str]) -> tuple[int, ...]:
+    """Names or indices, in a list or separated by commas. A Python int is always an index."""
+    texts: list[str] = []
+    for each in as_list(wanted):
+        if isinstance(each, int):
+            texts.append(f"index:{each}")
+        else:  # a name may itself hold a comma, as ImageNet's do
+            texts += [each] if find_name(each, classes) is not None else filter(str.strip, each.split(","))
+    if not texts:
+        raise InputError("the forget set is empty: name at least one class")
+    return tuple(dict.fromkeys(class_index(text, classes) for text in texts))
+
+
+def ids_of(records: Records) -> tuple[str, ...]:
+    ids = tuple(sorted({str(each) for each in records.ids}))
+    if not ids:
+        raise InputError("the forget set is empty: the list holds no record")
+    if sum(len(each.encode()) + 3 for each in ids) > MOST_RECORD_BYTES:
+        raise InputError(f"the ids take over {MOST_RECORD_BYTES >> 20} MiB, which is the limit of one list")
+    return ids
+
+
+def not_found(unknown: list[str], listed: int, among: str = "training records") -> InputError:
+    return InputError(
+        f"{listed - len(unknown)} of {listed} ids matched: "
+        f"no edge has these among its {among}: {listing(unknown)}. "
+        "An id is a path below the data's folder, or "
+        "a row number from 0, and may have its edge in front, as in edge-1:7. "
+        "An edge sees new files when no other command is using its data."
+    )
+
+
+def show_matches(ids: Sequence[str], found: Collection[int]) -> None:
+    """So that a user who gave the wrong list can see it."""
+    matched = [each for n, each in enumerate(ids) if n in found]
+    rest = ". The others wait for edges that are away" if len(matched) < len(ids) else ""
+    logger.warning(
+        f"{len(matched)} of {len(ids)} ids matched records: {listing(matched, 5) or 'none'}{rest}."
+    )
+
+
+def lists(fleet: Fleet, name: str, request: ErasureRequest, ids: tuple[str, ...]) -> bool:
+    """Whether the request is for just these ids."""
+    folder = RequestFolder(fleet, name)
+    salts = [(salt_of(folder.contents().key),)] if request.forget.records and folder.has_contents else []
+    return any(Forget.of_records((*ids, *salt)) == request.forget for salt in ((), *salts))
+
+
+def what_it_names(fleet: Fleet, name: str, request: ErasureRequest, classes: Sequence[str]) -> str:
+    """Returns a few words for a list of requests."""
+    if request.class_names:
+        return f"class {listing(request.class_names)}"
+    folder = RequestFolder(fleet, name)
+    records = request.records or (
+        len(folder.listed().ids) if request.forget.records and folder.has_list else 0
+    )
+    return counted(records, "record") if records else forgotten(request.forget, classes)
+
+
+def _salted(fleet: Fleet, ids: tuple[str, ...]) -> tuple[str, ...]:
+    """Logs hold the digest of a list, from which a short list could be guessed if it had no secret in it."""
+    claims = (each.claim for each in fleet.registry().versions.values() if each.claim)
+    if any(claim.forget == Forget.of_records(ids) for claim in claims):
+        return ids  # An earlier release unlearnt this very list, and its claim must still be recognised.
+    (folder := fleet.folder / FOLDER).mkdir(exist_ok=True)
+    with locked(folder):
+        return (*ids, salt_of(secret_in(folder / SECRET_FILE)))
+
+
+def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
+    """With `later`, edges that are away may hold the data: an erasure request waits for them."""
+    fleet = cluster.fleet
+    if isinstance(erasure, Records) and not later:
+        ids, requests = ids_of(erasure), fleet.registry().open_erasures
+        erasure = next((Requested(n) for n, each in requests.items() if lists(fleet, n, each, ids)), erasure)
+    if isinstance(erasure, Requested):
+        forget = open_request(fleet.registry(), erasure.name).forget
+        listed = RequestFolder(fleet, erasure.name).listed() if forget.records else None
+        cluster.evidence.records = listed.salted if listed else ()
+        if listed:
+            show_matches(listed.ids, set(listed.found))
+        return forget
+    if isinstance(erasure, EdgeData):
+        edges = cluster.fleet.edges() if later else cluster.edges
+        if cluster.fleet.edges([erasure.name])[0] in cluster.away and not later:
+            raise NodeError(cluster.away[erasure.name])
+        if erasure.name not in edges or len(edges) < 2:
+            raise InputError(f"forgetting {erasure.name} needs that edge, and another whose data remains")
+        return Forget(edge=erasure.name)
+    if not isinstance(erasure, Records):
+        names = site_classes(cluster) if later else cluster.classes
+        classes = class_indices(erasure, names)
+        if len(classes) == len(names):
+            raise InputError("every class is to be forgotten, so nothing would be retained")
+        return Forget(classes=tuple(sorted(classes)))
+    cluster.evidence.records = _salted(fleet, ids := ids_of(erasure))
+    forget = Forget.of_records(cluster.evidence.records)
+    survey(cluster.evidence, cluster.edges, forget)
+    unknown = [repr(each) for n, each in enumerate(ids) if n not in cluster.evidence.found_records]
+    if unknown and cluster.away and not later:
+        raise NodeError(
+            f"no edge at hand has the records {listing(unknown)}; {'; '.join(cluster.away.values())}"
+        )
+    if unknown and not cluster.away:
+        raise not_found(unknown, len(ids))
+    if len(cluster.edges) > 1:
+        filed = ErasureRequest(forget=forget, before=GENESIS, opened=now(), edges=())
+        draft = Request("", filed, RecordList(format=1, ids=ids, found=()), new_request_samples())
+        if ambiguity := located(cluster, draft, cluster.edges).ambiguity:
+            raise InputError(ambiguity)
+    show_matches(ids, cluster.evidence.found_records)
+    return forget

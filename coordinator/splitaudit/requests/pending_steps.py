@@ -1,0 +1,124 @@
+"""What is left to do for a request, from the nodes' signed answers, the registry and its folder."""
+
+from typing import get_args
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.session import Cluster
+from splitaudit.judging import merging
+from splitaudit.judging.questions import ErasureQuestion
+from splitaudit.judging.results import PendingStep, StepName, VerifyResult
+from splitaudit.judging.rules.v1.receipt import judge_erasure, left_to_verify
+from splitaudit.judging.verdicts import PASS, rejects
+from splitaudit.reports.checking import verification_in
+from splitaudit.reports.findings import explained
+from splitaudit.reports.outcomes import ErasureStatus
+from splitaudit.reports.receipts import ErasureReport
+from splitaudit.requests.confirmation import carried_by
+from splitaudit.requests.folder import Request, RequestFolder
+from splitaudit_common.errors import listing, short
+from splitaudit_common.evidence.version import Registry, Version
+
+
+def filed_results(fleet: Fleet, name: str) -> list[VerifyResult]:
+    return [verification_in(each, fleet.keyring.trust) for each in RequestFolder(fleet, name).verifications()]
+
+
+def candidate(registry: Registry, name: str, live: str | None) -> Version | None:
+    """The version that comes closest to answering the request: one that was not rejected, live, or newest."""
+
+    def promise(key: str) -> tuple[bool, bool, bool]:
+        claim = registry.versions[key].claim
+        verdict = claim.verdict if claim else None
+        return not rejects(verdict), key == live, verdict == PASS
+
+    if fixed := registry.erasures[name].version:
+        return registry.versions[fixed].version
+    keys = [key for key, each in registry.versions.items() if name in each.without and not each.retired]
+    return registry.versions[max(reversed(keys), key=promise)].version if keys else None
+
+
+def unresolved(request: Request) -> list[PendingStep]:
+    """Until it is known which samples a request names, nothing can be done for it."""
+    reopen = f"correct the list after: splitaudit erasure cancel {request.name}"
+    if request.ambiguity:
+        return [PendingStep(step="exclude", what=request.ambiguity, fix=reopen)]
+    if request.listed and (unknown := request.listed.unknown):
+        fix = f"wait for edges that are away, or {reopen}"
+        return [PendingStep(step="exclude", what=f"no edge has yet shown {listing(unknown)}", fix=fix)]
+    return []
+
+
+def unplaced(cluster: Cluster, name: str) -> list[PendingStep]:
+    """An edge cannot exclude a record until it knows which of its altered rows that is."""
+    if not (edges := [edge for edge, report in cluster.review().items() if name in report.unplaced]):
+        return []
+    what = f"the rows of {listing(edges)} have been altered, and may have shifted"
+    return [
+        PendingStep(
+            step="exclude", what=what, fix=f"splitaudit erasure relocate {name} --forget-records FILE"
+        )
+    ]
+
+
+def _rejected_elsewhere(registry: Registry, name: str, version: Version | None) -> list[PendingStep]:
+    """By a verification that is not in the request's folder, such as one from before it was opened."""
+    claim = registry.versions[version.digest()].claim if version else None
+    if not (claim and rejects(claim.verdict)):
+        return []
+    fix = f"splitaudit unlearn --erasure {name} --method retrain"
+    return [PendingStep(step="unlearn", what=f"its recorded verdict is {claim.verdict}", fix=fix)]
+
+
+def is_verified(fleet: Fleet, registry: Registry, name: str, version: Version) -> bool:
+    request = registry.erasures[name]
+    edges = [
+        e
+        for e in dict.fromkeys((*fleet.edges(), *request.edges, *registry.edges))
+        if e not in registry.revoked
+    ]
+    verdicts = merging.of_request(request, version, filed_results(fleet, name))
+    return name in registry.versions[version.digest()].without and not (
+        list(left_to_verify(name, request, version, edges, verdicts))
+        or unresolved(Request.read(fleet, name, request))
+        or _rejected_elsewhere(registry, name, version)
+    )
+
+
+def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[ErasureStatus, ErasureQuestion]:
+    registry = cluster.fleet.registry()
+    request = registry.erasures[name]
+    version, revoked = candidate(registry, name, live), tuple(registry.revoked)
+    clean, whole = [version.digest()] if version else [], Request.read(cluster.fleet, name, request)
+    question = ErasureQuestion(
+        name=name,
+        request=request,
+        version=version,
+        revoked=revoked,
+        private=True,
+        replicas=cluster.replicas,
+        replicas_away=tuple(name for name in registry.replicas if name not in (*cluster.replicas, *revoked)),
+        backups=registry.backups_beyond(clean),
+        exports=registry.exports_beyond(clean),
+        destroyed=registry.destroyed,
+        carried=carried_by(cluster, whole),
+        **cluster.roll,
+    )
+    cluster.evidence.question = question.digest()
+    judged = judge_erasure(cluster.evidence, question, filed_results(cluster.fleet, name))
+    report = explained(ErasureReport, judged)
+    left = [*report.left, *unresolved(whole), *unplaced(cluster, name)]
+    if all(each.step != "unlearn" for each in left):
+        left += _rejected_elsewhere(registry, name, question.version)
+    kept = {key: each.version for key, each in registry.versions.items() if not each.retired}
+    if old := listing([short(key) for key, each in kept.items() if each != version]):
+        left.append(PendingStep(step="retire", what=f"old versions: {old}", fix="splitaudit retire --others"))
+    status = ErasureStatus(
+        name=name,
+        request=request,
+        version=question.version.digest() if question.version else None,
+        verdicts=report.verdicts,
+        left=tuple(sorted(left, key=lambda each: get_args(StepName).index(each.step))),
+        remains=tuple(report.remains) if question.version else (),
+        warnings=tuple(report.warnings),
+    )
+    return status, question

@@ -1,0 +1,214 @@
+"""Requests that have been recorded, by the service or by a command, until the site can file them."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.session import Cluster, run_on_present
+from splitaudit.cluster.site_lock import SERVICE_FOLDER
+from splitaudit.inputs.id_lists import MOST_IDS
+from splitaudit.reports.remains import counted
+from splitaudit.requests import forget_sets
+from splitaudit.requests.drafting import check_name, drafted
+from splitaudit.requests.exclusions import exclude, why_undeletable
+from splitaudit.requests.forget_sets import (
+    EdgeData,
+    Erasure,
+    Records,
+    Requested,
+    as_list,
+    class_indices,
+    ids_of,
+)
+from splitaudit_common.documents import Document, checked, parse
+from splitaudit_common.errors import InputError, IntegrityError, listing
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.requests import Matched
+from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
+from splitaudit_common.files import sync_folder, write_atomically
+from splitaudit_common.names import tidy
+from splitaudit_common.states.provenance import GENESIS
+
+# Checking stops at the first bad item, since an error for each of a million would take gigabytes.
+_Names = Annotated[tuple[StrictStr | StrictInt, ...], Field(fail_fast=True)]
+MOST_STRUCTURE = 100  # The objects, arrays and keys in one request's JSON. A real one has under ten.
+
+
+def refuse_if_oversized(content: bytes) -> None:
+    """Counts the parts of a request's JSON without parsing it, which takes a hundred bytes for each."""
+    unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') <= 2 * (MOST_IDS + MOST_STRUCTURE):
+        outside_strings = re.sub(rb'"[^"]*"?', b"", unescaped)
+        structure = sum(outside_strings.count(sign) for sign in b"{[:")
+        if structure <= MOST_STRUCTURE and outside_strings.count(b",") <= MOST_IDS:
+            return
+    raise OversizedError(
+        f"the body is over the limit of {MOST_IDS:,} values, or of {MOST_STRUCTURE} objects, arrays and keys"
+    )
+
+
+class OversizedError(InputError):
+    """A request has more parts than any real one."""
+
+
+class NewRequest(Document):
+    """Exactly one of `records`, `classes` and `edge` says what is to be erased."""
+
+    model_config = ConfigDict(defer_build=False)  # FastAPI warns of a body whose model is built late
+
+    name: str = Field(description="Such as a ticket number: up to 64 letters, digits and . _ -")
+    records: _Names | None = Field(None, description="PATH, ROW, EDGE:PATH or EDGE:ROW")
+    classes: _Names | None = Field(None, description="Names, or indices")
+    edge: str | None = Field(None, description="All that this edge trains on")
+    due_days: StrictInt = Field(DUE_DAYS, ge=0, le=3650)
+    delete_originals: StrictBool = False
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "NewRequest":
+        if sum(each is not None for each in (self.records, self.classes, self.edge)) != 1:
+            raise ValueError("give exactly one of records, classes and edge")
+        return self
+
+    @classmethod
+    def of(cls, name: str, erasure: Erasure, due_days: int, delete_originals: bool) -> "NewRequest":
+        data: dict[str, object]
+        if isinstance(erasure, Records):
+            data = {"records": ids_of(erasure)}
+        elif isinstance(erasure, EdgeData):
+            data = {"edge": erasure.name}
+        else:
+            assert not isinstance(erasure, Requested)
+            data = {"classes": as_list(erasure)}
+        return checked(cls, name=name, due_days=due_days, delete_originals=delete_originals, **data)
+
+    @property
+    def erasure(self) -> Erasure:
+        if self.records is not None:
+            return Records([tidy(str(each)) for each in self.records])
+        return EdgeData(self.edge) if self.edge is not None else self.classes or ()
+
+    @property
+    def what(self) -> str:
+        if isinstance(erasure := self.erasure, Records):
+            return counted(len(set(erasure.ids)), "record")
+        return (
+            f"the data of {self.edge}" if self.edge else f"class {listing([*map(str, self.classes or ())])}"
+        )
+
+    @property
+    def data(self) -> object:
+        """Is equal for two requests that name the same data."""
+        if isinstance(erasure := self.erasure, Records):
+            return ids_of(erasure)
+        return {*(self.classes or ())}, self.edge
+
+    @property
+    def essence(self) -> object:
+        """What a repeat of it must have too."""
+        return self.name, self.data, self.delete_originals
+
+    def check(self) -> None:
+        """All that needs no node."""
+        check_name(self.name)
+        if re.search(
+            "[\ud800-\udfff]", "".join(map(str, (*(self.records or self.classes or ()), self.edge)))
+        ):
+            raise InputError("the request holds half of a Unicode character")
+        if isinstance(erasure := self.erasure, Records) and "" in ids_of(erasure):
+            raise InputError("one of the ids is empty")
+        if self.classes == () or self.edge == "":
+            raise InputError("the forget set is empty: name a class, or an edge")
+
+    def is_filed_as(self, fleet: Fleet, filed: ErasureRequest) -> bool:
+        if self.delete_originals and not filed.deletion_asked:
+            return False
+        if isinstance(erasure := self.erasure, Records):
+            return forget_sets.lists(fleet, self.name, filed, ids_of(erasure))
+        if self.classes and filed.forget.classes:
+            server = fleet.server.describe()
+            classes = (*(server.first_layout or server.layout).classes, *fleet.registry().added_classes)
+            return {*class_indices(self.classes, classes)} == {*filed.forget.classes}
+        return self.edge == filed.forget.edge
+
+
+class Preview(Document):
+    name: str
+    what: str
+    matched: dict[str, Matched]  # by edge
+    away: tuple[str, ...]  # edges that may hold more
+    unmatched: tuple[str, ...]  # ids that only those could hold
+    undeletable: str | None  # Why the originals cannot be deleted, if that was asked and they cannot.
+
+
+def preview(fleet: Fleet, new: NewRequest) -> Preview:
+    """Changes nothing, so it may run beside anything."""
+
+    def work(cluster: Cluster) -> Preview:
+        request = drafted(cluster, new.name, new.erasure, GENESIS, new.due_days)
+        matched = exclude(cluster, request, cluster.edges, trial=True)
+        ids, found = (request.listed.ids, {*request.listed.found}) if request.listed else ((), set())
+        unmatched = tuple(each for position, each in enumerate(ids) if position not in found)
+        return Preview(
+            name=new.name,
+            what=counted(request.filed.records, "record") if request.listed else new.what,
+            matched=matched,
+            away=tuple(cluster.away),
+            unmatched=unmatched,
+            undeletable=why_undeletable(matched) if new.delete_originals else None,
+        )
+
+    return run_on_present(fleet, work)
+
+
+class QueuedRequest(Document):
+    format: Literal[1]
+    request: NewRequest
+    time: str
+
+    @property
+    def as_request(self) -> ErasureRequest:
+        """Returns it in the registry's form, which does not yet say what data it names."""
+        new = self.request
+        return ErasureRequest(
+            forget=Forget(),
+            before=GENESIS,
+            opened=self.time,
+            edges=(),
+            due_days=new.due_days,
+            deletion_asked=new.delete_originals,
+        )
+
+
+class RequestQueue:
+    def __init__(self, site: Path) -> None:
+        self._folder = site / SERVICE_FOLDER / "intake"
+
+    def _path(self, name: str) -> Path:
+        check_name(name)
+        return self._folder / f"{name.lower()}.json"
+
+    def get(self, name: str) -> QueuedRequest | None:
+        """In any letter case."""
+        try:
+            return parse(QueuedRequest, (path := self._path(name)).read_bytes(), path, IntegrityError)
+        except FileNotFoundError:
+            return None
+
+    def __len__(self) -> int:
+        return len(list(self._folder.glob("*.json")))
+
+    def all(self) -> list[QueuedRequest]:
+        """Oldest first."""
+        found = (self.get(path.stem) for path in self._folder.glob("*.json"))
+        return sorted(filter(None, found), key=lambda each: each.time)
+
+    def put(self, taken: QueuedRequest) -> None:
+        self._folder.parent.mkdir(0o700, exist_ok=True)
+        write_atomically(self._path(taken.request.name), taken.to_json(), 0o600)
+        sync_folder(self._folder.parent)
+
+    def remove(self, name: str) -> None:
+        self._path(name).unlink(missing_ok=True)

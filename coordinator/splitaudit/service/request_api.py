@@ -1,0 +1,243 @@
+"""The service's requests: it takes, lists and cancels them, and hands their receipts over."""
+
+import threading
+import time
+from contextlib import closing, suppress
+from datetime import datetime, timedelta, timezone
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.site_lock import holding_site_lock
+from splitaudit.erasure import follow_up, step_by_step
+from splitaudit.reports.checking import Checked, check_content
+from splitaudit.reports.coverage import KEY_FORMAT
+from splitaudit.requests.drafting import NewClassError
+from splitaudit.requests.folder import RequestFolder
+from splitaudit.requests.forget_sets import what_it_names
+from splitaudit.requests.ledger import last_known, reconcile
+from splitaudit.requests.queue import NewRequest, Preview, QueuedRequest, RequestQueue, preview
+from splitaudit.service.views import RequestView
+from splitaudit.service.worker import Worker
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import now
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
+from splitaudit_common.evidence.version import ErasureRequest
+
+MOST_TAKEN = 10_000
+PREVIEWS_AT_ONCE = 2  # a node takes only eight commands
+PREVIEW_PATIENCE, FILING_PATIENCE = 15, 3  # seconds
+
+
+class UnknownError(InputError):
+    """There is no such thing."""
+
+
+class ConflictError(InputError):
+    """It is there, but is not as the caller needs it."""
+
+
+class RequestApi:
+    def __init__(self, home: Fleet, worker: Worker) -> None:
+        self._home, self._worker, self._queue = home, worker, RequestQueue(home.folder)
+        self._previews, self._taking = threading.Semaphore(PREVIEWS_AT_ONCE), threading.Lock()
+        self.classes: tuple[str, ...] = ()
+
+    def _waiting(self, name: str, filed: ErasureRequest | None) -> tuple[str, str | None]:
+        """For what, and because of which failure."""
+        worker = self._worker
+        if filed is None and (stuck := worker.unfiled.get(name)):
+            return "Filing, which has failed and will be tried again.", stuck[0]
+        if filed is None:
+            return "The end of the run that is under way." if worker.progress else "Filing.", None
+        if worker.progress:
+            return "The run that is under way.", None
+        if left := worker.outcome.open.get(name):
+            cause = "; ".join(f"{each.what} ({each.fix})" for each in left if each.step != "away") or None
+            away = "; ".join(each.what for each in left if each.step == "away")
+            return f"Machines that are away: {away}." if away else "An engineer.", cause
+        if worker.fault:
+            return "Another run, since the last one stopped.", worker.fault
+        if visits := RequestFolder(self._home, name).visits():
+            seen = {SERVER, *(node for each in visits for node in each.roll.present)}
+            owing = listing([edge for edge in filed.edges if edge not in seen])
+            return f"A confirmation from {owing or 'the machines'}.", None
+        if (due := worker.next_run) is None:
+            return "Somebody to start a run.", None
+        return f"The next run, at {datetime.fromtimestamp(due, timezone.utc):%Y-%m-%d %H:%M} UTC.", None
+
+    def _of_taken(self, taken: QueuedRequest) -> RequestView:
+        new, opened = taken.request, datetime.fromisoformat(taken.time)
+        waiting_for, cause = self._waiting(new.name, None)
+        return RequestView(
+            name=new.name,
+            state="open",
+            what=new.what,
+            opened=opened,
+            due=opened + timedelta(days=new.due_days),
+            delete_originals=new.delete_originals,
+            excluded=False,
+            waiting_for=waiting_for,
+            cause=cause,
+        )
+
+    def _of_filed(self, name: str, filed: ErasureRequest) -> RequestView:
+        waiting_for, cause = self._waiting(name, filed) if filed.state == "open" else (None, None)
+        return RequestView(
+            name=name,
+            state=filed.state,
+            what=what_it_names(self._home, name, filed, self.classes),
+            opened=datetime.fromisoformat(filed.opened),
+            due=filed.due,
+            delete_originals=filed.deletion_asked,
+            excluded=filed.state != "cancelled",
+            complete=filed.is_complete,
+            remains=filed.remains or (),
+            tested=filed.tested,
+            carried=filed.carried,
+            waiting_for=waiting_for,
+            cause=cause,
+        )
+
+    def requests(self) -> list[RequestView]:
+        """Those that still need somebody come first, by their due dates, and then the rest, newest first."""
+        taken = {each.request.name: self._of_taken(each) for each in self._queue.all()}  # first, as in _find
+        filed = {name: self._of_filed(name, each) for name, each in last_known(self._home.folder).items()}
+        found = (filed | taken).values()
+        ended = sorted(
+            (each for each in found if not each.is_outstanding), key=lambda e: e.opened, reverse=True
+        )
+        return [*sorted((each for each in found if each.is_outstanding), key=lambda each: each.due), *ended]
+
+    def _find(self, name: str) -> tuple[str, QueuedRequest | ErasureRequest] | None:
+        """In any letter case. The intake comes first, since a request goes from there to the ledger."""
+        taken, known = self._queue.get(name), last_known(self._home.folder).items()
+        filed = next((each for each in known if each[0].lower() == name.lower()), None)
+        return (taken.request.name, taken) if taken else filed
+
+    def _named(self, name: str) -> QueuedRequest | ErasureRequest:
+        found = None
+        with suppress(InputError):  # no request can have that name
+            found = self._find(name)
+        if not found or found[0] != name:
+            raise UnknownError(f"there is no erasure request {name!r:.80}")
+        return found[1]
+
+    def request(self, name: str) -> RequestView:
+        found = self._named(name)
+        return self._of_taken(found) if isinstance(found, QueuedRequest) else self._of_filed(name, found)
+
+    def _is_repeat(self, new: NewRequest) -> bool:
+        if (found := self._find(new.name)) is None:
+            return False
+        name, known = found
+        if isinstance(known, ErasureRequest) and known.state == "cancelled":
+            raise ConflictError(f"erasure request {name} was cancelled. Choose another name.")
+        if isinstance(known, QueuedRequest):
+            same = known.request.essence == new.essence
+        else:
+            same = name == new.name and new.is_filed_as(self._home, known)
+        if not same:
+            raise ConflictError(f"there is already an erasure request called {name}, which is not this one")
+        return True
+
+    def _matches(self, new: NewRequest) -> Preview:
+        if not self._previews.acquire(timeout=PREVIEW_PATIENCE):
+            raise NodeError("the edges are busy with other previews. Try again in a moment.")
+        try:
+            with closing(Fleet(self._home.file)) as fleet:
+                reconcile(fleet)  # another coordinator may have taken the name
+                if self._is_repeat(new):
+                    raise ConflictError(f"erasure request {new.name} has been opened already")
+                return preview(fleet, new)
+        finally:
+            self._previews.release()
+
+    def preview(self, new: NewRequest) -> Preview:
+        new.check()
+        return self._matches(new)
+
+    def open(self, new: NewRequest) -> tuple[RequestView, bool]:
+        """Also returns whether it is new. If the nodes cannot look its ids up now, it is still taken."""
+        new.check()
+        if self._is_repeat(new):
+            return self.request(new.name), False
+        try:
+            self._matches(new)
+        except (NodeError, IntegrityError, NewClassError):
+            pass
+        except InputError:
+            if not self._is_repeat(new):
+                raise
+        with self._taking:
+            if is_new := not self._is_repeat(new):
+                if len(self._queue) >= MOST_TAKEN:
+                    raise NodeError(f"{MOST_TAKEN:,} requests are waiting to be filed, which is the limit")
+                self._queue.put(QueuedRequest(format=1, request=new, time=now()))
+        self._worker.task.wake()
+        deadline, worker = time.monotonic() + FILING_PATIENCE, self._worker
+        while time.monotonic() < deadline and not (worker.progress or new.name in worker.unfiled):
+            if not self._queue.get(new.name):
+                break
+            time.sleep(0.05)
+        return self.request(new.name), is_new
+
+    def cancel(self, name: str) -> RequestView:
+        self._named(name)
+        with self._worker.filing, Coordinator(self._home.file) as site:
+            filed, taken = reconcile(site.fleet).erasures.get(name), self._queue.get(name)
+            if taken and not filed:
+                step_by_step.withdraw_unfiled(site, taken)
+            other = (
+                taken
+                and filed
+                and filed.state != "cancelled"
+                and not taken.request.is_filed_as(site.fleet, filed)
+            )
+            self._queue.remove(name)
+            if other:
+                raise ConflictError(
+                    f"{name} is withdrawn. What now has that name is a command's, for other data."
+                )
+            try:
+                if filed:
+                    step_by_step.cancel(site, name)
+            except InputError as error:
+                raise ConflictError(str(error)) from error
+            if filed and self._worker.progress:  # that run may stop at the change
+                self._worker.ask_for_run()
+        return self.request(name)
+
+    def finish(self, name: str, delete_originals: bool) -> RequestView:
+        """Asks the edges again what remains of a closed request, and may have them delete the originals."""
+        if (state := self.request(name).state) != "closed":
+            raise ConflictError(f"erasure request {name} is {state}, and only a closed one can be finished")
+        if self._worker.progress:
+            raise ConflictError("a run is under way. Try again when it has ended.")
+        with holding_site_lock(self._home.folder, service=True), Coordinator(self._home.file) as site:
+            follow_up.finish(site, name, delete_originals=delete_originals)
+        return self.request(name)
+
+    def receipt(self, name: str) -> tuple[bytes, Checked]:
+        """Only of a request that is closed, and only if it passes its check."""
+        if (state := self.request(name).state) != "closed":
+            raise ConflictError(f"erasure request {name} is {state}, so it has no receipt")
+        if not (path := RequestFolder(self._home, name).receipt).exists():
+            raise UnknownError(f"the receipt of {name} is not on this machine. Copy it to {path}.")
+        self._home.keyring.follow()
+        checked = check_content(content := path.read_bytes(), self._home.keyring.trust)
+        filed = last_known(self._home.folder)[name]
+        if not (found := checked.erasure) or (found.question.name, found.forget) != (name, filed.forget):
+            raise IntegrityError(
+                f"the receipt of {name} fails its check: {checked.problem or 'it is of another request'}"
+            )
+        return content, checked
+
+    def has_key(self, name: str) -> bool:
+        filed = self._named(name)
+        return isinstance(filed, ErasureRequest) and not filed.forget.classes and filed.contents is not None
+
+    def receipt_key(self, name: str) -> str:
+        self.receipt(name)
+        if not self.has_key(name):
+            raise UnknownError(f"the receipt of {name} has no key, since a class needs none")
+        return f"{KEY_FORMAT}{RequestFolder(self._home, name).contents().key}\n"

@@ -1,0 +1,88 @@
+"""What the service says of a site and of its requests, for programs and for pages."""
+
+from datetime import datetime, timezone
+from typing import Literal
+
+from splitaudit.reports.outcomes import Status
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import Document, computed
+
+
+class NodeView(Document):
+    name: str
+    role: Literal["server", "replica", "edge"]
+    state: Literal["serving", "away", "drifted", "behind", "stopped"]
+    version: str | None = None
+    certificate_expires: datetime | None = None
+
+
+class RunStatus(Document):
+    running: bool
+    doing: str | None  # the stage of that run,
+    share: float | None  # and how much of that stage is done
+    next_run: datetime | None  # None if it runs only on demand
+    fault: str | None  # why the last run stopped; not for auditors
+
+    @property
+    def is_due(self) -> bool:
+        return self.next_run is not None and self.next_run <= datetime.now(timezone.utc)
+
+
+class SiteView(Document):
+    checked: datetime | None  # when the nodes were last attested
+    coherent: bool  # every node answered then, and served the live version unchanged
+    version: str | None
+    nodes: tuple[NodeView, ...]
+    away: dict[str, str]
+    problems: tuple[str, ...]
+    warnings: tuple[str, ...]
+    erasing: RunStatus
+
+
+class RequestView(Document):
+    name: str
+    state: Literal["open", "closed", "cancelled"]
+    what: str
+    opened: datetime
+    due: datetime
+    delete_originals: bool
+    excluded: bool  # the edges at hand have been told to train on it no more
+    waiting_for: str | None = None
+    cause: str | None = None  # of a failure. It may name records, so auditors do not get it
+    complete: bool = False  # It is closed, and its receipt knows of nothing that remains of the data.
+    remains: tuple[str, ...] = ()  # What does remain, once it is closed.
+    tested: bool = False  # Its receipt rests on tests alone, and so does not call the data erased.
+    carried: bool = False  # An earlier site erased the data, and has the receipt.
+
+    @property
+    def is_outstanding(self) -> bool:
+        return self.state == "open" or bool(self.remains)
+
+    @computed
+    def overdue(self) -> bool:
+        return self.is_outstanding and datetime.now(timezone.utc) >= self.due
+
+    @computed
+    def receipt(self) -> str | None:
+        return f"/v1/erasures/{self.name}/receipt" if self.state == "closed" and not self.carried else None
+
+
+def nodes_of(status: Status, replicas: tuple[str, ...]) -> tuple[NodeView, ...]:
+    found, drifted, behind = [], status.drifted(), status.behind()
+    for name in dict.fromkeys((SERVER, *status.everyone, *status.away)):
+        serving = status.serving(name) if name in status.everyone else []
+        states = {
+            "away": name in status.away or name not in status.everyone,
+            "drifted": name in drifted,
+            "stopped": not serving,
+        }
+        states |= {"behind": name in behind, "serving": True}
+        fields = {
+            "name": name,
+            "role": "server" if name == SERVER else "replica" if name in replicas else "edge",
+            "state": next(state for state, holds in states.items() if holds),
+            "version": serving[0].digest() if serving else None,
+            "certificate_expires": status.certificates.get(name),
+        }
+        found.append(NodeView.model_validate(fields))
+    return tuple(found)

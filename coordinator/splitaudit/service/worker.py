@@ -1,0 +1,159 @@
+"""What the service changes, one thing at a time: it files requests, erases, and catches edges up."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.site_lock import SERVICE_FOLDER, holding_site_lock
+from splitaudit.erasure import pipeline
+from splitaudit.erasure.filing import file_queued
+from splitaudit.erasure.watch import one_round
+from splitaudit.reports.outcomes import Erased, Round
+from splitaudit.requests.folder import RequestFolder
+from splitaudit.requests.ledger import reconcile
+from splitaudit.requests.queue import RequestQueue
+from splitaudit.requests.restore_sync import hold_on
+from splitaudit.service.periodic_task import PeriodicTask
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit_common.documents import Document, parse
+from splitaudit_common.errors import IntegrityError, NodeError, SplitAuditError, listing
+from splitaudit_common.files import write_atomically
+
+logger = logging.getLogger("splitaudit.service")
+FIRST_PAUSE, LONGEST_PAUSE = 2, 60  # before work that a node's absence stopped is tried again
+
+
+class _Schedule(Document):
+    format: Literal[1]
+    last: float  # when the last run began that came to an end
+    asked: float = 0  # when somebody last asked for one
+
+
+class Worker:
+    def __init__(
+        self, home: Fleet, every: float, options: Mapping[str, Any], changed: Callable[[], None]
+    ) -> None:
+        pipeline.check_options(**options)
+        self._home, self._every, self._options, self._changed = home, every, options, changed
+        self._queue, self._path = RequestQueue(home.folder), home.folder / SERVICE_FOLDER / "schedule.json"
+        self._schedule, self._noting = _Schedule(format=1, last=time.time()), threading.Lock()
+        if self._path.exists():
+            self._schedule = parse(_Schedule, self._path.read_bytes(), self._path, IntegrityError)
+        self._note()
+        self.filing = threading.Lock()  # held while a request leaves the intake
+        self.unfiled: dict[str, tuple[str, float]] = {}  # why, and when to try again
+        self.progress: tuple[str, float] | None = None  # of a run that is under way
+        self.outcome, self.fault = Erased(), ""  # of the last run
+        self._not_before, self._pause = 0.0, FIRST_PAUSE
+        self._behind = self._rebuilding = False
+        self.task = PeriodicTask(self._work)
+
+    def _note(self, **changes: float) -> None:
+        with self._noting:
+            write_atomically(self._path, (schedule := self._schedule.model_copy(update=changes)).to_json())
+            self._schedule = schedule
+
+    def _forget_the_future(self) -> None:
+        """A clock that was ahead leaves times that would hold every run up until it reached them again."""
+        now, schedule = time.time(), self._schedule
+        if max(schedule.last, schedule.asked) > now:
+            was_asked = schedule.asked > schedule.last
+            self._note(last=min(schedule.last, now - 1), asked=now if was_asked else 0)
+        self._not_before = min(self._not_before, now + LONGEST_PAUSE)
+        for name, (cause, when) in list(self.unfiled.items()):
+            self.unfiled[name] = cause, min(when, now + LONGEST_PAUSE)
+
+    @property
+    def next_run(self) -> float | None:
+        schedule = self._schedule
+        if schedule.asked > schedule.last:
+            return max(schedule.asked, self._not_before)
+        return max(schedule.last + self._every, self._not_before) if self._every else None
+
+    def ask_for_run(self) -> None:
+        """On disk, so that it outlives a restart."""
+        self._forget_the_future()
+        self._note(asked=time.time())
+        self._not_before, self.unfiled = 0, {}
+        self.task.wake()
+
+    def notice(self, found: Round) -> None:
+        if not ((status := found.status) and (registry := status.registry)):
+            return
+        confirming = (RequestFolder(self._home, name).visits() for name in registry.open_erasures)
+        self._behind = bool(status.version and status.behind()) or any(confirming)
+        stopped = registry.restored and not status.version
+        if stopped and not (self._rebuilding or hold_on(self._home, registry, registry.open_erasures)):
+            self._rebuilding = True
+            self.ask_for_run()
+
+    def _file_all(self) -> bool:
+        """Returns whether the nodes could be asked. Nothing that was acknowledged is ever dropped."""
+        names = [each.request.name for each in self._queue.all()]
+        for name in (n for n in names if self.unfiled.get(n, ("", 0))[1] <= time.time()):
+            try:
+                with (
+                    holding_site_lock(self._home.folder, service=True),
+                    self.filing,
+                    Coordinator(self._home.file) as site,
+                ):
+                    if taken := self._queue.get(name):
+                        file_queued(site, taken)
+                        logger.info(f"Opened erasure request {name}.")
+                self.unfiled.pop(name, None)
+            except NodeError as error:
+                self.unfiled = self.unfiled | dict.fromkeys(names, (str(error), time.time() + FIRST_PAUSE))
+                return False
+            except SplitAuditError as error:
+                self.unfiled[name] = str(error), time.time() + LONGEST_PAUSE
+        return True
+
+    def _report(self, label: str, share: float) -> None:
+        self.progress = label, share
+
+    def _run(self, began: float) -> None:
+        try:
+            with Coordinator(self._home.file, self._report) as site:
+                if (registry := reconcile(site.fleet)).open_erasures or (
+                    self._rebuilding and registry.restored
+                ):
+                    self.progress = "Starting", 0
+                    with holding_site_lock(self._home.folder, service=True):
+                        self.outcome = pipeline.run_filed(site, **self._options)
+                    if self.outcome.closed:
+                        logger.info(f"Closed erasure request {listing(self.outcome.closed)}.")
+                    if self.outcome.held_back:
+                        logger.warning("A new version was held back. Each open request's page says why.")
+                    self._changed()
+            self.fault, self._pause = "", FIRST_PAUSE
+        except SplitAuditError as error:
+            if str(error) != self.fault:
+                logger.warning(f"The erasure run stopped: {error}")
+            self.fault = str(error)
+            if isinstance(error, NodeError):  # the others need a person
+                self._not_before, self._pause = time.time() + self._pause, min(2 * self._pause, LONGEST_PAUSE)
+                return
+        finally:
+            self.progress = None
+        self._note(last=began)
+
+    def _catch_up(self) -> None:
+        self._behind = False
+        with holding_site_lock(self._home.folder, service=True):
+            done = one_round(self._home.file, catch_up=True)
+        if done.caught_up or done.closed:
+            logger.info("; ".join(done.lines[: len(done.caught_up) + len(done.closed)]))
+            self._changed()
+
+    def _work(self) -> float:
+        self._forget_the_future()
+        began, due = time.time(), self.next_run  # first, so that a run takes all that came before it was due
+        pausing = any(0 < when - began <= FIRST_PAUSE for _, when in self.unfiled.values())
+        if self._file_all() and not pausing and due is not None and due <= began:
+            self._run(began)
+        if self._behind:
+            self._catch_up()
+        return 1

@@ -1,0 +1,132 @@
+"""Taking the steps of a lineage again, each on what is left of the data that it had."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from splitaudit.cluster.session import Cluster
+from splitaudit.training.recalibration import recalibrated
+from splitaudit.training.run import Training, TrainingRun
+from splitaudit.training.turns import NoDataError, Rosters, platforms_of, rosters_within, samples_in
+from splitaudit_common.documents import checked
+from splitaudit_common.errors import InputError, short
+from splitaudit_common.evidence.questions import Calibration, Forget
+from splitaudit_common.evidence.version import Recipe, Registered, Registry, Version
+
+
+class UnrepeatableError(InputError):
+    """Says which step of a lineage cannot be taken again, and why."""
+
+
+@dataclass(frozen=True)
+class LineageStep:
+    name: str  # of the version that it made
+    recipe: Recipe
+
+    @property
+    def epochs(self) -> int:
+        epochs = self.recipe.settings.get("epochs")
+        return epochs if isinstance(epochs, int) else 0
+
+
+@dataclass(frozen=True)
+class Repeat:
+    start: Version | None  # None is a seed
+    steps: Sequence[LineageStep]
+    take_altered: bool = False  # A sample that has been altered since is read in its present form.
+
+    @property
+    def edges(self) -> list[str]:
+        return list(dict.fromkeys(edge for step in self.steps for edge in step.recipe.rosters))
+
+    @property
+    def passes(self) -> int:
+        return sum(step.epochs for step in self.steps)
+
+    def rosters(self, cluster: Cluster, keep: bool = False) -> list[Rosters]:
+        """For each step, on the edges at hand."""
+        found = [rosters_within(cluster, step.recipe.rosters, keep, self.take_altered) for step in self.steps]
+        for step, rosters in zip(self.steps, found, strict=True):
+            if lost := [edge for edge, each in rosters.items() if each.roster is None]:
+                raise UnrepeatableError(
+                    f"{lost[0]} no longer has the list of what version {short(step.name)} read"
+                )
+        return found
+
+    def moved(self, cluster: Cluster) -> list[str]:
+        """Where a step ran on another platform than today's."""
+        today = platforms_of(cluster, list(cluster.edges))
+        logged = dict.fromkeys(each for step in self.steps for each in step.recipe.platforms.items())
+        return [
+            f"{node} had {then}, and has {today[node]}"
+            for node, then in logged
+            if today.get(node, then) != then
+        ]
+
+
+def _why_not(name: str, known: Registered | None) -> str:
+    version = f"version {short(name)}"
+    if known is None:
+        return f"it goes back to {version}, which came from a file or from memory"
+    if known.recipe and known.recipe.kind == "base":
+        fate = "was retired" if known.retired else "may know the data"
+        return f"its base, {known.recipe.settings['file']}, {fate}"
+    if known.origin.startswith(("import", "snapshot", "before", "untrained")):
+        return f"nothing says how {version} was trained ({known.origin})"
+    return f"{version} has no recipe, since an earlier release made it"
+
+
+def plan_repeat(registry: Registry, version: str, can_start: Callable[[Registered], bool]) -> Repeat:
+    """From the latest kept ancestor that will do as a start, or else from the seed."""
+    steps: list[LineageStep] = []
+    for name in registry.lineage(version):
+        known = registry.versions.get(name)
+        if known and not known.retired and can_start(known):
+            return Repeat(known.version, steps)
+        if not (known and known.recipe and known.recipe.kind != "base"):
+            raise UnrepeatableError(_why_not(name, known))
+        steps.insert(0, LineageStep(name, known.recipe))
+    return Repeat(None, steps)
+
+
+@dataclass(frozen=True)
+class StepResult:
+    version: Version
+    recipe: Recipe | None
+    run: TrainingRun | None = None  # to be finished, once its result is safe
+
+
+def take_again(
+    cluster: Cluster,
+    step: LineageStep,
+    parent: Version | None,
+    rosters: Rosters,
+    declared: Sequence[str] | None,
+) -> StepResult | None:
+    """None if it has no data left. A replay gives no `declared`, and always trains."""
+    settings = dict(step.recipe.settings)
+    if step.recipe.kind == "recalibrate":
+        assert parent is not None
+        location = str(settings.pop("location"))
+        for edge, roster in rosters.items():
+            data = checked(Calibration, **settings, roster=roster.roster)
+            if samples_in(roster, data.part) > 1:
+                return StepResult(*recalibrated(cluster, parent, edge, location, data, step.recipe.fleet))
+        return None
+    training = checked(Training, **settings)
+    patterns = tuple(dict.fromkeys((*training.declare_clean, *(declared or ()))))
+    training = training.model_copy(update={"declare_clean": patterns})
+    if not rosters:
+        return None
+    try:
+        run = TrainingRun.prepare(cluster, parent, training, Forget(), rosters, clean=declared is not None)
+    except NoDataError:
+        return None
+    return finished(cluster, run) if declared is not None else StepResult(run.train(), run.recipe, run)
+
+
+def finished(cluster: Cluster, run: TrainingRun) -> StepResult:
+    """An interrupted erasure may have got this far already."""
+    for known in cluster.fleet.registry().versions.values():
+        if known.recipe == run.recipe and not known.retired:
+            return StepResult(known.version, run.recipe)
+    return StepResult(run.train(), run.recipe, run)

@@ -1,0 +1,88 @@
+"""Which edge makes which pass, and when."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from splitaudit.cluster.session import Cluster
+from splitaudit.judging.site_summary import survey
+from splitaudit_common.config import SERVER
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.answers import Roster
+from splitaudit_common.evidence.description import Plan
+from splitaudit_common.evidence.questions import FEWEST_IN_A_STEP, SCALE, Forget, Part, TakeRoster
+
+Rosters = Mapping[str, Roster]  # by edge, in their order
+
+
+class NoDataError(InputError):
+    """A pass has nothing to read."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One edge's pass, or that of several together."""
+
+    edges: tuple[str, ...]
+    phase: str
+    data: str
+    share: float  # of the first learning rate
+
+
+def samples_in(roster: Roster, part: str) -> int:
+    return {"forget": roster.forget, "retain": roster.samples - roster.forget}.get(part, roster.samples)
+
+
+def holders(rosters: Rosters, part: str) -> list[str]:
+    edges = [edge for edge, each in rosters.items() if samples_in(each, part) > 1]
+    if not edges:
+        raise NoDataError(f"no edge has {part} data to train on")
+    return edges
+
+
+def turns_of(plan: Plan, epochs: int, rosters: Rosters, parallel: bool = False) -> list[Turn]:
+    """Each epoch has the method's phases and then its main pass, and each of those the edges in turn."""
+    for each in plan.gradients.values():
+        holders(rosters, each.data)
+    turns = [Turn((next(iter(rosters)),), SCALE, "", 1)] if plan.scales else []
+    for epoch in range(epochs):
+        passes = {name: each.data for name, each in plan.phases.items() if epoch < (each.epochs or epochs)}
+        for phase, part in (passes | {"": plan.schedule.data}).items():
+            share = (1 + math.cos(math.pi * epoch / epochs)) / 2
+            edges = holders(rosters, part)
+            groups = [tuple(edges)] if parallel else [(edge,) for edge in edges]
+            turns += [Turn(group, phase, part, share) for group in groups]
+    return turns
+
+
+def steps_of(turn: Turn, rosters: Rosters, batch_size: int) -> int:
+    """For edges that train together, whose batches add up to `batch_size`. The largest is in every step."""
+    sizes = [samples_in(rosters[edge], turn.data) for edge in turn.edges]
+    return min(math.ceil(sum(sizes) / batch_size), max(1, max(sizes) // FEWEST_IN_A_STEP))
+
+
+def todays_rosters(
+    cluster: Cluster, edges: tuple[str, ...], forget: Forget, part: Part, added_classes: tuple[str, ...]
+) -> Rosters:
+    """Has each edge list and keep the samples that a step may read today."""
+    survey(cluster.evidence, edges, forget)  # This sends the list of records that `forget` stands for.
+    asked = [(edge, TakeRoster(forget=forget, part=part, added_classes=added_classes)) for edge in edges]
+    return dict(zip(edges, cluster.evidence.ask(asked, Roster), strict=True))
+
+
+def rosters_within(cluster: Cluster, earlier: Mapping[str, str], keep: bool, take_altered: bool) -> Rosters:
+    """What is left of an earlier step's, on the edges at hand."""
+    edges = [edge for edge in earlier if edge in cluster.edges]
+    asked = [
+        (edge, TakeRoster(part="all", within=earlier[edge], keep=keep, take_altered=take_altered))
+        for edge in edges
+    ]
+    return dict(zip(edges, cluster.evidence.ask(asked, Roster), strict=True))
+
+
+def platforms_of(cluster: Cluster, edges: list[str]) -> dict[str, str]:
+    return {
+        node: each.platform
+        for node, each in cluster.capabilities().items()
+        if node in edges or node == SERVER
+    }

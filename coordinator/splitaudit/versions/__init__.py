@@ -1,0 +1,1 @@
+"""Finds, registers and activates the versions of a site's model."""

@@ -1,0 +1,74 @@
+"""Finding, registering and tagging versions."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from splitaudit.cluster.session import Cluster
+from splitaudit_common.config import SERVER
+from splitaudit_common.documents import now
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.version import ANY_EDGE, Claim, Recipe, Registered, Registry, Version
+
+LIVE = "live"
+SHORTEST_ID = 6
+
+
+def check_tag(tag: str | None) -> None:
+    """Called before any work, so that a bad tag loses none."""
+    if tag is None:
+        return
+    if not re.fullmatch(r"\w[\w.+-]{0,63}", tag, re.ASCII):
+        raise InputError(f"the tag {tag!r:.80} must be at most 64 letters, digits and . _ + -")
+    if tag == LIVE or re.fullmatch(rf"[0-9a-f]{{{SHORTEST_ID},}}", tag):
+        raise InputError(f"the tag {tag!r} could be mistaken for a version's id or for `{LIVE}`")
+
+
+def find_version(registry: Registry, name: str) -> Version | None:
+    """By tag, by id, or by the first characters of an id."""
+    matches = [each for each in registry.versions if len(name) >= SHORTEST_ID and each.startswith(name)]
+    if len(matches) > 1:
+        raise InputError(f"several versions start with {name}")
+    found = registry.tags.get(name) or next(iter(matches), None)
+    return registry.versions[found].version if found else None
+
+
+def stage(cluster: Cluster, version: Version) -> None:
+    """Stores the version's states on the nodes at hand."""
+    shared = version.edges.get(ANY_EDGE, "")
+
+    def keep_on(node: str) -> None:
+        cluster.states.keep(node, version.state_of(node))
+        # Edges that are away, or join later, will get this one from whichever edge is at hand.
+        if node != SERVER and shared != version.state_of(node) and cluster.states.holder_of(shared):
+            cluster.states.keep(node, shared)
+
+    cluster.tasks.each(keep_on, cluster.nodes)
+
+
+def register(
+    cluster: Cluster,
+    version: Version,
+    origin: str,
+    tag: str | None,
+    claim: Claim | None = None,
+    without: Sequence[str] = (),
+    recipe: Recipe | None = None,
+) -> None:
+    """Stores the version's states on the nodes, and only then names it. Its claim awaits a verdict."""
+    stage(cluster, version)
+    name = version.digest()
+
+    def adding(registry: Registry) -> dict[str, Any]:
+        known = registry.versions.get(name, Registered(version=version, created=now(), origin=origin))
+        changes: dict[str, Any] = {"retired": "", "without": tuple(dict.fromkeys((*known.without, *without)))}
+        # A step that changed nothing, or led back to an ancestor, would make the lineage a circle.
+        if recipe and not (recipe.parent and name in registry.lineage(recipe.parent)):
+            changes["recipe"] = recipe
+        old = known.claim
+        if claim and not (old and (claim.before, claim.forget) == (old.before, old.forget)):
+            changes["claim"] = claim.model_copy(update={"verdict": None, "edges": {}, "rules": 1})
+        versions = registry.versions | {name: known.model_copy(update=changes)}
+        return {"versions": versions, "tags": registry.tags | ({tag: name} if tag else {})}
+
+    cluster.fleet.change_registry(adding)

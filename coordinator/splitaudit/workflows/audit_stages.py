@@ -1,0 +1,117 @@
+"""A long audit in stages, so that one that was interrupted loses only the stage that it was in."""
+
+import fcntl
+import itertools
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+from typing import Literal
+
+from pydantic import AwareDatetime
+
+from splitaudit.cluster.session import Cluster
+from splitaudit.judging.questions import AuditQuestion
+from splitaudit.judging.rules.v1.audit import Variant, algorithm_1, recalibrated, variants_on
+from splitaudit.judging.site_summary import survey
+from splitaudit_common.documents import Document, parse
+from splitaudit_common.errors import InputError, IntegrityError
+from splitaudit_common.evidence.answers import Testimony
+from splitaudit_common.evidence.questions import Compare, Count, Forget, Recalibration
+from splitaudit_common.files import write_atomically
+from splitaudit_common.identity.signing import Signed
+
+# Of recalibrating. Each stage evaluates the original model again, so stages should be few.
+STAGE_SECONDS = 30.0
+KEPT_FOR = timedelta(days=1)  # a record should not rest on answers much older than its date
+
+
+class _Done(Document):
+    data: str  # digest of the edge's data, without which the answers do not hold
+    testimonies: tuple[Signed, ...]
+
+
+class _Saved(Document):
+    format: Literal[1]
+    nonce: str
+    started: AwareDatetime
+    edges: dict[str, _Done]
+
+
+def _is_of(edge: str, testimony: Testimony) -> bool:
+    question = testimony.facts[0].question if testimony.facts else None
+    if isinstance(question, Recalibration):
+        return question.edge == edge
+    return testimony.node == edge if isinstance(question, Count) else isinstance(question, Compare)
+
+
+class Stages:
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._writing, moment = path, threading.Lock(), datetime.now(timezone.utc)
+        self._saved = _Saved(format=1, nonce=secrets.token_hex(32), started=moment, edges={})
+        if path and path.exists():
+            with suppress(IntegrityError):  # it only saves time
+                saved = parse(_Saved, path.read_bytes(), path, IntegrityError)
+                self._saved = saved if moment - saved.started < KEPT_FOR else self._saved
+        self.nonce = self._saved.nonce
+
+    def _save(self, cluster: Cluster, edge: str, data: str) -> None:
+        with self._writing:
+            mine = dict.fromkeys(
+                signed for signed, testimony in list(cluster.evidence.opened) if _is_of(edge, testimony)
+            )
+            edges = self._saved.edges | {edge: _Done(data=data, testimonies=tuple(mine))}
+            self._saved = self._saved.model_copy(update={"edges": edges})
+            if self._path:
+                write_atomically(self._path, self._saved.to_json())
+
+    def _run_on(self, cluster: Cluster, question: AuditQuestion, edge: str) -> None:
+        data = survey(cluster.evidence, [edge], Forget())[edge]
+        done = self._saved.edges.get(edge)
+        for signed in done.testimonies if done and done.data == data.digest() else ():
+            with suppress(IntegrityError):
+                cluster.evidence.admit(signed, datetime.now(timezone.utc))
+        original, variants = question.version.pair(edge), list(variants_on(data, question).values())
+        stage: list[Variant] = []
+        finished, started, steps = 0, time.monotonic(), 2 * len(variants)
+        for _, sharing in itertools.groupby(variants, lambda variant: variant[0]):
+            together = list(sharing)
+            with cluster.tasks.part_of("", 2 * finished + len(stage), steps, len(together)):
+                recalibrated(cluster.evidence, edge, original, together)
+            stage += together
+            if time.monotonic() - started > STAGE_SECONDS or finished + len(stage) == len(variants):
+                with cluster.tasks.part_of("", 2 * finished + len(stage), steps, len(stage)):
+                    algorithm_1(cluster.evidence, edge, original, stage, question.focused)
+                self._save(cluster, edge, data.digest())
+                finished, started, stage = finished + len(stage), time.monotonic(), []
+
+    def run(self, cluster: Cluster, question: AuditQuestion) -> None:
+        """Afterwards `cluster` holds every answer that the audit will ask for."""
+        cluster.tasks.each(lambda edge: self._run_on(cluster, question, edge), cluster.edges)
+
+
+@contextmanager
+def stages_in(folder: Path, key: str) -> Iterator[Stages]:
+    folder.mkdir(exist_ok=True)
+    path = folder / f"audit-{key}.json"
+    with path.with_suffix(".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:  # the same audit is running beside this one, and the file is its own
+            mine = None
+        else:
+            mine = path
+        try:
+            yield Stages(mine)
+        except (InputError, IntegrityError):  # running it again would end the same way
+            _forget(mine)
+            raise
+        _forget(mine)
+
+
+def _forget(path: Path | None) -> None:
+    for file in (path, path.with_suffix(".lock")) if path else ():
+        file.unlink(missing_ok=True)

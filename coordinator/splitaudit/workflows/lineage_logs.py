@@ -1,0 +1,58 @@
+"""The logs on which a verification rests. An edge's excerpt is kept, for when that edge is away."""
+
+from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Literal
+
+from splitaudit.cluster.session import Cluster
+from splitaudit.judging.excerpts import excerpts_for
+from splitaudit.judging.history import Logs
+from splitaudit.judging.questions import VerifyQuestion
+from splitaudit.judging.results import VerifyResult
+from splitaudit_common.documents import Document, parse
+from splitaudit_common.errors import IntegrityError
+from splitaudit_common.evidence.answers import Excerpt
+from splitaudit_common.files import write_atomically
+from splitaudit_common.identity.signing import Signed
+
+
+class _Kept(Document):
+    format: Literal[1]
+    testimonies: tuple[Signed, ...]
+
+
+def _folder(cluster: Cluster) -> Path:
+    return cluster.fleet.folder / "log_excerpts"  # no edge can have that name
+
+
+def logs_for(cluster: Cluster, question: VerifyQuestion) -> Logs:
+    absent, time = (*question.away, *question.left_out), datetime.now(timezone.utc)
+    for version in dict.fromkeys(each.version.digest() for each in question.after):
+        for path in filter(Path.exists, (_folder(cluster) / f"{version}-{edge}.json" for edge in absent)):
+            with suppress(
+                IntegrityError
+            ):  # its certificate may have expired; then the edge must be asked again
+                for signed in parse(_Kept, path.read_bytes(), path, IntegrityError).testimonies:
+                    cluster.evidence.admit_earlier(signed, time, absent)
+    return excerpts_for(cluster.evidence, question)
+
+
+def keep_excerpts(cluster: Cluster, result: VerifyResult) -> None:
+    """Of retrains, whose proof runs through the log of every edge that took part."""
+    retrains = [each.version for each in result.claims if any(one.retrained for one in each.judgements)]
+    if not retrains or len(cluster.fleet.edges()) < 2:
+        return
+    kept = [name for name, each in cluster.fleet.registry().versions.items() if not each.retired]
+    for path in _folder(cluster).glob("*.json"):
+        if path.name.partition("-")[0] not in kept:
+            path.unlink()
+    for edge in cluster.edges:
+        own = [(signed, each) for signed, each in cluster.evidence.opened if each.node == edge]
+        excerpts = tuple(
+            signed for signed, each in own if any(isinstance(f.answer, Excerpt) for f in each.facts)
+        )
+        for version in retrains if excerpts else ():
+            write_atomically(
+                _folder(cluster) / f"{version}-{edge}.json", _Kept(format=1, testimonies=excerpts).to_json()
+            )
