@@ -32,9 +32,12 @@ def base_file(path, classes=3):
 
 
 class Cameras(Rig):
-    """`held` gives the numbers of each edge's training photos. They all have the same test photos."""
+    """`held` gives the numbers of each edge's training photos. They all have the same test photos.
 
-    def __init__(self, root, held, tests=TESTS, dialling=(), replicas=1, **setup):
+    With a `suffix`, an edge reads the file of its name with that suffix, and not its folder.
+    """
+
+    def __init__(self, root, held, tests=TESTS, dialling=(), replicas=1, suffix="", **setup):
         self.root = root
         for edge, numbers in held.items():
             for label in range(3):
@@ -44,7 +47,7 @@ class Cameras(Rig):
         server, *others = free_addresses(len(held) + 1)
         lines = [f'[server]\naddress = "{server}"\nreplicas = {replicas}']
         for edge, address in zip(held, others, strict=True):
-            lines.append(f'[[edges]]\nname = "{edge}"\ndata = {json.dumps(str(root / edge))}')
+            lines.append(f'[[edges]]\nname = "{edge}"\ndata = {json.dumps(str(root / (edge + suffix)))}')
             lines += [] if edge in dialling else [f'address = "{address}"']
         (root / "hosts.toml").write_text("\n".join(lines))
         splitaudit.init(

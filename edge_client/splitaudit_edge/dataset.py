@@ -3,7 +3,9 @@
 import secrets
 import shutil
 import threading
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import digest_of
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_edge import classes, migration, scans
+from splitaudit_edge import classes, migration, row_changes, scans
 from splitaudit_edge.cache import DECODER, DecodedSplit
 from splitaudit_edge.census import Censuses, may_be_the_record, present_at, take_census
 from splitaudit_edge.contents import among, to_hex
@@ -19,6 +21,7 @@ from splitaudit_edge.data.source import Array, Source
 from splitaudit_edge.exclusions import Exclusion, Exclusions, covered, read_exclusions, write_exclusions
 from splitaudit_edge.following import follow
 from splitaudit_edge.frozen_cache import FrozenCaches
+from splitaudit_edge.originals import Originals
 from splitaudit_edge.rosters import Rosters
 
 # An edge counts as away once it has lost more than this share of its training samples, and at least so many.
@@ -121,7 +124,14 @@ class EdgeDataset:
     def followed(self, exclusions: Exclusions) -> Exclusions:
         """Returns the exclusions with whatever has taken the place of their records since the last scan."""
         last = self._last_scan.rows if self._last_scan else np.empty(0, scans.ROW)
-        return follow(exclusions, self.splits, last)
+        followed = follow(exclusions, self.splits, last)
+        for name, exclusion in followed.items():
+            if exclusion.moved and not exclusion.closed:
+                arrived = self.hashes[
+                    self.suspected(exclusion, self.hashes) & ~among(self.hashes, exclusion.hashes)
+                ]
+                followed[name] = exclusion.adding("altered", to_hex(arrived))
+        return followed
 
     def _trainable(self, rows: Array) -> int:
         """Erased samples do not count, since deleting them is no loss."""
@@ -138,17 +148,49 @@ class EdgeDataset:
             self.loss = f"its data cannot be read ({self._fault})"
         elif shortfall > MOST_LOST * (has + shortfall) and (shortfall >= FEWEST_LOST or not has):
             self.loss = f"it has lost {shortfall:,} of its {has + shortfall:,} training samples"
+        elif last and last.rows["trainable"].any() and not today["trainable"].any():
+            # Even if all were erased, an empty folder may be a disk that is not mounted and still holds them.
+            self.loss = "all of its training files have gone"
         else:
-            self._keep_scan(scans.Scan(today, shortfall))
+            self._keep_scan(today, shortfall)
 
-    def _keep_scan(self, scan: scans.Scan) -> None:
+    def _keep_scan(self, today: Array, shortfall: int) -> None:
+        last, rows = self._last_scan, today
+        renumbered = last.renumbered if last else 0
+        if last and self.splits[0].split.paths is None:
+            if not self.loss and row_changes.is_cut_short(last.rows, today):
+                rows = last.rows  # The rest may come back altered, and must then be known for what it was.
+            elif row_changes.may_be_renumbered(last.rows, today):
+                renumbered = time.time()
+        self._write_scan(
+            scans.Scan(rows, shortfall + self._trainable(today) - self._trainable(rows), renumbered)
+        )
+        self.loss = ""
+
+    def _write_scan(self, scan: scans.Scan) -> None:
         scans.write_scan(scan, self.config.store / scans.FILE)
-        self._last_scan, self.loss = scan, ""
+        self._last_scan = scan
 
     def accept_as_whole(self) -> None:
         """Later losses are counted from today's data, which an operator has accepted or a step has read."""
-        if self.loss or (self._last_scan and self._last_scan.shortfall):
-            self._keep_scan(scans.Scan(scans.rows_of(self.splits)))
+        self._keep_scan(scans.rows_of(self.splits), 0)
+
+    def forget_files(self, stem_keys: Array) -> None:
+        """Takes files that the edge is deleting out of the last scan, so that they are never missed."""
+        if last := self._last_scan:
+            erased = covered(self.exclusions.values(), last.rows["hash"], last.rows["label"])
+            self._write_scan(replace(last, rows=last.rows[~(erased & np.isin(last.rows["key"], stem_keys))]))
+
+    def was_renumbered_within(self, seconds: float) -> bool:
+        return bool(seconds and self._last_scan and self._last_scan.renumbered >= time.time() - seconds)
+
+    def unplaced(self, exclusion: Exclusion) -> int:
+        """Counts the erased rows that the edge may have, and cannot point to."""
+        if not (self.source.set_aside and self._last_scan):
+            return exclusion.unplaced
+        rows = self._last_scan.rows  # Those that have gone may be in the file that is set aside.
+        gone = covered([exclusion], rows["hash"], rows["label"]) & ~among(rows["hash"], self.hashes)
+        return max(exclusion.unplaced, int(gone.sum()))
 
     @property
     def hashes(self) -> Array:
@@ -194,7 +236,7 @@ class EdgeDataset:
     def _with_census(self, exclusion: Exclusion) -> Exclusion:
         if exclusion.closed:
             return exclusion.replacing(census="") if exclusion.census else exclusion
-        if exclusion.census or exclusion.purged:
+        if exclusion.census or (exclusion.purged and not exclusion.moved):
             return exclusion
         return exclusion.replacing(census=self._censuses.put(self._census_of(exclusion)))
 
@@ -223,6 +265,11 @@ class EdgeDataset:
         """Returns the training and the test samples that it covers, purged or not."""
         return [split.subset(covered([exclusion], split.hashes, split.labels)) for split in self.splits]
 
+    def originals(self, exclusion: Exclusion) -> Originals:
+        return Originals(
+            exclusion, self.covered_by(exclusion), self.source.unlisted() if exclusion.stems else ()
+        )
+
     def covered(self, exclusions: Collection[Exclusion], hashes: Array, labels: Array) -> Array:
         """Tells which rows of a roster are covered. A sample may have since moved into an erased class."""
         found = covered(exclusions, hashes, labels)
@@ -240,10 +287,11 @@ class EdgeDataset:
 
     def is_free_of(self, exclusion: Exclusion, roster: Array) -> bool:
         """Whether every sample that a step read is accounted for, and none of them is the request's."""
+        if exclusion.unplaced and not exclusion.purged:  # Any of its rows may be the record.
+            return False
         hashes = roster["hash"]
-        return not (
-            self.covered([exclusion], hashes, roster["label"]) | self.suspected(exclusion, hashes)
-        ).any()
+        barred = self.covered([exclusion], hashes, roster["label"]) | self.suspected(exclusion, hashes)
+        return not barred.any()
 
     def has_lost_track_of(self, exclusion: Exclusion) -> bool:
         """Whether a sample of an open request has gone since the edge was told, and not by its own hand."""

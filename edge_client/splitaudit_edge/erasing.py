@@ -1,6 +1,6 @@
 """An edge's part in an erasure request: it finds the data, excludes it, wipes it, and accounts for it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +17,25 @@ from splitaudit_edge.contents import HASH, among, from_hex, keyed, keyed_numbers
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.dataset import EdgeDataset, new_exclusion
 from splitaudit_edge.exclusions import Exclusion, covered
-from splitaudit_edge.originals import Originals
-from splitaudit_edge.record_ids import has_keyed_id, keys_named, paths_named, rows_named
+from splitaudit_edge.following import later_forms
+from splitaudit_edge.record_ids import converted_keys, has_keyed_id, keys_named, paths_named, rows_named
 
 EXAMPLES = 20
 
 
 def _printable(paths: Sequence[str]) -> tuple[str, ...]:
     return tuple(path.encode(errors="replace").decode() for path in paths[:EXAMPLES])
+
+
+def _as_hashes(contents: Collection[bytes]) -> Array:
+    return np.frombuffer(b"".join(sorted(contents)), HASH)
+
+
+def _placed(hashes: Array, keys: Array) -> Array:
+    """Returns values that are equal only for the same sample under the same id."""
+    halves = np.ascontiguousarray(hashes).view(np.uint64).reshape(-1, 2).copy()
+    halves[:, 1] = keys
+    return halves.view(HASH).reshape(-1)
 
 
 def _keyed_paths(exclusion: Exclusion, paths: Sequence[str]) -> tuple[str, ...]:
@@ -45,9 +56,6 @@ class ErasureHandler:
             raise InputError(f"{name!r:.80} is not on its exclusion list")
         return found
 
-    def originals(self, exclusion: Exclusion) -> Originals:
-        return Originals(exclusion, self._data.covered_by(exclusion))
-
     # Finding
 
     def _named_today(self, ids: Sequence[str]) -> dict[int, Array]:
@@ -58,28 +66,50 @@ class ErasureHandler:
             position: train.hashes[rows] for position, rows in rows_named(ids, edge, train).items()
         }
 
-    def _named(self, ids: Sequence[str]) -> dict[int, Array]:
-        """An id also names what was trained on under it, even if that has since been altered or has gone."""
-        found, data = self._named_today(ids), self._data
-        if not ids or (self._sharded and not self._has_files):  # A row that has gone may be on another shard.
-            return found
-        wanted = [
-            (position, key)
-            for position, name in enumerate(ids)
-            for key in keys_named(name, self._node.name, data.splits[0])
-        ]
-        keys = np.array([key for _, key in wanted], np.uint64)
+    def _trained_under(self, keys: dict[int, list[int]]) -> dict[int, set[bytes]]:
+        """Returns what any step read under these keys, which are by position in a list of ids."""
+        data, wanted = self._data, np.array([key for each in keys.values() for key in each], np.uint64)
+        rows_today = [split for split in data.splits if not split.prefix]
         earlier: dict[int, set[bytes]] = {}
         for _, roster in data.all_rosters():
-            rows = roster[np.isin(roster["key"], keys)]
-            if not self._has_files:  # A row that is still there under another number has only shifted.
-                rows = rows[~among(rows["hash"], data.hashes)]
+            rows = roster[np.isin(roster["key"], wanted)]
+            if not self._has_files:
+                # A row that is now under a number which it did not have then has only shifted.
+                for split in rows_today:
+                    moved = ~among(_placed(split.hashes, split.keys), _placed(roster["hash"], roster["key"]))
+                    rows = rows[~among(rows["hash"], split.hashes[moved])]
             for key, content in rows[["key", "hash"]].tolist():
                 earlier.setdefault(key, set()).add(content)
-        for position, key in (each for each in wanted if each[1] in earlier):
-            trained = np.frombuffer(b"".join(earlier[key]), HASH)
-            found[position] = np.union1d(found.get(position, trained), trained)
-        return found
+        found = {n: set[bytes]().union(*(earlier.get(key, ()) for key in each)) for n, each in keys.items()}
+        return {position: contents for position, contents in found.items() if contents}
+
+    def _named(self, ids: Sequence[str]) -> tuple[dict[int, Array], Array]:
+        """Returns the samples that each id names, and those among them that may be somebody else's.
+
+        An id also names what was trained on under it, even if that has since been altered or has gone.
+        """
+        edge, data = self._node.name, self._data
+        today = {position: set(hashes.tolist()) for position, hashes in self._named_today(ids).items()}
+        trained: dict[int, set[bytes]] = {}
+        if ids and (self._has_files or not self._sharded):  # A row that has gone may be on another shard.
+            trained = self._trained_under(
+                {n: keys_named(name, edge, data.splits[0]) for n, name in enumerate(ids)}
+            )
+        named = {n: today.get(n, set()) | trained.get(n, set()) for n in today.keys() | trained.keys()}
+        doubtful: set[bytes] = set()
+        if self._has_files:
+            for position in today.keys() & trained.keys():
+                # The name has passed from one photo that is still here to another, and may mean either.
+                if among(_as_hashes(trained[position] - today[position]), data.hashes).any():
+                    doubtful |= named[position]
+            keys = {n: [k for path in paths_named(ids[n], edge) for k in converted_keys(path)] for n in named}
+            for position, contents in self._trained_under(keys).items():
+                doubtful |= contents - named[position]
+                named[position] |= contents
+            for position in named:  # Another id of the list may name one of them beyond doubt.
+                if not trained.get(position, set()) - today.get(position, set()):
+                    doubtful -= today.get(position, set())
+        return {position: _as_hashes(contents) for position, contents in named.items()}, _as_hashes(doubtful)
 
     def _everything(self) -> Array:
         """Returns all that the edge has to train on, or ever had."""
@@ -97,24 +127,41 @@ class ErasureHandler:
             return requests.Located(
                 named=dict.fromkeys(known.held, ()), others=keyed(asked.key, known.hashes)
             )
-        named = {position: keyed(asked.key, hashes) for position, hashes in self._named(asked.ids).items()}
-        others = keyed(asked.key, self._everything()) if asked.forget.edge == self._node.name else ()
-        return requests.Located(named=named, others=others)
+        if not self._has_files and self._data.was_renumbered_within(asked.waited):
+            splits, edge = self._data.splits, self._node.name
+            unplaced = [
+                n for n, name in enumerate(asked.ids) if any(keys_named(name, edge, s) for s in splits)
+            ]
+            if unplaced:
+                return requests.Located(named=dict.fromkeys(unplaced, ()), unplaced=tuple(unplaced))
+        named, doubtful = self._named(asked.ids)
+        return requests.Located(
+            named={position: keyed(asked.key, hashes) for position, hashes in named.items()},
+            others=keyed(asked.key, self._everything()) if asked.forget.edge == self._node.name else (),
+            doubtful=keyed(asked.key, doubtful),
+        )
 
     # Excluding
 
     def _with_contents(self, old: Exclusion, order: requests.Excluding) -> Exclusion:
-        ordered = unkeyed(order.key, set(order.contents) - {requests.RECORD_MOVED})
-        hashes = np.unique(np.concatenate([ordered, from_hex((*old.contents, *old.copies))]))
+        # What is in doubt is excluded like the rest, but kept apart so that it is never deleted.
+        certain = unkeyed(
+            order.key, set(order.contents) - {requests.RECORD_MOVED, *order.doubtful, *order.released}
+        )
+        hashes = np.unique(np.concatenate([certain, from_hex((*old.contents, *old.copies))]))
         own = {*old.contents, *to_hex(hashes[among(hashes, self._data.held[0].hashes)])}
-        given = set(to_hex(hashes))
-        found = [position for position, each in self._named(order.ids).items() if given >= set(to_hex(each))]
-        held = sorted({*old.held, *found})
+        given, doubtful = set(to_hex(hashes)), set(to_hex(unkeyed(order.key, order.doubtful)))
+        named = self._named(order.ids)[0]
+        found = [position for position, each in named.items() if given | doubtful >= set(to_hex(each))]
+        held = sorted({*old.held, *found, *order.unplaced})
         vouched = [requests.keyed_id(order.key, order.ids[position]) for position in held if order.ids]
         exclusion = old.replacing(
             contents=tuple(sorted(own)),
             copies=tuple(sorted(given - own)),
-            altered=tuple(sorted(set(old.altered) - given)),
+            altered=tuple(
+                sorted({*old.altered, *doubtful} - given - set(to_hex(unkeyed(order.key, order.released))))
+            ),
+            unplaced=old.unplaced + len(set(order.unplaced) - set(old.held)),
             held=tuple(held),
             ids=tuple(sorted({*old.ids, *vouched})),
             given=len(set(order.contents)),
@@ -138,6 +185,19 @@ class ErasureHandler:
             return exclusion.with_stem_keys(np.concatenate([split.stem_keys for split in named]))
         found = sum(map(len, self._data.covered_by(exclusion)))
         return exclusion.replacing(unplaced=max(0, sum(map(len, named)) - found))
+
+    def _with_other_forms(self, exclusion: Exclusion) -> Exclusion:
+        """Adds what the rosters suggest to be the request's data too, when the edge is first told of it."""
+        data, rosters = self._data, [roster for _, roster in self._data.all_rosters()]
+        if not exclusion.forget.classes:
+            return exclusion.adding("altered", to_hex(later_forms(exclusion.hashes, data.splits, rosters)))
+        members = np.concatenate([part.hashes for part in data.covered_by(exclusion)])
+        for roster in rosters:  # Their folder may have been renamed, or their labels corrected.
+            inside = np.isin(roster["label"], exclusion.forget.classes)
+            former = roster["hash"][inside]
+            former = former[~among(former, np.concatenate([members, roster["hash"][~inside]]))]
+            exclusion = exclusion.adding("altered", to_hex(former))
+        return exclusion
 
     def _newly_covered(self, exclusion: Exclusion, known: Exclusion | None) -> int:
         """Counts the training samples that a model made for this request so far may have read."""
@@ -171,8 +231,10 @@ class ErasureHandler:
         )
         if order.keyed_ids and not known:
             exclusion = self._with_keyed_ids(exclusion, order)
+        if not known:
+            exclusion = self._with_other_forms(exclusion)
         exclusion = self._data.followed({order.erasure: exclusion})[order.erasure]
-        originals, new_copies = self.originals(exclusion), self._newly_covered(exclusion, known)
+        originals, new_copies = self._data.originals(exclusion), self._newly_covered(exclusion, known)
         if trial:
             trial.trials[order.erasure] = exclusion
         elif exclusion != known:
@@ -196,15 +258,20 @@ class ErasureHandler:
     def relocate(self, order: requests.Relocating) -> requests.Relocated:
         """Replaces the edge's own guesses about altered records by the operator's word."""
         known, named = self._known(order.erasure), self._named_today(order.ids)
+        confirmed = _as_hashes({one for hashes in named.values() for one in hashes.tolist()})
         if not order.trial:
-            confirmed = [one for hashes in named.values() for one in to_hex(hashes)]
-            # A new census is taken, since what has arrived up to now is no longer in doubt.
-            exclusion = known.replacing(census="").adding("copies", confirmed)
-            if named or not order.ids:
-                exclusion = exclusion.replacing(altered=(), stems=(), unplaced=0)
-            self._data.set_exclusions({order.erasure: exclusion})
+            doubtful = () if order.no_others else tuple(sorted(set(known.altered) - set(to_hex(confirmed))))
+            exclusion = known.replacing(altered=doubtful).adding("copies", to_hex(confirmed))
+            if order.no_others:  # A new census is taken, since what has arrived is no longer in doubt.
+                exclusion = exclusion.replacing(stems=(), unplaced=0, census="")
+            self._data.set_exclusions(self._data.followed({order.erasure: exclusion}))
             self._node.log.append("exclude", note=order.erasure)
-        return requests.Relocated(found=tuple(named))
+        rosters = (
+            name for name, roster in self._data.all_rosters() if among(roster["hash"], confirmed).any()
+        )
+        return requests.Relocated(
+            found=tuple(named), samples=keyed(order.key, confirmed), rosters=tuple(rosters)
+        )
 
     # Wiping
 
@@ -215,10 +282,12 @@ class ErasureHandler:
         return exclusion.adding("deleted", _keyed_paths(exclusion, paths))
 
     def delete_originals(self, names: Sequence[str]) -> None:
-        doomed = {name: self.originals(self._known(name)) for name in names}
+        doomed = {name: self._data.originals(self._known(name)) for name in names}
         # The files are noted first, so that a crash cannot leave one deleted and uncounted.
         noted = {name: self._after_deleting(self._known(name), each.certain) for name, each in doomed.items()}
         self._data.set_exclusions(noted)
+        paths = [path for each in doomed.values() for path in each.certain]
+        self._data.forget_files(np.array([*map(stem_key_of, paths)], np.uint64))
         for originals in doomed.values():
             originals.delete()
 
@@ -238,19 +307,21 @@ class ErasureHandler:
 
     def excluded(self, name: str) -> Excluded:
         exclusion = self._known(name)
+        originals = self._data.originals(exclusion)
         return Excluded(
             forget=exclusion.forget,
-            in_source=len(self.originals(exclusion)),
+            in_source=len(originals),
+            altered=originals.in_doubt,
             cached=self._data.cached(self._data.covered_by(exclusion)),
             purged=exclusion.purged,
-            unplaced=exclusion.unplaced,
+            unplaced=self._data.unplaced(exclusion),
         )
 
     def account(self, question: Account, lease: Lease) -> Accounted:
         data, config = self._data, self._node.config
         assert config.data is not None
         exclusion = self._known(question.erasure, lease)
-        originals = self.originals(exclusion)
+        originals = self._data.originals(exclusion)
         # Unless it has been told which samples they are, it cannot say that a roster is free of them.
         informed = exclusion.forget.classes or exclusion.given is not None
         rosters = {name: data.roster(name) for name in question.rosters if informed}
@@ -269,8 +340,8 @@ class ErasureHandler:
             source=printable_name(Path(config.data.source)),
             in_source=len(originals),
             files=len(originals.certain),
-            altered=len(originals.altered),
-            unplaced=exclusion.unplaced,
+            altered=originals.in_doubt,
+            unplaced=data.unplaced(exclusion),
             deleted=len(set(exclusion.deleted) - set(still_there)),
             cached=data.cached(data.covered_by(exclusion)),
             purged=exclusion.purged,

@@ -28,7 +28,7 @@ class Exclusion(Document):
     # The samples that it covers, by their hashes.
     contents: tuple[str, ...] = ()  # Training samples that this edge had when it was told.
     copies: tuple[str, ...] = ()  # The request's other samples, which may yet turn up here.
-    altered: tuple[str, ...] = ()  # Other content that has appeared under an erased id.
+    altered: tuple[str, ...] = ()  # Samples that may be other forms of the records, or other people's.
 
     # What the edge was told, so that it can vouch for it.
     given: int | None = None  # How many keyed digests it was given.

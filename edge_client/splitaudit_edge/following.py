@@ -6,16 +6,19 @@ its path, which stays. A row's id is its number, which may not: where that is in
 operator, and trains on nothing new until it has the answer.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from splitaudit_edge import migration, scans
 from splitaudit_edge.cache import DecodedSplit
-from splitaudit_edge.contents import among, to_hex
+from splitaudit_edge.contents import HASH, among, to_hex
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.exclusions import Exclusion, Exclusions
 from splitaudit_edge.originals import sha256_of
+from splitaudit_edge.record_ids import former_keys
+from splitaudit_edge.row_changes import by_number, stayed_in_place, were_deleted
 
 
 def follow(exclusions: Exclusions, splits: Sequence[DecodedSplit], last: Array) -> Exclusions:
@@ -64,54 +67,48 @@ def _follow_files(exclusion: Exclusion, splits: Sequence[DecodedSplit], last: Ar
 def follow_rows(exclusion: Exclusion, today: Array, last: Array) -> Exclusion:
     """Compares two scans of data whose records are rows. Counts as unplaced those that it loses track of."""
     for apart in (False, True):
-        old, new = _by_number(last, apart), _by_number(today, apart)
+        old, new = by_number(last, apart), by_number(today, apart)
         erased = among(old["hash"], exclusion.hashes)
-        vanished = erased & ~among(old["hash"], today["hash"])
+        vanished = _vanished(old, new, erased)
         if not vanished.any():
             continue
         fresh = ~among(new["hash"], last["hash"]) & ~among(new["hash"], exclusion.hashes) & ~new["blank"]
         if not fresh.any():
             continue
-        if _stayed_in_place(old, new, erased):
+        if stayed_in_place(old, new, erased):
             successors = new["hash"][: len(old)][vanished & fresh[: len(old)]]
             exclusion = exclusion.adding("altered", to_hex(successors))
-        elif not _were_deleted(old, new, vanished, fresh):
+        elif not were_deleted(old, new, vanished, fresh):
             exclusion = exclusion.replacing(unplaced=max(exclusion.unplaced, int(vanished.sum())))
     return exclusion
 
 
-def _by_number(rows: Array, apart: bool) -> Array:
-    chosen: Array = rows[rows["apart"] == apart]
-    return chosen[np.argsort(chosen["key"])]
+def _vanished(old: Array, new: Array, erased: Array) -> Array:
+    """Tells which erased rows have gone. They are counted, since an identical row may stay behind."""
+    before = Counter(old["hash"][erased].tolist())
+    after = Counter(new["hash"][among(new["hash"], old["hash"][erased])].tolist())
+    return among(old["hash"], np.frombuffer(b"".join(before - after), HASH))
 
 
-def _stayed_in_place(old: Array, new: Array, erased: Array) -> bool:
-    """Whether each erased row still has its number, going by the rows around it or by the labels."""
-    if len(new) < len(old) or not np.array_equal(new["key"][: len(old)], old["key"]):
-        return False
-    unchanged = new["hash"][: len(old)] == old["hash"]
-    if (among(old["hash"], new["hash"]) & ~unchanged).any():
-        return False
-    same_labels = np.array_equal(new["label"][: len(old)], old["label"])
-    if erased.all():
-        return same_labels
-    settled = np.pad(unchanged | erased, 1, constant_values=True)
-    between_unchanged_rows = (settled[:-2] & settled[2:])[erased].all()
-    return bool(between_unchanged_rows or (same_labels and _labels_fix_the_order(old["label"])))
+def later_forms(hashes: Array, splits: Sequence[DecodedSplit], rosters: Sequence[Array]) -> Array:
+    """Returns the samples that took the id of one of `hashes` which has gone, and so on from those.
 
-
-def _labels_fix_the_order(labels: Array) -> bool:
-    """Whether rows could hardly move without changing the labels, which neither come in runs nor repeat."""
-    changes = int((labels[1:] != labels[:-1]).sum())
-    text = "".join(chr(label + 1) for label in labels.tolist())
-    return changes >= max(16, len(labels) / 4) and text[: len(text) // 2] not in text[1:]
-
-
-def _were_deleted(old: Array, new: Array, vanished: Array, fresh: Array) -> bool:
-    """Whether rows were only taken out, and others added at the end, after all that the old data had."""
-    survivors = np.flatnonzero(among(old["hash"], new["hash"]))
-    if not len(survivors) or np.flatnonzero(vanished).max() > survivors.max():
-        return False
-    kept = among(new["hash"], old["hash"])
-    in_order = np.array_equal(new["hash"][kept], old["hash"][survivors])
-    return in_order and bool(np.flatnonzero(fresh).min() > np.flatnonzero(kept).max())
+    A record may have been altered, trained on, and moved again, and then only the rosters connect its forms.
+    """
+    present, today = np.concatenate([split.hashes for split in splits]), splits[0]
+    found, newest = hashes, hashes
+    while len(gone := newest[~among(newest, present)]):
+        listing = [roster for roster in rosters if among(roster["hash"], gone).any()]
+        keys = np.unique(
+            np.concatenate([today.keys[:0], *(r["key"][among(r["hash"], gone)] for r in listing)])
+        )
+        if not len(keys):
+            break
+        rows = former_keys(today)
+        candidates = [today.hashes[[rows[key] for key in keys.tolist() if key in rows]]]
+        candidates += [roster["hash"][np.isin(roster["key"], keys)] for roster in rosters]
+        newest = np.unique(np.concatenate(candidates))
+        # A sample that one step read beside the record is another record, whatever id it has had since.
+        newest = newest[~among(newest, np.concatenate([found, *(roster["hash"] for roster in listing)]))]
+        found = np.concatenate([found, newest])
+    return found[len(hashes) :]

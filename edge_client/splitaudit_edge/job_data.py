@@ -1,7 +1,6 @@
 """What one job or question sees of an edge's data: the samples of its model's classes that it may read."""
 
 import copy
-import posixpath
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,28 +10,16 @@ from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.answers import DataSummary, Roster
 from splitaudit_common.evidence.questions import Forget, TakeRoster
 from splitaudit_common.node.lease import Lease
-from splitaudit_edge.cache import DecodedSplit, key_of
+from splitaudit_edge.cache import DecodedSplit
 from splitaudit_edge.contents import among, places_in
-from splitaudit_edge.data.folders import IMAGE_SUFFIXES
 from splitaudit_edge.data.images import warnings_about
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.exclusions import Exclusion, covered
 from splitaudit_edge.preprocessing import Augment, to_inputs
-from splitaudit_edge.record_ids import rows_named
+from splitaudit_edge.record_ids import former_keys, rows_named
 from splitaudit_edge.rosters import ROW, name_of
 from splitaudit_edge.selection import Selection
-
-
-def _former_keys(split: DecodedSplit) -> dict[int, int]:
-    """Maps each id that a sample may have had before it was altered to that sample's row in `split`."""
-    suffixes = [*IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES)]
-    converted = {
-        key_of(posixpath.splitext(path)[0] + suffix): row
-        for row, path in enumerate(split.paths())
-        for suffix in suffixes
-    }
-    return converted | {key: row for row, key in enumerate(split.keys.tolist())}
 
 
 class JobData:
@@ -91,10 +78,8 @@ class JobData:
         """Unlearning and verifying a request may read its data, until the purge."""
         dataset, everything = self._dataset, self._exclusions
         others = [each for each in everything if each.purged or each.forget != forget]
-        retained_barred = dataset.covered(everything, hashes, labels)
-        for exclusion in (each for each in everything if each.moved):
-            retained_barred |= dataset.suspected(exclusion, hashes)
-        return np.asarray(~np.where(erased, dataset.covered(others, hashes, labels), retained_barred))
+        barred = (dataset.covered(each, hashes, labels) for each in (others, everything))
+        return np.asarray(~np.where(erased, *barred))
 
     def usable(self, forget: Forget, erased: Array) -> Array:
         return self._usable(self.train.hashes, self.train.labels, erased, forget)
@@ -139,7 +124,7 @@ class JobData:
             return roster
         train = dataset.held[0]
         unlisted = train.subset(~among(train.hashes, hashes))
-        rows, updated = _former_keys(unlisted), roster.copy()
+        rows, updated = former_keys(unlisted), roster.copy()
         for place in np.flatnonzero(gone):
             row = rows.get(int(roster["key"][place]))
             if row is not None and unlisted.labels[row] == roster["label"][place]:
@@ -164,7 +149,11 @@ class JobData:
             return taken
         left_out = wanted & ~chosen.usable
         excluded = left_out & dataset.covered(self._exclusions, chosen.hashes, chosen.labels)
+        for exclusion in (each for each in self._exclusions if each.moved):
+            excluded &= ~dataset.suspected(exclusion, chosen.hashes)  # Most of these are other people's.
         return Roster(
+            samples_by_class=tuple(np.bincount(listed["label"]).tolist()),
+            deleted_by_class=tuple(np.bincount(chosen.labels[left_out & ~excluded]).tolist()),
             roster=taken.roster,
             samples=taken.samples,
             forget=taken.forget,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from splitaudit_common.files import sync_folder
-from splitaudit_edge.cache import DecodedSplit
+from splitaudit_edge.cache import DecodedSplit, stem_key_of
 from splitaudit_edge.contents import among, from_hex
 from splitaudit_edge.exclusions import Exclusion
 
@@ -22,19 +22,31 @@ def sha256_of(file: Path) -> str:
 class Originals:
     """Sorts what one exclusion covers into files that may be deleted, and files and rows that may not."""
 
-    def __init__(self, exclusion: Exclusion, parts: Sequence[DecodedSplit]) -> None:
-        """`parts` are the training and the test samples that `exclusion` covers."""
+    def __init__(self, exclusion: Exclusion, parts: Sequence[DecodedSplit], unlisted: Sequence[str]) -> None:
+        """`parts` are the samples that `exclusion` covers. `unlisted` are pictures that are no samples."""
         self._root = parts[0].split.root
         self.rows = sum(len(part) for part in parts if part.split.paths is None)
+        self.altered_rows = 0  # Of those, the ones that may be somebody else's.
         self.certain: list[str] = []
-        # These have an erased file's name and other content. They may be somebody else's, so they are spared.
+        # These may be somebody else's, so they are spared.
         self.altered: list[str] = []
         for part in parts:
             in_doubt = among(part.hashes, from_hex(exclusion.altered))
+            self.altered_rows += int(in_doubt.sum()) if part.split.paths is None else 0
             for path, doubtful in zip(part.paths(), in_doubt, strict=False):
                 if (self._root / path).exists():
                     certain = not doubtful and part.is_as_decoded(path)
                     (self.certain if certain else self.altered).append(path)
+        stems = set(exclusion.stem_keys.tolist())
+        for path in (
+            path for path in unlisted if stem_key_of(path) in stems and (self._root / path).exists()
+        ):
+            certain = sha256_of(self._root / path) in exclusion.file_hashes
+            (self.certain if certain else self.altered).append(path)
+
+    @property
+    def in_doubt(self) -> int:
+        return self.altered_rows + len(self.altered)
 
     def __len__(self) -> int:
         return self.rows + len(self.certain) + len(self.altered)

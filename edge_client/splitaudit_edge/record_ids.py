@@ -1,13 +1,15 @@
 """From the ids that a user typed to the samples that they name."""
 
+import posixpath
 import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from splitaudit_common.evidence.requests import keyed_id
+from splitaudit_common.evidence.requests import any_suffix, keyed_id
 from splitaudit_common.names import as_posix, record_id
 from splitaudit_edge.cache import DecodedSplit, key_of
+from splitaudit_edge.data.folders import IMAGE_SUFFIXES
 from splitaudit_edge.data.source import Array
 
 
@@ -18,6 +20,18 @@ def _without_edge(name: str, edge: str) -> set[str]:
 def paths_named(name: str, edge: str) -> list[str]:
     """Returns the paths that an id could mean. It may leave out the edge, and the folder train/."""
     return [start + each for each in _without_edge(name, edge) for start in ("", "train/")]
+
+
+def converted_keys(path: str) -> list[int]:
+    """Returns the keys that a file would have as each type of image."""
+    stem = posixpath.splitext(path)[0]
+    return [key_of(stem + each) for suffix in IMAGE_SUFFIXES for each in (suffix, suffix.upper())]
+
+
+def former_keys(split: DecodedSplit) -> dict[int, int]:
+    """Maps each id that a sample may have had before it was altered to that sample's row in `split`."""
+    converted = {key: row for row, path in enumerate(split.paths()) for key in converted_keys(path)}
+    return converted | {key: row for row, key in enumerate(split.keys.tolist())}
 
 
 def keys_named(name: str, edge: str, split: DecodedSplit) -> list[int]:
@@ -43,7 +57,8 @@ def has_keyed_id(split: DecodedSplit, edge: str, key: str, keyed_ids: Collection
     wanted, names = set(keyed_ids), split.paths() or [f"{split.prefix}{row}" for row in split.keys.tolist()]
 
     def is_wanted(name: str) -> bool:
-        spellings = {name, name.removeprefix("train/")}
+        forms = {name, any_suffix(name)} if split.split.paths else {name}
+        spellings = forms | {form.removeprefix("train/") for form in forms}
         texts = (f"{start}{each}" for each in spellings for start in ("", f"{edge}:"))
         return any(keyed_id(key, text.encode(errors="replace").decode()) in wanted for text in texts)
 

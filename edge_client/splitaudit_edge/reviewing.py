@@ -1,7 +1,5 @@
 """What an edge reports about the state of its data, for `status` and before a training or an erasure."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from splitaudit_common.evidence.requests import DataReport
@@ -30,14 +28,23 @@ def _new_classes(data: EdgeDataset) -> dict[str, int]:
     return dict(zip(names, counts.tolist(), strict=True))
 
 
-def report_on(data: EdgeDataset, count_originals_of: Sequence[str]) -> DataReport:
-    """`data` must have been decoded."""
+def _with_originals(data: EdgeDataset) -> dict[str, Originals]:
+    """A site may have thousands of requests, so each is held against only the samples that any covers."""
     exclusions = data.exclusions
-    originals = {
-        name: Originals(exclusion, data.covered_by(exclusion))
-        for name, exclusion in exclusions.items()
-        if exclusion.altered or name in count_originals_of
+    erased = [split.subset(covered(exclusions.values(), split.hashes, split.labels)) for split in data.splits]
+    unlisted = data.source.unlisted() if any(each.stems for each in exclusions.values()) else ()
+    found = {
+        name: Originals(
+            each, [part.subset(covered([each], part.hashes, part.labels)) for part in erased], unlisted
+        )
+        for name, each in exclusions.items()
     }
+    return {name: originals for name, originals in found.items() if len(originals)}
+
+
+def report_on(data: EdgeDataset) -> DataReport:
+    """`data` must have been decoded."""
+    exclusions, originals = data.exclusions, _with_originals(data)
     reasons = [*data.source.set_aside, *(reason for split in data.splits for reason in split.reasons())]
     return DataReport(
         lost=describe_loss(data),
@@ -47,7 +54,7 @@ def report_on(data: EdgeDataset, count_originals_of: Sequence[str]) -> DataRepor
         moved=tuple(
             name for name, each in exclusions.items() if not data.loss and data.has_lost_track_of(each)
         ),
-        altered={name: len(each.altered) for name, each in originals.items() if each.altered},
+        altered={name: each.in_doubt for name, each in originals.items() if each.in_doubt},
         unplaced={name: each.unplaced for name, each in exclusions.items() if each.unplaced},
-        originals={name: len(each) for name, each in originals.items() if name in count_originals_of},
+        originals={name: len(each) for name, each in originals.items()},
     )

@@ -29,7 +29,8 @@ ROW = np.dtype(
 @dataclass(frozen=True)
 class Scan:
     rows: Array
-    shortfall: int = 0  # By how many the training samples have fallen since they were last trained on.
+    shortfall: int = 0  # How many fewer training samples `rows` has than the edge had when it last trained.
+    renumbered: float = 0  # When a scan last found that rows may have changed their numbers.
 
 
 def rows_of(splits: Sequence[DecodedSplit]) -> Array:
@@ -46,13 +47,14 @@ def read_scan(path: Path) -> Scan | None:
     if not path.exists():
         return None
     try:
-        heading, shortfall, rows = path.read_bytes().split(b"\n", 2)
+        heading, shortfall, renumbered, rows = path.read_bytes().split(b"\n", 3)
         if heading != FORMAT:
             raise ValueError("it has another format")
-        return Scan(np.frombuffer(rows, ROW), int(shortfall))
+        return Scan(np.frombuffer(rows, ROW), int(shortfall), float(renumbered))
     except ValueError as error:
         raise IntegrityError(f"{path} is damaged ({error}). Put it back, or delete it.") from error
 
 
 def write_scan(scan: Scan, path: Path) -> None:
-    write_atomically(path, b"\n".join([FORMAT, str(scan.shortfall).encode(), scan.rows.tobytes()]), 0o600)
+    numbers = f"{scan.shortfall}\n{scan.renumbered}".encode()
+    write_atomically(path, b"\n".join([FORMAT, numbers, scan.rows.tobytes()]), 0o600)

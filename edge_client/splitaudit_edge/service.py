@@ -125,7 +125,7 @@ class EdgeService(NodeService):
         if order.accept_loss:
             self._refuse_if_stale()
             self._data.accept_as_whole()
-        yield from reply(report_on(self._data, order.erasures))
+        yield from reply(report_on(self._data))
 
     def AddClasses(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         order = received(AddingClasses, request_iterator)

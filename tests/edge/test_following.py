@@ -69,7 +69,16 @@ class Edge:
         found = erasing.locate(requests.Locating(lease=NONCE, erasure="one", forget=forget, key=KEY, ids=ids))
         contents = tuple(one for each in found.named.values() for one in each)
         return erasing.exclude(
-            requests.Excluding(erasure="one", forget=forget, key=KEY, contents=contents, ids=ids, **how), None
+            requests.Excluding(
+                erasure="one",
+                forget=forget,
+                key=KEY,
+                contents=contents,
+                ids=ids,
+                doubtful=found.doubtful,
+                **how,
+            ),
+            None,
         )
 
     def erase(self, *ids, delete=False, forget=None):
@@ -84,10 +93,12 @@ class Edge:
         return self.erasing().account(Account(erasure="one", rosters=rosters), Lease(""))
 
     def relocate(self, *ids):
-        self.erasing().relocate(requests.Relocating(lease=NONCE, erasure="one", ids=ids))
+        self.erasing().relocate(
+            requests.Relocating(lease=NONCE, erasure="one", key=KEY, ids=ids, no_others=True)
+        )
 
     def report(self):
-        return report_on(self.scan(), ())
+        return report_on(self.scan())
 
     def would_train_on(self, image):
         samples = JobData(self.scan(), ()).select(Forget(), Lease(""))
@@ -336,3 +347,102 @@ def test_a_factory_that_draws_differently_each_time_is_refused(tmp_path, code):
         Edge(tmp_path, "random_data.py:data")
     (tmp_path / "seeded_data.py").write_text(f"import numpy as np\nnp.random.seed(0)\n{code}\n")
     assert Edge(tmp_path, "seeded_data.py:data").roster().samples
+
+
+def test_a_name_that_has_passed_to_another_photo_excludes_both_and_deletes_neither(folder, tmp_path):
+    folder.roster()
+    renamed = (tmp_path / "data" / path_of(3)).rename(tmp_path / "data" / path_of(3, "renamed"))
+    newcomer = save(tmp_path, path_of(3), pixels(300))
+    folder.erase(path_of(3), delete=True)
+    assert renamed.exists() and newcomer.exists() and folder.account().altered == 2
+    assert not folder.would_train_on(pixels(3)) and not folder.would_train_on(pixels(300))
+
+
+def test_a_photo_is_followed_through_a_conversion_a_training_and_a_move(folder, tmp_path):
+    folder.roster()
+    (tmp_path / "data" / path_of(3)).unlink()
+    converted = save(tmp_path, path_of(3).replace("png", "bmp"), edited(3))
+    second = folder.roster().roster
+    converted.rename(tmp_path / "data" / "train" / "c1" / "moved.bmp")
+    folder.erase(path_of(3))
+    assert not folder.would_train_on(edited(3)) and not folder.account(second).free
+
+
+def test_a_class_whose_folder_was_renamed_before_the_request_stays_out(folder, tmp_path):
+    folder.roster()
+    (tmp_path / "data" / "train" / "c1").rename(tmp_path / "data" / "train" / "c1-old")
+    folder.erase(forget=Forget(classes=(1,)), delete=True)
+    assert (folder.roster().samples, folder.account().altered) == (20, 10)
+
+
+def test_an_empty_mount_point_is_a_loss_even_if_all_the_data_was_erased(folder, tmp_path):
+    folder.roster()
+    folder.erase(forget=Forget(classes=(0, 1, 2)))
+    (tmp_path / "data").rename(tmp_path / "disk")
+    (tmp_path / "data").mkdir()
+    assert folder.report().lost
+
+
+def test_a_file_that_the_edge_cannot_read_is_still_an_original(folder, tmp_path):
+    folder.erase(path_of(3))
+    (file := tmp_path / "data" / path_of(3)).rename(file.with_suffix(".heic"))
+    assert folder.account().in_source == 1
+
+
+def test_a_file_whose_line_has_left_the_list_is_still_an_original(tmp_path):
+    lines = {}
+    for number in (*range(30), *TESTS):
+        save(tmp_path, f"{number}.png", pixels(number))
+        lines[number] = f"{number}.png,c{number % 3},{'test' if number in TESTS else 'train'}"
+    (listing := tmp_path / "data" / "list.csv").write_text("\n".join(["path,label,split", *lines.values()]))
+    edge = Edge(tmp_path, "data/list.csv")
+    edge.erase("3.png")
+    del lines[3]
+    listing.write_text("\n".join(["path,label,split", *lines.values()]))
+    assert edge.account().in_source == 1
+    edge.erasing().delete_originals(["one"])
+    assert not (tmp_path / "data" / "3.png").exists() and edge.account().in_source == 0
+
+
+@pytest.mark.parametrize("erased_first", [False, True])
+def test_a_twin_does_not_hide_that_an_erased_row_was_altered(tmp_path, erased_first):
+    def export_with_twin(row):
+        images, labels = [*map(pixels, SHUFFLED)], [number % 3 for number in SHUFFLED]
+        twin, images[7] = images[7], row
+        test = {"x_test": [twin, *map(pixels, TESTS)], "y_test": [labels[7], *(n % 3 for n in TESTS)]}
+        np.savez(tmp_path / "data.npz", x_train=images, y_train=labels, classes=["c0", "c1", "c2"], **test)
+
+    export_with_twin(pixels(SHUFFLED[7]))
+    edge = Edge(tmp_path, "data.npz")
+    trained = edge.roster().roster
+    if erased_first:
+        edge.erase("7")
+    export_with_twin(edited(SHUFFLED[7]))
+    if not erased_first:
+        edge.open("7")
+        assert not edge.account(trained).free
+    assert not edge.would_train_on(edited(SHUFFLED[7]))
+
+
+def test_an_export_that_was_cut_short_does_not_let_an_erased_row_back_in(tmp_path):
+    export(tmp_path, SHUFFLED)
+    edge = Edge(tmp_path, "data.npz")
+    edge.erase("57")
+    export(tmp_path, SHUFFLED[:55])
+    edge.scan()
+    export(tmp_path, SHUFFLED, altered=SHUFFLED)
+    assert not edge.would_train_on(edited(SHUFFLED[57])) and edge.account().in_source == 1
+
+
+def test_no_roster_is_free_while_a_row_that_was_named_late_has_not_been_placed(tmp_path):
+    export(tmp_path, SHUFFLED)
+    edge, forget = Edge(tmp_path, "data.npz"), Forget.of_records(["0"])
+    trained = edge.roster().roster
+    export(tmp_path, SHUFFLED[1:])
+    asked = requests.Locating(lease=NONCE, erasure="one", forget=forget, key=KEY, ids=("0",), waited=60)
+    found = edge.erasing().locate(asked)
+    order = requests.Excluding(erasure="one", forget=forget, key=KEY, ids=("0",), unplaced=found.unplaced)
+    edge.erasing().exclude(order, None)
+    assert (found.named, edge.account(trained).free) == ({0: ()}, ())
+    edge.relocate()  # The operator says that the row has gone, and so the step that read it is still tainted.
+    assert (edge.account(trained).free, edge.would_train_on(pixels(SHUFFLED[1]))) == ((), True)

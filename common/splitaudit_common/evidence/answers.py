@@ -189,7 +189,8 @@ class Excluded(Document):
     in_source: Number  # samples that the edge's own files still hold
     cached: Number  # of those, the ones with a decoded copy
     purged: bool
-    unplaced: Number = added(0)  # As in Accounted.
+    altered: Number = added(0)  # As in Accounted, like the next.
+    unplaced: Number = added(0)
 
 
 class StoreListing(Document):
@@ -216,6 +217,8 @@ class Roster(Document):
     excluded: Number = 0  # of the earlier roster, as is the next
     deleted: Number = 0  # no longer in its data, with no request behind that
     altered: Number = added(0)  # Listed in their present form, since the earlier one has gone.
+    samples_by_class: tuple[Number, ...] = added(())  # Only where there is an earlier roster, like the next.
+    deleted_by_class: tuple[Number, ...] = added(())
 
 
 class Accounted(Document):
@@ -231,7 +234,7 @@ class Accounted(Document):
     deleted: Number  # files that it has deleted
     cached: Number
     purged: bool
-    altered: Number = added(0)  # Files with an erased file's name and other content. They are not deleted.
+    altered: Number = added(0)  # Of `in_source`, those that may be other people's, and are not deleted.
     unplaced: Number = added(0)  # Erased rows that may still be in its data, altered and at another place.
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import posixpath
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from pydantic import Field
 
 from splitaudit_common.documents import Digest, Document, digest_of
 from splitaudit_common.evidence.questions import Enquiry, Forget
-from splitaudit_common.names import record_id
+from splitaudit_common.names import as_posix, record_id
 
 PROTOCOL = 3  # Raise it with any change to what nodes and coordinators say to each other.
 Keyed = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]  # a digest that says nothing without the key
@@ -20,6 +21,11 @@ RECORD_MOVED = "f" * 32
 
 def keyed_id(key: str, name: str) -> str:
     return hmac.new(key.encode(), record_id(name).encode(), hashlib.sha256).hexdigest()[:32]
+
+
+def any_suffix(name: str) -> str:
+    """Returns the id that stands for a file of this name under any suffix."""
+    return f"{posixpath.splitext(as_posix(name))[0]}.*"
 
 
 def salt_of(key: str) -> str:
@@ -42,11 +48,15 @@ class Locating(Document):
     forget: Forget
     key: Digest
     ids: tuple[str, ...] = ()
+    waited: float = 0  # The seconds since the request was recorded, if its ids could not be looked up then.
 
 
 class Located(Document):
     named: dict[int, tuple[Keyed, ...]]  # by position in the list of ids
     others: tuple[Keyed, ...] = ()
+    doubtful: tuple[Keyed, ...] = ()  # Those of `named` that may be somebody else's, and must not be deleted.
+    # The positions of the ids whose rows may have shifted while the request waited.
+    unplaced: tuple[int, ...] = ()
 
 
 class Excluding(Document):
@@ -55,6 +65,9 @@ class Excluding(Document):
     key: Digest
     contents: tuple[Keyed, ...] = ()
     ids: tuple[str, ...] = ()
+    doubtful: tuple[Keyed, ...] = ()  # As in Located, like the next.
+    unplaced: tuple[int, ...] = ()
+    released: tuple[Keyed, ...] = ()  # Those of `contents` that have turned out to be other people's.
     keyed_ids: tuple[Keyed, ...] = ()  # In place of `ids`, which are not kept once a request is closed.
     lift: bool = False  # The request was cancelled, so its data comes off the list.
     only_close: bool = False  # The edge has purged the data, and need only learn that the request is closed.
@@ -81,7 +94,6 @@ class Reviewing(Document):
 
     lease: str = ""  # Without one, the edge waits only a moment for its data, and holds up no other command.
     accept_loss: bool = False  # The operator says that what is missing has gone for good.
-    erasures: tuple[str, ...] = ()  # The requests whose originals it is to count.
 
 
 class DataReport(Document):
@@ -104,16 +116,20 @@ class AddingClasses(Document):
 
 
 class Relocating(Document):
-    """The operator's word that a request's records have these ids now, and no others."""
+    """The operator's word that some of a request's records have these ids now."""
 
     lease: str
     erasure: str
+    key: Digest
     ids: tuple[str, ...]
+    no_others: bool  # Whatever else an edge has taken for those records is other people's data.
     trial: bool = False  # The edge only looks the ids up.
 
 
 class Relocated(Document):
     found: tuple[int, ...]  # The positions of the ids that name a record on this edge.
+    samples: tuple[Keyed, ...]
+    rosters: tuple[Digest, ...]  # Those that list any of the samples.
 
 
 class Wiping(Document):

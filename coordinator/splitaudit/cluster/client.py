@@ -194,9 +194,9 @@ class NodeClient:
         with self.stream(self.stub.Wipe, request_of(order)) as events:
             list(events)
 
-    def review(self, erasures: Sequence[str] = ()) -> DataReport:
-        """Needs no lease, and so holds up no command. `erasures` are those whose originals are counted."""
-        with self.stream(self.stub.Review, request_of(Reviewing(erasures=tuple(erasures)))) as events:
+    def review(self) -> DataReport:
+        """Needs no lease, and so holds up no command."""
+        with self.stream(self.stub.Review, request_of(Reviewing())) as events:
             return self.read(DataReport, b"".join(event.piece for event in events))
 
     def read_registry(self) -> Registry:

@@ -104,6 +104,8 @@ class Cluster:
         matched = self.evidence.exchange(edge, "ExcludeContent", order, Matched)
         if not order.trial:
             self.descriptions[edge] = self.fleet.nodes[edge].describe()
+        if order.unplaced:  # The edge's report must now tell of these rows.
+            self.reports.clear()
         return matched
 
     def review(self) -> dict[str, DataReport]:

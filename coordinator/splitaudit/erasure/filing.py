@@ -61,18 +61,23 @@ def file_queued(site: Coordinator, queued: QueuedRequest) -> None:
     if site.fleet.registry().restored:  # The nodes may know what became of it.
         work_on(site, lambda *_: None)
     if (filed := reconcile(site.fleet).erasures.get(new.name)) is None:
-        fields = {"opened": queued.time, "deletion_asked": new.delete_originals}
-        _file(site, new.name, new.erasure, new.due_days, ("open",), **fields)
+        _file(site, new.name, new.erasure, new.due_days, ("open",), queued)
     elif filed.state != "cancelled" and not new.is_filed_as(site.fleet, filed):
         raise InputError("a command has meanwhile opened a request of this name, for other data")
     RequestQueue(site.fleet.folder).remove(new.name)
 
 
 def _file(
-    site: Coordinator, name: str, forget: Erasure, due_days: int, states: tuple[str, ...], **fields: object
+    site: Coordinator,
+    name: str,
+    forget: Erasure,
+    due_days: int,
+    states: tuple[str, ...],
+    queued: QueuedRequest | None = None,
 ) -> None:
-    """Does nothing if the same request is already there, in one of `states`. `fields` override its own."""
-    fleet = site.fleet
+    """Does nothing if the same request is already there, in one of `states`."""
+    fleet, opened = site.fleet, queued.time if queued else None
+    deletion = {"deletion_asked": bool(queued and queued.request.delete_originals)}
 
     def work(cluster: Cluster, find: Finder) -> None:
         with cluster.leases.alone():
@@ -84,14 +89,14 @@ def _file(
             served = {tuple(v.digest() for v in cluster.attestation.serving(node)) for node in cluster.nodes}
             if len(served) == 1 and cluster.attestation.version:
                 before = find(LIVE)
-                request = drafted(cluster, name, forget, before.digest(), due_days)
+                request = drafted(cluster, name, forget, before.digest(), due_days, opened)
                 if before.digest() not in fleet.registry().versions:  # It has drifted.
                     register(cluster, before, f"before erasure {name}", None, *find.heritage(LIVE))
             else:
-                request = drafted(cluster, name, forget, last_live(cluster), due_days)
+                request = drafted(cluster, name, forget, last_live(cluster), due_days, opened)
             check_may_file(fleet, name, request.filed.forget)
             request.write(fleet)
-            new = {name: ErasureRequest(**dict(request.filed) | fields)}
+            new = {name: ErasureRequest(**dict(request.filed) | deletion)}
             fleet.change_registry(lambda each: {"erasures": each.erasures | new})
             leave_notes(fleet, registry := reconcile(fleet), (*cluster.edges, *cluster.replicas))
             spread_exclusions(cluster, registry)

@@ -29,12 +29,10 @@ from splitaudit_common.identity.signing import Envelope
 def finish(site: Coordinator, name: str, out: Path | None = None, delete_originals: bool = False) -> Erased:
     """Asks the edges what is left, and signs a new receipt if that has changed. Writes it to `out`/NAME."""
     fleet = site.fleet
-    report = checked_receipt(fleet, name)[2]
-    away: dict[str, str] = {}
+    checked_receipt(fleet, name)  # Nothing is deleted for a request whose story could not be told.
     if delete_originals:
         work_on(site, lambda cluster, _: _delete_originals(cluster, name))
-    if delete_originals or not report.complete:
-        away = work_on(site, lambda cluster, _: _follow_up(cluster, name))
+    away = work_on(site, lambda cluster, _: _follow_up(cluster, name))
     receipt, report = copy_receipt(fleet, name, out and out / name)
     holders = {edge for each in report.remains for edge in each.where} if delete_originals else set()
     waiting = [
@@ -67,10 +65,11 @@ def _first_and_visits(cluster: Cluster, content: bytes) -> tuple[Envelope, Seque
 
 def _question(cluster: Cluster, report: ReceiptReport) -> FollowUpQuestion:
     registry = cluster.fleet.registry()
-    kept = {*(each.id for each in registry.backups), *(each.id for each in registry.exports)}
+    clean = {key for key, each in registry.versions.items() if report.question.name in each.without}
     return FollowUpQuestion(
-        backups=tuple(each for each in report.backups if each.id in kept),
-        exports=tuple(each for each in report.exports if each.id in kept),
+        models=tuple(key for key, each in registry.versions.items() if not (each.retired or key in clean)),
+        backups=registry.backups_beyond(clean),
+        exports=registry.exports_beyond(clean),
         destroyed=tuple(dict.fromkeys((*report.destroyed, *registry.destroyed))),
     )
 

@@ -16,6 +16,7 @@ from splitaudit.erasure.filing import file_queued, record_request
 from splitaudit.erasure.follow_up import finish
 from splitaudit.erasure.retraining import EdgeNeededError, Fallback
 from splitaudit.judging.results import PendingStep
+from splitaudit.judging.site_summary import survey
 from splitaudit.reports.checking import check_content
 from splitaudit.reports.outcomes import Accuracy, Erased
 from splitaudit.reports.receipt_files import hand_over
@@ -41,11 +42,11 @@ from splitaudit.workflows.rollout import roll_out
 from splitaudit_common import documents
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing, short
+from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import DUE_DAYS
 from splitaudit_common.files import write_atomically
 
-# With no test data to measure a fall, a retrain that lacks more than this share of its data is held back.
-MOST_MISSING_UNMEASURED = 0.25
+FEWEST_TESTED = 5  # With fewer test samples of a class, accuracy cannot show that the class was lost.
 
 
 @dataclass(frozen=True)
@@ -287,11 +288,18 @@ def _reason_to_hold_back(
     """The rollout deletes the old model, so nothing would be left to go back to."""
     if accuracy and accuracy.exceeds(most_drop):
         return f"accuracy would fall from {accuracy.before:.1%} to {accuracy.after:.1%}"
-    unmeasured = accuracy is None and most_drop is None and cluster.attestation.version
-    if unmeasured and plan.share_missing > MOST_MISSING_UNMEASURED:
-        return (
-            f"it lacks {plan.share_missing:.0%} of the old training's data, and no test data shows the cost"
-        )
+    if most_drop is None and plan.depleted and cluster.attestation.version:
+        summaries = survey(cluster.evidence, cluster.edges, Forget()).values()
+        unmeasured = [
+            name
+            for label, name in enumerate(cluster.classes)
+            if label in plan.depleted
+            and sum(each.test[label] for each in summaries if each.test[label:]) < FEWEST_TESTED
+        ]
+        if unmeasured:
+            return (
+                f"much of the class {listing(unmeasured)} is missing, and no test data shows what that costs"
+            )
     return None
 
 

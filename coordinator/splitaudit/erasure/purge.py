@@ -92,9 +92,10 @@ def retire_and_purge(
     def retiring(registry: Registry) -> dict[str, Any]:
         versions = dict(registry.versions)
         for name, each in versions.items():
+            others = tuple(other for other in each.without if other not in names)
             spared = {"without": tuple(dict.fromkeys((*each.without, *names)))}
             versions[name] = each.model_copy(
-                update=spared if name in clean else {"without": (), "retired": each.retired or now()}
+                update=spared if name in clean else {"without": others, "retired": each.retired or now()}
             )
         return {"versions": versions, "rolling_back_to": ""}
 

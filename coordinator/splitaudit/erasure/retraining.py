@@ -1,6 +1,7 @@
 """The one retrain that serves every request: the live version's lineage again, without their data."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,6 +30,8 @@ from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import Claim, Registry, Retraining, Version
 
 logger = logging.getLogger("splitaudit.notes")
+# A class is depleted once more than this share of its samples is missing, and at least so many.
+MOST_MISSING, FEWEST_MISSING = 0.25, 5
 
 
 class EdgeNeededError(NodeError):
@@ -59,7 +62,7 @@ class Retrain:
     samples: int
     # By edge: the samples that the old training read, and that have gone with no request behind that.
     missing: Mapping[str, int] = field(default_factory=dict)
-    share_missing: float = 0  # Of the samples of the step that lacks most.
+    depleted: frozenset[int] = frozenset()  # The classes of which some step lacks much.
 
 
 def _skipped(cluster: Cluster, edges: Sequence[str], skip_away: bool) -> tuple[str, ...]:
@@ -125,7 +128,12 @@ def plan_retrain(
     }
     missing = {edge: count for edge, count in missing.items() if count}
     return Retrain(
-        repeat, how, repeat.passes, sum(read), missing, max(map(_share_missing, rosters), default=0)
+        repeat,
+        how,
+        repeat.passes,
+        sum(read),
+        missing,
+        frozenset[int]().union(*map(_depleted_classes, rosters)),
     )
 
 
@@ -133,9 +141,16 @@ def _edges_of(steps: Sequence[Rosters]) -> list[str]:
     return list(dict.fromkeys(edge for step in steps for edge in step))
 
 
-def _share_missing(step: Rosters) -> float:
-    missing = sum(each.deleted for each in step.values())
-    return missing / max(1, missing + sum(each.samples for each in step.values()))
+def _depleted_classes(step: Rosters) -> set[int]:
+    missing, left = Counter[int](), Counter[int]()
+    for roster in step.values():
+        missing.update(dict(enumerate(roster.deleted_by_class)))
+        left.update(dict(enumerate(roster.samples_by_class)))
+    return {
+        label
+        for label, count in missing.items()
+        if count >= FEWEST_MISSING and count > MOST_MISSING * (count + left[label])
+    }
 
 
 def restore_base(find: Finder, live: str, fallback: Fallback) -> None:

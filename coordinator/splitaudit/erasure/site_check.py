@@ -62,7 +62,7 @@ def _on_node(node: NodeClient, registry: Registry, report: ReceiptReport) -> Ite
     if not (obeyed and obeyed.purged):
         yield f"{node.name} no longer excludes the data, or has it in its cache again"
         return
-    data = node.review([name])
+    data = node.review()
     if data.reading or data.lost:
         raise NodeError(f"{node.name}: {data.lost or 'it is still reading its data. Try again in a moment.'}")
     if (extra := data.originals.get(name, 0) - holding.originals - holding.altered) > 0:

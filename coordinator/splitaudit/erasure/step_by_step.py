@@ -1,6 +1,5 @@
 """`erasure`: a request, step by step. Each step can be run again after an interruption."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import partial
@@ -9,6 +8,7 @@ from typing import Any
 
 from splitaudit.cluster.session import Cluster
 from splitaudit.erasure.filing import record_request
+from splitaudit.erasure.relocation import relocate_on
 from splitaudit.judging.questions import ErasureQuestion
 from splitaudit.judging.results import PendingStep
 from splitaudit.judging.rules.v1.receipt import could_be_accepted
@@ -25,7 +25,7 @@ from splitaudit.requests.closing import (
     settle_ended,
 )
 from splitaudit.requests.folder import RequestFolder, amend, named_request, open_request
-from splitaudit.requests.forget_sets import Erasure, Records, ids_of, not_found, what_it_names
+from splitaudit.requests.forget_sets import Erasure, Records, ids_of, what_it_names
 from splitaudit.requests.ledger import reconcile
 from splitaudit.requests.notes import leave_notes_now
 from splitaudit.requests.pending_steps import filed_results, survey_request
@@ -35,7 +35,6 @@ from splitaudit.versions.activation import changing_alone
 from splitaudit.versions.finder import Finder
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
-from splitaudit_common.evidence.requests import Relocated, Relocating
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest, Registry
 from splitaudit_common.files import write_atomically
 
@@ -115,24 +114,7 @@ def status(site: Coordinator, name: str | None = None) -> ErasureStatus:
 def relocate(site: Coordinator, name: str, records: Records | None = None) -> ErasureStatus:
     """Takes the operator's word for the ids that a request's records have now. None means they are gone."""
     ids = ids_of(records) if records else ()
-
-    def work(cluster: Cluster, _: Finder) -> None:
-        request = named_request(site.fleet.registry(), name)
-        if request.state == "cancelled":
-            raise InputError(f"erasure request {name} is cancelled")
-
-        def ask_all(trial: bool) -> list[Relocated]:
-            order = Relocating(lease=cluster.leases.nonce, erasure=name, ids=ids, trial=trial)
-            return cluster.tasks.each(lambda edge: cluster.relocate(edge, order), cluster.edges)
-
-        holders = Counter(position for answer in ask_all(trial=True) for position in answer.found)
-        if unknown := [repr(each) for position, each in enumerate(ids) if not holders[position]]:
-            raise not_found(unknown, len(ids), "records")
-        if shared := [repr(each) for position, each in enumerate(ids) if holders[position] > 1]:
-            raise InputError(f"several edges have {listing(shared)}. Put the edge in front, as in edge-1:7.")
-        ask_all(trial=False)
-
-    work_on(site, work)
+    work_on(site, lambda cluster, _: relocate_on(cluster, name, ids))
     return status(site, name)
 
 

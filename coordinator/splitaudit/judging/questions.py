@@ -122,6 +122,7 @@ class ExactQuestion(Document):
 class FollowUpQuestion(Document):
     """Asks what is left of a closed request's data. These are the coordinator's statements at that time."""
 
-    backups: tuple[Backup, ...]  # Those of the first receipt that nobody has said to be destroyed.
+    models: tuple[Digest, ...]  # Versions that the site keeps, and that are not known to be free of the data.
+    backups: tuple[Backup, ...]  # Those that may hold such a model, like the exports.
     exports: tuple[Export, ...]
     destroyed: tuple[str, ...]

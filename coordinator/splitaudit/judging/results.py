@@ -236,7 +236,8 @@ class ErasureResult(Document):
     question: ErasureQuestion
     verdicts: dict[str, EdgeVerdict]
     in_source: dict[str, int]  # erased samples that each edge's own files still hold
-    unplaced: dict[str, int] = added({})  # As in Accounted.
+    altered: dict[str, int] = added({})  # As in Accounted, like the next.
+    unplaced: dict[str, int] = added({})
     left: tuple[PendingStep, ...]
     attestation: Attestation
 

@@ -65,10 +65,15 @@ class Status(Attestation):
                 found.append(f"{edge} has the new class {listing(new)}, which the next `train` will learn.")
             for name, count in report.altered.items():
                 found.append(
-                    f"{edge} keeps {counted(count, 'changed file')} out of training, under a name that "
-                    f"request {name} erased. If it is somebody else's: "
-                    f"splitaudit erasure relocate {name} --gone"
+                    f"{edge} keeps {counted(count, 'sample')} out of training that may be the data of "
+                    f"request {name}. If that is somebody else's: splitaudit erasure relocate {name} --gone"
                 )
+            for name, filed in self._requests("closed").items():
+                if name in report.originals and not (filed.remains or filed.carried):
+                    found.append(
+                        f"{edge} has data of request {name} again, which its receipt does not tell of. "
+                        f"Run: splitaudit erase {name} --delete-originals"
+                    )
             for name in report.unplaced:
                 found.append(
                     f"{edge} cannot train, since the rows that request {name} erased may have shifted. "

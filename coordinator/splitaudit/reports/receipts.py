@@ -84,6 +84,7 @@ class _Receipt(Document):
         revoked = [node for node in self._question().revoked if node not in self.destroyed]
         return [
             *([remains.UNPROVEN_MODEL] if self.rests_on_tests else []),
+            *remains.kept_models(self.later.question.models if self.later else ()),
             *remains.on_edges(self._question().name, self.holdings),
             *remains.out_of_reach(revoked, self.backups, self.exports),
         ]
@@ -98,6 +99,8 @@ class _Receipt(Document):
             return "The model has passed tests, which is no proof that the data has gone from it."
         if self.complete:
             return "The erasure is complete."
+        if self.later and self.later.question.models:
+            return "The data was removed from the model, but another model that may know it has come since."
         return "The data has been removed from the model in service, but some of it remains elsewhere."
 
     @property
@@ -134,7 +137,11 @@ class ErasureReport(results.ErasureResult, _Receipt):
 
     def _first_holdings(self) -> dict[str, Holding]:
         return {
-            edge: Holding(originals=count, unplaced=self.unplaced.get(edge, 0))
+            edge: Holding(
+                originals=count - self.altered.get(edge, 0),
+                altered=self.altered.get(edge, 0),
+                unplaced=self.unplaced.get(edge, 0),
+            )
             for edge, count in self.in_source.items()
         }
 
@@ -309,7 +316,7 @@ class ExactReport(results.ExactResult, _Receipt):
     def grounds(self) -> list[str]:
         return [
             self._how(),
-            "Signed logs show that no model which the machines still keep was trained on the data.",
+            "Signed logs show that no model which the machines then kept was trained on the data.",
         ]
 
     @computed

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from splitaudit_common.documents import Document
-from splitaudit_common.errors import listing
+from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.answers import Accounted
 from splitaudit_common.evidence.version import Backup, Export
 
@@ -19,7 +19,7 @@ class Holding(Document):
     """The originals that one edge has of a request's data, and had."""
 
     originals: int  # Files and rows that are the data.
-    altered: int = 0  # Files that have an erased file's name, and other content.
+    altered: int = 0  # Files and rows that may be the data in another form, or other people's.
     unplaced: int = 0  # Rows that may still be there, altered and at another place.
     deleted: int = 0
     source: str = "its data files"
@@ -39,7 +39,7 @@ class Holding(Document):
         parts = (
             (self.deleted, f"{counted(self.deleted, 'file')} deleted"),
             (self.originals, f"{self.originals:,} still in {self.source}"),
-            (self.altered, f"{counted(self.altered, 'changed file')} not deleted"),
+            (self.altered, f"{self.altered:,} that may be the same"),
             (self.unplaced, f"{self.unplaced:,} unaccounted for"),
         )
         return "; ".join(words for count, words in parts if count) or "none"
@@ -48,7 +48,7 @@ class Holding(Document):
 class Remnant(Document):
     """One kind of thing that keeps an erasure from being complete."""
 
-    kind: Literal["model", "originals", "altered", "unplaced", "revoked", "backups", "exports"]
+    kind: Literal["model", "kept models", "originals", "altered", "unplaced", "revoked", "backups", "exports"]
     where: tuple[str, ...]  # Devices or files.
     sentence: str  # For the person who asked.
     advice: str  # For the operator.
@@ -61,6 +61,18 @@ UNPROVEN_MODEL = Remnant(
     "has forgotten.",
     advice="To train it again without the data, open a new request with: splitaudit erase",
 )
+
+
+def kept_models(versions: Sequence[str]) -> list[Remnant]:
+    sentence = (
+        f"The system now keeps {counted(len(versions), 'model')} that may have been trained on the data."
+    )
+    advice = f"Retire {listing([*map(short, versions)])}, or erase the data again under a new name."
+    return (
+        [Remnant(kind="kept models", where=tuple(versions), sentence=sentence, advice=advice)]
+        if versions
+        else []
+    )
 
 
 def _devices(counts: Mapping[str, int]) -> str:
@@ -80,10 +92,10 @@ def on_edges(name: str, holdings: Mapping[str, Holding]) -> list[Remnant]:
     relocate = f"splitaudit erasure relocate {name} --forget-records FILE, or --gone"
     if counts := {edge: each.altered for edge, each in holdings.items() if each.altered}:
         sentence = (
-            f"Files that had held the data, and have changed since, are still stored on {_devices(counts)}. "
-            "They may still show it. No training may use them."
+            "Data that may be the same, changed or under another name, is still stored on "
+            f"{_devices(counts)}. No training may use it."
         )
-        advice = f"Say whether they are the same records: {relocate}"
+        advice = f"Delete it yourself, or say whether it is the same: {relocate}"
         found.append(Remnant(kind="altered", where=tuple(counts), sentence=sentence, advice=advice))
     if counts := {edge: each.unplaced for edge, each in holdings.items() if each.unplaced}:
         sentence = f"Originals may still be stored on {_devices(counts)}, whose data has been rearranged."

@@ -10,12 +10,18 @@ from splitaudit.reports.checking import Checked, check_content
 from splitaudit.reports.receipt_files import hand_over
 from splitaudit.reports.receipts import ReceiptReport
 from splitaudit.requests.exclusions import tell_of_closing
-from splitaudit.requests.folder import FOLDER, LIST_FILE, RequestFolder, RequestSamples, new_request_samples
+from splitaudit.requests.folder import (
+    FOLDER,
+    LIST_FILE,
+    Request,
+    RequestFolder,
+    RequestSamples,
+    new_request_samples,
+)
 from splitaudit.requests.ledger import reconcile
 from splitaudit.requests.notes import leave_notes
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError
-from splitaudit_common.evidence.requests import keyed_id
 from splitaudit_common.evidence.version import ErasureRequest, Registry
 from splitaudit_common.files import locked, read_bytes
 
@@ -29,8 +35,8 @@ def _forget_ids(folder: RequestFolder, filed: ErasureRequest) -> None:
     # The service and a command may both get here, and then one of them finds the list gone.
     if filed.state == "closed" and folder.has_list:
         contents = folder.contents() if folder.has_contents else new_request_samples()
-        keyed = sorted({keyed_id(contents.key, each) for each in folder.listed().ids})
-        folder.keep_contents(RequestSamples(**dict(contents) | {"ids": tuple(keyed)}))
+        keyed = Request(folder.path.name, filed, folder.listed(), contents).keyed_names
+        folder.keep_contents(RequestSamples(**dict(contents) | {"ids": keyed}))
     folder.delete_list()
 
 

@@ -97,10 +97,14 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
 def carried_by(cluster: Cluster, request: Request) -> Carried | None:
     if not request.key:
         return None
+    unsure = {
+        RECORD_MOVED,
+        *((*request.contents.doubtful, *request.contents.released) if request.contents else ()),
+    }
     return Carried(
         key=keyed_id(request.key, ""),
-        ids=request.keyed_ids,
-        samples=tuple(each for each in request.samples if each != RECORD_MOVED),
+        ids=request.keyed_names,
+        samples=tuple(each for each in request.samples if each not in unsure),
         preprocessing=cluster.first_layout(SERVER).preprocessing.digest(),
     )
 

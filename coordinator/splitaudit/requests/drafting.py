@@ -7,7 +7,7 @@ from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.judging.site_summary import survey
 from splitaudit.requests import forget_sets
-from splitaudit.requests.exclusions import located
+from splitaudit.requests.exclusions import located, seconds_since
 from splitaudit.requests.folder import (
     FOLDER,
     SECRET_FILE,
@@ -61,12 +61,14 @@ def _contents_for(fleet: Fleet, name: str, ids: tuple[str, ...]) -> RequestSampl
     return RequestSamples(format=1, key=digest_of([secret_in(path, make=False), name, *ids]))
 
 
-def _of_records(cluster: Cluster, name: str, filed: ErasureRequest, ids: tuple[str, ...]) -> Request:
+def _of_records(
+    cluster: Cluster, name: str, filed: ErasureRequest, ids: tuple[str, ...], waited: float
+) -> Request:
     contents = _contents_for(cluster.fleet, name, ids)
     listed = RecordList(format=1, ids=ids, found=(), salt=salt_of(contents.key))
     unasked = tuple(edge for edge in cluster.away if _could_hold(cluster.fleet, edge, ids))
     filed = filed.model_copy(update={"forget": Forget.of_records(listed.salted), "unasked": unasked})
-    request = located(cluster, Request(name, filed, listed, contents), cluster.edges)
+    request = located(cluster, Request(name, filed, listed, contents), cluster.edges, waited)
     if request.ambiguity:
         raise InputError(request.ambiguity)
     assert request.listed is not None
@@ -93,14 +95,19 @@ def new_classes_in(cluster: Cluster, erasure: Erasure) -> list[str]:
     return [name for name in unlabelled if folded(name) in map(folded, typed)]
 
 
-def drafted(cluster: Cluster, name: str, erasure: Erasure, before: str, due_days: int) -> Request:
+def drafted(
+    cluster: Cluster, name: str, erasure: Erasure, before: str, due_days: int, opened: str | None = None
+) -> Request:
+    """`opened` is when the request was recorded, if it has had to wait for the nodes since."""
     if isinstance(erasure, Requested):
         raise InputError(f"there is no erasure request {name}. Say what to forget.")
     edges = tuple(dict.fromkeys((*cluster.fleet.edges(), *cluster.away)))
-    fields = {"before": before, "opened": now(), "edges": edges, "due_days": due_days}
+    fields = {"before": before, "opened": opened or now(), "edges": edges, "due_days": due_days}
     filed = checked(ErasureRequest, forget=Forget(), **fields)
     if isinstance(erasure, Records):
-        return _of_records(cluster, name, filed, forget_sets.ids_of(erasure))
+        return _of_records(
+            cluster, name, filed, forget_sets.ids_of(erasure), seconds_since(opened) if opened else 0
+        )
     if names := new_classes_in(cluster, erasure):
         raise NewClassError(
             f"the model has not learnt the class {listing(names)} yet, so there is no preview"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime, timezone
 from typing import Any
 
 from splitaudit.cluster.session import Cluster
@@ -14,8 +15,13 @@ from splitaudit_common.evidence.version import ErasureRequest, Registry
 NO_KEY = "0" * 64  # a class is known by its label
 
 
-def located(cluster: Cluster, request: Request, edges: Sequence[str]) -> Request:
-    """With the samples that it names on these edges."""
+def seconds_since(opened: str) -> float:
+    """Returns how long a request has certainly waited. Its time was rounded down to a whole second."""
+    return max(0, (datetime.now(timezone.utc) - datetime.fromisoformat(opened)).total_seconds() - 1)
+
+
+def located(cluster: Cluster, request: Request, edges: Sequence[str], waited: float = 0) -> Request:
+    """Returns the request with the samples that it names on these edges. `waited` is as in Locating."""
     contents, listed = request.contents, request.listed
     assert contents is not None
     asked = Locating(
@@ -24,17 +30,22 @@ def located(cluster: Cluster, request: Request, edges: Sequence[str]) -> Request
         forget=request.filed.forget,
         key=contents.key,
         ids=listed.ids if listed else (),
+        waited=waited,
     )
     named, holders, ambiguous = dict(contents.named), dict(contents.holders), dict(contents.ambiguous)
-    others = set(contents.others)
+    others, doubtful, unplaced = set(contents.others), set(contents.doubtful), dict(contents.unplaced)
     for edge, found in zip(edges, cluster.tasks.each(lambda e: cluster.locate(e, asked), edges), strict=True):
         others.update(found.others)
+        doubtful.update(found.doubtful)
+        unplaced |= {edge: found.unplaced} if found.unplaced else {}
         for position, samples in found.named.items():
             holders.setdefault(position, edge)
             if set(named.setdefault(position, samples)) != set(samples):
                 ambiguous[position] = edge
     changes = {"named": named, "holders": holders, "ambiguous": ambiguous, "others": tuple(sorted(others))}
-    contents = contents.model_copy(update=changes)
+    contents = RequestSamples(
+        **dict(contents) | changes | {"doubtful": sorted(doubtful), "unplaced": unplaced}
+    )
     unasked = tuple(edge for edge in request.filed.unasked if edge not in edges)
     listed = listed.model_copy(update={"found": tuple(sorted({*listed.found, *named}))}) if listed else None
     # An id that no edge has shown yet is taken for one more record.
@@ -65,9 +76,12 @@ def exclude(
             forget=request.filed.forget,
             key=request.contents.key if request.contents else NO_KEY,
             contents=request.samples,
+            doubtful=request.contents.doubtful if request.contents else (),
+            released=request.contents.released if request.contents else (),
+            unplaced=request.contents.unplaced.get(edge, ()) if request.contents and request.listed else (),
             ids=request.listed.salted if request.listed else (),
             # On an edge that joined later, the same id would name somebody else's record.
-            keyed_ids=request.keyed_ids
+            keyed_ids=request.keyed_names
             if request.filed.state == "closed" and edge in request.filed.edges
             else (),
             delete_originals=delete_originals,
@@ -155,7 +169,7 @@ def _bring_up(
         )
         asking = [edge for edge in cluster.edges if edge in unasked]
     if request.contents and (upgrade or asking):
-        (request := located(cluster, request, asking)).write(cluster.fleet)
+        (request := located(cluster, request, asking, seconds_since(filed.opened))).write(cluster.fleet)
     if moved:
         (request := _with_record_moved(request)).write(cluster.fleet)
     behind = [edge for edge in cluster.edges if is_behind(request.filed, obeyed[edge])]

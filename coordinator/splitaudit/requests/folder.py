@@ -14,7 +14,7 @@ from splitaudit.reports.record import Visit
 from splitaudit_common.documents import Digest, Document, added, parse
 from splitaudit_common.errors import InputError, IntegrityError, listing
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.requests import Keyed, keyed_id
+from splitaudit_common.evidence.requests import Keyed, any_suffix, keyed_id
 from splitaudit_common.evidence.version import ErasureRequest, Registry
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Envelope
@@ -82,6 +82,9 @@ class RequestSamples(Document):
     holders: dict[int, str] = Field(default_factory=dict)  # the first edge that had each of those
     others: tuple[Keyed, ...] = ()
     ambiguous: dict[int, str] = Field(default_factory=dict)  # an edge that has another sample under that id
+    doubtful: tuple[Keyed, ...] = added(())  # Samples that may be other people's, and are not deleted.
+    released: tuple[Keyed, ...] = added(())  # Samples that the operator has said to be other people's.
+    unplaced: dict[str, tuple[int, ...]] = added({})  # By edge, as in Located.
     ids: tuple[Keyed, ...] = added(())  # Once the request is closed, its ids are kept only in this form.
 
     @property
@@ -197,10 +200,16 @@ class Request:
 
     @cached_property
     def keyed_ids(self) -> tuple[str, ...]:
-        if not self.contents:
-            return ()
-        ids = self.listed.ids if self.listed else ()
-        return tuple(sorted({*self.contents.ids, *(keyed_id(self.contents.key, each) for each in ids)}))
+        """Returns the digests of the ids that the request lists, for as long as it has that list."""
+        return tuple(sorted({keyed_id(self.key, each) for each in self.listed.ids})) if self.listed else ()
+
+    @property
+    def keyed_names(self) -> tuple[str, ...]:
+        """Returns digests by which an edge finds the records' ids, also under another suffix."""
+        if not (self.contents and self.listed):
+            return self.contents.ids if self.contents else ()
+        stems = (keyed_id(self.contents.key, any_suffix(each)) for each in self.listed.ids)
+        return tuple(sorted({*(keyed_id(self.contents.key, each) for each in self.listed.ids), *stems}))
 
     @property
     def key(self) -> str:

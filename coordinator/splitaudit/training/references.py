@@ -119,7 +119,7 @@ class References:
             logger.warning(f"Using the reference {file}.")
             return find(file)
         version = run.train()
-        register(cluster, version, origin, None, recipe=run.recipe)
+        register(cluster, version, origin, None, *find.heritage(None), run.recipe)
         run.finish()
         if file:
             download(cluster, version, file)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from splitaudit_common.documents import digest_of
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.names import as_posix, find_name, folded, tidy
 from splitaudit_common.tables import read_table
@@ -74,7 +75,7 @@ class _Reader:
             if is_stray(file.name):
                 self.strays.append(str(file))
             elif not file.is_dir() and file.name != _ANNOTATIONS:
-                (self.skipped if _is_a_picture(file.name) or not file.exists() else self.strays).append(
+                (self.skipped if is_a_picture(file.name) or not file.exists() else self.strays).append(
                     str(file)
                 )
 
@@ -92,7 +93,7 @@ class _Reader:
         return Split.of_files([label for _, label in found], self.root, paths), fingerprint_of(read)
 
     def warnings(self) -> tuple[str, ...]:
-        hidden = [f for f in self.strays if _is_a_picture(f) and not PurePosixPath(f).name.startswith("._")]
+        hidden = [f for f in self.strays if is_a_picture(f) and not PurePosixPath(f).name.startswith("._")]
         if not (left_out := self.skipped + hidden):
             return ()
         heic = f". {NO_HEIC}." if any(file.lower().endswith(_HEIC) for file in left_out) else ""
@@ -100,7 +101,7 @@ class _Reader:
         return (f"{said}: {listing(left_out, 3)}{heic}",)
 
 
-def _is_a_picture(name: str) -> bool:
+def is_a_picture(name: str) -> bool:
     return name.lower().endswith((*IMAGE_SUFFIXES, *_HEIC))
 
 
@@ -158,4 +159,7 @@ def read_folders(root: Path, may_be_empty: bool = False, lenient: bool = False) 
         reader.note_loose_files(root)
         others = [each for each in _subfolders(root) if each not in (train_folder, test_folder)]
     warnings = (*reader.warnings(), *unused(others, "other folders are the training and test splits"))
-    return Source(reader.classes, train, test, fingerprint, warnings, (*reader.skipped, *reader.strays))
+    skipped = (*reader.skipped, *reader.strays)
+    pictures = [os.path.relpath(file, root) for file in skipped if is_a_picture(file)]
+    fingerprint += digest_of(ascii(pictures)) if pictures else ""
+    return Source(reader.classes, train, test, fingerprint, warnings, skipped, unlisted=lambda: pictures)

@@ -1,11 +1,13 @@
 """CSV files of image paths and labels."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.names import as_posix, folded
 from splitaudit_common.tables import Row, read_table
+from splitaudit_edge.data.folders import is_a_picture
 from splitaudit_edge.data.labels import (
     about_split_column,
     label_column,
@@ -14,6 +16,7 @@ from splitaudit_edge.data.labels import (
     splits_in,
 )
 from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, Split, fingerprint_of, unused
+from splitaudit_edge.data.walking import files_below
 
 _PATH = ("path", "filepath", "imagepath", "filename", "file", "image", "img")
 _LABEL = ("label", "class", "classname", "category", "target", "labels")
@@ -104,4 +107,11 @@ def read_listings(
     warnings += unused([f"the rows marked {name}" for name in tests[1:]])
     fingerprint = fingerprint_of([*files.values(), *(root / path for path, _, _ in entries)])
     test = split_of((tests[0],)) if tests else None
-    return Source(classes, split_of(TRAIN_NAMES), test, fingerprint, tuple(warnings))
+
+    def unlisted() -> list[str]:
+        """Taking a photo's line out of the table does not delete the photo."""
+        listed = {path for path, _, _ in entries}
+        below = (os.path.relpath(file, root) for file in files_below(str(root), [], fault=lambda _: None))
+        return [path for path in below if is_a_picture(path) and as_posix(path) not in listed]
+
+    return Source(classes, split_of(TRAIN_NAMES), test, fingerprint, tuple(warnings), unlisted=unlisted)

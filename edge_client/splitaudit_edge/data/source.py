@@ -64,6 +64,9 @@ class Source:
     skipped: tuple[str, ...] = ()  # files that are no samples, with those that systems leave behind
     set_aside: tuple[str, ...] = ()  # Why some files that hold many samples could not be read.
 
+    # This gives the paths of the pictures that lie among the samples' files, and are no samples.
+    unlisted: Callable[[], Sequence[str]] = tuple
+
     @classmethod
     def empty(cls) -> "Source":
         """Stands in for data that cannot be opened."""

@@ -151,6 +151,7 @@ def judge_erasure(
         in_source={
             e: each.in_source for e in question.edges if (each := stocks[e].exclusions.get(question.name))
         },
+        altered={edge: each.altered for edge, each in progress.excluding.items() if each.altered},
         unplaced={edge: each.unplaced for edge, each in progress.excluding.items() if each.unplaced},
         left=tuple(left for check in CHECKS for left in check(progress)),
         attestation=attestation,
