@@ -7,7 +7,7 @@ SHARE ?= 1
 MARKS ?= not slow and not long
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-long test-floor lint stubs bench kubernetes
+.PHONY: demo test test-long test-floor lint stubs docs bench kubernetes
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/splitaudit demo --out demo
@@ -46,6 +46,9 @@ kubernetes: $(VENV)/.installed
 
 stubs: $(VENV)/.installed-dev
 	proto/generate.sh
+
+docs: $(VENV)/.installed
+	$(VENV)/bin/python docs/generate.py
 
 $(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)

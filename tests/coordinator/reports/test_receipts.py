@@ -78,7 +78,7 @@ def test_each_check_stops_a_false_receipt(forger, made, monkeypatch, check):
 
 
 def test_the_manual_lists_every_check_in_order():
-    text = (ROOT / "docs" / "erasure.md").read_text()
+    text = (ROOT / "docs" / "reference" / "checks.md").read_text()
     places = [text.index(f"| `{check.__name__}` |") for check in rules.CHECKS]
     assert places == sorted(places)
 

@@ -1,4 +1,7 @@
-"""The verdict on one forgotten class, from counts alone. CHECKS is the table in docs/verify.md."""
+"""The verdict on one forgotten class, from counts alone.
+
+CHECKS is the table in docs/appendix/rules-1-checks.md.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

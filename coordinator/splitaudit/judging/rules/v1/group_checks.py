@@ -1,4 +1,7 @@
-"""The verdict on erased records or an erased edge, as a group. CHECKS is the table in docs/verify.md."""
+"""The verdict on erased records or an erased edge, as a group.
+
+CHECKS is the table in docs/appendix/rules-1-checks.md.
+"""
 
 from dataclasses import dataclass, replace
 

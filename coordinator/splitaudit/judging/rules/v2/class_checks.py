@@ -1,4 +1,4 @@
-"""The verdict on one forgotten class. CHECKS is the table in docs/verify.md."""
+"""The verdict on one forgotten class. CHECKS is the table in docs/reference/checks.md."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The verdict on erased records or an erased edge. CHECKS is the table in docs/verify.md."""
+"""The verdict on erased records or an erased edge. CHECKS is the table in docs/reference/checks.md."""
 
 import math
 from dataclasses import dataclass

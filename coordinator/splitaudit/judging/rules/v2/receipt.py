@@ -95,7 +95,7 @@ def originals_deleted(progress: Progress) -> Iterator[PendingStep]:
         yield PendingStep(step="purge", what=f"source files on {listing(holding)}", fix=AGAIN)
 
 
-# What a receipt needs, in the order of the list in docs/erasure.md. Each gives what is left to do.
+# What a receipt needs, in the order of the list in docs/reference/checks.md. Each gives what is left to do.
 CHECKS: tuple[Callable[[Progress], Iterator[PendingStep]], ...] = (
     every_edge_confirmed,
     same_samples_excluded_everywhere,
