@@ -1,5 +1,5 @@
 # A server, an edge, a coordinator that trains on digits and audits, and the service with its page. The
-# profile `fleet` is a second site, with three edges. See docs/devices.md.
+# profile `fleet` is a second site, with three edges. See docs/operating.md.
 x-role: &role
   image: splitaudit:local
   pull_policy: never

@@ -1,4 +1,4 @@
-# Gives the server a GPU. TORCH_INDEX_URL must name an index of CUDA builds. See docs/devices.md.
+# Gives the server a GPU. TORCH_INDEX_URL must name an index of CUDA builds. See docs/operating.md.
 services:
   server:
     command: [splitaudit, server, --config, /site/server/node.toml, --device, cuda]

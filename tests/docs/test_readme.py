@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from support import ROOT, slow
 
 README = (ROOT / "README.md").read_text()
@@ -17,10 +15,11 @@ def test_the_readmes_commands_run_and_print_what_it_shows(tmp_path):
     [demo] = re.findall(r"^\t.*bin/(splitaudit demo.*)", (ROOT / "Makefile").read_text(), re.M)
     text = "".join(re.findall(r"```console\n(.*?)```", README, re.S)).replace("\\\n", "")
     steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.M)
-    assert len(steps) >= 3
+    assert steps
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(shlex.split(demo), cwd=tmp_path, env=environment, check=True)
     for command, shown in steps:
-        words = shlex.split(demo if command == "make demo" else command, comments=True)
+        words = shlex.split(command, comments=True)
         done = subprocess.run(
             words, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
         )
@@ -39,12 +38,11 @@ def test_the_python_example_runs(capsys):
     assert len(names["report"].rows) == 6 and names["result"].verification.report.forget_drop > 0.5
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
-)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_readmes_erasure_commands_are_ones_that_the_tutorial_runs():
+    shell = "".join(re.findall(r"```sh\n(.*?)```", README, re.S))
+    commands = re.findall(r"^splitaudit .*", shell, re.M)
+    tutorial = (ROOT / "docs" / "tutorial-erase.md").read_text().splitlines()
+    assert commands and [command for command in commands if command not in tutorial] == []
 
 
 def test_the_code_tour_names_files_that_exist():

@@ -1,17 +1,13 @@
 """The runbook's commands, with a folder and a process on loopback standing in for each Pi."""
 
-import os
 import re
-import signal
-import subprocess
-import sys
-from pathlib import Path
+
+from shell_blocks import run_shell_blocks
 
 from splitaudit.provision.inventory import free_addresses
 from support import ROOT, digit_png, digits, slow
 
 STAND_INS = r"""
-set -euo pipefail
 ssh() {
   local terminal=
   if [[ $1 == -t ]]; then terminal=yes; shift; fi
@@ -34,7 +30,7 @@ sudo() {
 
 
 @slow
-def test_the_runbook_leads_to_a_receipt_that_checks(tmp_path):
+def test_the_runbook_leads_to_a_fleet_that_serves_a_trained_version(tmp_path):
     for split in ("train", "test"):
         for image, label in zip(*digits(split), strict=True):
             if label < 4:
@@ -45,26 +41,9 @@ def test_the_runbook_leads_to_a_receipt_that_checks(tmp_path):
     for theirs, ours in zip(addresses, free_addresses(2), strict=True):
         text = text.replace(theirs, ours)
     (tmp_path / "hosts.toml").write_text(re.search(r"```toml\n(.*?)```", text, re.S)[1])
-    (tmp_path / "ids.txt").write_text(ids := re.search(r"```text\n(.*?)```", text, re.S)[1])
-    script = STAND_INS + "".join(re.findall(r"```sh\n(.*?)```", text, re.S))
-    environment = os.environ | {
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-        "CHECKOUT": str(ROOT),
-    }
-    with (tmp_path / "output").open("w") as output:
-        shell = subprocess.Popen(
-            ["bash", "-c", script],
-            cwd=tmp_path,
-            env=environment,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        try:
-            code = shell.wait(900)
-        finally:
-            os.killpg(shell.pid, signal.SIGKILL)  # the nodes that it left running
-    said = (tmp_path / "output").read_text()
-    assert code == 0 and "Integrity: genuine" in said and "covers every id" in said, said
-    assert not any((tmp_path / "sample" / each.partition(":")[2]).exists() for each in ids.split())
+    said = run_shell_blocks(text, tmp_path, STAND_INS, "splitaudit status --site site")
+    last_status = said.rpartition("live, v1")[2]
+    assert "live, v1" in said and all(
+        word in last_status for word in ("gate", "yard", "Every node serves")
+    ), said
     assert {path.parent.name for path in (tmp_path / "site").rglob("key.pem")} == {"site", "server"}

@@ -1,4 +1,4 @@
-"""The tutorial's own files and commands, run in the order in which the page gives them."""
+"""The judging tutorial's own files and commands, run in the order in which the page gives them."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support import ROOT, slow
 
-PAGE = (ROOT / "docs" / "tutorial.md").read_text()
+PAGE = (ROOT / "docs" / "tutorial-judge.md").read_text()
 # Figures differ a little from one processor to another; these do not.
 OUTCOMES = re.compile(
     r"^(?:Verdict|Integrity|Table I): [\w-]+|\* marks \w+|faked a deletion|^With no weight changed", re.M
