@@ -33,6 +33,9 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
 LocalPath = Annotated[Path, AfterValidator(_beside_the_file)]
 
 
+D = TypeVar("D", bound="Document")
+
+
 class Document(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -43,8 +46,11 @@ class Document(BaseModel):
     def to_json(self) -> bytes:
         return self.model_dump_json().encode()
 
+    def replacing(self: D, **changes: Any) -> D:
+        """Returns a copy with these fields changed. Unlike `model_copy`, it checks their names and values."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self)(**fields | changes)
 
-D = TypeVar("D", bound=Document)
 
 # A property that is in a document's JSON, but is neither stored nor signed.
 if TYPE_CHECKING:

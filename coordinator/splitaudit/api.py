@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from splitaudit.cluster.tasks import Progress
-from splitaudit.erasure import pipeline, site_check, step_by_step
+from splitaudit.erasure import commands, site_check, step_by_step
 from splitaudit.provision.options import Setup
 from splitaudit.recovery import backup, restore
 from splitaudit.workflows import audit, recalibrate, replay, retire, rollout, status, train, unlearn, verify
@@ -30,7 +30,7 @@ class Erasures:
 
     def __init__(self, site: Coordinator) -> None:
         self.open, self.status = partial(step_by_step.begin, site), partial(step_by_step.status, site)
-        self.run, self.list = partial(pipeline.run, site), partial(step_by_step.list_requests, site)
+        self.run, self.list = partial(commands.run, site), partial(step_by_step.list_requests, site)
         self.accept, self.purge = partial(step_by_step.accept, site), partial(step_by_step.purge, site)
         self.close, self.cancel = partial(step_by_step.close, site), partial(step_by_step.cancel, site)
         self.relocate = partial(step_by_step.relocate, site)
@@ -63,7 +63,7 @@ class Site(Coordinator):
     audit = audit.audit
     verify = verify.verify
     unlearn = unlearn.unlearn
-    erase = pipeline.erase
+    erase = commands.erase
     replay = replay.replay
     backups = backup.backups
     backup = backup.backup

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -56,9 +56,6 @@ class Exclusion(Document):
 
     def with_stem_keys(self, keys: Array) -> "Exclusion":
         return self.replacing(stems=keyed_numbers(self.secret, np.unique(keys)))
-
-    def replacing(self, **changes: Any) -> "Exclusion":
-        return Exclusion(**dict(self) | changes)
 
     def adding(self, field: _Growing, more: Collection[str]) -> "Exclusion":
         return self.replacing(**{field: tuple(sorted({*getattr(self, field), *more}))}) if more else self

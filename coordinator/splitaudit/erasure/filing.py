@@ -4,7 +4,8 @@ import logging
 
 from splitaudit.cluster.classes import add_classes
 from splitaudit.cluster.session import Cluster
-from splitaudit.requests.drafting import already, check_name, drafted, new_classes_in
+from splitaudit.requests import transitions
+from splitaudit.requests.drafting import check_name, drafted, exists_already, new_classes_in
 from splitaudit.requests.exclusions import spread_exclusions
 from splitaudit.requests.forget_sets import EdgeData, Erasure, Requested
 from splitaudit.requests.ledger import last_known, reconcile
@@ -14,10 +15,9 @@ from splitaudit.requests.restore_sync import check_may_file
 from splitaudit.versions.activation import last_live
 from splitaudit.versions.finder import Finder
 from splitaudit.versions.registration import LIVE, register
-from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, work_on
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
-from splitaudit_common.evidence.version import ErasureRequest
 
 logger = logging.getLogger("splitaudit.notes")
 
@@ -59,7 +59,7 @@ def file_queued(site: Coordinator, queued: QueuedRequest) -> None:
     """Files a request from the queue, with the date on which it came. It stays there if that fails."""
     new = queued.request
     if site.fleet.registry().restored:  # The nodes may know what became of it.
-        work_on(site, lambda *_: None)
+        bring_up_to_date(site)
     if (filed := reconcile(site.fleet).erasures.get(new.name)) is None:
         _file(site, new.name, new.erasure, new.due_days, ("open",), queued)
     elif filed.state != "cancelled" and not new.is_filed_as(site.fleet, filed):
@@ -75,13 +75,13 @@ def _file(
     states: tuple[str, ...],
     queued: QueuedRequest | None = None,
 ) -> None:
-    """Does nothing if the same request is already there, in one of `states`."""
+    """Files a request and tells the edges, unless the same one is already there in one of `states`."""
     fleet, opened = site.fleet, queued.time if queued else None
-    deletion = {"deletion_asked": bool(queued and queued.request.delete_originals)}
+    deletion_asked = bool(queued and queued.request.delete_originals)
 
     def work(cluster: Cluster, find: Finder) -> None:
         with cluster.leases.alone():
-            if already(cluster, name, forget, states):
+            if exists_already(cluster, name, forget, states):
                 return
             if names := new_classes_in(cluster, forget):
                 add_classes(cluster, names)
@@ -96,9 +96,10 @@ def _file(
                 request = drafted(cluster, name, forget, last_live(cluster), due_days, opened)
             check_may_file(fleet, name, request.filed.forget)
             request.write(fleet)
-            new = {name: ErasureRequest(**dict(request.filed) | deletion)}
-            fleet.change_registry(lambda each: {"erasures": each.erasures | new})
-            leave_notes(fleet, registry := reconcile(fleet), (*cluster.edges, *cluster.replicas))
+            filed = request.filed.replacing(deletion_asked=deletion_asked)
+            fleet.change_registry(lambda registry: transitions.file(registry, name, filed))
+            registry = reconcile(fleet)
+            leave_notes(fleet, registry, (*cluster.edges, *cluster.replicas))
             spread_exclusions(cluster, registry)
 
     work_on(site, work)

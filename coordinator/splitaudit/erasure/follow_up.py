@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from splitaudit.cluster.session import Cluster
-from splitaudit.erasure.purge import require_deletable
+from splitaudit.erasure.deletion import require_deletable
 from splitaudit.judging.follow_up import ask_about_originals
 from splitaudit.judging.questions import FollowUpQuestion, Participants
 from splitaudit.judging.results import PendingStep

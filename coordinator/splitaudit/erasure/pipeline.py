@@ -1,387 +1,237 @@
-"""`erase` and `erasure run`: exclude, retrain, verify, roll out, retire, purge and sign.
+"""The seven stages of an erasure: exclude, retrain, verify, roll out, retire, purge and sign.
 
-Each stage looks at the site afresh, so running the command again carries on from wherever it was.
+Nothing is deleted until the nodes' signed logs have shown that the new version never read the data, and no
+receipt is written until it has passed the same check that an auditor will run.
+
+No stage relies on how far an earlier attempt came: each looks at the site afresh. So after a crash or an
+outage, `carry_out` is simply called again, and goes on from wherever the site is.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 from splitaudit.cluster.session import Cluster
 from splitaudit.cluster.site_lock import holding_site_lock
-from splitaudit.erasure import purge, retraining
-from splitaudit.erasure.filing import file_queued, record_request
-from splitaudit.erasure.follow_up import finish
-from splitaudit.erasure.retraining import EdgeNeededError, Fallback
+from splitaudit.erasure import deletion, retraining
+from splitaudit.erasure.holding_back import reason_to_hold_back, ways_forward
+from splitaudit.erasure.options import ErasureOptions
 from splitaudit.judging.results import PendingStep
-from splitaudit.judging.site_summary import survey
-from splitaudit.reports.checking import check_content
-from splitaudit.reports.outcomes import Accuracy, Erased
-from splitaudit.reports.receipt_files import hand_over
+from splitaudit.reports.outcomes import Erased
 from splitaudit.reports.receipts import ReceiptReport
-from splitaudit.reports.writing import check_out
-from splitaudit.requests.closing import after_closing
-from splitaudit.requests.confirmation import is_clean, visit
-from splitaudit.requests.drafting import already, check_name, drafted
-from splitaudit.requests.exclusions import exclude
-from splitaudit.requests.folder import Request, RequestFolder, amended
-from splitaudit.requests.forget_sets import Erasure, Requested
+from splitaudit.requests import transitions
+from splitaudit.requests.closing import after_closing, issue_receipt
+from splitaudit.requests.confirmation import ErasureProgress, is_clean, visit
+from splitaudit.requests.folder import RequestFolder, read_open_requests
 from splitaudit.requests.notes import leave_notes
-from splitaudit.requests.pending_steps import unplaced, unresolved
-from splitaudit.requests.queue import RequestQueue
+from splitaudit.requests.pending_steps import obstacles_to_excluding
 from splitaudit.requests.restore_sync import require_no_hold
-from splitaudit.training.accuracy import check_limit, compared
+from splitaudit.training.accuracy import compared
 from splitaudit.training.lineage import UnrepeatableError
-from splitaudit.training.run import Training
-from splitaudit.versions.activation import changing_alone, last_live
+from splitaudit.versions.activation import Serving, changing_alone, last_live
 from splitaudit.versions.finder import Finder
+from splitaudit.workflows import rollout
 from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit.workflows.rollout import roll_out
-from splitaudit_common import documents
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing, short
-from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.version import DUE_DAYS
-from splitaudit_common.files import write_atomically
-
-FEWEST_TESTED = 5  # With fewer test samples of a class, accuracy cannot show that the class was lost.
+from splitaudit_common.errors import IntegrityError, NodeError, listing, short
+from splitaudit_common.evidence.requests import Wiping
+from splitaudit_common.evidence.version import Version
 
 
 @dataclass(frozen=True)
-class _Options:
-    out: Path | None
-    fallback: Fallback
-    dry_run: bool = False
-    skip_away: bool = False
-    max_accuracy_drop: float | None = None
-    delete_originals: bool = False
-    only: str | None = None  # the one request whose originals may be deleted
+class Run:
+    """What the stages have settled so far. It never changes, so that a stage can be tried again."""
 
-    @classmethod
-    def of(
-        cls,
-        out: Path | str | None = None,
-        dry_run: bool = False,
-        skip_away: bool = False,
-        delete_originals: bool = False,
-        max_accuracy_drop: float | None = None,
-        base: Path | str | None = None,
-        **settings: Any,
-    ) -> "_Options":
-        fallback = Fallback(settings, None if base is None else Path(base))
-        documents.checked(Training, **settings)
-        check_limit(max_accuracy_drop)
-        check_out(out)
-        return cls(
-            None if out is None else Path(out),
-            fallback,
-            dry_run,
-            skip_away,
-            max_accuracy_drop,
-            delete_originals,
+    options: ErasureOptions
+    requests: tuple[str, ...]  # The requests that go on to the next stage.
+    version: str  # The version that is to be live.
+    result: Erased
+    retrained: bool = False
+
+    def leaving_open(self, names: Sequence[str], reason: PendingStep) -> "Run":
+        """Returns the run without these requests. The others go on."""
+        result = self.result.replacing(open=self.result.open | dict.fromkeys(names, (reason,)))
+        return replace(
+            self, requests=tuple(name for name in self.requests if name not in names), result=result
         )
 
-    def deletes(self, request: Request) -> bool:
-        return request.filed.deletion_asked or (self.delete_originals and self.only in (None, request.name))
 
+def carry_out(site: Coordinator, options: ErasureOptions) -> Erased:
+    """Takes the open requests through every stage.
 
-def erase(
-    site: Coordinator, name: str, forget: Erasure | None = None, *, due_days: int = DUE_DAYS, **options: Any
-) -> Erased:
-    """Opens a request, and takes it to its end with every other that is open. `options` are as in `run`.
-
-    A request that is closed already is finished, if anything remained of it. `forget` may then be left out.
+    The nodes are attested anew after the retrain, which may have taken hours, and again before they sign.
     """
-    check_name(name)
-    how, forget = replace(_Options.of(**options), only=name), Requested(name) if forget is None else forget
-    if how.dry_run:
-        return work_on(site, partial(_preview, how, (name, forget, due_days)))
     with holding_site_lock(site.fleet.folder):
-        record_request(site, name, forget, due_days, ("open", "closed"), how.delete_originals)
-        if site.fleet.registry().erasures[name].state == "cancelled":
-            raise InputError(f"erasure request {name} was cancelled")
-        if site.fleet.registry().erasures[name].state == "open":
-            return _run(site, how)
-        return finish(site, name, how.out, how.delete_originals)
-
-
-def run(site: Coordinator, **options: Any) -> Erased:
-    """Takes every open request to its end, with one retrain. Writes each receipt to `out`/NAME.
-
-    The options are out, dry_run, skip_away, delete_originals and max_accuracy_drop. Where the live version's
-    lineage cannot be repeated, `base` and the fields of Training say how to train a new one.
-    """
-    how = _Options.of(**options)
-    if how.dry_run:
-        return work_on(site, partial(_preview, how, None))
-    with holding_site_lock(site.fleet.folder):
-        unfiled = _file_the_queue(site)
-        done = _run(site, how)
-    return done.model_copy(update={"open": done.open | unfiled, "complete": done.complete and not unfiled})
-
-
-def run_filed(site: Coordinator, **options: Any) -> Erased:
-    """As `run`, for the service, which files the queued requests by itself."""
-    return _run(site, _Options.of(**options))
-
-
-def _file_the_queue(site: Coordinator) -> dict[str, tuple[PendingStep, ...]]:
-    """Returns what stands in the way of those that cannot be filed as they are."""
-    unfiled = {}
-    for queued in RequestQueue(site.fleet.folder).all():
-        try:
-            file_queued(site, queued)
-        except InputError as error:
-            fix = f"open it anew, after: splitaudit erasure cancel {queued.request.name}"
-            unfiled[queued.request.name] = (PendingStep(step="exclude", what=str(error), fix=fix),)
-    return dict(unfiled)
-
-
-def check_options(**options: Any) -> None:
-    """Validates the options of `run` without running it."""
-    _Options.of(**options)
-
-
-def collect(site: Coordinator, present: Collection[str]) -> Erased:
-    """The confirmations of those edges, for requests that wait for nothing else."""
-    waiting = [
-        name
-        for name in site.fleet.registry().open_erasures
-        if (visits := RequestFolder(site.fleet, name).visits())
-        and set(present) - {SERVER, *(edge for each in visits for edge in each.roll.present)}
-    ]
-    return _run(site, _Options.of(), waiting) if waiting else Erased()
-
-
-def _run(site: Coordinator, how: _Options, waiting: Sequence[str] | None = None) -> Erased:
-    with holding_site_lock(site.fleet.folder):
-        done, names = work_on(site, partial(_retrain, how, waiting))
-        if names is None:
-            return done
+        run = work_on(site, lambda cluster, find: retrain(find, exclude(cluster, options)))
+        if not (run.requests or run.retrained):
+            return run.result
         site.fleet.progress("Rolling out, and deleting old models", 0)
-        done = work_on(site, partial(_replace, how, done, names))
+        run = work_on(site, partial(_replace_the_model, run))
         site.fleet.progress("Signing the receipts", 0)
-        return work_on(site, partial(_sign, how, done, names)) if names else done
+        return work_on(site, partial(sign, run)) if run.requests else run.result
 
 
-def _read(cluster: Cluster, names: Sequence[str] | None = None) -> list[Request]:
-    requests = cluster.fleet.registry().open_erasures
-    return [
-        Request.read(cluster.fleet, name, each)
-        for name, each in requests.items()
-        if names is None or name in names
-    ]
-
-
-def _awaited(cluster: Cluster, request: Request) -> tuple[PendingStep, ...]:
-    """What must be known before any work for it can begin."""
-    left, revoked = unresolved(request) + unplaced(cluster, request.name), cluster.fleet.registry().revoked
-    away = [edge for edge in request.filed.unasked if edge not in revoked]
-    if away and not request.ambiguity and (left or request.filed.forget.edge):
-        what = f"{listing(away)} has yet to say which samples it names"
-        left.insert(
-            0, PendingStep(step="away", what=what, fix="run this again when it is back, or revoke it")
-        )
-    return tuple(left)
-
-
-def _preview(how: _Options, new: tuple[str, Erasure, int] | None, cluster: Cluster, _: Finder) -> Erased:
-    """Changes nothing."""
-    requests, live, registry = _read(cluster), last_live(cluster), cluster.fleet.registry()
-    if new and not already(cluster, *new[:2], ("open", "closed")):
-        requests.append(drafted(cluster, new[0], new[1], live, new[2]))
-    elif new and (filed := registry.erasures[new[0]]).state == "closed":
-        matched = {
-            new[0]: exclude(cluster, Request.read(cluster.fleet, new[0], filed), cluster.edges, trial=True)
-        }
-        return Erased(
-            dry_run=True, matched=matched, deleting=(new[0],) * how.delete_originals, away=cluster.away
-        )
-    matched = {each.name: exclude(cluster, each, cluster.edges, trial=True) for each in requests}
-    left = {each.name: found for each in requests if (found := _awaited(cluster, each))}
-    progresses = visit(
-        cluster, [each for each in requests if each.name not in left], registry.versions[live].version
-    )
-    done = Erased(
-        dry_run=True,
-        open=left,
-        matched=matched,
-        before=live,
-        retired=purge.to_retire(cluster, progresses)[0],
-        deleting=tuple(each.name for each in requests if how.deletes(each)),
-        away=cluster.away,
-        warnings=tuple(
-            f"{edge} is away, so no receipt can be signed until it is back." for edge in cluster.away
-        ),
-    )
-    try:
-        plan = retraining.plan_retrain(cluster, live, progresses, how.fallback, how.skip_away)
-    except (UnrepeatableError, EdgeNeededError) as error:
-        return done.model_copy(update={"blocked": str(error), "exact": False})
-    return done.model_copy(update=_cost(plan) | {"passes": plan.passes})
-
-
-def _cost(plan: retraining.Retrain) -> dict[str, Any]:
-    start = plan.repeat.start if plan.repeat else None
-    steps = len(plan.repeat.steps) if plan.repeat else 1
-    return {
-        "start": start and start.digest(),
-        "steps": steps,
-        "samples": plan.samples,
-        "exact": plan.how.exact,
-        "missing": dict(plan.missing),
-    }
-
-
-def _retrain(
-    how: _Options, waiting: Sequence[str] | None, cluster: Cluster, find: Finder
-) -> tuple[Erased, list[str] | None]:
-    """Makes a version that never read the data. Also returns the requests that it serves, or None to stop."""
-    requests, live, registry = _read(cluster, waiting), last_live(cluster), cluster.fleet.registry()
-    left = {each.name: found for each in requests if (found := _awaited(cluster, each))}
-    ready, done = (
-        [each for each in requests if each.name not in left],
-        Erased(open=left, before=live, version=live, away=cluster.away),
-    )
-    purge.check_ready(cluster, requests, how.out)
-    for request in (each for each in requests if how.deletes(each) and not each.filed.deletion_asked):
-        purge.require_deletable(cluster, request)
-    asked = {each.name: {"deletion_asked": True} for each in requests if how.deletes(each)}
-    cluster.fleet.change_registry(lambda registry: amended(registry, asked))
-    if not ready and cluster.attestation.version:
-        return done, None
-    retraining.restore_base(find, live, how.fallback)
-    old = registry.versions[live]
-    progresses = visit(cluster, ready, old.version)
-    dirty = [each.request.name for each in progresses if not is_clean(old.version, [each])]
-    served = [each.name for each in ready if each.name not in dirty]
-    if waiting is not None or not (dirty or old.retired):
-        return done, served or None
-
-    def held(step: str, what: str, fix: str, **more: Any) -> tuple[Erased, list[str] | None]:
-        """The requests that need no retrain go on."""
-        why = (PendingStep.model_validate({"step": step, "what": what, "fix": fix}),)
-        return done.model_copy(update={"open": left | dict.fromkeys(dirty, why), **more}), served or None
-
-    try:
-        plan = retraining.plan_retrain(cluster, live, progresses, how.fallback, how.skip_away)
-    except (UnrepeatableError, EdgeNeededError) as error:
-        if not served:
-            raise
-        return held(
-            "away" if isinstance(error, EdgeNeededError) else "unlearn", str(error), "splitaudit erasure run"
-        )
-    version, passes = retraining.retrain(find, plan, how.fallback)
-    accuracy = compared(cluster, version, how.max_accuracy_drop)
-    cost = _cost(plan) | {"passes": passes, "accuracy": accuracy}
-    if reason := _reason_to_hold_back(cluster, plan, accuracy, how.max_accuracy_drop):
-        what = f"version {short(version.digest())} is ready, but {reason}. Nothing was deleted"
-        return held("rollout", what, _choices(plan), held_back=True, **cost)
-    return done.model_copy(update=cost | {"version": version.digest()}), [each.name for each in ready]
-
-
-def _reason_to_hold_back(
-    cluster: Cluster, plan: retraining.Retrain, accuracy: Accuracy | None, most_drop: float | None
-) -> str | None:
-    """The rollout deletes the old model, so nothing would be left to go back to."""
-    if accuracy and accuracy.exceeds(most_drop):
-        return f"accuracy would fall from {accuracy.before:.1%} to {accuracy.after:.1%}"
-    if most_drop is None and plan.depleted and cluster.attestation.version:
-        summaries = survey(cluster.evidence, cluster.edges, Forget()).values()
-        unmeasured = [
-            name
-            for label, name in enumerate(cluster.classes)
-            if label in plan.depleted
-            and sum(each.test[label] for each in summaries if each.test[label:]) < FEWEST_TESTED
-        ]
-        if unmeasured:
-            return (
-                f"much of the class {listing(unmeasured)} is missing, and no test data shows what that costs"
-            )
-    return None
-
-
-def _choices(plan: retraining.Retrain) -> str:
-    missing = listing([f"{count:,} on {edge}" for edge, count in plan.missing.items()])
-    choices = [f"bring back the samples that are missing ({missing})"] if missing else []
-    choices += ["train a better model with `splitaudit train --activate`"]
-    return f"{', or '.join(choices)}, and run this again; or accept it with --max-accuracy-drop 100%"
-
-
-def _replace(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster, find: Finder) -> Erased:
-    """Verifies the version by the signed logs. Only then does it roll out, retire and purge."""
-    assert done.version is not None
+def _replace_the_model(run: Run, cluster: Cluster, find: Finder) -> Run:
+    """Takes stages 3 to 6, while no other coordinator can change what is served."""
     with changing_alone(cluster) as serving:
-        if serving.found.version not in (None, done.before, done.version):
+        if serving.found.version not in (None, run.result.before, run.version):
             raise NodeError("another version went live during the retrain; run the command again")
-        requests, version = _read(cluster, names), find.registered(done.version)
-        progresses = visit(cluster, requests, version)
-        if unclean := [each.request.name for each in progresses if not is_clean(version, [each])]:
-            raise IntegrityError(
-                f"the signed logs do not show version {short(done.version)} free of the data of "
-                f"{listing(unclean)}. "
-                "Nothing was deleted. Run the command again, with every edge that took part in its training."
-            )
-        purge.check_receipts_fit(cluster, progresses, how.out)
-        # From here on there is no way back. A bare id may yet turn out to be ambiguous, so its file waits.
-        wanted = [each for each in requests if how.deletes(each) and purge.is_settled(cluster, each)]
-        # Files that an edge may not delete must not keep the data in the model. The receipt names them.
-        obstacles = {each.name: purge.obstacle_to_deleting(cluster, each) for each in wanted}
-        deleting = [name for name, obstacle in obstacles.items() if not obstacle]
-        changes = {each.name: {"version": "", "delete_originals": each.name in deleting} for each in requests}
-        require_no_hold(cluster.fleet, cluster.fleet.registry(), names)
-        cluster.fleet.change_registry(
-            lambda registry: amended(registry, changes) | purge.freed(registry, version, names)
+        version = find.registered(run.version)
+        progresses = verify(cluster, run, version)
+        run = _commit(cluster, run, progresses)
+        roll_out(cluster, serving, version)
+        retired = retire(cluster, run, progresses)
+        purge(cluster, run)
+    return replace(run, result=run.result.replacing(retired=retired))
+
+
+def exclude(cluster: Cluster, options: ErasureOptions) -> Run:
+    """Stage 1: finds the requests whose data every edge keeps out. `work_on` has already told the edges."""
+    requests, live = read_open_requests(cluster.fleet, options.only_confirm), last_live(cluster)
+    pending = obstacles_to_excluding(cluster, requests)
+    # What would stop a later stage is looked for now, so that no retrain is wasted.
+    deletion.require_room_for_receipts(cluster, requests, options.out)
+    deleting = [request for request in requests if options.deletes_originals_of(request)]
+    for request in deleting:
+        if not request.filed.deletion_asked:
+            deletion.require_deletable(cluster, request)
+    asked = {request.name: {"deletion_asked": True} for request in deleting}
+    cluster.fleet.change_registry(lambda registry: transitions.amend(registry, asked))
+    ready = tuple(request.name for request in requests if request.name not in pending)
+    return Run(options, ready, live, Erased(open=pending, before=live, version=live, away=cluster.away))
+
+
+def retrain(find: Finder, run: Run) -> Run:
+    """Stage 2: makes a version that never read the data, unless the live one never did."""
+    cluster, options, live = find.cluster, run.options, run.version
+    if not run.requests and cluster.attestation.version:
+        return run
+    old = cluster.fleet.registry().versions[live]
+    retraining.restore_base(find, live, options.fallback)
+    progresses = visit(cluster, read_open_requests(cluster.fleet, run.requests), old.version)
+    learnt = [progress.request.name for progress in progresses if not is_clean(old.version, [progress])]
+    others = tuple(name for name in run.requests if name not in learnt)
+    # A restored site may have lost the version that it last served, and then makes that one again.
+    if options.only_confirm is not None or not (learnt or old.retired):
+        return replace(run, requests=others)
+    try:
+        plan = retraining.plan_retrain(cluster, live, progresses, options.fallback, options.skip_away)
+    except (UnrepeatableError, retraining.EdgeNeededError) as error:
+        if not others:
+            raise
+        is_away = isinstance(error, retraining.EdgeNeededError)
+        reason = PendingStep(
+            step="away" if is_away else "unlearn", what=str(error), fix="splitaudit erasure run"
         )
-        leave_notes(cluster.fleet, cluster.fleet.registry(), (*cluster.edges, *cluster.replicas))
-        stranded = [e for e in cluster.edges if not cluster.states.holder_of(version.state_of(e))]
-        if stranded and serving.on[SERVER] == [version]:
-            for edge in stranded:  # the server refuses it anyway, and no edge at hand has the new half
-                serving.switch(edge, [], "its version was retired")
-        elif serving.found.problems or any(each != [version] for each in serving.on.values()):
-            roll_out(cluster, version, unverified=True, past_erasure=True)
-        retired = purge.retire_and_purge(cluster, progresses, deleting)
-    warnings = tuple(f"The originals of {name} stay: {why}." for name, why in obstacles.items() if why)
-    return done.model_copy(update={"retired": retired, "deleting": tuple(deleting), "warnings": warnings})
+        return run.leaving_open(learnt, reason)
+    return _train_or_hold_back(find, run, plan, learnt)
 
 
-def _sign(how: _Options, done: Erased, names: Sequence[str], cluster: Cluster, find: Finder) -> Erased:
-    """Has the nodes at hand confirm, and closes each request that no node is missing from."""
-    assert done.version is not None
-    fleet, ca, left, receipts = cluster.fleet, cluster.fleet.keyring.trust, dict(done.open), {}
-    warnings = [*done.warnings, *(done.accuracy.warnings if done.accuracy else ())]
-    reports: dict[str, ReceiptReport] = {}
-    with cluster.leases.alone():
-        for progress in visit(cluster, _read(cluster, names), find.registered(done.version)):
-            request, folder = progress.request, RequestFolder(fleet, progress.request.name)
-            if found := progress.left(cluster):
-                folder.keep_visits(progress.visits)
-                left[request.name] = found
-                continue
-            checked = check_content(content := progress.receipt(cluster), ca)
-            if checked.erasure is None:
-                raise IntegrityError(f"the receipt of {request.name} would fail its check: {checked.problem}")
-            write_atomically(folder.receipt, content)
-            place = how.out / request.name if how.out else folder.path
-            receipts[request.name] = str(hand_over(place, content, checked, ca, request.key))
-            reports[request.name] = checked.erasure
-            warnings += checked.erasure.warnings
-        closing = {
-            name: {"state": "closed", "version": done.version, "opened": report.opened.isoformat()}
-            for name, report in reports.items()
-        }
-        fleet.change_registry(lambda registry: amended(registry, closing))
-        after_closing(cluster, reports)
-    asked_for = [how.only] if how.only else [*reports, *left]
-    found_now = {
-        "complete": all(name in reports and reports[name].complete for name in asked_for),
-        "remains": {name: tuple(report.remains) for name, report in reports.items()},
-        "away": done.away | cluster.away,
-        "closed": tuple(receipts),
-        "receipts": receipts,
-        "open": left,
-        "warnings": tuple(dict.fromkeys(warnings)),
+def _train_or_hold_back(find: Finder, run: Run, plan: retraining.RetrainPlan, learnt: Sequence[str]) -> Run:
+    """`learnt` names the requests whose data the live version may know."""
+    version, passes = retraining.retrain(find, plan, run.options.fallback)
+    name, max_drop = version.digest(), run.options.max_accuracy_drop
+    accuracy = compared(find.cluster, version, max_drop)
+    result = plan.noted_in(run.result).replacing(passes=passes, accuracy=accuracy)
+    if cause := reason_to_hold_back(find.cluster, plan, accuracy, max_drop):
+        what = f"version {short(name)} is ready, but {cause}. Nothing was deleted"
+        held = replace(run, result=result.replacing(held_back=True))
+        return held.leaving_open(learnt, PendingStep(step="rollout", what=what, fix=ways_forward(plan)))
+    return replace(run, version=name, result=result.replacing(version=name), retrained=True)
+
+
+def verify(cluster: Cluster, run: Run, version: Version) -> list[ErasureProgress]:
+    """Stage 3: raises unless the nodes' signed logs show that `version` never read the requests' data."""
+    progresses = visit(cluster, read_open_requests(cluster.fleet, run.requests), version)
+    if unproven := [progress.request.name for progress in progresses if not is_clean(version, [progress])]:
+        raise IntegrityError(
+            f"the signed logs do not show version {short(run.version)} free of the data of "
+            f"{listing(unproven)}. "
+            "Nothing was deleted. Run the command again, with every edge that took part in its training."
+        )
+    return progresses
+
+
+def _commit(cluster: Cluster, run: Run, progresses: Sequence[ErasureProgress]) -> Run:
+    """Records that the erasure goes ahead, and whose originals go with it. After this there is no undoing."""
+    fleet = cluster.fleet
+    deletion.require_receipts_to_fit(cluster, progresses, run.options.out)
+    # Until every edge has been asked, an id may turn out to be ambiguous, so its file waits.
+    obstacles = {
+        request.name: deletion.obstacle_to_deleting(cluster, request)
+        for request in (progress.request for progress in progresses)
+        if run.options.deletes_originals_of(request) and deletion.every_edge_has_answered(cluster, request)
     }
-    return done.model_copy(update=found_now)
+    # A file that an edge may not delete must not keep the data in the model. The receipt names it.
+    deleting = tuple(name for name, obstacle in obstacles.items() if not obstacle)
+    warnings = tuple(f"The originals of {name} stay: {why}." for name, why in obstacles.items() if why)
+    require_no_hold(fleet, fleet.registry(), run.requests)
+    fleet.change_registry(lambda registry: transitions.commit(registry, run.requests, run.version, deleting))
+    leave_notes(fleet, fleet.registry(), (*cluster.edges, *cluster.replicas))
+    return replace(run, result=run.result.replacing(deleting=deleting, warnings=warnings))
+
+
+def roll_out(cluster: Cluster, serving: Serving, version: Version) -> None:
+    """Stage 4: has every node that is present serve `version`, and nothing else."""
+    stranded = [edge for edge in cluster.edges if not cluster.states.holder_of(version.state_of(edge))]
+    if stranded and serving.on[SERVER] == [version]:
+        # No edge that is present has the new half to give them, and the server refuses their old one.
+        for edge in stranded:
+            serving.switch(edge, [], "its version was retired")
+    elif serving.found.problems or any(versions != [version] for versions in serving.on.values()):
+        rollout.roll_out(cluster, version, unverified=True, past_erasure=True)
+
+
+def retire(cluster: Cluster, run: Run, progresses: Sequence[ErasureProgress]) -> tuple[str, ...]:
+    """Stage 5: marks as retired every version that may know the data, and returns those."""
+    retired, spared = (
+        deletion.versions_to_retire(cluster, progresses),
+        deletion.clean_versions(cluster, progresses),
+    )
+    cluster.fleet.change_registry(lambda registry: transitions.retire(registry, run.requests, spared))
+    return retired
+
+
+def purge(cluster: Cluster, run: Run) -> None:
+    """Stage 6: has each node delete the data, and every state that no kept version uses."""
+    keep = tuple(sorted(cluster.fleet.registry().states))
+    order = Wiping(
+        lease=cluster.leases.nonce, erasures=run.requests, keep=keep, originals=run.result.deleting
+    )
+    cluster.catch_up_replicas()
+    cluster.tasks.each(
+        lambda node: cluster.fleet.nodes[node].wipe(order), [*cluster.nodes, *cluster.replicas]
+    )
+
+
+def sign(run: Run, cluster: Cluster, find: Finder) -> Erased:
+    """Stage 7: has the nodes say what they still hold, and closes each request that all have confirmed."""
+    fleet, out = cluster.fleet, run.options.out
+    pending, receipts, reports = dict(run.result.open), dict[str, str](), dict[str, ReceiptReport]()
+    with cluster.leases.alone():
+        for progress in visit(cluster, read_open_requests(fleet, run.requests), find.registered(run.version)):
+            name = progress.request.name
+            if steps := progress.left(cluster):
+                RequestFolder(fleet, name).keep_visits(progress.visits)
+                pending[name] = steps
+            else:
+                path, reports[name] = issue_receipt(fleet, progress.request, progress.receipt(cluster), out)
+                receipts[name] = str(path)
+        opened = {name: report.opened.isoformat() for name, report in reports.items()}
+        fleet.change_registry(lambda registry: transitions.close(registry, opened, run.version))
+        after_closing(cluster, reports)
+    result = run.result.replacing(open=pending, receipts=receipts, away=run.result.away | cluster.away)
+    return _with_reports(result, reports, run.options.named)
+
+
+def _with_reports(result: Erased, reports: Mapping[str, ReceiptReport], named: str | None) -> Erased:
+    """Adds what the new receipts say. With a `named` request, `complete` speaks of that one alone."""
+    asked_for = [named] if named else [*reports, *result.open]
+    warnings = [*result.warnings, *(result.accuracy.warnings if result.accuracy else ())]
+    warnings += [warning for report in reports.values() for warning in report.warnings]
+    return result.replacing(
+        closed=tuple(reports),
+        complete=all(name in reports and reports[name].complete for name in asked_for),
+        remains={name: tuple(report.remains) for name, report in reports.items()},
+        warnings=tuple(dict.fromkeys(warnings)),
+    )

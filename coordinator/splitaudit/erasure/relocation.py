@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from splitaudit.cluster.session import Cluster
+from splitaudit.requests import transitions
 from splitaudit.requests.exclusions import NO_KEY, spread_exclusions
-from splitaudit.requests.folder import Request, RequestSamples, named_request
+from splitaudit.requests.folder import Request
 from splitaudit.requests.forget_sets import not_found
 from splitaudit.requests.ledger import reconcile
+from splitaudit.requests.transitions import named_request
 from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.requests import Relocated, Relocating
-from splitaudit_common.evidence.version import ErasureRequest, Registered, Registry
+from splitaudit_common.evidence.version import Registry
 
 logger = logging.getLogger("splitaudit.notes")
 
@@ -55,14 +57,7 @@ def _unmark_readers(cluster: Cluster, name: str, rosters: Collection[str]) -> No
         steps = {key for key, recipe in recipes.items() if any(r in rosters for r in recipe.rosters.values())}
         return [key for key in registry.versions if steps.intersection(registry.lineage(key))]
 
-    def unmarking(registry: Registry) -> dict[str, object]:
-        versions = dict(registry.versions)
-        for key in readers(registry):
-            without = tuple(other for other in versions[key].without if other != name)
-            versions[key] = Registered(**dict(versions[key]) | {"without": without})
-        return {"versions": versions}
-
-    cluster.fleet.change_registry(unmarking)
+    cluster.fleet.change_registry(lambda registry: transitions.unmark(registry, name, readers(registry)))
     registry = cluster.fleet.registry()
     kept = [short(key) for key in readers(registry) if not registry.versions[key].retired]
     if kept and registry.erasures[name].state == "closed":
@@ -77,16 +72,11 @@ def _add_samples(cluster: Cluster, request: Request, confirmed: set[str], no_oth
     if not (known := request.contents) or request.filed.contents is None:
         return
     released = set(known.doubtful) - confirmed if no_others else set()
-    changes = {
-        "others": sorted({*known.others, *confirmed}),
-        "doubtful": sorted(set(known.doubtful) - confirmed - released),
-        "released": sorted({*known.released, *released} - confirmed),
-    }
-    samples = RequestSamples(**dict(known) | changes)
+    samples = known.replacing(
+        others=sorted({*known.others, *confirmed}),
+        doubtful=sorted(set(known.doubtful) - confirmed - released),
+        released=sorted({*known.released, *released} - confirmed),
+    )
     Request(request.name, request.filed, request.listed, samples).write(cluster.fleet)
-
-    def counting(registry: Registry) -> dict[str, object]:
-        filed = ErasureRequest(**dict(registry.erasures[request.name]) | {"contents": len(samples.every)})
-        return {"erasures": registry.erasures | {request.name: filed}}
-
-    cluster.fleet.change_registry(counting)
+    count = {request.name: {"contents": len(samples.every)}}
+    cluster.fleet.change_registry(lambda registry: transitions.annotate(registry, count))

@@ -10,6 +10,7 @@ from typing import Any
 from splitaudit.cluster.session import Cluster
 from splitaudit.judging.site_summary import survey
 from splitaudit.judging.verdicts import rejects
+from splitaudit.reports.outcomes import Erased
 from splitaudit.requests.confirmation import ErasureProgress, is_clean
 from splitaudit.training.bases import base_version
 from splitaudit.training.lineage import (
@@ -42,7 +43,7 @@ class EdgeNeededError(NodeError):
 class Fallback:
     """The operator's recipe, for a lineage that cannot be repeated."""
 
-    settings: Mapping[str, Any]  # fields of Training
+    settings: Mapping[str, Any]  # These are fields of Training.
     base: Path | None
 
     @property
@@ -55,17 +56,31 @@ class Fallback:
 
 
 @dataclass(frozen=True)
-class Retrain:
-    repeat: Repeat | None  # None: afresh, by the fallback
-    how: Retraining
+class RetrainPlan:
+    """What a retrain will do, and what it will cost."""
+
+    repeat: Repeat | None  # Without one, a model is trained afresh, by the operator's recipe.
+    departures: Retraining  # How the result will differ from the old training less the erased data.
     passes: int
     samples: int
     # By edge: the samples that the old training read, and that have gone with no request behind that.
     missing: Mapping[str, int] = field(default_factory=dict)
     depleted: frozenset[int] = frozenset()  # The classes of which some step lacks much.
 
+    def noted_in(self, result: Erased) -> Erased:
+        start = self.repeat.start if self.repeat else None
+        return result.replacing(
+            start=start and start.digest(),
+            steps=len(self.repeat.steps) if self.repeat else 1,
+            passes=self.passes,
+            samples=self.samples,
+            exact=self.departures.exact,
+            missing=dict(self.missing),
+        )
+
 
 def _skipped(cluster: Cluster, edges: Sequence[str], skip_away: bool) -> tuple[str, ...]:
+    """Returns the `edges` that the retrain goes without. Raises if it may not go without one."""
     absent, revoked = [edge for edge in edges if edge not in cluster.edges], cluster.fleet.registry().revoked
     if (needed := [edge for edge in absent if edge not in revoked]) and not skip_away:
         raise EdgeNeededError(
@@ -76,6 +91,7 @@ def _skipped(cluster: Cluster, edges: Sequence[str], skip_away: bool) -> tuple[s
 
 
 def _refuse_to_undo(registry: Registry, live: str) -> None:
+    """Raises if the live version has unlearned data that no request keeps out of a new training."""
     requested = [each.forget for each in registry.erasures.values() if each.state != "cancelled"]
     for claim in registry.claims_of(registry.versions[live].claim):
         if not rejects(claim.verdict) and claim.forget not in requested:
@@ -87,12 +103,14 @@ def _refuse_to_undo(registry: Registry, live: str) -> None:
 
 def plan_retrain(
     cluster: Cluster, live: str, progresses: Sequence[ErasureProgress], fallback: Fallback, skip_away: bool
-) -> Retrain:
+) -> RetrainPlan:
+    """Plans to repeat the steps since the latest clean version or, failing that, to train afresh."""
     registry = cluster.fleet.registry()
     try:
         repeat = plan_repeat(registry, live, lambda known: is_clean(known.version, progresses))
         # Where rows have shifted, an id may now name a sample that one of the steps was to unlearn.
-        repeat = replace(repeat, take_altered=not any(registry.versions[s.name].claim for s in repeat.steps))
+        unlearns = any(registry.versions[step.name].claim for step in repeat.steps)
+        repeat = replace(repeat, take_altered=not unlearns)
         rosters = repeat.rosters(cluster)
     except UnrepeatableError as error:
         if not fallback.given:
@@ -102,39 +120,41 @@ def plan_retrain(
                 "Until then the data stays excluded."
             ) from error
         _refuse_to_undo(registry, live)
-        how = Retraining(
-            before=live, afresh=True, skipped=_skipped(cluster, cluster.fleet.edges(), skip_away)
-        )
-        training, data = fallback.training, survey(cluster.evidence, cluster.edges, Forget())
-        epochs = training.epochs or plan_of(cluster, training.method).schedule.epochs
-        return Retrain(None, how, epochs, epochs * sum(sum(each.train) for each in data.values()))
+        return _plan_afresh(cluster, live, fallback.training, skip_away)
     if fallback.given and repeat.steps and not fallback.base:
         logger.warning(
             "The live version's training can be repeated exactly, so the options for training are unused."
         )
-    how = Retraining(
+    return _plan_again(cluster, live, repeat, rosters, skip_away)
+
+
+def _plan_afresh(cluster: Cluster, live: str, training: Training, skip_away: bool) -> RetrainPlan:
+    skipped = _skipped(cluster, cluster.fleet.edges(), skip_away)
+    summaries = survey(cluster.evidence, cluster.edges, Forget()).values()
+    epochs = training.epochs or plan_of(cluster, training.method).schedule.epochs
+    samples = epochs * sum(sum(summary.train) for summary in summaries)
+    return RetrainPlan(None, Retraining(before=live, afresh=True, skipped=skipped), epochs, samples)
+
+
+def _plan_again(
+    cluster: Cluster, live: str, repeat: Repeat, steps: Sequence[Rosters], skip_away: bool
+) -> RetrainPlan:
+    """`steps` has, for each step of `repeat`, what every edge will read."""
+    departures = Retraining(
         before=live,
         skipped=_skipped(cluster, repeat.edges, skip_away),
-        deleted=max((sum(each.deleted for each in step.values()) for step in rosters), default=0),
-        altered=max((sum(each.altered for each in step.values()) for step in rosters), default=0),
+        deleted=max((sum(roster.deleted for roster in step.values()) for step in steps), default=0),
+        altered=max((sum(roster.altered for roster in step.values()) for step in steps), default=0),
         other_platform=bool(repeat.moved(cluster)),
     )
-    read = [
-        step.epochs * sum(each.samples for each in own.values())
-        for step, own in zip(repeat.steps, rosters, strict=True)
-    ]
-    missing = {
-        edge: max(step[edge].deleted for step in rosters if edge in step) for edge in _edges_of(rosters)
-    }
-    missing = {edge: count for edge, count in missing.items() if count}
-    return Retrain(
-        repeat,
-        how,
-        repeat.passes,
-        sum(read),
-        missing,
-        frozenset[int]().union(*map(_depleted_classes, rosters)),
+    samples = sum(
+        step.epochs * sum(roster.samples for roster in rosters.values())
+        for step, rosters in zip(repeat.steps, steps, strict=True)
     )
+    missing = {edge: max(step[edge].deleted for step in steps if edge in step) for edge in _edges_of(steps)}
+    missing = {edge: count for edge, count in missing.items() if count}
+    depleted = frozenset(label for step in steps for label in _depleted_classes(step))
+    return RetrainPlan(repeat, departures, repeat.passes, samples, missing, depleted)
 
 
 def _edges_of(steps: Sequence[Rosters]) -> list[str]:
@@ -154,7 +174,7 @@ def _depleted_classes(step: Rosters) -> set[int]:
 
 
 def restore_base(find: Finder, live: str, fallback: Fallback) -> None:
-    """If the lineage's base was retired, and the operator has given it again."""
+    """Registers the lineage's base again, if it was retired and the operator has given its file."""
     registry = find.cluster.fleet.registry()
     root = registry.versions.get(registry.lineage(live)[-1])
     if fallback.base and root and root.retired and root.recipe and root.recipe.kind == "base":
@@ -162,7 +182,7 @@ def restore_base(find: Finder, live: str, fallback: Fallback) -> None:
 
 
 def _keep(find: Finder, taken: StepResult, parent: Version | None, origin: str, claim: Claim | None) -> int:
-    """Returns the epochs that it took."""
+    """Registers the version that a step made, and returns the epochs that the step took."""
     without = find.heritage(parent.digest() if parent else None).without
     register(find.cluster, taken.version, origin, None, claim, without, taken.recipe)
     if taken.run:
@@ -189,8 +209,9 @@ def _again(find: Finder, repeat: Repeat, declared: Sequence[str]) -> tuple[Versi
         with cluster.tasks.part_of("Retraining", number, len(repeat.steps)):
             taken = take_again(cluster, step, version, rosters, declared)
         if taken:
-            claim = registry.versions[step.name].claim  # of an earlier deletion, which this step has repeated
-            claim = claim and claim.model_copy(update={"before": renamed.get(claim.before, claim.before)})
+            # If the step was an earlier deletion, its claim passes to the version that repeats it.
+            claim = registry.versions[step.name].claim
+            claim = claim and claim.replacing(before=renamed.get(claim.before, claim.before))
             passes += _keep(find, taken, version, f"erase, repeating {short(step.name)}", claim)
             version = taken.version
         if version is None:
@@ -204,20 +225,18 @@ def _again(find: Finder, repeat: Repeat, declared: Sequence[str]) -> tuple[Versi
     return version, passes
 
 
-def retrain(find: Finder, plan: Retrain, fallback: Fallback) -> tuple[Version, int]:
-    """The new version, and the epochs that were trained."""
+def retrain(find: Finder, plan: RetrainPlan, fallback: Fallback) -> tuple[Version, int]:
+    """Carries out the plan. Returns the new version, and the number of epochs that were trained."""
     declared = fallback.training.declare_clean
     version, passes = _again(find, plan.repeat, declared) if plan.repeat else _afresh(find, fallback)
 
     def noting(registry: Registry) -> dict[str, Any]:
-        how, names = plan.how, tuple(registry.open_erasures)
+        departures, names = plan.departures, tuple(registry.open_erasures)
         # A request that still waits for an edge must tell of every retrain that it has seen.
-        for known in map(registry.versions.get, registry.lineage(how.before)):
+        for known in map(registry.versions.get, registry.lineage(departures.before)):
             if known and known.retraining and set(known.retrained_for) & set(names):
-                how = how.after(known.retraining)
-        noted = registry.versions[version.digest()].model_copy(
-            update={"retraining": how, "retrained_for": names}
-        )
+                departures = departures.after(known.retraining)
+        noted = registry.versions[version.digest()].replacing(retraining=departures, retrained_for=names)
         return {"versions": registry.versions | {version.digest(): noted}}
 
     find.cluster.fleet.change_registry(noting)

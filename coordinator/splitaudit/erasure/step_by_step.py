@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta, timezone
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from splitaudit.cluster.session import Cluster
 from splitaudit.erasure.filing import record_request
@@ -17,6 +15,7 @@ from splitaudit.reports.outcomes import ErasureStatus, ListedRequest, Requests
 from splitaudit.reports.receipts import ErasureReport
 from splitaudit.reports.record import RECEIPT_FORMAT, Receipt, ReceiptStatement
 from splitaudit.reports.writing import check_out, check_size, signed, witnessed
+from splitaudit.requests import transitions
 from splitaudit.requests.closing import (
     after_closing,
     checked_receipt,
@@ -24,18 +23,19 @@ from splitaudit.requests.closing import (
     opened_by_now,
     settle_ended,
 )
-from splitaudit.requests.folder import RequestFolder, amend, named_request, open_request
+from splitaudit.requests.folder import RequestFolder, amend
 from splitaudit.requests.forget_sets import Erasure, Records, ids_of, what_it_names
 from splitaudit.requests.ledger import reconcile
 from splitaudit.requests.notes import leave_notes_now
 from splitaudit.requests.pending_steps import filed_results, survey_request
 from splitaudit.requests.queue import QueuedRequest, RequestQueue
 from splitaudit.requests.restore_sync import hold_on
+from splitaudit.requests.transitions import named_request, open_request
 from splitaudit.versions.activation import changing_alone
 from splitaudit.versions.finder import Finder
-from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, work_on
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
-from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest, Registry
+from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
 from splitaudit_common.files import write_atomically
 
 
@@ -62,7 +62,7 @@ def _listed(name: str, request: ErasureRequest, what: str) -> ListedRequest:
 
 
 def list_requests(site: Coordinator) -> Requests:
-    """Those that still need somebody come first, by their due dates. This needs only the server."""
+    """Lists the requests, and needs only the server. Those that need work come first, by their due dates."""
     fleet, classes = site.fleet, site.fleet.server.describe().layout.classes
     queued = {each.request.name: each for each in RequestQueue(fleet.folder).all()}
     filed = settle_ended(fleet, reconcile(fleet)).erasures
@@ -142,7 +142,7 @@ def purge(site: Coordinator, name: str) -> ErasureStatus:
 
 
 def close(site: Coordinator, name: str, out: Path | str | None = None) -> ErasureStatus:
-    """Refused until nothing is left. Keeps the receipt in the request's folder, and a copy in `out`."""
+    """Signs the receipt once no step is left. Keeps it in the request's folder, and a copy in `out`."""
     check_out(out)
     fleet, folder = site.fleet, RequestFolder(site.fleet, name)
 
@@ -159,7 +159,9 @@ def close(site: Coordinator, name: str, out: Path | str | None = None) -> Erasur
             raise IntegrityError(f"the receipt would fail its check: {checked.problem}")
         check_size(content, "the receipt", f"Delete repeats from {folder.path}.")
         write_atomically(folder.receipt, content)
-        fleet.change_registry(partial(_closing, name, found.version))
+        fleet.change_registry(
+            lambda registry: transitions.close_on_tests(registry, name, found.version or "")
+        )
         after_closing(cluster, {name: checked.erasure})
 
     if (request := named_request(fleet.registry(), name)).state != "closed":
@@ -168,15 +170,19 @@ def close(site: Coordinator, name: str, out: Path | str | None = None) -> Erasur
     reconcile(fleet)
     receipt, report = copy_receipt(fleet, name, None if out is None else Path(out))
     verdicts = report.verdicts if isinstance(report, ErasureReport) else {}
-    changes = {"receipt": str(receipt), "verdicts": verdicts, "warnings": tuple(report.warnings)}
     version = report.question.version
-    return status(site, name).model_copy(update=changes | {"version": version and version.digest()})
+    return status(site, name).replacing(
+        receipt=str(receipt),
+        verdicts=verdicts,
+        warnings=report.warnings,
+        version=version and version.digest(),
+    )
 
 
 def cancel(site: Coordinator, name: str) -> ErasureStatus:
-    """Its data may be trained on again. Needs nothing from its folder, so a request can always be ended."""
-    if site.fleet.registry().restored:  # the nodes may know that it has been closed
-        work_on(site, lambda *_: None)
+    """Ends an open request, so that its data may be trained on again. It works if its folder is lost."""
+    if site.fleet.registry().restored:  # The nodes may know that it has been closed.
+        bring_up_to_date(site)
     queue = RequestQueue(site.fleet.folder)
     if name not in reconcile(site.fleet).erasures and (queued := queue.get(name)):
         withdraw_unfiled(site, queued)
@@ -190,15 +196,15 @@ def cancel(site: Coordinator, name: str) -> ErasureStatus:
         raise InputError(f"{name} has begun to delete its originals. Finish it with: splitaudit erasure run")
     if request.state != "cancelled":
         amend(site.fleet, name, state="cancelled")
-    RequestFolder(site.fleet, name).receipt.unlink(missing_ok=True)  # of an interrupted `close`
-    work_on(site, lambda *_: None)  # any work begins by telling the edges
+    RequestFolder(site.fleet, name).receipt.unlink(missing_ok=True)  # An interrupted `close` leaves one.
+    bring_up_to_date(site)
     return status(site, name)
 
 
 def withdraw_unfiled(site: Coordinator, queued: QueuedRequest) -> None:
     """Cancels a request that was only queued. It is listed all the same, so that no restore revives it."""
-    name, ended = queued.request.name, ErasureRequest(**dict(queued.as_request) | {"state": "cancelled"})
-    site.fleet.change_registry(lambda registry: {"erasures": {name: ended} | registry.erasures})
+    name, request = queued.request.name, queued.as_request
+    site.fleet.change_registry(lambda registry: transitions.withdraw(registry, name, request))
     reconcile(site.fleet)
     leave_notes_now(site.fleet.file)
 
@@ -206,7 +212,7 @@ def withdraw_unfiled(site: Coordinator, queued: QueuedRequest) -> None:
 def _take_step(
     site: Coordinator, name: str, step: Callable[[Cluster, ErasureStatus, ErasureQuestion], None]
 ) -> None:
-    """`step` is given the request's status, with no rollout under way."""
+    """Calls `step` with the request's status, while no other coordinator can change what is served."""
     open_request(site.fleet.registry(), name)
 
     def work(cluster: Cluster, _: Finder) -> None:
@@ -221,14 +227,3 @@ def _refuse(doing: str, left: Sequence[PendingStep]) -> None:
     if left:
         fault = NodeError if any(each.step == "away" for each in left) else IntegrityError
         raise fault(f"{doing} yet. Left: " + "; ".join(f"{e.step} ({e.what}): {e.fix}" for e in left))
-
-
-def _closing(name: str, version: str | None, registry: Registry) -> dict[str, Any]:
-    """Any other attempt at this request is no better than the version that knew the data."""
-    closed = open_request(registry, name).model_copy(update={"state": "closed", "version": version})
-    others = {
-        key: each.model_copy(update={"without": tuple(n for n in each.without if n != name)})
-        for key, each in registry.versions.items()
-        if key != version
-    }
-    return {"erasures": registry.erasures | {name: closed}, "versions": registry.versions | others}

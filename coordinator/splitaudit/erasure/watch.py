@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from splitaudit.erasure import pipeline
+from splitaudit.erasure.commands import collect_confirmations
 from splitaudit.reports.outcomes import Round
 from splitaudit.workflows import rollout
 from splitaudit.workflows.coordinator import Coordinator
@@ -13,7 +13,7 @@ from splitaudit_common.errors import SplitAuditError
 
 
 def watch(site_file: Path, every: float, catch_up: bool = False) -> Iterator[Round]:
-    with Coordinator(site_file):  # a file that is wrong from the start is an error
+    with Coordinator(site_file):  # A file that is wrong from the start is an error.
         pass
     while True:
         due = time.monotonic() + every
@@ -29,11 +29,11 @@ def one_round(site_file: Path, catch_up: bool) -> Round:
             behind, waiting = found.behind(), found.registry and found.registry.open_erasures
             if not (catch_up and (behind or waiting)):
                 return Round(time.time(), found)
-            closed = pipeline.collect(site, found.everyone).closed if waiting else ()
+            closed = collect_confirmations(site, found.everyone).closed if waiting else ()
             if behind:
                 rollout.catch_up(site)
             found = status(site)
             moved = tuple(edge for edge in behind if edge in found.nodes and edge not in found.behind())
             return Round(time.time(), found, moved, closed=closed)
-    except SplitAuditError as error:  # a watcher that stops is worse than one that reports
+    except SplitAuditError as error:  # A watcher must report an error, and not stop.
         return Round(time.time(), found, error=error)

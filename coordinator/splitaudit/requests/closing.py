@@ -9,13 +9,13 @@ from splitaudit.cluster.session import Cluster
 from splitaudit.reports.checking import Checked, check_content
 from splitaudit.reports.receipt_files import hand_over
 from splitaudit.reports.receipts import ReceiptReport
+from splitaudit.requests import transitions
 from splitaudit.requests.exclusions import tell_of_closing
 from splitaudit.requests.folder import (
     FOLDER,
     LIST_FILE,
     Request,
     RequestFolder,
-    RequestSamples,
     new_request_samples,
 )
 from splitaudit.requests.ledger import reconcile
@@ -23,7 +23,7 @@ from splitaudit.requests.notes import leave_notes
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.evidence.version import ErasureRequest, Registry
-from splitaudit_common.files import locked, read_bytes
+from splitaudit_common.files import locked, read_bytes, write_atomically
 
 
 def opened_by_now(filed: ErasureRequest) -> str:
@@ -36,28 +36,30 @@ def _forget_ids(folder: RequestFolder, filed: ErasureRequest) -> None:
     if filed.state == "closed" and folder.has_list:
         contents = folder.contents() if folder.has_contents else new_request_samples()
         keyed = Request(folder.path.name, filed, folder.listed(), contents).keyed_names
-        folder.keep_contents(RequestSamples(**dict(contents) | {"ids": keyed}))
+        folder.keep_contents(contents.replacing(ids=keyed))
     folder.delete_list()
 
 
 def note_receipts(fleet: Fleet, reports: Mapping[str, ReceiptReport]) -> None:
     """Puts in the registry what remains by these receipts, so that a list of requests need not check them."""
 
-    def noted(filed: ErasureRequest, report: ReceiptReport) -> ErasureRequest:
-        remains = tuple(each.sentence for each in report.remains if each.kind != "model")
-        fields = {"remains": remains, "tested": report.basis == "tested", "records": report.records}
-        return ErasureRequest(**dict(filed) | fields)
-
-    def noting(registry: Registry) -> dict[str, object]:
-        changed = {name: noted(registry.erasures[name], report) for name, report in reports.items()}
-        return {"erasures": registry.erasures | changed}
-
-    if reports:
-        fleet.change_registry(noting)
+    changes = {
+        name: {
+            "remains": tuple(remnant.sentence for remnant in report.remains if remnant.kind != "model"),
+            "tested": report.basis == "tested",
+            "records": report.records,
+        }
+        for name, report in reports.items()
+    }
+    if changes:
+        fleet.change_registry(lambda registry: transitions.annotate(registry, changes))
 
 
 def settle_ended(fleet: Fleet, registry: Registry) -> Registry:
-    """Does both things for any request that still needs them, as after a crash, a restore or an upgrade."""
+    """Forgets the ids and notes the receipt of any ended request that needs it. Returns the registry.
+
+    That is needed after a crash, a restore or an upgrade.
+    """
     for path in (fleet.folder / FOLDER).glob(f"*/{LIST_FILE}"):
         if (filed := registry.erasures.get(name := path.parent.name)) and filed.state != "open":
             with locked(path.parent):
@@ -70,6 +72,19 @@ def settle_ended(fleet: Fleet, registry: Registry) -> Registry:
                 reports[name] = report
     note_receipts(fleet, reports)
     return reconcile(fleet) if reports else registry
+
+
+def issue_receipt(
+    fleet: Fleet, request: Request, content: bytes, out: Path | None
+) -> tuple[Path, ReceiptReport]:
+    """Checks a new receipt as an auditor would, and writes it to the request's folder and to `out`/NAME."""
+    folder, trust = RequestFolder(fleet, request.name), fleet.keyring.trust
+    checked = check_content(content, trust)
+    if checked.erasure is None:
+        raise IntegrityError(f"the receipt of {request.name} would fail its check: {checked.problem}")
+    write_atomically(folder.receipt, content)
+    place = out / request.name if out else folder.path
+    return hand_over(place, content, checked, trust, request.key), checked.erasure
 
 
 def checked_receipt(fleet: Fleet, name: str) -> tuple[bytes, Checked, ReceiptReport]:

@@ -1,4 +1,4 @@
-"""From what is to be erased to a request, which a dry run never files."""
+"""Drafts a request from what a user wants erased. Nothing is stored here, so a dry run can use it too."""
 
 import re
 
@@ -31,7 +31,7 @@ def check_name(name: str) -> None:
         raise InputError(f"the name {name!r:.80} must be at most 64 letters, digits and . _ -")
 
 
-def already(cluster: Cluster, name: str, erasure: Erasure, states: tuple[str, ...]) -> bool:
+def exists_already(cluster: Cluster, name: str, erasure: Erasure, states: tuple[str, ...]) -> bool:
     """Whether this very request exists, in one of these states. Any other of that name is an error."""
     erasures = cluster.fleet.registry().erasures
     # Their folders would be one, on some file systems.
@@ -50,12 +50,13 @@ def already(cluster: Cluster, name: str, erasure: Erasure, states: tuple[str, ..
 
 
 def _could_hold(fleet: Fleet, edge: str, ids: tuple[str, ...]) -> bool:
+    """Whether any of the ids may be on this edge, since it does not begin with the name of another."""
     others = tuple(f"{each}:" for each in fleet.edges() if each != edge)
     return not all(as_posix(each).startswith(others) for each in ids)
 
 
 def _contents_for(fleet: Fleet, name: str, ids: tuple[str, ...]) -> RequestSamples:
-    """Taken again after a restore, it has the key that its edges and its receipt know."""
+    """Derives the request's key, so that one which is taken again after a restore gets the same key."""
     if not (path := fleet.folder / FOLDER / SECRET_FILE).exists():
         return new_request_samples()
     return RequestSamples(format=1, key=digest_of([secret_in(path, make=False), name, *ids]))
@@ -67,16 +68,18 @@ def _of_records(
     contents = _contents_for(cluster.fleet, name, ids)
     listed = RecordList(format=1, ids=ids, found=(), salt=salt_of(contents.key))
     unasked = tuple(edge for edge in cluster.away if _could_hold(cluster.fleet, edge, ids))
-    filed = filed.model_copy(update={"forget": Forget.of_records(listed.salted), "unasked": unasked})
+    filed = filed.replacing(forget=Forget.of_records(listed.salted), unasked=unasked)
     request = located(cluster, Request(name, filed, listed, contents), cluster.edges, waited)
     if request.ambiguity:
         raise InputError(request.ambiguity)
     assert request.listed is not None
     found = set(request.listed.found)
-    lost = [each for n, each in enumerate(ids) if n not in found]
-    if hopeless := [
-        repr(each) for each in lost if not any(_could_hold(cluster.fleet, e, (each,)) for e in unasked)
-    ]:
+    hopeless = [
+        repr(record)
+        for position, record in enumerate(ids)
+        if position not in found and not any(_could_hold(cluster.fleet, edge, (record,)) for edge in unasked)
+    ]
+    if hopeless:
         raise forget_sets.not_found(hopeless, len(ids), "records")
     forget_sets.show_matches(ids, found)
     return request
@@ -98,7 +101,7 @@ def new_classes_in(cluster: Cluster, erasure: Erasure) -> list[str]:
 def drafted(
     cluster: Cluster, name: str, erasure: Erasure, before: str, due_days: int, opened: str | None = None
 ) -> Request:
-    """`opened` is when the request was recorded, if it has had to wait for the nodes since."""
+    """Asks the edges what the request names. `opened` is when it was recorded, if it was queued."""
     if isinstance(erasure, Requested):
         raise InputError(f"there is no erasure request {name}. Say what to forget.")
     edges = tuple(dict.fromkeys((*cluster.fleet.edges(), *cluster.away)))
@@ -114,11 +117,11 @@ def drafted(
         )
     forget, classes = resolve(cluster, erasure, later=True), site_classes(cluster)
     class_names = tuple(classes[label] for label in forget.classes)
-    request = Request(name, filed.model_copy(update={"forget": forget, "class_names": class_names}))
+    request = Request(name, filed.replacing(forget=forget, class_names=class_names))
     if any(label >= len(cluster.classes) for label in forget.classes):
         return request  # The edges count only the samples of the live version's classes.
     if isinstance(erasure, EdgeData):
-        unasked = request.filed.model_copy(update={"unasked": (forget.edge,)})
+        unasked = request.filed.replacing(unasked=(forget.edge,))
         present = [edge for edge in cluster.edges if edge == forget.edge]
         request = located(
             cluster, Request(name, unasked, None, _contents_for(cluster.fleet, name, ())), present

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
-from typing import Any
 
 from splitaudit.cluster.session import Cluster
-from splitaudit.requests.folder import Request, RequestSamples, amended, new_request_samples
+from splitaudit.requests import transitions
+from splitaudit.requests.folder import Request, amend, new_request_samples
 from splitaudit_common.errors import listing
 from splitaudit_common.evidence.description import Capabilities, ExclusionStatus
 from splitaudit_common.evidence.requests import RECORD_MOVED, Excluding, Locating, Matched, Wiping
 from splitaudit_common.evidence.version import ErasureRequest, Registry
 
-NO_KEY = "0" * 64  # a class is known by its label
+NO_KEY = "0" * 64  # A class is known by its label, so its request needs no key.
 
 
 def seconds_since(opened: str) -> float:
@@ -42,23 +42,22 @@ def located(cluster: Cluster, request: Request, edges: Sequence[str], waited: fl
             holders.setdefault(position, edge)
             if set(named.setdefault(position, samples)) != set(samples):
                 ambiguous[position] = edge
-    changes = {"named": named, "holders": holders, "ambiguous": ambiguous, "others": tuple(sorted(others))}
-    contents = RequestSamples(
-        **dict(contents) | changes | {"doubtful": sorted(doubtful), "unplaced": unplaced}
+    contents = contents.replacing(
+        named=named,
+        holders=holders,
+        ambiguous=ambiguous,
+        others=sorted(others),
+        doubtful=sorted(doubtful),
+        unplaced=unplaced,
     )
-    unasked = tuple(edge for edge in request.filed.unasked if edge not in edges)
-    listed = listed.model_copy(update={"found": tuple(sorted({*listed.found, *named}))}) if listed else None
-    # An id that no edge has shown yet is taken for one more record.
-    counts = {
-        "contents": len(contents.every),
-        "records": contents.records + len(listed.unknown if listed else ()),
-    }
-    return Request(
-        request.name,
-        request.filed.model_copy(update=counts | {"unasked": unasked}),
-        listed,
-        contents,
+    listed = listed and listed.replacing(found=sorted({*listed.found, *named}))
+    filed = request.filed.replacing(
+        contents=len(contents.every),
+        # An id that no edge has shown yet is taken for one more record.
+        records=contents.records + len(listed.unknown if listed else ()),
+        unasked=[edge for edge in request.filed.unasked if edge not in edges],
     )
+    return Request(request.name, filed, listed, contents)
 
 
 def exclude(
@@ -68,7 +67,7 @@ def exclude(
     trial: bool = False,
     delete_originals: bool = False,
 ) -> dict[str, Matched]:
-    """A `trial` changes nothing, and lasts as long as the command."""
+    """Puts the request on these edges' exclusion lists. A `trial` lasts only as long as the command."""
 
     def tell(edge: str) -> Matched:
         order = Excluding(
@@ -106,86 +105,103 @@ def why_undeletable(matched: Mapping[str, Matched]) -> str | None:
     return None
 
 
-def is_behind(request: ErasureRequest, obeyed: ExclusionStatus | None) -> bool:
-    """Only a cancellation takes data off a list: a registry from an old backup must not."""
-    if request.state == "cancelled" or obeyed is None:
-        return (request.state == "cancelled") != (obeyed is None)
-    stale = request.contents is not None and obeyed.contents != request.contents
-    return stale or (request.state == "closed" and not obeyed.purged)
+def is_behind(request: ErasureRequest, status: ExclusionStatus | None) -> bool:
+    """Whether an edge whose exclusion list has this `status` must be told of the request."""
+    # Only a cancellation takes data off a list. A registry from an old backup must not.
+    if request.state == "cancelled":
+        return status is not None
+    if status is None:
+        return True
+    stale = request.contents is not None and status.contents != request.contents
+    return stale or (request.state == "closed" and not status.purged)
 
 
 def _note(cluster: Cluster, request: Request, edges: Sequence[str], grown: bool) -> None:
-    """Before the edges are told, so that none can be left out of the receipt."""
+    """Records that these edges are about to be told, so that none of them can be left out of the receipt.
 
-    def noting(registry: Registry) -> dict[str, Any]:
-        known = registry.erasures[request.name]
+    `grown` says that the request has turned out to cover more samples than was known.
+    """
+    name, filed = request.name, request.filed
+
+    def noting(registry: Registry) -> transitions.Changes:
+        known = registry.erasures[name]
         changes: dict[str, object] = {
-            name: getattr(request.filed, name) for name in ("contents", "records", "unasked")
+            "contents": filed.contents,
+            "records": filed.records,
+            "unasked": filed.unasked,
         }
         if not known.version:
             changes["edges"] = tuple(dict.fromkeys((*known.edges, *edges)))
         if not grown:
-            return amended(registry, {request.name: changes})
+            return transitions.amend(registry, {name: changes})
         # Whatever was made for the request so far may have been trained on the copies that have turned up.
-        versions = {
-            key: each.model_copy(update={"without": tuple(n for n in each.without if n != request.name)})
-            for key, each in registry.versions.items()
-        }
-        return amended(registry, {request.name: changes | {"accepted": "", "version": ""}}) | {
-            "versions": versions
-        }
+        reopened = transitions.amend(registry, {name: changes | {"accepted": "", "version": ""}})
+        return reopened | transitions.unmark(registry, name, registry.versions)
 
     cluster.fleet.change_registry(noting)
 
 
 def _with_record_moved(request: Request) -> Request:
     contents = request.contents or new_request_samples()
-    contents = RequestSamples(**dict(contents) | {"others": tuple(sorted({*contents.others, RECORD_MOVED}))})
-    filed = ErasureRequest(**dict(request.filed) | {"contents": len(contents.every)})
-    return replace(request, filed=filed, contents=contents)
+    contents = contents.replacing(others=sorted({*contents.others, RECORD_MOVED}))
+    return replace(request, filed=request.filed.replacing(contents=len(contents.every)), contents=contents)
 
 
-def _bring_up(
-    cluster: Cluster, name: str, filed: ErasureRequest, offered: dict[str, Capabilities]
+def _edges_to_ask(cluster: Cluster, filed: ErasureRequest) -> list[str]:
+    """Returns the edges at hand that must say which of their samples an open request names."""
+    if filed.state != "open" or filed.forget.classes:
+        return []
+    if _goes_by_id(filed):
+        owing = (filed.forget.edge,) if filed.forget.edge else filed.edges
+    else:  # An edge whose data is to go is asked each time, since more may have come.
+        owing = (*filed.unasked, filed.forget.edge)
+    return [edge for edge in cluster.edges if edge in owing]
+
+
+def _refreshed(cluster: Cluster, request: Request, asking: Sequence[str], moved: bool) -> Request:
+    """Returns the request with what the edges now know of its samples, and stores that."""
+    filed = request.filed
+    if _goes_by_id(filed):
+        unasked = (filed.forget.edge,) if filed.forget.edge else filed.edges
+        request = replace(request, filed=filed.replacing(unasked=unasked), contents=new_request_samples())
+    if request.contents and (asking or _goes_by_id(filed)):
+        request = located(cluster, request, asking, seconds_since(filed.opened))
+        request.write(cluster.fleet)
+    if moved:
+        request = _with_record_moved(request)
+        request.write(cluster.fleet)
+    return request
+
+
+def _goes_by_id(filed: ErasureRequest) -> bool:
+    """Whether it is an open request of format 1, whose records have yet to be looked up by their content."""
+    return filed.state == "open" and filed.contents is None and not filed.forget.classes
+
+
+def _spread(
+    cluster: Cluster, name: str, filed: ErasureRequest, offered: Mapping[str, Capabilities]
 ) -> list[str]:
-    """Returns the edges that were behind."""
-    is_open, obeyed = (
-        filed.state == "open",
-        {edge: offered[edge].exclusions.get(name) for edge in cluster.edges},
-    )
-    # A request that was opened by id alone goes by content from now on.
-    upgrade = is_open and filed.contents is None and not filed.forget.classes
-    # An edge whose data is to go is asked each time, since more may have come.
-    asking = [edge for edge in cluster.edges if is_open and edge in (*filed.unasked, filed.forget.edge)]
-    asking = asking if filed.contents is not None else []
+    """Tells the edges what they do not yet know of one request, and returns those that were behind."""
+    is_open, asking = filed.state == "open", _edges_to_ask(cluster, filed)
+    statuses = {edge: offered[edge].exclusions.get(name) for edge in cluster.edges}
     moved = is_open and any(name in report.moved for report in cluster.review().values())
-    if not (upgrade or asking or moved or any(is_behind(filed, obeyed[e]) for e in cluster.edges)):
+    if not (_goes_by_id(filed) or asking or moved or any(is_behind(filed, s) for s in statuses.values())):
         return []
     request = Request(name, filed) if filed.state == "cancelled" else Request.read(cluster.fleet, name, filed)
-    if upgrade:
-        unasked = (filed.forget.edge,) if filed.forget.edge else filed.edges
-        request = replace(
-            request, filed=filed.model_copy(update={"unasked": unasked}), contents=new_request_samples()
-        )
-        asking = [edge for edge in cluster.edges if edge in unasked]
-    if request.contents and (upgrade or asking):
-        (request := located(cluster, request, asking, seconds_since(filed.opened))).write(cluster.fleet)
-    if moved:
-        (request := _with_record_moved(request)).write(cluster.fleet)
-    behind = [edge for edge in cluster.edges if is_behind(request.filed, obeyed[edge])]
+    request = _refreshed(cluster, request, asking, moved)
+    behind = [edge for edge, status in statuses.items() if is_behind(request.filed, status)]
     if is_open:
-        told = [edge for edge in behind if obeyed[edge] and edge != filed.forget.edge]
-        grown = any(each.new_copies for each in exclude(cluster, request, told, trial=True).values())
-        _note(cluster, request, behind, grown)
+        told_before = [edge for edge in behind if statuses[edge] and edge != filed.forget.edge]
+        trials = exclude(cluster, request, told_before, trial=True)
+        _note(cluster, request, behind, grown=any(matched.new_copies for matched in trials.values()))
     exclude(cluster, request, behind)
     if is_open:
-        told = list(dict.fromkeys((*filed.told, *behind)))
-        cluster.fleet.change_registry(lambda registry: amended(registry, {name: {"told": tuple(told)}}))
+        amend(cluster.fleet, name, told=tuple(dict.fromkeys((*filed.told, *behind))))
     return behind
 
 
 def _wipe_missed(cluster: Cluster, edge: str, names: Sequence[str], registry: Registry) -> None:
-    """The edge is new, or was restored from a copy that is older than these closed requests."""
+    """Purges an edge that is new, or was restored from a copy that is older than these closed requests."""
     node, serving = cluster.fleet.nodes[edge], cluster.attestation.serving(edge)
     if any((known := registry.versions.get(each.digest())) and known.retired for each in serving):
         node.activate([], serving, "its version was retired")
@@ -201,15 +217,15 @@ def tell_of_closing(cluster: Cluster, name: str, filed: ErasureRequest, edges: S
 
 
 def spread_exclusions(cluster: Cluster, registry: Registry) -> None:
+    """Brings the exclusion list of every edge at hand up to date with the registry."""
     offered = cluster.capabilities() if registry.erasures else {}
     missed: dict[str, list[str]] = {}
     for name, request in registry.erasures.items():
-        behind = _bring_up(cluster, name, request, offered)
+        behind = _spread(cluster, name, request, offered)
         if request.state == "closed":
             for edge in behind:
                 missed.setdefault(edge, []).append(name)
-            up_to_date = (edge for edge in cluster.edges if edge not in behind)
-            tell_of_closing(
-                cluster, name, request, [e for e in up_to_date if not offered[e].exclusions[name].closed]
-            )
+            others = (edge for edge in cluster.edges if edge not in behind)
+            unaware = [edge for edge in others if not offered[edge].exclusions[name].closed]
+            tell_of_closing(cluster, name, request, unaware)
     cluster.tasks.each(lambda edge: _wipe_missed(cluster, edge, missed[edge], registry), list(missed))

@@ -1,18 +1,19 @@
 """Where a request is kept: in the server's registry, and in a folder beside site.toml."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.reports.receipt_files import RECEIPT_FILE
 from splitaudit.reports.record import Visit
+from splitaudit.requests import transitions
 from splitaudit_common.documents import Digest, Document, added, parse
-from splitaudit_common.errors import InputError, IntegrityError, listing
+from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import Keyed, any_suffix, keyed_id
 from splitaudit_common.evidence.version import ErasureRequest, Registry
@@ -24,34 +25,16 @@ LIST_FILE, CONTENTS_FILE = "records.json", "contents.json"
 SECRET_FILE = "_secret"  # Requests' keys follow from it, and so does the salt of a list outside a request.
 
 
-def named_request(registry: Registry, name: str) -> ErasureRequest:
-    if name not in registry.erasures:
-        known = f"The site has {listing([*registry.erasures])}." if registry.erasures else "None was opened."
-        raise InputError(f"there is no erasure request {name!r:.80}. {known}")
-    return registry.erasures[name]
-
-
-def open_request(registry: Registry, name: str) -> ErasureRequest:
-    request = named_request(registry, name)
-    if request.state != "open":
-        raise InputError(f"erasure request {name} is {request.state}")
-    return request
-
-
 def request_for(registry: Registry, forget: Forget) -> tuple[str, ErasureRequest] | None:
-    """The oldest open request for just this data."""
+    """Returns the oldest open request for just this data, with its name."""
     return next(
         ((name, each) for name, each in registry.open_erasures.items() if each.forget == forget), None
     )
 
 
-def amended(registry: Registry, changes: Mapping[str, Mapping[str, object]]) -> dict[str, Any]:
-    new = {name: open_request(registry, name).model_copy(update=each) for name, each in changes.items()}
-    return {"erasures": registry.erasures | new}
-
-
 def amend(fleet: Fleet, name: str, **changes: object) -> None:
-    fleet.change_registry(lambda registry: amended(registry, {name: changes}))
+    """Changes fields of one open request in the registry."""
+    fleet.change_registry(lambda registry: transitions.amend(registry, {name: changes}))
 
 
 class RecordList(Document):
@@ -59,12 +42,12 @@ class RecordList(Document):
 
     format: Literal[1]
     ids: tuple[str, ...]
-    found: tuple[int, ...]  # the positions of those that some edge has turned out to hold
+    found: tuple[int, ...]  # The positions of the ids that some edge has turned out to hold.
     salt: str = added("")
 
     @property
     def salted(self) -> tuple[str, ...]:
-        """As edges get it, and as its digest is taken."""
+        """Returns the list as edges get it, and as its digest is taken."""
         return (*self.ids, self.salt) if self.salt else self.ids
 
     @property
@@ -78,10 +61,10 @@ class RequestSamples(Document):
 
     format: Literal[1]
     key: Digest
-    named: dict[int, tuple[Keyed, ...]] = Field(default_factory=dict)  # by position in the list of ids
-    holders: dict[int, str] = Field(default_factory=dict)  # the first edge that had each of those
-    others: tuple[Keyed, ...] = ()
-    ambiguous: dict[int, str] = Field(default_factory=dict)  # an edge that has another sample under that id
+    named: dict[int, tuple[Keyed, ...]] = Field(default_factory=dict)  # By position in the list of ids.
+    holders: dict[int, str] = Field(default_factory=dict)  # The first edge that had each of those ids.
+    others: tuple[Keyed, ...] = ()  # Samples that no id names, such as all those of an edge.
+    ambiguous: dict[int, str] = Field(default_factory=dict)  # An edge that has another sample under that id.
     doubtful: tuple[Keyed, ...] = added(())  # Samples that may be other people's, and are not deleted.
     released: tuple[Keyed, ...] = added(())  # Samples that the operator has said to be other people's.
     unplaced: dict[str, tuple[int, ...]] = added({})  # By edge, as in Located.
@@ -107,6 +90,8 @@ class _Visits(Document):
 
 
 class RequestFolder:
+    """The files of one request: its ids, its samples, the evidence so far, and its receipt."""
+
     def __init__(self, fleet: Fleet, name: str) -> None:
         self.path = fleet.folder / FOLDER / name
         self.receipt, self._list = self.path / RECEIPT_FILE, self.path / LIST_FILE
@@ -142,7 +127,7 @@ class RequestFolder:
         write_atomically(self._contents, contents.to_json(), 0o600)
 
     def visits(self) -> tuple[Visit, ...]:
-        """At which some edges confirmed, while others were away. Oldest first."""
+        """Returns the visits at which some edges confirmed while others were away, oldest first."""
         path = self._visits
         return parse(_Visits, path.read_bytes(), path, IntegrityError).visits if path.exists() else ()
 
@@ -150,7 +135,7 @@ class RequestFolder:
         write_atomically(self._visits, _Visits(format=1, visits=visits).to_json())
 
     def verifications(self) -> list[Envelope]:
-        """Oldest first."""
+        """Returns the signed records of the verifications that were made for it, oldest first."""
         files = sorted(self.path.glob("verification-*.json"))
         return [parse(Envelope, file.read_bytes(), file, IntegrityError) for file in files]
 
@@ -163,7 +148,7 @@ class RequestFolder:
 
 @dataclass(frozen=True)
 class Request:
-    """A request with what its folder holds."""
+    """A request's entry in the registry, together with what its folder holds."""
 
     name: str
     filed: ErasureRequest
@@ -218,6 +203,7 @@ class Request:
 
     @property
     def ambiguity(self) -> str:
+        """Returns a message if an id names different samples on two edges, and else an empty string."""
         if not (self.listed and self.contents and self.contents.ambiguous):
             return ""
         position, other = next(iter(self.contents.ambiguous.items()))
@@ -228,3 +214,12 @@ class Request:
             f"{other}{f', as do {more} more ids' if more else ''}. "
             f"Put the edge in front, as in {first}:{name}"
         )
+
+
+def read_open_requests(fleet: Fleet, names: Collection[str] | None = None) -> list[Request]:
+    """Reads every open request, or only those among `names`, in the order in which they were filed."""
+    return [
+        Request.read(fleet, name, filed)
+        for name, filed in fleet.registry().open_erasures.items()
+        if names is None or name in names
+    ]

@@ -20,8 +20,8 @@ from splitaudit.requests.folder import (
     Request,
     RequestFolder,
     new_request_samples,
-    open_request,
 )
+from splitaudit.requests.transitions import open_request
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, NodeError, listing
 from splitaudit_common.evidence.questions import Forget

@@ -2,46 +2,29 @@
 
 import logging
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.judging.attestation import Attestation
 from splitaudit.requests.folder import FOLDER
+from splitaudit.requests.merging import closed_only_in, merge_ledger
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, now, parse
+from splitaudit_common.documents import Document, parse
 from splitaudit_common.errors import IntegrityError, listing, short
 from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.evidence.version import ErasureRequest, Registry
 from splitaudit_common.files import locked, write_atomically
 
 logger = logging.getLogger("splitaudit.notes")
-LEDGER_FILE = "_ledger.json"  # no request's name starts so
+LEDGER_FILE = "_ledger.json"  # No request's name starts with an underscore.
 
 
 class _Ledger(Document):
     format: Literal[1]
     requests: dict[str, ErasureRequest] = Field(default_factory=dict)
-    kept: tuple[str, ...] = ()  # the versions that outlived the last request to be closed
-
-
-def _closed_only_in(one: dict[str, ErasureRequest], other: dict[str, ErasureRequest]) -> list[str]:
-    closed = {name for name, each in other.items() if each.state == "closed"}
-    return [name for name, each in one.items() if each.state == "closed" and name not in closed]
-
-
-def _mended(ledger: _Ledger, registry: Registry) -> dict[str, Any]:
-    closed = _closed_only_in(ledger.requests, registry.erasures)
-    versions = dict(registry.versions)
-    for name, each in versions.items() if closed else ():
-        spared = name in ledger.kept
-        changes = {"without": tuple(dict.fromkeys((*each.without, *closed)))} if spared else {"without": ()}
-        versions[name] = each.model_copy(
-            update=changes | {"retired": each.retired or ("" if spared else now())}
-        )
-    erasures = ledger.requests | registry.erasures | {name: ledger.requests[name] for name in closed}
-    return {"erasures": erasures, "versions": versions}
+    kept: tuple[str, ...] = ()  # The versions that outlived the last request to be closed.
 
 
 def _read(path: Path) -> _Ledger:
@@ -49,44 +32,45 @@ def _read(path: Path) -> _Ledger:
 
 
 def last_known(site: Path) -> dict[str, ErasureRequest]:
-    """The requests, with no need of the server."""
+    """Returns the requests as the coordinator last saw them, without asking the server."""
     return _read(site / FOLDER / LEDGER_FILE).requests
 
 
 def reconcile(fleet: Fleet) -> Registry:
-    """The registry, once it and the ledger have each learnt what the other knows."""
-    with locked(fleet.folder):  # or a slower command could write an older list over a newer
+    """Returns the registry, once it and the ledger have each learnt what the other knows."""
+    with locked(fleet.folder):  # Otherwise a slower command could write an older list over a newer one.
         return _reconcile(fleet, fleet.folder / FOLDER / LEDGER_FILE)
 
 
 def _reconcile(fleet: Fleet, path: Path) -> Registry:
-    ledger = _read(path)
-    registry = fleet.registry()
-    if lost := [
+    ledger, registry = _read(path), fleet.registry()
+    lost = {
         *(ledger.requests.keys() - registry.erasures),
-        *_closed_only_in(ledger.requests, registry.erasures),
-    ]:
+        *closed_only_in(ledger.requests, registry.erasures),
+    }
+    if lost:
         logger.warning(
-            f"The server had lost track of erasure request {listing(sorted(set(lost)))}, and was told again."
+            f"The server had lost track of erasure request {listing(sorted(lost))}, and was told again."
         )
-        fleet.change_registry(lambda current: _mended(ledger, current))
+        fleet.change_registry(lambda current: merge_ledger(current, ledger.requests, ledger.kept))
         registry = fleet.registry()
     if registry.erasures != ledger.requests:
         kept = ledger.kept
-        if closed := set(_closed_only_in(registry.erasures, ledger.requests)):
+        if closed := set(closed_only_in(registry.erasures, ledger.requests)):
+            versions = registry.versions.items()
             kept = tuple(
-                n for n, each in registry.versions.items() if not each.retired and closed <= {*each.without}
+                key for key, version in versions if not version.retired and closed <= {*version.without}
             )
         write_atomically(path, _Ledger(format=1, requests=registry.erasures, kept=kept).to_json())
     return registry
 
 
 def stop_erased(fleet: Fleet, registry: Registry, found: Attestation) -> str | None:
-    """Only a server that was restored has a retired version live. Says so, and stops it."""
+    """Stops a server that serves a retired version, as only a restored one can, and returns a message."""
     serving = found.serving(SERVER)
     retired = [each for each in serving if (known := registry.versions.get(each.digest())) and known.retired]
     closed = tuple(registry.closed_erasures)
-    if not (closed and serving[:1] == retired[:1] != []):
+    if not (closed and serving and serving[0] in retired):
         return None
     said = f"{SERVER} served version {short(serving[0].digest())}, which may know erased data"
     fleet.server.activate(

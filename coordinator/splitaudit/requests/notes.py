@@ -21,21 +21,21 @@ from splitaudit_common.evidence.version import ErasureRequest, Export, KeptBacku
 
 
 class Note(Document):
-    """Of one request, or with none of the site as a whole."""
+    """What a node keeps for the coordinator about one request or, if it has no name, about the whole site."""
 
     format: Literal[1]
-    generation: int = 0  # of the registry, when it was written
+    generation: int = 0  # The registry's generation when the note was written.
     name: str = ""
     filed: ErasureRequest | None = None
     listed: RecordList | None = None
     contents: RequestSamples | None = None
-    kept: tuple[str, ...] = ()  # if it is closed: the versions that are free of its data,
-    lineage: dict[str, Registered] = Field(default_factory=dict)  # and how its own was made
+    kept: tuple[str, ...] = ()  # Once the request is closed, the versions that are free of its data.
+    lineage: dict[str, Registered] = Field(default_factory=dict)  # How the version that answered it was made.
     revoked: dict[str, str] = Field(default_factory=dict)
     edges: tuple[str, ...] = ()
     backups: tuple[KeptBackup, ...] = ()
     exports: tuple[Export, ...] = added(())
-    replaced: dict[str, AwareDatetime] = Field(default_factory=dict)  # keys
+    replaced: dict[str, AwareDatetime] = Field(default_factory=dict)  # When each key was replaced.
 
 
 def _fernet(seal: bytes) -> Fernet:
@@ -59,7 +59,7 @@ def _of_request(fleet: Fleet, registry: Registry, name: str) -> Note:
 
 
 def leave_notes(fleet: Fleet, registry: Registry, nodes: Iterable[str]) -> None:
-    """Only while there is a backup. A node that misses one gets it with the next command."""
+    """Brings these nodes' notes up to date, if the site has a backup. A node that fails gets them later."""
     if not registry.backups:
         return
     seal = Upkeep(fleet.server).seal()
@@ -73,7 +73,7 @@ def leave_notes(fleet: Fleet, registry: Registry, nodes: Iterable[str]) -> None:
     )
     wanted: list[tuple[str, str, Callable[[], Note]]] = [("", whole.digest(), lambda: whole)]
     for name, filed in registry.erasures.items():
-        stamp = filed.model_copy(update={"told": ()}).digest()
+        stamp = filed.replacing(told=()).digest()
         wanted.append((name, stamp, partial(_of_request, fleet, registry, name)))
 
     @cache
@@ -85,7 +85,7 @@ def leave_notes(fleet: Fleet, registry: Registry, nodes: Iterable[str]) -> None:
         for name, stamp, make in wanted:
             name, stamp = (digest_of([seal.decode(), each]) for each in (name, stamp))
             if stamps.get(name) != stamp:
-                with suppress(InputError, IntegrityError):  # another coordinator has the request's folder
+                with suppress(InputError, IntegrityError):  # Another coordinator has the request's folder.
                     Upkeep(node).write_note(name, stamp, sealed(make))
 
     # What a node knows must be heard before it is written over.
@@ -95,7 +95,7 @@ def leave_notes(fleet: Fleet, registry: Registry, nodes: Iterable[str]) -> None:
 
 
 def leave_notes_now(site: Path) -> None:
-    """After a change that no workflow has made: a revocation, or a new key."""
+    """Updates the notes after a change that no workflow has made, such as a revocation or a new key."""
     with suppress(NodeError), closing(Fleet(site)) as fleet:
         if (registry := fleet.registry()).backups:
             away = fleet.on_each(list(fleet.nodes), NodeClient.ping)
@@ -103,7 +103,7 @@ def leave_notes_now(site: Path) -> None:
 
 
 def read_notes(node: NodeClient, seal: bytes) -> list[Note]:
-    """Those that are genuine."""
+    """Returns the node's notes, less any that were not sealed with this site's key."""
     found = []
     for name in Upkeep(node).stamps():
         with suppress(InvalidToken):

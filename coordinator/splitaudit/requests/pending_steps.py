@@ -1,5 +1,6 @@
 """What is left to do for a request, from the nodes' signed answers, the registry and its folder."""
 
+from collections.abc import Sequence
 from typing import get_args
 
 from splitaudit.cluster.fleet import Fleet
@@ -24,7 +25,7 @@ def filed_results(fleet: Fleet, name: str) -> list[VerifyResult]:
 
 
 def candidate(registry: Registry, name: str, live: str | None) -> Version | None:
-    """The version that comes closest to answering the request: one that was not rejected, live, or newest."""
+    """Returns the version that best answers the request: one not rejected, then the live, then the newest."""
 
     def promise(key: str) -> tuple[bool, bool, bool]:
         claim = registry.versions[key].claim
@@ -38,7 +39,7 @@ def candidate(registry: Registry, name: str, live: str | None) -> Version | None
 
 
 def unresolved(request: Request) -> list[PendingStep]:
-    """Until it is known which samples a request names, nothing can be done for it."""
+    """Returns a step if one of the request's ids is ambiguous, or has been found on no edge."""
     reopen = f"correct the list after: splitaudit erasure cancel {request.name}"
     if request.ambiguity:
         return [PendingStep(step="exclude", what=request.ambiguity, fix=reopen)]
@@ -60,8 +61,26 @@ def unplaced(cluster: Cluster, name: str) -> list[PendingStep]:
     ]
 
 
+def obstacles_to_excluding(
+    cluster: Cluster, requests: Sequence[Request]
+) -> dict[str, tuple[PendingStep, ...]]:
+    """Returns, by name, the requests of which it is not yet known which samples they mean."""
+    revoked, obstacles = cluster.fleet.registry().revoked, {}
+    for request in requests:
+        steps = unresolved(request) + unplaced(cluster, request.name)
+        away = [edge for edge in request.filed.unasked if edge not in revoked]
+        if away and not request.ambiguity and (steps or request.filed.forget.edge):
+            what = f"{listing(away)} has yet to say which samples it names"
+            steps.insert(
+                0, PendingStep(step="away", what=what, fix="run this again when it is back, or revoke it")
+            )
+        if steps:
+            obstacles[request.name] = tuple(steps)
+    return obstacles
+
+
 def _rejected_elsewhere(registry: Registry, name: str, version: Version | None) -> list[PendingStep]:
-    """By a verification that is not in the request's folder, such as one from before it was opened."""
+    """Returns a step if `version` failed a verification that is not in the request's folder."""
     claim = registry.versions[version.digest()].claim if version else None
     if not (claim and rejects(claim.verdict)):
         return []
@@ -70,11 +89,12 @@ def _rejected_elsewhere(registry: Registry, name: str, version: Version | None) 
 
 
 def is_verified(fleet: Fleet, registry: Registry, name: str, version: Version) -> bool:
+    """Whether `version` has passed, on every edge, the verifications that were filed with this request."""
     request = registry.erasures[name]
     edges = [
-        e
-        for e in dict.fromkeys((*fleet.edges(), *request.edges, *registry.edges))
-        if e not in registry.revoked
+        edge
+        for edge in dict.fromkeys((*fleet.edges(), *request.edges, *registry.edges))
+        if edge not in registry.revoked
     ]
     verdicts = merging.of_request(request, version, filed_results(fleet, name))
     return name in registry.versions[version.digest()].without and not (
@@ -85,6 +105,7 @@ def is_verified(fleet: Fleet, registry: Registry, name: str, version: Version) -
 
 
 def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[ErasureStatus, ErasureQuestion]:
+    """Asks the nodes where a request stands. Also returns the question that its receipt would answer."""
     registry = cluster.fleet.registry()
     request = registry.erasures[name]
     version, revoked = candidate(registry, name, live), tuple(registry.revoked)

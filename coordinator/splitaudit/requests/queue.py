@@ -57,7 +57,7 @@ class OversizedError(InputError):
 class NewRequest(Document):
     """Exactly one of `records`, `classes` and `edge` says what is to be erased."""
 
-    model_config = ConfigDict(defer_build=False)  # FastAPI warns of a body whose model is built late
+    model_config = ConfigDict(defer_build=False)  # FastAPI warns of a model that is built late.
 
     name: str = Field(description="Such as a ticket number: up to 64 letters, digits and . _ -")
     records: _Names | None = Field(None, description="PATH, ROW, EDGE:PATH or EDGE:ROW")
@@ -107,11 +107,11 @@ class NewRequest(Document):
 
     @property
     def essence(self) -> object:
-        """What a repeat of it must have too."""
+        """Is equal for a request and a repeat of it."""
         return self.name, self.data, self.delete_originals
 
     def check(self) -> None:
-        """All that needs no node."""
+        """Raises for any mistake that can be found without asking a node."""
         check_name(self.name)
         if re.search(
             "[\ud800-\udfff]", "".join(map(str, (*(self.records or self.classes or ()), self.edge)))
@@ -135,16 +135,18 @@ class NewRequest(Document):
 
 
 class Preview(Document):
+    """What a request would match on each edge."""
+
     name: str
     what: str
-    matched: dict[str, Matched]  # by edge
-    away: tuple[str, ...]  # edges that may hold more
-    unmatched: tuple[str, ...]  # ids that only those could hold
+    matched: dict[str, Matched]  # By edge.
+    away: tuple[str, ...]  # Edges that did not answer, and may hold more.
+    unmatched: tuple[str, ...]  # Ids that only those edges could hold.
     undeletable: str | None  # Why the originals cannot be deleted, if that was asked and they cannot.
 
 
 def preview(fleet: Fleet, new: NewRequest) -> Preview:
-    """Changes nothing, so it may run beside anything."""
+    """Asks the edges what a request would match. That changes nothing, so it may run beside other work."""
 
     def work(cluster: Cluster) -> Preview:
         request = drafted(cluster, new.name, new.erasure, GENESIS, new.due_days)
@@ -164,6 +166,8 @@ def preview(fleet: Fleet, new: NewRequest) -> Preview:
 
 
 class QueuedRequest(Document):
+    """A request as it was given, with the time at which it came."""
+
     format: Literal[1]
     request: NewRequest
     time: str
@@ -183,6 +187,8 @@ class QueuedRequest(Document):
 
 
 class RequestQueue:
+    """The requests that wait to be filed, as one file each."""
+
     def __init__(self, site: Path) -> None:
         self._folder = site / SERVICE_FOLDER / "intake"
 
@@ -191,7 +197,7 @@ class RequestQueue:
         return self._folder / f"{name.lower()}.json"
 
     def get(self, name: str) -> QueuedRequest | None:
-        """In any letter case."""
+        """Returns the queued request of this name, in any letter case."""
         try:
             return parse(QueuedRequest, (path := self._path(name)).read_bytes(), path, IntegrityError)
         except FileNotFoundError:
@@ -201,13 +207,13 @@ class RequestQueue:
         return len(list(self._folder.glob("*.json")))
 
     def all(self) -> list[QueuedRequest]:
-        """Oldest first."""
+        """Returns every queued request, oldest first."""
         found = (self.get(path.stem) for path in self._folder.glob("*.json"))
         return sorted(filter(None, found), key=lambda each: each.time)
 
-    def put(self, taken: QueuedRequest) -> None:
+    def put(self, queued: QueuedRequest) -> None:
         self._folder.parent.mkdir(0o700, exist_ok=True)
-        write_atomically(self._path(taken.request.name), taken.to_json(), 0o600)
+        write_atomically(self._path(queued.request.name), queued.to_json(), 0o600)
         sync_folder(self._folder.parent)
 
     def remove(self, name: str) -> None:

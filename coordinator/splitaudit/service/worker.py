@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.site_lock import SERVICE_FOLDER, holding_site_lock
-from splitaudit.erasure import pipeline
 from splitaudit.erasure.filing import file_queued
+from splitaudit.erasure.options import ErasureOptions
+from splitaudit.erasure.pipeline import carry_out
 from splitaudit.erasure.watch import one_round
 from splitaudit.reports.outcomes import Erased, Round
 from splitaudit.requests.folder import RequestFolder
@@ -23,37 +24,40 @@ from splitaudit_common.errors import IntegrityError, NodeError, SplitAuditError,
 from splitaudit_common.files import write_atomically
 
 logger = logging.getLogger("splitaudit.service")
-FIRST_PAUSE, LONGEST_PAUSE = 2, 60  # before work that a node's absence stopped is tried again
+FIRST_PAUSE, LONGEST_PAUSE = 2, 60  # The seconds before work that a node's absence stopped is tried again.
 
 
 class _Schedule(Document):
     format: Literal[1]
-    last: float  # when the last run began that came to an end
-    asked: float = 0  # when somebody last asked for one
+    last: float  # When the last run that came to an end had begun.
+    asked: float = 0  # When somebody last asked for a run.
 
 
 class Worker:
+    """The one thread of the service that changes the site, so that no new request can spoil a retrain."""
+
     def __init__(
         self, home: Fleet, every: float, options: Mapping[str, Any], changed: Callable[[], None]
     ) -> None:
-        pipeline.check_options(**options)
+        ErasureOptions.of(**options)  # A mistake must show at the start, and not at the first run.
         self._home, self._every, self._options, self._changed = home, every, options, changed
         self._queue, self._path = RequestQueue(home.folder), home.folder / SERVICE_FOLDER / "schedule.json"
         self._schedule, self._noting = _Schedule(format=1, last=time.time()), threading.Lock()
         if self._path.exists():
             self._schedule = parse(_Schedule, self._path.read_bytes(), self._path, IntegrityError)
         self._note()
-        self.filing = threading.Lock()  # held while a request leaves the intake
-        self.unfiled: dict[str, tuple[str, float]] = {}  # why, and when to try again
-        self.progress: tuple[str, float] | None = None  # of a run that is under way
-        self.outcome, self.fault = Erased(), ""  # of the last run
+        self.filing = threading.Lock()  # It is held while a request leaves the queue.
+        self.unfiled: dict[str, tuple[str, float]] = {}  # Why filing failed, and when to try again.
+        self.progress: tuple[str, float] | None = None  # The stage and share of a run that is under way.
+        self.outcome, self.fault = Erased(), ""  # The last run's result, or the error that stopped it.
         self._not_before, self._pause = 0.0, FIRST_PAUSE
         self._behind = self._rebuilding = False
         self.task = PeriodicTask(self._work)
 
     def _note(self, **changes: float) -> None:
         with self._noting:
-            write_atomically(self._path, (schedule := self._schedule.model_copy(update=changes)).to_json())
+            schedule = self._schedule.replacing(**changes)
+            write_atomically(self._path, schedule.to_json())
             self._schedule = schedule
 
     def _forget_the_future(self) -> None:
@@ -74,13 +78,14 @@ class Worker:
         return max(schedule.last + self._every, self._not_before) if self._every else None
 
     def ask_for_run(self) -> None:
-        """On disk, so that it outlives a restart."""
+        """Asks for a run as soon as possible. That is noted on the disk, so that it outlives a restart."""
         self._forget_the_future()
         self._note(asked=time.time())
         self._not_before, self.unfiled = 0, {}
         self.task.wake()
 
     def notice(self, found: Round) -> None:
+        """Takes from an attestation whether edges must catch up, or a restored site needs its model again."""
         if not ((status := found.status) and (registry := status.registry)):
             return
         confirming = (RequestFolder(self._home, name).visits() for name in registry.open_erasures)
@@ -91,7 +96,7 @@ class Worker:
             self.ask_for_run()
 
     def _file_all(self) -> bool:
-        """Returns whether the nodes could be asked. Nothing that was acknowledged is ever dropped."""
+        """Files the queued requests, and returns whether the nodes could be asked. None is ever dropped."""
         names = [each.request.name for each in self._queue.all()]
         for name in (n for n in names if self.unfiled.get(n, ("", 0))[1] <= time.time()):
             try:
@@ -122,7 +127,7 @@ class Worker:
                 ):
                     self.progress = "Starting", 0
                     with holding_site_lock(self._home.folder, service=True):
-                        self.outcome = pipeline.run_filed(site, **self._options)
+                        self.outcome = carry_out(site, ErasureOptions.of(**self._options))
                     if self.outcome.closed:
                         logger.info(f"Closed erasure request {listing(self.outcome.closed)}.")
                     if self.outcome.held_back:
@@ -133,7 +138,7 @@ class Worker:
             if str(error) != self.fault:
                 logger.warning(f"The erasure run stopped: {error}")
             self.fault = str(error)
-            if isinstance(error, NodeError):  # the others need a person
+            if isinstance(error, NodeError):  # Any other error needs a person.
                 self._not_before, self._pause = time.time() + self._pause, min(2 * self._pause, LONGEST_PAUSE)
                 return
         finally:
@@ -149,8 +154,10 @@ class Worker:
             self._changed()
 
     def _work(self) -> float:
+        """Does what is due, and returns the seconds until it is to be called again."""
         self._forget_the_future()
-        began, due = time.time(), self.next_run  # first, so that a run takes all that came before it was due
+        # The time is read before filing, so that a run takes every request that came before it was due.
+        began, due = time.time(), self.next_run
         pausing = any(0 < when - began <= FIRST_PAUSE for _, when in self.unfiled.values())
         if self._file_all() and not pausing and due is not None and due <= began:
             self._run(began)

@@ -12,7 +12,7 @@ from splitaudit.requests.closing import settle_ended
 from splitaudit.requests.exclusions import spread_exclusions
 from splitaudit.requests.ledger import reconcile, stop_erased
 from splitaudit.requests.notes import leave_notes
-from splitaudit.requests.restore_sync import recall
+from splitaudit.requests.restore_sync import sync_after_restore
 from splitaudit.versions.finder import Finder
 from splitaudit_common.errors import IntegrityError
 
@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 
 class Coordinator:
+    """Holds the connections to one site's nodes. Every workflow takes one as its first argument."""
+
     def __init__(
         self, path: Path | str, progress: Progress | None = None, checkpoint_key: str | None = None
     ) -> None:
@@ -33,22 +35,30 @@ class Coordinator:
 
 
 def work_on(
-    site: Coordinator, work: Callable[[Cluster, Finder], T], edges: Sequence[str] = (), **how: Any
+    site: Coordinator, work: Callable[[Cluster, Finder], T], edges: Sequence[str] = (), **options: Any
 ) -> T:
-    """As `run_on_present`, once the edges have been told of every erasure request."""
+    """Calls `work` on the nodes that are present, once they know of every erasure request and class.
 
-    def told_first(cluster: Cluster) -> T:
-        registry, others = reconcile(site.fleet), (*cluster.edges, *cluster.replicas)
+    `edges` and `options` are as in `run_on_present`, which calls `work` again after an outage.
+    """
+
+    def update_and_work(cluster: Cluster) -> T:
+        registry, note_keepers = reconcile(site.fleet), (*cluster.edges, *cluster.replicas)
         if registry.restored:
-            if recall(site.fleet, others):  # so what was attested is out of date
-                return work_on(site, work, edges, **how)
+            if sync_after_restore(site.fleet, note_keepers):  # The attestation is then out of date.
+                return work_on(site, work, edges, **options)
             registry = reconcile(site.fleet)
         if finding := stop_erased(site.fleet, registry, cluster.attestation):
             raise IntegrityError(f"{finding} See: splitaudit status")
         registry = settle_ended(site.fleet, registry)
-        leave_notes(site.fleet, registry, others)
+        leave_notes(site.fleet, registry, note_keepers)
         spread_classes(cluster, registry)
         spread_exclusions(cluster, registry)
         return work(cluster, Finder(cluster, site.checkpoint_key))
 
-    return run_on_present(site.fleet, told_first, edges, **how)
+    return run_on_present(site.fleet, update_and_work, edges, **options)
+
+
+def bring_up_to_date(site: Coordinator) -> None:
+    """Has the nodes that are present and the registry learn from each other, and does no other work."""
+    work_on(site, lambda cluster, find: None)

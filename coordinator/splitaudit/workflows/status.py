@@ -13,8 +13,8 @@ from splitaudit.requests.exclusions import is_behind
 from splitaudit.requests.ledger import reconcile, stop_erased
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.queue import RequestQueue
-from splitaudit.requests.restore_sync import hold_on, recall
-from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit.requests.restore_sync import hold_on, sync_after_restore
+from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import NodeError, SplitAuditError, listing
 from splitaudit_common.evidence.description import Capabilities
@@ -43,7 +43,7 @@ def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attesta
         return found, None
     registry = reconcile(site.fleet)
     if registry.restored and not found.findings:
-        if recall(site.fleet, found.everyone):
+        if sync_after_restore(site.fleet, found.everyone):
             found = attesting.attest(site.fleet, list(site.fleet.nodes))
         registry = reconcile(site.fleet)
     registry = settle_ended(site.fleet, registry)
@@ -51,7 +51,7 @@ def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attesta
     stopped, behind = stop_erased(site.fleet, registry, found), _edges_behind(site, registry, found)
     if stopped or behind:
         with suppress(SplitAuditError):  # then they are still behind, which is reported
-            work_on(site, lambda *_: None)
+            bring_up_to_date(site)
         behind, found = (
             _edges_behind(site, registry, found),
             attesting.attest(site.fleet, list(site.fleet.nodes)),

@@ -17,8 +17,9 @@ from splitaudit.judging.site_summary import survey
 from splitaudit.judging.verdicts import PASS, Verdict
 from splitaudit.reports.findings import VerifyReport, explained
 from splitaudit.reports.writing import check_out, record_of, signed, write_evidence
-from splitaudit.requests.folder import RequestFolder, open_request, request_for
+from splitaudit.requests.folder import RequestFolder, request_for
 from splitaudit.requests.forget_sets import Erasure, Requested, resolve
+from splitaudit.requests.transitions import open_request
 from splitaudit.training.references import References
 from splitaudit.training.run import Training
 from splitaudit.versions.finder import Finder, Model

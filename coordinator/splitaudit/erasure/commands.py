@@ -1,0 +1,83 @@
+"""The ways into the erasure pipeline: `erase`, `erasure run`, and the runs of `watch`."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from splitaudit.cluster.site_lock import holding_site_lock
+from splitaudit.erasure.dry_run import preview_erase, preview_run
+from splitaudit.erasure.filing import file_queued, record_request
+from splitaudit.erasure.follow_up import finish
+from splitaudit.erasure.options import ErasureOptions
+from splitaudit.erasure.pipeline import carry_out
+from splitaudit.judging.results import PendingStep
+from splitaudit.reports.outcomes import Erased
+from splitaudit.requests.drafting import check_name
+from splitaudit.requests.folder import RequestFolder
+from splitaudit.requests.forget_sets import Erasure, Requested
+from splitaudit.requests.queue import RequestQueue
+from splitaudit.workflows.coordinator import Coordinator, work_on
+from splitaudit_common.config import SERVER
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.version import DUE_DAYS
+
+
+def erase(
+    site: Coordinator, name: str, forget: Erasure | None = None, *, due_days: int = DUE_DAYS, **options: Any
+) -> Erased:
+    """Opens a request, and takes it to its end with every other that is open. `options` are as in `run`.
+
+    A request that is closed already is finished, if anything remained of it. `forget` may then be left out.
+    """
+    check_name(name)
+    chosen = replace(ErasureOptions.of(**options), named=name)
+    data = Requested(name) if forget is None else forget
+    if chosen.dry_run:
+        return work_on(site, lambda cluster, _: preview_erase(cluster, chosen, name, data, due_days))
+    with holding_site_lock(site.fleet.folder):
+        record_request(site, name, data, due_days, ("open", "closed"), chosen.delete_originals)
+        state = site.fleet.registry().erasures[name].state
+        if state == "cancelled":
+            raise InputError(f"erasure request {name} was cancelled")
+        if state == "closed":
+            return finish(site, name, chosen.out, chosen.delete_originals)
+        return carry_out(site, chosen)
+
+
+def run(site: Coordinator, **options: Any) -> Erased:
+    """Takes every open request to its end, with one retrain. Writes each receipt to `out`/NAME.
+
+    The options are out, dry_run, skip_away, delete_originals and max_accuracy_drop. Where the live version's
+    lineage cannot be repeated, `base` and the fields of Training say how to train a new one.
+    """
+    chosen = ErasureOptions.of(**options)
+    if chosen.dry_run:
+        return work_on(site, lambda cluster, _: preview_run(cluster, chosen))
+    with holding_site_lock(site.fleet.folder):
+        unfiled = _file_the_queue(site)
+        result = carry_out(site, chosen)
+    return result.replacing(open=result.open | unfiled, complete=result.complete and not unfiled)
+
+
+def _file_the_queue(site: Coordinator) -> dict[str, tuple[PendingStep, ...]]:
+    """Files the queued requests, and returns what stands in the way of each that cannot be filed."""
+    unfiled: dict[str, tuple[PendingStep, ...]] = {}
+    for queued in RequestQueue(site.fleet.folder).all():
+        try:
+            file_queued(site, queued)
+        except InputError as error:
+            fix = f"open it anew, after: splitaudit erasure cancel {queued.request.name}"
+            unfiled[queued.request.name] = (PendingStep(step="exclude", what=str(error), fix=fix),)
+    return unfiled
+
+
+def collect_confirmations(site: Coordinator, present: Collection[str]) -> Erased:
+    """Has these nodes confirm the requests that were left open only because nodes were away."""
+
+    def awaits_one_of_them(name: str) -> bool:
+        visits = RequestFolder(site.fleet, name).visits()
+        confirmed = {SERVER, *(node for visit in visits for node in visit.roll.present)}
+        return bool(visits) and not confirmed.issuperset(present)
+
+    waiting = tuple(filter(awaits_one_of_them, site.fleet.registry().open_erasures))
+    return carry_out(site, replace(ErasureOptions.of(), only_confirm=waiting)) if waiting else Erased()

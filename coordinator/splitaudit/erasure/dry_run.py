@@ -1,0 +1,56 @@
+"""`--dry-run`: what an erasure would match, train and delete, with no request filed."""
+
+from collections.abc import Sequence
+
+from splitaudit.cluster.session import Cluster
+from splitaudit.erasure.deletion import versions_to_retire
+from splitaudit.erasure.options import ErasureOptions
+from splitaudit.erasure.retraining import EdgeNeededError, plan_retrain
+from splitaudit.reports.outcomes import Erased
+from splitaudit.requests.confirmation import visit
+from splitaudit.requests.drafting import drafted, exists_already
+from splitaudit.requests.exclusions import exclude
+from splitaudit.requests.folder import Request, read_open_requests
+from splitaudit.requests.forget_sets import Erasure
+from splitaudit.requests.pending_steps import obstacles_to_excluding
+from splitaudit.training.lineage import UnrepeatableError
+from splitaudit.versions.activation import last_live
+
+
+def preview_erase(
+    cluster: Cluster, options: ErasureOptions, name: str, forget: Erasure, due_days: int
+) -> Erased:
+    if not exists_already(cluster, name, forget, ("open", "closed")):
+        return preview_run(cluster, options, [drafted(cluster, name, forget, last_live(cluster), due_days)])
+    filed = cluster.fleet.registry().erasures[name]
+    if filed.state == "open":
+        return preview_run(cluster, options)
+    matched = exclude(cluster, Request.read(cluster.fleet, name, filed), cluster.edges, trial=True)
+    deleting = (name,) if options.delete_originals else ()
+    return Erased(dry_run=True, matched={name: matched}, deleting=deleting, away=cluster.away)
+
+
+def preview_run(cluster: Cluster, options: ErasureOptions, drafts: Sequence[Request] = ()) -> Erased:
+    """Previews a run over the open requests and the `drafts`, which are not filed."""
+    requests, live = [*read_open_requests(cluster.fleet), *drafts], last_live(cluster)
+    matched = {request.name: exclude(cluster, request, cluster.edges, trial=True) for request in requests}
+    pending = obstacles_to_excluding(cluster, requests)
+    ready = [request for request in requests if request.name not in pending]
+    progresses = visit(cluster, ready, cluster.fleet.registry().versions[live].version)
+    result = Erased(
+        dry_run=True,
+        open=pending,
+        matched=matched,
+        before=live,
+        retired=versions_to_retire(cluster, progresses),
+        deleting=tuple(request.name for request in requests if options.deletes_originals_of(request)),
+        away=cluster.away,
+        warnings=tuple(
+            f"{edge} is away, so no receipt can be signed until it is back." for edge in cluster.away
+        ),
+    )
+    try:
+        plan = plan_retrain(cluster, live, progresses, options.fallback, options.skip_away)
+    except (UnrepeatableError, EdgeNeededError) as error:
+        return result.replacing(blocked=str(error), exact=False)
+    return plan.noted_in(result)
