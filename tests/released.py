@@ -1,4 +1,4 @@
-"""Records and receipts that commit 423a686 signed: see fixtures/released/make_records.py."""
+"""Opens the archives in fixtures/released. Commit 423a686 signed FILES: see make_records.py there."""
 
 import json
 import tarfile
@@ -28,3 +28,8 @@ def write_out(name, folder):
     for file in (f"{name}.json", "ca.pem"):
         (folder / file).write_bytes(FILES[file])
     return folder / f"{name}.json", "--trust", folder / "ca.pem"
+
+
+def nudged(value, direction):
+    """Moves a threshold by 2%, or a count by one."""
+    return value + direction if isinstance(value, int) else value * (1 + 0.02 * direction)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from released import EXPECTED, checked
+from released import EXPECTED, checked, nudged
 from splitaudit.judging import evidence
 from splitaudit.judging.rules.v1 import class_checks, group_checks, receipt, thresholds
 from splitaudit.judging.rules.v1.repairs import REPAIRS
@@ -43,10 +43,6 @@ def is_noticed(monkeypatch, first=""):
         except AssertionError:
             return True
     return False
-
-
-def nudged(value, direction):
-    return value + direction if isinstance(value, int) else value * (1 + 0.02 * direction)
 
 
 @slow
