@@ -21,11 +21,16 @@ from splitaudit.judging.questions import (
 )
 from splitaudit.judging.site_summary import SiteSummary
 from splitaudit.judging.verdicts import Doubt, Verdict
-from splitaudit_common.documents import Document, added
+from splitaudit_common.documents import D, Document, added
 from splitaudit_common.evidence.answers import Accounted, Distribution
 from splitaudit_common.evidence.questions import Forget, Location
 
 StepName = Literal["exclude", "unlearn", "verify", "rollout", "away", "retire", "purge"]
+
+
+def revised(document: D, **changes: object) -> D:
+    """Returns a copy with some fields changed. Unlike `model_copy`, it refuses an unknown field."""
+    return type(document)(**dict(document) | changes)
 
 
 class Row(Measures):

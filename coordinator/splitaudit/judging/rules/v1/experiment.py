@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from splitaudit.judging.evidence import BOTH
+from splitaudit.judging.evidence import BOTH, Drifts
+from splitaudit.judging.history import Logs
 from splitaudit.judging.intervals import BEFORE, THIS, Paired
 from splitaudit.judging.measures import others
+from splitaudit.judging.questions import VerifyQuestion
 from splitaudit.judging.results import Alignment
 from splitaudit.judging.rules.v1.repairing import Attempt, Repairer
 from splitaudit.judging.rules.v1.repairs import REPAIRS
+from splitaudit.judging.site_summary import SiteSummary
+from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import Membership, Tally
 from splitaudit_common.evidence.questions import Count, Location, Pair
 
@@ -19,16 +23,21 @@ def recalibrating(pair: Pair, location: Location = "joint") -> Attempt:
 
 @dataclass
 class Experiment:
-    repairer: Repairer  # whose `before` is the after-state itself when no before-state was given
+    """Holds one claim on one edge, and asks that edge for the counts by which the claim is judged."""
+
+    question: VerifyQuestion
+    site: SiteSummary
+    logs: Logs
+    repairer: Repairer  # Its `before` is the after-state itself when no before-state was given.
     after: Pair
-    reference: Pair | None
-    has_before: bool
     alignment: Alignment | None = None
     attempts: list[Attempt] = field(default_factory=list)
     repaired: dict[Attempt, Pair] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.before, self.forget, self.edge = self.repairer.before, self.repairer.forget, self.repairer.edge
+        self.has_before = self.question.before is not None
+        self.reference = self.question.reference.pair(self.edge) if self.question.reference else None
 
     def plan_repairs(self) -> None:
         """Has the nodes align the after-state, and lists the first round of attempts."""
@@ -77,6 +86,13 @@ class Experiment:
 
     def tally(self, pair: Pair) -> Tally:
         return self.repairer.evidence.ask([(self.edge, self._accuracy(pair))], Tally)[0]
+
+    def checked_drifts(self) -> Drifts:
+        """Returns how each half changed. A state whose scores are not finite cannot be judged at all."""
+        for name, pair in (("after", self.after), ("before", self.before)):
+            if broken := self.tally(pair).non_finite:
+                raise InputError(f"the {name}-state gives NaN or infinite scores for {broken} test samples")
+        return self.repairer.evidence.compare(self.edge, self.before, self.after)
 
     def reference_tally(self, probe: bool) -> Tally:
         return self.repairer.evidence.ask([(self.edge, self._of_reference(probe))], Tally)[0]

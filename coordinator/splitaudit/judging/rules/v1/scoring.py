@@ -1,29 +1,30 @@
 """Hands an experiment's counts to the checks, and lays out what each repair did."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from splitaudit.judging.checks import Decision
 from splitaudit.judging.evidence import Drifts
 from splitaudit.judging.intervals import AFTER, THIS, Estimate, Paired, wilson
 from splitaudit.judging.measures import case_of, others, overall
 from splitaudit.judging.results import Comparison, Trial
-from splitaudit.judging.rules.v1 import class_checks, thresholds
+from splitaudit.judging.rules.v1 import thresholds
 from splitaudit.judging.rules.v1.class_checks import ClassCounts, RepairCounts
 from splitaudit.judging.rules.v1.experiment import Experiment, recalibrating
-from splitaudit.judging.rules.v1.group_checks import GroupCounts, RepairSignal, auc, decide_group
+from splitaudit.judging.rules.v1.group_checks import GroupCounts, RepairSignal, auc
 from splitaudit.judging.rules.v1.repairing import Attempt
 from splitaudit.judging.rules.v1.repairs import REPAIRS
-from splitaudit.judging.rules.v1.shared_checks import Recovery, is_near_chance
-from splitaudit.judging.verdicts import rejects
+from splitaudit.judging.rules.v1.shared_checks import Counts, Recovery, is_near_chance
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Pair
 
+C = TypeVar("C", bound=Counts, covariant=True)
+
 
 @dataclass(frozen=True)
-class Scored:
-    decision: Decision
+class Scored(Generic[C]):
+    """Holds the counts that the checks read, and the figures that the result shows beside the verdict."""
+
+    counts: C
     forget: Paired  # right before, and right after
     before: Estimate
     after: Estimate
@@ -44,12 +45,12 @@ def trial_of(attempt: Attempt, signal: Estimate, gain: float, retain: Paired, re
     )
 
 
-def _shared_counts(experiment: Experiment, has_statistics: bool) -> dict[str, Any]:
+def _shared_counts(experiment: Experiment) -> dict[str, Any]:
     recalibrated = experiment.repaired[recalibrating(experiment.after)]
     return {
         "retain": experiment.retained(experiment.after),
         "near_chance": experiment.has_before and is_near_chance(experiment.tally(experiment.after)),
-        "has_statistics": has_statistics,
+        "has_statistics": experiment.site.has_statistics,
         "recalibration_cost": experiment.retained(recalibrated, AFTER).drop.value,
     }
 
@@ -81,7 +82,7 @@ def _repair_counts(experiment: Experiment, label: int) -> dict[Attempt, RepairCo
     return repairs
 
 
-def ignorant(accuracy: Estimate) -> Estimate:
+def require_ignorant(accuracy: Estimate) -> Estimate:
     """A reference's accuracy on the class, which must be low."""
     if accuracy.low > thresholds.FORGOTTEN:
         raise InputError(
@@ -90,34 +91,23 @@ def ignorant(accuracy: Estimate) -> Estimate:
     return accuracy
 
 
-def score_class(
-    experiment: Experiment,
-    label: int,
-    drifts: Drifts,
-    has_statistics: bool,
-    decide: Callable[[ClassCounts], Decision] = class_checks.decide_class,
-) -> Scored:
+def score_class(experiment: Experiment, label: int, drifts: Drifts) -> Scored[ClassCounts]:
     repairs, probe, comparison = _repair_counts(experiment, label), None, None
     if experiment.reference:
-        known = ignorant(Paired.of(experiment.reference_tally(probe=False), [label], AFTER, THIS).second)
+        known = require_ignorant(
+            Paired.of(experiment.reference_tally(probe=False), [label], AFTER, THIS).second
+        )
         probe = Paired.of(experiment.reference_tally(probe=True), [label], AFTER, THIS)
         comparison = _comparison(experiment, known.value, probe)
     forget, case = experiment.forgotten(label, experiment.after), case_of(drifts)
     counts = ClassCounts(
-        **_shared_counts(experiment, has_statistics),
+        **_shared_counts(experiment),
         forget=forget,
         repairs=tuple(repairs.values()),
         weights_changed=case in ("weights-only", "mixed"),
         buffers_changed=case in ("state-only", "mixed"),
         probe=probe,
     )
-    if experiment.has_before:
-        decision = decide(counts)
-    else:
-        recalibrated = experiment.repaired[recalibrating(experiment.after)]
-        decision = class_checks.decide_class_without_before(
-            experiment.forgotten(label, recalibrated), experiment.retained(recalibrated)
-        )
     total = forget.total
     trials = tuple(
         trial_of(
@@ -125,24 +115,10 @@ def score_class(
         )
         for attempt, each in repairs.items()
     )
-    return Scored(decision, forget, forget.first, forget.second, trials, comparison)
+    return Scored(counts, forget, forget.first, forget.second, trials, comparison)
 
 
-def score_group(experiment: Experiment, has_statistics: bool) -> Scored:
-    """A reference may add a finding, never help a pass: a copy of the after-state would hide all."""
-    plain = score_signal(experiment, None, has_statistics)
-    if experiment.reference is None or rejects(plain.decision.verdict):
-        return plain
-    sharpened = score_signal(experiment, experiment.reference, has_statistics)
-    return sharpened if rejects(sharpened.decision.verdict) else plain
-
-
-def score_signal(
-    experiment: Experiment,
-    against: Pair | None,
-    has_statistics: bool,
-    decide: Callable[[GroupCounts], Decision] = decide_group,
-) -> Scored:
+def score_signal(experiment: Experiment, against: Pair | None) -> Scored[GroupCounts]:
     repairs = {}
     for attempt in experiment.attempts:
         pair = experiment.repaired[attempt]
@@ -151,7 +127,7 @@ def score_signal(
         repairs[attempt] = RepairSignal(attempt.repair, measured, gain, retain)
     before, after = (experiment.membership(pair, against) for pair in (experiment.before, experiment.after))
     counts = GroupCounts(
-        **_shared_counts(experiment, has_statistics),
+        **_shared_counts(experiment),
         before=before if experiment.has_before else None,
         after=after,
         repairs=tuple(repairs.values()),
@@ -167,4 +143,4 @@ def score_signal(
     if experiment.reference:
         known = experiment.membership(experiment.reference).right / max(1, after.members)
         comparison = _comparison(experiment, known, None)
-    return Scored(decide(counts), forget, auc(before), auc(after), trials, comparison)
+    return Scored(counts, forget, auc(before), auc(after), trials, comparison)

@@ -1,20 +1,29 @@
-"""Was a claimed deletion real? Tries to repair the after-state, and sees how much comes back."""
+"""Rules 1 try to repair the after-state without the erased data, and judge by how much comes back.
+
+`judge_claims` is the loop that every set of rules runs. A set brings two things to it: a kind of
+`Experiment`, which says what is measured, and a function that judges one class or group in one experiment.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from splitaudit.judging import merging
-from splitaudit.judging.evidence import BOTH, Drifts, Evidence
+from splitaudit.judging.checks import Decision
+from splitaudit.judging.evidence import BOTH, Evidence
 from splitaudit.judging.history import Logs, history
 from splitaudit.judging.measures import Thresholds, measure
 from splitaudit.judging.questions import VerifyQuestion
-from splitaudit.judging.results import ClaimResult, EdgeResult, VerifyResult
+from splitaudit.judging.results import ClaimResult, EdgeResult, VerifyResult, revised
 from splitaudit.judging.rules.v1 import thresholds
-from splitaudit.judging.rules.v1.experiment import Experiment
+from splitaudit.judging.rules.v1.class_checks import decide_class, decide_class_without_before
+from splitaudit.judging.rules.v1.experiment import Experiment, recalibrating
+from splitaudit.judging.rules.v1.group_checks import decide_group
 from splitaudit.judging.rules.v1.location import decisive, locate, one_sided_attempts
 from splitaudit.judging.rules.v1.repairing import Repairer
-from splitaudit.judging.rules.v1.scoring import Scored, score_class, score_group
+from splitaudit.judging.rules.v1.scoring import Scored, score_class, score_signal
+from splitaudit.judging.rules.v1.shared_checks import Counts
 from splitaudit.judging.site_summary import SiteSummary, summarise_site
+from splitaudit.judging.verdicts import rejects
 from splitaudit_common.documents import Document
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Pair
@@ -26,51 +35,83 @@ E = TypeVar("E", bound=Experiment)
 def verify(evidence: Evidence, question: VerifyQuestion, logs: Logs) -> VerifyResult:
     if question.more_references:
         raise InputError("rules 1 take one reference")
-    site = summarise_site(evidence, question.edges, question.forget)
+    return judge_claims(evidence, question, logs, Experiment, _judge)
 
-    def judge(experiment: Experiment, label: int | None) -> EdgeResult:
-        drifts = checked_drifts(experiment)
-        if label is None:
-            return result_of(experiment, None, score_group(experiment, site.has_statistics), site, logs)
-        return result_of(
-            experiment, label, score_class(experiment, label, drifts, site.has_statistics), site, logs
-        )
 
-    return judge_claims(evidence, question, site, Experiment, judge)
+def _judge(experiment: Experiment, label: int | None) -> EdgeResult:
+    drifts = experiment.checked_drifts()
+    if label is None:
+        return _judge_group(experiment)
+    scored = score_class(experiment, label, drifts)
+    if not experiment.has_before:
+        return result_of(experiment, label, scored, decide_without_before(experiment, label))
+    return result_of(experiment, label, scored, decide_class(scored.counts))
+
+
+def decide_without_before(experiment: Experiment, label: int) -> Decision:
+    """With no before-state, the only test is whether recalibration brings the class back."""
+    recalibrated = experiment.repaired[recalibrating(experiment.after)]
+    return decide_class_without_before(
+        experiment.forgotten(label, recalibrated), experiment.retained(recalibrated)
+    )
+
+
+def _judge_group(experiment: Experiment) -> EdgeResult:
+    """A reference may add a finding but never help a pass, since a copy of the claim hides any signal."""
+    plain = _judge_signal(experiment, None)
+    if experiment.reference is None or rejects(plain.verdict):
+        return plain
+    calibrated = _judge_signal(experiment, experiment.reference)
+    return calibrated if rejects(calibrated.verdict) else plain
+
+
+def _judge_signal(experiment: Experiment, against: Pair | None) -> EdgeResult:
+    scored = score_signal(experiment, against)
+    return result_of(experiment, None, scored, decide_group(scored.counts))
 
 
 def judge_claims(
     evidence: Evidence,
     question: VerifyQuestion,
-    site: SiteSummary,
-    experiment_of: Callable[[Repairer, Pair, Pair | None, bool], E],
+    logs: Logs,
+    experiment_type: type[E],
     judge: Callable[[E, int | None], EdgeResult],
 ) -> VerifyResult:
-    """Later rules bring an experiment that measures more, and a judge that asks more of it."""
-    by_claim = [_plan(evidence, question, site, each.version, experiment_of) for each in question.after]
-    experiments = [experiment for each in by_claim for experiment in each]
+    """Judges every claim on every edge. `judge` is given a class, or None for a group of records."""
+    site = summarise_site(evidence, question.edges, question.forget)
+    by_claim = [
+        _plan(evidence, question, site, logs, claimed.version, experiment_type) for claimed in question.after
+    ]
+    experiments = [experiment for of_claim in by_claim for experiment in of_claim]
     # Each class is judged alone: an average would let a real deletion cover for a phantom.
     labels: Sequence[int | None] = question.forget.classes or [None]
     _repair_and_count(evidence, experiments)
     # After a finding, its repair is tried on each side alone, to say where the cause lies.
     for experiment in experiments:
-        found = [judge(experiment, label) for label in labels]
-        more = [attempt for each in found for attempt in one_sided_attempts(experiment, each)]
-        experiment.attempts = list(dict.fromkeys(experiment.attempts + more))
+        results = [judge(experiment, label) for label in labels]
+        one_sided = [attempt for result in results for attempt in one_sided_attempts(experiment, result)]
+        experiment.attempts = list(dict.fromkeys(experiment.attempts + one_sided))
     _repair_and_count(evidence, experiments)
 
     claims = []
-    for claimed, own in zip(question.after, by_claim, strict=True):
+    for claimed, of_claim in zip(question.after, by_claim, strict=True):
         judged = [
-            (each, judge(each, label))
-            for each in own
+            (experiment, judge(experiment, label))
+            for experiment in of_claim
             for label in labels
-            if not _left_to_another(each, label, own, site)
+            if not _another_edge_judges(experiment, label, of_claim)
         ]
-        results = tuple(one.model_copy(update={"location": locate(each, one)}) for each, one in judged)
-        verdict, version = merging.of_claim(results, site, question.away), claimed.version.digest()
-        claims.append(ClaimResult(name=claimed.name, version=version, verdict=verdict, judgements=results))
-    worst = merging.gravest_of((each for claim in claims for each in claim.judgements), lambda e: e.verdict)
+        located = tuple(revised(result, location=locate(experiment, result)) for experiment, result in judged)
+        verdict, version = merging.of_claim(located, site, question.away), claimed.version.digest()
+        claims.append(ClaimResult(name=claimed.name, version=version, verdict=verdict, judgements=located))
+    return _overall_result(question, site, claims)
+
+
+def _overall_result(
+    question: VerifyQuestion, site: SiteSummary, claims: Sequence[ClaimResult]
+) -> VerifyResult:
+    results = [result for claim in claims for result in claim.judgements]
+    worst = merging.gravest_of(results, lambda result: result.verdict)
     return VerifyResult(
         rules=question.rules,
         verdict=merging.gravest(claim.verdict for claim in claims),
@@ -93,10 +134,11 @@ def _plan(
     evidence: Evidence,
     question: VerifyQuestion,
     site: SiteSummary,
+    logs: Logs,
     after: Version,
-    experiment_of: Callable[..., E],
+    experiment_type: type[E],
 ) -> list[E]:
-    """One experiment on each edge that has something to judge."""
+    """Returns one experiment for each edge that has something to judge."""
     retained = {edge: sum(data.train) - data.forget for edge, data in site.data.items()}
     if max(retained.values()) < 2:
         raise InputError("no retain data is left to recalibrate on")
@@ -104,15 +146,16 @@ def _plan(
     def plan_on(edge: str) -> E:
         source = edge if retained[edge] > 1 else max(retained, key=retained.__getitem__)
         repairer = Repairer(evidence, edge, source, (question.before or after).pair(edge), question.forget)
-        reference = question.reference.pair(edge) if question.reference else None
-        experiment = experiment_of(repairer, after.pair(edge), reference, question.before is not None)
+        experiment = experiment_type(question, site, logs, repairer, after.pair(edge))
         experiment.plan_repairs()
         return experiment
 
-    edges = [e for e, data in site.data.items() if question.forget.classes or data.forget or data.missing]
+    edges = [
+        edge for edge, data in site.data.items() if question.forget.classes or data.forget or data.missing
+    ]
     if not edges and question.away:
         raise InputError("the forget set is empty on the edges that answered")
-    # If the device is gone there is no verdict, but the logs can still speak.
+    # If the erased edge is gone, nothing can be measured. Another edge still reports what the logs show.
     return evidence.each(plan_on, edges or question.edges[:1])
 
 
@@ -129,28 +172,21 @@ def _repair_and_count(evidence: Evidence, experiments: Sequence[Experiment]) -> 
     evidence.each(ask_with, list(dict.fromkeys(each.repairer for each in experiments)))
 
 
-def checked_drifts(experiment: Experiment) -> Drifts:
-    for name, pair in (("after", experiment.after), ("before", experiment.before)):
-        if broken := experiment.tally(pair).non_finite:
-            raise InputError(f"the {name}-state gives NaN or infinite scores for {broken} test samples")
-    return experiment.repairer.evidence.compare(experiment.edge, experiment.before, experiment.after)
-
-
 def result_of(
-    experiment: Experiment, label: int | None, scored: Scored, site: SiteSummary, logs: Logs
+    experiment: Experiment, label: int | None, scored: Scored[Counts], decision: Decision
 ) -> EdgeResult:
-    before, after, drifts = experiment.before, experiment.after, checked_drifts(experiment)
-    forget, known = experiment.forget, experiment.has_before
+    before, after, drifts = experiment.before, experiment.after, experiment.checked_drifts()
+    forget, has_before = experiment.forget, experiment.has_before
     group = f"the data of {forget.edge}" if forget.edge else "the erased records"
-    subject = group if label is None else f"class {site.classes[label]}"
-    decision, limits = scored.decision, Thresholds(forget_drop=thresholds.FORGET_DROP)
+    subject = group if label is None else f"class {experiment.site.classes[label]}"
+    limits = Thresholds(forget_drop=thresholds.FORGET_DROP)
     measures = measure(scored.forget, experiment.retained(after), experiment.tally(after), drifts, limits)
     return EdgeResult(
         edge=experiment.edge,
         subject=subject,
         signal="membership AUC" if label is None else "forget accuracy",
         samples=scored.forget.total,
-        before=scored.before if known else None,
+        before=scored.before if has_before else None,
         after=scored.after,
         verdict=decision.verdict,
         doubt=decision.doubt,
@@ -158,18 +194,19 @@ def result_of(
         samples_needed=decision.factor * scored.forget.total if decision.factor else None,
         decisive=decisive(decision.verdict, scored.trials),
         trials=scored.trials,
-        measures=measures if known else None,
+        measures=measures if has_before else None,
         alignment=experiment.alignment,
         reference=scored.reference,
-        history=tuple(history(logs, s, before.of(s) if known else None, after.of(s), forget) for s in BOTH),
+        history=tuple(
+            history(experiment.logs, side, before.of(side) if has_before else None, after.of(side), forget)
+            for side in BOTH
+        ),
     )
 
 
-def _left_to_another(
-    one: Experiment, label: int | None, others: Sequence[Experiment], site: SiteSummary
-) -> bool:
+def _another_edge_judges(experiment: Experiment, label: int | None, of_claim: Sequence[Experiment]) -> bool:
     """An edge with no test sample of a class need not judge it, if another judges the very same states."""
-    if label is None or site.data[one.edge].test[label]:
+    data, states = experiment.site.data, (experiment.before, experiment.after)
+    if label is None or data[experiment.edge].test[label]:
         return False
-    same = [each for each in others if (each.before, each.after) == (one.before, one.after)]
-    return any(site.data[each.edge].test[label] for each in same)
+    return any(data[other.edge].test[label] for other in of_claim if (other.before, other.after) == states)

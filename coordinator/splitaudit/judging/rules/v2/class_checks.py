@@ -1,9 +1,7 @@
 """The verdict on one forgotten class. CHECKS is the table in docs/verify.md."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import wraps
 from typing import cast
 
 from splitaudit.judging.checks import NOT_APPLICABLE, Check, Finding
@@ -22,23 +20,19 @@ class ClassCounts(rules_1.ClassCounts):
     compared: bool = False  # with references that count
     probes: tuple[Paired, ...] = ()  # on the after-state's features, then on each reference's
 
+    @property
+    def judged_alone(self) -> bool:
+        """Whether the measures of knowledge are held to fixed limits, for want of a reference."""
+        return not self.logged and not self.compared
+
+    @property
+    def judged_beside_references(self) -> bool:
+        return self.compared and not self.logged
+
     def times(self, n: int) -> "ClassCounts":
         """More samples would not settle the measures of knowledge, whose spread is that of training."""
         scaled = cast(ClassCounts, super().times(n))
         return replace(scaled, probes=tuple(each.times(n) for each in self.probes))
-
-
-Test = Callable[[ClassCounts], Finding]
-
-
-def alone(test: Test) -> Test:
-    return wraps(test)(lambda counts: NOT_APPLICABLE if counts.logged or counts.compared else test(counts))
-
-
-def beside_references(test: Test) -> Test:
-    return wraps(test)(
-        lambda counts: test(counts) if counts.compared and not counts.logged else NOT_APPLICABLE
-    )
 
 
 def _over(estimate: Estimate | None, limits: tuple[float, float]) -> Finding:
@@ -62,28 +56,32 @@ def probe_beats_references(counts: ClassCounts) -> Finding:
     return Finding.of(False, False, cleared)
 
 
-@alone
 def footprint_remains(counts: ClassCounts) -> Finding:
+    if not counts.judged_alone:
+        return NOT_APPLICABLE
     left = counts.knowledge.footprint.claim
     return (
         UNDECIDED if left and left.value < thresholds.LEAST_FOOTPRINT else _over(left, thresholds.FOOTPRINT)
     )
 
 
-@alone
 def unmuting_brings_it_back(counts: ClassCounts) -> Finding:
+    if not counts.judged_alone:
+        return NOT_APPLICABLE
     return _over(counts.knowledge.unmuted.claim, thresholds.UNMUTED)
 
 
-@alone
 def relearns_at_once(counts: ClassCounts) -> Finding:
+    if not counts.judged_alone:
+        return NOT_APPLICABLE
     relearnt = counts.knowledge.relearnt.claim
     return Finding.of(False, False, relearnt is not None and relearnt.high < thresholds.RELEARNT)
 
 
-@alone
 def old_head_still_fits(counts: ClassCounts) -> Finding:
     """Then its features grew out of the before-state's, and the limits for retrains cannot vouch for it."""
+    if not counts.judged_alone:
+        return NOT_APPLICABLE
     costs = [each.retain.drop.value for each in counts.repairs if each.repair.name == "old-head"]
     return Finding.of(False, False, min(costs, default=0) >= thresholds.OLD_HEAD_COST)
 
@@ -107,15 +105,17 @@ def _any_outside(knowledge: Knowledge, sign: int) -> Finding:
     )
 
 
-@beside_references
 def knows_more_than_references(counts: ClassCounts) -> Finding:
+    if not counts.judged_beside_references:
+        return NOT_APPLICABLE
     found, left = _any_outside(counts.knowledge, 1), counts.knowledge.footprint.claim
     whole = left is not None and left.value > thresholds.MOST_FOOTPRINT
     return UNDECIDED if whole and found.outcome == "ruled out" else found
 
 
-@beside_references
 def knows_less_than_references(counts: ClassCounts) -> Finding:
+    if not counts.judged_beside_references:
+        return NOT_APPLICABLE
     return _any_outside(counts.knowledge, -1)
 
 
@@ -123,16 +123,26 @@ def breaks_when_recalibrated(counts: shared.Counts) -> Finding:
     return shared.breaks_when_recalibrated(counts) if counts.has_statistics else NOT_APPLICABLE
 
 
-# Every finding of rules 1, in their order. Their doubts about a model or a probe give way to the measures.
-_OF_RULES_1 = [
-    Check(probe_beats_references, check.verdict, unsure="few-references")
-    if check.test is rules_1.probe_beats_reference
-    else check
-    for check in rules_1.CHECKS
-    if check.doubt not in ("no-statistics", "unstable", "blind-probe")
-]
+# Every finding of rules 1 is here, in their order. Their checks `no_statistics` and `probe_is_blind` are not,
+# since the measures of knowledge can judge such a model.
 CHECKS: tuple[Check[ClassCounts], ...] = (
-    *_OF_RULES_1,
+    Check(shared.only_guessed, "inconclusive", "near-chance"),
+    Check(rules_1.no_test_samples, "inconclusive", "too-few-samples"),
+    Check(rules_1.never_knew, "inconclusive", "never-knew"),
+    Check(rules_1.too_few_lost, "inconclusive", "too-few-samples"),
+    Check(rules_1.hardly_fell, "no-forgetting"),
+    Check(rules_1.eq_11, "phantom"),
+    Check(rules_1.not_selective, "collapsed"),
+    Check(shared.retain_halved, "collapsed"),
+    Check(shared.normalisation_undoes_it, "phantom"),
+    Check(shared.normalisation_undoes_part, "partly-phantom"),
+    Check(shared.output_undoes_it, "suppressed"),
+    Check(shared.retain_damaged, "collapsed"),
+    Check(rules_1.still_recognised, "incomplete"),
+    Check(probe_beats_references, "knowledge-remains", unsure="few-references"),
+    Check(rules_1.undiscounted(shared.normalisation_undoes_it), "phantom"),
+    Check(rules_1.undiscounted(shared.normalisation_undoes_part), "partly-phantom"),
+    Check(rules_1.undiscounted(shared.output_undoes_it), "suppressed"),
     Check(footprint_remains, "knowledge-remains", unsure="no-references"),
     Check(unmuting_brings_it_back, "knowledge-remains", unsure="no-references"),
     Check(relearns_at_once, "knowledge-remains", unsure="no-references"),

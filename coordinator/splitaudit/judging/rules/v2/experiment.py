@@ -3,27 +3,33 @@
 from dataclasses import dataclass, field
 
 from splitaudit.judging.evidence import BOTH
-from splitaudit.judging.history import Logs, history
+from splitaudit.judging.history import history
 from splitaudit.judging.rules.v1 import experiment
 from splitaudit.judging.rules.v2 import thresholds
 from splitaudit.judging.rules.v2.lineage import is_retrain
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import IntegrityError
-from splitaudit_common.evidence.answers import DataSummary, Derived, Footprints, Tally
+from splitaudit_common.evidence.answers import Derived, Footprints, Tally
 from splitaudit_common.evidence.questions import Count, Pair, Tune
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Experiment(experiment.Experiment):
-    """Its `reference` is None, since rules 2 compare with `references` in their own way."""
+    """Adds the references, the fine-tuned states and the footprints to what rules 1 measure."""
 
-    references: tuple[Pair, ...]
-    data: DataSummary
-    logs: Logs
     retrains: set[Pair] = field(default_factory=set)  # of the after-state and the references, the logged ones
     relearnt: dict[tuple[Pair, int], Pair] = field(default_factory=dict)  # by model and class
     finetuned: Pair | None = None
     probing: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Rules 2 compare with `references` in their own way, so the questions of rules 1 must not name one.
+        self.reference = None
+        self.references = tuple(
+            dict.fromkeys(version.pair(self.edge) for version in self.question.references)
+        )
+        self.data = self.site.data[self.edge]
 
     @property
     def logged(self) -> bool:

@@ -6,7 +6,7 @@ from typing import cast
 
 from splitaudit.judging.checks import NOT_APPLICABLE, Check, Finding
 from splitaudit.judging.intervals import Estimate, wilson
-from splitaudit.judging.rules.v1 import group_checks as rules_1
+from splitaudit.judging.rules.v1 import group_checks as rules_1, shared_checks as shared
 from splitaudit.judging.rules.v2 import thresholds
 from splitaudit.judging.rules.v2.class_checks import UNDECIDED, breaks_when_recalibrated
 from splitaudit_common.evidence.answers import PLACEMENTS, Distribution
@@ -79,12 +79,20 @@ def records_untested(counts: GroupCounts) -> Finding:
     return Finding.exactly(counts.after.members < counts.erased)
 
 
-_FIRST = [check.test for check in rules_1.CHECKS].index(rules_1.no_before)
 CHECKS: tuple[Check[GroupCounts], ...] = (
-    *rules_1.CHECKS[:_FIRST],
+    Check(shared.only_guessed, "inconclusive", "near-chance"),
+    Check(rules_1.too_few_members, "inconclusive", "too-few-samples"),
+    Check(rules_1.no_power, "inconclusive", "no-power"),
+    Check(rules_1.signal_remains, "no-forgetting"),
+    Check(rules_1.retain_halved, "collapsed"),
+    Check(rules_1.signal_reversed, "marked"),
     Check(top_tail_crowded, "no-forgetting"),
     Check(bottom_tail_crowded, "marked"),
-    *(check for check in rules_1.CHECKS[_FIRST:] if check.doubt in (None, "no-before")),
+    Check(rules_1.no_before, "inconclusive", "no-before"),
+    Check(shared.normalisation_undoes_it, "phantom"),
+    Check(shared.normalisation_undoes_part, "partly-phantom"),
+    Check(shared.output_undoes_it, "suppressed"),
+    Check(shared.retain_damaged, "collapsed"),
     Check(fine_tuning_undoes_it, "knowledge-remains"),
     Check(records_untested, "inconclusive", "untested"),
     Check(breaks_when_recalibrated, "inconclusive", "unstable"),
