@@ -1,14 +1,19 @@
-"""`check`: is a record genuine, and does its verdict follow from its signed counts? No network, no torch."""
+"""`check` says whether a record or a receipt is genuine, and whether it follows from its signed answers.
+
+`STATEMENT_TYPES` lists each type of statement, with the code that judges it again. Nothing here uses the
+network or torch.
+"""
 
 import codecs
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from cryptography import x509
 from pydantic import AliasPath, AwareDatetime, ConfigDict, Field, ValidationError
@@ -57,12 +62,7 @@ from splitaudit_common.identity.signing import Envelope, Signed, decode, open_si
 from splitaudit_common.identity.trust import Trust, Trusted
 from splitaudit_common.states.provenance import GENESIS, follow_chain
 
-_KINDS: dict[str, Any] = {
-    RECORD_TYPE: Statement,
-    RECEIPT_TYPE: ReceiptStatement,
-    EXACT_TYPE: ExactStatement,
-    FOLLOW_UP_TYPE: FollowUpStatement,
-}
+AnyPredicate = Predicate | Receipt | ExactReceipt | FollowUp
 
 
 class SiteCheck(Document):
@@ -73,7 +73,7 @@ class SiteCheck(Document):
 
 
 class Checked(Document):
-    """Integrity and verdict are apart: a genuine record may well show a phantom."""
+    """Integrity and the verdict are reported apart, since a genuine record may well show a phantom."""
 
     intact: bool
     problem: str | None = None
@@ -87,13 +87,13 @@ class Checked(Document):
 
     @computed
     def verdict(self) -> str | None:
-        found = self.report if isinstance(self.report, VerifyReport) else self.erasure
-        return found.verdict if found else None
+        report = self.report if isinstance(self.report, VerifyReport) else self.erasure
+        return report.verdict if report else None
 
     @computed
     def basis(self) -> str | None:
-        found = self.report if isinstance(self.report, VerifyReport) else self.erasure
-        return found.basis if found else None
+        report = self.report if isinstance(self.report, VerifyReport) else self.erasure
+        return report.basis if report else None
 
     @computed
     def complete(self) -> bool | None:
@@ -117,11 +117,11 @@ def _first_difference(stated: Any, computed: Any, place: str) -> str | None:
         numbers = isinstance(stated, float) and isinstance(computed, float)
         same = math.isclose(stated, computed, rel_tol=1e-9, abs_tol=1e-12) if numbers else stated == computed
         return None if same else f"{place} is {stated!r:.60}, but the signed counts give {computed!r:.60}"
-    return next(filter(None, (_first_difference(*each) for each in parts)), None)
+    return next(filter(None, (_first_difference(*part) for part in parts)), None)
 
 
 class _Outline(Document):
-    """What every release's statement has, so that a later one can be told from a forged one."""
+    """Holds the fields that every release writes, so that a later statement can be told from a forged one."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -133,19 +133,25 @@ class _Outline(Document):
 
 
 def _refuse_if_later(outline: _Outline) -> None:
+    """A genuine statement of a later release is no forgery, so it gets an error and not a failed check."""
+    known = STATEMENT_TYPES.get(outline.predicateType)
+    newest_format = known.newest_format if known else max(RECORD_FORMAT, RECEIPT_FORMAT)
+    later_type = not known and re.fullmatch(r"urn:splitaudit:\w+:v([2-9]|[1-9]\d+)", outline.predicateType)
     if outline.rules > NEWEST:
         later = f"was judged by rules {outline.rules}, and this release has rules up to {NEWEST}"
-    elif outline.format > (RECORD_FORMAT if outline.predicateType == RECORD_TYPE else RECEIPT_FORMAT) or (
-        outline.predicateType not in _KINDS
-        and re.fullmatch(r"urn:splitaudit:\w+:v([2-9]|[1-9]\d+)", outline.predicateType)
-    ):
+    elif outline.format > newest_format or later_type:
         later = "has a format that this release does not know"
     else:
         return
     raise InputError(f"the record cannot be checked here: it {later}. Upgrade splitaudit, and try again.")
 
 
-def open_statement(envelope: Envelope, ca: Trusted) -> Predicate | Receipt | ExactReceipt | FollowUp:
+def open_statement(envelope: Envelope, ca: Trusted) -> AnyPredicate:
+    """Returns what a coordinator of this site signed, without judging it again."""
+    return _open(envelope, ca)[1]
+
+
+def _open(envelope: Envelope, ca: Trusted) -> tuple["StatementType", AnyPredicate]:
     payload = decode(envelope.payload)
     outline = parse(_Outline, payload, "the statement", IntegrityError)
     signed = Signed(envelope=envelope, certificate=outline.coordinator)
@@ -154,11 +160,12 @@ def open_statement(envelope: Envelope, ca: Trusted) -> Predicate | Receipt | Exa
     if holder.role != "coordinator":
         raise IntegrityError(f"the record was signed by {holder.name}, which is no coordinator")
     _refuse_if_later(outline)
-    statement = parse(_KINDS.get(outline.predicateType, Statement), payload, "the statement", IntegrityError)
-    predicate: Predicate | Receipt | ExactReceipt | FollowUp = statement.predicate
-    if statement.subject != statement.about(predicate).subject:
+    # A type that no release has is parsed as a record, so that the error names the field that is wrong.
+    kind = STATEMENT_TYPES.get(outline.predicateType, STATEMENT_TYPES[RECORD_TYPE])
+    statement = parse(kind.model, payload, "the statement", IntegrityError)
+    if statement.subject != statement.about(statement.predicate).subject:
         raise IntegrityError("the record's subject is not the versions that were measured")
-    return predicate
+    return kind, statement.predicate
 
 
 @contextmanager
@@ -168,6 +175,7 @@ def _replaying(
     tpms: Sequence[str],
     ca: Trusted,
 ) -> Iterator[Evidence]:
+    """Yields the signed answers for the judge. A question that they cannot answer fails the check."""
     evidence = Evidence(ca, answers.nonce)
     try:
         evidence.question = question.digest()
@@ -208,7 +216,7 @@ def _recompute(predicate: Predicate, ca: Trusted) -> Result:
     _check_whole_logs(predicate, report)
     # Stops the coordinator from signing a verdict that the counts do not give.
     report = report.model_copy(update={"seconds": stated.seconds})
-    dumps = (each.model_dump(mode="json", round_trip=True) for each in (stated, report))
+    dumps = (result.model_dump(mode="json", round_trip=True) for result in (stated, report))
     if difference := _first_difference(next(dumps), next(dumps), "report"):
         raise IntegrityError(difference)
     return report
@@ -232,17 +240,17 @@ def _recompute_report(predicate: Predicate, ca: Trusted) -> AuditReport | Verify
 
 
 def _recompute_erasure(receipt: Receipt, ca: Trusted) -> ErasureReport:
-    reports = [verification_in(each, ca) for each in receipt.verifications]
+    reports = [verification_in(envelope, ca) for envelope in receipt.verifications]
     with _replaying(receipt, receipt.question, receipt.require_tpm, ca) as evidence:
         report = judge_erasure(evidence, receipt.question, reports)
     _require_complete(report.left)
     return explained(ErasureReport, report)
 
 
-def _require_complete(left: Sequence[PendingStep]) -> None:
+def _require_complete(pending: Sequence[PendingStep]) -> None:
     """Stops a coordinator from signing for work that the nodes' own answers do not show."""
-    if left:
-        raise IntegrityError(f"the request was not complete: {left[0].step} ({left[0].what})")
+    if pending:
+        raise IntegrityError(f"the request was not complete: {pending[0].step} ({pending[0].what})")
 
 
 def verify_confirmation(
@@ -254,22 +262,18 @@ def verify_confirmation(
 
 def _recompute_exact(receipt: ExactReceipt, ca: Trusted) -> ExactReport:
     confirmations = [
-        verify_confirmation(each, receipt.question, receipt.require_tpm, ca) for each in receipt.visits
+        verify_confirmation(visit, receipt.question, receipt.require_tpm, ca) for visit in receipt.visits
     ]
     report = judge_exact(receipt.question, confirmations)
     _require_complete(report.left)
     return explained(ExactReport, report, layout=receipt.format)
 
 
-def _recompute_receipt(receipt: Receipt | ExactReceipt, ca: Trusted) -> ReceiptReport:
-    return _recompute_erasure(receipt, ca) if isinstance(receipt, Receipt) else _recompute_exact(receipt, ca)
-
-
 def _recompute_follow_up(follow_up: FollowUp, ca: Trusted) -> ReceiptReport:
-    first = open_statement(follow_up.first, ca)
-    if not isinstance(first, Receipt | ExactReceipt):
+    kind, first = _open(follow_up.first, ca)
+    if not kind.closes_a_request:
         raise IntegrityError("what should be the first receipt of the request is none")
-    report = _recompute_receipt(first, ca)
+    report: ReceiptReport = kind.recompute(first, ca)
     accounts: dict[str, Accounted] = {}
     confirmed: dict[str, datetime] = {}
     for visit in follow_up.visits:
@@ -282,21 +286,47 @@ def _recompute_follow_up(follow_up: FollowUp, ca: Trusted) -> ReceiptReport:
     return type(report)(**dict(report) | {"later": later})
 
 
+@dataclass(frozen=True)
+class StatementType:
+    """Says how one type of signed statement is opened and judged again."""
+
+    model: type[Any]  # The payload is parsed as this, whose `about` gives the subject that it must have.
+    newest_format: int
+    recompute: Callable[
+        [Any, Trusted], Any
+    ]  # It turns the predicate into a report, or raises IntegrityError.
+    shown_as: Literal["report", "erasure"]  # This field of `Checked` holds the report.
+    closes_a_request: bool = False  # Only such a receipt can have a follow-up.
+
+
+# The type of a receipt names its rules, so other rules need a new type and a new row here.
+STATEMENT_TYPES = {
+    RECORD_TYPE: StatementType(Statement, RECORD_FORMAT, _recompute_report, "report"),
+    RECEIPT_TYPE: StatementType(
+        ReceiptStatement, RECEIPT_FORMAT, _recompute_erasure, "erasure", closes_a_request=True
+    ),
+    EXACT_TYPE: StatementType(
+        ExactStatement, RECEIPT_FORMAT, _recompute_exact, "erasure", closes_a_request=True
+    ),
+    FOLLOW_UP_TYPE: StatementType(FollowUpStatement, RECEIPT_FORMAT, _recompute_follow_up, "erasure"),
+}
+
+
 def check_content(content: bytes, ca: Trusted) -> Checked:
-    found: dict[str, Any]
+    """Checks the bytes of a record or a receipt. One that fails is reported as not intact."""
     trust = Trust.of(ca)
     try:
-        predicate = open_statement(parse(Envelope, content, "the envelope", IntegrityError), ca)
-        if isinstance(predicate, Predicate):
-            found = {"report": _recompute_report(predicate, ca)}
-        elif isinstance(predicate, FollowUp):
-            found = {"erasure": _recompute_follow_up(predicate, ca)}
-        else:
-            found = {"erasure": _recompute_receipt(predicate, ca)}
+        kind, predicate = _open(parse(Envelope, content, "the envelope", IntegrityError), ca)
+        report = kind.recompute(predicate, ca)
     except IntegrityError as error:
         return Checked(intact=False, problem=str(error), ca_fingerprint=trust.fingerprints)
-    found["key_replaced"] = trust.replaced_at(x509.load_pem_x509_certificate(predicate.coordinator.encode()))
-    return Checked(intact=True, ca_fingerprint=trust.fingerprints, time=predicate.time.isoformat(), **found)
+    return Checked(
+        intact=True,
+        ca_fingerprint=trust.fingerprints,
+        time=predicate.time.isoformat(),
+        key_replaced=trust.replaced_at(x509.load_pem_x509_certificate(predicate.coordinator.encode())),
+        **{kind.shown_as: report},
+    )
 
 
 def check(
@@ -321,7 +351,9 @@ def check(
     checked = check_content(content.removeprefix(codecs.BOM_UTF8), ca)
     if records is None or not checked.intact:
         return checked
-    found = covered_by(
-        checked.erasure, [str(each) for each in records], Path(key or Path(record).with_name(KEY_FILE))
+    covered = covered_by(
+        checked.erasure,
+        [str(record_id) for record_id in records],
+        Path(key or Path(record).with_name(KEY_FILE)),
     )
-    return checked.model_copy(update={"records": found})
+    return checked.model_copy(update={"records": covered})
