@@ -1,4 +1,4 @@
-"""Whether the nodes, as attested, serve one whole version."""
+"""Works out from the nodes' attestations whether they all serve one whole version."""
 
 from typing import Literal
 
@@ -15,6 +15,8 @@ _REBUILD = "Roll a version out, or train the last one again without what was era
 
 
 class Attested(Document):
+    """Holds one node's measurement of itself, and says what kind of key signed it."""
+
     signer: Literal["software", "tpm"]
     measurement: Measurement
 
@@ -34,10 +36,12 @@ def _drift_problem(node: str, served: Served, expected: str) -> str:
 
 
 class Attestation(Document):
-    nodes: dict[str, Attested]  # the primary server, and the edges
+    """Holds what every node attested, and lists the ways in which the nodes do not fit together."""
+
+    nodes: dict[str, Attested]  # These are the primary server and the edges.
     replicas: dict[str, Attested] = added({})
-    away: dict[str, str] = Field(default_factory=dict)  # why each could not be asked
-    findings: tuple[str, ...] = ()  # about signatures and logs
+    away: dict[str, str] = Field(default_factory=dict)  # This says why each could not be asked.
+    findings: tuple[str, ...] = ()  # These are about signatures and logs.
 
     @property
     def everyone(self) -> dict[str, Attested]:
@@ -45,19 +49,23 @@ class Attestation(Document):
 
     @property
     def served(self) -> list[tuple[str, Served]]:
-        return [(name, each) for name, node in self.everyone.items() for each in node.measurement.served]
+        return [(name, served) for name, node in self.everyone.items() for served in node.measurement.served]
 
     def drifted(self) -> set[str]:
-        return {name for name, each in self.served if each.drift or each.irregularities}
+        return {name for name, served in self.served if served.drift or served.irregularities}
 
     def serving(self, node: str) -> list[Version]:
         return [served.version for served in (self.replicas.get(node) or self.nodes[node]).measurement.served]
 
     def behind(self) -> list[str]:
-        """Edges that the server refuses: they run no half of a version that it serves."""
+        """Returns the edges that the server refuses, since they run no half of a version that it serves."""
         if SERVER not in self.nodes:
             return []
-        return [name for name in self.nodes if not any(v in self.serving(SERVER) for v in self.serving(name))]
+        return [
+            name
+            for name in self.nodes
+            if not any(version in self.serving(SERVER) for version in self.serving(name))
+        ]
 
     def mismatches(self) -> list[str]:
         return [
@@ -99,7 +107,7 @@ class Attestation(Document):
 
     @computed
     def version(self) -> str | None:
-        """The live version, as the server has it."""
+        """Returns the id of the live version, as the server has it."""
         served = self.nodes[SERVER].measurement.served if SERVER in self.nodes else ()
         return served[0].version.digest() if served else None
 

@@ -1,4 +1,4 @@
-"""What a check can find, and how a list of checks gives one verdict."""
+"""A check looks for one fault in a claim, and `decide` turns a list of checks into one verdict."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +14,10 @@ Outcome = Literal["found", "ruled out", "undecided", "not applicable"]
 
 @dataclass(frozen=True)
 class Finding:
-    """What one check makes of the fault that it looks for."""
+    """Says what one check makes of the fault that it looks for."""
 
     outcome: Outcome
-    likely: bool = False  # by the point estimates, whatever their intervals
+    likely: bool = False  # The point estimates show the fault, whatever their intervals say.
 
     @classmethod
     def of(cls, likely: bool, certain: bool, ruled_out: bool) -> "Finding":
@@ -37,10 +37,11 @@ class Finding:
 
     @classmethod
     def any_of(cls, findings: Iterable["Finding"]) -> "Finding":
-        """Having looked at nothing rules nothing out."""
-        each = list(findings)
-        outcomes = {one.outcome for one in each}
-        return cls.of(any(one.likely for one in each), "found" in outcomes, outcomes == {"ruled out"})
+        """Finds the fault if any of `findings` does. An empty list rules nothing out."""
+        findings = list(findings)
+        outcomes = {finding.outcome for finding in findings}
+        likely = any(finding.likely for finding in findings)
+        return cls.of(likely, "found" in outcomes, outcomes == {"ruled out"})
 
     def negated(self) -> "Finding":
         return Finding.of(not self.likely, self.outcome == "ruled out", self.outcome == "found")
@@ -51,20 +52,22 @@ NOT_APPLICABLE = Finding("not applicable")
 
 @dataclass(frozen=True)
 class Check(Generic[C]):
-    """If `test` finds its fault, the claim gets `verdict`."""
+    """Pairs a test with the verdict that a claim gets if the test finds its fault."""
 
     test: Callable[[C], Finding]
     verdict: Verdict
-    doubt: Doubt | None = None  # why, for a check whose verdict is inconclusive
-    unsure: Doubt = "undecided"  # why, if it is the first to be left undecided
+    doubt: Doubt | None = None  # This is the reason, for a check whose verdict is inconclusive.
+    unsure: Doubt = "undecided"  # This is the reason, if the check is the first to stay undecided.
 
 
 @dataclass(frozen=True)
 class Decision:
+    """Holds the verdict of a list of checks and, if it is inconclusive, the reason."""
+
     verdict: Verdict
     doubt: Doubt | None = None
-    unsettled: Verdict | None = None  # of the first check that was left undecided
-    factor: int | None = None  # this many times the samples would settle it, at the same rates
+    unsettled: Verdict | None = None  # This is the verdict of the first check that stayed undecided.
+    factor: int | None = None  # This many times the samples would settle it, at the same rates.
 
 
 def decide(checks: Sequence[Check[C]], counts: C) -> Decision:
@@ -84,8 +87,11 @@ def decide(checks: Sequence[Check[C]], counts: C) -> Decision:
 
 
 def with_samples_needed(rule: Callable[[int], Decision]) -> Decision:
-    """`rule` decides on the same rates with a multiple of the samples."""
+    """Decides, and adds to an inconclusive decision how many times the samples would settle it.
+
+    `rule` must decide as if there were the given multiple of the samples, at the same rates.
+    """
     decision = rule(1)
     if decision.doubt not in ("too-few-samples", "no-power", "undecided"):
         return decision
-    return replace(decision, factor=next((each for each in _FACTORS if rule(each).doubt is None), None))
+    return replace(decision, factor=next((factor for factor in _FACTORS if rule(factor).doubt is None), None))

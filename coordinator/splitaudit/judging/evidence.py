@@ -1,6 +1,6 @@
-"""Signed answers, looked up by their question.
+"""`Evidence` holds the nodes' signed answers, and looks each one up by its question.
 
-An audit is a function of this lookup. On a live site a missing answer is fetched from the nodes; in the
+Every verdict is a function of this lookup. On a live site a missing answer is fetched from the nodes; in the
 offline check of a record it is an error. So both run the very same code.
 """
 
@@ -20,8 +20,8 @@ from splitaudit_common.identity.trust import Trusted
 
 A = TypeVar("A")
 T = TypeVar("T")
-Asked = tuple[str, Question]  # a node's name, and what it is asked
-Drifts = tuple[Drift, Drift]  # of the edge and of the server
+Asked = tuple[str, Question]  # This is a node's name, and what the node is asked.
+Drifts = tuple[Drift, Drift]  # The edge's comes first, and then the server's.
 BOTH: tuple[Side, Side] = ("edge", "server")
 
 
@@ -32,15 +32,18 @@ def node_of(side: Side, edge: str) -> str:
 def open_testimony(
     signed: Signed, ca: Trusted, nonce: str | None, attestation_nonce: str, moment: datetime
 ) -> Testimony:
-    """Without `nonce`, it may be of any age, but may not be an attestation."""
+    """Checks who signed a testimony and for which command, and returns its content.
+
+    If `nonce` is None, the testimony may be of any age, but it may not hold an attestation.
+    """
     holder, payload = open_signed(signed, TESTIMONY_TYPE, ca, moment)
     testimony = parse(Testimony, payload, f"the testimony of {holder.name}", IntegrityError)
-    # Stops an edge, or the coordinator, from signing as the server or as another edge.
+    # This stops an edge, or the coordinator, from signing as the server or as another edge.
     if holder != Holder(testimony.node, testimony.role) or (
         holder.name == SERVER and holder.role != "server"
     ):
         raise IntegrityError(f"{holder.name}, in the role {holder.role}, signed as {testimony.node}")
-    # Stops an old answer from being replayed.
+    # This stops an old answer from being replayed.
     attests = any(isinstance(fact.question, Attest) for fact in testimony.facts)
     if testimony.nonce != (attestation_nonce if attests else nonce or testimony.nonce):
         raise IntegrityError(
@@ -52,17 +55,19 @@ def open_testimony(
 
 
 class Evidence:
+    """Holds the answers whose signatures have been checked. A live site overrides `fetch` and `each`."""
+
     def __init__(self, ca: Trusted, nonce: str) -> None:
         self.ca, self.nonce = ca, nonce
-        self.question = ""  # the digest of what the report answers
+        self.question = ""  # This is the digest of the question that the report answers.
         self.opened: list[tuple[Signed, Testimony]] = []
-        self.quoted: set[Asked] = set()  # what a TPM vouched for
-        self.earlier: list[tuple[Signed, Testimony]] = []  # excerpts from the logs of edges that are away
+        self.quoted: set[Asked] = set()  # A TPM vouched for the answers to these.
+        self.earlier: list[tuple[Signed, Testimony]] = []  # These are log excerpts of edges that are away.
         self._answers: dict[Asked, Answer] = {}
 
     @property
     def attestation_nonce(self) -> str:
-        """Stops the question from being narrowed once the answers are known, as by leaving an edge out."""
+        """Binds attestations to the question, so that no edge can be left out once the answers are known."""
         return digest_of([self.nonce, self.question])
 
     @property
@@ -70,6 +75,7 @@ class Evidence:
         return [signed for signed, _ in self.opened]
 
     def admit(self, signed: Signed, moment: datetime) -> Testimony:
+        """Checks a testimony that was signed for this command, and makes its answers available."""
         testimony = open_testimony(signed, self.ca, self.nonce, self.attestation_nonce, moment)
         for fact in testimony.facts:
             # A replica may take the server's end of an audit, and speaks for itself in all else.
@@ -85,25 +91,27 @@ class Evidence:
         return testimony
 
     def admit_earlier(self, signed: Signed, moment: datetime, absent: Container[str]) -> None:
-        """What a log says of the past does not go stale."""
+        """Accepts an absent edge's older excerpt of its log, since the past does not go stale."""
         testimony = open_testimony(signed, self.ca, None, "", moment)
-        if testimony.node not in absent or not all(isinstance(f.answer, Excerpt) for f in testimony.facts):
+        if testimony.node not in absent or not all(
+            isinstance(fact.answer, Excerpt) for fact in testimony.facts
+        ):
             raise IntegrityError(f"an earlier answer of {testimony.node} stands in for a fresh one")
         self.earlier.append((signed, testimony))
 
     def fetch(self, missing: Sequence[Asked]) -> None:
-        """Admits what it can of the missing answers. A record has no more to give."""
+        """Gets the missing answers from the nodes. Offline there is no node, so this does nothing."""
 
     def each(self, work: Callable[[T], A], items: Sequence[T]) -> list[A]:
-        """Work for several edges, which a live site does at once."""
+        """Applies `work` to every item. A live site does so in parallel, one edge beside another."""
         return [work(item) for item in items]
 
     def has(self, asked: Asked) -> bool:
         return asked in self._answers
 
     def ask(self, asked: Sequence[Asked], kind: type[A]) -> list[A]:
-        """Ask for much at once: whatever the questions have in common is then computed once."""
-        if missing := [each for each in dict.fromkeys(asked) if each not in self._answers]:
+        """Returns the answers in order. Questions that are asked together share their computation."""
+        if missing := [key for key in dict.fromkeys(asked) if key not in self._answers]:
             self.fetch(missing)
         answers = []
         for node, question in asked:
@@ -116,14 +124,21 @@ class Evidence:
         return answers
 
     def recalibrate(self, questions: Sequence[Recalibration]) -> list[Pair]:
-        asked = [(node_of(side, q.edge), q) for q in questions for side in SIDES[q.location]]
+        """Returns the pair of states that each recalibration gives."""
+        asked = [
+            (node_of(side, question.edge), question)
+            for question in questions
+            for side in SIDES[question.location]
+        ]
         derived = iter(self.ask(asked, Derived))
         return [
-            q.pair.model_copy(update={side: next(derived).state for side in SIDES[q.location]})
-            for q in questions
+            question.pair.model_copy(update={side: next(derived).state for side in SIDES[question.location]})
+            for question in questions
         ]
 
     def compare(self, edge: str, before: Pair, after: Pair) -> Drifts:
-        asked = [(node_of(s, edge), Compare(before=before.of(s), after=after.of(s))) for s in BOTH]
+        asked = [
+            (node_of(side, edge), Compare(before=before.of(side), after=after.of(side))) for side in BOTH
+        ]
         on_edge, on_server = self.ask(asked, Drift)
         return on_edge, on_server

@@ -1,4 +1,4 @@
-"""What the nodes' logs say about how one state came from another."""
+"""Reads from the nodes' logs how one state came from another."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,14 +11,17 @@ Logs = Mapping[str, Sequence[Entry]]
 
 
 class History(Document):
+    """Lists the logged steps that led to one half of the after-state."""
+
     side: Side
-    steps: tuple[Entry, ...]  # oldest first
-    explained: bool  # logged work leads from the before-state, or from a seed, to this state
-    retrained_without: bool  # from a seed, and never on the erased data
-    declared: tuple[str, ...] = added(())  # tensors of that start which the operator only vouched for
+    steps: tuple[Entry, ...]  # The oldest comes first.
+    explained: bool  # Logged work leads from the before-state, or from a seed, to this state.
+    retrained_without: bool  # It was trained from a seed, and never on the erased data.
+    declared: tuple[str, ...] = added(())  # Only the operator vouches for these tensors of the start.
 
 
 def never_read(entry: Entry, forget: Forget) -> bool:
+    """Returns whether this step is of a kind that cannot have read the erased data."""
     question = entry.fact.question if entry.fact else None
     if isinstance(question, Epoch):
         return question.forget == forget and question.method == "retrain"
@@ -28,19 +31,22 @@ def never_read(entry: Entry, forget: Forget) -> bool:
 
 
 def _clean_starts(entries: Sequence[Entry], state: str, forget: Forget) -> list[Initialise]:
-    """By any logged route: work that read the data and work that did not can pass through one state."""
+    """Returns the seeds from which some logged route reaches `state` without reading the data.
+
+    Every route is followed, since two different runs can arrive at the same state.
+    """
     clean = [entry for entry in entries if entry.event == "derive" and never_read(entry, forget)]
     ancestors = {state}
-    while found := {entry.parent for entry in clean if entry.state in ancestors} - ancestors:
-        ancestors |= found
+    while parents := {entry.parent for entry in clean if entry.state in ancestors} - ancestors:
+        ancestors |= parents
     questions = (entry.fact.question for entry in clean if entry.fact and entry.state in ancestors)
-    return [each for each in questions if isinstance(each, Initialise)]
+    return [question for question in questions if isinstance(question, Initialise)]
 
 
 def history(logs: Logs, side: Side, before: str | None, after: str, forget: Forget) -> History:
-    """Edges hand a state on when they train in turn, so all their logs are read as one."""
+    """Traces one half back. Edges hand a state on when they train in turn, so their logs are read as one."""
     made: dict[str, Entry] = {}
-    entries = [e for node, log in logs.items() if (node == SERVER) == (side == "server") for e in log]
+    entries = [entry for node, log in logs.items() if (node == SERVER) == (side == "server") for entry in log]
     for entry in entries:
         known = made.get(entry.state)
         makes = entry.event in ("derive", "snapshot", "import") and entry.parent != entry.state
@@ -58,5 +64,5 @@ def history(logs: Logs, side: Side, before: str | None, after: str, forget: Forg
         steps=tuple(steps),
         explained=(state == before or from_a_seed) and all(step.event == "derive" for step in steps),
         retrained_without=bool(starts),
-        declared=tuple(dict.fromkeys(name for each in starts for name in each.declared)),
+        declared=tuple(dict.fromkeys(name for start in starts for name in start.declared)),
     )

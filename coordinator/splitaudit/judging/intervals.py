@@ -1,4 +1,4 @@
-"""Closed-form 95% intervals."""
+"""Computes 95% intervals in closed form, so that a verdict needs no random numbers."""
 
 import math
 from collections.abc import Iterable
@@ -8,17 +8,22 @@ from splitaudit_common.documents import Document
 from splitaudit_common.evidence.answers import Tally
 
 Z = 1.959963984540054
-BEFORE, AFTER, THIS = 4, 2, 1  # the bits of a tally's cells
+BEFORE, AFTER, THIS = 4, 2, 1  # These are the bits of the index of a tally's cell.
 
 
 class Estimate(Document):
+    """Holds a measured value with the two ends of its 95% interval."""
+
     value: float
     low: float
     high: float
 
 
 def wilson(hits: float, total: float) -> Estimate:
-    """The value may lie outside 0..1, as a recovered share can; the interval is of the nearest share."""
+    """Returns Wilson's interval for a share.
+
+    A recovered share can lie outside 0..1. The value is then kept, and the interval is that of 0 or 1.
+    """
     if total <= 0:
         return Estimate(value=0, low=0, high=1)
     share, shrink = min(1.0, max(0.0, hits / total)), Z * Z / total
@@ -28,7 +33,7 @@ def wilson(hits: float, total: float) -> Estimate:
 
 
 def difference(first: Estimate, second: Estimate, correlation: float = 0.0) -> Estimate:
-    """Newcombe's square-and-add interval."""
+    """Returns `first` less `second`, with Newcombe's square-and-add interval."""
 
     def reach(one: float, other: float) -> float:
         return math.sqrt(max(0.0, one * one + other * other - 2 * correlation * one * other))
@@ -48,7 +53,7 @@ def normal(value: float, variance: float) -> Estimate:
 
 @dataclass(frozen=True)
 class Paired:
-    """The same samples under two models, counted by which of them got each right."""
+    """Counts the same samples under two models, by which of the two got each sample right."""
 
     both: int
     lost: int
@@ -80,9 +85,11 @@ class Paired:
 
     @property
     def drop(self) -> Estimate:
-        """Only the samples on which the models differ make the drop uncertain."""
+        """Returns the fall in accuracy. Only samples on which the models differ make it uncertain."""
         lost, gained = wilson(self.lost, self.total), wilson(self.gained, self.total)
         rest = (1 - lost.value) * (1 - gained.value)
         spread = difference(lost, gained, -math.sqrt(lost.value * gained.value / rest) if rest > 0 else 0)
-        # From the counts, so that a drop of exactly a threshold is not rounded under it.
-        return spread.model_copy(update={"value": (self.lost - self.gained) / max(1, self.total)})
+        # The value comes from the counts, so that a drop of exactly a threshold is not rounded under it.
+        return Estimate(
+            value=(self.lost - self.gained) / max(1, self.total), low=spread.low, high=spread.high
+        )

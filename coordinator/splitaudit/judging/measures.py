@@ -1,4 +1,4 @@
-"""The paper's measures (Eq. 4 to 12) and its four cases (Table I)."""
+"""Computes the paper's measures (Eq. 4 to 12), and says which of its four cases applies (Table I)."""
 
 import math
 from collections.abc import Sequence
@@ -14,13 +14,15 @@ Case = Literal["nothing-changed", "weights-only", "state-only", "mixed"]
 
 
 class Thresholds(Document):
+    """Holds the limits that Eq. 11 compares with."""
+
     forget_drop: float = 0.10  # τf
     theta: float = 0.0  # εθ
     buffers: float = 0.0  # εB
 
 
 class Measures(Document):
-    """The report of Eq. 12, with what it is computed from."""
+    """Holds the report of Eq. 12, with the figures that it is computed from."""
 
     test_accuracy: float
     retain_accuracy: float
@@ -46,17 +48,17 @@ class Measures(Document):
 
 
 def state_confounded(drop: float, sifg: float, theta: float, buffers: float, limits: Thresholds) -> bool:
-    """Eq. 11."""
+    """Returns whether buffers alone explain a selective fall in accuracy (Eq. 11)."""
     return drop >= limits.forget_drop and sifg > 0 and theta <= limits.theta and buffers > limits.buffers
 
 
 def _any_buffer(layers: Sequence[LayerDrift]) -> bool:
-    """Any buffer but a batch counter, which is compared but not scored."""
+    """Returns whether any buffer changed. A batch counter does not count, since no output depends on it."""
     return any(layer.mean or layer.variance or layer.other for layer in layers)
 
 
 def case_of(drifts: Sequence[Drift]) -> Case:
-    """Table I."""
+    """Returns the case of Table I."""
     state = any(_any_buffer(drift.layers) for drift in drifts)
     if any(drift.theta > 0 for drift in drifts):
         return "mixed" if state else "weights-only"
@@ -64,7 +66,7 @@ def case_of(drifts: Sequence[Drift]) -> Case:
 
 
 def measure(forget: Paired, retain: Paired, tally: Tally, drifts: Drifts, limits: Thresholds) -> Measures:
-    """`tally` is of the state that is measured, with the reference state F0 as its `before`."""
+    """Measures the state that `tally` counts. The tally's `before` is the paper's F0."""
     test, (edge, server) = overall(tally), drifts
     sifg = forget.drop.value - retain.drop.value  # Eq. 10
     theta = math.hypot(edge.theta, server.theta)  # Eq. 4
@@ -96,11 +98,12 @@ def measure(forget: Paired, retain: Paired, tally: Tally, drifts: Drifts, limits
 
 
 def others(tally: Tally, forgotten: Sequence[int]) -> list[int]:
+    """Returns the classes that stay."""
     return [label for label in range(len(tally.cells)) if label not in forgotten]
 
 
 def overall(tally: Tally, first: int = BEFORE) -> Paired:
-    """All test samples, under one of the tally's other two models and then under its own."""
+    """Pairs all test samples under `first`, which is BEFORE or AFTER, and under the tally's own model."""
     return Paired.of(tally, range(len(tally.cells)), first, THIS)
 
 

@@ -1,4 +1,4 @@
-"""What a record or a receipt answers. The nodes' attestations sign the question's digest."""
+"""These are the questions that records and receipts answer. Attestations sign a question's digest."""
 
 from typing import Literal
 
@@ -16,6 +16,8 @@ CalibrationSet = Literal["forget", "retain"]
 
 
 class AuditSettings(Document):
+    """Says where and how an audit recalibrates the model."""
+
     locations: tuple[AuditLocation, ...] = Field(("edge", "server", "joint"), min_length=1)
     calibration: tuple[CalibrationSet, ...] = Field(("forget",), min_length=1)
     estimator: Estimator = "ema"
@@ -25,21 +27,27 @@ class AuditSettings(Document):
 
 
 class AuditQuestion(Document):
+    """Asks what recalibration alone would do to each class of one version."""
+
     kind: Literal["audit"] = "audit"
     version: Version
     edges: tuple[str, ...] = Field(min_length=1)
     away: tuple[str, ...] = ()
-    classes: tuple[int, ...] = ()  # none: every class that has samples
+    classes: tuple[int, ...] = ()  # If this is empty, every class that has samples is audited.
     settings: AuditSettings
-    focused: bool = added(False)  # each row counts its class and the rest, and not every class
+    focused: bool = added(False)  # Each row then counts its class and the rest, and not every class.
 
 
 class Claimed(Document):
+    """Names a version that is claimed to have forgotten the data."""
+
     name: str
     version: Version
 
 
 class VerifyQuestion(Document):
+    """Asks whether each of some versions has forgotten the data, and names the rules that decide."""
+
     kind: Literal["verify"] = "verify"
     before: Version | None
     after: tuple[Claimed, ...] = Field(min_length=1)
@@ -49,7 +57,7 @@ class VerifyQuestion(Document):
     away: tuple[str, ...] = ()
     rules: int = added(1)
     more_references: tuple[Version, ...] = added(())
-    left_out: tuple[str, ...] = added(())  # edges that were not asked; a record of rules 1 does not say
+    left_out: tuple[str, ...] = added(())  # These edges were not asked. Rules 1 do not record them.
 
     @property
     def references(self) -> tuple[Version, ...]:
@@ -57,33 +65,35 @@ class VerifyQuestion(Document):
 
 
 class Carried(Document):
-    """What a new site needs in order to exclude the same data. Without the receipt's key it says nothing."""
+    """Holds what a new site needs to exclude the same data. It is useless without the receipt's key."""
 
-    key: str  # The keyed digest of no id at all, by which the right key is known.
+    key: str  # This is the keyed digest of the empty id, which shows whether a key is the right one.
     ids: tuple[Keyed, ...]
     samples: tuple[Keyed, ...]
     preprocessing: Digest  # A sample has another digest on a site that prepares its inputs differently.
 
 
 class ErasureQuestion(Document):
+    """Asks whether a request that was carried out step by step is complete."""
+
     kind: Literal["erasure"] = "erasure"
     name: str
     request: ErasureRequest
-    version: Version | None  # the one that is to have forgotten
+    version: Version | None  # This version is to have forgotten the data.
     edges: tuple[str, ...] = Field(min_length=1)
     away: tuple[str, ...] = ()
-    revoked: tuple[str, ...] = ()  # nothing is known of what these still hold
-    private: bool = added(False)  # the nodes name no other request
+    revoked: tuple[str, ...] = ()  # Nothing is known of what these still hold.
+    private: bool = added(False)  # The nodes' answers then name no other request.
     replicas: tuple[str, ...] = added(())
     replicas_away: tuple[str, ...] = added(())
-    backups: tuple[Backup, ...] = added(())  # that hold any other version
-    exports: tuple[Export, ...] = added(())  # Those of any other version.
-    destroyed: tuple[str, ...] = added(())  # Revoked nodes whose disks are wiped, by the operator's word.
+    backups: tuple[Backup, ...] = added(())  # These hold some other version.
+    exports: tuple[Export, ...] = added(())  # These are of some other version.
+    destroyed: tuple[str, ...] = added(())  # The operator says that these revoked nodes' disks are wiped.
     carried: Carried | None = added(None)
 
 
 class Participants(Document):
-    """Who was asked at one visit to the nodes."""
+    """Lists the nodes that were asked at one visit, and the edges that were away."""
 
     edges: tuple[str, ...] = Field(min_length=1)
     away: tuple[str, ...] = ()
@@ -91,30 +101,30 @@ class Participants(Document):
 
     @property
     def present(self) -> set[str]:
-        """Besides the primary server."""
+        """Returns the nodes that answered, apart from the primary server."""
         return {*self.edges, *self.replicas}
 
 
 class ExactQuestion(Document):
-    """Is every state on every node free of this request's data, by its lineage?"""
+    """Asks whether the lineage of every state on every node is free of one request's data."""
 
     name: str
     forget: Forget
     opened: AwareDatetime
-    ids: tuple[str, ...] = ()  # keyed digests of the records' ids
-    key: str = ""  # the keyed digest of no id at all, by which the right key is known
-    contents: Digest  # of the keyed digests of its samples
+    ids: tuple[str, ...] = ()  # These are keyed digests of the records' ids.
+    key: str = ""  # This is the same as in Carried.
+    contents: Digest  # This covers the keyed digests of the request's samples.
     delete_originals: bool = False
     version: Version
-    edges: tuple[str, ...]  # all that the site has had since it was opened
+    edges: tuple[str, ...]  # These are all that the site has had since the request was opened.
     replicas: tuple[str, ...] = added(())
     revoked: tuple[str, ...] = ()
-    unchanged: bool  # `version` was live already when the request was opened
-    retraining: Retraining | None = None  # of the last erasure that made one of its ancestors, if any
-    backups: tuple[Backup, ...] = added(())  # that hold a version which may know the data
-    exports: tuple[Export, ...] = added(())  # Those of a version which may know the data.
-    destroyed: tuple[str, ...] = added(())  # Revoked nodes whose disks are wiped, by the operator's word.
-    records: int = added(0)  # How many different records `ids` name.
+    unchanged: bool  # `version` was live already when the request was opened.
+    retraining: Retraining | None = None  # This is the last erasure that made an ancestor of `version`.
+    backups: tuple[Backup, ...] = added(())  # These hold a version which may know the data.
+    exports: tuple[Export, ...] = added(())  # These are of a version which may know the data.
+    destroyed: tuple[str, ...] = added(())  # The operator says that these revoked nodes' disks are wiped.
+    records: int = added(0)  # `ids` name this many different records.
     class_names: tuple[str, ...] = added(())
     carried: Carried | None = added(None)
 
@@ -122,6 +132,6 @@ class ExactQuestion(Document):
 class FollowUpQuestion(Document):
     """Asks what is left of a closed request's data. These are the coordinator's statements at that time."""
 
-    backups: tuple[Backup, ...]  # Those of the first receipt that nobody has said to be destroyed.
+    backups: tuple[Backup, ...]  # The first receipt lists these, and nobody has reported them destroyed.
     exports: tuple[Export, ...]
     destroyed: tuple[str, ...]

@@ -1,4 +1,7 @@
-"""What judging gives, and what a record signs. Its sentences are in `reports`, and are not signed."""
+"""These documents are what judging returns, and what a record signs.
+
+The sentences that explain them are in `reports`. Those are not signed, so they may be improved.
+"""
 
 from collections.abc import Sequence
 from statistics import fmean, stdev
@@ -34,6 +37,8 @@ def revised(document: D, **changes: object) -> D:
 
 
 class Row(Measures):
+    """Holds an audit's measures for one class on one edge, under one recalibration."""
+
     edge: str
     forget: int
     forget_name: str
@@ -42,12 +47,14 @@ class Row(Measures):
 
 
 class Spread(Document):
+    """Holds the mean and the standard deviation of one measure over several rows."""
+
     mean: float
-    sd: float | None  # the sample standard deviation; one row has none
+    sd: float | None  # This is the sample standard deviation, so a single row has none.
 
 
 class Summary(Document):
-    """Each measure over the classes, and over the edges if there are several."""
+    """Summarises each measure over the classes, and over the edges if there are several."""
 
     location: AuditLocation
     calibration: CalibrationSet
@@ -73,10 +80,12 @@ def _summarise(rows: Sequence[Row]) -> Summary:
 
 def summaries(rows: Sequence[Row]) -> list[Summary]:
     groups = dict.fromkeys((row.location, row.calibration) for row in rows)
-    return [_summarise([row for row in rows if (row.location, row.calibration) == g]) for g in groups]
+    return [_summarise([row for row in rows if (row.location, row.calibration) == group]) for group in groups]
 
 
 class AuditResult(Document):
+    """Says what recalibration alone would do to each class of one version."""
+
     kind: Literal["audit"] = "audit"
     rules: int
     version: str
@@ -91,7 +100,7 @@ class AuditResult(Document):
 
 
 class Trial(Document):
-    """One repair, tried at one location."""
+    """Says what one repair brought back, when it was tried at one location."""
 
     repair: str
     location: Location
@@ -109,52 +118,60 @@ class Trial(Document):
 
 
 class Alignment(Document):
+    """Lists the layers whose channels were matched to the before-state's, and those that were not."""
+
     aligned: tuple[str, ...]
-    not_tried: tuple[str, ...]  # layers whose channels the graph does not let us reorder
+    not_tried: tuple[str, ...]  # The model's graph does not allow these layers' channels to be reordered.
 
 
 class Comparison(Document):
-    """With a model that was retrained without the data."""
+    """Compares the after-state with a reference, which is a model retrained without the data."""
 
     forget_accuracy: float
     retain_accuracy: float
-    disagreement: float  # between it and the after-state
+    disagreement: float  # The two models answer differently on this share of the test samples.
     probe_after: Estimate | None = None
     probe_reference: Estimate | None = None
 
 
 class Gauge(Document):
-    """One measure of what is left of a class, where 1 is all of it."""
+    """Holds one measure of what is left of a class, where 1 means all of it."""
 
     claim: Estimate | None = None
-    references: tuple[float, ...] = ()  # of those that count
-    lacking: Literal["head", "classes", "features", "samples"] | None = None  # why it does not apply
+    references: tuple[float, ...] = ()  # This has a value for each reference that counts.
+    lacking: Literal["head", "classes", "features", "samples"] | None = (
+        None  # This says why it does not apply.
+    )
 
 
 class Knowledge(Document):
+    """Holds the three measures of what a model still knows of a forgotten class."""
+
     footprint: Gauge
     unmuted: Gauge
     relearnt: Gauge
-    staying: dict[int, float]  # the footprint that is left of each class that stays
+    staying: dict[int, float]  # This is the footprint that is left of each class that stays.
 
 
 class Tails(Document):
-    """Where the erased records' scores lie among those of test samples."""
+    """Says where the erased records' scores lie among those of test samples."""
 
-    calibrated: bool  # by the references
+    calibrated: bool  # If so, the scores are what the references do not explain.
     before: Distribution | None
     after: Distribution
     auc: Estimate
-    true_positives: dict[str, Estimate]  # by false-positive rate, where there are samples enough
+    true_positives: dict[str, Estimate]  # The keys are the false-positive rates that have samples enough.
 
 
 class ReferenceUse(Document):
-    logged: bool  # as a retrain from a clean start, so that it is not taken on trust
-    unfit: Literal["same", "weak", "knows", "derived"] | None = None  # why it does not count
+    """Says whether one reference counted, and whether it was taken on trust."""
+
+    logged: bool  # The logs show a retrain from a clean start, so it is not taken on trust.
+    unfit: Literal["same", "weak", "knows", "derived"] | None = None  # This says why it does not count.
 
 
 class EdgeResult(Document):
-    """On one class, or on the group of records, as one edge measured it."""
+    """Holds one edge's verdict on one class or on the group of records, with the figures behind it."""
 
     edge: str
     subject: str
@@ -167,13 +184,14 @@ class EdgeResult(Document):
     unsettled: Verdict | None
     samples_needed: int | None
     location: Location | None = None
-    decisive: Trial | None  # the repair that brought most back, of those that bear on the verdict
+    decisive: Trial | None  # Of the repairs that bear on the verdict, this brought most back.
     trials: tuple[Trial, ...]
-    measures: Measures | None  # Eq. 12, which needs a before-state
+    measures: Measures | None  # This is Eq. 12, which needs a before-state.
     alignment: Alignment | None
     reference: Comparison | None
     history: tuple[History, ...]
-    checks: tuple[tuple[str, Outcome], ...] = added(())  # this and the rest, from rules 2 on
+    # Rules 1 set none of the fields below.
+    checks: tuple[tuple[str, Outcome], ...] = added(())
     knowledge: Knowledge | None = added(None)
     tails: tuple[Tails, ...] = added(())
     references: tuple[ReferenceUse, ...] = added(())
@@ -189,12 +207,14 @@ class EdgeResult(Document):
 
     @property
     def compared_with(self) -> set[str]:
-        """The kinds of reference that decided what is left of a class: "logged", "trusted", both or none."""
+        """Returns the kinds of reference that decided on a class: "logged", "trusted", both or none."""
         counted = self.references if self.knowledge and not self.retrained else ()
         return {"logged" if use.logged else "trusted" for use in counted if not use.unfit}
 
 
 class ClaimResult(Document):
+    """Holds the verdict on one claimed version, with each edge's judgements of it."""
+
     name: str
     version: str
     verdict: Verdict
@@ -202,7 +222,7 @@ class ClaimResult(Document):
 
 
 class VerifyResult(Document):
-    """The top-level fields are those of the gravest result of the gravest claim."""
+    """Holds the verdicts on all claims. The top-level fields repeat the gravest judgement among them."""
 
     kind: Literal["verify"] = "verify"
     rules: int
@@ -216,14 +236,14 @@ class VerifyResult(Document):
     reference: str | None
     forget: Forget
     claims: tuple[ClaimResult, ...]
-    left_out: tuple[str, ...] = added(())  # edges that were not asked
+    left_out: tuple[str, ...] = added(())  # These edges were not asked.
     away: tuple[str, ...] = ()
     setting: SiteSummary
     seconds: float = 0.0
 
 
 class PendingStep(Document):
-    """Something that an erasure request still needs."""
+    """Names something that an erasure request still needs, and the command that does it."""
 
     step: StepName
     what: str
@@ -231,35 +251,43 @@ class PendingStep(Document):
 
 
 class EdgeVerdict(Document):
+    """Holds one edge's verdict on a request, over all its verifications."""
+
     verdict: Verdict
-    retrained: bool  # as in EdgeResult
+    retrained: bool  # This means the same as in EdgeResult.
     rules: int = 1
     declared: tuple[str, ...] = ()
 
 
 class ErasureResult(Document):
+    """Says how far a step-by-step request has come. It is complete once `left` is empty."""
+
     question: ErasureQuestion
     verdicts: dict[str, EdgeVerdict]
-    in_source: dict[str, int]  # erased samples that each edge's own files still hold
-    unplaced: dict[str, int] = added({})  # As in Accounted.
+    in_source: dict[str, int]  # Each edge's own files still hold this many erased samples.
+    unplaced: dict[str, int] = added({})  # This means the same as in Accounted.
     left: tuple[PendingStep, ...]
     attestation: Attestation
 
 
 class ExactResult(Document):
+    """Says how far an exact erasure has come. It is complete once `left` is empty."""
+
     question: ExactQuestion
-    confirmed: dict[str, AwareDatetime]  # when each node last answered
+    confirmed: dict[str, AwareDatetime]  # This says when each node last answered.
     accounts: dict[str, Accounted]
-    bases: tuple[str, ...]  # files that the operator declared free of the site's data
-    declared: tuple[str, ...]  # likewise, tensors that the model's code loads
+    bases: tuple[str, ...]  # The operator declared these files free of the site's data.
+    declared: tuple[
+        str, ...
+    ]  # The operator declared the same of these tensors, which the model's code loads.
     left: tuple[PendingStep, ...]
-    attestation: Attestation  # of the last visit
+    attestation: Attestation  # This comes from the last visit.
 
 
 class FollowUpResult(Document):
-    """What the edges signed after a request was closed, about the originals that they still have."""
+    """Holds what the edges signed, after a request was closed, about the originals that they still have."""
 
     question: FollowUpQuestion
-    first_signed: AwareDatetime  # When the first receipt was signed.
+    first_signed: AwareDatetime  # The first receipt was signed at this time.
     accounts: dict[str, Accounted]
     confirmed: dict[str, AwareDatetime]

@@ -1,4 +1,4 @@
-"""What every report says about the site and the data that it was measured on."""
+"""Collects what every report says about the site and about the data that it was measured on."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,8 @@ from splitaudit_common.evidence.questions import Attest, Forget, Survey
 
 
 class SiteSummary(Document):
+    """Holds the model's classes, a summary of each edge's data, and what the nodes attested."""
+
     classes: tuple[str, ...]
     data: dict[str, DataSummary]
     attestation: Attestation
@@ -29,25 +31,29 @@ def survey(evidence: Evidence, edges: Sequence[str], forget: Forget) -> dict[str
 def attestation_of(evidence: Evidence, edges: Sequence[str], replicas: Sequence[str] = ()) -> Attestation:
     names = [SERVER, *edges, *replicas]
     measurements = evidence.ask([(name, Attest()) for name in names], Measurement)
-    # Stops an edge from being passed off as a replica, which need not account for any data.
-    if edge := next((t.node for _, t in evidence.opened if t.node in replicas and t.role != "server"), None):
-        raise IntegrityError(f"{edge} is no replica")
-    found = {
-        name: Attested(signer="tpm" if (name, Attest()) in evidence.quoted else "software", measurement=each)
-        for name, each in zip(names, measurements, strict=True)
+    # This stops an edge from being passed off as a replica, which need not account for any data.
+    for _, testimony in evidence.opened:
+        if testimony.node in replicas and testimony.role != "server":
+            raise IntegrityError(f"{testimony.node} is no replica")
+    attested = {
+        name: Attested(
+            signer="tpm" if (name, Attest()) in evidence.quoted else "software", measurement=measurement
+        )
+        for name, measurement in zip(names, measurements, strict=True)
     }
     return Attestation(
-        nodes={n: found[n] for n in (SERVER, *edges)}, replicas={n: found[n] for n in replicas}
+        nodes={name: attested[name] for name in (SERVER, *edges)},
+        replicas={name: attested[name] for name in replicas},
     )
 
 
 def summarise_site(evidence: Evidence, edges: Sequence[str], forget: Forget) -> SiteSummary:
     attestation = attestation_of(evidence, edges)
     measurements = [node.measurement for node in attestation.nodes.values()]
-    # Stops halves of different versions from being presented as one site.
+    # This stops halves of different versions from being presented as one site.
     if mismatches := attestation.mismatches():
         raise IntegrityError(mismatches[0])
-    if len({each.classes for each in measurements}) > 1:
+    if len({measurement.classes for measurement in measurements}) > 1:
         raise IntegrityError("the nodes disagree on the classes of the model")
     return SiteSummary(
         classes=measurements[0].classes, data=survey(evidence, edges, forget), attestation=attestation

@@ -1,8 +1,8 @@
-"""The verdicts that any set of rules can give, and the reasons for which it can give none."""
+"""These are the verdicts that any set of rules can give, and the reasons for an inconclusive one."""
 
 from typing import Literal
 
-# From the gravest.
+# The gravest comes first, and `merging` relies on this order.
 Verdict = Literal[
     "phantom",
     "partly-phantom",
@@ -31,8 +31,9 @@ Doubt = Literal[
     "untested",
 ]
 PASS: Verdict = "not-state-induced"
-REPAIRABLE = ("phantom", "partly-phantom", "suppressed")  # the verdicts that a repair gives
+REPAIRABLE = ("phantom", "partly-phantom", "suppressed")  # These are the verdicts that a repair gives.
 
 
 def rejects(verdict: str | None) -> bool:
+    """Returns whether the verdict is a finding against the claim."""
     return verdict not in (PASS, "inconclusive", None)

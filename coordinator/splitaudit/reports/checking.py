@@ -66,7 +66,7 @@ AnyPredicate = Predicate | Receipt | ExactReceipt | FollowUp
 
 
 class SiteCheck(Document):
-    """Whether a site is still as a receipt describes it."""
+    """Says whether a site is still as a receipt describes it."""
 
     findings: tuple[str, ...]
     away: dict[str, str]  # The nodes that could not be asked, each with the reason.
@@ -77,13 +77,13 @@ class Checked(Document):
 
     intact: bool
     problem: str | None = None
-    ca_fingerprint: str  # of each CA in the file
+    ca_fingerprint: str  # This has the fingerprint of each CA in the file.
     time: str | None = None
-    key_replaced: AwareDatetime | None = added(None)  # since it signed
-    report: AuditReport | VerifyReport | None = None  # recomputed from the signed counts
-    erasure: ReceiptReport | None = None  # likewise, for a receipt
-    records: Covered | None = None  # if ids were given
-    site: SiteCheck | None = None  # If a site was asked too.
+    key_replaced: AwareDatetime | None = added(None)  # The signer's key was replaced at this later time.
+    report: AuditReport | VerifyReport | None = None  # It is recomputed from the signed counts.
+    erasure: ReceiptReport | None = None  # A receipt has this in place of `report`.
+    records: Covered | None = None  # This is set if ids were given.
+    site: SiteCheck | None = None  # This is set if a site was asked too.
 
     @computed
     def verdict(self) -> str | None:
@@ -97,7 +97,7 @@ class Checked(Document):
 
     @computed
     def complete(self) -> bool | None:
-        """Whether a receipt knows of nothing that remains of the data."""
+        """Returns whether the receipt knows of nothing that remains of the data."""
         return self.erasure.complete if self.erasure else None
 
     @property
@@ -156,7 +156,7 @@ def _open(envelope: Envelope, ca: Trusted) -> tuple["StatementType", AnyPredicat
     outline = parse(_Outline, payload, "the statement", IntegrityError)
     signed = Signed(envelope=envelope, certificate=outline.coordinator)
     holder, _ = open_signed(signed, PAYLOAD_TYPE, ca, outline.time)
-    # Stops a node from writing its own audit.
+    # This stops a node from writing its own audit.
     if holder.role != "coordinator":
         raise IntegrityError(f"the record was signed by {holder.name}, which is no coordinator")
     _refuse_if_later(outline)
@@ -195,7 +195,7 @@ def _check_whole_logs(predicate: Predicate, report: Result) -> None:
         raise IntegrityError("it does not hold the log of each node, and no other")
     for name, node in nodes.items():
         log, attested = predicate.logs[name], node.measurement
-        # Stops entries from being dropped, edited or added after the node signed.
+        # This stops entries from being dropped, edited or added after the node signed.
         head = follow_chain(log, 0, GENESIS, f"the log of {name}")
         if (len(log), head) != (attested.log_length, attested.log_head):
             raise IntegrityError(f"the log of {name} was cut short or changed after it was attested")
@@ -214,7 +214,7 @@ def _recompute(predicate: Predicate, ca: Trusted) -> Result:
             logs = predicate.logs if predicate.format == 1 else excerpts_for(evidence, question)
             report = RULES[question.rules].verify(evidence, question, logs)
     _check_whole_logs(predicate, report)
-    # Stops the coordinator from signing a verdict that the counts do not give.
+    # This stops the coordinator from signing a verdict that the counts do not give.
     report = report.model_copy(update={"seconds": stated.seconds})
     dumps = (result.model_dump(mode="json", round_trip=True) for result in (stated, report))
     if difference := _first_difference(next(dumps), next(dumps), "report"):
@@ -335,9 +335,10 @@ def check(
     records: Sequence[str | int] | None = None,
     key: Path | str | None = None,
 ) -> Checked:
-    """`trust` is the site's CA certificate, from a source that you trust and not with the record.
+    """Checks the file of a record or a receipt.
 
-    `records` are ids that a receipt should cover. They need its `key`, by default the file beside it.
+    `trust` is the site's CA certificate, from a source that you trust and not with the record. `records` are
+    ids that a receipt should cover. They need its `key`, by default the file beside it.
     """
     ca = Trust.read(Path(trust))
     try:

@@ -1,4 +1,4 @@
-"""The rules by which claims are judged. A record names its set, and a released set never changes."""
+"""`RULES` lists the sets of rules that judge claims. A record names its set, which never changes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from splitaudit.judging.rules.v2 import repairs as repairs_2, verify as verify_2
 
 @dataclass(frozen=True)
 class Rules:
+    """Holds one set's judge, and the repairs that its results may name."""
+
     verify: Callable[[Evidence, VerifyQuestion, Logs], VerifyResult]
     repairs: Mapping[str, repairs_1.Repair]
 

@@ -1,1 +1,1 @@
-"""Rules 1: is the loss an artefact? Released, so neither their verdicts nor their questions may change."""
+"""Rules 1 ask whether the data was only hidden. Neither their verdicts nor their questions may change."""

@@ -1,4 +1,4 @@
-"""The paper's audit: what would a change of running statistics alone do to each class?"""
+"""The paper's audit asks what a change of running statistics alone would do to each class."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from splitaudit_common.errors import InputError, IntegrityError, listing
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import DataSummary, Tally
 
-Cell = tuple[int, CalibrationSet, AuditLocation]  # one row: the class, which data, and where
+RowKey = tuple[int, CalibrationSet, AuditLocation]  # A row is named by its class, its data and its location.
 Variant = tuple[ask.Calibration, ask.Location]
 
 
@@ -35,7 +35,7 @@ def _count(pair: ask.Pair, original: ask.Pair, focus: tuple[int, ...] = ()) -> a
 def algorithm_1(
     evidence: Evidence, edge: str, original: ask.Pair, variants: Sequence[Variant], focused: bool
 ) -> list[tuple[Tally, Drifts]]:
-    """Algorithm 1 of the paper, for many calibration sets and locations at once."""
+    """Runs Algorithm 1 of the paper, for many calibration sets and locations at once."""
     derived = recalibrated(evidence, edge, original, variants)
     drifts = [evidence.compare(edge, original, pair) for pair in derived]
     for (_, location), sides in zip(variants, drifts, strict=True):
@@ -51,23 +51,23 @@ def algorithm_1(
         _count(pair, original, data.forget.classes if focused else ())
         for pair, (data, _) in zip(derived, variants, strict=True)
     ]
-    if focused and counts:  # in the same pass
+    if focused and counts:  # `audit` needs one count of every class, which is cheapest in the same pass.
         counts.insert(0, _count(original, original))
     tallies = evidence.ask([(edge, count) for count in counts], Tally)
     return list(zip(tallies[len(counts) - len(drifts) :], drifts, strict=True))
 
 
-def variants_on(data: DataSummary, question: AuditQuestion) -> dict[Cell, Variant]:
-    """For each class of which this edge has enough samples."""
+def variants_on(data: DataSummary, question: AuditQuestion) -> dict[RowKey, Variant]:
+    """Returns the recalibration for each row, over the classes of which this edge has enough samples."""
     settings = question.settings
-    how = settings.model_dump(include={"estimator", "batch_size", "seed"})
+    options = settings.model_dump(include={"estimator", "batch_size", "seed"})
     return {
-        (c, part, where): (
-            ask.Calibration(forget=ask.Forget(classes=(c,)), part=part, **how),
+        (label, part, where): (
+            ask.Calibration(forget=ask.Forget(classes=(label,)), part=part, **options),
             "joint" if where == "all" else where,
         )
-        for c in question.classes or range(len(data.train))
-        if data.train[c] > 1 and 0 < data.test[c] < sum(data.test)
+        for label in question.classes or range(len(data.train))
+        if data.train[label] > 1 and 0 < data.test[label] < sum(data.test)
         for part in settings.calibration
         for where in settings.locations
     }
@@ -77,12 +77,12 @@ def audit(evidence: Evidence, question: AuditQuestion) -> AuditResult:
     settings, site = question.settings, summarise_site(evidence, question.edges, ask.Forget())
     rows, skipped, at_chance = [], [], False
     for edge, data in site.data.items():
-        cells = variants_on(data, question)
-        usable, wanted = {c for c, _, _ in cells}, question.classes or range(len(site.classes))
+        variants = variants_on(data, question)
+        usable, wanted = {c for c, _, _ in variants}, question.classes or range(len(site.classes))
         skipped += [f"{site.classes[c]} on {edge}" for c in wanted if c not in usable]
         original = question.version.pair(edge)
-        results = algorithm_1(evidence, edge, original, list(cells.values()), question.focused)
-        for (label, part, where), (tally, drifts) in zip(cells, results, strict=True):
+        results = algorithm_1(evidence, edge, original, list(variants.values()), question.focused)
+        for (label, part, where), (tally, drifts) in zip(variants, results, strict=True):
             if tally.non_finite:
                 raise InputError(
                     f"the model gives NaN or infinite scores for {tally.non_finite} test samples"

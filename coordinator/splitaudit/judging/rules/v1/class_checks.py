@@ -1,4 +1,4 @@
-"""The verdict on one forgotten class, from counts alone. CHECKS is the table in docs/verify.md."""
+"""These checks give the verdict on one forgotten class. CHECKS is the table in docs/verify.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,20 +13,24 @@ from splitaudit.judging.rules.v1.repairs import REPAIRS, Repair
 
 @dataclass(frozen=True)
 class RepairCounts:
+    """Counts what one repair did to the forgotten class and to the rest."""
+
     repair: Repair
-    right: int  # forget samples
-    gain: int  # forget samples that the same recalibration adds to the before-state
-    retain: Paired  # the after-state, then the repaired one
+    right: int  # The repaired state gets this many test samples of the class right.
+    gain: int  # The same recalibration makes the before-state get this many more right.
+    retain: Paired  # This pairs the after-state with the repaired one.
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClassCounts(shared.Counts):
-    forget: Paired  # the before-state, then the after-state
+    """Holds everything that the checks read about one forgotten class."""
+
+    forget: Paired  # This pairs the before-state with the after-state.
     repairs: tuple[RepairCounts, ...]
     weights_changed: bool = True
-    buffers_changed: bool = True  # any but a batch counter
-    probe: Paired | None = None  # on the after-state's features, then on the reference's
-    discounted: bool = True  # whether `gain` is taken from what came back, or added to what was lost
+    buffers_changed: bool = True  # A batch counter does not count.
+    probe: Paired | None = None  # This pairs a probe of the after-state with one of the reference.
+    discounted: bool = True  # If so, `gain` is taken from what came back. If not, it is added to the loss.
 
     @property
     def sifg(self) -> Estimate:
@@ -40,13 +44,18 @@ class ClassCounts(shared.Counts):
         return shared.Recovery(counts.repair, share, counts.retain.drop)
 
     def recoveries(self) -> list[shared.Recovery]:
-        return [self.recovery(each) for each in self.repairs]
+        return [self.recovery(repair) for repair in self.repairs]
 
-    def times(self, n: int) -> "ClassCounts":
+    def times(self, factor: int) -> "ClassCounts":
         repairs = tuple(
-            RepairCounts(r.repair, r.right * n, r.gain * n, r.retain.times(n)) for r in self.repairs
+            RepairCounts(tried.repair, tried.right * factor, tried.gain * factor, tried.retain.times(factor))
+            for tried in self.repairs
         )
-        forget, retain, probe = self.forget.times(n), self.retain.times(n), self.probe and self.probe.times(n)
+        forget, retain, probe = (
+            self.forget.times(factor),
+            self.retain.times(factor),
+            self.probe and self.probe.times(factor),
+        )
         return replace(self, forget=forget, retain=retain, repairs=repairs, probe=probe)
 
 
@@ -69,7 +78,10 @@ def hardly_fell(counts: ClassCounts) -> Finding:
 
 
 def eq_11(counts: ClassCounts) -> Finding:
-    """By the point estimates, at the near ends of the intervals, and whatever the accuracies."""
+    """Applies Eq. 11 to the point estimates, to the intervals' lower ends, and to the largest possible fall.
+
+    The three results say whether it is likely, certain and possible.
+    """
     drop, sifg, limits = counts.forget.drop, counts.sifg, Thresholds(forget_drop=thresholds.FORGET_DROP)
     likely, certain, possible = (
         state_confounded(fall, gap, counts.weights_changed, counts.buffers_changed, limits)
@@ -97,7 +109,11 @@ def probe_beats_reference(counts: ClassCounts) -> Finding:
 
 
 def undiscounted(test: Callable[[ClassCounts], Finding]) -> Callable[[ClassCounts], Finding]:
-    """Stale buffers in the before-state inflate `gain`, and must not excuse what comes back."""
+    """Returns the same test, with `gain` added to the loss and not taken from what came back.
+
+    Stale buffers in the before-state inflate `gain`, and must not excuse what comes back. The new test keeps
+    the name of the old one, which records of rules 2 sign.
+    """
     return wraps(test)(lambda counts: test(replace(counts, discounted=False)))
 
 
@@ -137,10 +153,10 @@ def decide_class(counts: ClassCounts) -> Decision:
 
 @dataclass(frozen=True)
 class AloneCounts:
-    """A claim with no before-state."""
+    """Holds what the checks read about a claim that has no before-state."""
 
     forget_accuracy: Estimate
-    recalibrated: shared.Recovery  # whose share is the rise in forget accuracy
+    recalibrated: shared.Recovery  # Its share is the rise in forget accuracy.
 
 
 # With no drop to explain, nothing can pass.
@@ -152,7 +168,7 @@ CHECKS_WITHOUT_BEFORE: tuple[Check[AloneCounts], ...] = (
 
 
 def decide_class_without_before(forget: Paired, retain: Paired) -> Decision:
-    """Each is the after-state, then the recalibrated one."""
+    """Both arguments pair the after-state with that state recalibrated."""
     rise = Paired(forget.both, forget.gained, forget.lost, forget.neither).drop
     recalibrated = shared.Recovery(REPAIRS["recalibrated"], rise, retain.drop)
     return decide(CHECKS_WITHOUT_BEFORE, AloneCounts(forget.first, recalibrated))

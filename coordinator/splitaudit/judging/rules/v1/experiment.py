@@ -1,4 +1,4 @@
-"""One claim as one edge tests it: which repairs are tried, and the counts that they need."""
+"""An experiment decides which repairs one edge tries on one claim, and which counts they need."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -45,7 +45,8 @@ class Experiment:
             self.attempts = [recalibrating(self.after, where) for where in ("joint", *BOTH)]
             return
         aligned, self.alignment = self.repairer.align(self.after)
-        repairs = [each for each in REPAIRS.values() if each.then != "unmute"]  # which needs no new state
+        # Unmuting needs no new state, since every tally counts it.
+        repairs = [repair for repair in REPAIRS.values() if repair.then != "unmute"]
         self.attempts = [Attempt(repair, "joint", self.after) for repair in repairs]
         self.attempts += [Attempt(REPAIRS["old-buffers"], side, self.after) for side in BOTH]
         # Aligning keeps the function, so recalibration alone would give nothing new.
@@ -53,10 +54,15 @@ class Experiment:
         self.attempts += [Attempt(repair, "joint", aligned, aligned=True) for repair in copying]
 
     def pending(self) -> list[Attempt]:
-        """With the same recalibrations of the before-state, whose gain is no recovery."""
-        places = [each.location for each in self.attempts if each.repair.then == "recalibrate"]
+        """Returns the attempts that have no state yet.
+
+        Each recalibration is also made of the before-state, since what it adds there is no recovery.
+        """
+        places = [attempt.location for attempt in self.attempts if attempt.repair.then == "recalibrate"]
         controls = [recalibrating(self.before, place) for place in places]
-        return [each for each in dict.fromkeys(self.attempts + controls) if each not in self.repaired]
+        return [
+            attempt for attempt in dict.fromkeys(self.attempts + controls) if attempt not in self.repaired
+        ]
 
     def _accuracy(self, pair: Pair) -> Count:
         return Count(measure="accuracy", pair=pair, before=self.before, after=self.after, forget=self.forget)
@@ -65,7 +71,7 @@ class Experiment:
         return self._accuracy(pair).model_copy(update={"measure": "membership", "reference": reference})
 
     def _of_reference(self, probe: bool) -> Count:
-        """The reference is counted beside the after-state."""
+        """Asks for the reference to be counted beside the after-state, so that the two can be paired."""
         assert self.reference is not None
         changes = {"measure": "probe" if probe else "accuracy", "before": self.after}
         return self._accuracy(self.reference).model_copy(update=changes)
@@ -108,6 +114,7 @@ class Experiment:
         return Paired.of(self.tally(pair), [label], BEFORE, THIS)
 
     def gain(self, attempt: Attempt, signal: Callable[[Pair], float]) -> float:
+        """Returns what the attempt's recalibration adds to the before-state's signal, and at least 0."""
         if attempt.repair.then != "recalibrate" or not self.has_before:
             return 0
         control = self.repaired[recalibrating(self.before, attempt.location)]

@@ -1,4 +1,4 @@
-"""The verdict on erased records or an erased edge, as a group. CHECKS is the table in docs/verify.md."""
+"""These checks judge erased records, or an erased edge, as a group. CHECKS is the table in docs/verify.md."""
 
 from dataclasses import dataclass, replace
 
@@ -17,22 +17,26 @@ def auc(measured: Membership, factor: int = 1) -> Estimate:
 
 @dataclass(frozen=True)
 class RepairSignal:
+    """Holds the membership signal after one repair, and what the repair cost in accuracy."""
+
     repair: Repair
     measured: Membership
-    gain: float  # the AUC that the same recalibration adds to the before-state
-    retain: Paired  # the after-state, then the repaired one
+    gain: float  # The same recalibration adds this much to the before-state's AUC.
+    retain: Paired  # This pairs the after-state with the repaired one.
 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupCounts(shared.Counts):
+    """Holds everything that the checks read about one edge's erased records."""
+
     before: Membership | None
     after: Membership
     repairs: tuple[RepairSignal, ...]
-    factor: int = 1  # as if there were this many times the samples
+    factor: int = 1  # The checks judge as if there were this many times the samples.
 
     @property
     def margin(self) -> float:
-        """How far from chance the AUC of a pass may lie, in either direction."""
+        """Returns how far from chance the AUC of a pass may lie, in either direction."""
         return (self.before.auc - CHANCE) * thresholds.SIGNAL_LEFT if self.before else 0.0
 
     def _rise(self, measured: Membership, less: float) -> Estimate:
@@ -47,7 +51,7 @@ class GroupCounts(shared.Counts):
         return shared.Recovery(signal.repair, share, signal.retain.times(self.factor).drop)
 
     def recoveries(self) -> list[shared.Recovery]:
-        return [self.recovery(each) for each in self.repairs]
+        return [self.recovery(signal) for signal in self.repairs]
 
     def times(self, factor: int) -> "GroupCounts":
         return replace(self, retain=self.retain.times(factor), factor=factor)
@@ -84,7 +88,7 @@ def no_before(counts: GroupCounts) -> Finding:
 
 def stale_before(counts: GroupCounts) -> Finding:
     """Stale buffers in the before-state inflate `gain`, and must not excuse what comes back."""
-    return Finding.exactly(any(each.gain > counts.margin for each in counts.repairs))
+    return Finding.exactly(any(signal.gain > counts.margin for signal in counts.repairs))
 
 
 CHECKS: tuple[Check[GroupCounts], ...] = (

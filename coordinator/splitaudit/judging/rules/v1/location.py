@@ -1,4 +1,4 @@
-"""Which repair explains a finding, and on which side of the cut."""
+"""Works out which repair explains a finding, and on which side of the cut the cause lies."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ def _share(trial: Trial) -> float:
 
 
 def decisive(verdict: Verdict, trials: Sequence[Trial]) -> Trial | None:
-    """Of repairs that do about equally well, the simplest, which comes first."""
+    """Returns the repair that brought most back. Among near equals it is the first, which is the simplest."""
     usable = [trial for trial in trials if not trial.void]
     if verdict in REPAIRABLE:
         kind = "output" if verdict == "suppressed" else "normalisation"
@@ -37,16 +37,21 @@ def _only(sides: Sequence[Side]) -> Location:
 
 
 def one_sided_attempts(experiment: Experiment, result: EdgeResult) -> list[Attempt]:
-    """What `locate` needs beyond the first round."""
+    """Returns the decisive repair on each side alone, where `locate` needs that to name a side."""
     best, measures = result.decisive, result.measures
     if result.verdict not in REPAIRABLE or not (best and measures and measures.delta_theta):
         return []
     wanted = (best.repair, "joint", best.aligned)
-    joint = [one for one in experiment.attempts if (one.repair.name, one.location, one.aligned) == wanted]
-    return [replace(each, location=side) for each in joint for side in BOTH]
+    joint = [
+        attempt
+        for attempt in experiment.attempts
+        if (attempt.repair.name, attempt.location, attempt.aligned) == wanted
+    ]
+    return [replace(attempt, location=side) for attempt in joint for side in BOTH]
 
 
 def locate(experiment: Experiment, result: EdgeResult) -> Location | None:
+    """Returns the side that explains the result, as docs/verify.md defines `location`."""
     best, measures, before, after = result.decisive, result.measures, experiment.before, experiment.after
     changed = [side for side in BOTH if after.of(side) != before.of(side) or not experiment.has_before]
     if measures and not measures.delta_theta:

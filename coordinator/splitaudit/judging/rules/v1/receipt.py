@@ -1,4 +1,7 @@
-"""Is an erasure request complete? `erasure status`, `erasure close` and `check` all ask `judge_erasure`."""
+"""Decides whether a request that was carried out step by step is complete.
+
+`erasure status`, `erasure close` and `check` all call `judge_erasure`, so they cannot disagree.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,8 +20,8 @@ from splitaudit_common.evidence.version import ErasureRequest, Version
 
 
 @dataclass(frozen=True)
-class Progress:
-    """How far a request has come, by the nodes' signed answers."""
+class StepByStepErasure:
+    """Holds what the checks read: the question, the nodes' signed answers and the edges' verdicts."""
 
     question: ErasureQuestion
     attestation: Attestation
@@ -27,23 +30,25 @@ class Progress:
 
     @property
     def everyone(self) -> list[str]:
-        """Stops an edge from being left out by deleting its line from site.toml."""
+        """Returns every edge that must answer, including one whose line was deleted from site.toml."""
         named = (*self.question.edges, *self.question.away, *self.question.request.edges)
         return [edge for edge in dict.fromkeys(named) if edge not in self.question.revoked]
 
     @property
     def excluding(self) -> dict[str, Excluded]:
+        """Returns the edges that exclude this very data, each with its entry for the request."""
         entries = {edge: self.stocks[edge].exclusions.get(self.question.name) for edge in self.question.edges}
         return {
-            edge: each
-            for edge, each in entries.items()
-            if each and each.forget == self.question.request.forget
+            edge: entry
+            for edge, entry in entries.items()
+            if entry and entry.forget == self.question.request.forget
         }
 
 
 def could_be_accepted(verdicts: dict[str, EdgeVerdict]) -> bool:
-    doubts = [each for each in verdicts.values() if each.verdict != PASS]
-    return bool(doubts) and all(each.verdict == "inconclusive" and each.retrained for each in doubts)
+    """Returns whether all that bars a pass is doubt about a version that the logs show to be a retrain."""
+    doubts = [on_edge for on_edge in verdicts.values() if on_edge.verdict != PASS]
+    return bool(doubts) and all(on_edge.verdict == "inconclusive" and on_edge.retrained for on_edge in doubts)
 
 
 def left_to_verify(
@@ -53,7 +58,7 @@ def left_to_verify(
     edges: Sequence[str],
     verdicts: dict[str, EdgeVerdict],
 ) -> Iterator[PendingStep]:
-    failed = [f"{each.verdict} on {edge}" for edge, each in verdicts.items() if each.verdict != PASS]
+    failed = [f"{on_edge.verdict} on {edge}" for edge, on_edge in verdicts.items() if on_edge.verdict != PASS]
     if failed and not could_be_accepted(verdicts):
         what = f"version {short(version.digest())} is {listing(failed)}"
         yield PendingStep(
@@ -67,9 +72,9 @@ def left_to_verify(
         yield PendingStep(step="verify", what=f"no verdict from {listing(silent) or 'any edge'}", fix=fix)
 
 
-def unlearned(progress: Progress) -> Iterator[PendingStep]:
-    if progress.question.version is None:
-        fix = f"splitaudit unlearn --erasure {progress.question.name}"
+def unlearned(erasure: StepByStepErasure) -> Iterator[PendingStep]:
+    if erasure.question.version is None:
+        fix = f"splitaudit unlearn --erasure {erasure.question.name}"
         yield PendingStep(step="unlearn", what="no version has unlearned it", fix=fix)
         yield PendingStep(step="verify", what="nothing to verify yet", fix="`unlearn` does that too")
         yield PendingStep(
@@ -77,55 +82,55 @@ def unlearned(progress: Progress) -> Iterator[PendingStep]:
         )
 
 
-def verified_on_every_edge(progress: Progress) -> Iterator[PendingStep]:
-    question, request = progress.question, progress.question.request
+def verified_on_every_edge(erasure: StepByStepErasure) -> Iterator[PendingStep]:
+    question, request = erasure.question, erasure.question.request
     if question.version:
         # An edge that joined after the before-version was retired has nothing to verify against.
-        owing = [edge for edge in progress.everyone if edge in request.edges or not request.version]
-        yield from left_to_verify(question.name, request, question.version, owing, progress.verdicts)
+        owing = [edge for edge in erasure.everyone if edge in request.edges or not request.version]
+        yield from left_to_verify(question.name, request, question.version, owing, erasure.verdicts)
 
 
-def live_on_every_node(progress: Progress) -> Iterator[PendingStep]:
-    version, attestation = progress.question.version, progress.attestation
+def live_on_every_node(erasure: StepByStepErasure) -> Iterator[PendingStep]:
+    version, attestation = erasure.question.version, erasure.attestation
     others = [node for node in attestation.nodes if attestation.serving(node) != [version]]
     if version and (others or attestation.problems):
         what = f"not live on {listing(others)}" if others else attestation.problems[0]
         yield PendingStep(step="rollout", what=what, fix=f"splitaudit rollout {short(version.digest())}")
 
 
-def every_edge_present(progress: Progress) -> Iterator[PendingStep]:
-    edges = [edge for edge in progress.everyone if edge not in progress.question.edges]
-    if away := [*edges, *progress.question.replicas_away]:
+def every_edge_present(erasure: StepByStepErasure) -> Iterator[PendingStep]:
+    edges = [edge for edge in erasure.everyone if edge not in erasure.question.edges]
+    if away := [*edges, *erasure.question.replicas_away]:
         yield PendingStep(
             step="away", what=listing(away, len(away)), fix="switch them on, or revoke what is lost"
         )
 
 
-def excluded_on_every_edge(progress: Progress) -> Iterator[PendingStep]:
-    if lacking := [edge for edge in progress.question.edges if edge not in progress.excluding]:
-        fix = f"splitaudit erasure status {progress.question.name}"
+def excluded_on_every_edge(erasure: StepByStepErasure) -> Iterator[PendingStep]:
+    if lacking := [edge for edge in erasure.question.edges if edge not in erasure.excluding]:
+        fix = f"splitaudit erasure status {erasure.question.name}"
         yield PendingStep(step="exclude", what=f"not on the exclusion list of {listing(lacking)}", fix=fix)
 
 
-def no_old_states(progress: Progress) -> Iterator[PendingStep]:
-    current = progress.question.version.states if progress.question.version else set()
+def no_old_states(erasure: StepByStepErasure) -> Iterator[PendingStep]:
+    current = erasure.question.version.states if erasure.question.version else set()
     if old := [
         node
-        for node, has in progress.stocks.items()
-        if {*has.states, *has.cached_from} - current or has.optimisers
+        for node, stock in erasure.stocks.items()
+        if {*stock.states, *stock.cached_from} - current or stock.optimisers
     ]:
-        fix = f"splitaudit erasure purge {progress.question.name}"
+        fix = f"splitaudit erasure purge {erasure.question.name}"
         yield PendingStep(step="purge", what=f"old states or optimisers on {listing(old)}", fix=fix)
 
 
-def no_decoded_copies(progress: Progress) -> Iterator[PendingStep]:
-    if cached := [edge for edge, each in progress.excluding.items() if each.cached or not each.purged]:
-        fix = f"splitaudit erasure purge {progress.question.name}"
+def no_decoded_copies(erasure: StepByStepErasure) -> Iterator[PendingStep]:
+    if cached := [edge for edge, entry in erasure.excluding.items() if entry.cached or not entry.purged]:
+        fix = f"splitaudit erasure purge {erasure.question.name}"
         yield PendingStep(step="purge", what=f"decoded caches on {listing(cached)}", fix=fix)
 
 
-# What a receipt needs. Each gives what is left to do.
-CHECKS: tuple[Callable[[Progress], Iterator[PendingStep]], ...] = (
+# A receipt needs all of these. Each yields the steps that are still to be done.
+CHECKS: tuple[Callable[[StepByStepErasure], Iterator[PendingStep]], ...] = (
     unlearned,
     verified_on_every_edge,
     live_on_every_node,
@@ -144,14 +149,16 @@ def judge_erasure(
     asked = TakeStock(only=(question.name,) if question.private else None)
     stocks = dict(zip(nodes, evidence.ask([(node, asked) for node in nodes], StoreListing), strict=True))
     verdicts = merging.of_request(question.request, question.version, results) if question.version else {}
-    progress = Progress(question, attestation, stocks, verdicts)
+    erasure = StepByStepErasure(question, attestation, stocks, verdicts)
     return ErasureResult(
         question=question,
         verdicts=verdicts,
         in_source={
-            e: each.in_source for e in question.edges if (each := stocks[e].exclusions.get(question.name))
+            edge: entry.in_source
+            for edge in question.edges
+            if (entry := stocks[edge].exclusions.get(question.name))
         },
-        unplaced={edge: each.unplaced for edge, each in progress.excluding.items() if each.unplaced},
-        left=tuple(left for check in CHECKS for left in check(progress)),
+        unplaced={edge: entry.unplaced for edge, entry in erasure.excluding.items() if entry.unplaced},
+        left=tuple(step for check in CHECKS for step in check(erasure)),
         attestation=attestation,
     )

@@ -1,4 +1,4 @@
-"""Has the nodes build the repaired states."""
+"""Asks the nodes to build the repaired states."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +14,11 @@ from splitaudit_common.evidence.answers import Aligned, Derived
 
 @dataclass(frozen=True)
 class Attempt:
+    """Names one repair of one state, on one side of the cut or on both."""
+
     repair: Repair
     location: ask.Location
-    base: ask.Pair  # the after-state, or that state aligned
+    base: ask.Pair  # This is the after-state, or that state aligned.
     aligned: bool = False
 
 
@@ -26,7 +28,7 @@ class Repairer:
 
     evidence: Evidence
     edge: str
-    retain_edge: str  # the same edge, unless all its data is to be forgotten
+    retain_edge: str  # This is the same edge, unless all its data is to be forgotten.
     before: ask.Pair
     forget: ask.Forget
 
@@ -37,23 +39,29 @@ class Repairer:
         on_server = ask.Align(base=after.server, target=self.before.server, order=proposal.order)
         [server] = self.evidence.ask([(SERVER, on_server)], Aligned)
         [edge] = self.evidence.ask([(self.edge, on_edge.model_copy(update={"scale": server.scale}))], Aligned)
-        if server.scale and not edge.scale:  # the edge could not follow, so the server must not lead
+        if server.scale and not edge.scale:  # The edge cannot rescale, so the server must align alone.
             [server] = self.evidence.ask([(SERVER, on_server.model_copy(update={"order": ()}))], Aligned)
             edge = proposal
         alignment = Alignment(aligned=edge.layers + server.layers, not_tried=edge.skipped + server.skipped)
         return ask.Pair(edge=edge.state, server=server.state), alignment
 
     def _mixed(self, attempt: Attempt) -> ask.Pair:
+        """Returns the attempt's base, with the tensors that the repair takes from the before-state."""
         parts, base = attempt.repair.takes, attempt.base
-        sides = [s for s in ask.SIDES[attempt.location] if parts and base.of(s) != self.before.of(s)]
+        sides = [
+            side for side in ask.SIDES[attempt.location] if parts and base.of(side) != self.before.of(side)
+        ]
         asked = [
-            (node_of(s, self.edge), ask.Mix(base=base.of(s), donor=self.before.of(s), parts=parts))
-            for s in sides
+            (node_of(side, self.edge), ask.Mix(base=base.of(side), donor=self.before.of(side), parts=parts))
+            for side in sides
         ]
         mixed = self.evidence.ask(asked, Derived)
-        return base.model_copy(update={side: each.state for side, each in zip(sides, mixed, strict=True)})
+        return base.model_copy(
+            update={side: derived.state for side, derived in zip(sides, mixed, strict=True)}
+        )
 
     def apply(self, attempts: Sequence[Attempt]) -> list[ask.Pair]:
+        """Returns the repaired state of each attempt. All are recalibrated together, to share the work."""
         size = {"batch_size": thresholds.BATCH_SIZE, "limit": thresholds.RETAIN_SAMPLES}
         retain = ask.Calibration(forget=self.forget, part="retain", estimator="pooled", **size)
         pairs = {attempt: self._mixed(attempt) for attempt in attempts}

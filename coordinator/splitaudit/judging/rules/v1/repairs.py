@@ -1,4 +1,4 @@
-"""The repairs: changes to the after-state that read no erased data, and that may undo a false deletion."""
+"""A repair changes the after-state without reading any erased data, and may undo a false deletion."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,15 +8,18 @@ from splitaudit_common.evidence.questions import TensorGroup
 
 @dataclass(frozen=True)
 class Repair:
+    """Describes one repair: what it copies, what it does next, and how much it must bring back."""
+
     name: str
-    takes: tuple[TensorGroup, ...]  # from the before-state
+    takes: tuple[TensorGroup, ...]  # These are copied from the before-state.
     then: Literal["nothing", "recalibrate", "unmute", "finetune"]
-    kind: Literal["normalisation", "output", "training"]  # `phantom`, `suppressed` or `knowledge-remains`
-    threshold: float  # the share of the loss that it must bring back for that
+    # The kinds give the verdicts `phantom`, `suppressed` and `knowledge-remains`, in that order.
+    kind: Literal["normalisation", "output", "training"]
+    threshold: float  # It must bring back this share of the loss to give that verdict.
     description: str
 
 
-# From the simplest.
+# The simplest comes first, and `decisive` relies on this order.
 REPAIRS = {
     repair.name: repair
     for repair in (

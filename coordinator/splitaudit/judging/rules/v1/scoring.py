@@ -1,4 +1,4 @@
-"""Hands an experiment's counts to the checks, and lays out what each repair did."""
+"""Gathers an experiment's counts for the checks, and lays out what each repair did."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -25,7 +25,7 @@ class Scored(Generic[C]):
     """Holds the counts that the checks read, and the figures that the result shows beside the verdict."""
 
     counts: C
-    forget: Paired  # right before, and right after
+    forget: Paired  # This pairs the before-state with the after-state, on the erased data.
     before: Estimate
     after: Estimate
     trials: tuple[Trial, ...]
@@ -75,7 +75,9 @@ def _repair_counts(experiment: Experiment, label: int) -> dict[Attempt, RepairCo
     for attempt in experiment.attempts:
         pair, gain = experiment.repaired[attempt], int(experiment.gain(attempt, right))
         repairs[attempt] = RepairCounts(attempt.repair, right(pair), gain, experiment.retained(pair, AFTER))
-    for repair in (each for each in REPAIRS.values() if each.then == "unmute" and experiment.has_before):
+    for repair in (
+        listed for listed in REPAIRS.values() if listed.then == "unmute" and experiment.has_before
+    ):
         unmuted = experiment.tally(after).unmuted[experiment.forget.classes.index(label)]
         unharmed = experiment.retained(after, AFTER)
         repairs[Attempt(repair, "server", after)] = RepairCounts(repair, unmuted, 0, unharmed)
@@ -83,7 +85,7 @@ def _repair_counts(experiment: Experiment, label: int) -> dict[Attempt, RepairCo
 
 
 def require_ignorant(accuracy: Estimate) -> Estimate:
-    """A reference's accuracy on the class, which must be low."""
+    """Returns a reference's accuracy on the class, and refuses a reference that knows the class."""
     if accuracy.low > thresholds.FORGOTTEN:
         raise InputError(
             f"the reference gets {accuracy.value:.0%} of the class right, so it was not trained without it"
@@ -111,18 +113,23 @@ def score_class(experiment: Experiment, label: int, drifts: Drifts) -> Scored[Cl
     total = forget.total
     trials = tuple(
         trial_of(
-            attempt, wilson(each.right, total), each.gain / max(1, total), each.retain, counts.recovery(each)
+            attempt,
+            wilson(tried.right, total),
+            tried.gain / max(1, total),
+            tried.retain,
+            counts.recovery(tried),
         )
-        for attempt, each in repairs.items()
+        for attempt, tried in repairs.items()
     )
     return Scored(counts, forget, forget.first, forget.second, trials, comparison)
 
 
 def score_signal(experiment: Experiment, against: Pair | None) -> Scored[GroupCounts]:
+    """Scores the membership signal, or with `against` the part of it that the references do not explain."""
     repairs = {}
     for attempt in experiment.attempts:
         pair = experiment.repaired[attempt]
-        gain = experiment.gain(attempt, lambda each: experiment.membership(each, against).auc)
+        gain = experiment.gain(attempt, lambda state: experiment.membership(state, against).auc)
         measured, retain = experiment.membership(pair, against), experiment.retained(pair, AFTER)
         repairs[attempt] = RepairSignal(attempt.repair, measured, gain, retain)
     before, after = (experiment.membership(pair, against) for pair in (experiment.before, experiment.after))
@@ -133,8 +140,8 @@ def score_signal(experiment: Experiment, against: Pair | None) -> Scored[GroupCo
         repairs=tuple(repairs.values()),
     )
     trials = tuple(
-        trial_of(attempt, auc(each.measured), each.gain, each.retain, counts.recovery(each))
-        for attempt, each in repairs.items()
+        trial_of(attempt, auc(signal.measured), signal.gain, signal.retain, counts.recovery(signal))
+        for attempt, signal in repairs.items()
     )
     # Only the accuracies on the records are reported, so how the two models overlap does not matter.
     both, either = sorted((before.right, after.right))

@@ -163,18 +163,21 @@ def _repair_and_count(evidence: Evidence, experiments: Sequence[Experiment]) -> 
     """Asks for every claim's repairs and counts together, so that the claims share the work."""
 
     def ask_with(repairer: Repairer) -> None:
-        own = [each for each in experiments if each.repairer == repairer]
-        pending = [(each, attempt) for each in own for attempt in each.pending()]
-        for (each, attempt), pair in zip(pending, repairer.apply([a for _, a in pending]), strict=True):
-            each.repaired[attempt] = pair
-        evidence.ask([(each.edge, count) for each in own for count in each.questions()], Document)
+        own = [experiment for experiment in experiments if experiment.repairer == repairer]
+        pending = [(experiment, attempt) for experiment in own for attempt in experiment.pending()]
+        repaired = repairer.apply([attempt for _, attempt in pending])
+        for (experiment, attempt), pair in zip(pending, repaired, strict=True):
+            experiment.repaired[attempt] = pair
+        counts = [(experiment.edge, count) for experiment in own for count in experiment.questions()]
+        evidence.ask(counts, Document)
 
-    evidence.each(ask_with, list(dict.fromkeys(each.repairer for each in experiments)))
+    evidence.each(ask_with, list(dict.fromkeys(experiment.repairer for experiment in experiments)))
 
 
 def result_of(
     experiment: Experiment, label: int | None, scored: Scored[Counts], decision: Decision
 ) -> EdgeResult:
+    """Lays out one judgement. Its location is added later, once the one-sided repairs are counted."""
     before, after, drifts = experiment.before, experiment.after, experiment.checked_drifts()
     forget, has_before = experiment.forget, experiment.has_before
     group = f"the data of {forget.edge}" if forget.edge else "the erased records"

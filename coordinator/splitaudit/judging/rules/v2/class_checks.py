@@ -1,4 +1,4 @@
-"""The verdict on one forgotten class. CHECKS is the table in docs/verify.md."""
+"""These checks give the verdict on one forgotten class. CHECKS is the table in docs/verify.md."""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,54 +15,62 @@ UNDECIDED = Finding("undecided")
 
 @dataclass(frozen=True, kw_only=True)
 class ClassCounts(rules_1.ClassCounts):
+    """Adds the measures of knowledge and the references to the counts of rules 1."""
+
     knowledge: Knowledge
-    logged: bool = False  # a retrain from a clean start is itself a reference
-    compared: bool = False  # with references that count
-    probes: tuple[Paired, ...] = ()  # on the after-state's features, then on each reference's
+    logged: bool = False  # The logs show a retrain from a clean start, which is itself a reference.
+    compared: bool = False  # At least one reference counts.
+    probes: tuple[Paired, ...] = ()  # Each pairs a probe of the after-state with one of a reference.
 
     @property
     def judged_alone(self) -> bool:
-        """Whether the measures of knowledge are held to fixed limits, for want of a reference."""
+        """Returns whether the measures of knowledge are held to fixed limits, for want of a reference."""
         return not self.logged and not self.compared
 
     @property
     def judged_beside_references(self) -> bool:
         return self.compared and not self.logged
 
-    def times(self, n: int) -> "ClassCounts":
+    def times(self, factor: int) -> "ClassCounts":
         """More samples would not settle the measures of knowledge, whose spread is that of training."""
-        scaled = cast(ClassCounts, super().times(n))
-        return replace(scaled, probes=tuple(each.times(n) for each in self.probes))
+        scaled = cast(ClassCounts, super().times(factor))
+        return replace(scaled, probes=tuple(probe.times(factor) for probe in self.probes))
 
 
 def _over(estimate: Estimate | None, limits: tuple[float, float]) -> Finding:
-    """A measure that does not apply rules nothing out."""
+    """Compares a measure with the limits for a pass and for a finding. A missing one rules nothing out."""
     if estimate is None:
         return UNDECIDED
     return Finding.of(estimate.value > limits[1], estimate.low > limits[1], estimate.high < limits[0])
 
 
 def probe_beats_references(counts: ClassCounts) -> Finding:
-    """What rules 1 would reject never passes. Beyond that, it counts only where there is no footprint."""
-    each = [rules_1.probe_beats_reference(replace(counts, probe=probe)) for probe in counts.probes]
-    if counts.logged or not each:
+    """Bars a pass if rules 1 would reject the claim beside every reference.
+
+    Otherwise the probe matters only where there is no footprint. There it must be ruled out beside a
+    reference in which it can see the class.
+    """
+    findings = [rules_1.probe_beats_reference(replace(counts, probe=probe)) for probe in counts.probes]
+    if counts.logged or not findings:
         return NOT_APPLICABLE
-    if all(one.outcome == "found" for one in each):
+    if all(finding.outcome == "found" for finding in findings):
         return Finding.of(True, all(probe.drop.low > thresholds.PROBE_GAP for probe in counts.probes), False)
     if counts.knowledge.footprint.claim:
         return Finding("ruled out")
     seeing = [rules_1.probe_is_blind(replace(counts, probe=probe)).negated() for probe in counts.probes]
-    cleared = any(one.outcome == "ruled out" and sees.likely for one, sees in zip(each, seeing, strict=True))
+    cleared = any(
+        finding.outcome == "ruled out" and sees.likely for finding, sees in zip(findings, seeing, strict=True)
+    )
     return Finding.of(False, False, cleared)
 
 
 def footprint_remains(counts: ClassCounts) -> Finding:
     if not counts.judged_alone:
         return NOT_APPLICABLE
-    left = counts.knowledge.footprint.claim
-    return (
-        UNDECIDED if left and left.value < thresholds.LEAST_FOOTPRINT else _over(left, thresholds.FOOTPRINT)
-    )
+    footprint = counts.knowledge.footprint.claim
+    if footprint and footprint.value < thresholds.LEAST_FOOTPRINT:
+        return UNDECIDED
+    return _over(footprint, thresholds.FOOTPRINT)
 
 
 def unmuting_brings_it_back(counts: ClassCounts) -> Finding:
@@ -79,22 +87,22 @@ def relearns_at_once(counts: ClassCounts) -> Finding:
 
 
 def old_head_still_fits(counts: ClassCounts) -> Finding:
-    """Then its features grew out of the before-state's, and the limits for retrains cannot vouch for it."""
+    """If the old head fits, the model may have grown out of the before-state, so a pass needs references."""
     if not counts.judged_alone:
         return NOT_APPLICABLE
-    costs = [each.retain.drop.value for each in counts.repairs if each.repair.name == "old-head"]
+    costs = [tried.retain.drop.value for tried in counts.repairs if tried.repair.name == "old-head"]
     return Finding.of(False, False, min(costs, default=0) >= thresholds.OLD_HEAD_COST)
 
 
 def _outside(gauge: Gauge, name: str, sign: int) -> Finding:
-    """Whether the claim lies above the references' range, or with a `sign` of -1 below it."""
-    if gauge.claim is None or not gauge.references:  # it is excused only if neither has the measure
+    """Tests whether the claim lies above the references' range, or with a `sign` of -1 below it."""
+    if gauge.claim is None or not gauge.references:  # The claim is excused only if neither has the measure.
         return UNDECIDED if gauge.claim or gauge.references else Finding("ruled out")
     allowed, beyond = (thresholds.ABOVE_REFERENCES if sign > 0 else thresholds.BELOW_REFERENCES)[name]
     if len(gauge.references) >= thresholds.MANY_REFERENCES:
         beyond = (allowed + beyond) / 2
     extreme = sign > 0 and gauge.claim.value > thresholds.NO_ALLOWANCE.get(name, math.inf)
-    end = max(sign * each for each in gauge.references)
+    end = max(sign * reference for reference in gauge.references)
     gap, nearest = sign * gauge.claim.value - end, min(sign * gauge.claim.low, sign * gauge.claim.high) - end
     return Finding.of(gap > beyond, gap > beyond and nearest > allowed, gap <= (0 if extreme else allowed))
 
@@ -108,9 +116,9 @@ def _any_outside(knowledge: Knowledge, sign: int) -> Finding:
 def knows_more_than_references(counts: ClassCounts) -> Finding:
     if not counts.judged_beside_references:
         return NOT_APPLICABLE
-    found, left = _any_outside(counts.knowledge, 1), counts.knowledge.footprint.claim
-    whole = left is not None and left.value > thresholds.MOST_FOOTPRINT
-    return UNDECIDED if whole and found.outcome == "ruled out" else found
+    finding, footprint = _any_outside(counts.knowledge, 1), counts.knowledge.footprint.claim
+    nearly_whole = footprint is not None and footprint.value > thresholds.MOST_FOOTPRINT
+    return UNDECIDED if nearly_whole and finding.outcome == "ruled out" else finding
 
 
 def knows_less_than_references(counts: ClassCounts) -> Finding:
@@ -154,9 +162,9 @@ CHECKS: tuple[Check[ClassCounts], ...] = (
 
 
 def plainly_knows(knowledge: Knowledge) -> bool:
-    """What would reject a claim disqualifies a reference that was only handed in."""
+    """Returns whether these measures would reject a claim, which disqualifies a trusted reference."""
     findings = (
         _over(knowledge.footprint.claim, thresholds.FOOTPRINT),
         _over(knowledge.unmuted.claim, thresholds.UNMUTED),
     )
-    return any(each.outcome == "found" for each in findings)
+    return any(finding.outcome == "found" for finding in findings)

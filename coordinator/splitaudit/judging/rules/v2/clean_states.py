@@ -1,4 +1,4 @@
-"""Which states never read a request's data, by the nodes' signed logs and the edges' signed rosters."""
+"""Finds the states that never read a request's data, from the signed logs and the edges' signed rosters."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,15 +16,15 @@ from splitaudit_common.evidence.questions import Account, Declare, Epoch, Initia
 
 
 @dataclass(frozen=True)
-class Nodes:
-    """What the nodes at hand signed at one visit, and which holds for any request."""
+class NodeAnswers:
+    """Holds what the nodes signed at one visit. None of it depends on the request."""
 
     time: datetime
     roll: Participants
     attestation: Attestation
     stocks: dict[str, StoreListing]
     logs: Excerpts
-    seeded: set[Entry]  # starts that were built again, and that the seed did decide
+    seeded: set[Entry]  # These starts were built again from their seed, and came out the same.
 
     def entries(self) -> Iterator[tuple[str, Entry]]:
         return ((node, entry) for node, log in self.logs.items() for entry in log)
@@ -32,8 +32,10 @@ class Nodes:
 
 @dataclass(frozen=True)
 class VerifiedConfirmation:
-    nodes: Nodes
-    accounts: dict[str, Accounted]  # of one request, by edge
+    """Holds the nodes' answers at one visit, with each edge's account of one request."""
+
+    nodes: NodeAnswers
+    accounts: dict[str, Accounted]  # The keys are the edges' names.
 
 
 def _question(entry: Entry) -> object:
@@ -41,23 +43,25 @@ def _question(entry: Entry) -> object:
 
 
 def _reads(entry: Entry) -> set[tuple[str, str]]:
-    """Edges and their rosters. An empty name, of a pass that had no roster, is never vouched for."""
+    """Returns the edges and rosters that a step read. No edge can vouch for a step that named no roster."""
     question = _question(entry)
     if isinstance(question, Epoch):
-        return {(question.edge, question.roster), *((each.edge, each.roster) for each in question.sources)}
+        return {
+            (question.edge, question.roster),
+            *((source.edge, source.roster) for source in question.sources),
+        }
     return {(question.edge, question.calibration.roster)} if isinstance(question, Recalibration) else set()
 
 
-def ask_nodes(evidence: Evidence, roll: Participants, time: datetime) -> Nodes:
+def ask_nodes(evidence: Evidence, roll: Participants, time: datetime) -> NodeAnswers:
     attestation = attestation_of(evidence, roll.edges, roll.replicas)
     nodes = list(attestation.everyone)
     stocks = dict(
-        zip(nodes, evidence.ask([(n, TakeStock(only=())) for n in nodes], StoreListing), strict=True)
+        zip(nodes, evidence.ask([(node, TakeStock(only=())) for node in nodes], StoreListing), strict=True)
     )
     on_edges = [state for edge in roll.edges for state in stocks[edge].states]
-    logs = traced(
-        evidence, roll.edges, on_edges, [s for n in (SERVER, *roll.replicas) for s in stocks[n].states]
-    )
+    on_server = [state for node in (SERVER, *roll.replicas) for state in stocks[node].states]
+    logs = traced(evidence, roll.edges, on_edges, on_server)
     seeded = {
         entry
         for node, log in logs.items()
@@ -65,29 +69,29 @@ def ask_nodes(evidence: Evidence, roll: Participants, time: datetime) -> Nodes:
         if isinstance(start := _question(entry), Initialise)
         and is_seeded(evidence, (node, start, entry.state))
     }
-    return Nodes(time, roll, attestation, stocks, logs, seeded)
+    return NodeAnswers(time, roll, attestation, stocks, logs, seeded)
 
 
-def ask_edges(evidence: Evidence, nodes: Nodes, question: ExactQuestion) -> VerifiedConfirmation:
+def ask_edges(evidence: Evidence, nodes: NodeAnswers, question: ExactQuestion) -> VerifiedConfirmation:
     reads = sorted({read for _, entry in nodes.entries() for read in _reads(entry)})
-    asked = [
-        (edge, Account(erasure=question.name, rosters=tuple(r for e, r in reads if r and e == edge)))
-        for edge in nodes.roll.edges
-    ]
+    asked = []
+    for edge in nodes.roll.edges:
+        rosters = tuple(roster for reader, roster in reads if roster and reader == edge)
+        asked.append((edge, Account(erasure=question.name, rosters=rosters)))
     return VerifiedConfirmation(
         nodes, dict(zip(nodes.roll.edges, evidence.ask(asked, Accounted), strict=True))
     )
 
 
 def is_informed(account: Accounted, question: ExactQuestion) -> bool:
-    """Stops an edge from vouching for its data when it has been told of other samples, or of too few."""
+    """Returns whether the edge was told of exactly the request's samples. Only then can it vouch for data."""
     return (account.forget, account.contents) == (question.forget, question.contents)
 
 
 def clean_routes(
     question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]
 ) -> dict[str, tuple[str, Entry]]:
-    """For each clean state, a node and an entry that made it from clean states and without the data."""
+    """Returns, for each clean state, a node and an entry that made it from clean states without the data."""
     free = {
         (edge, roster)
         for confirmation in confirmations
@@ -95,13 +99,13 @@ def clean_routes(
         if is_informed(account, question) and edge not in question.revoked
         for roster in account.free
     }
-    entries = [each for confirmation in confirmations for each in confirmation.nodes.entries()]
-    # Stops a model that was trained here from being declared a clean base.
+    entries = [logged for confirmation in confirmations for logged in confirmation.nodes.entries()]
+    # This stops a model that was trained here from being declared a clean base.
     trained = {entry.state for _, entry in entries if entry.parent}
     clean = {
         entry.state: (node, entry)
         for node, entry in entries
-        if any(entry in each.nodes.seeded for each in confirmations)
+        if any(entry in confirmation.nodes.seeded for confirmation in confirmations)
         or (isinstance(_question(entry), Declare) and entry.state not in trained)
     }
     waiting = [
@@ -110,7 +114,9 @@ def clean_routes(
         if _reads(entry) and _reads(entry) <= free
     ]
     while ready := {
-        e.state: (n, e) for n, e, inputs in waiting if e.state not in clean and inputs <= clean.keys()
+        entry.state: (node, entry)
+        for node, entry, inputs in waiting
+        if entry.state not in clean and inputs <= clean.keys()
     }:
         clean |= ready
     return clean

@@ -1,4 +1,4 @@
-"""One claim as one edge tests it: the repairs of rules 1 on logits, with references and fine-tuning."""
+"""An experiment of rules 2 tries the repairs of rules 1 on logits, and adds references and fine-tuning."""
 
 from dataclasses import dataclass, field
 
@@ -17,8 +17,8 @@ from splitaudit_common.evidence.questions import Count, Pair, Tune
 class Experiment(experiment.Experiment):
     """Adds the references, the fine-tuned states and the footprints to what rules 1 measure."""
 
-    retrains: set[Pair] = field(default_factory=set)  # of the after-state and the references, the logged ones
-    relearnt: dict[tuple[Pair, int], Pair] = field(default_factory=dict)  # by model and class
+    retrains: set[Pair] = field(default_factory=set)  # These are the models that are logged retrains.
+    relearnt: dict[tuple[Pair, int], Pair] = field(default_factory=dict)  # The keys are a model and a class.
     finetuned: Pair | None = None
     probing: bool = False
 
@@ -33,17 +33,18 @@ class Experiment(experiment.Experiment):
 
     @property
     def logged(self) -> bool:
+        """Returns whether the logs show that the after-state is a retrain from a clean start."""
         return self.after in self.retrains
 
     def is_logged_reference(self, pair: Pair) -> bool:
-        """A start that was only declared clean is taken on trust, as a file is."""
+        """A retrain whose start was only declared clean does not count as logged, but is taken on trust."""
         sides = (history(self.logs, side, None, pair.of(side), self.forget) for side in BOTH)
-        return pair in self.retrains and not any(each.declared for each in sides)
+        return pair in self.retrains and not any(half.declared for half in sides)
 
     @property
     def calibrators(self) -> tuple[Pair, ...]:
-        """The after-state would explain itself away."""
-        return tuple(each for each in self.references if each != self.after)
+        """Returns the references that are not the after-state, which would explain its own signal away."""
+        return tuple(reference for reference in self.references if reference != self.after)
 
     def plan_repairs(self) -> None:
         super().plan_repairs()
@@ -57,14 +58,14 @@ class Experiment(experiment.Experiment):
             self.finetuned = self._tuned(self.repairer.retain_edge, self.after, thresholds.FINE_TUNING)
         for label in self.forget.classes if self.repairer.retain_edge == self.edge else ():
             if self.data.train[label] >= thresholds.RELEARNING["erased"]:
-                how = thresholds.RELEARNING | {"label": label}
-                self.relearnt |= {(pair, label): self._tuned(self.edge, pair, how) for pair in models}
+                options = thresholds.RELEARNING | {"label": label}
+                self.relearnt |= {(pair, label): self._tuned(self.edge, pair, options) for pair in models}
         if self.forget.classes and self.references:
             alone = self._accuracy(self.before).model_copy(update={"after": self.before})
             self.probing = _footprints_in(evidence.ask([(self.edge, alone)], Tally)[0]).features > 0
 
-    def _tuned(self, edge: str, pair: Pair, how: dict[str, float]) -> Pair:
-        question = Tune.model_validate({"edge": edge, "pair": pair, "forget": self.forget, **how})
+    def _tuned(self, edge: str, pair: Pair, options: dict[str, float]) -> Pair:
+        question = Tune.model_validate({"edge": edge, "pair": pair, "forget": self.forget, **options})
         on_edge, on_server = self.repairer.evidence.ask([(edge, question), (SERVER, question)], Derived)
         return Pair(edge=on_edge.state, server=on_server.state)
 

@@ -1,4 +1,4 @@
-"""The verdict on erased records or an erased edge. CHECKS is the table in docs/verify.md."""
+"""These checks judge erased records, or an erased edge, as a group. CHECKS is the table in docs/verify.md."""
 
 import math
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from splitaudit_common.evidence.answers import PLACEMENTS, Distribution
 
 @dataclass(frozen=True, kw_only=True)
 class GroupCounts(rules_1.GroupCounts):
+    """Adds the fine-tune and the number of erased records to the counts of rules 1."""
+
     erased: int
     logged: bool = False
     finetuned: rules_1.RepairSignal | None = None
@@ -23,20 +25,20 @@ class GroupCounts(rules_1.GroupCounts):
 
 
 def _effective_records(scores: Distribution) -> float:
-    """Fewer than there are, since the test samples that mark a tail off are a sample too."""
+    """Returns fewer records than there are, since the test samples that mark a tail off vary too."""
     return 1 / (1 / max(1, sum(scores.placements)) + 1 / scores.yardsticks)
 
 
 def measurable_tails(scores: Distribution, factor: int = 1) -> list[float]:
     return [
-        each
-        for each in thresholds.TAILS
-        if each * _effective_records(scores) * factor >= thresholds.FEWEST_IN_TAIL
+        tail
+        for tail in thresholds.TAILS
+        if tail * _effective_records(scores) * factor >= thresholds.FEWEST_IN_TAIL
     ]
 
 
 def in_tail(scores: Distribution, tail: float, top: bool, factor: int = 1) -> Estimate:
-    """The share of the records that score like the top, or the bottom, `tail` of the test samples."""
+    """Returns the share of the records that score like the top, or the bottom, `tail` of the test samples."""
     bins = PLACEMENTS.index(tail)
     hits = sum(scores.placements[-bins:] if top else scores.placements[:bins])
     total = _effective_records(scores) * factor
@@ -50,12 +52,12 @@ def _crowded(counts: GroupCounts, top: bool) -> Finding:
     if scores is None:
         return UNDECIDED
     spread = 1 / math.sqrt(_effective_records(scores) * factor)
-    found = any(
+    crowded = any(
         in_tail(scores, tail, top).value - tail > thresholds.TAIL_Z * spread * math.sqrt(tail * (1 - tail))
         for tail in measurable_tails(scores, factor)
     )
     excess = in_tail(scores, thresholds.DECIDING_TAIL, top, factor).high - thresholds.DECIDING_TAIL
-    return Finding.of(found, found, excess < counts.margin)
+    return Finding.of(crowded, crowded, excess < counts.margin)
 
 
 def top_tail_crowded(counts: GroupCounts) -> Finding:

@@ -1,36 +1,42 @@
-"""Three measures of what a model still knows of a class. None needs a tensor of the before-state to fit."""
+"""Measures in three ways what a model still knows of a class.
+
+None of the three copies a tensor from the before-state, so reordering channels does not defeat them.
+"""
 
 import math
 from collections.abc import Sequence
 from statistics import median, pvariance
 
 from splitaudit.judging.intervals import Estimate, normal, wilson
-from splitaudit.judging.results import Gauge, Knowledge
+from splitaudit.judging.results import Gauge, Knowledge, revised
 from splitaudit.judging.rules.v2 import thresholds
 from splitaudit.judging.rules.v2.experiment import Experiment
 from splitaudit_common.evidence.answers import Footprints
 from splitaudit_common.evidence.questions import Pair
 
 
-def _log_left(before: Footprints, after: Footprints, erased: Sequence[int]) -> list[dict[int, float]]:
-    """For each resample and class: the log of after over before, less its median among those that stay."""
-    found = []
+def _log_shares(before: Footprints, after: Footprints, erased: Sequence[int]) -> list[dict[int, float]]:
+    """Returns, for each resample and class, the logarithm of the share of its footprint that is left.
+
+    The median over the classes that stay is subtracted, since a new model moves every footprint.
+    """
+    resamples = []
     for old, new in zip(before.squared, after.squared, strict=True):
         change = {c: math.log(b / a) / 2 for c, a, b in zip(before.classes, old, new, strict=True)}
-        usual = median(each for label, each in change.items() if label not in erased)
-        found.append({label: each - usual for label, each in change.items()})
-    return found
+        usual = median(log_ratio for label, log_ratio in change.items() if label not in erased)
+        resamples.append({label: log_ratio - usual for label, log_ratio in change.items()})
+    return resamples
 
 
 def footprint_left(before: Footprints, after: Footprints, erased: Sequence[int], label: int) -> Gauge:
-    """With the jackknife's interval."""
+    """Returns the share of the class's footprint that is left, with the jackknife's interval."""
     if not before.features:
         return Gauge(lacking="head")
     if label not in before.classes or len(set(before.classes) - set(erased)) < thresholds.FEWEST_STAYING:
         return Gauge(lacking="classes")
     if not (before.squared and after.squared) or before.features <= len(before.classes):
         return Gauge(lacking="features")
-    whole, *resampled = (each[label] for each in _log_left(before, after, erased))
+    whole, *resampled = (resample[label] for resample in _log_shares(before, after, erased))
     logarithm = normal(whole, (len(resampled) - 1) * pvariance(resampled))
     return Gauge(claim=Estimate(**{end: math.exp(min(value, 50)) for end, value in logarithm}))
 
@@ -56,9 +62,9 @@ def measure_knowledge(
 
     gauges = {}
     for measure in (footprint, unmuted, relearnt):
-        others = tuple(each.claim.value for each in map(measure, references) if each.claim)
-        gauges[measure.__name__] = measure(model).model_copy(update={"references": others})
-    left = _log_left(before, experiment.footprints(model), erased)[0] if gauges["footprint"].claim else {}
+        others = tuple(gauge.claim.value for gauge in map(measure, references) if gauge.claim)
+        gauges[measure.__name__] = revised(measure(model), references=others)
+    shares = _log_shares(before, experiment.footprints(model), erased)[0] if gauges["footprint"].claim else {}
     return Knowledge(
-        **gauges, staying={c: math.exp(min(each, 50)) for c, each in left.items() if c not in erased}
+        **gauges, staying={c: math.exp(min(share, 50)) for c, share in shares.items() if c not in erased}
     )

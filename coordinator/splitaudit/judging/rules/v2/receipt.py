@@ -1,4 +1,7 @@
-"""Is an exact erasure complete? `erasure run` and `check` both ask `judge_exact`."""
+"""Decides whether an exact erasure is complete.
+
+`erasure run` and `check` both call `judge_exact`, so they cannot disagree.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,44 +19,66 @@ AGAIN = "splitaudit erasure run"
 
 
 @dataclass(frozen=True)
-class Progress:
+class ExactErasure:
+    """Holds what the checks read: the question, the nodes' confirmations and the states that are clean."""
+
     question: ExactQuestion
-    confirmations: Sequence[VerifiedConfirmation]  # oldest first
+    confirmations: Sequence[VerifiedConfirmation]  # The oldest comes first.
     clean: dict[str, tuple[str, Entry]]
 
     @property
     def latest(self) -> dict[str, VerifiedConfirmation]:
-        """Each node's last word."""
-        found = {node: each for each in self.confirmations for node in each.nodes.stocks}
-        return {node: each for node, each in found.items() if node not in self.question.revoked}
+        """Returns the last confirmation of each node that is not revoked."""
+        by_node = {
+            node: confirmation for confirmation in self.confirmations for node in confirmation.nodes.stocks
+        }
+        return {
+            node: confirmation for node, confirmation in by_node.items() if node not in self.question.revoked
+        }
 
     @property
     def accounts(self) -> dict[str, Accounted]:
-        return {node: each.accounts[node] for node, each in self.latest.items() if node in each.accounts}
+        return {
+            node: confirmation.accounts[node]
+            for node, confirmation in self.latest.items()
+            if node in confirmation.accounts
+        }
 
 
-def every_edge_confirmed(progress: Progress) -> Iterator[PendingStep]:
+def every_edge_confirmed(erasure: ExactErasure) -> Iterator[PendingStep]:
     """Stops an edge from being left out by deleting its line from site.toml."""
-    question = progress.question
+    question = erasure.question
     named = [*question.edges, *question.replicas, *filter(None, [question.forget.edge])]
-    named += [e for each in progress.confirmations for e in (*each.nodes.roll.edges, *each.nodes.roll.away)]
-    if away := [e for e in dict.fromkeys(named) if e not in progress.latest and e not in question.revoked]:
+    named += [
+        node
+        for confirmation in erasure.confirmations
+        for node in (*confirmation.nodes.roll.edges, *confirmation.nodes.roll.away)
+    ]
+    if away := [
+        node for node in dict.fromkeys(named) if node not in erasure.latest and node not in question.revoked
+    ]:
         yield PendingStep(
             step="away", what=listing(away, len(away)), fix=f"when they are back, or revoked: {AGAIN}"
         )
 
 
-def same_samples_excluded_everywhere(progress: Progress) -> Iterator[PendingStep]:
-    if behind := [e for e, each in progress.accounts.items() if not is_informed(each, progress.question)]:
+def same_samples_excluded_everywhere(erasure: ExactErasure) -> Iterator[PendingStep]:
+    if behind := [
+        edge for edge, account in erasure.accounts.items() if not is_informed(account, erasure.question)
+    ]:
         yield PendingStep(step="exclude", what=f"{listing(behind)} must be told of every sample", fix=AGAIN)
 
 
-def every_record_found(progress: Progress) -> Iterator[PendingStep]:
-    question, accounts = progress.question, progress.accounts
+def every_record_found(erasure: ExactErasure) -> Iterator[PendingStep]:
+    question, accounts = erasure.question, erasure.accounts
     # An edge that is revoked after it has confirmed still said which samples the ids name.
-    said = [each for confirmation in progress.confirmations for each in confirmation.accounts.values()]
-    found = {one for each in said if is_informed(each, question) for one in each.ids}
-    if (missing := len(set(question.ids) - found)) or bool(question.forget.records) != bool(question.ids):
+    all_accounts = [
+        account for confirmation in erasure.confirmations for account in confirmation.accounts.values()
+    ]
+    vouched = {
+        record_id for account in all_accounts if is_informed(account, question) for record_id in account.ids
+    }
+    if (missing := len(set(question.ids) - vouched)) or bool(question.forget.records) != bool(question.ids):
         yield PendingStep(step="exclude", what=f"no edge has vouched for {missing} of the ids", fix=AGAIN)
     if question.forget.edge in accounts and not accounts[question.forget.edge].whole:
         yield PendingStep(
@@ -61,42 +86,42 @@ def every_record_found(progress: Progress) -> Iterator[PendingStep]:
         )
 
 
-def server_serves_the_version(progress: Progress) -> Iterator[PendingStep]:
+def server_serves_the_version(erasure: ExactErasure) -> Iterator[PendingStep]:
     """A replica is held to clean states, like an edge, since it may have confirmed at an earlier visit."""
-    if progress.latest[SERVER].nodes.attestation.serving(SERVER) != [progress.question.version]:
+    if erasure.latest[SERVER].nodes.attestation.serving(SERVER) != [erasure.question.version]:
         yield PendingStep(step="rollout", what="the server does not serve just the new version", fix=AGAIN)
 
 
-def only_clean_states_served(progress: Progress) -> Iterator[PendingStep]:
-    """As measured in memory. An edge may serve nothing, until another is at hand to give it its half."""
-    for node, confirmation in progress.latest.items():
+def only_clean_states_served(erasure: ExactErasure) -> Iterator[PendingStep]:
+    """Reads what is in memory. An edge may serve nothing while it waits for another to give it its half."""
+    for node, confirmation in erasure.latest.items():
         for served in confirmation.nodes.attestation.everyone[node].measurement.served:
-            if served.irregularities or served.drift or served.state not in progress.clean:
+            if served.irregularities or served.drift or served.state not in erasure.clean:
                 yield PendingStep(
                     step="rollout", what=f"{node} serves a state that may know the data", fix=AGAIN
                 )
 
 
-def only_clean_states_stored(progress: Progress) -> Iterator[PendingStep]:
-    for node, confirmation in progress.latest.items():
+def only_clean_states_stored(erasure: ExactErasure) -> Iterator[PendingStep]:
+    for node, confirmation in erasure.latest.items():
         stock = confirmation.nodes.stocks[node]
-        if stock.optimisers or {*stock.states, *stock.cached_from} - progress.clean.keys():
+        if stock.optimisers or {*stock.states, *stock.cached_from} - erasure.clean.keys():
             yield PendingStep(step="retire", what=f"{node} stores states that may know the data", fix=AGAIN)
 
 
-def no_decoded_copies(progress: Progress) -> Iterator[PendingStep]:
-    if cached := [edge for edge, each in progress.accounts.items() if each.cached or not each.purged]:
+def no_decoded_copies(erasure: ExactErasure) -> Iterator[PendingStep]:
+    if cached := [edge for edge, account in erasure.accounts.items() if account.cached or not account.purged]:
         yield PendingStep(step="purge", what=f"decoded copies on {listing(cached)}", fix=AGAIN)
 
 
-def originals_deleted(progress: Progress) -> Iterator[PendingStep]:
-    holding = [edge for edge, each in progress.accounts.items() if each.files]
-    if progress.question.delete_originals and holding:
+def originals_deleted(erasure: ExactErasure) -> Iterator[PendingStep]:
+    holding = [edge for edge, account in erasure.accounts.items() if account.files]
+    if erasure.question.delete_originals and holding:
         yield PendingStep(step="purge", what=f"source files on {listing(holding)}", fix=AGAIN)
 
 
-# What a receipt needs, in the order of the list in docs/erasure.md. Each gives what is left to do.
-CHECKS: tuple[Callable[[Progress], Iterator[PendingStep]], ...] = (
+# A receipt needs all of these, which docs/erasure.md lists in this order. Each yields the steps still to do.
+CHECKS: tuple[Callable[[ExactErasure], Iterator[PendingStep]], ...] = (
     every_edge_confirmed,
     same_samples_excluded_everywhere,
     every_record_found,
@@ -108,29 +133,35 @@ CHECKS: tuple[Callable[[Progress], Iterator[PendingStep]], ...] = (
 )
 
 
-def _starts(progress: Progress) -> list[object]:
-    """The questions that began the lineages of all that the nodes store."""
-    waiting = {state for node, each in progress.latest.items() for state in each.nodes.stocks[node].states}
+def _starts(erasure: ExactErasure) -> list[object]:
+    """Returns the questions that began the lineages of all the states that the nodes store."""
+    waiting = {
+        state
+        for node, confirmation in erasure.latest.items()
+        for state in confirmation.nodes.stocks[node].states
+    }
     seen, starts = set[str](), list[object]()
-    while waiting := (waiting - seen) & progress.clean.keys():
+    while waiting := (waiting - seen) & erasure.clean.keys():
         seen.add(state := min(waiting))
-        node, entry = progress.clean[state]
+        node, entry = erasure.clean[state]
         waiting = waiting.union(*entry.inputs(side_of(node)).values())
         starts += [entry.fact.question] if entry.fact and not entry.parent else []
     return starts
 
 
 def judge_exact(question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]) -> ExactResult:
-    progress = Progress(question, confirmations, clean_routes(question, confirmations))
-    starts = _starts(progress)
+    erasure = ExactErasure(question, confirmations, clean_routes(question, confirmations))
+    starts = _starts(erasure)
     return ExactResult(
         question=question,
-        confirmed={node: each.nodes.time for node, each in progress.latest.items()},
-        accounts=progress.accounts,
-        bases=tuple(dict.fromkeys(each.source for each in starts if isinstance(each, Declare))),
+        confirmed={node: confirmation.nodes.time for node, confirmation in erasure.latest.items()},
+        accounts=erasure.accounts,
+        bases=tuple(dict.fromkeys(start.source for start in starts if isinstance(start, Declare))),
         declared=tuple(
-            dict.fromkeys(n for each in starts if isinstance(each, Initialise) for n in each.declared)
+            dict.fromkeys(
+                name for start in starts if isinstance(start, Initialise) for name in start.declared
+            )
         ),
-        left=tuple(left for check in CHECKS for left in check(progress)),
+        left=tuple(step for check in CHECKS for step in check(erasure)),
         attestation=confirmations[-1].nodes.attestation,
     )

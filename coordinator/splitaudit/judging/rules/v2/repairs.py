@@ -1,4 +1,4 @@
-"""The repairs of rules 1, and one more for records."""
+"""Rules 2 keep the repairs of rules 1, and add one for records."""
 
 from splitaudit.judging.rules.v1 import repairs
 
