@@ -1,14 +1,18 @@
-"""One claim as one edge tests it: which repairs are tried, and the counts that they need."""
+"""An experiment decides which repairs one edge tries on one claim, and which counts they need."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from splitaudit.judging.evidence import BOTH
+from splitaudit.judging.evidence import BOTH, Drifts
+from splitaudit.judging.history import Logs
 from splitaudit.judging.intervals import BEFORE, THIS, Paired
 from splitaudit.judging.measures import others
+from splitaudit.judging.questions import VerifyQuestion
 from splitaudit.judging.results import Alignment
 from splitaudit.judging.rules.v1.repairing import Attempt, Repairer
 from splitaudit.judging.rules.v1.repairs import REPAIRS
+from splitaudit.judging.site_summary import SiteSummary
+from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import Membership, Tally
 from splitaudit_common.evidence.questions import Count, Location, Pair
 
@@ -19,16 +23,21 @@ def recalibrating(pair: Pair, location: Location = "joint") -> Attempt:
 
 @dataclass
 class Experiment:
-    repairer: Repairer  # whose `before` is the after-state itself when no before-state was given
+    """Holds one claim on one edge, and asks that edge for the counts by which the claim is judged."""
+
+    question: VerifyQuestion
+    site: SiteSummary
+    logs: Logs
+    repairer: Repairer  # Its `before` is the after-state itself when no before-state was given.
     after: Pair
-    reference: Pair | None
-    has_before: bool
     alignment: Alignment | None = None
     attempts: list[Attempt] = field(default_factory=list)
     repaired: dict[Attempt, Pair] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.before, self.forget, self.edge = self.repairer.before, self.repairer.forget, self.repairer.edge
+        self.has_before = self.question.before is not None
+        self.reference = self.question.reference.pair(self.edge) if self.question.reference else None
 
     def plan_repairs(self) -> None:
         """Has the nodes align the after-state, and lists the first round of attempts."""
@@ -36,7 +45,8 @@ class Experiment:
             self.attempts = [recalibrating(self.after, where) for where in ("joint", *BOTH)]
             return
         aligned, self.alignment = self.repairer.align(self.after)
-        repairs = [each for each in REPAIRS.values() if each.then != "unmute"]  # which needs no new state
+        # Unmuting needs no new state, since every tally counts it.
+        repairs = [repair for repair in REPAIRS.values() if repair.then != "unmute"]
         self.attempts = [Attempt(repair, "joint", self.after) for repair in repairs]
         self.attempts += [Attempt(REPAIRS["old-buffers"], side, self.after) for side in BOTH]
         # Aligning keeps the function, so recalibration alone would give nothing new.
@@ -44,10 +54,15 @@ class Experiment:
         self.attempts += [Attempt(repair, "joint", aligned, aligned=True) for repair in copying]
 
     def pending(self) -> list[Attempt]:
-        """With the same recalibrations of the before-state, whose gain is no recovery."""
-        places = [each.location for each in self.attempts if each.repair.then == "recalibrate"]
+        """Returns the attempts that have no state yet.
+
+        Each recalibration is also made of the before-state, since what it adds there is no recovery.
+        """
+        places = [attempt.location for attempt in self.attempts if attempt.repair.then == "recalibrate"]
         controls = [recalibrating(self.before, place) for place in places]
-        return [each for each in dict.fromkeys(self.attempts + controls) if each not in self.repaired]
+        return [
+            attempt for attempt in dict.fromkeys(self.attempts + controls) if attempt not in self.repaired
+        ]
 
     def _accuracy(self, pair: Pair) -> Count:
         return Count(measure="accuracy", pair=pair, before=self.before, after=self.after, forget=self.forget)
@@ -56,7 +71,7 @@ class Experiment:
         return self._accuracy(pair).model_copy(update={"measure": "membership", "reference": reference})
 
     def _of_reference(self, probe: bool) -> Count:
-        """The reference is counted beside the after-state."""
+        """Asks for the reference to be counted beside the after-state, so that the two can be paired."""
         assert self.reference is not None
         changes = {"measure": "probe" if probe else "accuracy", "before": self.after}
         return self._accuracy(self.reference).model_copy(update=changes)
@@ -78,6 +93,13 @@ class Experiment:
     def tally(self, pair: Pair) -> Tally:
         return self.repairer.evidence.ask([(self.edge, self._accuracy(pair))], Tally)[0]
 
+    def checked_drifts(self) -> Drifts:
+        """Returns how each half changed. A state whose scores are not finite cannot be judged at all."""
+        for name, pair in (("after", self.after), ("before", self.before)):
+            if broken := self.tally(pair).non_finite:
+                raise InputError(f"the {name}-state gives NaN or infinite scores for {broken} test samples")
+        return self.repairer.evidence.compare(self.edge, self.before, self.after)
+
     def reference_tally(self, probe: bool) -> Tally:
         return self.repairer.evidence.ask([(self.edge, self._of_reference(probe))], Tally)[0]
 
@@ -92,6 +114,7 @@ class Experiment:
         return Paired.of(self.tally(pair), [label], BEFORE, THIS)
 
     def gain(self, attempt: Attempt, signal: Callable[[Pair], float]) -> float:
+        """Returns what the attempt's recalibration adds to the before-state's signal, and at least 0."""
         if attempt.repair.then != "recalibrate" or not self.has_before:
             return 0
         control = self.repaired[recalibrating(self.before, attempt.location)]
