@@ -76,7 +76,7 @@ class Site(Coordinator):
 
 @contextmanager
 def testbed(setup: Setup, progress: Progress | None = None) -> Iterator[Site]:
-    """Real processes on loopback that serve `setup.checkpoint`. All their files are deleted afterwards."""
+    """Starts real processes on loopback that serve `setup.checkpoint`. Their files are deleted afterwards."""
     from splitaudit.provision.launching import running, throwaway_site
 
     key = setup.checkpoint_key
@@ -86,7 +86,7 @@ def testbed(setup: Setup, progress: Progress | None = None) -> Iterator[Site]:
 
 @contextmanager
 def testbed_for(model: "nn.Module", data: Any, **options: Any) -> Iterator[Site]:
-    """A site that serves `model` as it is now, and leaves it untouched.
+    """Starts a site that serves `model` as it is now, and leaves it untouched.
 
     `data` is whatever --data takes, or a (train, test) pair of data sets. `options` are fields of Setup.
     """

@@ -49,7 +49,7 @@ def init(
 
 
 def _read(file: Path) -> _OldRequest:
-    """A receipt can only keep data out, so the CA that lies beside it or above it will do."""
+    """Reads an old receipt. It can only keep data out, so the CA beside it or above it is trusted."""
     if not (ca := next(filter(Path.is_file, (p / "ca.pem" for p in file.absolute().parents)), None)):
         raise InputError(f"there is no ca.pem beside {file}. Put the old site's there.")
     if (report := (checked := check(file, ca)).erasure) is None:

@@ -128,7 +128,7 @@ def retrain(find: Finder, run: Run) -> Run:
 
 
 def _train_or_hold_back(find: Finder, run: Run, plan: retraining.RetrainPlan, learnt: Sequence[str]) -> Run:
-    """`learnt` names the requests whose data the live version may know."""
+    """Carries out the plan. `learnt` names the requests whose data the live version may know."""
     version, passes = retraining.retrain(find, plan, run.options.fallback)
     name, max_drop = version.digest(), run.options.max_accuracy_drop
     accuracy = compared(find.cluster, version, max_drop)
@@ -211,7 +211,7 @@ def sign(run: Run, cluster: Cluster, find: Finder) -> Erased:
     with cluster.leases.alone():
         for progress in visit(cluster, read_open_requests(fleet, run.requests), find.registered(run.version)):
             name = progress.request.name
-            if steps := progress.left(cluster):
+            if steps := progress.pending_steps(cluster):
                 RequestFolder(fleet, name).keep_visits(progress.visits)
                 pending[name] = steps
             else:

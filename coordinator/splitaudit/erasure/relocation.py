@@ -19,7 +19,10 @@ logger = logging.getLogger("splitaudit.notes")
 
 
 def relocate_on(cluster: Cluster, name: str, ids: tuple[str, ...]) -> None:
-    """With no ids, or with one for each record, whatever else the edges had suspected is let go."""
+    """Tells the edges that these ids now name the request's records.
+
+    With no ids, or with one for each record, whatever else the edges had suspected is let go.
+    """
     fleet = cluster.fleet
     if (filed := named_request(fleet.registry(), name)).state == "cancelled":
         raise InputError(f"erasure request {name} is cancelled")
@@ -68,7 +71,7 @@ def _unmark_readers(cluster: Cluster, name: str, rosters: Collection[str]) -> No
 
 
 def _add_samples(cluster: Cluster, request: Request, confirmed: set[str], no_others: bool) -> None:
-    """Other edges may have copies of them, and learn of those from the request's folder."""
+    """Adds the `confirmed` samples to the request's folder, so that other edges exclude their copies."""
     if not (known := request.contents) or request.filed.contents is None:
         return
     released = set(known.doubtful) - confirmed if no_others else set()

@@ -35,7 +35,7 @@ def check_site(site: Coordinator, checked: Checked) -> Checked:
             away[name] = str(answer)
         else:
             findings += [str(answer)] if isinstance(answer, IntegrityError) else answer
-    return checked.model_copy(update={"site": SiteCheck(findings=tuple(findings), away=away)})
+    return checked.replacing(site=SiteCheck(findings=tuple(findings), away=away))
 
 
 def _in_registry(registry: Registry, report: ReceiptReport, live: str | None) -> Iterator[str]:
@@ -50,11 +50,11 @@ def _in_registry(registry: Registry, report: ReceiptReport, live: str | None) ->
 
 
 def _on_node(node: NodeClient, registry: Registry, report: ReceiptReport) -> Iterator[str]:
-    name, retired = (
-        report.question.name,
-        [each.version for each in registry.versions.values() if each.retired],
-    )
-    if ({state for each in retired for state in each.states} - registry.states) & set(node.describe().stored):
+    name = report.question.name
+    retired = {
+        state for known in registry.versions.values() if known.retired for state in known.version.states
+    }
+    if (retired - registry.states) & set(node.describe().stored):
         yield f"{node.name} stores a model that was retired"
     if (holding := report.holdings.get(node.name)) is None:  # It is a server, or an edge that joined later.
         return

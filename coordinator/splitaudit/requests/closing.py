@@ -27,7 +27,7 @@ from splitaudit_common.files import locked, read_bytes, write_atomically
 
 
 def opened_by_now(filed: ErasureRequest) -> str:
-    """A clock that was ahead may have dated the request in the future, and no receipt may precede it."""
+    """Returns when the request was opened, or the present time if a fast clock dated it in the future."""
     return min(filed.opened, now(), key=datetime.fromisoformat)
 
 

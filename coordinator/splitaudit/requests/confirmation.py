@@ -28,19 +28,16 @@ class ErasureProgress:
     question: ExactQuestion
     visits: tuple[Visit, ...]
     confirmations: tuple[VerifiedConfirmation, ...]
-    clean: frozenset[str]  # states
+    clean: frozenset[str]  # The states that the logs show never to have read the data.
 
     def _has_changed(self, cluster: Cluster, node: str) -> bool:
-        """Since its last word. It may have followed the primary where no coordinator could see it."""
-        then = next(
-            e for each in reversed(self.confirmations) if node in (e := each.nodes.attestation.everyone)
-        )
+        """Whether a node has changed since it confirmed, or may have followed the primary unseen."""
+        attested = (confirmation.nodes.attestation.everyone for confirmation in reversed(self.confirmations))
+        then = next(nodes for nodes in attested if node in nodes)
         if has_moved_on(cluster.fleet, node, then[node].measurement.log_head):
             return True
-        before, now = (
-            then[SERVER].measurement,
-            self.confirmations[-1].nodes.attestation.nodes[SERVER].measurement,
-        )
+        before = then[SERVER].measurement
+        now = self.confirmations[-1].nodes.attestation.nodes[SERVER].measurement
         try:
             since = attested_log(cluster.fleet.server, now, (before.log_length, before.log_head))
         except IntegrityError:
@@ -49,10 +46,11 @@ class ErasureProgress:
         served = {name for entry in since if entry.event == "activate" for name in entry.versions}
         return any(name not in known or not known[name].version.states <= self.clean for name in served)
 
-    def left(self, cluster: Cluster) -> tuple[PendingStep, ...]:
+    def pending_steps(self, cluster: Cluster) -> tuple[PendingStep, ...]:
+        """Returns what the request still needs. If that is nothing, its receipt can be signed."""
         result = judge_exact(self.question, self.confirmations)
         absent = [node for node in result.confirmed if node not in (*cluster.nodes, *cluster.replicas)]
-        # Stops a confirmation from outliving an import, or a restore, that came after it.
+        # A confirmation must not outlive an import, or a restore, that came after it.
         if changed := [node for node in absent if self._has_changed(cluster, node)]:
             what = f"{listing(changed)} has changed since it confirmed, or may have"
             return (PendingStep(step="away", what=what, fix=f"when it is back: {AGAIN}"), *result.left)
@@ -95,12 +93,12 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
 
 
 def carried_by(cluster: Cluster, request: Request) -> Carried | None:
+    """Returns what a receipt holds so that a new site can keep the same samples out."""
     if not request.key:
         return None
-    unsure = {
-        RECORD_MOVED,
-        *((*request.contents.doubtful, *request.contents.released) if request.contents else ()),
-    }
+    unsure = {RECORD_MOVED}
+    if request.contents:
+        unsure |= {*request.contents.doubtful, *request.contents.released}
     return Carried(
         key=keyed_id(request.key, ""),
         ids=request.keyed_names,
@@ -110,7 +108,7 @@ def carried_by(cluster: Cluster, request: Request) -> Carried | None:
 
 
 def still_needed(visits: Sequence[Visit], seen: set[str]) -> list[Visit]:
-    """Those that hold the last word of some edge."""
+    """Returns the `visits` that hold the latest confirmation of some node which is not among `seen`."""
     needed: list[Visit] = []
     for visit in reversed(visits):
         if not seen >= visit.roll.present:
@@ -120,41 +118,30 @@ def still_needed(visits: Sequence[Visit], seen: set[str]) -> list[Visit]:
 
 
 def visit(cluster: Cluster, requests: Sequence[Request], version: Version) -> list[ErasureProgress]:
-    """Once for each lease, since a node gives one answer to one question."""
-    fleet, evidence, roll, time = (
-        cluster.fleet,
-        cluster.evidence,
-        Participants(**cluster.roll, replicas=cluster.replicas),
-        moment(),
-    )
+    """Has the nodes sign what they serve, store and exclude, and returns where that leaves each request.
+
+    Call it only once under a lease, since a node gives one answer to one question.
+    """
+    fleet, evidence, time = cluster.fleet, cluster.evidence, moment()
+    roll = Participants(**cluster.roll, replicas=cluster.replicas)
     registry, first = fleet.registry(), len(evidence.opened)
     evidence.question = roll.digest()
     nodes = ask_nodes(evidence, roll, time)
-    shared, found = evidence.testimonies[first:], []
+    shared, progresses = evidence.testimonies[first:], []
     for request in requests:
         question, first = _question(cluster, registry, request, version), len(evidence.opened)
         confirmation = ask_edges(evidence, nodes, question)
-        own = tuple(each for each, _ in evidence.opened[first:])  # so that a receipt names no other request
+        # Each request gets only its own answers, so that its receipt names no other request.
+        own = tuple(envelope for envelope, _ in evidence.opened[first:])
         now = Visit(time=time, nonce=evidence.nonce, roll=roll, testimonies=(*shared, *own))
         earlier = still_needed(RequestFolder(fleet, request.name).visits(), roll.present)
-        confirmations = (
-            *(
-                verify_confirmation(each, question, fleet.config.require_tpm, fleet.keyring.trust)
-                for each in earlier
-            ),
-            confirmation,
-        )
-        found.append(
-            ErasureProgress(
-                request,
-                question,
-                (*earlier, now),
-                confirmations,
-                frozenset(clean_routes(question, confirmations)),
-            )
-        )
-    return found
+        tpm, trust = fleet.config.require_tpm, fleet.keyring.trust
+        confirmations = (*(verify_confirmation(past, question, tpm, trust) for past in earlier), confirmation)
+        clean = frozenset(clean_routes(question, confirmations))
+        progresses.append(ErasureProgress(request, question, (*earlier, now), confirmations, clean))
+    return progresses
 
 
 def is_clean(version: Version, progresses: Sequence[ErasureProgress]) -> bool:
+    """Whether the signed logs show that `version` never read the data of any of these requests."""
     return all(version.states <= each.clean for each in progresses)

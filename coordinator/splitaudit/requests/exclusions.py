@@ -211,7 +211,7 @@ def _wipe_missed(cluster: Cluster, edge: str, names: Sequence[str], registry: Re
 
 
 def tell_of_closing(cluster: Cluster, name: str, filed: ErasureRequest, edges: Sequence[str]) -> None:
-    """An edge that has purged a request's data needs only this, so the request's folder is not read."""
+    """Tells edges that have purged a request's data that it is closed. This does not read its folder."""
     order = Excluding(erasure=name, forget=filed.forget, key=NO_KEY, only_close=True)
     cluster.tasks.each(lambda edge: cluster.exclude_content(edge, order), edges)
 

@@ -43,7 +43,7 @@ class Records:
 
     @classmethod
     def read(cls, path: Path | str, column: str | None = None) -> "Records":
-        """From text, a table, JSON, or a saved array or tensor. `column` chooses between several."""
+        """Reads ids from text, a table, JSON, or a saved array or tensor. `column` chooses a column."""
         return cls(read_ids(Path(path), column))
 
 
@@ -69,12 +69,12 @@ def as_list(wanted: Classes) -> list[str | int]:
 
 
 def class_indices(wanted: Classes, classes: Sequence[str]) -> tuple[int, ...]:
-    """Names or indices, in a list or separated by commas. A Python int is always an index."""
+    """Reads names or indices, in a list or separated by commas. A Python int is always an index."""
     texts: list[str] = []
     for each in as_list(wanted):
         if isinstance(each, int):
             texts.append(f"index:{each}")
-        else:  # a name may itself hold a comma, as ImageNet's do
+        else:  # A name may itself hold a comma, as ImageNet's do.
             texts += [each] if find_name(each, classes) is not None else filter(str.strip, each.split(","))
     if not texts:
         raise InputError("the forget set is empty: name at least one class")
@@ -101,7 +101,7 @@ def not_found(unknown: list[str], listed: int, among: str = "training records") 
 
 
 def show_matches(ids: Sequence[str], found: Collection[int]) -> None:
-    """So that a user who gave the wrong list can see it."""
+    """Tells the user which ids matched, so that one who gave the wrong list can see it."""
     matched = [each for n, each in enumerate(ids) if n in found]
     rest = ". The others wait for edges that are away" if len(matched) < len(ids) else ""
     logger.warning(
@@ -128,7 +128,7 @@ def what_it_names(fleet: Fleet, name: str, request: ErasureRequest, classes: Seq
 
 
 def _salted(fleet: Fleet, ids: tuple[str, ...]) -> tuple[str, ...]:
-    """Logs hold the digest of a list, from which a short list could be guessed if it had no secret in it."""
+    """Adds a secret to a list. Logs hold its digest, from which a short list could otherwise be guessed."""
     claims = (each.claim for each in fleet.registry().versions.values() if each.claim)
     if any(claim.forget == Forget.of_records(ids) for claim in claims):
         return ids  # An earlier release unlearnt this very list, and its claim must still be recognised.
@@ -138,7 +138,10 @@ def _salted(fleet: Fleet, ids: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
-    """With `later`, edges that are away may hold the data: an erasure request waits for them."""
+    """Returns the forget set that the user's words name.
+
+    `later` is for an erasure request, which can wait for edges that are away and may hold the data.
+    """
     fleet = cluster.fleet
     if isinstance(erasure, Records) and not later:
         ids, requests = ids_of(erasure), fleet.registry().open_erasures

@@ -50,7 +50,7 @@ def unresolved(request: Request) -> list[PendingStep]:
 
 
 def unplaced(cluster: Cluster, name: str) -> list[PendingStep]:
-    """An edge cannot exclude a record until it knows which of its altered rows that is."""
+    """Returns a step if an edge cannot tell which of its altered rows the request means."""
     if not (edges := [edge for edge, report in cluster.review().items() if name in report.unplaced]):
         return []
     what = f"the rows of {listing(edges)} have been altered, and may have shifted"

@@ -19,7 +19,7 @@ from splitaudit_common.errors import InputError
 Role = Literal["officer", "auditor"]
 HEALTH, SIGN_IN, SIGN_OUT = "/healthz", "/sign-in", "/sign-out"
 MOST_BYTES, MOST_SIGN_IN_BYTES = 16 << 20, 4 << 10
-BURST_SECONDS = 5  # a caller may use so many seconds' worth of its rate at once
+BURST_SECONDS = 5  # A caller may use this many seconds' worth of its rate at once.
 SESSION_SECONDS, MOST_SESSIONS = 12 * 3600, 1000
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; "
@@ -33,12 +33,12 @@ HEADERS = {
 @dataclass(frozen=True)
 class Caller:
     role: Role
-    csrf: str = ""  # of a browser's session
+    csrf: str = ""  # Only a browser's session has one.
     ends: float = 0
 
 
 def _digest(secret: str) -> bytes:
-    """Looked up in place of the secret, so that timing tells nothing of it."""
+    """Returns what is looked up in place of the secret, so that timing tells nothing of it."""
     return hashlib.sha256(secret.encode(errors="replace")).digest()
 
 
@@ -55,7 +55,7 @@ class Access:
         self.cookie = cookie
 
     def sign_in(self, token: str) -> str | None:
-        """The new session's cookie."""
+        """Returns the cookie of a new session, or None if the token is not accepted."""
         if (role := self._roles.get(_digest(token.strip()))) is None:
             return None
         for oldest in [key for key, each in self._sessions.items() if each.role == role][:-MOST_SESSIONS]:

@@ -108,7 +108,7 @@ def requests(request: Request, service: TheService, every: bool = False, still: 
 
 def _new_form(request: Request, form: FormData, status: int = 200, cause: str = "") -> Response:
     given = {name: str(form.get(name, "")) for name in ("name", "column", "due_days", "delete_originals")}
-    ids = escape(form.get("ids", ""))  # as markup, or its line breaks would be spelt out
+    ids = escape(form.get("ids", ""))  # It is markup, so that its line breaks stay line breaks.
     return page(request, "new", status, given=given, ids=ids, due_days=DUE_DAYS, cause=cause)
 
 
@@ -120,7 +120,7 @@ def new(request: Request) -> Response:
 
 
 def _ids_in(form: FormData) -> list[str | int]:
-    """By the reader of `--forget-records`, so that a list means the same here as there."""
+    """Reads the form's ids as `--forget-records` does, so that a list means the same in both."""
     pasted, file = str(form.get("ids", "")), form.get("file")
     if isinstance(file, UploadFile) and file.filename:
         if pasted.strip():

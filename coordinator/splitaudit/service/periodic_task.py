@@ -9,6 +9,8 @@ AFTER_A_FAULT_SECONDS = 5
 
 
 class PeriodicTask:
+    """Calls a function whenever it is due or woken. `fault` has the error of its last call, if any."""
+
     def __init__(self, work: Callable[[], float]) -> None:
         """`work` returns the seconds until it is due again."""
         self._work, self._woken = work, threading.Event()

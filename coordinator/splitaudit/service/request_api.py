@@ -23,27 +23,29 @@ from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
 from splitaudit_common.evidence.version import ErasureRequest
 
-MOST_TAKEN = 10_000
-PREVIEWS_AT_ONCE = 2  # a node takes only eight commands
-PREVIEW_PATIENCE, FILING_PATIENCE = 15, 3  # seconds
+MOST_QUEUED = 10_000
+PREVIEWS_AT_ONCE = 2  # A node takes only eight commands at once.
+PREVIEW_WAIT_SECONDS, FILING_WAIT_SECONDS = 15, 3
 
 
 class UnknownError(InputError):
-    """There is no such thing."""
+    """The caller has named something that does not exist."""
 
 
 class ConflictError(InputError):
-    """It is there, but is not as the caller needs it."""
+    """What the caller has named exists, but its state does not allow the call."""
 
 
 class RequestApi:
+    """What the HTTP routes and the pages do with erasure requests. The `Worker` files and erases them."""
+
     def __init__(self, home: Fleet, worker: Worker) -> None:
         self._home, self._worker, self._queue = home, worker, RequestQueue(home.folder)
-        self._previews, self._taking = threading.Semaphore(PREVIEWS_AT_ONCE), threading.Lock()
+        self._previews, self._queueing = threading.Semaphore(PREVIEWS_AT_ONCE), threading.Lock()
         self.classes: tuple[str, ...] = ()
 
     def _waiting(self, name: str, filed: ErasureRequest | None) -> tuple[str, str | None]:
-        """For what, and because of which failure."""
+        """Returns what the request is waiting for, and the error that stopped its last run."""
         worker = self._worker
         if filed is None and (stuck := worker.unfiled.get(name)):
             return "Filing, which has failed and will be tried again.", stuck[0]
@@ -51,9 +53,9 @@ class RequestApi:
             return "The end of the run that is under way." if worker.progress else "Filing.", None
         if worker.progress:
             return "The run that is under way.", None
-        if left := worker.outcome.open.get(name):
-            cause = "; ".join(f"{each.what} ({each.fix})" for each in left if each.step != "away") or None
-            away = "; ".join(each.what for each in left if each.step == "away")
+        if pending := worker.outcome.open.get(name):
+            cause = "; ".join(f"{step.what} ({step.fix})" for step in pending if step.step != "away") or None
+            away = "; ".join(step.what for step in pending if step.step == "away")
             return f"Machines that are away: {away}." if away else "An engineer.", cause
         if worker.fault:
             return "Another run, since the last one stopped.", worker.fault
@@ -65,8 +67,8 @@ class RequestApi:
             return "Somebody to start a run.", None
         return f"The next run, at {datetime.fromtimestamp(due, timezone.utc):%Y-%m-%d %H:%M} UTC.", None
 
-    def _of_taken(self, taken: QueuedRequest) -> RequestView:
-        new, opened = taken.request, datetime.fromisoformat(taken.time)
+    def _of_queued(self, queued: QueuedRequest) -> RequestView:
+        new, opened = queued.request, datetime.fromisoformat(queued.time)
         waiting_for, cause = self._waiting(new.name, None)
         return RequestView(
             name=new.name,
@@ -99,24 +101,24 @@ class RequestApi:
         )
 
     def requests(self) -> list[RequestView]:
-        """Those that still need somebody come first, by their due dates, and then the rest, newest first."""
-        taken = {each.request.name: self._of_taken(each) for each in self._queue.all()}  # first, as in _find
-        filed = {name: self._of_filed(name, each) for name, each in last_known(self._home.folder).items()}
-        found = (filed | taken).values()
-        ended = sorted(
-            (each for each in found if not each.is_outstanding), key=lambda e: e.opened, reverse=True
-        )
-        return [*sorted((each for each in found if each.is_outstanding), key=lambda each: each.due), *ended]
+        """Lists the requests that need work, by their due dates, and then the rest, newest first."""
+        # The queue is read first, since a request goes from there to the ledger and could else be missed.
+        queued = {waiting.request.name: self._of_queued(waiting) for waiting in self._queue.all()}
+        filed = {name: self._of_filed(name, known) for name, known in last_known(self._home.folder).items()}
+        views = (filed | queued).values()
+        outstanding = sorted((view for view in views if view.is_outstanding), key=lambda view: view.due)
+        ended = [view for view in views if not view.is_outstanding]
+        return [*outstanding, *sorted(ended, key=lambda view: view.opened, reverse=True)]
 
     def _find(self, name: str) -> tuple[str, QueuedRequest | ErasureRequest] | None:
-        """In any letter case. The intake comes first, since a request goes from there to the ledger."""
-        taken, known = self._queue.get(name), last_known(self._home.folder).items()
+        """Finds a request by its name in any letter case. As in `requests`, the queue is read first."""
+        queued, known = self._queue.get(name), last_known(self._home.folder).items()
         filed = next((each for each in known if each[0].lower() == name.lower()), None)
-        return (taken.request.name, taken) if taken else filed
+        return (queued.request.name, queued) if queued else filed
 
     def _named(self, name: str) -> QueuedRequest | ErasureRequest:
         found = None
-        with suppress(InputError):  # no request can have that name
+        with suppress(InputError):  # No request can have that name.
             found = self._find(name)
         if not found or found[0] != name:
             raise UnknownError(f"there is no erasure request {name!r:.80}")
@@ -124,7 +126,7 @@ class RequestApi:
 
     def request(self, name: str) -> RequestView:
         found = self._named(name)
-        return self._of_taken(found) if isinstance(found, QueuedRequest) else self._of_filed(name, found)
+        return self._of_queued(found) if isinstance(found, QueuedRequest) else self._of_filed(name, found)
 
     def _is_repeat(self, new: NewRequest) -> bool:
         if (found := self._find(new.name)) is None:
@@ -141,11 +143,11 @@ class RequestApi:
         return True
 
     def _matches(self, new: NewRequest) -> Preview:
-        if not self._previews.acquire(timeout=PREVIEW_PATIENCE):
+        if not self._previews.acquire(timeout=PREVIEW_WAIT_SECONDS):
             raise NodeError("the edges are busy with other previews. Try again in a moment.")
         try:
             with closing(Fleet(self._home.file)) as fleet:
-                reconcile(fleet)  # another coordinator may have taken the name
+                reconcile(fleet)  # Another coordinator may have used the name.
                 if self._is_repeat(new):
                     raise ConflictError(f"erasure request {new.name} has been opened already")
                 return preview(fleet, new)
@@ -157,44 +159,48 @@ class RequestApi:
         return self._matches(new)
 
     def open(self, new: NewRequest) -> tuple[RequestView, bool]:
-        """Also returns whether it is new. If the nodes cannot look its ids up now, it is still taken."""
+        """Queues a request, and returns it with whether it is new. The nodes need not be reachable."""
         new.check()
         if self._is_repeat(new):
             return self.request(new.name), False
         try:
             self._matches(new)
         except (NodeError, IntegrityError, NewClassError):
-            pass
+            pass  # Its ids cannot be looked up now, and will be when it is filed.
         except InputError:
             if not self._is_repeat(new):
                 raise
-        with self._taking:
+        with self._queueing:
             if is_new := not self._is_repeat(new):
-                if len(self._queue) >= MOST_TAKEN:
-                    raise NodeError(f"{MOST_TAKEN:,} requests are waiting to be filed, which is the limit")
+                if len(self._queue) >= MOST_QUEUED:
+                    raise NodeError(f"{MOST_QUEUED:,} requests are waiting to be filed, which is the limit")
                 self._queue.put(QueuedRequest(format=1, request=new, time=now()))
-        self._worker.task.wake()
-        deadline, worker = time.monotonic() + FILING_PATIENCE, self._worker
-        while time.monotonic() < deadline and not (worker.progress or new.name in worker.unfiled):
-            if not self._queue.get(new.name):
-                break
-            time.sleep(0.05)
+        self._wait_for_filing(new.name)
         return self.request(new.name), is_new
+
+    def _wait_for_filing(self, name: str) -> None:
+        """Gives an idle worker a moment, so that the answer can say that the data is excluded already."""
+        deadline, worker = time.monotonic() + FILING_WAIT_SECONDS, self._worker
+        worker.task.wake()
+        while time.monotonic() < deadline and self._queue.get(name):
+            if worker.progress or name in worker.unfiled:
+                return
+            time.sleep(0.05)
 
     def cancel(self, name: str) -> RequestView:
         self._named(name)
         with self._worker.filing, Coordinator(self._home.file) as site:
-            filed, taken = reconcile(site.fleet).erasures.get(name), self._queue.get(name)
-            if taken and not filed:
-                step_by_step.withdraw_unfiled(site, taken)
-            other = (
-                taken
+            filed, queued = reconcile(site.fleet).erasures.get(name), self._queue.get(name)
+            if queued and not filed:
+                step_by_step.withdraw_unfiled(site, queued)
+            is_for_other_data = (
+                queued
                 and filed
                 and filed.state != "cancelled"
-                and not taken.request.is_filed_as(site.fleet, filed)
+                and not queued.request.is_filed_as(site.fleet, filed)
             )
             self._queue.remove(name)
-            if other:
+            if is_for_other_data:
                 raise ConflictError(
                     f"{name} is withdrawn. What now has that name is a command's, for other data."
                 )
@@ -203,7 +209,7 @@ class RequestApi:
                     step_by_step.cancel(site, name)
             except InputError as error:
                 raise ConflictError(str(error)) from error
-            if filed and self._worker.progress:  # that run may stop at the change
+            if filed and self._worker.progress:  # That run may stop at the change.
                 self._worker.ask_for_run()
         return self.request(name)
 
@@ -218,7 +224,7 @@ class RequestApi:
         return self.request(name)
 
     def receipt(self, name: str) -> tuple[bytes, Checked]:
-        """Only of a request that is closed, and only if it passes its check."""
+        """Returns the receipt of a closed request, if it passes its check, with what the check found."""
         if (state := self.request(name).state) != "closed":
             raise ConflictError(f"erasure request {name} is {state}, so it has no receipt")
         if not (path := RequestFolder(self._home, name).receipt).exists():

@@ -18,7 +18,7 @@ from splitaudit_common.documents import Document
 
 
 class Refusal(Document):
-    error: str  # the cause
+    error: str
 
 
 class Erasures(Document):
@@ -48,7 +48,8 @@ router = APIRouter(
 
 
 def _shown(request: RequestView, officer: bool) -> RequestView:
-    return request if officer else request.model_copy(update={"cause": None})
+    """Hides the cause of a failure from auditors, since it may name records."""
+    return request if officer else request.replacing(cause=None)
 
 
 def download(content: bytes | str, name: str, kind: str) -> Response:
@@ -74,12 +75,8 @@ def metrics(service: TheService) -> Response:
 @router.get("/v1/status")
 def status(service: TheService, officer: IsOfficer) -> SiteView:
     """Attests the nodes. Where that takes over three seconds, it gives the last result: see `checked`."""
-    found = service.status()
-    return (
-        found
-        if officer
-        else found.model_copy(update={"erasing": found.erasing.model_copy(update={"fault": None})})
-    )
+    site = service.status()
+    return site if officer else site.replacing(erasing=site.erasing.replacing(fault=None))
 
 
 @router.get("/v1/versions")

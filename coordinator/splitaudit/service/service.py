@@ -26,11 +26,11 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.files import locked
 
 LONGEST_SECONDS = 366 * 24 * 3600
-STUCK_SECONDS = 900  # past its time, a round is taken to hang
+STUCK_SECONDS = 900  # A round of attestation that is this late is taken to hang.
 
 
 def own_folder(site: Path) -> Path:
-    read_toml(SiteConfig, site_file(site))  # so that no folder is made in a wrong place
+    read_toml(SiteConfig, site_file(site))  # No folder is made beside a file that is no site.
     (folder := site_file(site).absolute().parent / SERVICE_FOLDER).mkdir(0o700, exist_ok=True)
     return folder
 
@@ -40,6 +40,8 @@ def _date(seconds: float | None) -> datetime | None:
 
 
 class Service:
+    """Runs three threads: the watcher attests, the worker changes the site, and one sends webhooks."""
+
     def __init__(
         self,
         site: Path,
@@ -59,13 +61,12 @@ class Service:
             self._held.enter_context(locked(lock, fcntl.LOCK_EX | fcntl.LOCK_NB))
         except BlockingIOError as error:
             raise InputError(f"a service is already running on {site}") from error
-        with suppress(
-            InputError
-        ):  # it may have expired while the service was off. Each round reports a fault
+        # The certificate may have expired while the service was off. If this fails, each round says so.
+        with suppress(InputError):
             renew_own_if_due(site)
         self.fleet, self.metrics = Fleet(site), Metrics()
         self._webhooks = Webhooks(self.fleet.folder, *webhook) if webhook else None
-        self._watcher = Watcher(self.fleet.file, attest_every, self._after)
+        self._watcher = Watcher(self.fleet.file, attest_every, self._after_round)
         self.worker = Worker(self.fleet, erase_every, erase_options, self._watcher.task.wake)
         self.requests, self._sender = RequestApi(self.fleet, self.worker), PeriodicTask(self._send)
 
@@ -78,7 +79,7 @@ class Service:
             self._webhooks.send_due()
         return 1
 
-    def _after(self, found: Round) -> None:
+    def _after_round(self, found: Round) -> None:
         self.metrics.last = found
         if found.status and SERVER in found.status.nodes:
             self.requests.classes = found.status.nodes[SERVER].measurement.classes
@@ -88,7 +89,7 @@ class Service:
 
     @property
     def is_healthy(self) -> bool:
-        """Of this process, whatever the nodes do."""
+        """Whether this process works, whatever the nodes do."""
         return time.time() < max(self._started, self._watcher.last.time) + self._watcher.every + STUCK_SECONDS
 
     def erasing(self) -> RunStatus:

@@ -18,10 +18,10 @@ class NodeView(Document):
 
 class RunStatus(Document):
     running: bool
-    doing: str | None  # the stage of that run,
-    share: float | None  # and how much of that stage is done
-    next_run: datetime | None  # None if it runs only on demand
-    fault: str | None  # why the last run stopped; not for auditors
+    doing: str | None  # The stage of the run that is under way.
+    share: float | None  # How much of that stage is done.
+    next_run: datetime | None  # It is None if the service runs only on demand.
+    fault: str | None  # Why the last run stopped. Auditors do not get it.
 
     @property
     def is_due(self) -> bool:
@@ -29,8 +29,8 @@ class RunStatus(Document):
 
 
 class SiteView(Document):
-    checked: datetime | None  # when the nodes were last attested
-    coherent: bool  # every node answered then, and served the live version unchanged
+    checked: datetime | None  # When the nodes were last attested.
+    coherent: bool  # Every node answered then, and served the live version unchanged.
     version: str | None
     nodes: tuple[NodeView, ...]
     away: dict[str, str]
@@ -46,9 +46,9 @@ class RequestView(Document):
     opened: datetime
     due: datetime
     delete_originals: bool
-    excluded: bool  # the edges at hand have been told to train on it no more
+    excluded: bool  # The edges that could be reached have been told to keep its data out.
     waiting_for: str | None = None
-    cause: str | None = None  # of a failure. It may name records, so auditors do not get it
+    cause: str | None = None  # Why it is stuck. That may name records, so auditors do not get it.
     complete: bool = False  # It is closed, and its receipt knows of nothing that remains of the data.
     remains: tuple[str, ...] = ()  # What does remain, once it is closed.
     tested: bool = False  # Its receipt rests on tests alone, and so does not call the data erased.

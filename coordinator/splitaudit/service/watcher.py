@@ -16,10 +16,12 @@ from splitaudit_common.errors import SplitAuditError
 
 logger = logging.getLogger("splitaudit.service")
 QUICK_SECONDS = 3
-UNWELL_SECONDS = 10  # to the next round, while the server cannot be asked
+UNWELL_SECONDS = 10  # The longest pause between rounds while the server cannot be asked.
 
 
 class Watcher:
+    """Attests the site at least once in `every` seconds, and gives each round to `then`."""
+
     def __init__(self, site_file: Path, every: float, then: Callable[[Round], None]) -> None:
         self._file, self.every, self._then = site_file, every, then
         self.last, self.began, self.upkeep = Round(0, None), 0.0, list[str]()
@@ -27,7 +29,7 @@ class Watcher:
         self.task = PeriodicTask(self._round)
 
     def latest(self) -> Round:
-        """A new round where rounds are quick, and otherwise the last."""
+        """Returns a new round of attestation if the last one was quick, and otherwise that last one."""
         with self._done:
             if self.last.time - self.began < QUICK_SECONDS:
                 asked = time.time()
@@ -36,7 +38,7 @@ class Watcher:
             return self.last
 
     def _renew(self, found: Round) -> list[str]:
-        """Returns what could not be done."""
+        """Renews the nodes' certificates and keys that are due, and returns what could not be done."""
         if not (found.status and found.status.registry):
             return []
         done = keep_current(self._file, found.status.certificates)

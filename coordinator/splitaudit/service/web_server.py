@@ -28,7 +28,7 @@ class _Listening(Document):
 
 
 def bound(listen: str, tls: tuple[Path, Path] | None, behind_proxy: bool) -> socket.socket:
-    """`tls` is a certificate and its key."""
+    """Returns the socket to serve on. `tls` is a certificate and its key."""
     host, _, port = checked(_Listening, listen=listen).listen.rpartition(":")
     try:
         if tls:
@@ -77,7 +77,7 @@ def application(service: Service, access: Access, rate: int) -> Guard:
 
 
 def serve(app: Guard, listener: socket.socket, tls: tuple[Path, Path] | None) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Serves until SIGTERM or SIGINT."""
     config = uvicorn.Config(
         app,
         lifespan="off",

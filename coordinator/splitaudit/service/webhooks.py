@@ -31,8 +31,8 @@ class _Outbox(Document):
 
     format: Literal[1]
     closed: tuple[str, ...]
-    drifted: dict[str, str] = Field(default_factory=dict)  # the version that each such node has drifted from
-    unsent: dict[str, str] = Field(default_factory=dict)  # bodies, by id
+    drifted: dict[str, str] = Field(default_factory=dict)  # By node, the version that it has drifted from.
+    unsent: dict[str, str] = Field(default_factory=dict)  # The body of each event, by its id.
 
 
 def _check_url(url: str) -> None:
@@ -46,15 +46,17 @@ def _check_url(url: str) -> None:
 
 
 class Webhooks:
+    """Keeps each event on the disk until the address has answered it with a success."""
+
     def __init__(self, site: Path, url: str, secret: str) -> None:
         _check_url(url)
         self._site, self._url, self._secret = site, urlsplit(url), secret.encode()
         self._path, self._lock = site / SERVICE_FOLDER / "webhooks.json", threading.Lock()
-        self._failures: dict[str, tuple[int, float]] = {}  # how many, and when to try again
+        self._failures: dict[str, tuple[int, float]] = {}  # By event: its failures, and when to try again.
         self.fault = ""
         if self._path.exists():
             self._outbox = parse(_Outbox, self._path.read_bytes(), self._path, IntegrityError)
-        else:  # what closed before there was a webhook is no news
+        else:  # What closed before there was a webhook is no news.
             self._keep(_Outbox(format=1, closed=tuple(self._closed())))
 
     def _closed(self) -> dict[str, str]:
@@ -65,6 +67,7 @@ class Webhooks:
         self._outbox = outbox
 
     def notice(self, status: Status | None) -> None:
+        """Adds an event for each request that has closed, and each node that has drifted, since last time."""
         with self._lock:
             known, closed = self._outbox, self._closed()
             events: list[dict[str, object]] = [
@@ -125,5 +128,5 @@ class Webhooks:
             else:
                 with self._lock:
                     unsent = {key: each for key, each in self._outbox.unsent.items() if key != name}
-                    self._keep(self._outbox.model_copy(update={"unsent": unsent}))
+                    self._keep(self._outbox.replacing(unsent=unsent))
         self.fault = self.fault if self._failures else ""

@@ -61,7 +61,7 @@ class Worker:
             self._schedule = schedule
 
     def _forget_the_future(self) -> None:
-        """A clock that was ahead leaves times that would hold every run up until it reached them again."""
+        """Brings back any time that a fast clock has left in the future, where it would hold up every run."""
         now, schedule = time.time(), self._schedule
         if max(schedule.last, schedule.asked) > now:
             was_asked = schedule.asked > schedule.last

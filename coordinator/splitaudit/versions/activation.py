@@ -34,7 +34,7 @@ class Serving:
         self._cluster.tasks.each(switch, edges)
 
     def delete_retired(self, strays: bool = False) -> None:
-        """The states that only retired versions use, or with `strays` those of abandoned training too."""
+        """Deletes the states that only retired versions use and, with `strays`, those of no version."""
         cluster, registry = self._cluster, self._cluster.fleet.registry()
         retired = {s for each in registry.versions.values() if each.retired for s in each.version.states}
 
@@ -50,13 +50,11 @@ class Serving:
         found = require_present(self._cluster.fleet, self._cluster.nodes)
         others = attest(self._cluster.fleet, self._cluster.fleet.replicas)
         away = self._cluster.away | others.away
-        return found.model_copy(
-            update={"away": away, "replicas": others.replicas, "findings": others.findings}
-        )
+        return found.replacing(away=away, replicas=others.replicas, findings=others.findings)
 
 
 def last_live(cluster: Cluster) -> str:
-    """The live version or, where the server was stopped, the one that it served last."""
+    """Returns the live version or, where the server was stopped, the one that it served last."""
     if live := cluster.attestation.version:
         return live
     if restored := cluster.fleet.registry().restored:

@@ -18,14 +18,14 @@ from splitaudit_common.evidence.questions import Pair
 from splitaudit_common.evidence.version import Claim, Export, Version
 from splitaudit_common.files import printable_name, write_atomically
 
-Model = str | Path  # a tag, a version's id, "live", or a checkpoint's path
+Model = str | Path  # It is a tag, a version's id, "live", or a checkpoint's path.
 
 
 class Heritage(NamedTuple):
     """What a version passes on to those that are derived from it."""
 
-    claim: Claim | None  # the deletion that it claims
-    without: tuple[str, ...]  # the erasure requests whose data it does not know
+    claim: Claim | None  # The deletion that it claims.
+    without: tuple[str, ...]  # The erasure requests whose data it does not know.
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Finder:
         )
 
     def registered(self, name: str, retired: bool = False) -> Version:
-        """Here "live" is the version that the nodes should serve."""
+        """Returns a version of the registry. Here "live" is the one that the nodes should serve."""
         version = self._known(name, retired)
         if version is None:
             raise self._unknown(name, "version or tag")
@@ -66,7 +66,7 @@ class Finder:
         return named.changing(states.pop(SERVER), states, self.cluster.fleet.edges())
 
     def __call__(self, model: Model, outputs: Sequence[str] = (), erased: Sequence[int] = ()) -> Version:
-        """Here "live" is what the nodes have in memory, and a file becomes scratch states."""
+        """Returns the model's version. Here "live" is what is in memory, and a file is uploaded."""
         if isinstance(model, str) and (version := self._known(model)):
             if Path(model).is_file():
                 raise InputError(
@@ -78,7 +78,7 @@ class Finder:
         return upload(self.cluster, Path(model), self.checkpoint_key, outputs, erased)
 
     def heritage(self, model: Model | None) -> Heritage:
-        """What a version passes on to one derived from it, or to what has drifted from it. None is a seed."""
+        """Returns what `model` passes on to a version that comes from it. None is an untrained model."""
         registry = self.cluster.fleet.registry()
         if model is None:
             lists = [set(self.cluster.descriptions[edge].exclusions) for edge in self.cluster.edges]

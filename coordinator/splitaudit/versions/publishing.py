@@ -16,12 +16,12 @@ from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.evidence.version import Recipe, Version
 from splitaudit_common.files import write_atomically
 
-KEPT_SECONDS = 24 * 3600  # after that, the data may well have changed
+KEPT_SECONDS = 24 * 3600  # After that, the data may well have changed.
 
 
 class _Made(Document):
     format: Literal[1]
-    live: str | None  # at the time
+    live: str | None  # The version that was live when this one was made.
     made: NewVersion
 
 
@@ -38,7 +38,7 @@ def publish(
 
 
 def identity_of(model: Model | None) -> str:
-    """Changes when a file of that name does."""
+    """Returns a text that stands for the model, and changes when a file of that name does."""
     stamps = stamps_of(model) if model else []
     return ascii((str(model), stamps[0] if len(stamps) == 1 else stamps or None))
 
@@ -62,8 +62,8 @@ def made_once(find: Finder, recipe: object, make: Callable[[], NewVersion]) -> I
         made = make()
         write_atomically(path, _Made(format=1, live=live, made=made).to_json())
     try:
-        require_present(fleet, find.cluster.nodes)  # so that the new log entries are remembered
-        yield made.model_copy(update={"away": tuple(find.cluster.away)})
+        require_present(fleet, find.cluster.nodes)  # The coordinator must remember the new log entries.
+        yield made.replacing(away=tuple(find.cluster.away))
     except (InputError, IntegrityError):
         path.unlink(missing_ok=True)
         raise

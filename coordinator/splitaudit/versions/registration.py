@@ -15,7 +15,7 @@ SHORTEST_ID = 6
 
 
 def check_tag(tag: str | None) -> None:
-    """Called before any work, so that a bad tag loses none."""
+    """Raises for a tag that cannot be used. It is called before any work, so that none is lost."""
     if tag is None:
         return
     if not re.fullmatch(r"\w[\w.+-]{0,63}", tag, re.ASCII):
@@ -25,7 +25,7 @@ def check_tag(tag: str | None) -> None:
 
 
 def find_version(registry: Registry, name: str) -> Version | None:
-    """By tag, by id, or by the first characters of an id."""
+    """Finds a version by tag, by id, or by the first characters of an id."""
     matches = [each for each in registry.versions if len(name) >= SHORTEST_ID and each.startswith(name)]
     if len(matches) > 1:
         raise InputError(f"several versions start with {name}")
@@ -67,8 +67,8 @@ def register(
             changes["recipe"] = recipe
         old = known.claim
         if claim and not (old and (claim.before, claim.forget) == (old.before, old.forget)):
-            changes["claim"] = claim.model_copy(update={"verdict": None, "edges": {}, "rules": 1})
-        versions = registry.versions | {name: known.model_copy(update=changes)}
+            changes["claim"] = claim.replacing(verdict=None, edges={}, rules=1)
+        versions = registry.versions | {name: known.replacing(**changes)}
         return {"versions": versions, "tags": registry.tags | ({tag: name} if tag else {})}
 
     cluster.fleet.change_registry(adding)
