@@ -26,7 +26,7 @@ def attach(server: grpc.Server, node: "Node", keyring: Keyring, config_file: Pat
     assert config.server is not None
     link = ServerLink(config.server, keyring, config.compression, config.replicas, config.proxy)
     data = LiveData(config, config_file.absolute().parent)
-    services.add_NodeServicer_to_server(EdgeService(node, keyring, data, link), server)  # type: ignore[abstract]
+    services.add_NodeServicer_to_server(EdgeService(node, keyring, data, link), server)
     services.add_ClassifierServicer_to_server(ClassifierService(node, link), server)
     add_upkeep(server, config, keyring)
     if config.listen is None:

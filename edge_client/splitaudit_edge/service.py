@@ -1,12 +1,12 @@
 """The edge's Node service: it drives every job, since it has the data."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 from splitaudit_common.errors import DataLostError, NodeError
-from splitaudit_common.evidence.answers import Answer, Fact, Roster, StoreListing
+from splitaudit_common.evidence.answers import Answer, DataSummary, Roster, StoreListing
 from splitaudit_common.evidence.description import ExclusionStatus, Plan
-from splitaudit_common.evidence.questions import Account, Enquiry, Forget, Survey, TakeRoster, TakeStock
+from splitaudit_common.evidence.questions import Account, Enquiry, Forget, TakeRoster, TakeStock
 from splitaudit_common.evidence.requests import (
     AddingClasses,
     DataReport,
@@ -21,7 +21,6 @@ from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job, NodeService, Work, progress
 from splitaudit_common.rpc.jobs import EMBED, EVALUATE, FINE_TUNE, RECALIBRATE, SUM_GRADIENTS, TRAIN, JobKind
-from splitaudit_common.rpc.messages import from_message
 from splitaudit_common.rpc.pieces import received, reply
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.v1 import node_pb2 as pb
@@ -94,13 +93,6 @@ class EdgeService(NodeService):
         self._link.ping()
         return pb.Empty()
 
-    def Survey(self, request: pb.SurveyRequest, context: Context) -> Iterator[pb.JobEvent]:
-        lease, forget = self.leases[request.lease], from_message(request.forget, Forget)
-        data = JobData((yield from self._decoded()), self.node.live_added_classes)
-        held = data.learn_records(forget, request.records, lease)
-        summary = data.summary(data.erased(forget, lease), forget)
-        yield self.result(lease, [Fact(question=Survey(forget=forget), answer=summary)], held)
-
     def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         asked = received(Locating, request_iterator)
         yield from self._decoded(thorough_for=asked.lease)
@@ -152,6 +144,13 @@ class EdgeService(NodeService):
             "cached_from": data.frozen.sources,
         }
         return (yield from super().stock(question)).model_copy(update=own)
+
+    def survey(
+        self, lease: Lease, forget: Forget, records: Sequence[str]
+    ) -> Generator[pb.JobEvent, None, tuple[DataSummary, Sequence[int]]]:
+        data = JobData((yield from self._decoded()), self.node.live_added_classes)
+        held = data.learn_records(forget, records, lease)
+        return data.summary(data.erased(forget, lease), forget), held
 
     def _take_roster(self, lease: Lease, question: TakeRoster) -> Generator[pb.JobEvent, None, Roster]:
         data = yield from self._decoded()

@@ -24,7 +24,7 @@ def attach(server: grpc.Server, node: "Node", keyring: Keyring, config_file: Pat
     from splitaudit_server.replication import Follower, PrimaryService
     from splitaudit_server.service import ServerService
 
-    service = ServerService(node, keyring)  # type: ignore[abstract]
+    service = ServerService(node, keyring)
     services.add_NodeServicer_to_server(service, server)
     if node.config.is_replica:
         services.add_ReplicaServicer_to_server(follower := Follower(node, keyring), server)

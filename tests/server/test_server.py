@@ -1,16 +1,19 @@
 """What the server accepts from edges and coordinators."""
 
 from contextlib import nullcontext
+from datetime import datetime, timezone
 
 import pytest
 import torch
 
+from splitaudit.judging.evidence import open_testimony
 from splitaudit_common.errors import InputError, NodeError
-from splitaudit_common.evidence.questions import Calibration, Recalibration
+from splitaudit_common.evidence.questions import Calibration, Epoch, Recalibration
+from splitaudit_common.identity.signing import Signed
 from splitaudit_common.node.jobs import job_id
-from splitaudit_common.rpc.messages import to_message
+from splitaudit_common.rpc.jobs import JobRequest
 from splitaudit_common.rpc.tensors import StreamDigest, pack
-from splitaudit_common.rpc.v1 import node_pb2 as pb, questions_pb2
+from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub
 from support import as_edge
 
@@ -53,9 +56,7 @@ def test_a_job_has_a_result_only_after_a_true_commit(opened, numbers, commits, e
     calibration = Calibration(part="all", estimator="ema", batch_size=4)
     pair = opened.nodes["server"].live.version.pair("edge-1")
     question = Recalibration(edge="edge-1", pair=pair, location="server", calibration=calibration)
-    request = pb.RecalibrateRequest(
-        lease=lease, questions=[to_message(question, questions_pb2.Recalibration)]
-    )
+    request = JobRequest(lease=lease, edge="edge-1", questions=(question,)).to_json()
     packets, digest = [pb.Packet(begin=pb.Packet.Begin(job=job_id(request), batches=2))], StreamDigest()
     for batch in (pb.Packet.Batch(number=number) for number in numbers):
         digest.add(batch, [SMASHED])
@@ -64,17 +65,42 @@ def test_a_job_has_a_result_only_after_a_true_commit(opened, numbers, commits, e
 
     with server.stream(server.stub.Hold, pb.Lease(id=lease)) as held:
         next(held)
-        with server.stream(server.stub.Recalibrate, request) as events:
+        with server.stream(server.stub.RunJob, pb.Json(json=request)) as events:
             assert next(events).HasField("ready")
             refusal = pytest.raises(InputError, match=error) if error else nullcontext()
             with refusal, client.stream(ComputeStub(client.channel).Drive, iter(packets)) as replies:
                 list(replies)
             if commits and not error:
-                assert next(events).HasField("result")
+                signed = server.read(Signed, b"".join(event.piece for event in events))
+                testimony = open_testimony(
+                    signed, opened.site.fleet.keyring.trust, lease, "", datetime.now(timezone.utc)
+                )
+                assert [fact.question for fact in testimony.facts] == [question]
             else:
                 with pytest.raises(NodeError, match="did not finish"):
                     next(events)
     assert opened.site.attest().coherent
+
+
+def test_questions_that_cannot_share_a_job_are_refused(opened):
+    server, pair = opened.site.fleet.server, opened.nodes["server"].live.version.pair("edge-1")
+    epoch = Epoch(edge="edge-1", pair=pair, method="train", batch_size=4, learning_rate=0.1)
+
+    def recalibration(edge="edge-1", batch_size=4):
+        calibration = Calibration(part="all", estimator="ema", batch_size=batch_size)
+        return Recalibration(edge=edge, pair=pair, location="server", calibration=calibration)
+
+    for questions, message in [
+        ([], "from 1 to 256 questions, not 0"),
+        ([recalibration()] * 257, "not 257"),
+        ([recalibration(), epoch], "agree on their kind"),
+        ([recalibration(), recalibration(batch_size=8)], "agree on their calibration"),
+        ([epoch, epoch], "only one question"),
+        ([recalibration("edge-2")], "about edge-2 cannot be answered by edge-1"),
+    ]:
+        request = pb.Json(json=JobRequest(lease="f" * 32, edge="edge-1", questions=questions).to_json())
+        with pytest.raises(InputError, match=message), server.stream(server.stub.RunJob, request) as events:
+            next(events)
 
 
 def test_the_registry_and_the_pointer_change_by_compare_and_swap(opened):

@@ -1,4 +1,9 @@
-"""What a coordinator can ask a node. proto/splitaudit_common/rpc/v1/questions.proto explains the fields."""
+"""What a coordinator can ask a node.
+
+A question travels as the JSON of its class, and the node signs it together with its answer. So a field's name
+and default are part of every record that holds it, and must never change. A state is always named by its id,
+which is the SHA-256 of its manifest, in hex.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal
@@ -15,8 +20,9 @@ TensorGroup = Literal["buffers", "affine", "head"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 MOST_SAMPLES = 4096
 MOST_SHIFT = 64
-FEWEST_IN_A_STEP = 8  # from one edge among several, since its BatchNorm sees no others'
-SCALE = "scale"  # the phase of an Epoch that only multiplies weights
+# Each of the edges that train together gives a step this many samples, since its BatchNorm sees only its own.
+FEWEST_IN_A_STEP = 8
+SCALE = "scale"  # An Epoch in this phase only multiplies weights.
 BatchSize = Annotated[int, Field(ge=1, le=MOST_SAMPLES)]
 
 SIDES: dict[Location, tuple[Side, ...]] = {
@@ -27,6 +33,8 @@ SIDES: dict[Location, tuple[Side, ...]] = {
 
 
 class Pair(Document):
+    """The two halves of one model, each named by the id of its state."""
+
     edge: Digest
     server: Digest
 
@@ -35,9 +43,12 @@ class Pair(Document):
 
 
 class Forget(Document):
+    """The data that is to be erased. At most one field is set."""
+
     classes: tuple[Annotated[int, Field(ge=0)], ...] = ()
+    # This is the digest of a list of record ids. Only edges are given the list itself, with a Survey.
     records: str = ""
-    edge: str = ""
+    edge: str = ""  # All the training data of the edge with this name is to be erased.
 
     @model_validator(mode="after")
     def _one_kind(self) -> "Forget":
@@ -52,23 +63,29 @@ class Forget(Document):
 
 
 class Source(Document):
+    """One edge's share of a training run, given as the digest of a roster that the edge keeps."""
+
     edge: str
     roster: Digest
 
 
 class Calibration(Document):
+    """A pass over training data that estimates BatchNorm's running statistics anew."""
+
     forget: Forget = Forget()
     part: Part
     estimator: Estimator
     batch_size: BatchSize
     seed: Seed = 0
-    limit: int = Field(0, ge=0, lt=2**32)
-    roster: Digest | Literal[""] = added("")
+    limit: int = Field(0, ge=0, lt=2**32)  # A seeded sample of this size is read. With 0, all is read.
+    roster: Digest | Literal[""] = added("")  # If a roster is named, the edge reads only what it lists.
 
 
 class Recalibration(Document):
+    """Asks for Algorithm 1 of the paper, for one pair and one location."""
+
     kind: Literal["recalibration"] = "recalibration"
-    edge: str
+    edge: str  # The data of this edge is used to calibrate.
     pair: Pair
     location: Location
     calibration: Calibration
@@ -79,16 +96,21 @@ class Recalibration(Document):
 
 
 class Count(Document):
+    """Asks for `pair` to be measured on an edge's held-out data, beside `before` and `after`."""
+
     kind: Literal["count"] = "count"
+    # The measure "tails" is membership in more detail.
     measure: Literal["accuracy", "probe", "membership", "tails", "field"]
     pair: Pair
     before: Pair
     after: Pair
     forget: Forget = Forget()
-    reference: Pair | None = None
-    logits: bool = added(False)
+    reference: Pair | None = None  # For membership, losses are taken relative to those of this model.
+    logits: bool = added(False)  # The scores are taken before a last softmax, log-softmax or sigmoid.
+    # For accuracy, each class's footprint in the features of `pair` is measured too.
     footprint: bool = added(False)
-    more_references: tuple[Pair, ...] = added(())
+    more_references: tuple[Pair, ...] = added(())  # Tails regress on the mean of all the references.
+    # For accuracy, the answer has cells for each of these classes, and then cells for all the rest as one.
     focus: tuple[Annotated[int, Field(ge=0)], ...] = added(())
 
     @property
@@ -101,13 +123,18 @@ class Count(Document):
 
 
 class Frozen(Document):
+    """The part of a model that does not learn, which runs up to and including `layer`."""
+
     layer: str
+    # These two are the digests of each side's frozen tensors.
     edge: Digest
     server: Digest
-    cached: bool = False
+    cached: bool = False  # The edge reads the frozen part's output from its cache.
 
 
 class Embed(Document):
+    """Asks an edge to cache the frozen part's output for each sample that lacks it. No state changes."""
+
     kind: Literal["embed"] = "embed"
     edge: str
     pair: Pair
@@ -120,47 +147,56 @@ class Embed(Document):
 
 
 class Epoch(Document):
+    """Asks for one pass of training over one edge's data."""
+
     kind: Literal["epoch"] = "epoch"
     edge: str
     pair: Pair
-    method: str
+    method: str  # The edge knows a loss and a choice of data by this name.
     forget: Forget = Forget()
     number: int = Field(0, ge=0)
     seed: Seed = 0
     batch_size: BatchSize
     learning_rate: float = Field(gt=0)
     freeze_buffers: bool = False
+    # Each side carries on with the optimiser of the state that is named here, or else starts a new one.
     edge_optimiser: str = ""
     server_optimiser: str = ""
     rule: Literal["adam", "sgd"] = added("adam")
     momentum: float = added(0.0, ge=0, lt=1)
     weight_decay: float = added(0.0, ge=0)
+    # Each image is padded by this many pixels, and then cropped at a seeded place.
     shift: int = added(0, ge=0, le=MOST_SHIFT)
-    flip: bool = added(False)
-    logits: bool = added(False)
-    phase: str = added("")
+    flip: bool = added(False)  # Each image is mirrored half of the time.
+    logits: bool = added(False)  # This has the same meaning as in Count.
+    phase: str = added("")  # This is SCALE or one of the method's phases. The main pass has no name.
+    # The run began with this model. Some methods are shown its scores or its gradients.
     origin: Pair | None = added(None)
-    teacher: bool = added(False)
+    teacher: bool = added(False)  # Feed 1 carries each batch through `origin` too.
+    # This is the digest of a list of samples that the edge keeps. The edge reads no other samples.
     roster: Digest | Literal[""] = added("")
+    # These are the rosters whose gradients the method is shown, or those that train together.
     sources: tuple[Source, ...] = added(())
     frozen: Frozen | None = added(None)
+    # Unless this is 0, the edges of `sources` make the pass together, in this many steps.
     steps: int = added(0, ge=0, lt=2**32)
+    # Before the pass, the head is given an output for each of these classes that it lacks.
     added_classes: tuple[str, ...] = added(())
 
     @model_validator(mode="after")
     def _each_takes_part_once(self) -> "Epoch":
-        edges = {each.edge for each in self.sources}
-        listed = len(edges) == len(self.sources) and {"edge": self.edge, "roster": self.roster} in map(
-            dict, self.sources
-        )
-        if self.steps and (not listed or self.origin or self.phase):
+        if not self.steps:
+            return self
+        rosters = {source.edge: source.roster for source in self.sources}
+        listed_once = len(rosters) == len(self.sources) and rosters.get(self.edge) == self.roster
+        if not listed_once or self.origin or self.phase:
             raise ValueError("edges that train together are each a source, and make only a plain pass")
         return self
 
     @property
     def place(self) -> int:
-        """Of its edge, among those that train together."""
-        return [each.edge for each in self.sources].index(self.edge) if self.steps else 0
+        """Returns the position of its edge among those that train together."""
+        return [source.edge for source in self.sources].index(self.edge) if self.steps else 0
 
     @property
     def pairs(self) -> tuple[Pair, ...]:
@@ -168,11 +204,16 @@ class Epoch(Document):
 
 
 class Gradients(Document):
+    """Asks for one pass that sums the gradients of both halves, and changes no state.
+
+    The server adds them to those that it holds under the lease, for an Epoch whose origin is `pair`.
+    """
+
     kind: Literal["gradients"] = "gradients"
     edge: str
     pair: Pair
     method: str
-    name: str
+    name: str  # This says which of the method's gradients is wanted.
     forget: Forget = Forget()
     batch_size: BatchSize
     squared: bool = False
@@ -185,13 +226,19 @@ class Gradients(Document):
 
 
 class Tune(Document):
+    """Asks for a few steps of Adam in evaluation mode.
+
+    If the steps read erased samples, the states that they make can be measured but never kept.
+    """
+
     kind: Literal["tune"] = "tune"
     edge: str
     pair: Pair
     forget: Forget = Forget()
     steps: int = Field(ge=1, le=10_000)
     learning_rate: float = Field(gt=0)
-    retained: int = Field(ge=1, le=MOST_SAMPLES // 2)
+    retained: int = Field(ge=1, le=MOST_SAMPLES // 2)  # Each step reads this many fresh retained samples.
+    # Each step also reads this many erased samples of the class `label`, and always the same ones.
     erased: int = Field(0, ge=0, le=MOST_SAMPLES // 2)
     label: int = Field(0, ge=0)
 
@@ -201,6 +248,8 @@ class Tune(Document):
 
 
 class Mix(Document):
+    """Asks for a copy of `base` in which some groups of tensors are taken from `donor`."""
+
     kind: Literal["mix"] = "mix"
     base: Digest
     donor: Digest
@@ -208,52 +257,66 @@ class Mix(Document):
 
 
 class Align(Document):
+    """Asks for a copy of `base` whose channels are reordered, negated and rescaled to resemble `target`."""
+
     kind: Literal["align"] = "align"
     base: Digest
     target: Digest
-    order: tuple[int, ...] = ()
-    scale: tuple[float, ...] = ()
+    order: tuple[int, ...] = ()  # This tells the server how the edge reordered the channels at the cut.
+    scale: tuple[float, ...] = ()  # This tells the edge how the server wants those channels scaled.
 
 
 class Initialise(Document):
+    """Asks for the untrained half that this seed gives."""
+
     kind: Literal["initialise"] = "initialise"
     seed: Seed = 0
-    declared: tuple[str, ...] = added(())
+    declared: tuple[str, ...] = added(())  # These tensors ignore the seed, and the operator vouches for them.
 
 
 class Unseeded(Document):
+    """Asks which tensors of an untrained half ignore the seed, and are not plain constants."""
+
     kind: Literal["unseeded"] = "unseeded"
 
 
 class Compare(Document):
+    """Asks for the norms of the differences between two states, layer by layer."""
+
     kind: Literal["compare"] = "compare"
     before: Digest
     after: Digest
 
 
 class Survey(Document):
+    """Asks an edge to count its samples and those that are to be erased, and to give digests of its data."""
+
     kind: Literal["survey"] = "survey"
     forget: Forget = Forget()
 
 
 class Attest(Document):
+    """Asks a node to measure the modules that it serves, as they are in memory."""
+
     kind: Literal["attest"] = "attest"
 
 
 class TakeStock(Document):
+    """Asks a node to list what is on its disk: states, optimisers and excluded samples."""
+
     kind: Literal["stock"] = "stock"
-    only: tuple[str, ...] | None = added(None)  # the erasure requests that it may name; None is all
+    only: tuple[str, ...] | None = added(None)  # It names only these erasure requests, or with None all.
 
 
 class Trace(Document):
-    """The log entries that made these states, and those that they came from."""
+    """Asks for the log entries that made these states, and that made the states which they came from."""
 
     kind: Literal["trace"] = "trace"
     states: tuple[Digest, ...]
 
 
 class Declare(Document):
-    """The operator's word that this state, a base, holds nothing of the site's data."""
+    """Records the operator's word that this state, a base, holds nothing of the site's data."""
 
     kind: Literal["declare"] = "declare"
     state: Digest
@@ -261,7 +324,7 @@ class Declare(Document):
 
 
 class Freeze(Document):
-    """Which part of this state would stay as it is."""
+    """Asks which part of this state would stay as it is, if the model were frozen up to `layer`."""
 
     kind: Literal["freeze"] = "freeze"
     state: Digest
@@ -269,7 +332,7 @@ class Freeze(Document):
 
 
 class TakeRoster(Document):
-    """Lists the samples that a step may read: those of today, or what is left of an earlier roster."""
+    """Asks an edge to list the samples that a step may read: today's, or those left of an earlier roster."""
 
     kind: Literal["roster"] = "roster"
     forget: Forget = Forget()
@@ -290,7 +353,7 @@ class ListAddedClasses(Document):
 
 
 class Account(Document):
-    """How an edge obeys one erasure request, and which of these rosters list any of its data."""
+    """Asks how an edge obeys one erasure request, and which of these rosters list any of its data."""
 
     kind: Literal["account"] = "account"
     erasure: str
@@ -299,6 +362,6 @@ class Account(Document):
 
 JobQuestion = Recalibration | Count | Epoch | Gradients | Tune | Embed
 Derivation = Mix | Align | Initialise | Compare | Unseeded
-# These are the questions that the RPC Ask takes.
-Enquiry = TakeStock | Trace | Declare | Freeze | TakeRoster | ListAddedClasses | Account
-Question = Annotated[JobQuestion | Derivation | Enquiry | Survey | Attest, Field(discriminator="kind")]
+# One node can answer any of these alone, so they travel by the RPC Ask.
+Enquiry = Derivation | TakeStock | Trace | Declare | Freeze | TakeRoster | ListAddedClasses | Account | Survey
+Question = Annotated[JobQuestion | Enquiry | Attest, Field(discriminator="kind")]

@@ -1,7 +1,7 @@
 """The questions that a node answers from its states alone."""
 
 from splitaudit_common.errors import InputError, listing
-from splitaudit_common.evidence.answers import Aligned, Derived, Fact, FrozenPart, TensorNames
+from splitaudit_common.evidence.answers import Aligned, Answer, Derived, Fact, FrozenPart, TensorNames
 from splitaudit_common.evidence.questions import (
     Compare,
     Declare,
@@ -34,16 +34,13 @@ def _with_the_same_classes(node: Node, lease: Lease, first: str, second: str) ->
     return one, other
 
 
-def derive(node: Node, lease: Lease, question: Derivation) -> Fact:
+def derive(node: Node, lease: Lease, question: Derivation) -> Answer:
     if isinstance(question, Compare):
-        drift = compare(*_with_the_same_classes(node, lease, question.before, question.after))
-        return Fact(question=question, answer=drift)
+        return compare(*_with_the_same_classes(node, lease, question.before, question.after))
     if isinstance(question, Unseeded):
-        return Fact(
-            question=question, answer=TensorNames(names=node.half.unseeded(node.half.initialise(0), 0))
-        )
+        return TensorNames(names=node.half.unseeded(node.half.initialise(0), 0))
     if isinstance(question, Initialise):
-        return Fact(question=question, answer=Derived(state=lease.add(initialised(node.half, question))))
+        return Derived(state=lease.add(initialised(node.half, question)))
     answer: Derived | Aligned
     if isinstance(question, Mix):
         base, donor = _with_the_same_classes(node, lease, question.base, question.donor)
@@ -55,7 +52,7 @@ def derive(node: Node, lease: Lease, question: Derivation) -> Fact:
         state, answer = align(node.half_of(base), base, target, question)
     fact = Fact(question=question, answer=answer)
     lease.add(Scratch(state, "derive", parent=question.base, fact=fact))
-    return fact
+    return answer
 
 
 def declare(node: Node, lease: Lease, question: Declare) -> Derived:

@@ -4,16 +4,15 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from google.protobuf.message import Message
-
 from splitaudit_common.evidence.answers import Fact
 from splitaudit_common.evidence.questions import SIDES, Count, Pair, Recalibration, Tune
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.states.state import State
 
 
-def job_id(request: Message) -> str:
-    return hashlib.sha256(request.SerializeToString(deterministic=True)).hexdigest()
+def job_id(request: bytes) -> str:
+    """Names a job by the bytes of its request, so that the edge can tell the server which job it drives."""
+    return hashlib.sha256(request).hexdigest()
 
 
 @dataclass(frozen=True)

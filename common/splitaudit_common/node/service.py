@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from splitaudit_common.documents import parse
@@ -15,13 +14,14 @@ from splitaudit_common.evidence.answers import (
     TESTIMONY_TYPE,
     AddedClasses,
     Answer,
+    DataSummary,
     Excerpt,
     Fact,
     StoreListing,
     Testimony,
 )
 from splitaudit_common.evidence.description import Capabilities, Description, ExclusionStatus, Plan
-from splitaudit_common.evidence.requests import PROTOCOL, Asking, Wiping
+from splitaudit_common.evidence.requests import PROTOCOL, Answered, Asking, Wiping
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed, sign
@@ -32,9 +32,7 @@ from splitaudit_common.node.derivations import declare, derive, frozen_part
 from splitaudit_common.node.jobs import job_id
 from splitaudit_common.node.lease import Lease, Leases, Scratch
 from splitaudit_common.node.node import Node
-from splitaudit_common.rpc.channels import IN_WAVES
-from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind
-from splitaudit_common.rpc.messages import from_message
+from splitaudit_common.rpc.jobs import JobKind, JobRequest, kind_of
 from splitaudit_common.rpc.pieces import received, reply
 from splitaudit_common.rpc.serving import Context, when_over
 from splitaudit_common.rpc.tensors import by_name, pack, unpack
@@ -44,13 +42,6 @@ from splitaudit_common.states.state import content_digest
 
 # A job reports its progress, and returns what it found.
 Work = Generator[pb.JobEvent, None, Sequence[Fact]]
-_DERIVATIONS: dict[str, type[ask.Derivation]] = {
-    "mix": ask.Mix,
-    "align": ask.Align,
-    "initialise": ask.Initialise,
-    "compare": ask.Compare,
-    "unseeded": ask.Unseeded,
-}
 
 
 @dataclass(frozen=True)
@@ -77,8 +68,6 @@ class NodeService(NodeServicer, ABC):
         self._job_slots = threading.Semaphore(node.config.limits.jobs)
         self._budget = Budget(node.config.limits.job_mib)
         self._tpm = Tpm.of_node(node.config, keyring) if node.config.tpm else None
-        for kind in JOB_KINDS:  # mypy does not see these, and takes the services for abstract
-            setattr(self, kind.rpc, partial(self._run, kind))
 
     @abstractmethod
     def work(self, job: Job, questions: list[Any]) -> Work:
@@ -100,6 +89,8 @@ class NodeService(NodeServicer, ABC):
         )
 
     def answer(self, lease: Lease, question: ask.Enquiry) -> Generator[pb.JobEvent, None, Answer]:
+        if isinstance(question, ask.Derivation):
+            return derive(self.node, lease, question)
         if isinstance(question, ask.TakeStock):
             return (yield from self.stock(question))
         if isinstance(question, ask.Trace):
@@ -112,6 +103,12 @@ class NodeService(NodeServicer, ABC):
             return AddedClasses(names=self.node.added_classes_of(self.node.state(question.state, lease)))
         raise InputError("only an edge has data")
 
+    def survey(
+        self, lease: Lease, forget: ask.Forget, records: Sequence[str]
+    ) -> Generator[pb.JobEvent, None, tuple[DataSummary, Sequence[int]]]:
+        """Returns a summary of the node's data, and the positions in `records` of the ids that it has."""
+        raise InputError("only an edge has data")
+
     def wipe(self, order: Wiping) -> Iterator[pb.JobEvent]:
         self.node.purge(", ".join(order.erasures), order.keep)
         yield from ()
@@ -121,19 +118,14 @@ class NodeService(NodeServicer, ABC):
         testimony = Testimony(format=1, node=node.name, role=node.half.side, nonce=nonce, facts=tuple(facts))
         return sign(self.keyring, TESTIMONY_TYPE, testimony.to_json())
 
-    def result(self, lease: Lease, facts: Sequence[Fact], held: Sequence[int] = ()) -> pb.JobEvent:
-        signed = self.testify(lease.nonce, facts).to_json()
-        return pb.JobEvent(result=pb.JobEvent.Result(signed=signed, held=held))
-
     def _room_for(self, job: Job, questions: list[Any]) -> AbstractContextManager[None]:
         if not isinstance(questions[0], ask.Count | ask.Recalibration):
             return nullcontext()
         needed, for_one = (estimate(self.node.half, job.lease, each) for each in (questions, questions[:1]))
-        if IN_WAVES in job.context.invocation_metadata():
-            self._budget.refuse_if_fewer_fit(needed, for_one)
+        self._budget.refuse_if_fewer_fit(needed, for_one)
         return self._budget.taking(needed, job.context.is_active)
 
-    def _node_for(self, lease: Lease, questions: list[ask.JobQuestion]) -> Node:
+    def _node_for(self, lease: Lease, questions: Sequence[ask.JobQuestion]) -> Node:
         """Classes are only ever added, so the longest list among a job's states holds all the others."""
         node = self.node
         names = {pair.of(node.half.side) for question in questions for pair in question.pairs}
@@ -141,10 +133,11 @@ class NodeService(NodeServicer, ABC):
         lists += [question.added_classes for question in questions if isinstance(question, ask.Epoch)]
         return node.working_with(max(lists, key=len))
 
-    def _run(self, kind: JobKind, request: Any, context: Context) -> Iterator[pb.JobEvent]:
-        edge, questions = kind.read(request)
-        lease, replica = self.leases[request.lease], getattr(request, "replica", "")
-        job = Job(kind, self._node_for(lease, questions), job_id(request), lease, edge, context, replica)
+    def RunJob(self, request: pb.Json, context: Context) -> Iterator[pb.JobEvent]:
+        asked = parse(JobRequest, request.json, "the request")
+        kind, lease, questions = kind_of(asked), self.leases[asked.lease], list(asked.questions)
+        node = self._node_for(lease, questions)
+        job = Job(kind, node, job_id(request.json), lease, asked.edge, context, asked.replica)
         if not self._job_slots.acquire(blocking=False):
             raise NodeError(f"{self.node.config.limits.jobs} jobs are already open, which is its limits.jobs")
         try:
@@ -152,7 +145,18 @@ class NodeService(NodeServicer, ABC):
                 facts = yield from self.work(job, questions)
         finally:
             self._job_slots.release()
-        yield self.result(job.lease, facts)
+        yield from reply(self.testify(lease.nonce, facts))
+
+    def Ask(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        asking = received(Asking, request_iterator)
+        lease, question = self.leases[asking.lease], asking.question
+        answer: Answer
+        if isinstance(question, ask.Survey):
+            answer, held = yield from self.survey(lease, question.forget, asking.records)
+        else:
+            answer, held = (yield from self.answer(lease, question)), ()
+        testimony = self.testify(lease.nonce, [Fact(question=question, answer=answer)])
+        yield from reply(Answered(testimony=testimony, held=tuple(held)))
 
     def Describe(self, request: pb.Empty, context: Context) -> pb.Json:
         half = self.node.half_with(self.node.live_added_classes)
@@ -196,9 +200,6 @@ class NodeService(NodeServicer, ABC):
     def Snapshot(self, request: pb.Lease, context: Context) -> pb.StateName:
         return pb.StateName(state=self.node.snapshot(self.leases[request.id]))
 
-    def Survey(self, request: pb.SurveyRequest, context: Context) -> Iterator[pb.JobEvent]:
-        raise InputError("only an edge has data")
-
     def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         raise InputError("only an edge has data")
 
@@ -214,22 +215,10 @@ class NodeService(NodeServicer, ABC):
     def Relocate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         raise InputError("only an edge has data")
 
-    def Purge(self, request: pb.PurgeRequest, context: Context) -> Iterator[pb.JobEvent]:
-        return self.wipe(Wiping(lease="", erasures=(request.erasure[:300],), keep=(), keep_rosters=True))
-
     def Wipe(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         order = received(Wiping, request_iterator)
         self.leases.end_others(order.lease)
         yield from self.wipe(order)
-
-    def TakeStock(self, request: pb.Lease, context: Context) -> Iterator[pb.JobEvent]:
-        lease, question = self.leases[request.id], ask.TakeStock()
-        yield self.result(lease, [Fact(question=question, answer=(yield from self.stock(question)))])
-
-    def Ask(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
-        asking = received(Asking, request_iterator)
-        answer = yield from self.answer(self.leases[asking.lease], asking.question)
-        yield from reply(self.testify(asking.lease, [Fact(question=asking.question, answer=answer)]))
 
     def ReadModel(self, request: pb.Empty, context: Context) -> pb.Json:
         model, folder = self.node.config.model, f"{self.node.config.store.parent}/"
@@ -245,14 +234,6 @@ class NodeService(NodeServicer, ABC):
 
     def Probe(self, request: pb.Empty, context: Context) -> pb.Empty:
         return pb.Empty()
-
-    def Derive(self, request: pb.DeriveRequest, context: Context) -> pb.Json:
-        kind = request.WhichOneof("question")
-        if kind is None:
-            raise InputError("the request holds no question")
-        question = from_message(getattr(request, kind), _DERIVATIONS[kind])
-        fact = derive(self.node, self.leases[request.lease], question)
-        return pb.Json(json=self.testify(request.lease, [fact]).to_json())
 
     def Keep(self, request: pb.StateName, context: Context) -> pb.Empty:
         self.node.keep(request.state, self.leases[request.lease])

@@ -39,7 +39,6 @@ OUTAGES = {
     "budget": OverBudgetError,
     "data lost": DataLostError,
 }
-IN_WAVES = ("splitaudit-waves", "1")  # sent by a caller that can split a job
 
 Options = Sequence[tuple[str, int]]
 KEEPALIVE: Options = [

@@ -1,15 +1,15 @@
-"""The kinds of job, in which an edge streams its data through the server. Each is declared here, once.
+"""The kinds of job, in which an edge streams its data through the server, and the request that opens one.
 
-The coordinator needs no more than this. The edge and the server each map a kind to their end of it.
+Each kind is declared here once, and the coordinator needs no more than that. The edge and the server each
+have a table, `JOBS`, that maps a kind to their end of it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated
 
-from google.protobuf import json_format
-from google.protobuf.message import Message
+from pydantic import Field
 
+from splitaudit_common.documents import Document
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import (
     Count,
@@ -20,44 +20,50 @@ from splitaudit_common.evidence.questions import (
     Recalibration,
     Tune,
 )
-from splitaudit_common.rpc.messages import from_message
-from splitaudit_common.rpc.v1 import node_pb2 as pb
 
 MOST_QUESTIONS = 256
 
 
 @dataclass(frozen=True)
 class JobKind:
-    rpc: str  # of the Node service
-    request: type[Message]
+    """Says which questions a kind of job answers, and which of them may share one job."""
+
     question: type[JobQuestion]
-    label: str  # for a progress bar
-    alike: tuple[str, ...] | None  # the fields on which one job's questions agree; None: it takes only one
-
-    def write(self, lease: str, edge: str, questions: Sequence[JobQuestion], replica: str = "") -> Message:
-        asked = [each.model_dump(mode="json", exclude={"kind"}) for each in questions]
-        values = {"lease": lease, "edge": edge, "questions": asked, "question": asked[0], "replica": replica}
-        fields = self.request.DESCRIPTOR.fields_by_name
-        return json_format.ParseDict({name: values[name] for name in fields}, self.request())
-
-    def read(self, request: Any) -> tuple[str, list[Any]]:
-        """The edge that drives the job, and its questions."""
-        messages = [request.question] if self.alike is None else request.questions
-        if not 1 <= len(messages) <= MOST_QUESTIONS:
-            raise InputError(f"a job takes from 1 to {MOST_QUESTIONS} questions, not {len(messages)}")
-        questions: list[Any] = [from_message(each, self.question) for each in messages]
-        for field in self.alike or ():
-            if len({getattr(question, field) for question in questions}) > 1:
-                raise InputError(f"the questions of one job must agree on their {field}")
-        return request.edge if hasattr(request, "edge") else questions[0].edge, questions
+    label: str  # The progress bar shows this.
+    # The questions of one job must agree on these fields. With None, a job takes only one question.
+    alike: tuple[str, ...] | None = None
 
 
-RECALIBRATE = JobKind(
-    "Recalibrate", pb.RecalibrateRequest, Recalibration, "Recalibrating", ("edge", "calibration")
-)
-EVALUATE = JobKind("Evaluate", pb.EvaluateRequest, Count, "Evaluating", ("measure", "forget", "logits"))
-TRAIN = JobKind("Train", pb.TrainRequest, Epoch, "Training", None)
-SUM_GRADIENTS = JobKind("SumGradients", pb.GradientsRequest, Gradients, "Taking gradients", None)
-FINE_TUNE = JobKind("FineTune", pb.TuneRequest, Tune, "Fine-tuning", None)
-EMBED = JobKind("CacheFrozen", pb.EmbedRequest, Embed, "Running the frozen part", None)
+RECALIBRATE = JobKind(Recalibration, "Recalibrating", alike=("edge", "calibration"))
+EVALUATE = JobKind(Count, "Evaluating", alike=("measure", "forget", "logits"))
+TRAIN = JobKind(Epoch, "Training")
+SUM_GRADIENTS = JobKind(Gradients, "Taking gradients")
+FINE_TUNE = JobKind(Tune, "Fine-tuning")
+EMBED = JobKind(Embed, "Running the frozen part")
 JOB_KINDS = (RECALIBRATE, EVALUATE, TRAIN, SUM_GRADIENTS, FINE_TUNE, EMBED)
+
+
+class JobRequest(Document):
+    """Opens a job. The server and the edge are sent the very same request."""
+
+    lease: str
+    edge: str  # This edge drives the job.
+    questions: tuple[Annotated[JobQuestion, Field(discriminator="kind")], ...]
+    replica: str = ""  # If one is named, it has the server's end of the job in place of the primary.
+
+
+def kind_of(request: JobRequest) -> JobKind:
+    """Returns the kind of job that is asked for. Refuses questions that cannot share one job."""
+    questions = request.questions
+    if not 1 <= len(questions) <= MOST_QUESTIONS:
+        raise InputError(f"a job takes from 1 to {MOST_QUESTIONS} questions, not {len(questions)}")
+    kind = next(kind for kind in JOB_KINDS if isinstance(questions[0], kind.question))
+    for field in ("kind", *(kind.alike or ())):
+        if len({getattr(question, field) for question in questions}) > 1:
+            raise InputError(f"the questions of one job must agree on their {field}")
+    if kind.alike is None and len(questions) > 1:
+        raise InputError(f"a job takes only one question of the kind {questions[0].kind}")
+    # Otherwise the server would sign that it read one edge's data when another edge had sent it.
+    if not isinstance(questions[0], Count) and questions[0].edge != request.edge:
+        raise InputError(f"a question about {questions[0].edge} cannot be answered by {request.edge}")
+    return kind

@@ -117,7 +117,7 @@ class NodeClient:
         self, method: Any, request: Any, seconds: float = JOB_SECONDS, opened: Opened = id
     ) -> Iterator[Iterator[Any]]:
         """The replies. Leaving the block cancels the call, which frees whatever it held on the node."""
-        call = method(request, timeout=seconds, metadata=[channels.IN_WAVES])
+        call = method(request, timeout=seconds)
         try:
             opened(call)
             yield self._named(call)

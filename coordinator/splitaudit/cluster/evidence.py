@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from datetime import datetime, timezone
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from splitaudit.cluster.attesting import signed_measurement
 from splitaudit.cluster.fleet import Fleet
@@ -18,12 +18,11 @@ from splitaudit_common.errors import IntegrityError, OverBudgetError
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Aligned, Derived
 from splitaudit_common.evidence.questions import JobQuestion
-from splitaudit_common.evidence.requests import Asking
+from splitaudit_common.evidence.requests import Answered, Asking, Wiping
 from splitaudit_common.identity.signing import Signed
-from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind
-from splitaudit_common.rpc.messages import to_message
+from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind, JobRequest
 from splitaudit_common.rpc.pieces import request_of
-from splitaudit_common.rpc.v1 import node_pb2 as pb, questions_pb2
+from splitaudit_common.rpc.v1 import node_pb2 as pb
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -38,6 +37,29 @@ def _jobs(kind: JobKind, questions: Iterable[ask.Question]) -> Iterator[list[Job
         groups.setdefault(key, []).append(each)
     for group in groups.values():
         yield from (group[n : n + QUESTIONS_PER_JOB] for n in range(0, len(group), QUESTIONS_PER_JOB))
+
+
+def _states_needed(question: ask.Enquiry) -> tuple[str, ...]:
+    """Returns the states that a node must be given, if it lacks them, before it is asked this."""
+    if isinstance(question, ask.Mix):
+        return question.base, question.donor
+    if isinstance(question, ask.Align):
+        return question.base, question.target
+    if isinstance(question, ask.Compare):
+        return question.before, question.after
+    if isinstance(question, ask.Declare | ask.Freeze):
+        return (question.state,)
+    return ()
+
+
+def _read_answer(events: Iterable[pb.JobEvent], report: Callable[[float], None]) -> bytes:
+    """Reports a call's progress as it comes, and returns the document with which the call ends."""
+    content = bytearray()
+    for event in events:
+        content += event.piece
+        if event.HasField("progress"):
+            report(event.progress.done / max(1, event.progress.total))
+    return bytes(content)
 
 
 class LiveEvidence(Evidence):
@@ -60,10 +82,14 @@ class LiveEvidence(Evidence):
         self.each(lambda name: self._fetch_from(name, by_driver[name]), list(by_driver))
 
     def _fetch_from(self, name: str, wanted: Sequence[Asked]) -> None:
-        with self._busy[name]:  # another thread may be asking just the same
-            questions = list(dict.fromkeys(each[1] for each in wanted if not self.has(each)))
-            for question in (each for each in questions if not isinstance(each, JobQuestion)):
-                self._ask_alone(name, question)
+        with self._busy[name]:  # Another thread may be asking the same questions.
+            questions = list(dict.fromkeys(asked[1] for asked in wanted if not self.has(asked)))
+            for question in questions:
+                if isinstance(question, ask.Attest):
+                    node = self._fleet.nodes[name]
+                    self._take(name, signed_measurement(self._fleet, node, self.attestation_nonce)[0])
+                elif isinstance(question, ask.Enquiry):
+                    self._ask_alone(name, question)
             for kind in JOB_KINDS:
                 jobs = list(_jobs(kind, questions))
                 for done, job in enumerate(jobs):
@@ -80,73 +106,49 @@ class LiveEvidence(Evidence):
                 with self._tasks.part_of("", done, 2):
                     self._run_in_waves(kind, edge, wave)
 
-    def _ask_alone(self, name: str, question: ask.Question) -> None:
-        node = self._fleet.nodes[name]
-        if isinstance(question, ask.Attest):
-            self._take(name, signed_measurement(self._fleet, node, self.attestation_nonce)[0])
-        elif question == ask.TakeStock():
-            self.run_on(name, "TakeStock", pb.Lease(id=self.nonce))
-        elif isinstance(question, ask.Enquiry):
-            self._states.bring(
-                name, *([question.state] if isinstance(question, ask.Declare | ask.Freeze) else [])
-            )
-            self._take(name, self.exchange(name, "Ask", Asking(lease=self.nonce, question=question), Signed))
-        elif isinstance(question, ask.Survey):
-            records = self.records if question.forget.records else ()
-            forget = to_message(question.forget, questions_pb2.Forget)
-            survey = pb.SurveyRequest(lease=self.nonce, forget=forget, records=records)
-            self.found_records.update(self.run_on(name, "Survey", survey))
-        else:
-            fields = ("base", "donor", "target", "before", "after")
-            states = [getattr(question, each) for each in fields if hasattr(question, each)]
-            if name == SERVER and self.replica_of:  # whichever made them
-                servers = (SERVER, *self.replica_of.values())
-                name = max(servers, key=lambda each: len(self._states.on[each].intersection(states)))
-            self._states.bring(name, *states)
-            message = to_message(question, getattr(questions_pb2, type(question).__name__))
-            request = pb.DeriveRequest(lease=self.nonce, **{question.kind: message})
-            self._take(name, node.read(Signed, self._leases.call(name, "Derive", request).json))
+    def _ask_alone(self, name: str, question: ask.Enquiry) -> None:
+        states = _states_needed(question)
+        if name == SERVER and isinstance(question, ask.Derivation):
+            # A replica may have made these states, and asking it saves copying them.
+            servers = (SERVER, *self.replica_of.values())
+            name = max(servers, key=lambda server: len(self._states.on[server].intersection(states)))
+        self._states.bring(name, *states)
+        records = self.records if isinstance(question, ask.Survey) and question.forget.records else ()
+        asking = Asking(lease=self.nonce, question=question, records=tuple(records))
+        answered = self.exchange(name, "Ask", asking, Answered)
+        self._take(name, answered.testimony)
+        self.found_records.update(answered.held)
 
     def _run_job(self, kind: JobKind, edge: str, questions: list[JobQuestion]) -> None:
         self._states.bring(edge, *(pair.edge for question in questions for pair in question.pairs))
         server = (replica := self.replica_of.get(edge, "")) or SERVER
         if self.replica_of:
             self._states.bring(server, *(pair.server for question in questions for pair in question.pairs))
-        request = kind.write(self.nonce, edge, questions, replica)
-        report = partial(self._tasks.progress, kind.label)
-        together = isinstance(questions[0], ask.Epoch) and questions[0].steps
-        slot = nullcontext() if together else self._job_slots[server]  # those wait for each other
-        with slot, self._leases.stream(server, kind.rpc, request) as on_server:
-            next(on_server)  # the job is open
-            with self._leases.stream(edge, kind.rpc, request) as on_edge:
-                self._follow(edge, on_edge, report)
-            self._follow(server, on_server, report)
+        job = JobRequest(lease=self.nonce, edge=edge, questions=tuple(questions), replica=replica)
+        request, report = pb.Json(json=job.to_json()), partial(self._tasks.progress, kind.label)
 
-    def run_on(self, name: str, method: str, request: Any) -> list[int]:
-        """Long work of one node alone. Returns the positions of the listed records that it holds."""
-        with self._leases.stream(name, method, request) as events:
-            return self._follow(name, events, partial(self._tasks.progress, "Decoding the data"))
+        def take_answer(name: str, events: Iterator[pb.JobEvent]) -> None:
+            self._take(name, self._fleet.nodes[name].read(Signed, _read_answer(events, report)))
+
+        # Edges that train together wait for each other, so none of them may be left waiting for a slot.
+        together = isinstance(questions[0], ask.Epoch) and questions[0].steps
+        slot = nullcontext() if together else self._job_slots[server]
+        with slot, self._leases.stream(server, "RunJob", request) as on_server:
+            next(on_server)  # The server's first event says that the job is open.
+            with self._leases.stream(edge, "RunJob", request) as on_edge:
+                take_answer(edge, on_edge)
+            take_answer(server, on_server)
+
+    def _send(self, name: str, method: str, request: Document) -> bytes:
+        with self._leases.stream(name, method, request_of(request)) as events:
+            return _read_answer(events, partial(self._tasks.progress, "Decoding the data"))
 
     def exchange(self, name: str, method: str, request: Document, kind: type[D]) -> D:
-        content = bytearray()
-        with self._leases.stream(name, method, request_of(request)) as events:
-            for event in events:
-                content += event.piece
-                if event.HasField("progress"):
-                    self._tasks.progress(
-                        "Decoding the data", event.progress.done / max(1, event.progress.total)
-                    )
-        return self._fleet.nodes[name].read(kind, bytes(content))
+        """Sends a document to one of a node's RPCs, and returns the document that it answers with."""
+        return self._fleet.nodes[name].read(kind, self._send(name, method, request))
 
-    def _follow(self, name: str, events: Iterator[pb.JobEvent], report: Callable[[float], None]) -> list[int]:
-        held: list[int] = []
-        for event in events:
-            if event.result.signed:
-                self._take(name, self._fleet.nodes[name].read(Signed, event.result.signed))
-            if event.HasField("progress"):
-                report(event.progress.done / max(1, event.progress.total))
-            held += event.result.held
-        return held
+    def wipe(self, name: str, order: Wiping) -> None:
+        self._send(name, "Wipe", order)
 
     def _take(self, name: str, signed: Signed) -> None:
         testimony = self.admit(signed, datetime.now(timezone.utc))

@@ -38,9 +38,9 @@ from splitaudit_common.evidence.requests import (
     Relocated,
     Relocating,
     Reviewing,
+    Wiping,
 )
 from splitaudit_common.evidence.version import Registry
-from splitaudit_common.rpc.v1 import node_pb2 as pb
 
 T = TypeVar("T")
 logger = logging.getLogger("splitaudit.notes")
@@ -145,11 +145,10 @@ class Cluster:
                 self.evidence.replica_of[edge] = server
 
     def purge(self, name: str) -> None:
+        """Has every node delete a request's decoded samples, its optimisers and its unserved states."""
         self.catch_up_replicas()
-        self.tasks.each(
-            lambda n: self.evidence.run_on(n, "Purge", pb.PurgeRequest(erasure=name)),
-            [*self.nodes, *self.replicas],
-        )
+        order = Wiping(lease=self.leases.nonce, erasures=(name,), keep=(), keep_rosters=True)
+        self.tasks.each(lambda node: self.evidence.wipe(node, order), [*self.nodes, *self.replicas])
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from photos import FAST, Cameras, base_file, path_of, twin_version
 from splitaudit import Records
 from splitaudit.cluster import session
 from splitaudit.cluster.client import NodeClient
+from splitaudit_common.rpc.jobs import TRAIN, JobRequest, kind_of
+from splitaudit_common.rpc.v1 import node_pb2
 from support import long, slow
 
 VICTIMS = ("coordinator", "server", "gate")
@@ -73,7 +75,20 @@ def test_the_erased_site_is_one_that_never_held_the_records(tmp_path_factory, hi
         assert rig.stored() <= twin.stored()
 
 
-CHANGING = (b"/Keep", b"/Write", b"/ExcludeContent", b"/Train", b"/Drop", b"/Activate", b"/Wipe")
+CHANGING = {"Keep", "Write", "ExcludeContent", "Drop", "Activate", "Wipe"}
+
+
+def _may_change_a_node(method, request):
+    """Of the jobs, only training counts."""
+    name = method._method.decode().rpartition("/")[2]
+    if name == "RunJob":
+        return kind_of(JobRequest.model_validate_json(request.json)) is TRAIN
+    return name in CHANGING
+
+
+def test_the_calls_before_which_a_process_is_killed_are_in_the_protocol():
+    services = node_pb2.DESCRIPTOR.services_by_name.values()
+    assert {*CHANGING, "RunJob"} <= {method.name for service in services for method in service.methods}
 
 
 def _kill_at(step, victim):
@@ -82,12 +97,12 @@ def _kill_at(step, victim):
     session.OUTAGE_SECONDS = session.SECOND_LOOK_SECONDS = 0  # the node is not coming back
 
     def counted(original):
-        def call(node, method, *rest, **more):
+        def call(node, method, request, *rest, **more):
             with lock:
-                if method._method.endswith(CHANGING) and next(calls) == step:
+                if _may_change_a_node(method, request) and next(calls) == step:
                     os.kill(victim or os.getpid(), signal.SIGKILL)
                     time.sleep(0.1)
-            return original(node, method, *rest, **more)
+            return original(node, method, request, *rest, **more)
 
         return call
 

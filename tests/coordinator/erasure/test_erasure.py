@@ -13,8 +13,8 @@ from splitaudit import EdgeData, InputError, IntegrityError, NodeError, Records,
 from splitaudit.provision.identity.membership import revoke
 from splitaudit.reports.checking import check_content
 from splitaudit.reports.record import PAYLOAD_TYPE
+from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.identity.signing import sign
-from splitaudit_common.rpc.v1.node_pb2 import PurgeRequest
 from support import digits, slow
 
 
@@ -208,7 +208,7 @@ def test_the_data_of_a_lost_device_is_erased_and_cancelling_after_a_purge_harms_
     rig.site.erasure.open("r2", 1)
     for edge in rig.site.fleet.edges():
         node = rig.site.fleet.nodes[edge]
-        list(node.stub.Purge(PurgeRequest(erasure="r2")))
+        node.wipe(Wiping(lease="", erasures=("r2",), keep=(), keep_rosters=True))
     rig.site.erasure.cancel("r2")
     assert samples_read(rig.site, seed=2) == everything
 

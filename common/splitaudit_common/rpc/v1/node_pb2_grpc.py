@@ -60,45 +60,15 @@ class NodeStub(object):
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Lease.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.FromString,
                 _registered_method=True)
-        self.Recalibrate = channel.unary_stream(
-                '/splitaudit.v1.Node/Recalibrate',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.RecalibrateRequest.SerializeToString,
+        self.RunJob = channel.unary_stream(
+                '/splitaudit.v1.Node/RunJob',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
                 _registered_method=True)
-        self.Evaluate = channel.unary_stream(
-                '/splitaudit.v1.Node/Evaluate',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.EvaluateRequest.SerializeToString,
+        self.Ask = channel.stream_stream(
+                '/splitaudit.v1.Node/Ask',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-                _registered_method=True)
-        self.Train = channel.unary_stream(
-                '/splitaudit.v1.Node/Train',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TrainRequest.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-                _registered_method=True)
-        self.SumGradients = channel.unary_stream(
-                '/splitaudit.v1.Node/SumGradients',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.GradientsRequest.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-                _registered_method=True)
-        self.FineTune = channel.unary_stream(
-                '/splitaudit.v1.Node/FineTune',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TuneRequest.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-                _registered_method=True)
-        self.CacheFrozen = channel.unary_stream(
-                '/splitaudit.v1.Node/CacheFrozen',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.EmbedRequest.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-                _registered_method=True)
-        self.Survey = channel.unary_stream(
-                '/splitaudit.v1.Node/Survey',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.SurveyRequest.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-                _registered_method=True)
-        self.Derive = channel.unary_unary(
-                '/splitaudit.v1.Node/Derive',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.DeriveRequest.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                 _registered_method=True)
         self.Keep = channel.unary_unary(
                 '/splitaudit.v1.Node/Keep',
@@ -129,21 +99,6 @@ class NodeStub(object):
                 '/splitaudit.v1.Node/ReadLog',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.LogRequest.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
-                _registered_method=True)
-        self.Purge = channel.unary_stream(
-                '/splitaudit.v1.Node/Purge',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.PurgeRequest.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-                _registered_method=True)
-        self.TakeStock = channel.unary_stream(
-                '/splitaudit.v1.Node/TakeStock',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Lease.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-                _registered_method=True)
-        self.Ask = channel.stream_stream(
-                '/splitaudit.v1.Node/Ask',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
                 _registered_method=True)
         self.Locate = channel.stream_stream(
                 '/splitaudit.v1.Node/Locate',
@@ -231,53 +186,19 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Recalibrate(self, request, context):
-        """Jobs. The coordinator sends one request to the server, waits for `ready`, and sends it to the
-        edge, which drives the job through Compute.Drive. A job ends with the call that opened it.
+    def RunJob(self, request, context):
+        """Runs a job, in which an edge streams its data through the server. It takes a JobRequest
+        (splitaudit_common.rpc.jobs) and gives the signed answers. The coordinator sends the request to the
+        server, waits for `ready`, and sends the same bytes to the edge, which drives the job through
+        Compute.Drive. A job ends with the call that opened it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Evaluate(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Train(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def SumGradients(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def FineTune(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def CacheFrozen(self, request, context):
-        """Missing associated documentation comment in .proto file."""
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Survey(self, request, context):
-        """Edges only: decodes the data if need be, and reports its counts and digests.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Derive(self, request, context):
-        """Answers questions that need no data. New states are scratch.
+    def Ask(self, request_iterator, context):
+        """Signs the answer to any question that one node can answer alone. It takes an Asking and gives
+        an Answered (splitaudit_common.evidence.requests). Any state that it makes is scratch.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -324,31 +245,10 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Purge(self, request, context):
-        """Deletes every state that is not served, every optimiser, and an erasure's decoded samples.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def TakeStock(self, request, context):
-        """Signs a list of what is on the node's disk: states, optimisers and excluded samples.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Ask(self, request_iterator, context):
-        """Each of these takes one document and gives one, in pieces, so that they may be long.
-        splitaudit_common.evidence.requests has the documents.
-        Signs the answer to a question about lineage, rosters or an erasure.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
     def Locate(self, request_iterator, context):
-        """Edges only: keyed digests of the samples that a request names.
+        """Each of the next six takes one document of splitaudit_common.evidence.requests, in pieces.
+        Their answers are not signed.
+        Edges only: keyed digests of the samples that a request names.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -383,7 +283,8 @@ class NodeServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Wipe(self, request_iterator, context):
-        """As Purge, for several requests. It spares the states that it is told to, and ends all other leases.
+        """Deletes every optimiser, the decoded samples of some erasure requests, and every state that is
+        neither served nor named in the request. It ends all other leases, and answers with no document.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -438,45 +339,15 @@ def add_NodeServicer_to_server(servicer, server):
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Lease.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.SerializeToString,
             ),
-            'Recalibrate': grpc.unary_stream_rpc_method_handler(
-                    servicer.Recalibrate,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.RecalibrateRequest.FromString,
+            'RunJob': grpc.unary_stream_rpc_method_handler(
+                    servicer.RunJob,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
             ),
-            'Evaluate': grpc.unary_stream_rpc_method_handler(
-                    servicer.Evaluate,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.EvaluateRequest.FromString,
+            'Ask': grpc.stream_stream_rpc_method_handler(
+                    servicer.Ask,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
-            ),
-            'Train': grpc.unary_stream_rpc_method_handler(
-                    servicer.Train,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TrainRequest.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
-            ),
-            'SumGradients': grpc.unary_stream_rpc_method_handler(
-                    servicer.SumGradients,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.GradientsRequest.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
-            ),
-            'FineTune': grpc.unary_stream_rpc_method_handler(
-                    servicer.FineTune,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TuneRequest.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
-            ),
-            'CacheFrozen': grpc.unary_stream_rpc_method_handler(
-                    servicer.CacheFrozen,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.EmbedRequest.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
-            ),
-            'Survey': grpc.unary_stream_rpc_method_handler(
-                    servicer.Survey,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.SurveyRequest.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
-            ),
-            'Derive': grpc.unary_unary_rpc_method_handler(
-                    servicer.Derive,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.DeriveRequest.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             ),
             'Keep': grpc.unary_unary_rpc_method_handler(
                     servicer.Keep,
@@ -507,21 +378,6 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.ReadLog,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.LogRequest.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
-            ),
-            'Purge': grpc.unary_stream_rpc_method_handler(
-                    servicer.Purge,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.PurgeRequest.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
-            ),
-            'TakeStock': grpc.unary_stream_rpc_method_handler(
-                    servicer.TakeStock,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Lease.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
-            ),
-            'Ask': grpc.stream_stream_rpc_method_handler(
-                    servicer.Ask,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
             ),
             'Locate': grpc.stream_stream_rpc_method_handler(
                     servicer.Locate,
@@ -716,7 +572,7 @@ class Node(object):
             _registered_method=True)
 
     @staticmethod
-    def Recalibrate(request,
+    def RunJob(request,
             target,
             options=(),
             channel_credentials=None,
@@ -729,8 +585,8 @@ class Node(object):
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/splitaudit.v1.Node/Recalibrate',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.RecalibrateRequest.SerializeToString,
+            '/splitaudit.v1.Node/RunJob',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
             options,
             channel_credentials,
@@ -743,7 +599,7 @@ class Node(object):
             _registered_method=True)
 
     @staticmethod
-    def Evaluate(request,
+    def Ask(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -753,174 +609,12 @@ class Node(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
+        return grpc.experimental.stream_stream(
+            request_iterator,
             target,
-            '/splitaudit.v1.Node/Evaluate',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.EvaluateRequest.SerializeToString,
+            '/splitaudit.v1.Node/Ask',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Train(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/splitaudit.v1.Node/Train',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TrainRequest.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def SumGradients(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/splitaudit.v1.Node/SumGradients',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.GradientsRequest.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def FineTune(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/splitaudit.v1.Node/FineTune',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.TuneRequest.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def CacheFrozen(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/splitaudit.v1.Node/CacheFrozen',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.EmbedRequest.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Survey(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/splitaudit.v1.Node/Survey',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.SurveyRequest.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Derive(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/splitaudit.v1.Node/Derive',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.DeriveRequest.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1083,87 +777,6 @@ class Node(object):
             '/splitaudit.v1.Node/ReadLog',
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.LogRequest.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Purge(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/splitaudit.v1.Node/Purge',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.PurgeRequest.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def TakeStock(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/splitaudit.v1.Node/TakeStock',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Lease.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Ask(request_iterator,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.stream_stream(
-            request_iterator,
-            target,
-            '/splitaudit.v1.Node/Ask',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
             options,
             channel_credentials,
             insecure,
