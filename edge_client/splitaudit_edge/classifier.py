@@ -15,7 +15,7 @@ from splitaudit_common.node.node import Node
 from splitaudit_common.node.served import ServedModule
 from splitaudit_common.rpc import packets
 from splitaudit_common.rpc.serving import Context, caller_of
-from splitaudit_common.rpc.v1.node_pb2 import Packet, Prediction, Predictions
+from splitaudit_common.rpc.v1.node_pb2 import Packet, Predictions
 from splitaudit_common.rpc.v1.node_pb2_grpc import ClassifierServicer
 from splitaudit_edge.data.images import open_image
 from splitaudit_edge.link import Exchange, ServerLink
@@ -43,12 +43,6 @@ class ClassifierService(ClassifierServicer):
         confidences, labels = torch.atleast_2d(exchange.drain()[0]).softmax(1).max(1)
         names = [live.expected.manifest.classes[label] for label in labels.tolist()]
         return Predictions(labels=names, confidences=confidences.tolist(), version=live.name)
-
-    def Classify(self, request_iterator: Iterator[Packet], context: Context) -> Iterator[Prediction]:
-        with_files = (packet for packet in request_iterator if packet.tensors or packet.data)
-        for many in self.ClassifyMany(with_files, context):
-            for label, confidence in zip(many.labels, many.confidences, strict=True):
-                yield Prediction(label=label, confidence=confidence, version=many.version)
 
     def ClassifyMany(self, request_iterator: Iterator[Packet], context: Context) -> Iterator[Predictions]:
         """One stream to the server carries every request, for as long as it lasts."""

@@ -12,32 +12,16 @@ import pytest
 import torch
 
 import splitaudit
-from splitaudit.cluster.local import local_node
 from splitaudit_common.errors import InputError
 from splitaudit_common.node.cores import one_core
 from splitaudit_common.rpc import packets
-from splitaudit_common.rpc.v1.node_pb2 import Empty, Packet, TensorHeader
-from splitaudit_common.rpc.v1.node_pb2_grpc import ClassifierStub, ComputeStub
+from splitaudit_common.rpc.v1.node_pb2 import Packet, TensorHeader
+from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub
 from support import as_edge, digit_png, digits
 
 
 def images(count):
     return [(f"{n}.png", digit_png(x)) for n, x in enumerate(digits("test")[0][:count])]
-
-
-def test_classify_answers_for_each_file_what_classify_many_answers_for_all(site):
-    config, files = site.fleet.folder / "edge-1" / "node.toml", images(3)
-    headers = [TensorHeader(name=name, dtype="uint8", shape=[len(content)]) for name, content in files]
-    message = packets.split(Packet(plain=Empty(), tensors=headers), [memoryview(each) for _, each in files])
-    with splitaudit.Classifier(config) as classify:
-        expected = [(each.label, each.confidence, each.version) for each in classify(files)]
-    with (
-        local_node(config) as edge,
-        edge.stream(
-            ClassifierStub(edge.channel).Classify, iter([Packet(plain=Empty()), *message])
-        ) as replies,
-    ):
-        assert [(each.label, each.confidence, each.version) for each in replies] == expected
 
 
 def test_after_ctrl_c_a_classifier_does_not_give_the_answer_that_was_on_its_way(rig):

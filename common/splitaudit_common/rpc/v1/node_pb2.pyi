@@ -426,27 +426,6 @@ class Packet(google.protobuf.message.Message):
 global___Packet = Packet
 
 @typing.final
-class Prediction(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    LABEL_FIELD_NUMBER: builtins.int
-    CONFIDENCE_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    label: builtins.str
-    confidence: builtins.float
-    version: builtins.str
-    def __init__(
-        self,
-        *,
-        label: builtins.str = ...,
-        confidence: builtins.float = ...,
-        version: builtins.str = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["confidence", b"confidence", "label", b"label", "version", b"version"]) -> None: ...
-
-global___Prediction = Prediction
-
-@typing.final
 class Predictions(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -1521,11 +1521,6 @@ class ClassifierStub(object):
         Args:
             channel: A grpc.Channel.
         """
-        self.Classify = channel.stream_stream(
-                '/splitaudit.v1.Classifier/Classify',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.SerializeToString,
-                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Prediction.FromString,
-                _registered_method=True)
         self.ClassifyMany = channel.stream_stream(
                 '/splitaudit.v1.Classifier/ClassifyMany',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.SerializeToString,
@@ -1537,16 +1532,10 @@ class ClassifierServicer(object):
     """Served by an edge. Callers: programs on the same device, with that edge's own certificate.
     """
 
-    def Classify(self, request_iterator, context):
-        """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
-        Each message is answered before the next is read. For low latency, keep the stream open.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
     def ClassifyMany(self, request_iterator, context):
-        """The same, with one answer for all the files of a message, which is faster.
+        """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
+        Each message gets one answer for all its files, before the next message is read.
+        For low latency, keep the stream open.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1555,11 +1544,6 @@ class ClassifierServicer(object):
 
 def add_ClassifierServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Classify': grpc.stream_stream_rpc_method_handler(
-                    servicer.Classify,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.FromString,
-                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Prediction.SerializeToString,
-            ),
             'ClassifyMany': grpc.stream_stream_rpc_method_handler(
                     servicer.ClassifyMany,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.FromString,
@@ -1576,33 +1560,6 @@ def add_ClassifierServicer_to_server(servicer, server):
 class Classifier(object):
     """Served by an edge. Callers: programs on the same device, with that edge's own certificate.
     """
-
-    @staticmethod
-    def Classify(request_iterator,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.stream_stream(
-            request_iterator,
-            target,
-            '/splitaudit.v1.Classifier/Classify',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.SerializeToString,
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Prediction.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
 
     @staticmethod
     def ClassifyMany(request_iterator,

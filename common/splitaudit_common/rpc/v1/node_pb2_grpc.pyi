@@ -718,49 +718,29 @@ class ClassifierStub:
     """Served by an edge. Callers: programs on the same device, with that edge's own certificate."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
-    Classify: grpc.StreamStreamMultiCallable[
-        splitaudit_common.rpc.v1.node_pb2.Packet,
-        splitaudit_common.rpc.v1.node_pb2.Prediction,
-    ]
-    """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
-    Each message is answered before the next is read. For low latency, keep the stream open.
-    """
-
     ClassifyMany: grpc.StreamStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Packet,
         splitaudit_common.rpc.v1.node_pb2.Predictions,
     ]
-    """The same, with one answer for all the files of a message, which is faster."""
+    """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
+    Each message gets one answer for all its files, before the next message is read.
+    For low latency, keep the stream open.
+    """
 
 class ClassifierAsyncStub:
     """Served by an edge. Callers: programs on the same device, with that edge's own certificate."""
-
-    Classify: grpc.aio.StreamStreamMultiCallable[
-        splitaudit_common.rpc.v1.node_pb2.Packet,
-        splitaudit_common.rpc.v1.node_pb2.Prediction,
-    ]
-    """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
-    Each message is answered before the next is read. For low latency, keep the stream open.
-    """
 
     ClassifyMany: grpc.aio.StreamStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Packet,
         splitaudit_common.rpc.v1.node_pb2.Predictions,
     ]
-    """The same, with one answer for all the files of a message, which is faster."""
+    """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
+    Each message gets one answer for all its files, before the next message is read.
+    For low latency, keep the stream open.
+    """
 
 class ClassifierServicer(metaclass=abc.ABCMeta):
     """Served by an edge. Callers: programs on the same device, with that edge's own certificate."""
-
-    @abc.abstractmethod
-    def Classify(
-        self,
-        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Packet],
-        context: _ServicerContext,
-    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Prediction], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Prediction]]:
-        """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
-        Each message is answered before the next is read. For low latency, keep the stream open.
-        """
 
     @abc.abstractmethod
     def ClassifyMany(
@@ -768,6 +748,9 @@ class ClassifierServicer(metaclass=abc.ABCMeta):
         request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Packet],
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Predictions], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Predictions]]:
-        """The same, with one answer for all the files of a message, which is faster."""
+        """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
+        Each message gets one answer for all its files, before the next message is read.
+        For low latency, keep the stream open.
+        """
 
 def add_ClassifierServicer_to_server(servicer: ClassifierServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
