@@ -1,12 +1,14 @@
 """The site's versions and tags, changed by compare-and-swap."""
 
 import threading
+from collections.abc import Iterator
 
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, short
 from splitaudit_common.evidence.version import REGISTRY_FILE, Registry
 from splitaudit_common.files import read_bytes, write_atomically
 from splitaudit_common.node.node import Node
+from splitaudit_common.rpc.pieces import in_pieces, received
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import RegistryServicer
@@ -35,11 +37,11 @@ class RegistryService(RegistryServicer):
     def has_revoked(self, edge: str) -> bool:
         return edge in self._registry.revoked
 
-    def Read(self, request: pb.Empty, context: Context) -> pb.Json:
-        return pb.Json(json=self._registry.to_json())
+    def Read(self, request: pb.Empty, context: Context) -> Iterator[pb.Json]:
+        return in_pieces(self._registry)
 
-    def Write(self, request: pb.Json, context: Context) -> pb.Empty:
-        registry = parse(Registry, request.json, "the registry")
+    def Write(self, request_iterator: Iterator[pb.Json], context: Context) -> pb.Empty:
+        registry = received(Registry, request_iterator, "the registry")
         if fault := _fault_in(registry):
             raise InputError(fault)
         with self._lock:

@@ -12,9 +12,10 @@ from splitaudit_common.evidence.questions import Calibration, Epoch, Recalibrati
 from splitaudit_common.identity.signing import Signed
 from splitaudit_common.node.jobs import job_id
 from splitaudit_common.rpc.jobs import JobRequest
+from splitaudit_common.rpc.pieces import in_pieces
 from splitaudit_common.rpc.tensors import StreamDigest, pack
 from splitaudit_common.rpc.v1 import node_pb2 as pb
-from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub
+from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub, RegistryStub
 from support import as_edge
 
 SMASHED = torch.rand(4, 64, 2, 2)
@@ -112,3 +113,20 @@ def test_the_registry_and_the_pointer_change_by_compare_and_swap(opened):
     with pytest.raises(NodeError, match="another coordinator"):
         server.activate([opened.nodes["server"].live.version], expected=[])
     assert "mine" in server.read_registry().tags
+
+
+def test_a_registry_of_over_4_mib_is_written_and_read_and_a_part_of_one_changes_nothing(opened):
+    fleet = opened.site.fleet
+    live = opened.nodes["server"].live.name
+    tags = {f"tag-{number}": live for number in range(60_000)}
+    fleet.change_registry(lambda registry: {"tags": registry.tags | tags})
+    written = fleet.registry()
+    assert len(written.to_json()) > 4 << 20 and tags.items() <= written.tags.items()
+
+    following = written.model_copy(update={"generation": written.generation + 1})
+    with pytest.raises(InputError, match="the registry is not valid"):
+        fleet.server.call(RegistryStub(fleet.server.channel).Write, iter(list(in_pieces(following))[:-1]))
+    opened.start("server")
+    assert opened.site.fleet.registry() == written
+    opened.site.tag("live", "mine")
+    assert "mine" in opened.site.fleet.registry().tags

@@ -20,7 +20,7 @@ from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed
 from splitaudit_common.rpc import channels
 from splitaudit_common.rpc.channels import CALL_SECONDS, JOB_SECONDS
-from splitaudit_common.rpc.pieces import request_of
+from splitaudit_common.rpc.pieces import in_pieces
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub, NodeStub, RegistryStub, ReplicaStub
 from splitaudit_common.states.provenance import Entry
@@ -191,19 +191,19 @@ class NodeClient:
         self.call(ReplicaStub(self.channel).CatchUp, pb.Empty())
 
     def wipe(self, order: Wiping) -> None:
-        with self.stream(self.stub.Wipe, request_of(order)) as events:
+        with self.stream(self.stub.Wipe, in_pieces(order)) as events:
             list(events)
 
     def review(self, erasures: Sequence[str] = ()) -> DataReport:
         """Needs no lease, and so holds up no command. `erasures` are those whose originals are counted."""
-        with self.stream(self.stub.Review, request_of(Reviewing(erasures=tuple(erasures)))) as events:
+        with self.stream(self.stub.Review, in_pieces(Reviewing(erasures=tuple(erasures)))) as events:
             return self.read(DataReport, b"".join(event.piece for event in events))
 
     def read_registry(self) -> Registry:
-        return self.read(
-            Registry, self.call(RegistryStub(self.channel).Read, pb.Empty(), channels.QUICK_SECONDS).json
-        )
+        with self.stream(RegistryStub(self.channel).Read, pb.Empty(), channels.QUICK_SECONDS) as pieces:
+            return self.read(Registry, b"".join(piece.json for piece in pieces))
 
     def write_registry(self, registry: Registry) -> None:
+        """Stores `registry` as the next generation. The server refuses if another write came first."""
         following = registry.model_copy(update={"generation": registry.generation + 1})
-        self.call(RegistryStub(self.channel).Write, pb.Json(json=following.to_json()))
+        self.call(RegistryStub(self.channel).Write, in_pieces(following))

@@ -21,7 +21,7 @@ from splitaudit_common.evidence.questions import JobQuestion
 from splitaudit_common.evidence.requests import Answered, Asking, Wiping
 from splitaudit_common.identity.signing import Signed
 from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind, JobRequest
-from splitaudit_common.rpc.pieces import request_of
+from splitaudit_common.rpc.pieces import in_pieces
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 
 A = TypeVar("A")
@@ -140,7 +140,7 @@ class LiveEvidence(Evidence):
             take_answer(server, on_server)
 
     def _send(self, name: str, method: str, request: Document) -> bytes:
-        with self._leases.stream(name, method, request_of(request)) as events:
+        with self._leases.stream(name, method, in_pieces(request)) as events:
             return _read_answer(events, partial(self._tasks.progress, "Decoding the data"))
 
     def exchange(self, name: str, method: str, request: Document, kind: type[D]) -> D:

@@ -1033,6 +1033,7 @@ class Node(object):
 
 class RegistryStub(object):
     """Served by the primary server. Callers: the coordinator.
+    The registry grows with the site's history, so it travels in pieces.
     """
 
     def __init__(self, channel):
@@ -1041,12 +1042,12 @@ class RegistryStub(object):
         Args:
             channel: A grpc.Channel.
         """
-        self.Read = channel.unary_unary(
+        self.Read = channel.unary_stream(
                 '/splitaudit.v1.Registry/Read',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                 _registered_method=True)
-        self.Write = channel.unary_unary(
+        self.Write = channel.stream_unary(
                 '/splitaudit.v1.Registry/Write',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
@@ -1055,6 +1056,7 @@ class RegistryStub(object):
 
 class RegistryServicer(object):
     """Served by the primary server. Callers: the coordinator.
+    The registry grows with the site's history, so it travels in pieces.
     """
 
     def Read(self, request, context):
@@ -1063,8 +1065,9 @@ class RegistryServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Write(self, request, context):
+    def Write(self, request_iterator, context):
         """Compare-and-swap: the document's generation must be one more than the stored one's.
+        A stream that was cut short is not valid JSON, and so changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1073,12 +1076,12 @@ class RegistryServicer(object):
 
 def add_RegistryServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'Read': grpc.unary_unary_rpc_method_handler(
+            'Read': grpc.unary_stream_rpc_method_handler(
                     servicer.Read,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             ),
-            'Write': grpc.unary_unary_rpc_method_handler(
+            'Write': grpc.stream_unary_rpc_method_handler(
                     servicer.Write,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
@@ -1093,6 +1096,7 @@ def add_RegistryServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Registry(object):
     """Served by the primary server. Callers: the coordinator.
+    The registry grows with the site's history, so it travels in pieces.
     """
 
     @staticmethod
@@ -1106,7 +1110,7 @@ class Registry(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(
+        return grpc.experimental.unary_stream(
             request,
             target,
             '/splitaudit.v1.Registry/Read',
@@ -1123,7 +1127,7 @@ class Registry(object):
             _registered_method=True)
 
     @staticmethod
-    def Write(request,
+    def Write(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -1133,8 +1137,8 @@ class Registry(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
+        return grpc.experimental.stream_unary(
+            request_iterator,
             target,
             '/splitaudit.v1.Registry/Write',
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,

@@ -504,51 +504,63 @@ class NodeServicer(metaclass=abc.ABCMeta):
 def add_NodeServicer_to_server(servicer: NodeServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
 
 class RegistryStub:
-    """Served by the primary server. Callers: the coordinator."""
+    """Served by the primary server. Callers: the coordinator.
+    The registry grows with the site's history, so it travels in pieces.
+    """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
-    Read: grpc.UnaryUnaryMultiCallable[
+    Read: grpc.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
 
-    Write: grpc.UnaryUnaryMultiCallable[
+    Write: grpc.StreamUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.Empty,
     ]
-    """Compare-and-swap: the document's generation must be one more than the stored one's."""
+    """Compare-and-swap: the document's generation must be one more than the stored one's.
+    A stream that was cut short is not valid JSON, and so changes nothing.
+    """
 
 class RegistryAsyncStub:
-    """Served by the primary server. Callers: the coordinator."""
+    """Served by the primary server. Callers: the coordinator.
+    The registry grows with the site's history, so it travels in pieces.
+    """
 
-    Read: grpc.aio.UnaryUnaryMultiCallable[
+    Read: grpc.aio.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
 
-    Write: grpc.aio.UnaryUnaryMultiCallable[
+    Write: grpc.aio.StreamUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.Empty,
     ]
-    """Compare-and-swap: the document's generation must be one more than the stored one's."""
+    """Compare-and-swap: the document's generation must be one more than the stored one's.
+    A stream that was cut short is not valid JSON, and so changes nothing.
+    """
 
 class RegistryServicer(metaclass=abc.ABCMeta):
-    """Served by the primary server. Callers: the coordinator."""
+    """Served by the primary server. Callers: the coordinator.
+    The registry grows with the site's history, so it travels in pieces.
+    """
 
     @abc.abstractmethod
     def Read(
         self,
         request: splitaudit_common.rpc.v1.node_pb2.Empty,
         context: _ServicerContext,
-    ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Json, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Json]]: ...
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Json], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json]]: ...
 
     @abc.abstractmethod
     def Write(
         self,
-        request: splitaudit_common.rpc.v1.node_pb2.Json,
+        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
         context: _ServicerContext,
     ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Empty, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Empty]]:
-        """Compare-and-swap: the document's generation must be one more than the stored one's."""
+        """Compare-and-swap: the document's generation must be one more than the stored one's.
+        A stream that was cut short is not valid JSON, and so changes nothing.
+        """
 
 def add_RegistryServicer_to_server(servicer: RegistryServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
 
