@@ -21,10 +21,12 @@ from splitaudit_edge.data.images import open_image
 from splitaudit_edge.link import Exchange, ServerLink
 from splitaudit_edge.preprocessing import fit, to_inputs
 
-MOST_BYTES = 256 << 20  # of the images in one message, as files and as the model's input
+MOST_BYTES = 256 << 20  # This limits the images of one message, both as files and as the model's input.
 
 
 class ClassifierService(ClassifierServicer):
+    """Classifies images for programs on the same device, and tries another server if one fails."""
+
     def __init__(self, node: Node, link: ServerLink) -> None:
         self._node, self._link = node, link
 
@@ -45,13 +47,13 @@ class ClassifierService(ClassifierServicer):
         return Predictions(labels=names, confidences=confidences.tolist(), version=live.name)
 
     def ClassifyMany(self, request_iterator: Iterator[Packet], context: Context) -> Iterator[Predictions]:
-        """One stream to the server carries every request, for as long as it lasts."""
+        """Answers each message. One stream to the server carries them all, for as long as it lasts."""
         if caller_of(context).name != self._node.name:
             raise NodeError("an edge classifies only for programs that hold its own certificate")
         batches = self._inputs(request_iterator)
         inputs = next(batches, None)
-        # Two rounds where there are several, since a spare's idle channel may hold an address that has moved.
-        failures: Counter[str] = Counter()  # with these inputs, by server
+        # If there are several servers, each is tried twice, since an idle channel may hold an old address.
+        failures: Counter[str] = Counter()  # This counts each server's failures on the present inputs.
         rounds = min(2, len(self._link.servers()))
         while inputs is not None:
             live, answered = self._node.live, False
@@ -64,17 +66,17 @@ class ClassifierService(ClassifierServicer):
                         failures.clear()
                         answered, inputs = True, _next_or_none(batches)
             except NodeError as error:
-                # Asked again, whole: a rollout may have overtaken it, or the stream may have died while idle.
+                # Start again if a rollout has overtaken the request, or the stream has died while idle.
                 if self._node.live is not live or (answered and isinstance(error, OutageError)):
                     continue
                 self._link.shun(server)
                 failures[server] += 1
-                if all(failures[each] == rounds for each in self._link.servers()):
+                if all(failures[name] == rounds for name in self._link.servers()):
                     raise
 
 
 def _next_or_none(batches: Iterator[Tensor]) -> Tensor | None:
-    """A caller that has gone must not be taken for a lost server."""
+    """Returns None if the caller has gone, so that this is not taken for a lost server."""
     try:
         return next(batches, None)
     except grpc.RpcError:

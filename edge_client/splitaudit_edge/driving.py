@@ -21,7 +21,7 @@ from splitaudit_edge.selection import Selection
 
 @dataclass(frozen=True)
 class Driver:
-    """The edge drives a job, since it has the data."""
+    """Holds all that the edge needs to drive one job, which is its part because it has the data."""
 
     node: Node
     data: JobData
@@ -37,6 +37,6 @@ class Driver:
 
 
 def declare(samples: Selection, batches: list[Array]) -> dict[str, Any]:
-    """What both sides log of a pass."""
+    """Returns what the edge declares of a pass before it begins, and what both sides then log."""
     rows = np.concatenate([np.empty(0, int), *batches])
     return {"batches": len(batches), "samples": len(rows), "data": samples.digest(rows)}

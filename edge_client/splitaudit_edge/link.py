@@ -20,10 +20,10 @@ from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub
 from splitaudit_edge.link_speed import LinkSpeed
 
 OnReply = Callable[[list[Tensor]], None]
-# Enough in flight for both sides to compute at once, and a bound on the memory that this takes.
+# These let enough be in flight for both sides to compute at once, and bound the memory that it takes.
 WINDOW_BYTES = 6 << 20
 WINDOW_MESSAGES = 64
-SHUN_SECONDS = 30  # for which a server that has failed is tried last
+SHUN_SECONDS = 30  # A server that has failed is tried last for this long.
 
 
 class Exchange:
@@ -37,10 +37,12 @@ class Exchange:
         self._waiting: deque[tuple[int, OnReply | None]] = deque()
 
     def post(self, head: Packet, tensors: Sequence[Tensor] = ()) -> None:
+        """Sends a message that gets no answer."""
         for packet in pack(head, tensors, self._squeezes(sum(tensor.nbytes for tensor in tensors))):
             self._outgoing.put(packet)
 
     def send(self, head: Packet, tensors: Sequence[Tensor], on_reply: OnReply | None = None) -> None:
+        """Sends a message, and waits for earlier answers only if too much is in flight."""
         self.post(head, tensors)
         self._waiting.append((sum(tensor.nbytes for tensor in tensors), on_reply))
         while (
@@ -69,7 +71,7 @@ class Exchange:
 
 
 class Drive:
-    """The batches of one job."""
+    """Sends the batches of one job, and keeps the digest that its commit must carry."""
 
     def __init__(self, exchange: Exchange) -> None:
         self.exchange, self.digest = exchange, StreamDigest()
@@ -79,11 +81,14 @@ class Drive:
         self.exchange.send(Packet(batch=batch), tensors, on_reply)
 
     def about_weights(self, topic: str, tensors: Sequence[Tensor] = (), name: str = "") -> list[Tensor]:
+        """Sends tensors that go with the weights and not with a batch, and returns the server's answer."""
         self.exchange.send(Packet(weights=Packet.Weights(topic=topic, name=name)), tensors)
         return self.exchange.drain()
 
 
 class ServerLink:
+    """Opens streams to the primary and its replicas, and remembers which of them have failed lately."""
+
     def __init__(
         self,
         address: str,
@@ -99,10 +104,10 @@ class ServerLink:
         # Edges that are numbered in a row get the servers in turn.
         names, first = list(addresses), sum(keyring.holder.name.encode()) % len(addresses)
         self._preferred = names[first:] + names[:first]
-        self._shunned = dict.fromkeys(names, 0.0)  # until when
+        self._shunned = dict.fromkeys(names, 0.0)  # Each server is tried last until this time.
 
     def servers(self) -> list[str]:
-        """In the order in which to try them."""
+        """Returns the servers in the order in which to try them."""
         return sorted(self._preferred, key=lambda name: self._shunned[name] > time.monotonic())
 
     def shun(self, server: str) -> None:
@@ -136,7 +141,7 @@ class ServerLink:
 
     @contextmanager
     def driving(self, begin: Packet.Begin, server: str = SERVER) -> Iterator[Drive]:
-        """Commits if the block ends without an error."""
+        """Opens a job's stream, and commits the job if the block ends without an error."""
         with self._exchange(server, "Drive") as exchange:
             exchange.post(Packet(begin=begin))
             drive = Drive(exchange)

@@ -49,6 +49,8 @@ JOBS: dict[JobKind, Callable[[Driver, list[Any]], Work]] = {
 
 
 class EdgeService(NodeService):
+    """Adds to the Node service everything that needs the edge's data."""
+
     def __init__(self, node: Node, keyring: Keyring, data: LiveData, link: ServerLink) -> None:
         super().__init__(node, keyring)
         self._live, self._link, self._methods = data, link, load_methods(node.config.methods)
@@ -66,18 +68,22 @@ class EdgeService(NodeService):
 
     def exclusions(self) -> dict[str, ExclusionStatus]:
         return {
-            name: ExclusionStatus(contents=each.given, purged=each.purged, closed=each.closed)
-            for name, each in self._data.exclusions.items()
+            name: ExclusionStatus(contents=exclusion.given, purged=exclusion.purged, closed=exclusion.closed)
+            for name, exclusion in self._data.exclusions.items()
         }
 
     def added_classes(self) -> tuple[str, ...]:
         return self._data.added_classes
 
     def _scanned(self, thorough_for: str = "") -> Iterator[pb.JobEvent]:
+        """Brings the decoded samples up to date with the files, and yields the progress of that."""
         return (progress(done, total) for done, total in self._live.decode(self.leases, thorough_for))
 
     def _decoded(self, thorough_for: str = "") -> Generator[pb.JobEvent, None, EdgeDataset]:
-        """An edge that has lost much of its data does no work on the rest, and vouches for nothing."""
+        """Returns the data once it is up to date, and fails if much of it has been lost.
+
+        An edge in that state must do no work on the rest, and vouch for nothing.
+        """
         yield from self._scanned(thorough_for)
         if loss := describe_loss(self._data):
             raise DataLostError(loss)
@@ -96,7 +102,7 @@ class EdgeService(NodeService):
     def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         asked = received(Locating, request_iterator)
         yield from self._decoded(thorough_for=asked.lease)
-        if asked.ids:  # one might name a photo that it has not taken in
+        if asked.ids:  # An id might name a file that the edge has not taken in yet.
             self._refuse_if_stale()
         yield from reply(self._erasing.locate(asked))
 
@@ -139,11 +145,13 @@ class EdgeService(NodeService):
     def stock(self, question: TakeStock) -> Generator[pb.JobEvent, None, StoreListing]:
         data = yield from self._decoded()
         names = [name for name in data.exclusions if question.only is None or name in question.only]
-        own = {
-            "exclusions": {name: self._erasing.excluded(name) for name in names},
-            "cached_from": data.frozen.sources,
-        }
-        return (yield from super().stock(question)).model_copy(update=own)
+        listing = yield from super().stock(question)
+        return StoreListing(
+            states=listing.states,
+            optimisers=listing.optimisers,
+            exclusions={name: self._erasing.excluded(name) for name in names},
+            cached_from=data.frozen.sources,
+        )
 
     def survey(
         self, lease: Lease, forget: Forget, records: Sequence[str]
@@ -165,7 +173,7 @@ class EdgeService(NodeService):
             return (yield from self._take_roster(lease, question))
         if isinstance(question, Account):
             known = (yield from self._decoded()).exclusions.get(question.erasure)
-            if known and known.purged:  # an original might have been renamed
+            if known and known.purged:  # An original might have been renamed.
                 self._refuse_if_stale()
             return self._erasing.account(question, lease)
         return (yield from super().answer(lease, question))

@@ -21,6 +21,8 @@ SEAL_FILE = "seal.key"
 
 
 class ArchiveService(ArchiveServicer):
+    """Gives the coordinator the files of a backup, and the key that seals its notes."""
+
     def __init__(self, node: Node, registry: Callable[[], Registry]) -> None:
         self._node, self._registry, self._making_seal = node, registry, threading.Lock()
 
@@ -34,9 +36,10 @@ class ArchiveService(ArchiveServicer):
     def _open_files(self, backup: str, stack: ExitStack) -> dict[str, BinaryIO]:
         node, registry = self._node, self._registry()
         # Stops a copy that no receipt would tell of.
-        if (listed := next((each for each in registry.backups if each.id == backup), None)) is None:
+        if (listed := next((entry for entry in registry.backups if entry.id == backup), None)) is None:
             raise InputError("the registry lists no such backup")
-        if any(not each.retired and name not in listed.versions for name, each in registry.versions.items()):
+        kept = {name for name, entry in registry.versions.items() if not entry.retired}
+        if not kept.issubset(listed.versions):
             raise NodeError("another coordinator has just made a version; run the command again")
         states = sorted({registry.versions[name].version.server for name in listed.versions})
         if damage := next(filter(None, map(node.store.damage_to, states)), None):
@@ -49,7 +52,7 @@ class ArchiveService(ArchiveServicer):
             f"store/{LOG_FILE}": node.log.content(),
         }
         files: dict[str, BinaryIO] = {name: io.BytesIO(content) for name, content in small.items()}
-        for path in map(node.store.file_of, states):  # an open file outlives its deletion
+        for path in map(node.store.file_of, states):  # An open file outlives its deletion.
             files[str("store" / Path(*path.parts[-2:]))] = stack.enter_context(path.open("rb"))
         return files
 

@@ -17,6 +17,8 @@ Messages = Iterator[tuple[Packet, list[Tensor]]]
 
 
 class ComputeService(ComputeServicer):
+    """Runs the server's half on the activations that edges send."""
+
     def __init__(
         self,
         node: Node,
@@ -38,13 +40,13 @@ class ComputeService(ComputeServicer):
         return edge
 
     def _messages(self, packets: Iterator[Packet], context: Context) -> Messages:
-        """The caller is checked at each, since TLS knows nothing of a revocation on an open connection."""
+        """Yields the messages, and checks the caller at each, since TLS misses a later revocation."""
         # Stops a few bytes that stand for gigabytes of zeros, before any memory is taken for them.
         most = min(self._node.config.limits.message_mib << 20, self._node.largest_half.largest_batch_bytes())
         for message in unpack(packets, most):
             try:
                 self._admit(context)
-            except IntegrityError as expired:  # the edge then connects again, with any renewed certificate
+            except IntegrityError as expired:  # The edge then connects again, with a renewed certificate.
                 raise OutageError(str(expired)) from expired
             yield message
 
@@ -82,6 +84,7 @@ class ComputeService(ComputeServicer):
 
 
 def _drive(job: OpenJob, begin: Packet.Begin, messages: Messages) -> Iterator[Packet]:
+    """Answers a job's batches in order, and commits only if all that were declared have come."""
     digest, seen = StreamDigest(), dict.fromkeys(job.work.feeds, 0)
     for head, tensors in messages:
         if job.over.is_set():

@@ -1,4 +1,4 @@
-"""The site's versions and tags, changed by compare-and-swap."""
+"""Keeps the registry of versions, tags and erasure requests, and changes it by compare-and-swap."""
 
 import threading
 from collections.abc import Iterator
@@ -24,6 +24,8 @@ def _fault_in(registry: Registry) -> str | None:
 
 
 class RegistryService(RegistryServicer):
+    """Stores the registry, and refuses a write that is stale or that names a state which is not stored."""
+
     def __init__(self, node: Node) -> None:
         self._node, self._path = node, node.config.store / REGISTRY_FILE
         self._lock = threading.Lock()
@@ -48,9 +50,9 @@ class RegistryService(RegistryServicer):
             known = self._registry
             if registry.generation != known.generation + 1:
                 raise NodeError("another coordinator has just changed the registry; run the command again")
-            for name, each in registry.versions.items():
-                changed = each != known.versions.get(name)
-                if changed and not each.retired and each.version.server not in self._node.store:
+            for name, entry in registry.versions.items():
+                changed = entry != known.versions.get(name)
+                if changed and not entry.retired and entry.version.server not in self._node.store:
                     raise InputError(f"the state of version {short(name)} is not stored here")
             write_atomically(self._path, registry.to_json())
             self._registry = registry

@@ -18,13 +18,13 @@ from splitaudit_common.rpc.v1.relay_pb2 import Chunk, EdgeName, Sent
 MOST_EDGES = 4096
 MOST_TUNNELS = 8192
 MOST_TUNNELS_TO_AN_EDGE = 16
-MOST_SENDS = 128  # at once. Each holds a thread and a chunk, which is all that the relay buffers
+MOST_SENDS = 128  # Each send that is under way holds a thread and a chunk. The relay buffers nothing else.
 Push = Callable[[Chunk], None]
 
 
 @dataclass(eq=False)
 class _Stream:
-    """From the server to one caller."""
+    """A stream of chunks from the server to one caller."""
 
     caller: Holder
     context: Context
@@ -39,6 +39,8 @@ class _Stream:
 
 @dataclass(eq=False)
 class _Tunnel:
+    """One connection between a coordinator and an edge. It has no `edge` until the edge accepts."""
+
     line: "_Line"
     coordinator: _Stream
     edge: _Stream | None = None
@@ -47,13 +49,15 @@ class _Tunnel:
 
 @dataclass(eq=False)
 class _Line:
-    """An edge that has dialled in."""
+    """An edge that has dialled in, with the stream on which it hears of new tunnels."""
 
     waiting: _Stream
     tunnels: set[str] = field(default_factory=set)
 
 
 class Relay:
+    """Serves both services of relay.proto, and passes each tunnel's chunks from one end to the other."""
+
     def __init__(self, revoked: Callable[[str], bool]) -> None:
         self._revoked, self._lock = revoked, threading.Lock()
         self._lines: dict[str, _Line] = {}
@@ -87,7 +91,7 @@ class Relay:
             if (old := self._lines.get(edge)) is None and len(self._lines) >= MOST_EDGES:
                 raise NodeError(f"{MOST_EDGES} edges have dialled in, which is the limit")
             self._lines[edge] = line
-        if old:  # whose connection died unnoticed
+        if old:  # Its earlier connection died unnoticed.
             old.waiting.context.cancel()
         when_over(context, lambda: self._hang_up(line))
         line.waiting.push(Chunk())
@@ -140,7 +144,7 @@ class Relay:
         return Sent()
 
     def add_to(self, server: grpc.Server) -> None:
-        """By hand, since the generated servicers have no streams that push."""
+        """Registers the handlers by hand, since the generated servicers have no streams that push."""
 
         def stream(behaviour: Callable[[Any, Context, Push], None], request: Any) -> Any:
             return grpc.unary_stream_rpc_method_handler(
@@ -152,6 +156,6 @@ class Relay:
             "Relay": {"Open": stream(self.open, EdgeName), "Send": send},
             "DialIn": {"Wait": stream(self.wait, Empty), "Accept": stream(self.accept, Chunk), "Send": send},
         }
-        server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(f"splitaudit.v1.{n}", each) for n, each in services.items()]
-        )
+        for name, methods in services.items():
+            handler = grpc.method_handlers_generic_handler(f"splitaudit.v1.{name}", methods)
+            server.add_generic_rpc_handlers([handler])

@@ -22,15 +22,17 @@ from splitaudit_common.rpc.v1.node_pb2_grpc import PrimaryServicer, PrimaryStub,
 
 logger = logging.getLogger("splitaudit")
 FOLLOW_SECONDS = 1
-ALONE_SECONDS = 300  # for which a replica goes on serving without its primary
-ASLEEP_SECONDS = 10  # without so much as a try, as when its machine was suspended
+ALONE_SECONDS = 300  # A replica goes on serving for this long without its primary.
+ASLEEP_SECONDS = 10  # If it has not even tried for this long, its machine was probably suspended.
 
 
 def _now() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)  # which goes on during a suspension
+    return time.clock_gettime(time.CLOCK_BOOTTIME)  # This clock runs on during a suspension.
 
 
 class PrimaryService(PrimaryServicer):
+    """Tells replicas what to serve, and gives them the states."""
+
     def __init__(self, node: Node, registry: Callable[[], Registry]) -> None:
         self._node, self._registry = node, registry
 
@@ -45,22 +47,24 @@ class PrimaryService(PrimaryServicer):
         standing = PrimaryStatus(
             format=1,
             generation=registry.generation,
-            serving=tuple(each.version for each in self._node.served.values()),
-            retired=tuple(name for name, each in registry.versions.items() if each.retired),
+            serving=tuple(served.version for served in self._node.served.values()),
+            retired=tuple(name for name, entry in registry.versions.items() if entry.retired),
             revoked=tuple(registry.revoked),
         )
         return pb.Json(json=standing.to_json())
 
     def Fetch(self, request: pb.StateName, context: Context) -> Iterator[pb.Packet]:
         self._admit(context)
-        for each in self._node.served.values():
-            if each.expected.id == request.state:
-                head = pb.Packet.Upload(added_classes=self._node.added_classes_of(each.expected))
-                return pack(pb.Packet(upload=head), each.expected.tensors)
+        for served in self._node.served.values():
+            if served.expected.id == request.state:
+                head = pb.Packet.Upload(added_classes=self._node.added_classes_of(served.expected))
+                return pack(pb.Packet(upload=head), served.expected.tensors)
         raise OutageError(f"it no longer serves state {short(request.state)}")
 
 
 class Follower(ReplicaServicer):
+    """Keeps a replica serving what the primary serves, and knows when it has fallen behind."""
+
     def __init__(self, node: Node, keyring: Keyring) -> None:
         assert node.config.server is not None
         self._node, self._primary = node, Connection(SERVER, node.config.server, keyring, PrimaryStub)
@@ -68,7 +72,7 @@ class Follower(ReplicaServicer):
         self._known = PrimaryStatus(format=1)
         if self._path.exists():
             self._known = parse(PrimaryStatus, self._path.read_bytes(), self._path, IntegrityError)
-        self._in_step: float | None = None  # when it last was
+        self._in_step: float | None = None  # This is when it last agreed with the primary.
         self._tried, self._fault = _now(), ""
 
     def has_revoked(self, edge: str) -> bool:
@@ -93,18 +97,18 @@ class Follower(ReplicaServicer):
         node.keep(state, lease)
 
     def _wanted(self) -> list[Version]:
+        """Asks the primary what it serves, and returns those versions that are not known to be retired."""
         with self._primary.calling() as primary:
             reply = primary.ReadStanding(pb.Empty(), timeout=PROBE_SECONDS)
         standing = parse(PrimaryStatus, reply.json, f"an answer of {SERVER}", IntegrityError)
         known, asked, revoked = self._known, standing.serving, {*self._known.revoked, *standing.revoked}
-        if (
-            standing.generation < known.generation
-        ):  # it was restored, and must not bring back what was retired
+        # A primary that was restored from a backup must not bring back what was retired.
+        if standing.generation < known.generation:
             standing = known.model_copy(
                 update={"retired": tuple(sorted({*known.retired, *standing.retired}))}
             )
         standing = standing.model_copy(update={"revoked": tuple(sorted(revoked))})
-        wanted = [each for each in asked if each.digest() not in standing.retired]
+        wanted = [version for version in asked if version.digest() not in standing.retired]
         if standing != known:
             write_atomically(self._path, standing.to_json())
             self._known = standing
@@ -114,12 +118,12 @@ class Follower(ReplicaServicer):
 
     def _follow(self, mend: bool) -> None:
         node, wanted = self._node, self._wanted()
-        serving = [each.version for each in node.served.values()]
+        serving = [served.version for served in node.served.values()]
         if any(name in self._known.retired for name in node.served):
             self._in_step = None
-        faulty = mend and any(each.drift or each.irregularities for each in node.measure().served)
+        faulty = mend and any(served.drift or served.irregularities for served in node.measure().served)
         if faulty or wanted != serving:
-            for state in {each.server for each in wanted}:
+            for state in {version.server for version in wanted}:
                 if faulty or state not in node.store:
                     self._fetch(state)
             node.activate(wanted, list(node.served), f"following {SERVER}")

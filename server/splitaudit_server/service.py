@@ -18,16 +18,20 @@ from splitaudit_server.jobs.job import ServerJob
 
 @dataclass
 class OpenJob:
+    """A job that the coordinator has opened, and that waits for its edge to drive it."""
+
     work: ServerJob
     over: threading.Event = field(default_factory=threading.Event)
-    facts: Sequence[Fact] | None = None  # set by a commit, and by nothing else
+    facts: Sequence[Fact] | None = None  # Only a commit sets this.
 
 
-# By job id and edge. The edge that drives a job takes it out, so that it runs only once.
+# The key is a job's id and its edge. The edge that drives a job takes it out, so that it runs only once.
 OpenJobs = dict[tuple[str, str], OpenJob]
 
 
 class ServerService(NodeService):
+    """Holds the server's end of each job open, while ComputeService takes the edge's batches."""
+
     def __init__(self, node: Node, keyring: Keyring) -> None:
         super().__init__(node, keyring)
         self.jobs: OpenJobs = {}
@@ -40,7 +44,7 @@ class ServerService(NodeService):
             opened.over.wait()
         finally:
             opened.work.close()
-            if self.jobs.get((job.id, job.edge)) is opened:  # and not the same job, opened again
+            if self.jobs.get((job.id, job.edge)) is opened:  # The same job may have been opened again.
                 self.jobs.pop((job.id, job.edge), None)
         if opened.facts is None:
             raise OutageError(f"{job.edge} did not finish the job")

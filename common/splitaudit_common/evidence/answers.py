@@ -21,28 +21,32 @@ class Derived(Document):
     state: Digest
     samples: Number = 0
     batches: Number = 0
-    data: str = ""  # digest of the samples, in their order
+    data: str = ""  # This is the digest of the samples, in their order.
     layers: tuple[str, ...] = ()
     loss: float | None = None
-    platform: str = added("")  # of a pass over a roster: all that its rounding depends on
+    platform: str = added("")  # A pass over a roster names here all that its rounding depends on.
 
 
 class Aligned(Document):
+    """The state that an alignment made, with what the other side needs in order to match it."""
+
     kind: Literal["aligned"] = "aligned"
     state: Digest
-    layers: tuple[str, ...]  # those that could be aligned
+    layers: tuple[str, ...]  # These layers could be aligned.
     skipped: tuple[str, ...]
     order: tuple[int, ...] = ()
     scale: tuple[float, ...] = ()
 
 
 class LayerDrift(Document):
+    """How far one layer's weights and running statistics moved between two states."""
+
     layer: str
     theta: Norm = 0.0
     mean: Norm = 0.0
     variance: Norm = 0.0
     batches: int = 0
-    other: tuple[str, ...] = ()  # changed buffers and settings that are no running statistics
+    other: tuple[str, ...] = ()  # These changed too, and are neither weights nor running statistics.
 
 
 class Drift(Document):
@@ -67,16 +71,20 @@ class Drift(Document):
 
     @property
     def buffers(self) -> float:
-        """ΔB of this side (Eq. 6)."""
+        """Returns ΔB of this side (Eq. 6)."""
         return self.mean + self.variance
 
 
 class TensorNames(Document):
+    """The tensors of an untrained half that ignore the seed."""
+
     kind: Literal["names"] = "names"
     names: tuple[str, ...]
 
 
 class AddedClasses(Document):
+    """The classes that a state has beyond those that the site was made with."""
+
     kind: Literal["added classes"] = "added classes"
     names: tuple[str, ...]
 
@@ -88,8 +96,8 @@ class Footprints(Document):
     groups of them in turn. It is empty where the classes' means span too few dimensions to have any.
     """
 
-    features: Number  # 0 if the model has no linear head
-    classes: tuple[Number, ...]  # those with enough test samples
+    features: Number  # This is 0 if the model has no linear head.
+    classes: tuple[Number, ...]  # These classes have enough test samples.
     squared: tuple[tuple[Annotated[float, Field(gt=0, lt=1e150)], ...], ...] = ()
 
 
@@ -104,7 +112,7 @@ class Tally(Document):
 
     kind: Literal["tally"] = "tally"
     cells: tuple[Cells, ...]
-    disagreements: Number  # with `before`
+    disagreements: Number  # On this many samples the pair predicts another class than `before` does.
     non_finite: Number = 0
     # For each forgotten class: its samples that are right once its score is raised until it is
     # wrongly predicted as often as `before` predicted it.
@@ -114,14 +122,14 @@ class Tally(Document):
 
 # A record's placement is the share of its class's test samples that score below it.
 PLACEMENTS = (0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 1)
-SCORES = tuple(range(-16, 17))  # log-odds; the first and the last bin take all that lies beyond
+SCORES = tuple(range(-16, 17))  # These are log-odds. The outermost bins take all that lies beyond.
 
 
 class Distribution(Document):
-    """Histograms, between the edges of PLACEMENTS and of SCORES."""
+    """Histograms of a membership test, whose bins lie between the values of PLACEMENTS and of SCORES."""
 
     placements: tuple[Number, ...] = Field(min_length=len(PLACEMENTS) - 1, max_length=len(PLACEMENTS) - 1)
-    yardsticks: float = Field(gt=0)  # as many test samples of one class would make placements as certain
+    yardsticks: float = Field(gt=0)  # This many test samples of one class would be as informative.
     members: tuple[Number, ...]
     outsiders: tuple[Number, ...]
 
@@ -131,7 +139,7 @@ class Membership(Document):
 
     kind: Literal["membership"] = "membership"
     members: Number
-    right: Number = 0  # members that the model classifies correctly
+    right: Number = 0  # The model classifies this many of the members correctly.
     outsiders: Number
     auc: float = Field(ge=0, le=1)
     variance: float = Field(ge=0, le=1)
@@ -140,24 +148,26 @@ class Membership(Document):
 
 
 class FieldCounts(Document):
-    """What the field's table is made of. Each is a count of hits, and of the samples."""
+    """The counts behind the accuracies that unlearning papers report. Each gives hits, and then samples."""
 
     kind: Literal["field"] = "field"
-    forget: tuple[Number, Number]  # right, among the erased training samples
+    forget: tuple[Number, Number]  # A hit is an erased training sample that is classified correctly.
     retain: tuple[Number, Number]
-    test: tuple[Number, Number]  # but for those of erased classes
-    unseen: tuple[Number, Number]  # erased samples that a threshold on confidence takes for test samples
+    test: tuple[Number, Number]  # Test samples of erased classes are left out.
+    unseen: tuple[Number, Number]  # A hit is an erased sample whose confidence passes for a test sample's.
 
 
 class DataSummary(Document):
+    """The counts and digests of an edge's data."""
+
     kind: Literal["data"] = "data"
-    train: tuple[Number, ...]  # samples of each class
+    train: tuple[Number, ...]  # This and `test` count the samples of each class.
     test: tuple[Number, ...]
     train_digest: Digest
     test_digest: Digest
-    overlap: Number  # test samples that are also training samples
+    overlap: Number  # This many test samples are also training samples.
     forget: Number
-    missing: Number = 0  # samples that it held when their erasure was requested, and holds no longer
+    missing: Number = 0  # This many samples have gone since their erasure was requested.
     warnings: tuple[str, ...] = ()
 
 
@@ -169,14 +179,16 @@ class Served(Document):
     theta: Digest
     buffers: Digest
     irregularities: tuple[str, ...] = ()
-    drift: Drift | None = None  # from the state that the version names, if this is another
+    drift: Drift | None = None  # This is set if the module does not hold the state that the version names.
 
 
 class Measurement(Document):
+    """What a node serves at one moment, and where its log ends."""
+
     kind: Literal["measurement"] = "measurement"
-    served: tuple[Served, ...]  # the live one first
+    served: tuple[Served, ...]  # The live version comes first.
     classes: tuple[str, ...]
-    statistics: tuple[str, ...]  # the layers that keep running statistics
+    statistics: tuple[str, ...]  # These layers keep running statistics.
     notes: tuple[str, ...] = ()
     log_length: Number
     log_head: Digest
@@ -186,8 +198,8 @@ class Excluded(Document):
     """An erasure request, as one edge obeys it."""
 
     forget: Forget
-    in_source: Number  # samples that the edge's own files still hold
-    cached: Number  # of those, the ones with a decoded copy
+    in_source: Number  # The edge's own files still hold this many of the samples.
+    cached: Number  # This many of those have a decoded copy.
     purged: bool
     unplaced: Number = added(0)  # As in Accounted.
 
@@ -199,36 +211,42 @@ class StoreListing(Document):
     states: tuple[str, ...]
     optimisers: tuple[str, ...]
     exclusions: dict[str, Excluded]
-    cached_from: tuple[str, ...] = added(())  # the states whose frozen parts' output it keeps
+    cached_from: tuple[str, ...] = added(())  # It keeps the output of these states' frozen parts.
 
 
 class FrozenPart(Document):
+    """The digest of a state's frozen tensors, and whether their output can be cached."""
+
     kind: Literal["frozen"] = "frozen"
     tensors: Digest
     cacheable: bool
 
 
 class Roster(Document):
+    """Names and counts a list of samples that the edge keeps, and that one step of training may read."""
+
     kind: Literal["roster"] = "roster"
-    roster: Digest | None  # None if it no longer has the earlier one
+    roster: Digest | None  # This is None if the edge no longer has the earlier roster.
     samples: Number = 0
-    forget: Number = 0  # of those, the ones that the step is to unlearn
-    excluded: Number = 0  # of the earlier roster, as is the next
-    deleted: Number = 0  # no longer in its data, with no request behind that
-    altered: Number = added(0)  # Listed in their present form, since the earlier one has gone.
+    forget: Number = 0  # The step is to unlearn this many of the samples.
+    excluded: Number = 0  # This many samples of the earlier roster are excluded now.
+    deleted: Number = 0  # This many have gone from the data, though no request named them.
+    altered: Number = added(0)  # This many are listed in their present form, since the earlier has gone.
 
 
 class Accounted(Document):
+    """An edge's account of how it obeys one erasure request, and of what is left of the data."""
+
     kind: Literal["accounted"] = "accounted"
     forget: Forget
-    contents: Digest  # of the keyed digests that it was given
-    ids: tuple[str, ...]  # keyed digests of the ids that name samples here, all of them excluded
-    whole: bool  # for a request to erase this edge: they covered all its data
-    free: tuple[Digest, ...]  # the rosters that it has, and that list none of the data
-    source: str  # the name of its data's file or folder
+    contents: Digest  # This is the digest of the keyed digests that the edge was given.
+    ids: tuple[str, ...]  # These keyed ids name samples on this edge, all of which are excluded.
+    whole: bool  # The request is to erase this edge, and the digests covered all its data.
+    free: tuple[Digest, ...]  # The edge has these rosters, and they list none of the data.
+    source: str  # This is the name of the file or folder that holds the edge's data.
     in_source: Number
-    files: Number  # of those, the ones that it could delete
-    deleted: Number  # files that it has deleted
+    files: Number  # This many of the samples in its source are files that it could delete.
+    deleted: Number  # It has deleted this many files.
     cached: Number
     purged: bool
     altered: Number = added(0)  # Files with an erased file's name and other content. They are not deleted.
@@ -236,6 +254,8 @@ class Accounted(Document):
 
 
 class Excerpt(Document):
+    """The entries of a node's log that show how some states were made."""
+
     kind: Literal["excerpt"] = "excerpt"
     entries: tuple["Entry", ...]
 
@@ -261,6 +281,8 @@ Answer = Annotated[
 
 
 class Fact(Document):
+    """A question together with its answer, so that a signature covers both."""
+
     question: Question
     answer: Answer
 
@@ -280,24 +302,24 @@ class Entry(Document):
     event: Event
     state: str = ""
     parent: str = ""
-    fact: Fact | None = None  # how the state was derived: source, order, sample count, layers
+    fact: Fact | None = None  # This is the question that made the state, with its answer.
     versions: tuple[Digest, ...] = ()
     note: str = ""
 
     def inputs(self, side: Side) -> dict[Side, set[str]]:
-        """The states that went into this one. A half learns from the other half too."""
-        found: dict[Side, set[str]] = {"edge": set(), "server": set()}
-        found[side].add(self.parent)
+        """Returns the states that went into this one, by side. A half learns from the other half too."""
+        inputs: dict[Side, set[str]] = {"edge": set(), "server": set()}
+        inputs[side].add(self.parent)
         question = self.fact.question if self.fact else None
         pairs = question.pairs if isinstance(question, JobQuestion) else ()
         if isinstance(question, Epoch):
             pairs += (question.origin,) if question.origin else ()
-            found["edge"].add(question.edge_optimiser)
-            found["server"].add(question.server_optimiser)
-        found["edge"] |= {pair.edge for pair in pairs}
+            inputs["edge"].add(question.edge_optimiser)
+            inputs["server"].add(question.server_optimiser)
+        inputs["edge"] |= {pair.edge for pair in pairs}
         if side == "server" or not isinstance(question, Recalibration):
-            found["server"] |= {pair.server for pair in pairs}
-        return {each: states - {""} for each, states in found.items()}
+            inputs["server"] |= {pair.server for pair in pairs}
+        return {each: states - {""} for each, states in inputs.items()}
 
 
 class Testimony(Document):

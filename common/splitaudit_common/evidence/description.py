@@ -22,10 +22,10 @@ class Schedule(Document):
 
 
 class Pass(Document):
-    """A method's phase, or one of its gradients."""
+    """Says which data one of a method's phases, or one of its gradients, is taken over."""
 
     data: Samples
-    epochs: int | None = None  # a phase runs in only the first so many
+    epochs: int | None = None  # If this is set, a phase runs in only that many epochs, from the first.
     squared: bool = False
 
 
@@ -40,31 +40,35 @@ class Plan(Document):
 
 
 class ExclusionStatus(Document):
-    """Enough of an exclusion to tell that it is behind."""
+    """Says enough about an edge's exclusion for the coordinator to tell whether it is out of date."""
 
-    contents: int | None  # how many it was given; None if it was given only ids
+    contents: int | None  # It was given this many digests of samples, or None if it was given only ids.
     purged: bool
     closed: bool
 
 
 class Capabilities(Document):
+    """What a node can do, and which erasure requests it obeys."""
+
     methods: dict[str, Plan] = Field(default_factory=dict)
-    squashing: str = ""  # the softmax or the like in which the model ends
+    squashing: str = ""  # This names the softmax or the like in which the model ends, if any.
     can_add_classes: bool = False  # The model ends in a layer that can be given more outputs.
     platform: str = ""
     exclusions: dict[str, ExclusionStatus] = Field(default_factory=dict)
-    replicas: tuple[str, ...] = ()  # whose addresses an edge has
+    replicas: tuple[str, ...] = ()  # An edge has the addresses of these replicas.
 
 
 class Description(Document):
+    """What a node's half of the model looks like, and which states the node has stored."""
+
     name: str
     layout: Manifest  # An untrained half that has the classes of the live version.
     first_layout: Manifest | None = None  # One with just the classes of node.toml, if those are fewer.
     added_classes: tuple[str, ...] = ()  # All that an edge has been told of, live or not.
-    head: str = ""  # the last linear layer, where this side has it
+    head: str = ""  # This names the last linear layer, if this side has it.
     stored: tuple[str, ...] = ()
-    exclusions: tuple[str, ...] = ()  # the erasure requests that it obeys
-    leases: int = 0  # that are open
+    exclusions: tuple[str, ...] = ()  # It obeys these erasure requests.
+    leases: int = 0  # This many leases are open.
 
 
 class Outlining(Document):
@@ -73,7 +77,7 @@ class Outlining(Document):
     data: DataConfig
     need_test: bool
     preprocessing: Preprocessing
-    sheet: Path | None = None  # where to draw some samples
+    sheet: Path | None = None  # Some samples are to be drawn in this file.
 
 
 class DataOutline(Document):
@@ -82,7 +86,7 @@ class DataOutline(Document):
     classes: tuple[str, ...]
     train: tuple[int, ...]
     test: tuple[int, ...]
-    shape: tuple[int, ...]  # the commonest among the first samples
-    ready: bool  # samples are tensors that need no preprocessing
+    shape: tuple[int, ...]  # This is the commonest shape among the first samples.
+    ready: bool  # The samples are tensors that need no preprocessing.
     warnings: tuple[str, ...] = ()
-    skipped: tuple[str, ...] = ()  # the first of the files that are no samples
+    skipped: tuple[str, ...] = ()  # These are the first few files that are not samples.

@@ -11,6 +11,8 @@ Kind = Literal["parameter", "mean", "variance", "counter", "buffer"]
 
 
 class TensorEntry(Document):
+    """Describes one tensor of a state, and gives the hash of its bytes."""
+
     kind: Kind
     dtype: str
     shape: tuple[Annotated[int, Field(ge=0, lt=2**53)], ...]  # what canonical JSON can hold
@@ -18,11 +20,15 @@ class TensorEntry(Document):
 
 
 class NormSettings(Document):
+    """The settings of a BatchNorm layer, which change its output but are in no checkpoint."""
+
     epsilon: float
     momentum: float | None
 
 
 class Manifest(Document):
+    """Everything that makes a state what it is. Its digest is the state's id."""
+
     format: Literal[1]
     side: Side
     cut: str

@@ -120,7 +120,7 @@ class TracedModel:
         return Ending(place, True, bool(squashing)), two_scores(last.inputs if squashing else scores)
 
     def _trace(self) -> Graph:
-        """Plainly if it can be, since examples change what crosses a cut, and so what older nodes send."""
+        """Traces without an example input if it can, since an example changes what crosses a cut."""
         if isinstance(self.model, TwoModules):
             return graph_of_two(self.model, self.sample, self.ending)
         with suppress(InputError):

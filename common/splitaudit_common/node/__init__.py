@@ -1,1 +1,1 @@
-"""The node that an edge and the server both are."""
+"""What an edge and the server have in common: both are nodes, which store, serve and measure states."""

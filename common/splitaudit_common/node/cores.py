@@ -1,4 +1,4 @@
-"""How many cores one thread's computation may use."""
+"""Limits how many cores one thread's computation may use."""
 
 import ctypes
 import re
@@ -24,7 +24,7 @@ def at_most(cores: int) -> Iterator[None]:
 
 
 def one_core() -> AbstractContextManager[None]:
-    """Waking a helper thread for each layer takes longer than one image's arithmetic."""
+    """Computes on one core, since waking helper threads for each layer costs more than a small input."""
     return at_most(1)
 
 
@@ -33,12 +33,12 @@ def cores_for(inputs: torch.Tensor) -> AbstractContextManager[None]:
 
 
 def is_on_this_machine(address: str) -> bool:
-    """A node's address, or gRPC's name for a peer."""
+    """Tells whether a node's address, or gRPC's name for a peer, is a loopback address."""
     return bool(
         re.match(r"(ipv[46]:)?(127\.[\d.]+|localhost|\[::1]|\[::ffff:127\.[\d.]+]):", unquote(address))
     )
 
 
 def shared_if(beside_the_other_side: bool) -> AbstractContextManager[None]:
-    """While both sides compute at once, each is faster on half of the cores than it is competing for all."""
+    """Uses half the cores if both sides compute on one machine, which is faster than competing for all."""
     return at_most(torch.get_num_threads() // 2) if beside_the_other_side else nullcontext()

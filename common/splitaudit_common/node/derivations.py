@@ -1,4 +1,4 @@
-"""The questions that a node answers from its states alone."""
+"""Answers the questions that need only a node's states, and no data."""
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.answers import Aligned, Answer, Derived, Fact, FrozenPart, TensorNames
@@ -20,7 +20,7 @@ from splitaudit_common.states.state import State, compare
 
 
 def initialised(half: Half, question: Initialise) -> Scratch:
-    """The log calls it a start from a seed only if it is one."""
+    """Makes an untrained half. It is logged as an import if some of its tensors ignore the seed."""
     state = half.initialise(question.seed)
     if loaded := [name for name in half.unseeded(state, question.seed) if name not in question.declared]:
         return Scratch(state, "import", note=f"the model's code sets {listing(loaded, 3)} whatever the seed")
@@ -35,6 +35,7 @@ def _with_the_same_classes(node: Node, lease: Lease, first: str, second: str) ->
 
 
 def derive(node: Node, lease: Lease, question: Derivation) -> Answer:
+    """Answers the question. Any state that it makes becomes a scratch state of the lease."""
     if isinstance(question, Compare):
         return compare(*_with_the_same_classes(node, lease, question.before, question.after))
     if isinstance(question, Unseeded):
@@ -56,6 +57,7 @@ def derive(node: Node, lease: Lease, question: Derivation) -> Answer:
 
 
 def declare(node: Node, lease: Lease, question: Declare) -> Derived:
+    """Notes that the operator vouches for a state, so that keeping the state logs their word."""
     answer = Derived(state=question.state)
     lease.add(
         Scratch(node.state(question.state, lease), "derive", fact=Fact(question=question, answer=answer))

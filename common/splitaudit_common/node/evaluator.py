@@ -21,11 +21,10 @@ from splitaudit_common.models.sizes import bytes_of, sample_bytes
 from splitaudit_common.node import cores
 
 Results = Iterator[tuple[int, list[Any]]]
-CHUNK_BYTES = (
-    6 << 20
-)  # of its largest activation. Smaller ones lose more on calls than they gain in the cache
-MOST_WEIGHT_BYTES = 4 << 20  # since each chunk reads all the weights again
-FEWEST = 2  # samples in a chunk, since a model may squeeze a batch of one
+# This is the size of a chunk's largest activation. Smaller chunks lose more on calls than the cache saves.
+CHUNK_BYTES = 6 << 20
+MOST_WEIGHT_BYTES = 4 << 20  # Larger models run whole, since each chunk reads all the weights again.
+FEWEST = 2  # A chunk has at least this many samples, since a model may squeeze a batch of one.
 
 
 @functools.cache
@@ -34,13 +33,14 @@ def _workers() -> ThreadPoolExecutor:
 
 
 def _takes_chunks(half: Half) -> bool:
+    """Tells whether this half is safe to run in chunks, and small enough to gain by it."""
     graph = half.graph
     ends = [half.examples[node] for node in (*graph.inputs, *graph.outputs)]
-    by_sample = all(each is not None and each.shape[:1] == (SAMPLES,) for each in ends)
+    by_sample = all(end is not None and end.shape[:1] == (SAMPLES,) for end in ends)
     called = (half.module_at(number) for number in range(len(graph.steps)))
     layers = [layer for module in called if module is not None for layer in module.modules()]
     # Chunks run on several threads at once, which a user's own layers may not bear.
-    stateless = all(type(each).__module__.startswith("torch.nn.") and is_plain(each) for each in layers)
+    stateless = all(type(layer).__module__.startswith("torch.nn.") and is_plain(layer) for layer in layers)
     small = bytes_of(half.layout.tensors.values()) <= MOST_WEIGHT_BYTES
     return half.device.type == "cpu" and by_sample and stateless and small
 
@@ -51,14 +51,16 @@ def _advance(walk: Results, threads: int) -> tuple[int, list[Any]] | None:
 
 
 class Evaluator:
+    """Runs many states on each batch, in chunks if a trial shows that this gives the same results."""
+
     def __init__(self, half: Half, lanes: Sequence[Lane], read: Callable[[Results], Results] = iter) -> None:
         """`read` turns the lanes' outputs for a chunk into tensors with a row for each sample."""
         self._forward, self._read = SharedForward(half, lanes), read
         self._sample_bytes = sample_bytes(half, half.graph)
-        self.chunked: bool | None = None if _takes_chunks(half) else False  # None until it is tried
+        self.chunked: bool | None = None if _takes_chunks(half) else False  # It is None until the trial.
 
     def _chunks_of(self, inputs: Sequence[Any]) -> int:
-        if self.chunked is False or len(set(map(len, inputs))) > 1:  # a constant may cross the cut
+        if self.chunked is False or len(set(map(len, inputs))) > 1:  # A constant may cross the cut.
             return 1
         samples, threads = len(inputs[0]), torch.get_num_threads()
         needed = math.ceil(samples * self._sample_bytes / CHUNK_BYTES)
@@ -68,25 +70,26 @@ class Evaluator:
     def __call__(self, inputs: Sequence[Any]) -> Results:
         count = self._chunks_of(inputs)
         if count > 1 and self.chunked is None:
-            self.chunked = self._agrees([each[: 2 * FEWEST] for each in inputs])
+            self.chunked = self._agrees([tensor[: 2 * FEWEST] for tensor in inputs])
         if count > 1 and self.chunked:
             return self._in_chunks(inputs, count)
         return self._read(self._forward(inputs))
 
     def _agrees(self, few: Sequence[Tensor]) -> bool:
-        """A model may mix the samples of a batch."""
-        chunked = dict(self._in_chunks([each.clone() for each in few], 2))
+        """Tells whether chunks give what a whole batch gives. They do not if the model mixes samples."""
+        chunked = dict(self._in_chunks([tensor.clone() for tensor in few], 2))
         return all(
             ours.shape == theirs.shape and torch.allclose(ours, theirs, rtol=1e-6, atol=1e-4)
-            for lane, whole in self._read(self._forward([each.clone() for each in few]))
+            for lane, whole in self._read(self._forward([tensor.clone() for tensor in few]))
             for ours, theirs in zip(chunked[lane], whole, strict=True)
         )
 
     def _in_chunks(self, inputs: Sequence[Any], count: int) -> Results:
-        chunks = zip(*(each.tensor_split(count) for each in inputs), strict=True)
+        chunks = zip(*(tensor.tensor_split(count) for tensor in inputs), strict=True)
         walks, threads = [self._read(self._forward(chunk)) for chunk in chunks], torch.get_num_threads()
         # A core with its own chunk never waits for another, as one kernel's threads do on a busy machine.
-        each_of = _workers().map if threads > 1 else map
+        apply = _workers().map if threads > 1 else map
         advance = functools.partial(_advance, threads=threads // count)
-        while done := [each for each in each_of(advance, walks) if each]:
-            yield done[0][0], [torch.cat(parts) for parts in zip(*(each[1] for each in done), strict=True)]
+        while results := [result for result in apply(advance, walks) if result]:
+            lanes, outputs = zip(*results, strict=True)
+            yield lanes[0], [torch.cat(parts) for parts in zip(*outputs, strict=True)]

@@ -13,7 +13,7 @@ _batches, _limit = 0, 0
 
 
 def keep_large_blocks() -> None:
-    """By default every activation is mapped afresh, and its page faults cost more than its arithmetic."""
+    """Stops glibc from mapping each activation afresh, whose page faults cost more than its arithmetic."""
     if _LIBC:
         for option, value in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 1 << 30), (_ARENA_MAX, 1)):
             _LIBC.mallopt(option, value)
@@ -27,13 +27,13 @@ def give_back() -> None:
 
 
 def after_batch() -> None:
-    """Aligned blocks leave holes that the next ones do not fit. This hands those back when they add up."""
+    """Hands free memory back once it adds up, since aligned blocks leave holes that later ones do not fit."""
     global _batches, _limit
     if not _LIBC:
         return
     resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
     _batches += 1
-    if _batches <= _SETTLING_BATCHES:  # by then, what is resident is what the work really needs
+    if _batches <= _SETTLING_BATCHES:  # After these, what is resident is what the work really needs.
         _limit = resident + _SLACK_BYTES
     elif resident > _limit:
         give_back()

@@ -1,4 +1,4 @@
-"""What the two ends of a job both work out from its one request."""
+"""What both ends of a job work out from its request, and must agree on."""
 
 import hashlib
 from collections.abc import Sequence
@@ -17,14 +17,15 @@ def job_id(request: bytes) -> str:
 
 @dataclass(frozen=True)
 class Feed:
-    """One stream of activations: the edge state that makes it, and the server states that read it."""
+    """One stream of activations, with the edge state that makes it and the server states that read it."""
 
     edge: str
-    updating: bool
+    updating: bool  # The edge's running statistics are being estimated anew.
     servers: tuple[str, ...]
 
 
 def _feeds(rows: Sequence[tuple[str, bool, str | None]]) -> list[Feed]:
+    """Groups rows of (edge state, whether it is recalibrated, server state) into as few feeds as possible."""
     readers: dict[tuple[str, bool], dict[str, None]] = {}
     for edge, updating, server in rows:
         readers.setdefault((edge, updating), {}).update({server: None} if server else {})
@@ -32,7 +33,7 @@ def _feeds(rows: Sequence[tuple[str, bool, str | None]]) -> list[Feed]:
 
 
 def calibration_feeds(questions: Sequence[Recalibration]) -> list[Feed]:
-    """Edge-only and joint recalibration share a feed, since they give the same Bc."""
+    """Returns a job's feeds. Edge-only and joint recalibration share one, since they give the same Bc."""
     return _feeds(
         [
             (
@@ -55,12 +56,12 @@ def evaluation_feeds(questions: Sequence[Count]) -> list[Feed]:
 
 
 def footprint_readers(feed: Feed, questions: Sequence[Count]) -> list[str]:
-    """The feed's server states that return their features too."""
+    """Returns those of the feed's server states that send back their features as well as their scores."""
     wanted = {question.pair for question in questions if question.footprint}
     return [server for server in feed.servers if Pair(edge=feed.edge, server=server) in wanted]
 
 
 def keep_tuned(lease: Lease, state: State, parent: str, fact: Fact) -> None:
     assert isinstance(fact.question, Tune)
-    if state.id != parent:  # a half with no weights to train has learnt nothing
+    if state.id != parent:  # A half with no weights to train has learnt nothing.
         lease.add(Scratch(state, "derive", parent, fact, relearnt=fact.question.erased > 0))

@@ -1,4 +1,8 @@
-"""Scratch states, which belong to one coordinator's lease and vanish with it."""
+"""Leases, and the scratch states that belong to them.
+
+A coordinator holds a lease on each node for the length of one command. Whatever the command makes stays in
+memory under that lease, and vanishes with it unless it is kept.
+"""
 
 import math
 import threading
@@ -16,12 +20,13 @@ from splitaudit_common.states.provenance import Event
 from splitaudit_common.states.state import State
 
 MOST_LEASES = 8
-REMEMBERED = 4  # a before, an after and a reference, but not every epoch of a training run
+# A lease keeps this many stored states in memory: enough for a verification, and no more.
+REMEMBERED = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Scratch:
-    """A state, with what the log will say of it if it is kept."""
+    """A state that is only in memory, with what the log will say of it if it is kept."""
 
     state: State
     event: Event
@@ -29,32 +34,36 @@ class Scratch:
     fact: Fact | None = None
     note: str = ""
     optimiser: dict[str, Tensor] | None = None
-    relearnt: bool = False  # it was taught erased samples, as a test
+    relearnt: bool = False  # It was taught erased samples, as a test.
 
     @property
     def tensors(self) -> dict[int, Tensor]:
-        return {id(each): each for each in (*self.state.tensors.values(), *(self.optimiser or {}).values())}
+        tensors = (*self.state.tensors.values(), *(self.optimiser or {}).values())
+        return {id(tensor): tensor for tensor in tensors}
 
 
 @dataclass
 class Lease:
+    """All that a node holds in memory for one command."""
+
     nonce: str
     most_mib: float = math.inf
     states: dict[str, Scratch] = field(default_factory=dict)
-    loaded: dict[str, State] = field(default_factory=dict)  # stored states that were read lately
-    record_lists: dict[str, Any] = field(default_factory=dict)  # on an edge: hashes, by the list's digest
-    trials: dict[str, Any] = field(default_factory=dict)  # on an edge: the exclusions of a dry run
-    gradients: dict[Hashable, Any] = field(default_factory=dict)  # on the server: a method's sums
-    rounds: dict[Hashable, Any] = field(default_factory=dict)  # on the server: edges that train together
-    saw_data: bool = False  # on an edge, which then takes in no changed files until the lease ends
+    loaded: dict[str, State] = field(default_factory=dict)  # These stored states were read lately.
+    # An edge notes here the hashes of the samples that each list of records names, by the list's digest.
+    record_lists: dict[str, Any] = field(default_factory=dict)
+    trials: dict[str, Any] = field(default_factory=dict)  # An edge keeps a dry run's exclusions here.
+    gradients: dict[Hashable, Any] = field(default_factory=dict)  # The server sums a method's gradients here.
+    rounds: dict[Hashable, Any] = field(default_factory=dict)  # Edges that train together meet here.
+    saw_data: bool = False  # Once this is set, the edge takes in no changed files until the lease ends.
 
     def __post_init__(self) -> None:
-        self._users: Counter[int] = Counter()  # by tensor, since states share most of theirs
+        self._users: Counter[int] = Counter()  # States share tensors, whose bytes count only once.
         self._bytes, self._lock = 0, threading.Lock()
 
     def add(self, scratch: Scratch) -> str:
         if scratch.fact and (known := self.states.get(scratch.state.id)) and known.event == "import":
-            self.remove(scratch.state.id)  # the log is to say how it was made
+            self.remove(scratch.state.id)  # The log should say how it was made, not that it was imported.
         with self._lock:
             if scratch.state.id not in self.states:
                 tensors = scratch.tensors
@@ -69,7 +78,7 @@ class Lease:
         return scratch.state.id
 
     def refuse_relearnt(self, *states: str) -> None:
-        """Such a state may be measured, but is never stored, sent or built on."""
+        """Refuses a state that relearnt erased data. It may be measured, but not stored, sent or used."""
         if any(state in self.states and self.states[state].relearnt for state in states):
             raise InputError("that state has relearnt erased data for a test, and may only be measured")
 
@@ -87,7 +96,10 @@ class Lease:
 
 
 class Leases:
-    """A coordinator that comes back after an outage takes its leases over from its dead connection."""
+    """The leases that are open on a node.
+
+    A coordinator that comes back after an outage takes its leases over from its dead connection.
+    """
 
     def __init__(self, most_mib: float = math.inf) -> None:
         self._most_mib = most_mib
@@ -112,8 +124,9 @@ class Leases:
 
     @contextmanager
     def hold_alone(self, nonce: str) -> Iterator[Lease]:
+        """Holds the one exclusive lease, under which a coordinator may change what is served."""
         with self._changed:
-            # A moment's wait, since the last holder's call may be ending just now.
+            # Wait a moment, since the last holder's call may be ending just now.
             if not self._changed.wait_for(lambda: not self._exclusive or self._exclusive.nonce == nonce, 2):
                 raise NodeError(
                     "another coordinator is changing what is served; try again when it has finished"
@@ -128,7 +141,7 @@ class Leases:
                     self._changed.notify_all()
 
     def end_others(self, nonce: str) -> None:
-        """So that no command goes on to store a state that it took into memory before a purge."""
+        """Ends every other lease, so that no command stores a state that it read before a purge."""
         with self._changed:
             self._open = {key: lease for key, lease in self._open.items() if key == nonce}
 

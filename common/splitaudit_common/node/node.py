@@ -1,4 +1,4 @@
-"""A node: a store of states, their log, and a pointer to those that it serves."""
+"""A node keeps a store of states, a log of how they were made, and the versions that it serves."""
 
 import copy
 import logging
@@ -30,21 +30,25 @@ logger = logging.getLogger("splitaudit")
 
 
 class _Pointer(Document):
+    """The content of live.json, which names the versions to serve after a restart."""
+
     format: Literal[1]
-    versions: tuple[Version, ...]  # the live one first
+    versions: tuple[Version, ...]  # The live version comes first.
 
 
 class Node:
+    """One side's states, log and serving modules. It knows nothing of gRPC."""
+
     def __init__(self, config: NodeConfig, half: Half) -> None:
         self.config, self.name, self.half = config, config.name, half
-        self._part = SERVER if config.role == "server" else config.name  # its name in a version
+        self._part = SERVER if config.role == "server" else config.name  # A version names it so.
         self.store = Store(config.store, config.limits.store_mib)
         self.log = ProvenanceLog(config.store / LOG_FILE)
         self._pointer = config.store / "live.json"
         self._changing = threading.RLock()
         self._first_half = half  # It has the classes of node.toml, and no added ones.
-        self._halves: dict[tuple[str, ...], Half] = {(): half}  # By their added classes.
-        # Replaced whole and never changed, so that readers need no lock.
+        self._halves: dict[tuple[str, ...], Half] = {(): half}  # The key is a half's added classes.
+        # This is replaced whole and never changed, so that readers need no lock.
         self.served: dict[str, ServedModule] = {}
         if self._pointer.exists():
             pointer = parse(_Pointer, self._pointer.read_bytes(), self._pointer, IntegrityError)
@@ -58,8 +62,8 @@ class Node:
 
     @property
     def serving(self) -> set[str]:
-        """The states, of either side, of the versions that it serves."""
-        return {state for each in self.served.values() for state in each.version.states}
+        """Returns the ids of the states, on either side, of the versions that it serves."""
+        return {state for served in self.served.values() for state in served.version.states}
 
     @property
     def platform(self) -> str:
@@ -67,7 +71,7 @@ class Node:
 
     @property
     def live_added_classes(self) -> tuple[str, ...]:
-        return next((self.added_classes_of(each.expected) for each in self.served.values()), ())
+        return next((self.added_classes_of(served.expected) for served in self.served.values()), ())
 
     @property
     def largest_half(self) -> Half:
@@ -77,6 +81,7 @@ class Node:
         return state.manifest.classes[len(self._first_half.config.classes) :]
 
     def half_with(self, added_classes: Sequence[str]) -> Half:
+        """Returns the half that has the classes of node.toml and then these. Each is built only once."""
         added, first = tuple(added_classes), self._first_half
         if added not in self._halves:
             self._halves[added] = first.with_classes((*first.config.classes, *added))
@@ -96,6 +101,10 @@ class Node:
         return half.sample_output(half.bind(state))
 
     def state(self, state: str, lease: Lease | None = None, measuring: bool = False) -> State:
+        """Returns a scratch state of the lease, or else a stored state, which is checked as it is read.
+
+        A state that has relearnt erased data is given only to a caller that is `measuring`.
+        """
         if lease and state in lease.states:
             if not measuring:
                 lease.refuse_relearnt(state)
@@ -129,9 +138,9 @@ class Node:
         """Stores a scratch state, and logs it after any scratch states that it came from."""
         with self._changing:
             if state not in lease.states:
-                for each in self.served.values():  # what is in memory mends a damaged file
-                    if each.expected.id == state and self.store.damage_to(state):
-                        self.store.put(each.expected, self._sample_output(each.expected))
+                for served in self.served.values():  # A damaged file is mended from what is in memory.
+                    if served.expected.id == state and self.store.damage_to(state):
+                        self.store.put(served.expected, self._sample_output(served.expected))
                 self.state(state)
                 return
             lease.refuse_relearnt(state)
@@ -144,7 +153,11 @@ class Node:
             lease.remove(state)
 
     def _is_news(self, scratch: Scratch) -> bool:
-        """A second way of making a stored state may be the one that never read erased data."""
+        """Tells whether the log lacks this way of making the state.
+
+        A second way of making a stored state is worth logging, since it may be the one that never read erased
+        data.
+        """
         return scratch.fact is not None and not self.log.has(scratch.state.id, scratch.fact)
 
     def _store(self, lineage: Sequence[Scratch]) -> None:
@@ -152,10 +165,11 @@ class Node:
         if last.state.id not in self.store:
             self.store.check_room(sum(tensor.nbytes for tensor in last.tensors.values()))
         # The log comes first: a crash may leave an entry without its state, never the reverse.
-        for each in lineage if any(map(self._is_news, lineage)) or last.state.id not in self.store else ():
-            self.log.append(
-                each.event, state=each.state.id, parent=each.parent, fact=each.fact, note=each.note
-            )
+        if any(map(self._is_news, lineage)) or last.state.id not in self.store:
+            for step in lineage:
+                self.log.append(
+                    step.event, state=step.state.id, parent=step.parent, fact=step.fact, note=step.note
+                )
         if last.optimiser is not None:
             self.store.put_optimiser(last.state.id, last.optimiser)
         self.store.put(last.state, self._sample_output(last.state))
@@ -169,7 +183,10 @@ class Node:
                 self.store.drop(state)
 
     def purge(self, erasure: str, keep: Collection[str] = ()) -> None:
-        """An old state, a half-trained one and an optimiser's moments may all hold what was erased."""
+        """Deletes every optimiser, and every state that is neither served nor in `keep`.
+
+        An old state, a half-trained one and an optimiser's moments may all hold what was erased.
+        """
         with self._changing:
             for state in set(self.store.ids()) - self.serving - set(keep):
                 self.drop(state)
@@ -193,7 +210,7 @@ class Node:
     def activate(
         self, versions: Sequence[Version], expected: Sequence[str], note: str = "", dry_run: bool = False
     ) -> None:
-        """The only thing that changes what a node serves."""
+        """Serves exactly these versions. Nothing else changes what a node serves."""
         if len(versions) > (1 if self.half.side == "edge" else 8):
             raise InputError("an edge serves one version, and the server at most eight")
         with self._changing:
@@ -210,9 +227,12 @@ class Node:
         logger.info("activated", extra={"fields": {"versions": list(loaded)}})
 
     def _with_damage(self, served: Served) -> Served:
-        """It serves from memory, but would not start again. A rollout mends the files."""
-        found = (self.store.damage_to(served.version.state_of(self._part)), self.log.damage())
-        faults = [f"{each}. Mend it before a restart, with: splitaudit rollout" for each in found if each]
+        """Adds any damage to the node's files to a measurement.
+
+        Such a node still serves from memory, but would not start again until a rollout has mended the files.
+        """
+        damage = (self.store.damage_to(served.version.state_of(self._part)), self.log.damage())
+        faults = [f"{fault}. Mend it before a restart, with: splitaudit rollout" for fault in damage if fault]
         return served.model_copy(update={"irregularities": (*faults, *served.irregularities)})
 
     def measure(self) -> Measurement:

@@ -1,4 +1,4 @@
-"""What decides the last bits of a computation."""
+"""Names and fixes the things that decide the last bits of a computation."""
 
 import platform
 
@@ -13,7 +13,7 @@ def platform_of(device: torch.device) -> str:
 
 
 def make_repeatable(device: torch.device) -> None:
-    """Full float32, so that results agree with a CPU's, and the same kernels on every run."""
+    """Makes a GPU use full float32, so that it agrees with a CPU, and the same kernels on every run."""
     if device.type == "cuda":
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True

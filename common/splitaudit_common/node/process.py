@@ -1,4 +1,4 @@
-"""The life of a node's process: start, structured logs, health, and a clean stop."""
+"""Runs a node's process: starts it, logs in JSON, answers health checks, and stops it cleanly."""
 
 import fcntl
 import json
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from splitaudit_common.node.node import Node
 
 logger = logging.getLogger("splitaudit")
-Ready = Callable[[], object]  # raises a NodeError that says why the node cannot answer users
+Ready = Callable[[], object]  # It raises a NodeError if the node cannot answer users.
 Attach = Callable[[grpc.Server, "Node", Keyring, Path], Ready | None]
 STOP_SECONDS = 2
 # A testbed sets this. Its nodes read their standard input, which ends when the coordinator does.
@@ -64,7 +64,7 @@ def read_config(path: Path, role: Side) -> tuple[NodeConfig, Keyring]:
 def _load_node(config: NodeConfig) -> "Node":
     # Idle OpenMP threads spin by default, and starve the other side when both share a machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # without which cuBLAS does not repeat itself
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs it to be repeatable.
     import torch
 
     if fault := fault_in_torch(torch.__version__):
@@ -91,6 +91,8 @@ def _stop_with_stdin(stop: threading.Event) -> None:
 
 
 class _Health(health.HealthServicer):  # type: ignore[misc]
+    """The standard health service, which can also say whether the node is ready to answer users."""
+
     def __init__(self, ready: Ready | None) -> None:
         super().__init__()
         self._ready = ready
@@ -103,7 +105,7 @@ class _Health(health.HealthServicer):  # type: ignore[misc]
 
 
 def start_serving(server: grpc.Server, ready: Ready | None = None) -> health.HealthServicer:
-    """Called last, since the stock health service says SERVING from the start."""
+    """Starts to take calls. Call it last, since the stock health service says SERVING from the start."""
     checks = _Health(ready)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     server.start()
@@ -113,7 +115,7 @@ def start_serving(server: grpc.Server, ready: Ready | None = None) -> health.Hea
 def run_node(path: Path, role: Side, device: str | None, attach: Attach) -> None:
     """Serves until SIGTERM or SIGINT. `attach` adds the services of the node's role."""
     allow_many_connections()
-    heap.keep_large_blocks()  # before gRPC's threads make arenas of their own
+    heap.keep_large_blocks()  # This must come before gRPC's threads make arenas of their own.
     config, keyring = read_config(path, role)
     config = config.model_copy(update={"device": device or config.device})
     handler = logging.StreamHandler()

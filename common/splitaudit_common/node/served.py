@@ -1,4 +1,4 @@
-"""A module that answers users, and its measurement."""
+"""A module that answers users, and how it is measured while it does."""
 
 import math
 import threading
@@ -17,7 +17,10 @@ from splitaudit_common.states.state import State, compare, content_digest
 
 
 def _beyond_the_state(model: nn.Module) -> dict[str, object]:
-    """What changes predictions but is in no checkpoint, keyed by the sentence that reports a change."""
+    """Returns what can change predictions but is in no checkpoint.
+
+    Each key is the sentence that reports a change in its value.
+    """
     seen: dict[str, object] = {}
     for name, module in model.named_modules():
         name = name or "the model"
@@ -35,12 +38,14 @@ def _beyond_the_state(model: nn.Module) -> dict[str, object]:
 
 
 class ServedModule:
+    """The module that serves one version, together with the state that it is expected to hold."""
+
     def __init__(self, half: Half, version: Version, state: State) -> None:
         self._half, self.version, self.expected = half, version, state
         self.name = version.digest()
         self.module = half.bind(state, private=True)
         self._as_loaded = _beyond_the_state(self.module)
-        # Held while the module runs and while it is measured, so that a measurement is of one moment.
+        # The lock is held to run the module and to measure it, so that a measurement is of one moment.
         self._lock = threading.Lock()
 
     def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -56,6 +61,7 @@ class ServedModule:
         return outputs
 
     def measure(self) -> tuple[State, Served]:
+        """Returns the state that the module holds now, and how it differs from what was loaded."""
         with self._lock:
             state = self._half.capture(self.module, like=self.expected)
             now = _beyond_the_state(self.module)

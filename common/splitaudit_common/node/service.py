@@ -1,4 +1,8 @@
-"""The Node service, which the edge and the server share. They differ only in their end of a job."""
+"""The Node service, through which the coordinator works with an edge or a server.
+
+Methods with capitalised names are the RPCs of node.proto. The edge and the server each supply their end of a
+job, and the edge also overrides the methods that need data.
+"""
 
 import threading
 from abc import ABC, abstractmethod
@@ -40,28 +44,32 @@ from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import NodeServicer
 from splitaudit_common.states.state import content_digest
 
-# A job reports its progress, and returns what it found.
+# One side's end of a job yields progress events, and returns the facts that it established.
 Work = Generator[pb.JobEvent, None, Sequence[Fact]]
 
 
 @dataclass(frozen=True)
 class Job:
+    """What one side needs in order to run its end of an open job."""
+
     kind: JobKind
     node: Node  # Its half has the classes of this job's states.
     id: str
     lease: Lease
     edge: str
     context: Context
-    replica: str = ""  # that has the server's end
+    replica: str = ""  # If one is named, it has the server's end of the job in place of the primary.
 
 
 def progress(done: int, total: int) -> pb.JobEvent:
-    """Called between batches, which is also when the heap is at rest."""
+    """Returns a progress event. It is called between batches, which is also the time to tidy the heap."""
     heap.after_batch()
     return pb.JobEvent(progress=pb.JobEvent.Progress(done=done, total=total))
 
 
 class NodeService(NodeServicer, ABC):
+    """Answers the coordinator's calls, and signs the answers that count as evidence."""
+
     def __init__(self, node: Node, keyring: Keyring) -> None:
         self.node, self.keyring = node, keyring
         self.leases = Leases(node.config.limits.scratch_mib)
@@ -71,12 +79,14 @@ class NodeService(NodeServicer, ABC):
 
     @abstractmethod
     def work(self, job: Job, questions: list[Any]) -> Work:
-        """This side's end of a job."""
+        """Runs this side's end of a job, and returns the facts that are to be signed."""
 
     def plans(self) -> dict[str, Plan]:
+        """Returns the training methods that the node knows, by name. Only an edge has any."""
         return {}
 
     def exclusions(self) -> dict[str, ExclusionStatus]:
+        """Returns the erasure requests that the node obeys, by name. Only an edge has any."""
         return {}
 
     def added_classes(self) -> tuple[str, ...]:
@@ -89,6 +99,7 @@ class NodeService(NodeServicer, ABC):
         )
 
     def answer(self, lease: Lease, question: ask.Enquiry) -> Generator[pb.JobEvent, None, Answer]:
+        """Yields progress events, and returns the answer to a question that needs no other node."""
         if isinstance(question, ask.Derivation):
             return derive(self.node, lease, question)
         if isinstance(question, ask.TakeStock):
@@ -119,14 +130,19 @@ class NodeService(NodeServicer, ABC):
         return sign(self.keyring, TESTIMONY_TYPE, testimony.to_json())
 
     def _room_for(self, job: Job, questions: list[Any]) -> AbstractContextManager[None]:
+        """Reserves memory for a job that runs many states, or refuses so that the coordinator splits it."""
         if not isinstance(questions[0], ask.Count | ask.Recalibration):
             return nullcontext()
-        needed, for_one = (estimate(self.node.half, job.lease, each) for each in (questions, questions[:1]))
+        needed = estimate(self.node.half, job.lease, questions)
+        for_one = estimate(self.node.half, job.lease, questions[:1])
         self._budget.refuse_if_fewer_fit(needed, for_one)
         return self._budget.taking(needed, job.context.is_active)
 
     def _node_for(self, lease: Lease, questions: Sequence[ask.JobQuestion]) -> Node:
-        """Classes are only ever added, so the longest list among a job's states holds all the others."""
+        """Returns the node with a half that has every class of the job's states.
+
+        Classes are only ever added, so the longest list among the states holds all the others.
+        """
         node = self.node
         names = {pair.of(node.half.side) for question in questions for pair in question.pairs}
         lists = [node.added_classes_of(node.state(name, lease, measuring=True)) for name in names]
@@ -174,7 +190,7 @@ class NodeService(NodeServicer, ABC):
 
     def ReadCapabilities(self, request: pb.Empty, context: Context) -> pb.Json:
         squashing = self.node.half.squashing if self.node.half.side == "server" else ""
-        found = Capabilities(
+        capabilities = Capabilities(
             methods=self.plans(),
             squashing=squashing,
             can_add_classes=self.node.half.can_add_classes,
@@ -182,7 +198,7 @@ class NodeService(NodeServicer, ABC):
             exclusions=self.exclusions(),
             replicas=tuple(self.node.config.replicas),
         )
-        return pb.Json(json=found.to_json())
+        return pb.Json(json=capabilities.to_json())
 
     def Hold(self, request: pb.Lease, context: Context) -> Iterator[pb.Empty]:
         over = threading.Event()

@@ -18,10 +18,12 @@ from splitaudit_common.rpc.v1 import upkeep_pb2_grpc as services
 from splitaudit_common.rpc.v1.node_pb2 import Certificate, Empty
 from splitaudit_common.rpc.v1.upkeep_pb2 import Note
 
-NOTE_FORMAT = "splitaudit-note-1:"  # then the stamp, and on the next line the content
+NOTE_FORMAT = "splitaudit-note-1:"  # The stamp follows this, and the content starts on the next line.
 
 
 class KeysService(services.KeysServicer):
+    """Lets the coordinator replace this node's key, and the CAs that it trusts."""
+
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
 
@@ -40,6 +42,8 @@ def _checked(digest: str) -> str:
 
 
 class NotesService(services.NotesServicer):
+    """Stores the coordinator's sealed notes, from which a restored site learns what it has missed."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

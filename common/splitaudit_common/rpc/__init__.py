@@ -1,4 +1,4 @@
-"""gRPC: channels, servers and the tensor codec."""
+"""How nodes talk to each other over gRPC: channels, servers, and the encoding of documents and tensors."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Calling another node: mutual TLS, keepalive, and gRPC failures as our own errors."""
+"""Calls another node over mutual TLS with keepalive, and turns gRPC's failures into our own errors."""
 
 import os
 import resource
@@ -30,7 +30,7 @@ QUICK_SECONDS = 6
 CALL_SECONDS = 600
 JOB_SECONDS = 7 * 24 * 3600
 
-READY = "ready"  # the service whose health says whether a node can answer users
+READY = "ready"  # The health of this service says whether a node can answer users.
 # Under this key a node says what a status cannot: how an edge's link failed, or that a job is too large.
 OUTAGE_KEY = "splitaudit-outage"
 OUTAGES = {
@@ -66,7 +66,7 @@ _ERROR_OF = {status: error for error, status in STATUS_OF.items()}
 
 
 def allow_many_connections() -> None:
-    """Each edge takes two descriptors, of which many systems allow 1,024 until asked for more."""
+    """Raises the limit on open files, which is often 1,024, since each edge takes two descriptors."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
@@ -79,7 +79,7 @@ def open_channel(
         keyring.trust.roots(), key_pem(keyring.key), certificate_pem(keyring.certificate)
     )
     if proxy and os.environ.get("no_grpc_proxy") != "":  # noqa: SIM112
-        os.environ.update(no_grpc_proxy="")  # or `no_proxy` would overrule the configuration
+        os.environ.update(no_grpc_proxy="")  # Otherwise `no_proxy` would overrule the configuration.
     options = [
         *use,
         ("grpc.default_authority", peer.hostname),
@@ -96,7 +96,11 @@ def open_channel(
 
 
 def is_unreachable(error: BaseException) -> bool:
-    """Then take a new channel: after a failed look-up, the old one waits for up to two minutes."""
+    """Tells whether a call failed for want of a connection.
+
+    The caller should then open a new channel, since after a failed look-up the old one waits for up to two
+    minutes.
+    """
     cause = error.__cause__
     return isinstance(cause, grpc.RpcError) and cause.code() == grpc.StatusCode.UNAVAILABLE
 
@@ -125,7 +129,7 @@ class Connection(Generic[S]):
 
     @property
     def stub(self) -> S:
-        if self._edition != self._keyring.edition:  # it was renewed
+        if self._edition != self._keyring.edition:  # The certificate has been renewed.
             self._connect()
         return self._stub
 
@@ -150,8 +154,9 @@ def calling(name: str, address: str) -> Iterator[None]:
         code, details = error.code(), error.details() or ""
         # gRPC gives a connection whose bytes were corrupted the status that we give a bug.
         if code in _ERROR_OF and not details.startswith("Stream removed"):
-            how = next((each.value for each in error.trailing_metadata() or () if each.key == OUTAGE_KEY), "")
-            failure = OUTAGES.get(str(how), _ERROR_OF[code])(f"{name}: {details}")
+            metadata = error.trailing_metadata() or ()
+            cause = next((item.value for item in metadata if item.key == OUTAGE_KEY), "")
+            failure = OUTAGES.get(str(cause), _ERROR_OF[code])(f"{name}: {details}")
             if isinstance(failure, DataLostError):
                 failure.edge = name
             raise failure from error
@@ -163,14 +168,16 @@ def calling(name: str, address: str) -> Iterator[None]:
 
 
 def outage(name: str, address: str, code: grpc.StatusCode, details: str) -> OutageError:
-    """gRPC tells its failures to connect apart only in words. They become types here, and nowhere else."""
+    """Returns the error for a failed connection.
+
+    gRPC tells such failures apart only in words. Those words become types here, and nowhere else.
+    """
     where = f"{name} at {address}"
-    said = details.replace(address.rpartition(":")[0], "").lower()  # a host's name may hold any word
+    said = details.replace(address.rpartition(":")[0], "").lower()  # A host's name may hold any word.
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return SilenceError(f"{where} did not answer in time")
-    if any(
-        word in said for word in ("resolving", "dns resolution", "lookup failed")
-    ):  # first: it may also say "hostname"
+    # This comes first, since a failed look-up may also mention "hostname".
+    if any(word in said for word in ("resolving", "dns resolution", "lookup failed")):
         return OutageError(f"{where} could not be reached: resolving its name failed")
     if "refused" in said:
         return OutageError(f"{where} is not running, or listens elsewhere (connection refused)")

@@ -1,4 +1,4 @@
-"""Messages of any size as runs of packets. The bytes are opaque here; rpc.tensors gives them meaning."""
+"""Sends messages of any size as runs of packets. Only rpc.tensors gives their bytes a meaning."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from splitaudit_common.errors import InputError
 from splitaudit_common.rpc.v1.node_pb2 import Packet, TensorHeader
 
-CHUNK_BYTES = 3 << 20  # under gRPC's limit of 4 MiB a message
+CHUNK_BYTES = 3 << 20  # This stays under gRPC's limit of 4 MiB for a message.
 MOST_BYTES = 2 << 30
 MOST_DIMENSIONS = 8
 ITEM_BYTES = {
@@ -16,6 +16,7 @@ ITEM_BYTES = {
 
 
 def size_of(header: TensorHeader) -> int:
+    """Returns the size of a tensor in memory, after checking that its header is within the limits."""
     if header.dtype not in ITEM_BYTES:
         raise InputError(f"a tensor has the unknown dtype {header.dtype!r:.40}")
     shape = header.shape
@@ -30,6 +31,7 @@ def size_of(header: TensorHeader) -> int:
 
 
 def sent_size(header: TensorHeader) -> int:
+    """Returns the size of a tensor on the wire, which is smaller if its zeros were left out."""
     size, count = size_of(header), math.prod(header.shape)
     if not header.HasField("nonzero"):
         return size
@@ -39,7 +41,7 @@ def sent_size(header: TensorHeader) -> int:
 
 
 def split(head: Packet, parts: Sequence[memoryview]) -> Iterator[Packet]:
-    """`head`, whose tensors are already described, and then as many packets as their bytes need."""
+    """Yields `head`, which already describes the tensors, and as many more packets as their bytes need."""
     packet: Packet | None = head
     for part in parts:
         for start in range(0, len(part), CHUNK_BYTES):
@@ -52,7 +54,7 @@ def split(head: Packet, parts: Sequence[memoryview]) -> Iterator[Packet]:
 
 
 def join(packets: Iterable[Packet], most_bytes: int = MOST_BYTES) -> Iterator[tuple[Packet, list[bytearray]]]:
-    """Each message's head, with the bytes of each of its tensors."""
+    """Yields each message's head, with the bytes of each of its tensors."""
     stream = iter(packets)
     for head in stream:
         if head.WhichOneof("head") is None:

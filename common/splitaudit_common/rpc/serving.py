@@ -1,4 +1,4 @@
-"""Answering calls: mutual TLS, a role for each service, and our own errors as gRPC statuses."""
+"""Answers calls over mutual TLS, checks each caller's role, and turns our own errors into gRPC statuses."""
 
 import functools
 import logging
@@ -26,8 +26,9 @@ from splitaudit_common.rpc.channels import KEEPALIVE, OUTAGE_KEY, OUTAGES, STATU
 Context = grpc.ServicerContext
 # Every open call has a thread, so that long jobs cannot starve health checks.
 MOST_CALLS = 512
-MOST_DETAILS = 1500  # a status travels in a header of at most 8 KiB
+MOST_DETAILS = 1500  # A status travels in a header of at most 8 KiB.
 
+# These are the roles that may call each service.
 CALLERS = {
     "splitaudit.v1.Node": ("coordinator",),
     "splitaudit.v1.Registry": ("coordinator",),
@@ -53,7 +54,7 @@ def _read_certificate(pem: bytes) -> tuple[x509.Certificate, Holder]:
 
 
 def caller_of(context: Context, trust: Trust | None = None) -> Holder:
-    """The caller. Dates are checked here, since TLS lets a certificate expire on an open connection."""
+    """Returns who is calling. It checks dates, since TLS lets a certificate expire on an open connection."""
     certificate, holder = _read_certificate(next(iter(context.auth_context()["x509_pem_cert"])))
     check_dates(certificate, datetime.now(timezone.utc), holder.name)
     if trust and (
@@ -64,7 +65,7 @@ def caller_of(context: Context, trust: Trust | None = None) -> Holder:
 
 
 def when_over(context: Context, action: Callable[[], None]) -> None:
-    """At once, if the call has already ended."""
+    """Runs `action` when the call ends, or at once if it has already ended."""
     if not context.add_callback(action):
         action()
 
@@ -87,13 +88,13 @@ def _guarded(method: str, context: Context, trust: Trust) -> Iterator[None]:
     try:
         yield
     except grpc.RpcError:
-        return  # the caller has gone, so nobody is left to tell
+        return  # The caller has gone, so nobody is left to tell.
     except Exception as error:
         known = error if isinstance(error, SplitAuditError) else _unforeseen(error)
         fields = {"method": name, "caller": caller.name, "error": str(known)}
         logger.warning("failed", extra={"fields": fields}, exc_info=type(known) is SplitAuditError)
         context.set_trailing_metadata(
-            tuple((OUTAGE_KEY, how) for how, kind in OUTAGES.items() if type(known) is kind)
+            tuple((OUTAGE_KEY, cause) for cause, kind in OUTAGES.items() if type(known) is kind)
         )
         status = next(STATUS_OF[kind] for kind in type(known).__mro__ if kind in STATUS_OF)
         context.abort(status, str(known).encode()[:MOST_DETAILS].decode(errors="ignore"))
@@ -108,13 +109,15 @@ def _unforeseen(error: Exception) -> SplitAuditError:
 
 
 def pushing(behaviour: Callable[[Any, Context, Any], None]) -> Callable[..., None]:
-    """A stream that holds no thread: it returns at once, and replies later through its third argument."""
+    """Makes a stream that holds no thread. It returns at once, and replies through its third argument."""
     pushes = functools.partial(behaviour)
-    vars(pushes)["experimental_non_blocking"] = True  # as gRPC's own health service does
+    vars(pushes)["experimental_non_blocking"] = True  # gRPC's own health service does the same.
     return pushes
 
 
 class _Guard(grpc.ServerInterceptor):
+    """Checks the caller of every RPC, and reports any failure of it as a status."""
+
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
 
@@ -123,7 +126,7 @@ class _Guard(grpc.ServerInterceptor):
         if handler is None:
             return None
         method = handler_call_details.method
-        shape = "_".join("stream" if each else "unary" for each in handler[:2])
+        shape = "_".join("stream" if streams else "unary" for streams in handler[:2])
         behaviour = getattr(handler, shape)
 
         def once(request: Any, context: Context, *push: Any) -> Any:
@@ -157,7 +160,10 @@ def listen(address: str, keyring: Keyring) -> grpc.Server:
     in_use = {"edition": -1}
 
     def renewed() -> Any:
-        """Asked at each new connection. Loading it anew each time crashes gRPC when many come at once."""
+        """Returns the credentials if they have changed, which gRPC asks at each new connection.
+
+        Loading them anew each time crashes gRPC when many connections come at once.
+        """
         if in_use["edition"] == (now := keyring.copy()).edition:
             return None
         in_use["edition"] = now.edition

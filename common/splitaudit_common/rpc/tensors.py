@@ -1,4 +1,4 @@
-"""Tensors on the wire."""
+"""Turns tensors into packets, and packets back into tensors."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,10 +14,11 @@ from splitaudit_common.states.state import dtype_name, raw_bytes
 def pack(
     head: Packet, tensors: Sequence[Tensor] | Mapping[str, Tensor] = (), squeeze: bool = False
 ) -> Iterator[Packet]:
+    """Returns the packets of one message. With `squeeze`, zeros are left out where that saves bytes."""
     named = tensors.items() if isinstance(tensors, Mapping) else [("", tensor) for tensor in tensors]
     parts = []
     for name, tensor in named:
-        # Sent as it lies in memory, which spares both sides a transposition.
+        # A tensor is sent as it lies in memory, which spares both sides a transposition.
         channels_last = not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
         header = head.tensors.add(
             name=name, dtype=dtype_name(tensor.dtype), shape=tensor.shape, channels_last=channels_last
@@ -48,7 +49,7 @@ def by_name(head: Packet, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
 
 
 class StreamDigest:
-    """What both ends compare at a commit, since a cancelled stream can look like a finished one.
+    """Both ends compare this at a commit, since a cancelled stream can look like a finished one.
 
     TLS already protects the bytes, so this covers only which batches came, in which order and shape.
     """

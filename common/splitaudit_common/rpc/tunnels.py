@@ -1,4 +1,4 @@
-"""One end of a tunnel: the bytes of a local socket, carried through the server's relay."""
+"""One end of a tunnel, which carries the bytes of a local socket through the server's relay."""
 
 import random
 import socket
@@ -13,7 +13,7 @@ import grpc
 from splitaudit_common.rpc.v1.relay_pb2 import Chunk, Sent
 
 MOST_CHUNK = 256 << 10
-SEND_SECONDS = 120  # for which the other end may take nothing, before the tunnel is ended
+SEND_SECONDS = 120  # A tunnel is ended if the other end takes nothing for this long.
 Send = Callable[..., Sent]
 
 
@@ -23,16 +23,18 @@ def _deliver(send: Send, chunk: Chunk) -> None:
             if not send(chunk, timeout=SEND_SECONDS).busy:
                 return
         except grpc.RpcError as error:
-            if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED:  # which was refused before it ran
+            if (
+                error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED
+            ):  # Such a call never ran, so it can be repeated.
                 raise
         time.sleep(random.uniform(0.01, 0.1))
 
 
 def carry(local: socket.socket, tunnel: str, incoming: Any, send: Send) -> None:
-    """Until either end closes. `incoming` is the call whose replies are the other end's chunks."""
+    """Carries bytes both ways until either end closes. `incoming` yields the other end's bytes."""
 
     def outwards() -> None:
-        with suppress(OSError, grpc.RpcError, ValueError):  # the last is that of a closed channel
+        with suppress(OSError, grpc.RpcError, ValueError):  # A closed channel raises ValueError.
             while data := local.recv(MOST_CHUNK):
                 _deliver(send, Chunk(tunnel=tunnel, data=data))
         incoming.cancel()

@@ -8,7 +8,7 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.rpc.packets import ITEM_BYTES
 from splitaudit_common.rpc.v1.node_pb2 import TensorHeader
 
-WORTHWHILE = 0.9  # of the raw size
+WORTHWHILE = 0.9  # Zeros are left out only if that brings a tensor below this share of its size.
 
 
 def squeeze(header: TensorHeader, raw: memoryview) -> memoryview:

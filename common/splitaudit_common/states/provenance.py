@@ -18,7 +18,7 @@ GENESIS = "0" * 64
 
 
 class _Line(Document):
-    """The digest stands beside its entry, so that damage to the last line shows too."""
+    """One line of the log. The digest stands beside its entry, so that damage to the last line shows too."""
 
     entry: Entry
     sha256: Digest
@@ -31,7 +31,7 @@ def follow_chain(entries: Sequence[Entry], index: int, head: str, what: object) 
             raise IntegrityError(f"{what} was rewritten: entry {number} does not follow those before it")
         try:
             head = entry.digest()
-        except ValueError as error:  # a number that canonical JSON cannot hold
+        except ValueError as error:  # It has a number that canonical JSON cannot hold.
             raise IntegrityError(f"{what} was rewritten: entry {number} has no valid hash") from error
     return head
 
@@ -39,11 +39,13 @@ def follow_chain(entries: Sequence[Entry], index: int, head: str, what: object) 
 def _has_digest(entry: Entry, digest: str) -> bool:
     try:
         return entry.digest() == digest
-    except ValueError:  # a number that canonical JSON cannot hold
+    except ValueError:  # It has a number that canonical JSON cannot hold.
         return False
 
 
 class ProvenanceLog:
+    """A node's log, which is held in memory and synced to its file at each entry."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
@@ -59,7 +61,7 @@ class ProvenanceLog:
             self._index(entry)
 
     def _index(self, entry: Entry) -> None:
-        """Each way of making a state counts once, however often it was taken."""
+        """Indexes an entry by its state. A repeat of the same way of making a state is left out."""
         if entry.event in ("derive", "snapshot", "import"):
             self._by_state.setdefault(entry.state, {}).setdefault(
                 (entry.event, entry.parent, entry.fact), entry
@@ -90,12 +92,12 @@ class ProvenanceLog:
             self._content += raw
 
     def damage(self) -> str | None:
-        """Whether the file is still what this process read and wrote."""
+        """Says where the file differs from what this process read and wrote, or returns None."""
         with self._lock:
-            found = self._path.read_bytes() if self._path.exists() else b""
-            if found.startswith(self._content):
+            on_disk = self._path.read_bytes() if self._path.exists() else b""
+            if on_disk.startswith(self._content):
                 return None
-            lines = itertools.zip_longest(found.split(b"\n"), self._content.split(b"\n"))
+            lines = itertools.zip_longest(on_disk.split(b"\n"), self._content.split(b"\n"))
             entry = next((number for number, (one, other) in enumerate(lines) if one != other), 0)
             return f"entry {entry} of {self._path} is damaged"
 
@@ -120,14 +122,14 @@ class ProvenanceLog:
             return any(entry.fact == fact for entry in self._by_state.get(state, {}).values())
 
     def leading_to(self, states: Sequence[str], side: Side) -> tuple[Entry, ...]:
-        """The entries that made these states, and all that this log has of their ancestors."""
-        found: list[Entry] = []
+        """Returns the entries that made these states, and all that this log has of their ancestors."""
+        lineage: list[Entry] = []
         seen, waiting = set(states), set(states)
         with self._lock:
             while waiting:
                 making = [e for e in self._by_state.get(waiting.pop(), {}).values() if e.parent != e.state]
-                found += making
+                lineage += making
                 new = {state for entry in making for state in entry.inputs(side)[side]} - seen
                 seen |= new
                 waiting |= new
-        return tuple(sorted(found, key=lambda entry: entry.index))
+        return tuple(sorted(lineage, key=lambda entry: entry.index))

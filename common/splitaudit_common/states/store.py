@@ -19,7 +19,7 @@ class _Header(Document):
     format: Literal[1]
     manifest: Manifest
     sample_output: tuple[float, ...]
-    sample_digest: str = ""  # without it, a flipped digit would be blamed on the model's code
+    sample_digest: str = ""  # Without this, a flipped digit would be blamed on the model's code.
 
 
 class _OptimiserHeader(Document):
@@ -33,6 +33,8 @@ def serialise(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> bytes:
 
 
 class Store:
+    """Writes states and optimisers to a node's disk, and checks each against its hashes on reading it."""
+
     def __init__(self, folder: Path, most_mib: float = math.inf) -> None:
         self.folder, self._most_mib = folder, most_mib
         for leftover in folder.rglob(f".*{PARTIAL}"):
@@ -90,7 +92,7 @@ class Store:
         self._write(self._path("states", state.id), state.tensors, header)
 
     def get(self, state: str) -> tuple[State, tuple[float, ...]]:
-        """The state and its sample output. Every tensor is hashed: safetensors has no checksum."""
+        """Returns the state and its sample output. It hashes each tensor, as safetensors does not."""
         path = self._path("states", state)
         tensors, raw = self._read(path)
         header = parse(_Header, raw, f"the header of {path}", IntegrityError)

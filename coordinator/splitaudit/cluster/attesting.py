@@ -1,4 +1,4 @@
-"""Asking nodes what they serve, and holding their logs to what they said before."""
+"""Asks nodes what they serve, and checks that each log carries on from where it was last seen."""
 
 import secrets
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Seen(Document):
 
     format: Literal[1]
     logs: dict[str, tuple[int, Digest]] = Field(default_factory=dict)
-    broken: tuple[str, ...] = added(())  # nodes whose last answer did not carry on from there
+    broken: tuple[str, ...] = added(())  # The last answer of these nodes did not carry on from there.
 
 
 def _seen(fleet: Fleet) -> Seen:
@@ -38,13 +38,14 @@ def _seen(fleet: Fleet) -> Seen:
 
 
 def has_moved_on(fleet: Fleet, node: str, head: str) -> bool:
-    """Whether any coordinator has seen it with another log than this one."""
+    """Tells whether any coordinator has seen the node's log end anywhere but at `head`."""
     seen = _seen(fleet)
     here = "" if node in seen.broken else seen.logs.get(node, (0, GENESIS))[1]
     return {here, fleet.registry().heads.get(node, head)} != {head}
 
 
 def _remember(fleet: Fleet, heads: dict[str, tuple[int, str]], broken: set[str], server_away: bool) -> None:
+    """Saves where each log ends. While a request is open, other coordinators learn it from the registry."""
     seen = _seen(fleet)
     now = Seen(format=1, logs=seen.logs | heads, broken=tuple(sorted({*seen.broken} - heads.keys() | broken)))
     if now != seen:
@@ -60,7 +61,7 @@ def _remember(fleet: Fleet, heads: dict[str, tuple[int, str]], broken: set[str],
 def attested_log(
     node: NodeClient, now: Measurement, since: tuple[int, str] = (0, GENESIS)
 ) -> tuple[Entry, ...]:
-    """The entries after `since`, once they are shown to lead from there to the attested head."""
+    """Returns the entries after `since`, once they are shown to lead from there to the attested head."""
     length, head = since
     if now.log_length < length:
         raise IntegrityError(
@@ -86,7 +87,11 @@ def signed_measurement(fleet: Fleet, node: NodeClient, nonce: str) -> tuple[Sign
 
 
 def attest(fleet: Fleet, names: Sequence[str], accept_logs: Sequence[str] = ()) -> Attestation:
-    """`accept_logs` names nodes whose log is taken as it is now, as after a restore from a backup."""
+    """Asks these nodes what they serve, and reports those that are away or whose answers are false.
+
+    The logs of the nodes in `accept_logs` are taken as they are now, as is needed after a restore from a
+    backup.
+    """
     seen, nonce = _seen(fleet), secrets.token_hex(32)
     heads: dict[str, tuple[int, str]] = {}
     attested: dict[str, Attested] = {}
@@ -110,7 +115,7 @@ def attest(fleet: Fleet, names: Sequence[str], accept_logs: Sequence[str] = ()) 
 
 
 def require_present(fleet: Fleet, names: Sequence[str]) -> Attestation:
-    """Every one of these nodes answers, and none has lied. What they serve may still have drifted."""
+    """Attests these nodes, and fails if one is away or has lied. What they serve may still have drifted."""
     attestation = attest(fleet, names)
     if attestation.away:
         raise OutageError("; ".join(attestation.away.values()))
@@ -120,7 +125,7 @@ def require_present(fleet: Fleet, names: Sequence[str]) -> Attestation:
 
 
 def expiry_dates(fleet: Fleet, attestation: Attestation) -> dict[str, datetime]:
-    """Of the coordinator's certificate, and of those that signed `attestation`."""
+    """Returns when the coordinator's certificate expires, and each one that signed `attestation`."""
     dates = {"coordinator": fleet.keyring.certificate.not_valid_after_utc}
     for name in attestation.everyone:
         signed = fleet.nodes[name].last_attestation

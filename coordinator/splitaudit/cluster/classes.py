@@ -70,12 +70,12 @@ def classes_to_train(cluster: Cluster, start: Version | None) -> tuple[str, ...]
 def added_classes_of(cluster: Cluster, version: Version) -> tuple[str, ...]:
     if not cluster.fleet.registry().added_classes:
         return ()
-    [found] = cluster.evidence.ask([(SERVER, ListAddedClasses(state=version.server))], AddedClasses)
-    return found.names
+    [added] = cluster.evidence.ask([(SERVER, ListAddedClasses(state=version.server))], AddedClasses)
+    return added.names
 
 
 def require_live_classes(cluster: Cluster, versions: Iterable[Version | None]) -> None:
-    """The nodes describe their data by the live version's classes, so a verdict can be of no other kind."""
+    """Refuses a version with other classes than the live one, by which the nodes describe their data."""
     for version in filter(None, versions):
         if differing := set(added_classes_of(cluster, version)) ^ set(cluster.live_added_classes):
             raise InputError(

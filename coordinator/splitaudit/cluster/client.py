@@ -25,7 +25,7 @@ from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub, NodeStub, RegistryStub, ReplicaStub
 from splitaudit_common.states.provenance import Entry
 
-Opened = Callable[[Any], object]  # is given a call, so that another thread can cancel it
+Opened = Callable[[Any], object]  # It is given each call, so that another thread can cancel the call.
 
 
 class Route(Protocol):
@@ -33,13 +33,15 @@ class Route(Protocol):
 
     @property
     def address(self) -> str:
-        """Where the node is, for messages."""
+        """Says where the node is, for use in messages."""
 
     def open(self, peer: Holder, keyring: Keyring) -> grpc.Channel: ...
 
 
 @dataclass(frozen=True)
 class Direct:
+    """The route to a node that listens at an address."""
+
     address: str
     proxy: str | None = None
 
@@ -48,6 +50,8 @@ class Direct:
 
 
 class NodeClient:
+    """A connection to one node, with a method for each call that needs no lease."""
+
     def __init__(self, name: str, route: Route, keyring: Keyring, replica: bool = False) -> None:
         self.name, self.address, self._route, self._keyring = name, route.address, route, keyring
         self._peer = Holder(name, "server" if replica or name == SERVER else "edge")
@@ -59,7 +63,7 @@ class NodeClient:
         self._stub, self._edition = NodeStub(self._channel), edition
 
     def _follow(self) -> None:
-        """Calls that are under way keep the channel that they have."""
+        """Connects anew if the certificates have changed. Calls that are under way keep their channel."""
         self._keyring.follow()
         if self._edition != self._keyring.edition:
             self._connect()
@@ -76,6 +80,7 @@ class NodeClient:
 
     @contextmanager
     def calling(self) -> Iterator[None]:
+        """Turns the failure of a call in this block into an error that names the node."""
         channel = self._channel
         try:
             with channels.calling(self.name, self.address):
@@ -83,7 +88,8 @@ class NodeClient:
         except OutageError as error:
             if not channels.is_unreachable(error):
                 raise
-            # Only a name needs it, and a Ctrl-C that strikes while a channel is being freed is lost.
+            # Only a host name needs a new channel, for a fresh look-up. Others keep theirs, since a
+            # Ctrl-C that strikes while a channel is being freed is lost.
             if channel is self._channel and re.fullmatch(r"[\w.-]*[a-z][\w.-]*:\d+", self.address, re.I):
                 self._connect()
             if refusal := getattr(self._route, "refusal", ""):
@@ -96,6 +102,7 @@ class NodeClient:
     def call(
         self, method: Any, request: Any, seconds: float = CALL_SECONDS, opened: Opened | None = None
     ) -> Any:
+        """Makes a call that has one reply, and returns the reply."""
         with self.calling():
             if opened is None:
                 return method(request, timeout=seconds)
@@ -116,7 +123,7 @@ class NodeClient:
     def stream(
         self, method: Any, request: Any, seconds: float = JOB_SECONDS, opened: Opened = id
     ) -> Iterator[Iterator[Any]]:
-        """The replies. Leaving the block cancels the call, which frees whatever it held on the node."""
+        """Yields a call's replies. Leaving the block cancels the call, and frees what it held."""
         call = method(request, timeout=seconds)
         try:
             opened(call)
@@ -140,7 +147,7 @@ class NodeClient:
         self.call(self.stub.Probe, pb.Empty(), channels.PROBE_SECONDS)
 
     def probe_as_edge(self, seconds: float) -> None:
-        """An empty stream passes every check of the server's on its caller, and computes nothing."""
+        """Opens an empty stream, which meets all the server's checks on its caller and computes nothing."""
         with self.stream(ComputeStub(self.channel).Serve, iter(()), seconds) as replies:
             list(replies)
 
@@ -157,7 +164,10 @@ class NodeClient:
         return self.read(Capabilities, self.call(self.stub.ReadCapabilities, pb.Empty()).json)
 
     def attest(self, nonce: str) -> Signed:
-        """Every command begins with this, so a node of another release counts as away in all of them."""
+        """Returns the node's signed measurement of itself.
+
+        Every command begins with this, so a node of another release counts as away in all of them.
+        """
         self.ping()
         reply = self.call(self.stub.Attest, pb.AttestRequest(nonce=nonce))
         if reply.protocol != PROTOCOL:
@@ -195,7 +205,10 @@ class NodeClient:
             list(events)
 
     def review(self, erasures: Sequence[str] = ()) -> DataReport:
-        """Needs no lease, and so holds up no command. `erasures` are those whose originals are counted."""
+        """Returns an edge's report on its data, with a count of the originals of each of `erasures`.
+
+        It takes no lease, and so holds up no command.
+        """
         with self.stream(self.stub.Review, in_pieces(Reviewing(erasures=tuple(erasures)))) as events:
             return self.read(DataReport, b"".join(event.piece for event in events))
 

@@ -12,7 +12,7 @@ from splitaudit_common.documents import Document, NodeName, added
 from splitaudit_common.identity.certificates import CA_LIFETIME, LIFETIME
 
 SITE_FILE = "site.toml"
-DIALS_OUT = "dials-out"  # in place of an edge's address
+DIALS_OUT = "dials-out"  # An edge that has no address has this in place of one.
 CA_KEY_FILE = "ca-key.pem"
 CREDENTIALS = Credentials(ca=Path("ca.pem"), certificate=Path("cert.pem"), key=Path("key.pem"))
 
@@ -22,10 +22,13 @@ def site_file(path: Path) -> Path:
 
 
 class SiteConfig(Document):
+    """The content of site.toml."""
+
     format: Literal[1]
     server: Address
-    require_tpm: tuple[NodeName, ...] = ()  # nodes whose attestation counts only with a quote
-    certificate_seconds: int | None = added(None, ge=10, le=CA_LIFETIME.days * 86400)  # of new ones
+    require_tpm: tuple[NodeName, ...] = ()  # These nodes' attestations count only with a TPM's quote.
+    # New certificates are valid for this long.
+    certificate_seconds: int | None = added(None, ge=10, le=CA_LIFETIME.days * 86400)
     replicas: dict[NodeName, Address] = added({})
     edges: dict[NodeName, Literal["dials-out"] | Address] = Field(min_length=1)
     tls: Credentials

@@ -1,4 +1,4 @@
-"""Evidence from live nodes: it turns many questions into few jobs, and keeps several edges at work."""
+"""Fetches evidence from live nodes, turning many questions into few jobs on several edges at once."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,14 +27,16 @@ from splitaudit_common.rpc.v1 import node_pb2 as pb
 A = TypeVar("A")
 T = TypeVar("T")
 QUESTIONS_PER_JOB = 64
-JOBS_AT_ONCE = 8  # each takes memory on the server
+JOBS_AT_ONCE = 8  # Each open job takes memory on the server.
 
 
 def _jobs(kind: JobKind, questions: Iterable[ask.Question]) -> Iterator[list[JobQuestion]]:
+    """Groups the questions of one kind into as few jobs as possible."""
     groups: dict[object, list[JobQuestion]] = {}
-    for each in (question for question in questions if isinstance(question, kind.question)):
-        key = tuple(getattr(each, field) for field in kind.alike) if kind.alike else each
-        groups.setdefault(key, []).append(each)
+    for question in questions:
+        if isinstance(question, kind.question):
+            key = tuple(getattr(question, field) for field in kind.alike) if kind.alike else question
+            groups.setdefault(key, []).append(question)
     for group in groups.values():
         yield from (group[n : n + QUESTIONS_PER_JOB] for n in range(0, len(group), QUESTIONS_PER_JOB))
 
@@ -63,21 +65,23 @@ def _read_answer(events: Iterable[pb.JobEvent], report: Callable[[float], None])
 
 
 class LiveEvidence(Evidence):
+    """Evidence that asks the nodes for any answer that it does not have yet."""
+
     def __init__(self, fleet: Fleet, states: States, tasks: Tasks) -> None:
         super().__init__(fleet.keyring.trust, states.leases.nonce)
         self._fleet, self._leases, self._states, self._tasks = fleet, states.leases, states, tasks
-        self.records: Sequence[str] = ()  # the list behind a Forget's digest
-        self.found_records: set[int] = set()  # the positions in it of those that some edge holds
+        self.records: Sequence[str] = ()  # These are the ids whose digest a Forget holds.
+        self.found_records: set[int] = set()  # Some edge holds the ids at these positions in `records`.
         self._busy = {name: threading.Lock() for name in states.on}
         self._job_slots = {name: threading.Semaphore(JOBS_AT_ONCE) for name in (SERVER, *fleet.replicas)}
-        self.replica_of: dict[str, str] = {}  # for edges whose jobs the primary does not take
+        self.replica_of: dict[str, str] = {}  # The jobs of these edges go to a replica, not the primary.
 
     def each(self, work: Callable[[T], A], items: Sequence[T]) -> list[A]:
         return self._tasks.each(work, items)
 
     def fetch(self, missing: Sequence[Asked]) -> None:
         by_driver: dict[str, list[Asked]] = {}
-        for name, question in missing:  # the server answers a job's question when the edge drives it
+        for name, question in missing:  # The server answers a job's question when the edge drives the job.
             by_driver.setdefault(getattr(question, "edge", name), []).append((name, question))
         self.each(lambda name: self._fetch_from(name, by_driver[name]), list(by_driver))
 
@@ -92,18 +96,19 @@ class LiveEvidence(Evidence):
                     self._ask_alone(name, question)
             for kind in JOB_KINDS:
                 jobs = list(_jobs(kind, questions))
-                for done, job in enumerate(jobs):
-                    with self._tasks.part_of("", done, len(jobs)):
+                for number, job in enumerate(jobs):
+                    with self._tasks.part_of("", number, len(jobs)):
                         self._run_in_waves(kind, name, job)
 
     def _run_in_waves(self, kind: JobKind, edge: str, questions: list[JobQuestion]) -> None:
+        """Runs a job, and halves it for as long as a node finds it too large for its memory."""
         try:
             self._run_job(kind, edge, questions)
         except OverBudgetError:
             if not (middle := len(questions) // 2):
                 raise
-            for done, wave in enumerate((questions[:middle], questions[middle:])):
-                with self._tasks.part_of("", done, 2):
+            for number, wave in enumerate((questions[:middle], questions[middle:])):
+                with self._tasks.part_of("", number, 2):
                     self._run_in_waves(kind, edge, wave)
 
     def _ask_alone(self, name: str, question: ask.Enquiry) -> None:
@@ -151,8 +156,10 @@ class LiveEvidence(Evidence):
         self._send(name, "Wipe", order)
 
     def _take(self, name: str, signed: Signed) -> None:
+        """Checks and admits a node's signed answers, and notes the states that it has made."""
         testimony = self.admit(signed, datetime.now(timezone.utc))
         if testimony.node != name:
             raise IntegrityError(f"{name} answered with the testimony of {testimony.node}")
-        made = (fact.answer for fact in testimony.facts)
-        self._states.on[name].update([each.state for each in made if isinstance(each, Derived | Aligned)])
+        answers = (fact.answer for fact in testimony.facts)
+        made = [answer.state for answer in answers if isinstance(answer, Derived | Aligned)]
+        self._states.on[name].update(made)

@@ -1,4 +1,4 @@
-"""A site's nodes, as its file lists them."""
+"""The nodes of a site, as site.toml lists them."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +17,12 @@ from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.rpc.channels import allow_many_connections
 
 T = TypeVar("T")
-AT_ONCE = 64  # so that no call spends its deadline behind hundreds of handshakes
+AT_ONCE = 64  # With more at once, a call could spend its deadline behind hundreds of handshakes.
 
 
 class Fleet:
+    """A client for each of a site's nodes, whether or not the node is present."""
+
     def __init__(self, path: Path, progress: Progress | None = None) -> None:
         path = site_file(path)
         self.file, self.folder = path.absolute(), path.absolute().parent
@@ -34,7 +36,7 @@ class Fleet:
             allow_many_connections()
         others = {**self.config.replicas, **self.config.edges}
         self.nodes = {SERVER: self.server} | {name: self._client(name, at) for name, at in others.items()}
-        self.runs = self.folder / "runs"  # what interrupted commands need in order to resume
+        self.runs = self.folder / "runs"  # Interrupted commands keep here what they need to resume.
 
     def _client(self, name: str, address: str) -> NodeClient:
         route = Relayed(self._tunnels, name) if address == DIALS_OUT and self._tunnels else Direct(address)
@@ -47,7 +49,7 @@ class Fleet:
             node.close()
 
     def edges(self, chosen: Sequence[str] = ()) -> tuple[str, ...]:
-        """The chosen edges, or all of them."""
+        """Returns the chosen edges, or all of them if none is chosen."""
         if unknown := [name for name in chosen if name not in self.config.edges]:
             raise InputError(f"there is no edge {unknown[0]!r}; the site has {listing(self.edges())}")
         return tuple(dict.fromkeys(chosen or self.config.edges))
@@ -70,7 +72,7 @@ class Fleet:
         return self.server.read_registry()
 
     def unlisted(self, names: Sequence[str], registry: Registry) -> dict[str, str]:
-        """Nodes that the site has and this coordinator cannot reach, with the reason."""
+        """Returns those of `names` that belong to the site but are not in site.toml, each with advice."""
         advice = "Copy its line from another coordinator's, or give it up with: splitaudit identity revoke"
         missing = [name for name in names if name not in self.nodes and name not in registry.revoked]
         return {
@@ -87,7 +89,10 @@ class Fleet:
         self.change_registry(noting)
 
     def change_registry(self, change: Callable[[Registry], dict[str, Any]]) -> None:
-        """`change` gives the fields to replace. It is asked again if another coordinator got in first."""
+        """Replaces the fields of the registry that `change` returns.
+
+        `change` is called again, with the new registry, if another coordinator wrote first.
+        """
         while True:
             registry = self.registry()
             changed = registry.model_copy(update=change(registry))

@@ -16,6 +16,8 @@ from splitaudit_common.rpc.v1 import node_pb2 as pb
 
 
 class Leases:
+    """Holds a command's lease on each node, and cancels the command's calls if a lease is lost."""
+
     def __init__(self, nodes: Mapping[str, NodeClient], nonce: str, site: Path | None = None) -> None:
         self.nodes, self.nonce, self._site = nodes, nonce, site
         self._calls: set[Any] = set()
@@ -31,7 +33,7 @@ class Leases:
 
     @contextmanager
     def _hold(self, name: str, lease: pb.Lease) -> Iterator[Iterator[Any]]:
-        """Its end is how a lost node is noticed while the command waits for another."""
+        """Holds one lease. If its call ends early, the node is lost, and every other call is cancelled."""
         node, released = self.nodes[name], threading.Event()
 
         def ended(call: Any) -> None:

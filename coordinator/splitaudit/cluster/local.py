@@ -20,7 +20,8 @@ from splitaudit_common.rpc.v1.node_pb2 import Empty, Packet
 from splitaudit_common.rpc.v1.node_pb2_grpc import ClassifierStub
 
 FILES_AT_ONCE = 64
-BATCH_BYTES, BATCH_VALUES = 1 << 20, 1 << 21  # as files, and as the model's input
+BATCH_BYTES = 1 << 20  # The files of one batch have at most this many bytes.
+BATCH_VALUES = 1 << 21  # They give the model at most this many input values.
 MOST_FILE_BYTES = 32 << 20
 
 
@@ -67,8 +68,8 @@ class Classifier:
         self._stack.close()
 
     def __call__(self, files: Sequence[tuple[str, bytes]]) -> list[Prediction]:
-        """Each file is a name and its content."""
-        if self._call.done():  # an error ends a stream, and need not end this object
+        """Returns a prediction for each file, which is given as its name and its content."""
+        if self._call.done():  # An error ends a stream, but need not end this object.
             self._outgoing.put(None)
             self._open()
         head = Packet(plain=Empty())
@@ -80,7 +81,7 @@ class Classifier:
             with self._edge.calling():
                 reply = next(self._call)
         except BaseException:
-            self._call.cancel()  # or the next call would get this one's answer
+            self._call.cancel()  # Otherwise the next call would get this one's answer.
             raise
         return [
             Prediction(file=name, label=label, confidence=confidence, version=reply.version)
@@ -103,7 +104,7 @@ def _batches(files: Sequence[Path], most: int) -> list[list[Path]]:
 
 
 def classify_files(config: Path | str, files: Sequence[Path | str]) -> Classified:
-    """Over two streams, so that the edge works on one batch while the server has the other."""
+    """Classifies files over two streams, so that the edge works on one batch while the server has another."""
     values = math.prod(read_toml(NodeConfig, Path(config)).model.preprocessing.shape)
     batches = _batches([Path(file) for file in files], max(1, min(FILES_AT_ONCE, BATCH_VALUES // values)))
     waiting, answers = deque(enumerate(batches)), {}
@@ -122,4 +123,5 @@ def classify_files(config: Path | str, files: Sequence[Path | str]) -> Classifie
         work()
         if other:
             other.result()
-    return Classified(predictions=tuple(each for number in range(len(batches)) for each in answers[number]))
+    in_order = (prediction for number in range(len(batches)) for prediction in answers[number])
+    return Classified(predictions=tuple(in_order))

@@ -27,12 +27,14 @@ ACCEPT_SECONDS = 15
 
 
 class Tunnels:
+    """The local proxy that turns each connection to an edge into a tunnel through the server."""
+
     def __init__(self, server: NodeClient) -> None:
         self._server, self._listener = server, socket.create_server(("127.0.0.1", 0), backlog=1024)
         login = f"coordinator:{secrets.token_hex(16)}"
         self.proxy = f"http://{login}@127.0.0.1:{self._listener.getsockname()[1]}"
         self._authorisation = b"Basic " + base64.b64encode(login.encode())
-        self.refusals: dict[str, str] = {}  # by edge: why its last tunnel was not opened
+        self.refusals: dict[str, str] = {}  # This says, for each edge, why its last tunnel was not opened.
         threading.Thread(target=self._listen, daemon=True).start()
 
     def close(self) -> None:
@@ -74,6 +76,8 @@ class Tunnels:
 
 @dataclass(frozen=True)
 class Relayed:
+    """The route to one edge through the server's relay."""
+
     tunnels: Tunnels
     edge: str
     address: str = "the relay"

@@ -1,4 +1,4 @@
-"""The nodes that are present for one command, and what happens when a connection to one is lost."""
+"""Runs one command on the nodes that are present, and runs it again after a short outage."""
 
 import itertools
 import logging
@@ -45,21 +45,23 @@ from splitaudit_common.evidence.version import Registry
 T = TypeVar("T")
 logger = logging.getLogger("splitaudit.notes")
 SECOND_LOOK_SECONDS = 5
-OUTAGE_SECONDS = 9  # with the probe that ends it, a command gives up within 15 seconds
+OUTAGE_SECONDS = 9  # With the last probe on top of this, a command gives up within 15 seconds.
 MOST_OUTAGES = 20
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """The nodes that one command works with, and its leases, states and evidence on them."""
+
     fleet: Fleet
-    attestation: Attestation  # of the nodes that are present, as the command found them
-    away: dict[str, str]  # edges that were wanted and did not answer, with the reason
+    attestation: Attestation  # This shows the nodes that are present, as the command found them.
+    away: dict[str, str]  # These edges were wanted and did not answer, each for the reason given.
     descriptions: dict[str, Description]
     leases: Leases
     states: States
     tasks: Tasks
     evidence: LiveEvidence
-    replicas: tuple[str, ...] = ()  # those that are present. They are none of `nodes`
+    replicas: tuple[str, ...] = ()  # These replicas are present. `nodes` does not list them.
     reports: dict[str, DataReport] = field(default_factory=dict)  # By edge, from this command's last review.
 
     @property
@@ -72,12 +74,12 @@ class Cluster:
 
     @property
     def left_out(self) -> list[str]:
-        """The site's edges that the user did not choose."""
+        """Returns the site's edges that the user did not choose."""
         return [edge for edge in self.fleet.edges() if edge not in (*self.nodes, *self.away)]
 
     @property
     def roll(self) -> dict[str, Any]:
-        """The fields by which a question says who was asked."""
+        """Returns the fields by which a question says which edges were asked, and which were away."""
         return {"edges": self.edges, "away": tuple(self.away)}
 
     @property
@@ -94,8 +96,8 @@ class Cluster:
         return self.classes[len(self.first_layout(SERVER).classes) :]
 
     def capabilities(self) -> dict[str, Capabilities]:
-        found = self.tasks.each(lambda n: self.fleet.nodes[n].capabilities(), self.nodes)
-        return dict(zip(self.nodes, found, strict=True))
+        offered = self.tasks.each(lambda name: self.fleet.nodes[name].capabilities(), self.nodes)
+        return dict(zip(self.nodes, offered, strict=True))
 
     def locate(self, edge: str, asked: Locating) -> Located:
         return self.evidence.exchange(edge, "Locate", asked, Located)
@@ -129,7 +131,10 @@ class Cluster:
         return self.evidence.exchange(edge, "Relocate", order, Relocated)
 
     def catch_up_replicas(self) -> None:
-        """They would within a second. One that cannot reach the primary shows in the next attestation."""
+        """Has the replicas follow the primary now, which they would do anyway within a second.
+
+        One that cannot reach the primary is passed over here, and shows in the next attestation.
+        """
 
         def catch_up(name: str) -> None:
             with suppress(OutageError):
@@ -138,7 +143,7 @@ class Cluster:
         self.tasks.each(catch_up, self.replicas)
 
     def spread_jobs(self) -> None:
-        """Deals the edges out to the servers. Only for work whose states are not kept."""
+        """Shares the edges' jobs among the servers. Use it only for work whose states are not kept."""
         offered = self.capabilities() if self.replicas else {}
         for edge, server in zip(self.edges, itertools.cycle((SERVER, *self.replicas))):
             if server != SERVER and server in offered[edge].replicas:
@@ -153,11 +158,11 @@ class Cluster:
 
 @contextmanager
 def _leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], nonce: str) -> Iterator[Cluster]:
-    found = attest(fleet, fleet.replicas)
-    if found.findings:
-        raise IntegrityError("; ".join(found.findings))
+    of_replicas = attest(fleet, fleet.replicas)
+    if of_replicas.findings:
+        raise IntegrityError("; ".join(of_replicas.findings))
     leases = Leases(
-        {name: fleet.nodes[name] for name in (*attestation.nodes, *found.replicas)}, nonce, fleet.folder
+        {name: fleet.nodes[name] for name in (*attestation.nodes, *of_replicas.replicas)}, nonce, fleet.folder
     )
     with leases.held():
         descriptions = {}
@@ -165,7 +170,7 @@ def _leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], non
             if not isinstance(outcome, Description):
                 raise outcome
             descriptions[name] = outcome
-        states = States(leases, {name: set(each.stored) for name, each in descriptions.items()})
+        states = States(leases, {name: set(described.stored) for name, described in descriptions.items()})
         tasks = Tasks(fleet.progress, leases.abort)
         evidence = LiveEvidence(fleet, states, tasks)
         yield Cluster(
@@ -177,7 +182,7 @@ def _leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], non
             states,
             tasks,
             evidence,
-            tuple(found.replicas),
+            tuple(of_replicas.replicas),
         )
 
 
@@ -190,22 +195,24 @@ def revoked_edges(fleet: Fleet, registry: Registry) -> list[str]:
 
 
 def _roll_call(fleet: Fleet, edges: Sequence[str], needed: Sequence[str], advice: str) -> Attestation:
+    """Attests the server and these edges, and fails if a node that the command needs is away."""
     deadline, names = time.monotonic() + SECOND_LOOK_SECONDS, [SERVER, *edges]
-    found = attest(fleet, names)
-    quick = found.away and time.monotonic() < deadline  # refused, perhaps only for a moment
-    if quick and _wait_for(fleet, list(found.away), deadline).keys() != found.away.keys():
-        found = attest(fleet, names)
-    if SERVER in found.away or set(edges) <= set(found.away):
-        raise NodeError("; ".join(found.away.values()))
-    if missing := [found.away[name] for name in needed if name in found.away]:
+    attestation = attest(fleet, names)
+    # A node that failed this quickly refused the connection, and may only be restarting.
+    quick = attestation.away and time.monotonic() < deadline
+    if quick and _wait_for(fleet, list(attestation.away), deadline).keys() != attestation.away.keys():
+        attestation = attest(fleet, names)
+    if SERVER in attestation.away or set(edges) <= set(attestation.away):
+        raise NodeError("; ".join(attestation.away.values()))
+    if missing := [attestation.away[name] for name in needed if name in attestation.away]:
         raise NodeError("; ".join(missing) + advice)
-    if found.findings:
-        raise IntegrityError("; ".join(found.findings))
-    return found
+    if attestation.findings:
+        raise IntegrityError("; ".join(attestation.findings))
+    return attestation
 
 
 def _wait_for(fleet: Fleet, names: Sequence[str], deadline: float) -> Mapping[str, Exception]:
-    """The nodes that still cannot work at the deadline, and why."""
+    """Waits for the nodes to work again. Returns those that still cannot at the deadline, with the reason."""
     while True:
         lost = {name: error for name, error in fleet.on_each(names, NodeClient.probe).items() if error}
         # A silent link has already used up the time, in being noticed.
@@ -223,7 +230,10 @@ def run_on_present(
     everyone: bool = False,
     nonce: str = "",
 ) -> T:
-    """Edges that are away are left out, unless they were chosen, or `needed`, or `everyone` is.
+    """Calls `work` with the nodes that are present, and returns its result.
+
+    An edge that is away is left out, unless it is among `edges` or `needed`, or `everyone` is set. Then the
+    command fails.
 
     After a short outage `work` is called again, so it must carry on from wherever it was. It is also called
     again, without that edge, when one turns out to have lost much of its data.

@@ -9,22 +9,26 @@ from pathlib import Path
 
 from splitaudit_common.files import locked
 
-SERVICE_FOLDER = "_service"  # no node's folder starts so
+SERVICE_FOLDER = "_service"  # No node's name starts with an underscore.
 _thread = threading.local()
 
 
 @contextmanager
 def holding_site_lock(site: Path, service: bool = False) -> Iterator[None]:
-    """Commands do not wait for each other: the server refuses one, as it must if they are on two machines."""
+    """Makes a command wait for the service, or the service for commands.
+
+    Commands do not wait for each other. The server refuses the second, as it must if they are on two
+    machines.
+    """
     with ExitStack() as stack:
         if (folder := site / SERVICE_FOLDER).is_dir() and not getattr(_thread, "has_turn", False):
-            how = fcntl.LOCK_EX if service else fcntl.LOCK_SH
+            mode = fcntl.LOCK_EX if service else fcntl.LOCK_SH
             try:
-                stack.enter_context(locked(folder, how | fcntl.LOCK_NB))
+                stack.enter_context(locked(folder, mode | fcntl.LOCK_NB))
             except BlockingIOError:
                 other = "a command" if service else "the service"
                 logging.getLogger("splitaudit.notes").warning(f"Waiting until {other} has changed the site.")
-                stack.enter_context(locked(folder, how))
+                stack.enter_context(locked(folder, mode))
             _thread.has_turn = True
             stack.callback(setattr, _thread, "has_turn", False)
         yield

@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class States:
+    """Knows which node has which state, and copies a state to a node that needs it."""
+
     leases: Leases
-    on: dict[str, set[str]]  # by node: those that it has stored, or has made for this command
+    on: dict[str, set[str]]  # Each node has stored these states, or has made them for this command.
 
     def _name(self, state: str) -> pb.StateName:
         return pb.StateName(lease=self.leases.nonce, state=state)
@@ -49,7 +51,7 @@ class States:
         return self._put(node, pack(pb.Packet(upload=head), tensors))
 
     def download(self, node: str, state: str, export: str = "") -> dict[str, "Tensor"]:
-        """`export` names the file that the tensors are for. The node logs it."""
+        """Returns a state's tensors. `export` names the file that they are for, which the node logs."""
         from splitaudit_common.rpc.tensors import by_name, unpack
         from splitaudit_common.states.state import content_digest
 
@@ -65,7 +67,7 @@ class States:
         return next((name for name, held in self.on.items() if state in held), None)
 
     def bring(self, node: str, *states: str) -> None:
-        """Copies to `node` those states that only another edge has."""
+        """Copies to `node` those of the states that it lacks, from any node that has them."""
         for state in set(states) - self.on[node]:
             source = self.holder_of(state)
             if source is None:
@@ -76,7 +78,7 @@ class States:
                 raise IntegrityError(f"{node} gives state {short(state)} another id: its [model] differs")
 
     def keep(self, node: str, state: str) -> None:
-        if self.holder_of(state):  # if none lists it, the node may still have it in memory
+        if self.holder_of(state):  # If no node lists it, this one may still have it in memory.
             self.bring(node, state)
         self.leases.call(node, "Keep", self._name(state))
 

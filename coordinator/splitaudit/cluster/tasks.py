@@ -8,10 +8,12 @@ from typing import TypeVar
 
 A = TypeVar("A")
 T = TypeVar("T")
-Progress = Callable[[str, float], None]  # what is being done, and the share of it that is done
+Progress = Callable[[str, float], None]  # It is told what is being done, and what share of that is done.
 
 
 class Tasks:
+    """Runs work on several threads, adds up their progress, and stops them all if one fails."""
+
     def __init__(self, progress: Progress, abort: Callable[[BaseException], object]) -> None:
         self._whole, self._abort, self._thread = progress, abort, threading.local()
 
@@ -30,6 +32,7 @@ class Tasks:
             self._thread.progress = before
 
     def each(self, work: Callable[[T], A], items: Sequence[T]) -> list[A]:
+        """Calls `work` with every item at once, and returns the results in the items' order."""
         if len(items) < 2:
             return [work(item) for item in items]
         outer, shares = self.progress, [0.0] * len(items)

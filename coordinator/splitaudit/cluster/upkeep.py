@@ -16,11 +16,13 @@ from splitaudit_common.rpc.v1.node_pb2 import Certificate, Empty
 from splitaudit_common.rpc.v1.upkeep_pb2 import BackupName, Note
 from splitaudit_common.rpc.v1.upkeep_pb2_grpc import ArchiveStub, KeysStub, NotesStub
 
-Piece = tuple[str, int, bytes]  # the path and size of the file that it starts, if it starts one
+Piece = tuple[str, int, bytes]  # A piece that starts a file has the file's path and size before its bytes.
 
 
 @dataclass(frozen=True)
 class Upkeep:
+    """Makes the calls of upkeep.proto to one node."""
+
     node: NodeClient
 
     def make_key(self) -> ec.EllipticCurvePublicKey:
@@ -33,16 +35,16 @@ class Upkeep:
         self.node.call(KeysStub(self.node.channel).Trust, Certificate(pem=trust.pem()), QUICK_SECONDS)
 
     def stamps(self) -> dict[str, str]:
-        """Of its notes, by their names."""
+        """Returns the stamp of each note that the node keeps, by the note's name."""
         with self.node.stream(NotesStub(self.node.channel).List, Empty(), CALL_SECONDS) as notes:
-            return {each.name: each.stamp for each in notes}
+            return {note.name: note.stamp for note in notes}
 
     def read_note(self, name: str) -> bytes:
         with self.node.stream(NotesStub(self.node.channel).Read, Note(name=name), CALL_SECONDS) as pieces:
-            return b"".join(each.data for each in pieces)
+            return b"".join(piece.data for piece in pieces)
 
     def write_note(self, name: str, stamp: str, content: bytes) -> None:
-        notes = [Note(name=name, stamp=stamp, size=len(content)), *(Note(data=each) for each in cut(content))]
+        notes = [Note(name=name, stamp=stamp, size=len(content)), *(Note(data=part) for part in cut(content))]
         self.node.call(NotesStub(self.node.channel).Write, iter(notes))
 
     def seal(self) -> bytes:
@@ -51,4 +53,4 @@ class Upkeep:
     @contextmanager
     def copy(self, backup: str) -> Iterator[Iterator[Piece]]:
         with self.node.stream(ArchiveStub(self.node.channel).Copy, BackupName(id=backup)) as pieces:
-            yield ((each.path, each.size, each.data) for each in pieces)
+            yield ((piece.path, piece.size, piece.data) for piece in pieces)

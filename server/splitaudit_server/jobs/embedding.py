@@ -15,6 +15,8 @@ from splitaudit_server.jobs.job import ServerJob, declared
 
 
 class EmbeddingJob(ServerJob):
+    """Runs the server's frozen layers, and sends their output back for the edge to cache."""
+
     def __init__(self, node: Node, lease: Lease, questions: list[Embed]) -> None:
         [self._question] = questions
         state = node.state(self._question.pair.server, lease)

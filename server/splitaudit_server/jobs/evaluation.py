@@ -23,6 +23,8 @@ from splitaudit_server.jobs.job import ServerJob
 
 
 class EvaluationJob(ServerJob):
+    """Runs several server states on each batch. The edge has the labels, and so does the counting."""
+
     def __init__(self, node: Node, lease: Lease, questions: list[Count]) -> None:
         self._half, self._probing = node.half, questions[0].measure == "probe"
         if self._probing and not node.half.head:
@@ -47,29 +49,29 @@ class EvaluationJob(ServerJob):
         self.feeds = range(len(feeds))
 
     def _note_features(self, head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        """A head that runs at each place or token gets their mean."""
+        """Notes what the head reads. If the head runs at each place or token, it notes their mean."""
         values = torch.atleast_2d(inputs[0])
-        if isinstance(head, nn.Linear) and not self._probing:  # the probe of rules 1 is as it was released
+        if isinstance(head, nn.Linear) and not self._probing:  # Rules 1 fix what a probe reads.
             values = values.movedim(-1, 1)
         self._seen.features = values.reshape(*values.shape[:2], -1).mean(2)
 
     def _for_every_class(self, scores: Tensor) -> Tensor:
-        """A version from before a class was added never predicts that class."""
+        """Pads the scores, so that a version from before a class was added never predicts that class."""
         lacking = len(self._half.config.classes) - scores.shape[1]
         return nn.functional.pad(scores, (0, lacking), value=-torch.inf) if lacking else scores
 
     def _reply(self, readers: list[int], results: Results) -> Results:
-        """All lanes in one go, and so on one thread."""
+        """Stacks the results of all lanes. It runs them in one go, so that they stay on one thread."""
         scores, features, squash = {}, {}, LastSquash() if self._unsquashing else None
         with squash or nullcontext():
             for lane, outputs in results:
-                found = torch.atleast_2d(outputs[0])  # after .squeeze()
-                scores[lane] = self._for_every_class(squash.logits(found) if squash else found)
-                features[lane] = getattr(self._seen, "features", found)
+                output = torch.atleast_2d(outputs[0])  # The model may have squeezed a batch of one.
+                scores[lane] = self._for_every_class(squash.logits(output) if squash else output)
+                features[lane] = getattr(self._seen, "features", output)
         parts = [[(features if self._probing else scores)[lane] for lane in range(len(scores))]]
         parts += [[features[lane] for lane in readers]] if readers else []
-        yield 0, [torch.stack(each, dim=1) for each in parts]
+        yield 0, [torch.stack(part, dim=1) for part in parts]
 
     def answer(self, batch: Packet.Batch, tensors: list[Tensor]) -> list[Tensor]:
         [(_, reply)] = self._evaluators[batch.feed](self._half.from_wire(tensors))
-        return [each.transpose(0, 1).contiguous() for each in reply]
+        return [tensor.transpose(0, 1).contiguous() for tensor in reply]

@@ -21,17 +21,20 @@ from splitaudit_common.rpc.v1.node_pb2 import Packet
 from splitaudit_common.states.state import State
 from splitaudit_server.jobs.job import ServerJob, declared
 
-Tensors = list[Tensor]  # of one edge; empty if it sits a step out
+Tensors = list[Tensor]  # These come from one edge, which sends none if it sits a step out.
 Combine = Callable[[list[Tensors]], list[Tensors]]
 
 
 def _check_alike(given: Sequence[Tensors], what: str) -> None:
-    if len({tuple((each.shape, each.dtype) for each in tensors) for tensors in given}) > 1:
+    if len({tuple((part.shape, part.dtype) for part in tensors) for tensors in given}) > 1:
         raise InputError(f"the edges' {what} differ in shape")
 
 
 class _Round:
-    """The one server half, and the place where the edges' threads meet. The first edge's computes."""
+    """Holds the one server half that the edges train, and lets their threads meet at each step.
+
+    The first edge's thread does the computing.
+    """
 
     def __init__(self, node: Node, lease: Lease, epoch: Epoch) -> None:
         self._half, count = node.half, len(epoch.sources)
@@ -45,6 +48,7 @@ class _Round:
         self._sizes, self._seen = [0] * count, [0] * count
 
     def meet(self, place: int, tensors: Tensors, combine: Combine) -> Tensors:
+        """Waits for every edge's tensors, has them combined once, and returns this edge's share."""
         self._given[place] = tensors
         try:
             self.barrier.wait()
@@ -53,41 +57,40 @@ class _Round:
             self.barrier.wait()
         except threading.BrokenBarrierError as error:
             raise self._fault or OutageError("another edge has left the epoch") from error
-        except InputError as error:  # or the others would report an outage, which is tried again
+        except InputError as error:  # Otherwise the others would report an outage, which is retried.
             self._fault = error
             raise
         return self._answers[place]
 
     def _divided(self, tensors: Sequence[Tensor]) -> list[Tensors]:
-        parts = [each.split(self._sizes) for each in tensors]
+        parts = [tensor.split(self._sizes) for tensor in tensors]
         return [[part[place] for part in parts] for place in range(len(self._sizes))]
 
     def forward(self, given: list[Tensors]) -> list[Tensors]:
-        """As one batch, so that the server's BatchNorm sees every edge's classes."""
+        """Runs all edges' activations as one batch, so that the server's BatchNorm sees all their classes."""
         present = [self.trainer.inputs(tensors) for tensors in given if tensors]
         self._sizes = [len(tensors[0]) if tensors and tensors[0].ndim else 0 for tensors in given]
         sizes = [size for size, tensors in zip(self._sizes, given, strict=True) if tensors]
         if not present:
             raise InputError("no edge has a batch for this step")
         for values, size in zip(present, sizes, strict=True):
-            if not all(isinstance(each, Tensor) and each.shape[:1] == (size,) for each in values):
+            if not all(isinstance(value, Tensor) and value.shape[:1] == (size,) for value in values):
                 raise InputError(
                     "--parallel needs a cut at which only tensors with a row for each sample cross"
                 )
         learns = self.trainer.edge_learns
         joined = (torch.cat(parts) for parts in zip(*present, strict=True))
-        self._leaves = [each.requires_grad_(learns and each.is_floating_point()) for each in joined]
+        self._leaves = [leaf.requires_grad_(learns and leaf.is_floating_point()) for leaf in joined]
         [self._scores] = self.trainer.forward(
-            [e.clone() if self._half.overwritten else e for e in self._leaves]
+            [leaf.clone() if self._half.overwritten else leaf for leaf in self._leaves]
         )
         return self._divided([self._scores.detach()])
 
     def backward(self, given: list[Tensors]) -> list[Tensors]:
-        """Each edge's loss is a mean over its own samples, and counts by their number."""
+        """Backpropagates. Each edge's loss is a mean over its samples, and is weighed by their number."""
         for tensors, [scores] in zip(given, self._divided([self._scores]), strict=True):
-            if [(each.shape, each.dtype) for each in tensors] != [(scores.shape, scores.dtype)][
-                : len(scores)
-            ]:
+            expected = [(scores.shape, scores.dtype)] if len(scores) else []
+            if [(tensor.shape, tensor.dtype) for tensor in tensors] != expected:
                 raise InputError("the gradient does not have the shape and dtype of the scores")
         shares = [tensors[0] * (len(tensors[0]) / len(self._scores)) for tensors in given if tensors]
         self.trainer.backward([self._scores], [torch.cat(shares)])
@@ -101,13 +104,16 @@ class _Round:
         return [[sum(parts[1:], parts[0]) for parts in zip(*present, strict=True)]] * len(given)
 
     def average_buffers(self, given: list[Tensors]) -> list[Tensors]:
-        """By samples, as in federated averaging. What is no float, such as a counter, is the largest."""
+        """Averages the edges' buffers by their numbers of samples, as in federated averaging.
+
+        A buffer that is not a float, such as a counter, takes the largest value.
+        """
         _check_alike(given, "buffers")
         weights = torch.tensor(self._seen, dtype=torch.float64) / sum(self._seen)
 
         def combined(parts: Sequence[Tensor]) -> Tensor:
             stacked = torch.stack(list(parts))
-            if not stacked.is_floating_point() or (stacked == parts[0]).all():  # a frozen one keeps its bits
+            if not stacked.is_floating_point() or (stacked == parts[0]).all():  # Frozen ones stay exact.
                 return stacked.amax(0)
             return (stacked.double().movedim(0, -1) * weights).sum(-1).to(stacked)
 
@@ -119,7 +125,7 @@ _JOINING = threading.Lock()
 
 
 class ParallelJob(ServerJob):
-    """One edge's end of a round. Its questions differ only in what is the edge's own."""
+    """One edge's part in a round. The edges' questions differ only in their edge, roster and optimiser."""
 
     feeds = (0,)
 
@@ -133,7 +139,7 @@ class ParallelJob(ServerJob):
             lease.rounds[self._key] = self._round
             self._round.joined.add(self._place)
         self._committed = False
-        self._messages = 0  # of this step: activations, and then a gradient
+        self._messages = 0  # This counts the step's messages, which are activations and then a gradient.
 
     def driving(self) -> AbstractContextManager[Any]:
         return seeded(self._epoch, self._node.half) if self._place == 0 else nullcontext()

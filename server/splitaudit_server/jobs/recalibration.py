@@ -16,6 +16,8 @@ from splitaudit_server.jobs.job import ServerJob, declared
 
 
 class RecalibrationJob(ServerJob):
+    """Estimates the running statistics of several server states anew, in one pass over the data."""
+
     def __init__(self, node: Node, lease: Lease, questions: list[Recalibration]) -> None:
         self._node, self._lease, self._questions = node, lease, questions
         self._feeds = calibration_feeds(questions)
@@ -39,7 +41,7 @@ class RecalibrationJob(ServerJob):
 
     def commit(self, begin: Packet.Begin) -> Sequence[Fact]:
         facts = []
-        for question in (each for each in self._questions if "server" in SIDES[each.location]):
+        for question in (asked for asked in self._questions if "server" in SIDES[asked.location]):
             feed, parent = feed_of(question, self._feeds), question.pair.server
             state, layers = self._passes[feed].result(self._feeds[feed].servers.index(parent))
             platform = self._node.platform if question.calibration.roster else ""

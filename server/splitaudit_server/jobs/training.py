@@ -20,6 +20,8 @@ from splitaudit_server.jobs.job import ServerJob, declared
 
 
 class _Backpropagation(ServerJob):
+    """Answers each batch of activations with scores, and their gradient with that of the activations."""
+
     feeds: Sequence[int] = (0,)
 
     def __init__(self, node: Node, lease: Lease, question: Epoch | Gradients | Tune) -> None:
@@ -45,7 +47,7 @@ class _Backpropagation(ServerJob):
             inputs = [leaf.clone() if endangered else leaf for leaf in self._leaves]
             self._scores = self._trainer.forward(self._trainer.inputs(inputs))[0]
             return [self._scores.detach()]
-        if [(each.shape, each.dtype) for each in tensors] != [(self._scores.shape, self._scores.dtype)]:
+        if [(tensor.shape, tensor.dtype) for tensor in tensors] != [(self._scores.shape, self._scores.dtype)]:
             raise InputError("the gradient does not have the shape and dtype of the scores")
         self._trainer.backward([self._scores], tensors)
         self._scores = None
@@ -62,6 +64,8 @@ class _Backpropagation(ServerJob):
 
 
 class TrainingJob(_Backpropagation):
+    """Trains the server's half for one pass over one edge's data."""
+
     def __init__(self, node: Node, lease: Lease, questions: list[Epoch]) -> None:
         [self._epoch] = questions
         self._platform = node.platform if self._epoch.roster else ""
@@ -87,7 +91,8 @@ class TrainingJob(_Backpropagation):
         if total is None:
             raise InputError(f"the gradients {weights.name!r:.40} were not taken under this lease")
         # Stops data from reaching a state by a way that its log entry does not show.
-        if epoch.roster and not total.edges.items() <= {(each.edge, each.roster) for each in epoch.sources}:
+        named = {(source.edge, source.roster) for source in epoch.sources}
+        if epoch.roster and not total.edges.items() <= named:
             raise InputError("the gradients come from rosters that the question does not name")
         return [total.sums[name] / total.batches for name in self._half.weights]
 
@@ -102,14 +107,16 @@ class TrainingJob(_Backpropagation):
 
 @dataclass
 class _Total:
-    """Over the edges that have had their pass."""
+    """The sum of a method's gradients over the edges that have had their pass."""
 
     sums: dict[str, Tensor] = field(default_factory=dict)
     batches: int = 0
-    edges: dict[str, str] = field(default_factory=dict)  # with the roster of each
+    edges: dict[str, str] = field(default_factory=dict)  # This gives the roster that each edge read.
 
 
 class GradientsJob(_Backpropagation):
+    """Adds one edge's gradients, of both halves, to the sums that the lease holds."""
+
     def __init__(self, node: Node, lease: Lease, questions: list[Gradients]) -> None:
         [self._question] = questions
         super().__init__(node, lease, self._question)
@@ -117,7 +124,7 @@ class GradientsJob(_Backpropagation):
 
     def exchange(self, weights: Packet.Weights, tensors: list[Tensor]) -> list[Tensor]:
         names = self._half.weights_on("edge")
-        if [tuple(each.shape) for each in tensors] != [self._half.weights[name] for name in names]:
+        if [tuple(tensor.shape) for tensor in tensors] != [self._half.weights[name] for name in names]:
             raise InputError("the sums do not have the shapes of the edge's weights")
         self._of_edge = dict(zip(names, tensors, strict=True))
         return []
@@ -139,6 +146,8 @@ class GradientsJob(_Backpropagation):
 
 
 class TuningJob(_Backpropagation):
+    """Takes a few steps of fine-tuning on the server's half."""
+
     def __init__(self, node: Node, lease: Lease, questions: list[Tune]) -> None:
         [self._question] = questions
         super().__init__(node, lease, self._question)

@@ -34,7 +34,9 @@ class Json(google.protobuf.message.Message):
     PROTOCOL_FIELD_NUMBER: builtins.int
     json: builtins.bytes
     protocol: builtins.int
-    """in the answer to Attest. A coordinator works only with nodes that have its own"""
+    """The answer to Attest sets this, and a coordinator works only with nodes whose number is its own.
+    Attest and this field must never change, or a node of another release could not be told apart.
+    """
     def __init__(
         self,
         *,

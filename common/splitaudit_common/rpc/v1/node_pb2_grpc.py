@@ -152,14 +152,16 @@ class NodeServicer(object):
     """
 
     def Describe(self, request, context):
-        """The node's model, tensor layout and training methods.
+        """The layout of the node's half and the states that it has stored, as a Description. Every command
+        asks for this, so it must be quick.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReadCapabilities(self, request, context):
-        """Its platform, its methods and the erasure requests that it obeys.
+        """Its platform, its training methods and the erasure requests that it obeys, as Capabilities.
+        The first call may have to run the model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -29,13 +29,17 @@ class NodeStub:
         splitaudit_common.rpc.v1.node_pb2.Empty,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
-    """The node's model, tensor layout and training methods."""
+    """The layout of the node's half and the states that it has stored, as a Description. Every command
+    asks for this, so it must be quick.
+    """
 
     ReadCapabilities: grpc.UnaryUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
-    """Its platform, its methods and the erasure requests that it obeys."""
+    """Its platform, its training methods and the erasure requests that it obeys, as Capabilities.
+    The first call may have to run the model.
+    """
 
     Hold: grpc.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Lease,
@@ -174,13 +178,17 @@ class NodeAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.Empty,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
-    """The node's model, tensor layout and training methods."""
+    """The layout of the node's half and the states that it has stored, as a Description. Every command
+    asks for this, so it must be quick.
+    """
 
     ReadCapabilities: grpc.aio.UnaryUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
-    """Its platform, its methods and the erasure requests that it obeys."""
+    """Its platform, its training methods and the erasure requests that it obeys, as Capabilities.
+    The first call may have to run the model.
+    """
 
     Hold: grpc.aio.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Lease,
@@ -321,7 +329,9 @@ class NodeServicer(metaclass=abc.ABCMeta):
         request: splitaudit_common.rpc.v1.node_pb2.Empty,
         context: _ServicerContext,
     ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Json, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Json]]:
-        """The node's model, tensor layout and training methods."""
+        """The layout of the node's half and the states that it has stored, as a Description. Every command
+        asks for this, so it must be quick.
+        """
 
     @abc.abstractmethod
     def ReadCapabilities(
@@ -329,7 +339,9 @@ class NodeServicer(metaclass=abc.ABCMeta):
         request: splitaudit_common.rpc.v1.node_pb2.Empty,
         context: _ServicerContext,
     ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Json, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Json]]:
-        """Its platform, its methods and the erasure requests that it obeys."""
+        """Its platform, its training methods and the erasure requests that it obeys, as Capabilities.
+        The first call may have to run the model.
+        """
 
     @abc.abstractmethod
     def Hold(
