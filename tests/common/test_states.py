@@ -109,7 +109,7 @@ def stored(tmp_path):
 def test_a_store_of_format_1_opens_whole(stored):
     node = Node(stored, Half(stored.model, "server"))
     [served] = node.measure().served
-    registry = RegistryService(node).Read(None, None).json.decode()
+    registry = b"".join(piece.json for piece in RegistryService(node).Read(None, None)).decode()
     assert served.state == served.version.server and served.version.digest() in registry
     assert {entry.event for entry in node.log.entries()} == {"derive", "activate", "drop"}
     assert [node.state(name).id for name in node.store.ids()] == list(node.store.ids())

@@ -1,4 +1,4 @@
-"""The documents that the RPCs about data take and give. Only the answer to an `Asking` is signed."""
+"""The documents that the RPCs about an edge's data take and give. None of them is signed."""
 
 import hashlib
 import hmac
@@ -8,8 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from splitaudit_common.documents import Digest, Document, digest_of
-from splitaudit_common.evidence.questions import Enquiry, Forget
-from splitaudit_common.identity.signing import Signed
+from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.names import record_id
 
 PROTOCOL = 3  # Raise it with any change to what nodes and coordinators say to each other.
@@ -30,21 +29,6 @@ def salt_of(key: str) -> str:
 
 def digest_of_contents(contents: Iterable[str]) -> str:
     return hashlib.sha256("".join(sorted(set(contents))).encode()).hexdigest()
-
-
-class Asking(Document):
-    """Asks one node a question that it can answer alone."""
-
-    lease: str
-    question: Annotated[Enquiry, Field(discriminator="kind")]
-    records: tuple[str, ...] = ()  # For a Survey, these are the ids whose digest its forget set holds.
-
-
-class Answered(Document):
-    """A node's reply to an `Asking`."""
-
-    testimony: Signed
-    held: tuple[int, ...] = ()  # For a Survey, these are the positions in `records` of the ids that it has.
 
 
 class Locating(Document):

@@ -25,7 +25,7 @@ from splitaudit_common.evidence.answers import (
     Testimony,
 )
 from splitaudit_common.evidence.description import Capabilities, Description, ExclusionStatus, Plan
-from splitaudit_common.evidence.requests import PROTOCOL, Answered, Asking, Wiping
+from splitaudit_common.evidence.requests import PROTOCOL, Wiping
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed, sign
@@ -36,6 +36,7 @@ from splitaudit_common.node.derivations import declare, derive, frozen_part
 from splitaudit_common.node.jobs import job_id
 from splitaudit_common.node.lease import Lease, Leases, Scratch
 from splitaudit_common.node.node import Node
+from splitaudit_common.rpc.asking import Answered, Asking
 from splitaudit_common.rpc.jobs import JobKind, JobRequest, kind_of
 from splitaudit_common.rpc.pieces import received, reply
 from splitaudit_common.rpc.serving import Context, when_over

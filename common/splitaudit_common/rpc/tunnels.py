@@ -23,9 +23,8 @@ def _deliver(send: Send, chunk: Chunk) -> None:
             if not send(chunk, timeout=SEND_SECONDS).busy:
                 return
         except grpc.RpcError as error:
-            if (
-                error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED
-            ):  # Such a call never ran, so it can be repeated.
+            # A call that was refused for want of resources never ran, so it can be repeated.
+            if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise
         time.sleep(random.uniform(0.01, 0.1))
 

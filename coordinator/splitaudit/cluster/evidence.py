@@ -18,8 +18,9 @@ from splitaudit_common.errors import IntegrityError, OverBudgetError
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Aligned, Derived
 from splitaudit_common.evidence.questions import JobQuestion
-from splitaudit_common.evidence.requests import Answered, Asking, Wiping
+from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.identity.signing import Signed
+from splitaudit_common.rpc.asking import Answered, Asking
 from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind, JobRequest
 from splitaudit_common.rpc.pieces import in_pieces
 from splitaudit_common.rpc.v1 import node_pb2 as pb

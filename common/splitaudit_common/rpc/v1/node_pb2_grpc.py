@@ -200,7 +200,7 @@ class NodeServicer(object):
 
     def Ask(self, request_iterator, context):
         """Signs the answer to any question that one node can answer alone. It takes an Asking and gives
-        an Answered (splitaudit_common.evidence.requests). Any state that it makes is scratch.
+        an Answered (splitaudit_common.rpc.asking). Any state that it makes is scratch.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -74,7 +74,7 @@ class NodeStub:
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
     """Signs the answer to any question that one node can answer alone. It takes an Asking and gives
-    an Answered (splitaudit_common.evidence.requests). Any state that it makes is scratch.
+    an Answered (splitaudit_common.rpc.asking). Any state that it makes is scratch.
     """
 
     Keep: grpc.UnaryUnaryMultiCallable[
@@ -223,7 +223,7 @@ class NodeAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.JobEvent,
     ]
     """Signs the answer to any question that one node can answer alone. It takes an Asking and gives
-    an Answered (splitaudit_common.evidence.requests). Any state that it makes is scratch.
+    an Answered (splitaudit_common.rpc.asking). Any state that it makes is scratch.
     """
 
     Keep: grpc.aio.UnaryUnaryMultiCallable[
@@ -386,7 +386,7 @@ class NodeServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
         """Signs the answer to any question that one node can answer alone. It takes an Asking and gives
-        an Answered (splitaudit_common.evidence.requests). Any state that it makes is scratch.
+        an Answered (splitaudit_common.rpc.asking). Any state that it makes is scratch.
         """
 
     @abc.abstractmethod
