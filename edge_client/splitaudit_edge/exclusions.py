@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Exclusion(Document):
     # The samples that it covers, by their hashes.
     contents: tuple[str, ...] = ()  # Training samples that this edge had when it was told.
     copies: tuple[str, ...] = ()  # The request's other samples, which may yet turn up here.
-    altered: tuple[str, ...] = ()  # Other content that has appeared under an erased id.
+    altered: tuple[str, ...] = ()  # Samples that may be other forms of the records, or other people's.
 
     # What the edge was told, so that it can vouch for it.
     given: int | None = None  # How many keyed digests it was given.
@@ -56,9 +56,6 @@ class Exclusion(Document):
 
     def with_stem_keys(self, keys: Array) -> "Exclusion":
         return self.replacing(stems=keyed_numbers(self.secret, np.unique(keys)))
-
-    def replacing(self, **changes: Any) -> "Exclusion":
-        return Exclusion(**dict(self) | changes)
 
     def adding(self, field: _Growing, more: Collection[str]) -> "Exclusion":
         return self.replacing(**{field: tuple(sorted({*getattr(self, field), *more}))}) if more else self

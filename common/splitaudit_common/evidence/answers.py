@@ -201,7 +201,8 @@ class Excluded(Document):
     in_source: Number  # The edge's own files still hold this many of the samples.
     cached: Number  # This many of those have a decoded copy.
     purged: bool
-    unplaced: Number = added(0)  # As in Accounted.
+    altered: Number = added(0)  # As in Accounted, like the next.
+    unplaced: Number = added(0)
 
 
 class StoreListing(Document):
@@ -232,6 +233,8 @@ class Roster(Document):
     excluded: Number = 0  # This many samples of the earlier roster are excluded now.
     deleted: Number = 0  # This many have gone from the data, though no request named them.
     altered: Number = added(0)  # This many are listed in their present form, since the earlier has gone.
+    samples_by_class: tuple[Number, ...] = added(())  # Only where there is an earlier roster, like the next.
+    deleted_by_class: tuple[Number, ...] = added(())
 
 
 class Accounted(Document):
@@ -249,7 +252,7 @@ class Accounted(Document):
     deleted: Number  # It has deleted this many files.
     cached: Number
     purged: bool
-    altered: Number = added(0)  # Files with an erased file's name and other content. They are not deleted.
+    altered: Number = added(0)  # Of `in_source`, those that may be other people's, and are not deleted.
     unplaced: Number = added(0)  # Erased rows that may still be in its data, altered and at another place.
 
 

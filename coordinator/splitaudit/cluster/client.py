@@ -204,12 +204,9 @@ class NodeClient:
         with self.stream(self.stub.Wipe, in_pieces(order)) as events:
             list(events)
 
-    def review(self, erasures: Sequence[str] = ()) -> DataReport:
-        """Returns an edge's report on its data, with a count of the originals of each of `erasures`.
-
-        It takes no lease, and so holds up no command.
-        """
-        with self.stream(self.stub.Review, in_pieces(Reviewing(erasures=tuple(erasures)))) as events:
+    def review(self) -> DataReport:
+        """Returns an edge's report on its data. It takes no lease, and so holds up no command."""
+        with self.stream(self.stub.Review, in_pieces(Reviewing())) as events:
             return self.read(DataReport, b"".join(event.piece for event in events))
 
     def read_registry(self) -> Registry:

@@ -1,30 +1,31 @@
-"""Hands an experiment's counts to the checks, and lays out what each repair did."""
+"""Gathers an experiment's counts for the checks, and lays out what each repair did."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from splitaudit.judging.checks import Decision
 from splitaudit.judging.evidence import Drifts
 from splitaudit.judging.intervals import AFTER, THIS, Estimate, Paired, wilson
 from splitaudit.judging.measures import case_of, others, overall
 from splitaudit.judging.results import Comparison, Trial
-from splitaudit.judging.rules.v1 import class_checks, thresholds
+from splitaudit.judging.rules.v1 import thresholds
 from splitaudit.judging.rules.v1.class_checks import ClassCounts, RepairCounts
 from splitaudit.judging.rules.v1.experiment import Experiment, recalibrating
-from splitaudit.judging.rules.v1.group_checks import GroupCounts, RepairSignal, auc, decide_group
+from splitaudit.judging.rules.v1.group_checks import GroupCounts, RepairSignal, auc
 from splitaudit.judging.rules.v1.repairing import Attempt
 from splitaudit.judging.rules.v1.repairs import REPAIRS
-from splitaudit.judging.rules.v1.shared_checks import Recovery, is_near_chance
-from splitaudit.judging.verdicts import rejects
+from splitaudit.judging.rules.v1.shared_checks import Counts, Recovery, is_near_chance
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Pair
 
+C = TypeVar("C", bound=Counts, covariant=True)
+
 
 @dataclass(frozen=True)
-class Scored:
-    decision: Decision
-    forget: Paired  # right before, and right after
+class Scored(Generic[C]):
+    """Holds the counts that the checks read, and the figures that the result shows beside the verdict."""
+
+    counts: C
+    forget: Paired  # This pairs the before-state with the after-state, on the erased data.
     before: Estimate
     after: Estimate
     trials: tuple[Trial, ...]
@@ -44,12 +45,12 @@ def trial_of(attempt: Attempt, signal: Estimate, gain: float, retain: Paired, re
     )
 
 
-def _shared_counts(experiment: Experiment, has_statistics: bool) -> dict[str, Any]:
+def _shared_counts(experiment: Experiment) -> dict[str, Any]:
     recalibrated = experiment.repaired[recalibrating(experiment.after)]
     return {
         "retain": experiment.retained(experiment.after),
         "near_chance": experiment.has_before and is_near_chance(experiment.tally(experiment.after)),
-        "has_statistics": has_statistics,
+        "has_statistics": experiment.site.has_statistics,
         "recalibration_cost": experiment.retained(recalibrated, AFTER).drop.value,
     }
 
@@ -74,15 +75,17 @@ def _repair_counts(experiment: Experiment, label: int) -> dict[Attempt, RepairCo
     for attempt in experiment.attempts:
         pair, gain = experiment.repaired[attempt], int(experiment.gain(attempt, right))
         repairs[attempt] = RepairCounts(attempt.repair, right(pair), gain, experiment.retained(pair, AFTER))
-    for repair in (each for each in REPAIRS.values() if each.then == "unmute" and experiment.has_before):
+    for repair in (
+        listed for listed in REPAIRS.values() if listed.then == "unmute" and experiment.has_before
+    ):
         unmuted = experiment.tally(after).unmuted[experiment.forget.classes.index(label)]
         unharmed = experiment.retained(after, AFTER)
         repairs[Attempt(repair, "server", after)] = RepairCounts(repair, unmuted, 0, unharmed)
     return repairs
 
 
-def ignorant(accuracy: Estimate) -> Estimate:
-    """A reference's accuracy on the class, which must be low."""
+def require_ignorant(accuracy: Estimate) -> Estimate:
+    """Returns a reference's accuracy on the class, and refuses a reference that knows the class."""
     if accuracy.low > thresholds.FORGOTTEN:
         raise InputError(
             f"the reference gets {accuracy.value:.0%} of the class right, so it was not trained without it"
@@ -90,75 +93,55 @@ def ignorant(accuracy: Estimate) -> Estimate:
     return accuracy
 
 
-def score_class(
-    experiment: Experiment,
-    label: int,
-    drifts: Drifts,
-    has_statistics: bool,
-    decide: Callable[[ClassCounts], Decision] = class_checks.decide_class,
-) -> Scored:
+def score_class(experiment: Experiment, label: int, drifts: Drifts) -> Scored[ClassCounts]:
     repairs, probe, comparison = _repair_counts(experiment, label), None, None
     if experiment.reference:
-        known = ignorant(Paired.of(experiment.reference_tally(probe=False), [label], AFTER, THIS).second)
+        known = require_ignorant(
+            Paired.of(experiment.reference_tally(probe=False), [label], AFTER, THIS).second
+        )
         probe = Paired.of(experiment.reference_tally(probe=True), [label], AFTER, THIS)
         comparison = _comparison(experiment, known.value, probe)
     forget, case = experiment.forgotten(label, experiment.after), case_of(drifts)
     counts = ClassCounts(
-        **_shared_counts(experiment, has_statistics),
+        **_shared_counts(experiment),
         forget=forget,
         repairs=tuple(repairs.values()),
         weights_changed=case in ("weights-only", "mixed"),
         buffers_changed=case in ("state-only", "mixed"),
         probe=probe,
     )
-    if experiment.has_before:
-        decision = decide(counts)
-    else:
-        recalibrated = experiment.repaired[recalibrating(experiment.after)]
-        decision = class_checks.decide_class_without_before(
-            experiment.forgotten(label, recalibrated), experiment.retained(recalibrated)
-        )
     total = forget.total
     trials = tuple(
         trial_of(
-            attempt, wilson(each.right, total), each.gain / max(1, total), each.retain, counts.recovery(each)
+            attempt,
+            wilson(tried.right, total),
+            tried.gain / max(1, total),
+            tried.retain,
+            counts.recovery(tried),
         )
-        for attempt, each in repairs.items()
+        for attempt, tried in repairs.items()
     )
-    return Scored(decision, forget, forget.first, forget.second, trials, comparison)
+    return Scored(counts, forget, forget.first, forget.second, trials, comparison)
 
 
-def score_group(experiment: Experiment, has_statistics: bool) -> Scored:
-    """A reference may add a finding, never help a pass: a copy of the after-state would hide all."""
-    plain = score_signal(experiment, None, has_statistics)
-    if experiment.reference is None or rejects(plain.decision.verdict):
-        return plain
-    sharpened = score_signal(experiment, experiment.reference, has_statistics)
-    return sharpened if rejects(sharpened.decision.verdict) else plain
-
-
-def score_signal(
-    experiment: Experiment,
-    against: Pair | None,
-    has_statistics: bool,
-    decide: Callable[[GroupCounts], Decision] = decide_group,
-) -> Scored:
+def score_signal(experiment: Experiment, against: Pair | None) -> Scored[GroupCounts]:
+    """Scores the membership signal, or with `against` the part of it that the references do not explain."""
     repairs = {}
     for attempt in experiment.attempts:
         pair = experiment.repaired[attempt]
-        gain = experiment.gain(attempt, lambda each: experiment.membership(each, against).auc)
+        gain = experiment.gain(attempt, lambda state: experiment.membership(state, against).auc)
         measured, retain = experiment.membership(pair, against), experiment.retained(pair, AFTER)
         repairs[attempt] = RepairSignal(attempt.repair, measured, gain, retain)
     before, after = (experiment.membership(pair, against) for pair in (experiment.before, experiment.after))
     counts = GroupCounts(
-        **_shared_counts(experiment, has_statistics),
+        **_shared_counts(experiment),
         before=before if experiment.has_before else None,
         after=after,
         repairs=tuple(repairs.values()),
     )
     trials = tuple(
-        trial_of(attempt, auc(each.measured), each.gain, each.retain, counts.recovery(each))
-        for attempt, each in repairs.items()
+        trial_of(attempt, auc(signal.measured), signal.gain, signal.retain, counts.recovery(signal))
+        for attempt, signal in repairs.items()
     )
     # Only the accuracies on the records are reported, so how the two models overlap does not matter.
     both, either = sorted((before.right, after.right))
@@ -167,4 +150,4 @@ def score_signal(
     if experiment.reference:
         known = experiment.membership(experiment.reference).right / max(1, after.members)
         comparison = _comparison(experiment, known, None)
-    return Scored(decide(counts), forget, auc(before), auc(after), trials, comparison)
+    return Scored(counts, forget, auc(before), auc(after), trials, comparison)
