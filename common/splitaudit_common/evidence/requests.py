@@ -1,4 +1,4 @@
-"""The documents that the RPCs about data take and give. Only the answer to an `Asking` is signed."""
+"""The documents that the RPCs about an edge's data take and give. None of them is signed."""
 
 import hashlib
 import hmac
@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from splitaudit_common.documents import Digest, Document, digest_of
-from splitaudit_common.evidence.questions import Enquiry, Forget
+from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.names import as_posix, record_id
 
 PROTOCOL = 3  # Raise it with any change to what nodes and coordinators say to each other.
@@ -35,11 +35,6 @@ def salt_of(key: str) -> str:
 
 def digest_of_contents(contents: Iterable[str]) -> str:
     return hashlib.sha256("".join(sorted(set(contents))).encode()).hexdigest()
-
-
-class Asking(Document):
-    lease: str
-    question: Annotated[Enquiry, Field(discriminator="kind")]
 
 
 class Locating(Document):

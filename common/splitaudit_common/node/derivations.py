@@ -1,7 +1,7 @@
-"""The questions that a node answers from its states alone."""
+"""Answers the questions that need only a node's states, and no data."""
 
 from splitaudit_common.errors import InputError, listing
-from splitaudit_common.evidence.answers import Aligned, Derived, Fact, FrozenPart, TensorNames
+from splitaudit_common.evidence.answers import Aligned, Answer, Derived, Fact, FrozenPart, TensorNames
 from splitaudit_common.evidence.questions import (
     Compare,
     Declare,
@@ -20,7 +20,7 @@ from splitaudit_common.states.state import State, compare
 
 
 def initialised(half: Half, question: Initialise) -> Scratch:
-    """The log calls it a start from a seed only if it is one."""
+    """Makes an untrained half. It is logged as an import if some of its tensors ignore the seed."""
     state = half.initialise(question.seed)
     if loaded := [name for name in half.unseeded(state, question.seed) if name not in question.declared]:
         return Scratch(state, "import", note=f"the model's code sets {listing(loaded, 3)} whatever the seed")
@@ -34,16 +34,14 @@ def _with_the_same_classes(node: Node, lease: Lease, first: str, second: str) ->
     return one, other
 
 
-def derive(node: Node, lease: Lease, question: Derivation) -> Fact:
+def derive(node: Node, lease: Lease, question: Derivation) -> Answer:
+    """Answers the question. Any state that it makes becomes a scratch state of the lease."""
     if isinstance(question, Compare):
-        drift = compare(*_with_the_same_classes(node, lease, question.before, question.after))
-        return Fact(question=question, answer=drift)
+        return compare(*_with_the_same_classes(node, lease, question.before, question.after))
     if isinstance(question, Unseeded):
-        return Fact(
-            question=question, answer=TensorNames(names=node.half.unseeded(node.half.initialise(0), 0))
-        )
+        return TensorNames(names=node.half.unseeded(node.half.initialise(0), 0))
     if isinstance(question, Initialise):
-        return Fact(question=question, answer=Derived(state=lease.add(initialised(node.half, question))))
+        return Derived(state=lease.add(initialised(node.half, question)))
     answer: Derived | Aligned
     if isinstance(question, Mix):
         base, donor = _with_the_same_classes(node, lease, question.base, question.donor)
@@ -55,10 +53,11 @@ def derive(node: Node, lease: Lease, question: Derivation) -> Fact:
         state, answer = align(node.half_of(base), base, target, question)
     fact = Fact(question=question, answer=answer)
     lease.add(Scratch(state, "derive", parent=question.base, fact=fact))
-    return fact
+    return answer
 
 
 def declare(node: Node, lease: Lease, question: Declare) -> Derived:
+    """Notes that the operator vouches for a state, so that keeping the state logs their word."""
     answer = Derived(state=question.state)
     lease.add(
         Scratch(node.state(question.state, lease), "derive", fact=Fact(question=question, answer=answer))

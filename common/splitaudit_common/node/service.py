@@ -1,11 +1,14 @@
-"""The Node service, which the edge and the server share. They differ only in their end of a job."""
+"""The Node service, through which the coordinator works with an edge or a server.
+
+Methods with capitalised names are the RPCs of node.proto. The edge and the server each supply their end of a
+job, and the edge also overrides the methods that need data.
+"""
 
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from splitaudit_common.documents import parse
@@ -15,13 +18,14 @@ from splitaudit_common.evidence.answers import (
     TESTIMONY_TYPE,
     AddedClasses,
     Answer,
+    DataSummary,
     Excerpt,
     Fact,
     StoreListing,
     Testimony,
 )
 from splitaudit_common.evidence.description import Capabilities, Description, ExclusionStatus, Plan
-from splitaudit_common.evidence.requests import PROTOCOL, Asking, Wiping
+from splitaudit_common.evidence.requests import PROTOCOL, Wiping
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed, sign
@@ -32,9 +36,8 @@ from splitaudit_common.node.derivations import declare, derive, frozen_part
 from splitaudit_common.node.jobs import job_id
 from splitaudit_common.node.lease import Lease, Leases, Scratch
 from splitaudit_common.node.node import Node
-from splitaudit_common.rpc.channels import IN_WAVES
-from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind
-from splitaudit_common.rpc.messages import from_message
+from splitaudit_common.rpc.asking import Answered, Asking
+from splitaudit_common.rpc.jobs import JobKind, JobRequest, kind_of
 from splitaudit_common.rpc.pieces import received, reply
 from splitaudit_common.rpc.serving import Context, when_over
 from splitaudit_common.rpc.tensors import by_name, pack, unpack
@@ -42,52 +45,49 @@ from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import NodeServicer
 from splitaudit_common.states.state import content_digest
 
-# A job reports its progress, and returns what it found.
+# One side's end of a job yields progress events, and returns the facts that it established.
 Work = Generator[pb.JobEvent, None, Sequence[Fact]]
-_DERIVATIONS: dict[str, type[ask.Derivation]] = {
-    "mix": ask.Mix,
-    "align": ask.Align,
-    "initialise": ask.Initialise,
-    "compare": ask.Compare,
-    "unseeded": ask.Unseeded,
-}
 
 
 @dataclass(frozen=True)
 class Job:
+    """What one side needs in order to run its end of an open job."""
+
     kind: JobKind
     node: Node  # Its half has the classes of this job's states.
     id: str
     lease: Lease
     edge: str
     context: Context
-    replica: str = ""  # that has the server's end
+    replica: str = ""  # If one is named, it has the server's end of the job in place of the primary.
 
 
 def progress(done: int, total: int) -> pb.JobEvent:
-    """Called between batches, which is also when the heap is at rest."""
+    """Returns a progress event. It is called between batches, which is also the time to tidy the heap."""
     heap.after_batch()
     return pb.JobEvent(progress=pb.JobEvent.Progress(done=done, total=total))
 
 
 class NodeService(NodeServicer, ABC):
+    """Answers the coordinator's calls, and signs the answers that count as evidence."""
+
     def __init__(self, node: Node, keyring: Keyring) -> None:
         self.node, self.keyring = node, keyring
         self.leases = Leases(node.config.limits.scratch_mib)
         self._job_slots = threading.Semaphore(node.config.limits.jobs)
         self._budget = Budget(node.config.limits.job_mib)
         self._tpm = Tpm.of_node(node.config, keyring) if node.config.tpm else None
-        for kind in JOB_KINDS:  # mypy does not see these, and takes the services for abstract
-            setattr(self, kind.rpc, partial(self._run, kind))
 
     @abstractmethod
     def work(self, job: Job, questions: list[Any]) -> Work:
-        """This side's end of a job."""
+        """Runs this side's end of a job, and returns the facts that are to be signed."""
 
     def plans(self) -> dict[str, Plan]:
+        """Returns the training methods that the node knows, by name. Only an edge has any."""
         return {}
 
     def exclusions(self) -> dict[str, ExclusionStatus]:
+        """Returns the erasure requests that the node obeys, by name. Only an edge has any."""
         return {}
 
     def added_classes(self) -> tuple[str, ...]:
@@ -100,6 +100,9 @@ class NodeService(NodeServicer, ABC):
         )
 
     def answer(self, lease: Lease, question: ask.Enquiry) -> Generator[pb.JobEvent, None, Answer]:
+        """Yields progress events, and returns the answer to a question that needs no other node."""
+        if isinstance(question, ask.Derivation):
+            return derive(self.node, lease, question)
         if isinstance(question, ask.TakeStock):
             return (yield from self.stock(question))
         if isinstance(question, ask.Trace):
@@ -112,6 +115,12 @@ class NodeService(NodeServicer, ABC):
             return AddedClasses(names=self.node.added_classes_of(self.node.state(question.state, lease)))
         raise InputError("only an edge has data")
 
+    def survey(
+        self, lease: Lease, forget: ask.Forget, records: Sequence[str]
+    ) -> Generator[pb.JobEvent, None, tuple[DataSummary, Sequence[int]]]:
+        """Returns a summary of the node's data, and the positions in `records` of the ids that it has."""
+        raise InputError("only an edge has data")
+
     def wipe(self, order: Wiping) -> Iterator[pb.JobEvent]:
         self.node.purge(", ".join(order.erasures), order.keep)
         yield from ()
@@ -121,30 +130,31 @@ class NodeService(NodeServicer, ABC):
         testimony = Testimony(format=1, node=node.name, role=node.half.side, nonce=nonce, facts=tuple(facts))
         return sign(self.keyring, TESTIMONY_TYPE, testimony.to_json())
 
-    def result(self, lease: Lease, facts: Sequence[Fact], held: Sequence[int] = ()) -> pb.JobEvent:
-        signed = self.testify(lease.nonce, facts).to_json()
-        return pb.JobEvent(result=pb.JobEvent.Result(signed=signed, held=held))
-
     def _room_for(self, job: Job, questions: list[Any]) -> AbstractContextManager[None]:
+        """Reserves memory for a job that runs many states, or refuses so that the coordinator splits it."""
         if not isinstance(questions[0], ask.Count | ask.Recalibration):
             return nullcontext()
-        needed, for_one = (estimate(self.node.half, job.lease, each) for each in (questions, questions[:1]))
-        if IN_WAVES in job.context.invocation_metadata():
-            self._budget.refuse_if_fewer_fit(needed, for_one)
+        needed = estimate(self.node.half, job.lease, questions)
+        for_one = estimate(self.node.half, job.lease, questions[:1])
+        self._budget.refuse_if_fewer_fit(needed, for_one)
         return self._budget.taking(needed, job.context.is_active)
 
-    def _node_for(self, lease: Lease, questions: list[ask.JobQuestion]) -> Node:
-        """Classes are only ever added, so the longest list among a job's states holds all the others."""
+    def _node_for(self, lease: Lease, questions: Sequence[ask.JobQuestion]) -> Node:
+        """Returns the node with a half that has every class of the job's states.
+
+        Classes are only ever added, so the longest list among the states holds all the others.
+        """
         node = self.node
         names = {pair.of(node.half.side) for question in questions for pair in question.pairs}
         lists = [node.added_classes_of(node.state(name, lease, measuring=True)) for name in names]
         lists += [question.added_classes for question in questions if isinstance(question, ask.Epoch)]
         return node.working_with(max(lists, key=len))
 
-    def _run(self, kind: JobKind, request: Any, context: Context) -> Iterator[pb.JobEvent]:
-        edge, questions = kind.read(request)
-        lease, replica = self.leases[request.lease], getattr(request, "replica", "")
-        job = Job(kind, self._node_for(lease, questions), job_id(request), lease, edge, context, replica)
+    def RunJob(self, request: pb.Json, context: Context) -> Iterator[pb.JobEvent]:
+        asked = parse(JobRequest, request.json, "the request")
+        kind, lease, questions = kind_of(asked), self.leases[asked.lease], list(asked.questions)
+        node = self._node_for(lease, questions)
+        job = Job(kind, node, job_id(request.json), lease, asked.edge, context, asked.replica)
         if not self._job_slots.acquire(blocking=False):
             raise NodeError(f"{self.node.config.limits.jobs} jobs are already open, which is its limits.jobs")
         try:
@@ -152,7 +162,18 @@ class NodeService(NodeServicer, ABC):
                 facts = yield from self.work(job, questions)
         finally:
             self._job_slots.release()
-        yield self.result(job.lease, facts)
+        yield from reply(self.testify(lease.nonce, facts))
+
+    def Ask(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
+        asking = received(Asking, request_iterator)
+        lease, question = self.leases[asking.lease], asking.question
+        answer: Answer
+        if isinstance(question, ask.Survey):
+            answer, held = yield from self.survey(lease, question.forget, asking.records)
+        else:
+            answer, held = (yield from self.answer(lease, question)), ()
+        testimony = self.testify(lease.nonce, [Fact(question=question, answer=answer)])
+        yield from reply(Answered(testimony=testimony, held=tuple(held)))
 
     def Describe(self, request: pb.Empty, context: Context) -> pb.Json:
         half = self.node.half_with(self.node.live_added_classes)
@@ -170,7 +191,7 @@ class NodeService(NodeServicer, ABC):
 
     def ReadCapabilities(self, request: pb.Empty, context: Context) -> pb.Json:
         squashing = self.node.half.squashing if self.node.half.side == "server" else ""
-        found = Capabilities(
+        capabilities = Capabilities(
             methods=self.plans(),
             squashing=squashing,
             can_add_classes=self.node.half.can_add_classes,
@@ -178,7 +199,7 @@ class NodeService(NodeServicer, ABC):
             exclusions=self.exclusions(),
             replicas=tuple(self.node.config.replicas),
         )
-        return pb.Json(json=found.to_json())
+        return pb.Json(json=capabilities.to_json())
 
     def Hold(self, request: pb.Lease, context: Context) -> Iterator[pb.Empty]:
         over = threading.Event()
@@ -196,9 +217,6 @@ class NodeService(NodeServicer, ABC):
     def Snapshot(self, request: pb.Lease, context: Context) -> pb.StateName:
         return pb.StateName(state=self.node.snapshot(self.leases[request.id]))
 
-    def Survey(self, request: pb.SurveyRequest, context: Context) -> Iterator[pb.JobEvent]:
-        raise InputError("only an edge has data")
-
     def Locate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         raise InputError("only an edge has data")
 
@@ -214,22 +232,10 @@ class NodeService(NodeServicer, ABC):
     def Relocate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         raise InputError("only an edge has data")
 
-    def Purge(self, request: pb.PurgeRequest, context: Context) -> Iterator[pb.JobEvent]:
-        return self.wipe(Wiping(lease="", erasures=(request.erasure[:300],), keep=(), keep_rosters=True))
-
     def Wipe(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         order = received(Wiping, request_iterator)
         self.leases.end_others(order.lease)
         yield from self.wipe(order)
-
-    def TakeStock(self, request: pb.Lease, context: Context) -> Iterator[pb.JobEvent]:
-        lease, question = self.leases[request.id], ask.TakeStock()
-        yield self.result(lease, [Fact(question=question, answer=(yield from self.stock(question)))])
-
-    def Ask(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
-        asking = received(Asking, request_iterator)
-        answer = yield from self.answer(self.leases[asking.lease], asking.question)
-        yield from reply(self.testify(asking.lease, [Fact(question=asking.question, answer=answer)]))
 
     def ReadModel(self, request: pb.Empty, context: Context) -> pb.Json:
         model, folder = self.node.config.model, f"{self.node.config.store.parent}/"
@@ -245,14 +251,6 @@ class NodeService(NodeServicer, ABC):
 
     def Probe(self, request: pb.Empty, context: Context) -> pb.Empty:
         return pb.Empty()
-
-    def Derive(self, request: pb.DeriveRequest, context: Context) -> pb.Json:
-        kind = request.WhichOneof("question")
-        if kind is None:
-            raise InputError("the request holds no question")
-        question = from_message(getattr(request, kind), _DERIVATIONS[kind])
-        fact = derive(self.node, self.leases[request.lease], question)
-        return pb.Json(json=self.testify(request.lease, [fact]).to_json())
 
     def Keep(self, request: pb.StateName, context: Context) -> pb.Empty:
         self.node.keep(request.state, self.leases[request.lease])

@@ -22,86 +22,63 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
-from splitaudit_common.rpc.v1 import questions_pb2 as splitaudit__common_dot_rpc_dot_v1_dot_questions__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#splitaudit_common/rpc/v1/node.proto\x12\rsplitaudit.v1\x1a(splitaudit_common/rpc/v1/questions.proto\"\x07\n\x05\x45mpty\"&\n\x04Json\x12\x0c\n\x04json\x18\x01 \x01(\x0c\x12\x10\n\x08protocol\x18\x02 \x01(\r\"&\n\x05Lease\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\texclusive\x18\x02 \x01(\x08\"9\n\tStateName\x12\r\n\x05lease\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0e\n\x06\x65xport\x18\x03 \x01(\t\"\x1e\n\rAttestRequest\x12\r\n\x05nonce\x18\x01 \x01(\t\"\x1b\n\nLogRequest\x12\r\n\x05start\x18\x01 \x01(\r\"T\n\x0f\x41\x63tivateRequest\x12\x10\n\x08versions\x18\x01 \x03(\x0c\x12\x10\n\x08\x65xpected\x18\x02 \x03(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12\x0c\n\x04note\x18\x04 \x01(\t\"V\n\rSurveyRequest\x12\r\n\x05lease\x18\x01 \x01(\t\x12%\n\x06\x66orget\x18\x02 \x01(\x0b\x32\x15.splitaudit.v1.Forget\x12\x0f\n\x07records\x18\x03 \x03(\t\"\x1f\n\x0cPurgeRequest\x12\x0f\n\x07\x65rasure\x18\x01 \x01(\t\"\x1a\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"e\n\x12RecalibrateRequest\x12\r\n\x05lease\x18\x01 \x01(\t\x12/\n\tquestions\x18\x02 \x03(\x0b\x32\x1c.splitaudit.v1.Recalibration\x12\x0f\n\x07replica\x18\x03 \x01(\t\"h\n\x0f\x45valuateRequest\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x0c\n\x04\x65\x64ge\x18\x02 \x01(\t\x12\'\n\tquestions\x18\x03 \x03(\x0b\x32\x14.splitaudit.v1.Count\x12\x0f\n\x07replica\x18\x04 \x01(\t\"E\n\x0cTrainRequest\x12\r\n\x05lease\x18\x01 \x01(\t\x12&\n\x08question\x18\x02 \x01(\x0b\x32\x14.splitaudit.v1.Epoch\"M\n\x10GradientsRequest\x12\r\n\x05lease\x18\x01 \x01(\t\x12*\n\x08question\x18\x02 \x01(\x0b\x32\x18.splitaudit.v1.Gradients\"C\n\x0bTuneRequest\x12\r\n\x05lease\x18\x01 \x01(\t\x12%\n\x08question\x18\x02 \x01(\x0b\x32\x13.splitaudit.v1.Tune\"E\n\x0c\x45mbedRequest\x12\r\n\x05lease\x18\x01 \x01(\t\x12&\n\x08question\x18\x02 \x01(\x0b\x32\x14.splitaudit.v1.Embed\"\xfd\x01\n\rDeriveRequest\x12\r\n\x05lease\x18\x01 \x01(\t\x12!\n\x03mix\x18\x02 \x01(\x0b\x32\x12.splitaudit.v1.MixH\x00\x12%\n\x05\x61lign\x18\x03 \x01(\x0b\x32\x14.splitaudit.v1.AlignH\x00\x12/\n\ninitialise\x18\x04 \x01(\x0b\x32\x19.splitaudit.v1.InitialiseH\x00\x12)\n\x07\x63ompare\x18\x05 \x01(\x0b\x32\x16.splitaudit.v1.CompareH\x00\x12+\n\x08unseeded\x18\x06 \x01(\x0b\x32\x17.splitaudit.v1.UnseededH\x00\x42\n\n\x08question\"\x84\x02\n\x08JobEvent\x12%\n\x05ready\x18\x01 \x01(\x0b\x32\x14.splitaudit.v1.EmptyH\x00\x12\x34\n\x08progress\x18\x02 \x01(\x0b\x32 .splitaudit.v1.JobEvent.ProgressH\x00\x12\x30\n\x06result\x18\x03 \x01(\x0b\x32\x1e.splitaudit.v1.JobEvent.ResultH\x00\x12\x0f\n\x05piece\x18\x04 \x01(\x0cH\x00\x1a\'\n\x08Progress\x12\x0c\n\x04\x64one\x18\x01 \x01(\x04\x12\r\n\x05total\x18\x02 \x01(\x04\x1a&\n\x06Result\x12\x0e\n\x06signed\x18\x01 \x01(\x0c\x12\x0c\n\x04held\x18\x02 \x03(\rB\x07\n\x05\x65vent\"s\n\x0cTensorHeader\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x15\n\rchannels_last\x18\x04 \x01(\x08\x12\x14\n\x07nonzero\x18\x05 \x01(\x04H\x00\x88\x01\x01\x42\n\n\x08_nonzero\"\xe5\x05\n\x06Packet\x12,\n\x05\x62\x65gin\x18\x01 \x01(\x0b\x32\x1b.splitaudit.v1.Packet.BeginH\x00\x12,\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x1b.splitaudit.v1.Packet.BatchH\x00\x12.\n\x06\x63ommit\x18\x03 \x01(\x0b\x32\x1c.splitaudit.v1.Packet.CommitH\x00\x12\x30\n\x07request\x18\x04 \x01(\x0b\x32\x1d.splitaudit.v1.Packet.RequestH\x00\x12.\n\x06upload\x18\x05 \x01(\x0b\x32\x1c.splitaudit.v1.Packet.UploadH\x00\x12%\n\x05plain\x18\x06 \x01(\x0b\x32\x14.splitaudit.v1.EmptyH\x00\x12\x30\n\x07weights\x18\t \x01(\x0b\x32\x1d.splitaudit.v1.Packet.WeightsH\x00\x12,\n\x07tensors\x18\x07 \x03(\x0b\x32\x1b.splitaudit.v1.TensorHeader\x12\x0c\n\x04\x64\x61ta\x18\x08 \x01(\x0c\x1a\x44\n\x05\x42\x65gin\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07\x62\x61tches\x18\x02 \x01(\x04\x12\x0f\n\x07samples\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\t\x1a\x37\n\x05\x42\x61tch\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0c\n\x04\x66\x65\x65\x64\x18\x02 \x01(\r\x12\x10\n\x08gradient\x18\x03 \x01(\x08\x1a)\n\x06\x43ommit\x12\x0f\n\x07\x62\x61tches\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x1a.\n\x07Request\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x12\n\nedge_state\x18\x02 \x01(\t\x1aN\n\x06Upload\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x15\n\radded_classes\x18\x04 \x03(\t\x1a&\n\x07Weights\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\tB\x06\n\x04head\"@\n\nPrediction\x12\r\n\x05label\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\x12\x0f\n\x07version\x18\x03 \x01(\t\"C\n\x0bPredictions\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\x13\n\x0b\x63onfidences\x18\x02 \x03(\x01\x12\x0f\n\x07version\x18\x03 \x01(\t2\x97\x0f\n\x04Node\x12\x35\n\x08\x44\x65scribe\x12\x14.splitaudit.v1.Empty\x1a\x13.splitaudit.v1.Json\x12=\n\x10ReadCapabilities\x12\x14.splitaudit.v1.Empty\x1a\x13.splitaudit.v1.Json\x12\x34\n\x04Hold\x12\x14.splitaudit.v1.Lease\x1a\x14.splitaudit.v1.Empty0\x01\x12;\n\x06\x41ttest\x12\x1c.splitaudit.v1.AttestRequest\x1a\x13.splitaudit.v1.Json\x12:\n\x08Snapshot\x12\x14.splitaudit.v1.Lease\x1a\x18.splitaudit.v1.StateName\x12K\n\x0bRecalibrate\x12!.splitaudit.v1.RecalibrateRequest\x1a\x17.splitaudit.v1.JobEvent0\x01\x12\x45\n\x08\x45valuate\x12\x1e.splitaudit.v1.EvaluateRequest\x1a\x17.splitaudit.v1.JobEvent0\x01\x12?\n\x05Train\x12\x1b.splitaudit.v1.TrainRequest\x1a\x17.splitaudit.v1.JobEvent0\x01\x12J\n\x0cSumGradients\x12\x1f.splitaudit.v1.GradientsRequest\x1a\x17.splitaudit.v1.JobEvent0\x01\x12\x41\n\x08\x46ineTune\x12\x1a.splitaudit.v1.TuneRequest\x1a\x17.splitaudit.v1.JobEvent0\x01\x12\x45\n\x0b\x43\x61\x63heFrozen\x12\x1b.splitaudit.v1.EmbedRequest\x1a\x17.splitaudit.v1.JobEvent0\x01\x12\x41\n\x06Survey\x12\x1c.splitaudit.v1.SurveyRequest\x1a\x17.splitaudit.v1.JobEvent0\x01\x12;\n\x06\x44\x65rive\x12\x1c.splitaudit.v1.DeriveRequest\x1a\x13.splitaudit.v1.Json\x12\x36\n\x04Keep\x12\x18.splitaudit.v1.StateName\x1a\x14.splitaudit.v1.Empty\x12\x36\n\x04\x44rop\x12\x18.splitaudit.v1.StateName\x1a\x14.splitaudit.v1.Empty\x12=\n\x08PutState\x12\x15.splitaudit.v1.Packet\x1a\x18.splitaudit.v1.StateName(\x01\x12=\n\x08GetState\x12\x18.splitaudit.v1.StateName\x1a\x15.splitaudit.v1.Packet0\x01\x12@\n\x08\x41\x63tivate\x12\x1e.splitaudit.v1.ActivateRequest\x1a\x14.splitaudit.v1.Empty\x12;\n\x07ReadLog\x12\x19.splitaudit.v1.LogRequest\x1a\x13.splitaudit.v1.Json0\x01\x12?\n\x05Purge\x12\x1b.splitaudit.v1.PurgeRequest\x1a\x17.splitaudit.v1.JobEvent0\x01\x12<\n\tTakeStock\x12\x14.splitaudit.v1.Lease\x1a\x17.splitaudit.v1.JobEvent0\x01\x12\x37\n\x03\x41sk\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12:\n\x06Locate\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12\x42\n\x0e\x45xcludeContent\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12:\n\x06Review\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12>\n\nAddClasses\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12<\n\x08Relocate\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12\x38\n\x04Wipe\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12\x36\n\tReadModel\x12\x14.splitaudit.v1.Empty\x1a\x13.splitaudit.v1.Json\x12\x39\n\x05Renew\x12\x1a.splitaudit.v1.Certificate\x1a\x14.splitaudit.v1.Empty\x12\x33\n\x05Probe\x12\x14.splitaudit.v1.Empty\x1a\x14.splitaudit.v1.Empty2q\n\x08Registry\x12\x31\n\x04Read\x12\x14.splitaudit.v1.Empty\x1a\x13.splitaudit.v1.Json\x12\x32\n\x05Write\x12\x13.splitaudit.v1.Json\x1a\x14.splitaudit.v1.Empty2\x80\x01\n\x07Primary\x12\x39\n\x0cReadStanding\x12\x14.splitaudit.v1.Empty\x1a\x13.splitaudit.v1.Json\x12:\n\x05\x46\x65tch\x12\x18.splitaudit.v1.StateName\x1a\x15.splitaudit.v1.Packet0\x01\x32@\n\x07Replica\x12\x35\n\x07\x43\x61tchUp\x12\x14.splitaudit.v1.Empty\x1a\x14.splitaudit.v1.Empty2\xb5\x01\n\x07\x43ompute\x12\x39\n\x05Serve\x12\x15.splitaudit.v1.Packet\x1a\x15.splitaudit.v1.Packet(\x01\x30\x01\x12\x39\n\x05\x44rive\x12\x15.splitaudit.v1.Packet\x1a\x15.splitaudit.v1.Packet(\x01\x30\x01\x12\x34\n\x05Sound\x12\x15.splitaudit.v1.Packet\x1a\x14.splitaudit.v1.Empty2\x95\x01\n\nClassifier\x12@\n\x08\x43lassify\x12\x15.splitaudit.v1.Packet\x1a\x19.splitaudit.v1.Prediction(\x01\x30\x01\x12\x45\n\x0c\x43lassifyMany\x12\x15.splitaudit.v1.Packet\x1a\x1a.splitaudit.v1.Predictions(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#splitaudit_common/rpc/v1/node.proto\x12\rsplitaudit.v1\"\x07\n\x05\x45mpty\"&\n\x04Json\x12\x0c\n\x04json\x18\x01 \x01(\x0c\x12\x10\n\x08protocol\x18\x02 \x01(\r\"&\n\x05Lease\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\texclusive\x18\x02 \x01(\x08\"9\n\tStateName\x12\r\n\x05lease\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0e\n\x06\x65xport\x18\x03 \x01(\t\"\x1e\n\rAttestRequest\x12\r\n\x05nonce\x18\x01 \x01(\t\"\x1b\n\nLogRequest\x12\r\n\x05start\x18\x01 \x01(\r\"T\n\x0f\x41\x63tivateRequest\x12\x10\n\x08versions\x18\x01 \x03(\x0c\x12\x10\n\x08\x65xpected\x18\x02 \x03(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12\x0c\n\x04note\x18\x04 \x01(\t\"\x1a\n\x0b\x43\x65rtificate\x12\x0b\n\x03pem\x18\x01 \x01(\x0c\"\xaa\x01\n\x08JobEvent\x12%\n\x05ready\x18\x01 \x01(\x0b\x32\x14.splitaudit.v1.EmptyH\x00\x12\x34\n\x08progress\x18\x02 \x01(\x0b\x32 .splitaudit.v1.JobEvent.ProgressH\x00\x12\x0f\n\x05piece\x18\x04 \x01(\x0cH\x00\x1a\'\n\x08Progress\x12\x0c\n\x04\x64one\x18\x01 \x01(\x04\x12\r\n\x05total\x18\x02 \x01(\x04\x42\x07\n\x05\x65vent\"s\n\x0cTensorHeader\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x15\n\rchannels_last\x18\x04 \x01(\x08\x12\x14\n\x07nonzero\x18\x05 \x01(\x04H\x00\x88\x01\x01\x42\n\n\x08_nonzero\"\xe5\x05\n\x06Packet\x12,\n\x05\x62\x65gin\x18\x01 \x01(\x0b\x32\x1b.splitaudit.v1.Packet.BeginH\x00\x12,\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x1b.splitaudit.v1.Packet.BatchH\x00\x12.\n\x06\x63ommit\x18\x03 \x01(\x0b\x32\x1c.splitaudit.v1.Packet.CommitH\x00\x12\x30\n\x07request\x18\x04 \x01(\x0b\x32\x1d.splitaudit.v1.Packet.RequestH\x00\x12.\n\x06upload\x18\x05 \x01(\x0b\x32\x1c.splitaudit.v1.Packet.UploadH\x00\x12%\n\x05plain\x18\x06 \x01(\x0b\x32\x14.splitaudit.v1.EmptyH\x00\x12\x30\n\x07weights\x18\t \x01(\x0b\x32\x1d.splitaudit.v1.Packet.WeightsH\x00\x12,\n\x07tensors\x18\x07 \x03(\x0b\x32\x1b.splitaudit.v1.TensorHeader\x12\x0c\n\x04\x64\x61ta\x18\x08 \x01(\x0c\x1a\x44\n\x05\x42\x65gin\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x0f\n\x07\x62\x61tches\x18\x02 \x01(\x04\x12\x0f\n\x07samples\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\t\x1a\x37\n\x05\x42\x61tch\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0c\n\x04\x66\x65\x65\x64\x18\x02 \x01(\r\x12\x10\n\x08gradient\x18\x03 \x01(\x08\x1a)\n\x06\x43ommit\x12\x0f\n\x07\x62\x61tches\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x1a.\n\x07Request\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x12\n\nedge_state\x18\x02 \x01(\t\x1aN\n\x06Upload\x12\r\n\x05lease\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x15\n\radded_classes\x18\x04 \x03(\t\x1a&\n\x07Weights\x12\r\n\x05topic\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\tB\x06\n\x04head\"C\n\x0bPredictions\x12\x0e\n\x06labels\x18\x01 \x03(\t\x12\x13\n\x0b\x63onfidences\x18\x02 \x03(\x01\x12\x0f\n\x07version\x18\x03 \x01(\t2\xa7\n\n\x04Node\x12\x35\n\x08\x44\x65scribe\x12\x14.splitaudit.v1.Empty\x1a\x13.splitaudit.v1.Json\x12=\n\x10ReadCapabilities\x12\x14.splitaudit.v1.Empty\x1a\x13.splitaudit.v1.Json\x12\x34\n\x04Hold\x12\x14.splitaudit.v1.Lease\x1a\x14.splitaudit.v1.Empty0\x01\x12;\n\x06\x41ttest\x12\x1c.splitaudit.v1.AttestRequest\x1a\x13.splitaudit.v1.Json\x12:\n\x08Snapshot\x12\x14.splitaudit.v1.Lease\x1a\x18.splitaudit.v1.StateName\x12\x38\n\x06RunJob\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent0\x01\x12\x37\n\x03\x41sk\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12\x36\n\x04Keep\x12\x18.splitaudit.v1.StateName\x1a\x14.splitaudit.v1.Empty\x12\x36\n\x04\x44rop\x12\x18.splitaudit.v1.StateName\x1a\x14.splitaudit.v1.Empty\x12=\n\x08PutState\x12\x15.splitaudit.v1.Packet\x1a\x18.splitaudit.v1.StateName(\x01\x12=\n\x08GetState\x12\x18.splitaudit.v1.StateName\x1a\x15.splitaudit.v1.Packet0\x01\x12@\n\x08\x41\x63tivate\x12\x1e.splitaudit.v1.ActivateRequest\x1a\x14.splitaudit.v1.Empty\x12;\n\x07ReadLog\x12\x19.splitaudit.v1.LogRequest\x1a\x13.splitaudit.v1.Json0\x01\x12:\n\x06Locate\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12\x42\n\x0e\x45xcludeContent\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12:\n\x06Review\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12>\n\nAddClasses\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12<\n\x08Relocate\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12\x38\n\x04Wipe\x12\x13.splitaudit.v1.Json\x1a\x17.splitaudit.v1.JobEvent(\x01\x30\x01\x12\x36\n\tReadModel\x12\x14.splitaudit.v1.Empty\x1a\x13.splitaudit.v1.Json\x12\x39\n\x05Renew\x12\x1a.splitaudit.v1.Certificate\x1a\x14.splitaudit.v1.Empty\x12\x33\n\x05Probe\x12\x14.splitaudit.v1.Empty\x1a\x14.splitaudit.v1.Empty2u\n\x08Registry\x12\x33\n\x04Read\x12\x14.splitaudit.v1.Empty\x1a\x13.splitaudit.v1.Json0\x01\x12\x34\n\x05Write\x12\x13.splitaudit.v1.Json\x1a\x14.splitaudit.v1.Empty(\x01\x32\x80\x01\n\x07Primary\x12\x39\n\x0cReadStanding\x12\x14.splitaudit.v1.Empty\x1a\x13.splitaudit.v1.Json\x12:\n\x05\x46\x65tch\x12\x18.splitaudit.v1.StateName\x1a\x15.splitaudit.v1.Packet0\x01\x32@\n\x07Replica\x12\x35\n\x07\x43\x61tchUp\x12\x14.splitaudit.v1.Empty\x1a\x14.splitaudit.v1.Empty2\xb5\x01\n\x07\x43ompute\x12\x39\n\x05Serve\x12\x15.splitaudit.v1.Packet\x1a\x15.splitaudit.v1.Packet(\x01\x30\x01\x12\x39\n\x05\x44rive\x12\x15.splitaudit.v1.Packet\x1a\x15.splitaudit.v1.Packet(\x01\x30\x01\x12\x34\n\x05Sound\x12\x15.splitaudit.v1.Packet\x1a\x14.splitaudit.v1.Empty2S\n\nClassifier\x12\x45\n\x0c\x43lassifyMany\x12\x15.splitaudit.v1.Packet\x1a\x1a.splitaudit.v1.Predictions(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'splitaudit_common.rpc.v1.node_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_EMPTY']._serialized_start=96
-  _globals['_EMPTY']._serialized_end=103
-  _globals['_JSON']._serialized_start=105
-  _globals['_JSON']._serialized_end=143
-  _globals['_LEASE']._serialized_start=145
-  _globals['_LEASE']._serialized_end=183
-  _globals['_STATENAME']._serialized_start=185
-  _globals['_STATENAME']._serialized_end=242
-  _globals['_ATTESTREQUEST']._serialized_start=244
-  _globals['_ATTESTREQUEST']._serialized_end=274
-  _globals['_LOGREQUEST']._serialized_start=276
-  _globals['_LOGREQUEST']._serialized_end=303
-  _globals['_ACTIVATEREQUEST']._serialized_start=305
-  _globals['_ACTIVATEREQUEST']._serialized_end=389
-  _globals['_SURVEYREQUEST']._serialized_start=391
-  _globals['_SURVEYREQUEST']._serialized_end=477
-  _globals['_PURGEREQUEST']._serialized_start=479
-  _globals['_PURGEREQUEST']._serialized_end=510
-  _globals['_CERTIFICATE']._serialized_start=512
-  _globals['_CERTIFICATE']._serialized_end=538
-  _globals['_RECALIBRATEREQUEST']._serialized_start=540
-  _globals['_RECALIBRATEREQUEST']._serialized_end=641
-  _globals['_EVALUATEREQUEST']._serialized_start=643
-  _globals['_EVALUATEREQUEST']._serialized_end=747
-  _globals['_TRAINREQUEST']._serialized_start=749
-  _globals['_TRAINREQUEST']._serialized_end=818
-  _globals['_GRADIENTSREQUEST']._serialized_start=820
-  _globals['_GRADIENTSREQUEST']._serialized_end=897
-  _globals['_TUNEREQUEST']._serialized_start=899
-  _globals['_TUNEREQUEST']._serialized_end=966
-  _globals['_EMBEDREQUEST']._serialized_start=968
-  _globals['_EMBEDREQUEST']._serialized_end=1037
-  _globals['_DERIVEREQUEST']._serialized_start=1040
-  _globals['_DERIVEREQUEST']._serialized_end=1293
-  _globals['_JOBEVENT']._serialized_start=1296
-  _globals['_JOBEVENT']._serialized_end=1556
-  _globals['_JOBEVENT_PROGRESS']._serialized_start=1468
-  _globals['_JOBEVENT_PROGRESS']._serialized_end=1507
-  _globals['_JOBEVENT_RESULT']._serialized_start=1509
-  _globals['_JOBEVENT_RESULT']._serialized_end=1547
-  _globals['_TENSORHEADER']._serialized_start=1558
-  _globals['_TENSORHEADER']._serialized_end=1673
-  _globals['_PACKET']._serialized_start=1676
-  _globals['_PACKET']._serialized_end=2417
-  _globals['_PACKET_BEGIN']._serialized_start=2073
-  _globals['_PACKET_BEGIN']._serialized_end=2141
-  _globals['_PACKET_BATCH']._serialized_start=2143
-  _globals['_PACKET_BATCH']._serialized_end=2198
-  _globals['_PACKET_COMMIT']._serialized_start=2200
-  _globals['_PACKET_COMMIT']._serialized_end=2241
-  _globals['_PACKET_REQUEST']._serialized_start=2243
-  _globals['_PACKET_REQUEST']._serialized_end=2289
-  _globals['_PACKET_UPLOAD']._serialized_start=2291
-  _globals['_PACKET_UPLOAD']._serialized_end=2369
-  _globals['_PACKET_WEIGHTS']._serialized_start=2371
-  _globals['_PACKET_WEIGHTS']._serialized_end=2409
-  _globals['_PREDICTION']._serialized_start=2419
-  _globals['_PREDICTION']._serialized_end=2483
-  _globals['_PREDICTIONS']._serialized_start=2485
-  _globals['_PREDICTIONS']._serialized_end=2552
-  _globals['_NODE']._serialized_start=2555
-  _globals['_NODE']._serialized_end=4498
-  _globals['_REGISTRY']._serialized_start=4500
-  _globals['_REGISTRY']._serialized_end=4613
-  _globals['_PRIMARY']._serialized_start=4616
-  _globals['_PRIMARY']._serialized_end=4744
-  _globals['_REPLICA']._serialized_start=4746
-  _globals['_REPLICA']._serialized_end=4810
-  _globals['_COMPUTE']._serialized_start=4813
-  _globals['_COMPUTE']._serialized_end=4994
-  _globals['_CLASSIFIER']._serialized_start=4997
-  _globals['_CLASSIFIER']._serialized_end=5146
+  _globals['_EMPTY']._serialized_start=54
+  _globals['_EMPTY']._serialized_end=61
+  _globals['_JSON']._serialized_start=63
+  _globals['_JSON']._serialized_end=101
+  _globals['_LEASE']._serialized_start=103
+  _globals['_LEASE']._serialized_end=141
+  _globals['_STATENAME']._serialized_start=143
+  _globals['_STATENAME']._serialized_end=200
+  _globals['_ATTESTREQUEST']._serialized_start=202
+  _globals['_ATTESTREQUEST']._serialized_end=232
+  _globals['_LOGREQUEST']._serialized_start=234
+  _globals['_LOGREQUEST']._serialized_end=261
+  _globals['_ACTIVATEREQUEST']._serialized_start=263
+  _globals['_ACTIVATEREQUEST']._serialized_end=347
+  _globals['_CERTIFICATE']._serialized_start=349
+  _globals['_CERTIFICATE']._serialized_end=375
+  _globals['_JOBEVENT']._serialized_start=378
+  _globals['_JOBEVENT']._serialized_end=548
+  _globals['_JOBEVENT_PROGRESS']._serialized_start=500
+  _globals['_JOBEVENT_PROGRESS']._serialized_end=539
+  _globals['_TENSORHEADER']._serialized_start=550
+  _globals['_TENSORHEADER']._serialized_end=665
+  _globals['_PACKET']._serialized_start=668
+  _globals['_PACKET']._serialized_end=1409
+  _globals['_PACKET_BEGIN']._serialized_start=1065
+  _globals['_PACKET_BEGIN']._serialized_end=1133
+  _globals['_PACKET_BATCH']._serialized_start=1135
+  _globals['_PACKET_BATCH']._serialized_end=1190
+  _globals['_PACKET_COMMIT']._serialized_start=1192
+  _globals['_PACKET_COMMIT']._serialized_end=1233
+  _globals['_PACKET_REQUEST']._serialized_start=1235
+  _globals['_PACKET_REQUEST']._serialized_end=1281
+  _globals['_PACKET_UPLOAD']._serialized_start=1283
+  _globals['_PACKET_UPLOAD']._serialized_end=1361
+  _globals['_PACKET_WEIGHTS']._serialized_start=1363
+  _globals['_PACKET_WEIGHTS']._serialized_end=1401
+  _globals['_PREDICTIONS']._serialized_start=1411
+  _globals['_PREDICTIONS']._serialized_end=1478
+  _globals['_NODE']._serialized_start=1481
+  _globals['_NODE']._serialized_end=2800
+  _globals['_REGISTRY']._serialized_start=2802
+  _globals['_REGISTRY']._serialized_end=2919
+  _globals['_PRIMARY']._serialized_start=2922
+  _globals['_PRIMARY']._serialized_end=3050
+  _globals['_REPLICA']._serialized_start=3052
+  _globals['_REPLICA']._serialized_end=3116
+  _globals['_COMPUTE']._serialized_start=3119
+  _globals['_COMPUTE']._serialized_end=3300
+  _globals['_CLASSIFIER']._serialized_start=3302
+  _globals['_CLASSIFIER']._serialized_end=3385
 # @@protoc_insertion_point(module_scope)
