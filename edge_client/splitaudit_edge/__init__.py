@@ -1,1 +1,1 @@
-"""The edge process: data, labels, losses and counts."""
+"""An edge holds the data and the labels, computes the losses, and counts the results."""

@@ -1,4 +1,4 @@
-"""Which samples go together, and in which order. RandomState gives the same order on every NumPy."""
+"""Deals samples into batches. It uses RandomState, which gives the same order on every NumPy."""
 
 import math
 
@@ -26,19 +26,23 @@ def calibration_batches(rows: Array, calibration: Calibration) -> list[Array]:
 
 def training_batches(rows: Array, size: int, seed: int, epoch: int) -> list[Array]:
     batches = in_order(shuffled(rows, seed, epoch), size)
-    if size > 1 and len(batches) > 1 and len(batches[-1]) == 1:  # BatchNorm cannot train on one value
+    # BatchNorm cannot train on one value, so a last batch of one joins the batch before it.
+    if size > 1 and len(batches) > 1 and len(batches[-1]) == 1:
         batches[-2:] = [np.concatenate(batches[-2:])]
     return batches
 
 
 def tuning_batches(retain: Array, erased: Array, tune: Tune) -> list[Array]:
-    """The same erased samples in every step, with retain samples that recur only once all have been used."""
+    """Returns batches that all hold the same erased samples, with retain samples taken in turn."""
     fresh = np.resize(shuffled(retain, 0), (tune.steps, tune.retained))
     return [np.concatenate([shuffled(erased, 0)[: tune.erased], rows]) for rows in fresh]
 
 
 def batches_by_step(rows: Array, epoch: Epoch) -> dict[int, Array]:
-    """An edge's share of the steps that it takes with others. One with few samples sits some out."""
+    """Returns this edge's batch for each step that it shares with others.
+
+    An edge with few samples sits some steps out.
+    """
     count = min(epoch.steps, max(1, len(rows) // FEWEST_IN_A_STEP))
     batches = np.array_split(shuffled(rows, epoch.seed, epoch.number, epoch.place), count)
-    return {(2 * n + 1) * epoch.steps // (2 * count): batch for n, batch in enumerate(batches)}
+    return {(2 * index + 1) * epoch.steps // (2 * count): batch for index, batch in enumerate(batches)}

@@ -1,4 +1,4 @@
-"""Decoded samples on disk, so that any batch can be read at once and memory does not grow with the data."""
+"""Keeps decoded samples on disk, so that any batch is quick to read and memory use stays flat."""
 
 import copy
 import hashlib
@@ -25,7 +25,7 @@ from splitaudit_edge.preprocessing import fit, fit_with_doubts
 
 _HASH_BYTES = HASH.itemsize
 DECODER = 3  # This is part of a cache's name, so that what an earlier decoder wrote is decoded again.
-# What is noted of each sample. `former` is the hash that an earlier release gave it, where that differs.
+# This is what is noted of each sample. `former` is its hash under an older decoder, where that differs.
 NOTE = np.dtype([("doubts", "u1"), ("former", HASH), ("blank", "?"), ("unreadable", "?")])
 Note = tuple[int, bytes, bool, bool]
 _NO_HASH = bytes(_HASH_BYTES)
@@ -37,7 +37,7 @@ def key_of(path: str) -> int:
 
 
 def stem_key_of(path: str) -> int:
-    """Is the same for a photo before and after it is converted to another type of file."""
+    """Returns a key that stays the same when a photo is converted to another type of file."""
     return key_of(posixpath.splitext(as_posix(path))[0])
 
 
@@ -46,7 +46,10 @@ def hash_of(decoded: Array) -> bytes:
 
 
 def _is_blank(decoded: Array) -> bool:
-    """Whether it is all one colour. Images have their channels last, and other arrays have them first."""
+    """Returns whether a sample is all one colour.
+
+    Images have their channels last, and other arrays have them first.
+    """
     if decoded.ndim == 3:
         first = decoded[:1, :1] if decoded.dtype == np.uint8 else decoded[:, :1, :1]
         return bool((decoded == first).all())
@@ -54,7 +57,7 @@ def _is_blank(decoded: Array) -> bool:
 
 
 def digest_of_samples(hashes: Array, labels: Array) -> str:
-    """In this order."""
+    """Returns a digest of the samples and their labels, which depends on their order."""
     return hashlib.sha256(hashes.tobytes() + labels.astype("<i4").tobytes()).hexdigest()
 
 
@@ -62,11 +65,12 @@ class _Index(Document):
     format: Literal[1]
     dtype: Literal["uint8", "float32"]
     shape: tuple[int, ...]
-    reasons: dict[int, str]  # Why the first few unreadable samples could not be read, by their places.
+    # This says why the first few unreadable samples could not be read, by their places in the file.
+    reasons: dict[int, str]
 
 
 class DecodedSplit:
-    """The training or the test samples of an edge, or a subset of them.
+    """Holds the training or the test samples of an edge, or a subset of them.
 
     A sample's entry in `hashes` is its identity. That is the hash of its content, so that copies share it.
     But a blank or unreadable sample has no content to tell it from others, and is known by its edge and id.
@@ -77,15 +81,16 @@ class DecodedSplit:
         self.split, self.labels, self.prefix = split, labels, prefix
         self._edge, self._settings = config.name, config.model.preprocessing
         self._strict = bool(config.data and config.data.strict)
-        self._samples, self._hashes, self._index = (stem.with_suffix(s) for s in (".bin", ".hashes", ".json"))
-        self._notes = stem.with_suffix(".notes")
+        self._samples, self._hashes = stem.with_suffix(".bin"), stem.with_suffix(".hashes")
+        self._index, self._notes = stem.with_suffix(".json"), stem.with_suffix(".notes")
         self.index: _Index | None = None
         self.hashes, self.notes = np.empty(0, HASH), np.empty(0, NOTE)
         self.content_hashes = np.empty(0, HASH)
-        # What a record's id is looked up by: a hash of its path, or else its row.
+        # A record's id is looked up by its key, which is a hash of its path or else its row number.
         self.keys = np.array([*map(key_of, self.paths())] if split.paths else split.rows, np.uint64)
         self.stem_keys = np.array([*map(stem_key_of, self.paths())], np.uint64) if split.paths else self.keys
-        self._places = np.arange(len(labels), dtype=np.int32)  # in the file
+        # These are the samples' positions in the cache file, which a subset keeps.
+        self._places = np.arange(len(labels), dtype=np.int32)
         self._stamps = self._stamps_now()
 
     def paths(self) -> list[str]:
@@ -97,7 +102,7 @@ class DecodedSplit:
         return {path: stamp_of(os.path.join(root, path)) for path in self.paths()}  # noqa: PTH118
 
     def has_changed(self) -> bool:
-        """Whether some file has, where each sample is one."""
+        """Returns whether any sample's file has changed. It is False for data whose records are rows."""
         return self._stamps != self._stamps_now()
 
     def __len__(self) -> int:
@@ -136,14 +141,18 @@ class DecodedSplit:
         return array, (doubts, former, blank, False)
 
     def _decoded(self, earlier: Sequence["DecodedSplit"]) -> Iterator[tuple[Array, Note] | InputError]:
-        """Gives each sample with its note, or the fault in it. An unchanged file is not decoded again."""
+        """Yields each sample with its note, or the fault in it. An unchanged file is not decoded again."""
         known: dict[tuple[str, object], tuple[DecodedSplit, int]] = {}
-        for each in (each for each in earlier if each.index):
-            known |= {(path, each._stamps[path]): (each, row) for row, path in enumerate(each.paths())}
+        for previous in earlier:
+            if previous.index:
+                for row, path in enumerate(previous.paths()):
+                    known[path, previous._stamps[path]] = (previous, row)
         paths, samples = self.split.paths if known else None, self.split.samples()
         for row in self.split.rows.tolist():
-            if paths and (found := known.get((paths[row], self._stamps[paths[row]]))):
-                yield found[0].read(np.array([found[1]]))[0], found[0].notes[found[1]].item()
+            cached = known.get((paths[row], self._stamps[paths[row]])) if paths else None
+            if cached:
+                previous, cached_row = cached
+                yield previous.read(np.array([cached_row]))[0], previous.notes[cached_row].item()
                 continue
             try:
                 sample = next(self.split.read(np.array([row])) if paths else samples)
@@ -223,15 +232,18 @@ class DecodedSplit:
         return math.prod(self.index.shape) * np.dtype(self.index.dtype).itemsize
 
     def read(self, rows: Array) -> Array:
-        """Read, not mapped: mapped pages would count as this process's memory."""
+        """Returns the samples at `rows`, after checking them against their hashes.
+
+        The file is read and not mapped, since mapped pages would count as this process's memory.
+        """
         assert self.index is not None
         batch, size = np.empty((len(rows), *self.index.shape), self.index.dtype), self._sample_bytes
-        found = []
+        read_hashes = []
         with self._samples.open("rb", buffering=0) as file:
             for target, place in zip(batch, self._places[rows].tolist(), strict=True):
                 os.preadv(file.fileno(), [target.data], place * size)
-                found.append(hash_of(target))
-        if b"".join(found) != self.content_hashes[rows].tobytes():
+                read_hashes.append(hash_of(target))
+        if b"".join(read_hashes) != self.content_hashes[rows].tobytes():
             raise IntegrityError(
                 f"{self._samples} has changed. Unless an erasure was purged just now, it is damaged: "
                 "delete its folder and restart the edge."
@@ -239,13 +251,15 @@ class DecodedSplit:
         return batch
 
     def on_disk(self) -> list[int]:
-        """The places in the file that have not been wiped."""
+        """Returns the places in the file that have not been wiped."""
         if not len(self):
             return []
         size = self._sample_bytes
         with self._samples.open("rb", buffering=0) as file:
             return [
-                n for n in self._places.tolist() if os.pread(file.fileno(), size, n * size) != bytes(size)
+                place
+                for place in self._places.tolist()
+                if os.pread(file.fileno(), size, place * size) != bytes(size)
             ]
 
     def wipe(self) -> None:
@@ -259,5 +273,5 @@ class DecodedSplit:
         return digest_of_samples(self.hashes, self.labels)
 
     def is_as_decoded(self, path: str) -> bool:
-        """Whether nothing has written to this file, or put another in its place, since it was decoded."""
+        """Returns whether nothing has written to this file, or replaced it, since it was decoded."""
         return stamp_of(str(self.split.root / path)) == self._stamps[path]

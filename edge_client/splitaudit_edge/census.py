@@ -18,7 +18,7 @@ from splitaudit_edge.rosters import ROW, Rosters, name_of
 
 
 def take_census(present: Array, rosters: Iterable[Array]) -> Array:
-    """Returns it in the form of a roster, in which `erased` marks the samples that have gone."""
+    """Returns a census in the form of a roster, in which `erased` marks the samples that have gone."""
     gone = [roster["hash"][~among(roster["hash"], present)] for roster in rosters]
     hashes = np.concatenate([present, np.unique(np.concatenate([present[:0], *gone]))])
     census = np.zeros(len(hashes), ROW)
@@ -43,7 +43,7 @@ def may_be_the_record(census: Array, hashes: Array, present: Array, moved: bool)
 
 
 class Censuses:
-    """The censuses of an edge's open requests. Those that came while the data was the same share one file."""
+    """Stores the censuses of open requests. Requests that saw the same data share one file."""
 
     def __init__(self, folder: Path) -> None:
         self._files, self._folder = Rosters(folder), folder

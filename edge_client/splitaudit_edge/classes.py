@@ -1,4 +1,4 @@
-"""From the names of the classes in an edge's data to the places of their scores among the model's outputs."""
+"""Maps the class names in an edge's data to the places of their scores among the model's outputs."""
 
 from pathlib import Path
 from typing import Literal
@@ -11,7 +11,7 @@ from splitaudit_common.files import write_atomically
 from splitaudit_common.names import find_name
 from splitaudit_edge.data.source import Array
 
-UNKNOWN = -1  # The label of a class that the site has not added yet.
+UNKNOWN = -1  # This is the label of a class that the site has not added yet.
 
 
 def model_labels(names: tuple[str, ...], first: tuple[str, ...], added: tuple[str, ...]) -> Array:

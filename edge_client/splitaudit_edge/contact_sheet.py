@@ -1,4 +1,4 @@
-"""A picture of some training samples of each class, as the model is given them but for mean and std."""
+"""Draws some training samples of each class as the model is given them, but before mean and std."""
 
 import io
 from pathlib import Path
@@ -17,7 +17,8 @@ _TILE, _GAP, _MARGIN = 96, 4, 150
 
 
 def _tile(sample: Array) -> Image.Image:
-    if sample.dtype != np.uint8:  # numbers, shown from their least to their greatest
+    # Other numbers are scaled so that the least is black and the greatest is white.
+    if sample.dtype != np.uint8:
         planes = sample if sample.ndim == 3 and len(sample) == 3 else sample.reshape(1, -1, sample.shape[-1])
         sample = np.moveaxis((planes - planes.min()) * 255 / (np.ptp(planes) or 1), 0, 2).astype(np.uint8)
     image = Image.fromarray(sample[:, :, 0] if sample.shape[2] == 1 else sample)
@@ -36,11 +37,11 @@ def draw_sheet(source: Source, settings: Preprocessing, path: Path) -> None:
         pen.text((8, top + _TILE // 2 - 8), f"{label} {source.classes[label]}"[:18], "black", font)
         rows = np.flatnonzero(labels == label)[:EACH].tolist()
         places |= {row: (_MARGIN + column * step, top) for column, row in enumerate(rows)}
-    for row, sample in zip(
-        sorted(places), source.train.subset(np.array(sorted(places))).samples(), strict=True
-    ):
+    samples = source.train.subset(np.array(sorted(places))).samples()
+    for row, sample in zip(sorted(places), samples, strict=True):
         sheet.paste(_tile(fit(sample, settings)), places[row])
-    sheet.save(content := io.BytesIO(), "png")
+    content = io.BytesIO()
+    sheet.save(content, "png")
     try:
         write_atomically(path, content.getvalue(), 0o600)
     except OSError as error:

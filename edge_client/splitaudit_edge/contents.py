@@ -15,23 +15,24 @@ def from_hex(texts: Iterable[str]) -> Array:
 
 
 def to_hex(hashes: Array) -> tuple[str, ...]:
-    return tuple(each.hex() for each in hashes.tolist())
+    return tuple(content.hex() for content in hashes.tolist())
 
 
 def _short(hashes: Array) -> Array:
-    """Half of each hash, which sorts far faster."""
+    """Returns the first half of each hash as a number, which sorts far faster."""
     return np.ascontiguousarray(hashes).view(np.uint64)[::2]
 
 
 def among(hashes: Array, others: Array) -> Array:
-    found = np.isin(_short(hashes), _short(others))
-    near = others[np.isin(_short(others), _short(hashes[found]))]
-    found[found] = np.isin(hashes[found].view("S16"), near.view("S16"))
-    return found
+    """Returns a mask that tells which of `hashes` are in `others`."""
+    matches = np.isin(_short(hashes), _short(others))
+    near = others[np.isin(_short(others), _short(hashes[matches]))]
+    matches[matches] = np.isin(hashes[matches].view("S16"), near.view("S16"))
+    return matches
 
 
 def places_in(held: Array, wanted: Array) -> Array:
-    """The first place of each, or -1."""
+    """Returns the first place in `held` of each wanted hash, or -1 for one that is not there."""
     if not len(held):
         return np.full(len(wanted), -1)
     order = np.argsort(_short(held), kind="stable")
@@ -40,7 +41,10 @@ def places_in(held: Array, wanted: Array) -> Array:
 
 
 def _cipher(key: str) -> Cipher[modes.ECB]:
-    """One block for each hash. Since an edge can undo it, a search costs it nothing for each sample."""
+    """Returns a cipher that turns each hash into one block.
+
+    An edge can decrypt what it is asked for, so a search need not encrypt every sample's hash.
+    """
     return Cipher(algorithms.AES(bytes.fromhex(key)), modes.ECB())
 
 
@@ -53,7 +57,7 @@ def unkeyed(key: str, digests: Iterable[str]) -> Array:
 
 
 def keyed_numbers(key: str, numbers: Array) -> tuple[str, ...]:
-    """As `keyed`, for the 64-bit keys by which records' ids are looked up."""
+    """Does what `keyed` does, for the 64-bit keys by which records' ids are looked up."""
     blocks = np.zeros((len(numbers), 2), "<u8")
     blocks[:, 0] = numbers
     return keyed(key, blocks)

@@ -1,4 +1,4 @@
-"""From the server's scores to the counts that the edge signs."""
+"""Turns the server's scores into the counts that the edge signs."""
 
 import numpy as np
 import torch
@@ -13,13 +13,13 @@ NO_PREDICTION = -1
 
 
 def predictions(scores: Tensor) -> Array:
-    """argmax would call a row of NaN class 0."""
+    """Returns each row's best class, or NO_PREDICTION. Plain argmax would call a row of NaN class 0."""
     usable = ~scores.isnan().any(1) & scores.amax(1).isfinite()
     return torch.where(usable, scores.argmax(1), NO_PREDICTION).int().numpy()
 
 
 def margins(scores: Tensor, classes: tuple[int, ...]) -> Array:
-    """By how much each of `classes` beats the best class that is not among them."""
+    """Returns by how much each of `classes` beats the best class that is not among them."""
     chosen = torch.tensor(classes, dtype=torch.long)
     others = scores.double().index_fill(1, chosen, -torch.inf).amax(1, keepdim=True)
     return (scores[:, chosen].double() - others).numpy()
@@ -36,7 +36,7 @@ def tally(labels: Array, classes: int, before: Array, after: Array, this: Array)
 
 
 def focused(whole: Tally, classes: tuple[int, ...]) -> Tally:
-    """Those classes, and then all the others as one."""
+    """Returns a tally with a row for each of `classes`, and a last row for all the others together."""
     if max(classes) >= len(whole.cells):
         raise InputError(f"there is no class {max(classes)}")
     cells = np.array(whole.cells)
@@ -45,7 +45,10 @@ def focused(whole: Tally, classes: tuple[int, ...]) -> Tally:
 
 
 def unmuted(labels: Array, forgotten: tuple[int, ...], before: Array, margin: Array) -> tuple[int, ...]:
-    """Raises each class's score until it claims as many retain samples as it did before, and counts."""
+    """Counts the samples of each forgotten class that are recognised once its score is raised.
+
+    The score is raised until the class claims as many retain samples as it did before.
+    """
     retain, counts = ~np.isin(labels, forgotten), []
     for column, label in enumerate(forgotten):
         ranked = np.append(-np.sort(-margin[retain, column]), -np.inf)
@@ -55,7 +58,7 @@ def unmuted(labels: Array, forgotten: tuple[int, ...], before: Array, margin: Ar
 
 
 def log_odds(scores: Tensor, labels: Array) -> Array:
-    """Orders samples as their negated loss does, and does not saturate."""
+    """Returns the log-odds of each true label, which rank as the negated loss does but never saturate."""
     true = torch.from_numpy(labels).long().unsqueeze(1)
     scores = scores.double()
     return (scores.gather(1, true).squeeze(1) - scores.scatter(1, true, -torch.inf).logsumexp(1)).numpy()
@@ -63,19 +66,18 @@ def log_odds(scores: Tensor, labels: Array) -> Array:
 
 def _share_below(values: Array, others: Array) -> Array:
     ranked = np.sort(others)
-    return np.asarray(np.searchsorted(ranked, values) + np.searchsorted(ranked, values, "right")) / (
-        2 * len(ranked)
-    )
+    below, up_to = np.searchsorted(ranked, values), np.searchsorted(ranked, values, "right")
+    return np.asarray(below + up_to) / (2 * len(ranked))
 
 
 def membership(labels: Array, member: Array, signal: Array, after: Array) -> Membership:
-    """DeLong's AUC, within each class so that easy classes are not mistaken for members."""
+    """Returns DeLong's AUC, taken within each class so that easy classes are not mistaken for members."""
     members = int(member.sum())
     inside, spread = [], np.zeros((2, 2))
     for label in np.unique(labels):
         ours, theirs = (labels == label) & member, (labels == label) & ~member
-        inside.append([_share_below(each[ours], each[theirs]) for each in (signal, after)])
-        outside = [_share_below(each[theirs], each[ours]) for each in (signal, after)]
+        inside.append([_share_below(values[ours], values[theirs]) for values in (signal, after)])
+        outside = [_share_below(values[theirs], values[ours]) for values in (signal, after)]
         spread += (ours.sum() / members) ** 2 * np.cov(outside) / theirs.sum()
     placements: Array = np.concatenate(inside, axis=1)
     spread += np.cov(placements) / members
@@ -89,13 +91,19 @@ def membership(labels: Array, member: Array, signal: Array, after: Array) -> Mem
 
 
 def residuals(odds: Array, usual: Array) -> Array:
-    """What the references' log-odds do not explain. A plain difference could be drowned by scaling `odds`."""
+    """Returns the part of `odds` that the references' log-odds do not explain.
+
+    A plain difference could be drowned by scaling `odds`.
+    """
     odds, usual = odds - odds.mean(), usual - usual.mean()
     return np.asarray(odds - usual * (odds @ usual) / max(usual @ usual, 1e-300))
 
 
 def distribution(labels: Array, member: Array, signal: Array) -> Distribution:
-    """Placements are within each class. A seeded fraction makes them exactly uniform for unseen samples."""
+    """Returns histograms of the signal, and of where members rank among the unseen samples of their class.
+
+    A seeded random fraction breaks ties, which makes the ranks of unseen samples exactly uniform.
+    """
     random, placements, uncertainty = np.random.RandomState(0), [], 0.0
     for label in np.unique(labels):
         ours, theirs = signal[(labels == label) & member], np.sort(signal[(labels == label) & ~member])
@@ -103,7 +111,7 @@ def distribution(labels: Array, member: Array, signal: Array) -> Distribution:
         placements.append((below + random.rand(len(ours)) * (up_to - below + 1)) / (len(theirs) + 1))
         uncertainty += (len(ours) / member.sum()) ** 2 / len(theirs)
     members, outsiders = (
-        np.histogram(signal[of].clip(SCORES[0], SCORES[-1]), SCORES)[0] for of in (member, ~member)
+        np.histogram(signal[group].clip(SCORES[0], SCORES[-1]), SCORES)[0] for group in (member, ~member)
     )
     return Distribution(
         placements=np.histogram(np.concatenate(placements), PLACEMENTS)[0].tolist(),
@@ -114,14 +122,14 @@ def distribution(labels: Array, member: Array, signal: Array) -> Distribution:
 
 
 def taken_for_unseen(erased: Array, retain: Array, test: Array) -> int:
-    """By the threshold on confidence that best tells retain samples from test samples."""
+    """Counts the erased samples at or below the confidence that best tells retain from test samples."""
     limits = np.unique(np.concatenate([retain, test]))
     advantage = _share_below(limits, test) - _share_below(limits, retain)
     return int((erased <= limits[advantage.argmax()]).sum())
 
 
 class Probe:
-    """Logistic regression on frozen features."""
+    """Fits a logistic regression on frozen features."""
 
     def __init__(self, features: Tensor, labels: Array, classes: int) -> None:
         self._centre, self._scale = features.mean(0), features.std(0, correction=0).clamp(min=1e-12)

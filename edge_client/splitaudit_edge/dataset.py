@@ -1,4 +1,4 @@
-"""An edge's data at one scan, with the exclusion list that it obeys."""
+"""Holds an edge's data as it was at one scan, with the exclusion list that it obeys."""
 
 import secrets
 import shutil
@@ -33,8 +33,8 @@ def new_exclusion(forget: Forget) -> Exclusion:
 
 
 def _purged_by(exclusions: Exclusions) -> set[bytes | int]:
-    gone = [each for each in exclusions.values() if each.purged]
-    return {one for each in gone for one in (*each.hashes.tolist(), *each.forget.classes)}
+    purged = [exclusion for exclusion in exclusions.values() if exclusion.purged]
+    return {item for exclusion in purged for item in (*exclusion.hashes.tolist(), *exclusion.forget.classes)}
 
 
 class EdgeDataset:
@@ -64,8 +64,9 @@ class EdgeDataset:
         self.rosters, self.frozen = Rosters(store / "rosters"), FrozenCaches(store / "frozen")
         self._censuses = Censuses(store / "censuses")
         self._last_scan = scans.read_scan(store / scans.FILE)
-        self.loss = ""  # Says what the edge has lost, if that is so much that it counts as away.
-        self._purged: list[Array] | None = None  # A mask over each of `splits`, once they are decoded.
+        self.loss = ""  # This says what the edge has lost, if that is so much that it counts as away.
+        # This is a mask over each of `splits`, once they are decoded.
+        self._purged: list[Array] | None = None
         self.changing = threading.Lock()
 
     # Classes
@@ -74,12 +75,16 @@ class EdgeDataset:
         return classes.model_labels(self.source.classes, self.config.model.classes, self.added_classes)
 
     def require_known_classes(self, every: bool) -> None:
-        """Data that shares no class with the model is the wrong data, and not a set of new classes."""
+        """Refuses data whose classes the model lacks: any of them if `every` is set, or else all.
+
+        Data that shares no class with the model is the wrong data, and not a set of new classes.
+        """
         unknown = [split.labels == classes.UNKNOWN for split in self.splits]
         if any(mask.any() for mask in unknown) if every else (len(unknown[0]) and unknown[0].all()):
-            used = np.unique(
-                np.concatenate([s.split.labels[u] for s, u in zip(self.splits, unknown, strict=True)])
-            )
+            unknown_labels = [
+                split.split.labels[mask] for split, mask in zip(self.splits, unknown, strict=True)
+            ]
+            used = np.unique(np.concatenate(unknown_labels))
             names = listing([self.source.classes[label] for label in used])
             raise InputError(f"the data has classes that the model does not: {names}")
 
@@ -100,7 +105,7 @@ class EdgeDataset:
     # Scanning
 
     def delete_stale_caches(self) -> None:
-        """They may hold samples that have since been erased."""
+        """Deletes the caches of other scans, which may hold samples that have since been erased."""
         for stale in set(self.cache.parent.glob("*")) - {self.cache}:
             shutil.rmtree(stale)
 
@@ -127,27 +132,25 @@ class EdgeDataset:
         followed = follow(exclusions, self.splits, last)
         for name, exclusion in followed.items():
             if exclusion.moved and not exclusion.closed:
-                arrived = self.hashes[
-                    self.suspected(exclusion, self.hashes) & ~among(self.hashes, exclusion.hashes)
-                ]
+                suspected = self.suspected(exclusion, self.hashes)
+                arrived = self.hashes[suspected & ~among(self.hashes, exclusion.hashes)]
                 followed[name] = exclusion.adding("altered", to_hex(arrived))
         return followed
 
     def _trainable(self, rows: Array) -> int:
-        """Erased samples do not count, since deleting them is no loss."""
-        return int(
-            (rows["trainable"] & ~covered(self.exclusions.values(), rows["hash"], rows["label"])).sum()
-        )
+        """Counts the trainable rows. Erased samples do not count, since deleting them is no loss."""
+        erased = covered(self.exclusions.values(), rows["hash"], rows["label"])
+        return int((rows["trainable"] & ~erased).sum())
 
     def _note_scan(self) -> None:
-        """While much is missing, the last scan stays the one from before the loss."""
+        """Stores this scan, unless so much is missing that the scan from before the loss must stay."""
         today, last = scans.rows_of(self.splits), self._last_scan
-        has = self._trainable(today)
-        shortfall = max(0, last.shortfall + self._trainable(last.rows) - has) if last else 0
+        remaining = self._trainable(today)
+        shortfall = max(0, last.shortfall + self._trainable(last.rows) - remaining) if last else 0
         if self._fault and (last is None or len(last.rows)):
             self.loss = f"its data cannot be read ({self._fault})"
-        elif shortfall > MOST_LOST * (has + shortfall) and (shortfall >= FEWEST_LOST or not has):
-            self.loss = f"it has lost {shortfall:,} of its {has + shortfall:,} training samples"
+        elif shortfall > MOST_LOST * (remaining + shortfall) and (shortfall >= FEWEST_LOST or not remaining):
+            self.loss = f"it has lost {shortfall:,} of its {remaining + shortfall:,} training samples"
         elif last and last.rows["trainable"].any() and not today["trainable"].any():
             # Even if all were erased, an empty folder may be a disk that is not mounted and still holds them.
             self.loss = "all of its training files have gone"
@@ -172,7 +175,7 @@ class EdgeDataset:
         self._last_scan = scan
 
     def accept_as_whole(self) -> None:
-        """Later losses are counted from today's data, which an operator has accepted or a step has read."""
+        """Counts later losses from today's data, which an operator has accepted or a step has read."""
         self._keep_scan(scans.rows_of(self.splits), 0)
 
     def forget_files(self, stem_keys: Array) -> None:
@@ -208,7 +211,9 @@ class EdgeDataset:
     def set_exclusions(self, changes: Mapping[str, Exclusion | None]) -> None:
         """Stores and obeys these exclusions. None lifts the one of that name."""
         with self.changing:
-            exclusions = {name: each for name, each in (self.exclusions | dict(changes)).items() if each}
+            exclusions = {
+                name: exclusion for name, exclusion in (self.exclusions | dict(changes)).items() if exclusion
+            }
             if _purged_by(self.exclusions) - _purged_by(exclusions):  # The wiped samples must come back.
                 for split in self.splits:
                     split.discard()
@@ -217,10 +222,13 @@ class EdgeDataset:
             self._store(exclusions)
 
     def _store(self, exclusions: Exclusions) -> None:
-        exclusions = {name: self._with_census(self._with_relabelled(e)) for name, e in exclusions.items()}
+        exclusions = {
+            name: self._with_census(self._with_relabelled(exclusion))
+            for name, exclusion in exclusions.items()
+        }
         if exclusions != self.exclusions:
             write_exclusions(exclusions, self.config.store / "exclusions.json")
-            self._censuses.keep_only(each.census for each in exclusions.values())
+            self._censuses.keep_only(exclusion.census for exclusion in exclusions.values())
         self._obey(exclusions)
 
     def _with_relabelled(self, exclusion: Exclusion) -> Exclusion:
@@ -241,13 +249,13 @@ class EdgeDataset:
         return exclusion.replacing(census=self._censuses.put(self._census_of(exclusion)))
 
     def _census_of(self, exclusion: Exclusion) -> Array:
-        """A dry run stores no census, so one is taken for it whenever it is needed."""
+        """Returns the exclusion's census. A dry run stores none, so one is taken for it when needed."""
         if exclusion.census:
             return self._censuses.get(exclusion.census)
         return take_census(self.hashes, (roster for _, roster in self.all_rosters()))
 
     def _obey(self, exclusions: Exclusions) -> None:
-        gone = [each for each in exclusions.values() if each.purged]
+        gone = [exclusion for exclusion in exclusions.values() if exclusion.purged]
         purged = [covered(gone, split.hashes, split.labels) for split in self.splits]
         if self._purged is None or not all(map(np.array_equal, purged, self._purged)):
             for split, mask in zip(self.splits, purged, strict=True):
@@ -272,12 +280,12 @@ class EdgeDataset:
 
     def covered(self, exclusions: Collection[Exclusion], hashes: Array, labels: Array) -> Array:
         """Tells which rows of a roster are covered. A sample may have since moved into an erased class."""
-        found = covered(exclusions, hashes, labels)
-        if erased_classes := [label for each in exclusions for label in each.forget.classes]:
+        mask = covered(exclusions, hashes, labels)
+        if erased_classes := [label for exclusion in exclusions for label in exclusion.forget.classes]:
             train = self.splits[0]
             inside = np.isin(train.labels, erased_classes)
-            found |= among(hashes, train.hashes[inside]) & ~among(hashes, train.hashes[~inside])
-        return found
+            mask |= among(hashes, train.hashes[inside]) & ~among(hashes, train.hashes[~inside])
+        return mask
 
     def suspected(self, exclusion: Exclusion, hashes: Array) -> Array:
         """Tells which samples cannot be told from those of a request, for as long as that is open."""
@@ -286,7 +294,7 @@ class EdgeDataset:
         return may_be_the_record(self._census_of(exclusion), hashes, self.hashes, exclusion.moved)
 
     def is_free_of(self, exclusion: Exclusion, roster: Array) -> bool:
-        """Whether every sample that a step read is accounted for, and none of them is the request's."""
+        """Returns whether every sample that a step read is accounted for, and none is the request's."""
         if exclusion.unplaced and not exclusion.purged:  # Any of its rows may be the record.
             return False
         hashes = roster["hash"]
@@ -294,7 +302,7 @@ class EdgeDataset:
         return not barred.any()
 
     def has_lost_track_of(self, exclusion: Exclusion) -> bool:
-        """Whether a sample of an open request has gone since the edge was told, and not by its own hand."""
+        """Returns whether a sample of an open request has gone, other than by the edge's own deletion."""
         if not exclusion.census or exclusion.moved or exclusion.unplaced:
             return False
         then = present_at(self._census_of(exclusion))

@@ -18,10 +18,12 @@ from splitaudit_common.rpc.v1.relay_pb2_grpc import DialInStub
 
 logger = logging.getLogger("splitaudit")
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.25, 4.0
-MOST_TUNNELS = 32  # whatever the server asks for
+MOST_TUNNELS = 32  # The edge opens no more than this, whatever the server asks for.
 
 
 class Dialler:
+    """Keeps the line to the server open, and opens a tunnel for each call that comes down it."""
+
     def __init__(self, config: NodeConfig, keyring: Keyring) -> None:
         assert config.server is not None
         self._server = Connection(SERVER, config.server, keyring, DialInStub, config.proxy, MOSTLY_IDLE)
@@ -44,13 +46,14 @@ class Dialler:
                             threading.Thread(target=self._answer, args=(asked.tunnel,), daemon=True).start()
             except SplitAuditError as error:
                 if str(error) != fault:
-                    logger.warning("cannot dial in", extra={"fields": {"error": (fault := str(error))}})
-            # At random, so that a fleet does not come back all at once.
+                    fault = str(error)
+                    logger.warning("cannot dial in", extra={"fields": {"error": fault}})
+            # The pause is random, so that a fleet does not come back all at once.
             time.sleep(random.uniform(pause / 2, pause))
             pause = min(2 * pause, LONGEST_PAUSE)
 
     def _answer(self, tunnel: str) -> None:
-        """Whoever is at the other end must still shake hands with this node's own gRPC server."""
+        """Joins a tunnel to this node's own gRPC server, with which the caller must still shake hands."""
         with suppress(OSError), socket.socket(socket.AF_UNIX) as local:
             local.connect(self._socket)
             server = self._server.stub

@@ -1,4 +1,4 @@
-"""The edge's end of the job that runs a frozen part once, and caches its output."""
+"""This is the edge's end of the job that runs a frozen part once, and caches its output."""
 
 from functools import partial
 
@@ -18,7 +18,10 @@ REPORT_EVERY = 256
 
 
 def embed(driver: Driver, questions: list[Embed]) -> Work:
-    """Sample by sample: in a batch, the last bits of an output could depend on an erased neighbour."""
+    """Caches the frozen part's output, one sample at a time.
+
+    In a batch, the last bits of an output could depend on an erased neighbour.
+    """
     node, data, lease, [asked] = driver.node, driver.data, driver.job.lease, questions
     state, samples = node.state(asked.pair.edge, lease), data.select(Forget(), lease, asked.roster)
     freezing, module = Freezing.of(node.half, asked.frozen, state), node.half.bind(state)

@@ -1,4 +1,4 @@
-"""An edge's part in an erasure request: it finds the data, excludes it, wipes it, and accounts for it."""
+"""In an erasure request, an edge finds the data, excludes it, wipes it, and accounts for it."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -51,24 +51,24 @@ class ErasureHandler:
         self._sharded = bool(node.config.data and node.config.data.shards > 1)
 
     def _known(self, name: str, lease: Lease | None = None) -> Exclusion:
-        found: Exclusion | None = (lease.trials if lease else {}).get(name) or self._data.exclusions.get(name)
-        if found is None:
+        trials = lease.trials if lease else {}
+        exclusion: Exclusion | None = trials.get(name) or self._data.exclusions.get(name)
+        if exclusion is None:
             raise InputError(f"{name!r:.80} is not on its exclusion list")
-        return found
+        return exclusion
 
     # Finding
 
     def _named_today(self, ids: Sequence[str]) -> dict[int, Array]:
         """Returns the hashes of the samples that each id names, by its position in `ids`."""
         edge, (train, test) = self._node.name, self._data.splits
-        found = {position: test.hashes[rows] for position, rows in rows_named(ids, edge, test).items()}
-        return found | {
-            position: train.hashes[rows] for position, rows in rows_named(ids, edge, train).items()
-        }
+        in_test = {position: test.hashes[rows] for position, rows in rows_named(ids, edge, test).items()}
+        in_train = {position: train.hashes[rows] for position, rows in rows_named(ids, edge, train).items()}
+        return in_test | in_train
 
     def _trained_under(self, keys: dict[int, list[int]]) -> dict[int, set[bytes]]:
         """Returns what any step read under these keys, which are by position in a list of ids."""
-        data, wanted = self._data, np.array([key for each in keys.values() for key in each], np.uint64)
+        data, wanted = self._data, np.array([key for id_keys in keys.values() for key in id_keys], np.uint64)
         rows_today = [split for split in data.splits if not split.prefix]
         earlier: dict[int, set[bytes]] = {}
         for _, roster in data.all_rosters():
@@ -80,8 +80,11 @@ class ErasureHandler:
                     rows = rows[~among(rows["hash"], split.hashes[moved])]
             for key, content in rows[["key", "hash"]].tolist():
                 earlier.setdefault(key, set()).add(content)
-        found = {n: set[bytes]().union(*(earlier.get(key, ()) for key in each)) for n, each in keys.items()}
-        return {position: contents for position, contents in found.items() if contents}
+        trained = {
+            position: set[bytes]().union(*(earlier.get(key, ()) for key in id_keys))
+            for position, id_keys in keys.items()
+        }
+        return {position: contents for position, contents in trained.items() if contents}
 
     def _named(self, ids: Sequence[str]) -> tuple[dict[int, Array], Array]:
         """Returns the samples that each id names, and those among them that may be somebody else's.
@@ -93,16 +96,22 @@ class ErasureHandler:
         trained: dict[int, set[bytes]] = {}
         if ids and (self._has_files or not self._sharded):  # A row that has gone may be on another shard.
             trained = self._trained_under(
-                {n: keys_named(name, edge, data.splits[0]) for n, name in enumerate(ids)}
+                {position: keys_named(name, edge, data.splits[0]) for position, name in enumerate(ids)}
             )
-        named = {n: today.get(n, set()) | trained.get(n, set()) for n in today.keys() | trained.keys()}
+        named = {
+            position: today.get(position, set()) | trained.get(position, set())
+            for position in today.keys() | trained.keys()
+        }
         doubtful: set[bytes] = set()
         if self._has_files:
             for position in today.keys() & trained.keys():
                 # The name has passed from one photo that is still here to another, and may mean either.
                 if among(_as_hashes(trained[position] - today[position]), data.hashes).any():
                     doubtful |= named[position]
-            keys = {n: [k for path in paths_named(ids[n], edge) for k in converted_keys(path)] for n in named}
+            keys = {
+                position: [key for path in paths_named(ids[position], edge) for key in converted_keys(path)]
+                for position in named
+            }
             for position, contents in self._trained_under(keys).items():
                 doubtful |= contents - named[position]
                 named[position] |= contents
@@ -130,7 +139,9 @@ class ErasureHandler:
         if not self._has_files and self._data.was_renumbered_within(asked.waited):
             splits, edge = self._data.splits, self._node.name
             unplaced = [
-                n for n, name in enumerate(asked.ids) if any(keys_named(name, edge, s) for s in splits)
+                position
+                for position, name in enumerate(asked.ids)
+                if any(keys_named(name, edge, split) for split in splits)
             ]
             if unplaced:
                 return requests.Located(named=dict.fromkeys(unplaced, ()), unplaced=tuple(unplaced))
@@ -152,8 +163,10 @@ class ErasureHandler:
         own = {*old.contents, *to_hex(hashes[among(hashes, self._data.held[0].hashes)])}
         given, doubtful = set(to_hex(hashes)), set(to_hex(unkeyed(order.key, order.doubtful)))
         named = self._named(order.ids)[0]
-        found = [position for position, each in named.items() if given | doubtful >= set(to_hex(each))]
-        held = sorted({*old.held, *found, *order.unplaced})
+        matched = [
+            position for position, samples in named.items() if given | doubtful >= set(to_hex(samples))
+        ]
+        held = sorted({*old.held, *matched, *order.unplaced})
         vouched = [requests.keyed_id(order.key, order.ids[position]) for position in held if order.ids]
         exclusion = old.replacing(
             contents=tuple(sorted(own)),
@@ -173,18 +186,21 @@ class ErasureHandler:
         if not self._has_files:
             return exclusion
         # A named file may be gone already, and live on under the same name with another suffix.
-        new_ids = [order.ids[position] for position in found if position not in old.held]
+        new_ids = [order.ids[position] for position in matched if position not in old.held]
         stems = [stem_key_of(path) for name in new_ids for path in paths_named(name, self._node.name)]
         return exclusion.with_stem_keys(np.concatenate([exclusion.stem_keys, np.array(stems, np.uint64)]))
 
     def _with_keyed_ids(self, exclusion: Exclusion, order: requests.Excluding) -> Exclusion:
-        """For a closed request that is new to this edge, whose records may have been altered since."""
+        """Finds by their ids the records of a closed request that is new to this edge.
+
+        They may have been altered since the request, so their hashes are not enough.
+        """
         splits, edge = self._data.splits, self._node.name
         named = [split.subset(has_keyed_id(split, edge, order.key, order.keyed_ids)) for split in splits]
         if self._has_files:
             return exclusion.with_stem_keys(np.concatenate([split.stem_keys for split in named]))
-        found = sum(map(len, self._data.covered_by(exclusion)))
-        return exclusion.replacing(unplaced=max(0, sum(map(len, named)) - found))
+        covered_rows = sum(map(len, self._data.covered_by(exclusion)))
+        return exclusion.replacing(unplaced=max(0, sum(map(len, named)) - covered_rows))
 
     def _with_other_forms(self, exclusion: Exclusion) -> Exclusion:
         """Adds what the rosters suggest to be the request's data too, when the edge is first told of it."""
@@ -211,7 +227,7 @@ class ErasureHandler:
         return count
 
     def exclude(self, order: requests.Excluding, trial: Lease | None) -> requests.Matched:
-        """With a `trial`, only that lease knows of the exclusion."""
+        """Adds, updates, closes or lifts an exclusion. With a `trial`, only that lease knows of it."""
         known = self._data.exclusions.get(order.erasure)
         if order.lift:
             if known:
@@ -258,7 +274,7 @@ class ErasureHandler:
     def relocate(self, order: requests.Relocating) -> requests.Relocated:
         """Replaces the edge's own guesses about altered records by the operator's word."""
         known, named = self._known(order.erasure), self._named_today(order.ids)
-        confirmed = _as_hashes({one for hashes in named.values() for one in hashes.tolist()})
+        confirmed = _as_hashes({content for hashes in named.values() for content in hashes.tolist()})
         if not order.trial:
             doubtful = () if order.no_others else tuple(sorted(set(known.altered) - set(to_hex(confirmed))))
             exclusion = known.replacing(altered=doubtful).adding("copies", to_hex(confirmed))
@@ -276,7 +292,7 @@ class ErasureHandler:
     # Wiping
 
     def _after_deleting(self, exclusion: Exclusion, paths: Sequence[str]) -> Exclusion:
-        """A new photo that takes the name of a file which the edge has deleted is another record."""
+        """Notes that these files are deleted. A new photo that takes the name of one is another record."""
         freed = np.array([*map(stem_key_of, paths)], np.uint64)
         exclusion = exclusion.with_stem_keys(np.setdiff1d(exclusion.stem_keys, freed))
         return exclusion.adding("deleted", _keyed_paths(exclusion, paths))
@@ -284,9 +300,12 @@ class ErasureHandler:
     def delete_originals(self, names: Sequence[str]) -> None:
         doomed = {name: self._data.originals(self._known(name)) for name in names}
         # The files are noted first, so that a crash cannot leave one deleted and uncounted.
-        noted = {name: self._after_deleting(self._known(name), each.certain) for name, each in doomed.items()}
+        noted = {
+            name: self._after_deleting(self._known(name), originals.certain)
+            for name, originals in doomed.items()
+        }
         self._data.set_exclusions(noted)
-        paths = [path for each in doomed.values() for path in each.certain]
+        paths = [path for originals in doomed.values() for path in originals.certain]
         self._data.forget_files(np.array([*map(stem_key_of, paths)], np.uint64))
         for originals in doomed.values():
             originals.delete()

@@ -1,4 +1,4 @@
-"""The edge's end of an evaluation job: one pass over the data answers every question."""
+"""This is the edge's end of an evaluation job, in which one pass over the data answers every question."""
 
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
@@ -25,12 +25,12 @@ from splitaudit_edge.driving import Driver
 from splitaudit_edge.footprints import footprints
 
 PROBE_SAMPLES = 3000
-# Is given a pair, what the server returned for it, and the labels of that batch.
+# A sink is given a pair, what the server returned for it, and the labels of that batch.
 Sink = Callable[[Pair, Tensor, Array], None]
 
 
 class _Collected:
-    """One small value for each sample and pair."""
+    """Collects one small value for each sample and pair, so that the outputs need not be kept."""
 
     def __init__(self, reduce: Callable[[Pair, Tensor, Array], Array]) -> None:
         self._reduce = reduce
@@ -53,6 +53,8 @@ def evaluate(driver: Driver, questions: list[Count]) -> Work:
 
 
 class Evaluation:
+    """Streams the data through every pair that the questions name, and counts the answers."""
+
     def __init__(self, driver: Driver, questions: list[Count]) -> None:
         node, data, job = driver.node, driver.data, driver.job
         self._half, self._data, self._driver = node.half, data, driver
@@ -81,7 +83,7 @@ class Evaluation:
 
     def _stream(self, *parts: tuple[DecodedSplit, Array, Sequence[Sink]]) -> Generator[JobEvent, None, None]:
         size = evaluation_batch(self._half)
-        batches = [(split, each, sinks) for split, rows, sinks in parts for each in in_order(rows, size)]
+        batches = [(split, batch, sinks) for split, rows, sinks in parts for batch in in_order(rows, size)]
         with self._driver.driving(batches=len(batches)) as drive, torch.no_grad():
             for number, (split, rows, sinks) in enumerate(batches):
                 inputs = self._half.from_wire([self._data.inputs(split, rows)])
@@ -144,7 +146,7 @@ class Evaluation:
         train, test = self._data.train, self._data.test
         detailed = self._questions[0].measure == "tails"
         erased, tested = (
-            np.bincount(of, minlength=self._classes) for of in (train.labels[self._erased], test.labels)
+            np.bincount(group, minlength=self._classes) for group in (train.labels[self._erased], test.labels)
         )
         # A variance needs two test samples in a class, and two records. Rules 1 want two in each class.
         usable = (erased > (0 if detailed else 1)) & (tested > 1)
@@ -160,11 +162,11 @@ class Evaluation:
         member = np.arange(len(labels)) < len(members)
 
         def signal(pair: Pair, references: Sequence[Pair]) -> Array:
-            if any(np.isnan(odds[each]).any() for each in (pair, *references)):
+            if any(np.isnan(odds[model]).any() for model in (pair, *references)):
                 raise InputError("a model gives NaN scores, so its losses cannot be compared")
             if not references:
                 return odds[pair]
-            usual: Array = np.mean([odds[each] for each in references], 0)
+            usual: Array = np.mean([odds[model] for model in references], 0)
             values = counting.residuals(odds[pair], usual) if detailed else odds[pair] - usual
             if np.isnan(values).any():
                 raise InputError("a model gives infinite scores, so its losses cannot be compared")
@@ -177,8 +179,8 @@ class Evaluation:
                 "right": int(right[question.pair].sum()),
                 "distribution": counting.distribution(labels, member, own) if detailed else None,
             }
-            found = counting.membership(labels, member, own, after).model_copy(update=more)
-            facts.append(Fact(question=question, answer=found))
+            answer = counting.membership(labels, member, own, after).model_copy(update=more)
+            facts.append(Fact(question=question, answer=answer))
         return facts
 
     def _field(self) -> Work:
@@ -192,7 +194,7 @@ class Evaluation:
         yield from self._stream(*((split, rows, [odds, right]) for split, rows in parts))
         facts, ends = [], [len(forget), len(forget) + len(retain)]
         for question in self._questions:
-            hits = [(int(each.sum()), len(each)) for each in np.split(right[question.pair], ends)]
+            hits = [(int(correct.sum()), len(correct)) for correct in np.split(right[question.pair], ends)]
             unseen = counting.taken_for_unseen(*np.split(odds[question.pair], ends)), len(forget)
             counts = FieldCounts(forget=hits[0], retain=hits[1], test=hits[2], unseen=unseen)
             facts.append(Fact(question=question, answer=counts))

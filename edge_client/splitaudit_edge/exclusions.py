@@ -1,4 +1,4 @@
-"""The exclusion list: data that erasure requests have put out of reach of training and recalibration."""
+"""The exclusion list names the data that erasure requests keep out of training and recalibration."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -19,31 +19,32 @@ _Growing = Literal["copies", "altered", "file_hashes", "deleted"]
 
 
 class Exclusion(Document):
-    """What one edge knows about one erasure request. It holds records' ids only as keyed digests."""
+    """Holds what one edge knows about one erasure request. Records' ids are kept only as keyed digests."""
 
     forget: Forget
     purged: bool = False
     closed: bool = False
 
-    # The samples that it covers, by their hashes.
-    contents: tuple[str, ...] = ()  # Training samples that this edge had when it was told.
-    copies: tuple[str, ...] = ()  # The request's other samples, which may yet turn up here.
-    altered: tuple[str, ...] = ()  # Samples that may be other forms of the records, or other people's.
+    # These are the hashes of the samples that it covers.
+    contents: tuple[str, ...] = ()  # The edge had these training samples when it was told.
+    copies: tuple[str, ...] = ()  # These are the request's other samples, which may yet turn up here.
+    altered: tuple[str, ...] = ()  # These may be other forms of the records, or other people's.
 
-    # What the edge was told, so that it can vouch for it.
-    given: int | None = None  # How many keyed digests it was given.
+    # The edge keeps what it was told, so that it can vouch for it.
+    given: int | None = None  # It was given this many keyed digests.
     given_digest: str = ""
-    held: tuple[int, ...] = ()  # The positions, in the request's list, of the ids that were found here.
-    ids: tuple[str, ...] = ()  # The same ids, as in Accounted.
+    held: tuple[int, ...] = ()  # The ids at these positions of the request's list were found here.
+    ids: tuple[str, ...] = ()  # These are the same ids, in the form that Accounted gives them.
     rebuilt: bool = False  # The edge had lost its list, and its files may have changed since the request.
 
-    # How the records are followed when the data changes.
-    secret: Digest  # The key of the next two.
-    stems: tuple[str, ...] = ()  # Keyed digests of the erased files' paths, without their suffixes.
-    deleted: tuple[str, ...] = ()  # Keyed digests of the paths of the files that the edge has deleted.
+    # These let the edge follow the records when the data changes.
+    secret: Digest  # This is the key of `stems` and `deleted`.
+    stems: tuple[str, ...] = ()  # These are keyed digests of the erased files' paths, without suffixes.
+    deleted: tuple[str, ...] = ()  # These are keyed digests of the paths that the edge has deleted.
     file_hashes: tuple[str, ...] = ()  # By these a file is known even if it comes to decode differently.
-    unplaced: int = 0  # Erased rows that may have been altered and moved, until an operator says where.
-    census: str = ""  # While the request is open: the name of the census taken when the edge was told.
+    # So many erased rows may have been altered and moved. They count until an operator says where they are.
+    unplaced: int = 0
+    census: str = ""  # While the request is open, this names the census taken when the edge was told.
     moved: bool = False  # A record has gone from its place on some edge, while the request was open.
 
     @property
@@ -65,8 +66,12 @@ class Exclusion(Document):
 
 
 def covered(exclusions: Collection[Exclusion], hashes: Array, labels: Array) -> Array:
-    classes = [label for each in exclusions for label in each.forget.classes]
-    contents = from_hex(one for each in exclusions for one in (*each.contents, *each.copies, *each.altered))
+    classes = [label for exclusion in exclusions for label in exclusion.forget.classes]
+    contents = from_hex(
+        content
+        for exclusion in exclusions
+        for content in (*exclusion.contents, *exclusion.copies, *exclusion.altered)
+    )
     return np.asarray(np.isin(labels, classes) | among(hashes, contents))
 
 
@@ -80,7 +85,7 @@ class _File(Document):
 
 
 def _digest(exclusions: Mapping[str, Exclusion]) -> str:
-    return digest_of({name: each.digest() for name, each in exclusions.items()})
+    return digest_of({name: exclusion.digest() for name, exclusion in exclusions.items()})
 
 
 def read_exclusions(path: Path) -> Exclusions:

@@ -46,10 +46,9 @@ def _follow_class(exclusion: Exclusion, today: Array) -> Exclusion:
 def _follow_files(exclusion: Exclusion, splits: Sequence[DecodedSplit], last: Array) -> Exclusion:
     """Excludes whatever has the path of an erased file, under any suffix."""
     erased = [among(split.hashes, exclusion.hashes) for split in splits]
-    stems = np.concatenate(
-        [exclusion.stem_keys, *(s.stem_keys[e] for s, e in zip(splits, erased, strict=True))]
-    )
-    found: dict[str, list[str]] = {"copies": [], "altered": []}
+    erased_stems = [split.stem_keys[mask] for split, mask in zip(splits, erased, strict=True)]
+    stems = np.concatenate([exclusion.stem_keys, *erased_stems])
+    additions: dict[str, list[str]] = {"copies": [], "altered": []}
     taken_over = []
     for split, is_erased in zip(splits, erased, strict=True):
         namesakes = split.subset(np.isin(split.stem_keys, stems) & ~is_erased)
@@ -59,8 +58,8 @@ def _follow_files(exclusion: Exclusion, splits: Sequence[DecodedSplit], last: Ar
         suspects = namesakes.subset(~renamed)
         for path, content in zip(suspects.paths(), to_hex(suspects.hashes), strict=True):
             same_bytes = sha256_of(split.split.root / path) in exclusion.file_hashes
-            found["copies" if same_bytes else "altered"].append(content)
-    exclusion = exclusion.adding("copies", found["copies"]).adding("altered", found["altered"])
+            additions["copies" if same_bytes else "altered"].append(content)
+    exclusion = exclusion.adding("copies", additions["copies"]).adding("altered", additions["altered"])
     return exclusion.with_stem_keys(np.setdiff1d(stems, np.array(taken_over, np.uint64)))
 
 
@@ -96,12 +95,11 @@ def later_forms(hashes: Array, splits: Sequence[DecodedSplit], rosters: Sequence
     A record may have been altered, trained on, and moved again, and then only the rosters connect its forms.
     """
     present, today = np.concatenate([split.hashes for split in splits]), splits[0]
-    found, newest = hashes, hashes
+    forms, newest = hashes, hashes
     while len(gone := newest[~among(newest, present)]):
         listing = [roster for roster in rosters if among(roster["hash"], gone).any()]
-        keys = np.unique(
-            np.concatenate([today.keys[:0], *(r["key"][among(r["hash"], gone)] for r in listing)])
-        )
+        former = [roster["key"][among(roster["hash"], gone)] for roster in listing]
+        keys = np.unique(np.concatenate([today.keys[:0], *former]))
         if not len(keys):
             break
         rows = former_keys(today)
@@ -109,6 +107,6 @@ def later_forms(hashes: Array, splits: Sequence[DecodedSplit], rosters: Sequence
         candidates += [roster["hash"][np.isin(roster["key"], keys)] for roster in rosters]
         newest = np.unique(np.concatenate(candidates))
         # A sample that one step read beside the record is another record, whatever id it has had since.
-        newest = newest[~among(newest, np.concatenate([found, *(roster["hash"] for roster in listing)]))]
-        found = np.concatenate([found, newest])
-    return found[len(hashes) :]
+        newest = newest[~among(newest, np.concatenate([forms, *(roster["hash"] for roster in listing)]))]
+        forms = np.concatenate([forms, newest])
+    return forms[len(hashes) :]

@@ -1,4 +1,4 @@
-"""The output of a frozen part, for each sample. It is personal data, like the decoded samples."""
+"""Caches a frozen part's output for each sample. It is personal data, like the decoded samples."""
 
 import os
 import shutil
@@ -20,29 +20,29 @@ from splitaudit_common.states.state import dtype_name, raw_bytes
 from splitaudit_edge.contents import HASH, among, places_in
 from splitaudit_edge.data.source import Array
 
-_START = HASH.itemsize + 4  # of a row's values, after the sample's hash and their CRC-32
+_START = HASH.itemsize + 4  # A row's values start here, after the sample's hash and their CRC-32.
 
 
 class _Header(Document):
     format: Literal[1]
-    source: Pair  # the last states that it was used with
-    tensors: tuple[tuple[str, tuple[int, ...]], ...]  # the type and shape of each, for one sample
+    source: Pair  # These are the last states that the cache was used with.
+    tensors: tuple[tuple[str, tuple[int, ...]], ...]  # Each has a type, and a shape for one sample.
 
 
 class FrozenCache:
-    """Rows of one size, which are only ever added or overwritten with zeros."""
+    """Stores one frozen part's outputs in rows of one size, which are only ever added or zeroed."""
 
     def __init__(self, folder: Path) -> None:
         self._path, self._lock = folder / "rows.bin", threading.Lock()
         self.header = parse(_Header, (folder / "header.json").read_bytes(), folder, IntegrityError)
-        fields = [(str(n), kind, shape) for n, (kind, shape) in enumerate(self.header.tensors)]
+        fields = [(str(index), kind, shape) for index, (kind, shape) in enumerate(self.header.tensors)]
         self._row = np.dtype([("hash", HASH), ("crc", "<u4"), *fields])
         self._path.touch(0o600)
         size, count = self._row.itemsize, self._path.stat().st_size // self._row.itemsize
         with self._path.open("r+b", buffering=0) as file:
             file.truncate(count * size)
             self._hashes = bytearray().join(
-                os.pread(file.fileno(), HASH.itemsize, n * size) for n in range(count)
+                os.pread(file.fileno(), HASH.itemsize, index * size) for index in range(count)
             )
 
     @property
@@ -58,7 +58,7 @@ class FrozenCache:
             )
 
     def add(self, content: bytes, outputs: Sequence[Tensor]) -> None:
-        if [tuple(each.shape) for each in outputs] != [(1, *shape) for _, shape in self.header.tensors]:
+        if [tuple(output.shape) for output in outputs] != [(1, *shape) for _, shape in self.header.tensors]:
             raise InputError(
                 "the output of the frozen part has no row for each sample. Freeze another layer."
             )
@@ -79,13 +79,14 @@ class FrozenCache:
         with self._path.open("rb", buffering=0) as file:
             raw = [os.pread(file.fileno(), size, place * size) for place in places.tolist()]
         rows = np.frombuffer(b"".join(raw), self._row)
-        if (damaged := rows["crc"] != [zlib.crc32(each[_START:]) for each in raw]).any():
+        damaged = rows["crc"] != [zlib.crc32(row[_START:]) for row in raw]
+        if damaged.any():
             self._wipe(places[damaged])
             raise IntegrityError(f"{self._path} was damaged, and has been mended. Run the command again.")
-        return [torch.from_numpy(rows[str(n)].copy()) for n in range(len(self.header.tensors))]
+        return [torch.from_numpy(rows[str(index)].copy()) for index in range(len(self.header.tensors))]
 
     def _wipe(self, places: Array) -> None:
-        """The hashes last, so that a crash leaves no values that nothing names."""
+        """Zeroes these rows. The hashes go last, so that a crash leaves no values that nothing names."""
         size = self._row.itemsize
         with self._lock, self._path.open("r+b", buffering=0) as file:
             for start, stop in ((HASH.itemsize, size), (0, HASH.itemsize)):
@@ -96,11 +97,14 @@ class FrozenCache:
                 self._hashes[place * HASH.itemsize : (place + 1) * HASH.itemsize] = bytes(HASH.itemsize)
 
     def keep_only(self, hashes: Array) -> None:
-        if len(stale := np.flatnonzero(~among(self.hashes, np.append(hashes, np.zeros(1, HASH))))):
+        stale = np.flatnonzero(~among(self.hashes, np.append(hashes, np.zeros(1, HASH))))
+        if len(stale):
             self._wipe(stale)
 
 
 class FrozenCaches:
+    """Holds an edge's caches, one for each frozen part and platform."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._open = {path.parent.name: FrozenCache(path.parent) for path in folder.glob("*/header.json")}
@@ -108,10 +112,10 @@ class FrozenCaches:
     def open(
         self, frozen: Frozen, platform: str, source: Pair | None = None, examples: Sequence[Any] = ()
     ) -> FrozenCache:
-        """With `source`, it is made if need be."""
+        """Returns the cache of a frozen part. If `source` is given, a missing cache is created."""
         key = digest_of([frozen.digest(), platform])
         if source:
-            tensors = tuple((dtype_name(each.dtype), tuple(each.shape[1:])) for each in examples)
+            tensors = tuple((dtype_name(example.dtype), tuple(example.shape[1:])) for example in examples)
             header = _Header(format=1, source=source, tensors=tensors)
             write_atomically(self._folder / key / "header.json", header.to_json())
             self._open[key] = self._open.get(key) or FrozenCache(self._folder / key)
@@ -122,20 +126,20 @@ class FrozenCaches:
 
     @property
     def sources(self) -> tuple[str, ...]:
-        pairs = [each.header.source for each in self._open.values()]
+        pairs = [cache.header.source for cache in self._open.values()]
         return tuple(sorted({state for pair in pairs for state in (pair.edge, pair.server)}))
 
     def count(self, hashes: Array) -> int:
-        return sum(int(among(each.hashes, hashes).sum()) for each in list(self._open.values()))
+        return sum(int(among(cache.hashes, hashes).sum()) for cache in list(self._open.values()))
 
     def keep_only(self, hashes: Array) -> None:
-        for each in list(self._open.values()):
-            each.keep_only(hashes)
+        for cache in list(self._open.values()):
+            cache.keep_only(hashes)
 
     def drop_unless_from(self, states: Collection[str]) -> None:
-        """Its values tell of the weights that made them."""
-        for key, each in list(self._open.items()):
-            if not {each.header.source.edge, each.header.source.server} <= set(states):
+        """Deletes each cache that other states made, since its values tell of their weights."""
+        for key, cache in list(self._open.items()):
+            if not {cache.header.source.edge, cache.header.source.server} <= set(states):
                 (self._folder / key / "rows.bin").unlink(missing_ok=True)
                 shutil.rmtree(self._folder / key)
                 del self._open[key]

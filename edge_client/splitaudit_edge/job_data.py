@@ -1,4 +1,4 @@
-"""What one job or question sees of an edge's data: the samples of its model's classes that it may read."""
+"""A job or a question sees only the samples of its model's classes that it may read."""
 
 import copy
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from splitaudit_edge.selection import Selection
 
 
 class JobData:
-    """Its rows stay as they are, whatever is scanned or excluded while the job runs."""
+    """Gives one job a view of the data that stays fixed, whatever is scanned or excluded meanwhile."""
 
     def __init__(self, dataset: EdgeDataset, added_classes: Sequence[str]) -> None:
         with dataset.changing:
@@ -55,7 +55,10 @@ class JobData:
         return list(named)
 
     def _pending(self, forget: Forget) -> Exclusion | None:
-        return next((each for each in self._exclusions if each.forget == forget and not each.purged), None)
+        for exclusion in self._exclusions:
+            if exclusion.forget == forget and not exclusion.purged:
+                return exclusion
+        return None
 
     def erased(self, forget: Forget, lease: Lease) -> Array:
         """Tells which training samples are to be forgotten. For a request, those are what it excludes."""
@@ -75,10 +78,13 @@ class JobData:
     # What may be read
 
     def _usable(self, hashes: Array, labels: Array, erased: Array, forget: Forget) -> Array:
-        """Unlearning and verifying a request may read its data, until the purge."""
+        """Tells which samples may be read.
+
+        Unlearning and verifying a request may read its data, until the purge.
+        """
         dataset, everything = self._dataset, self._exclusions
-        others = [each for each in everything if each.purged or each.forget != forget]
-        barred = (dataset.covered(each, hashes, labels) for each in (others, everything))
+        others = [exclusion for exclusion in everything if exclusion.purged or exclusion.forget != forget]
+        barred = (dataset.covered(exclusions, hashes, labels) for exclusions in (others, everything))
         return np.asarray(~np.where(erased, *barred))
 
     def usable(self, forget: Forget, erased: Array) -> Array:
@@ -92,7 +98,7 @@ class JobData:
         return self._select(forget, lease, listed, unlearning)
 
     def _unplaced(self) -> list[str]:
-        return [name for name, each in self._dataset.exclusions.items() if each.unplaced]
+        return [name for name, exclusion in self._dataset.exclusions.items() if exclusion.unplaced]
 
     def _today(self) -> Array:
         if names := self._unplaced():
@@ -149,8 +155,10 @@ class JobData:
             return taken
         left_out = wanted & ~chosen.usable
         excluded = left_out & dataset.covered(self._exclusions, chosen.hashes, chosen.labels)
-        for exclusion in (each for each in self._exclusions if each.moved):
-            excluded &= ~dataset.suspected(exclusion, chosen.hashes)  # Most of these are other people's.
+        for exclusion in self._exclusions:
+            if exclusion.moved:
+                # Most of the suspected samples are other people's.
+                excluded &= ~dataset.suspected(exclusion, chosen.hashes)
         return Roster(
             samples_by_class=tuple(np.bincount(listed["label"]).tolist()),
             deleted_by_class=tuple(np.bincount(chosen.labels[left_out & ~excluded]).tolist()),
@@ -165,7 +173,10 @@ class JobData:
     # Summary
 
     def _missing(self, forget: Forget, barred: int) -> int:
-        """Counts by content, so that neither a copy of another sample nor a file of that name hides a gap."""
+        """Counts the request's samples that are unaccounted for.
+
+        It goes by content, so that neither a copy of another sample nor a file of that name hides a gap.
+        """
         exclusion = self._pending(forget)
         if exclusion is None or forget.classes:
             return 0

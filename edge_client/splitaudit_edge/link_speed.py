@@ -1,4 +1,4 @@
-"""Whether leaving zeros out pays on this link."""
+"""Measures whether the link to the server is so slow that leaving zeros out of messages pays."""
 
 import math
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable
 # Squeezing and expanding take about as long as sending the bytes that they save would at five times this.
 SLOW_BYTES_PER_SECOND = 100e6
 SOUNDING_BYTES = 512 << 10
-SOUNDINGS = 3  # the first also opens TCP's window, and any may meet a busy processor
+SOUNDINGS = 3  # The first also opens TCP's window, and any may meet a busy processor.
 FRESH_SECONDS = 600
 
 
@@ -22,12 +22,12 @@ class LinkSpeed:
         return time.perf_counter() - started
 
     def is_slow(self, size: int) -> bool:
-        """A message of a small `size` is not worth a sounding, so it goes by the last."""
+        """Returns whether the link is slow. A small message is not worth a sounding, and goes by the last."""
         if size >= SOUNDING_BYTES // 8 and time.monotonic() - self._measured > FRESH_SECONDS:
             allowed = min(self._seconds(0), self._seconds(0)) + SOUNDING_BYTES / SLOW_BYTES_PER_SECOND
             for _ in range(SOUNDINGS):
                 seconds = self._seconds(SOUNDING_BYTES)
-                if not allowed < seconds < allowed + 0.5:  # beyond doubt, one way or the other
+                if not allowed < seconds < allowed + 0.5:  # The result is beyond doubt, one way or the other.
                     break
             self._slow, self._measured = seconds > allowed, time.monotonic()
         return self._slow

@@ -1,4 +1,6 @@
-"""Training and unlearning methods. node.toml's `methods` adds a user's own; docs/methods.md shows how."""
+"""Defines the training and unlearning methods. node.toml's `methods` adds a user's own, as docs/methods.md
+shows.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +17,7 @@ from splitaudit_common.user_code import load_object, split_reference
 __all__ = ["Gradient", "Method", "Phase", "Schedule"]
 
 Loss = Callable[..., Tensor]
-ByWeight = Mapping[str, Tensor]  # under the names of `named_parameters()`, for both halves
+ByWeight = Mapping[str, Tensor]  # The keys are the names from `named_parameters()`, for both halves.
 FromGradients = Callable[[Mapping[str, ByWeight]], ByWeight]
 
 
@@ -25,7 +27,7 @@ def descend(scores: Tensor, labels: Tensor, erased: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Phase:
-    """A pass that comes before the main one, in every epoch or in only the first `epochs`."""
+    """A phase is a pass that comes before the main one, in every epoch or in only the first `epochs`."""
 
     loss: Loss
     data: Samples
@@ -34,7 +36,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Gradient:
-    """The mean over batches of a loss's gradient, or of its square, at the model that the run starts from."""
+    """Asks for the mean over batches of a loss's gradient, or of its square, at the starting model."""
 
     data: Samples
     squared: bool = False
@@ -47,18 +49,21 @@ class Method:
 
     loss: Loss
     schedule: Schedule
-    teacher: bool = False  # the loss, and each phase's, also gets the starting model's scores
+    teacher: bool = False  # If set, the loss and each phase's loss also get the starting model's scores.
     phases: Mapping[str, Phase] = field(default_factory=dict)
     gradients: Mapping[str, Gradient] = field(default_factory=dict)
-    masks: FromGradients | None = None  # multiply every step's gradients
-    scales: FromGradients | None = None  # multiply the weights once, before the first epoch
+    masks: FromGradients | None = None  # These multiply every step's gradients.
+    scales: FromGradients | None = None  # These multiply the weights once, before the first epoch.
 
     def plan(self) -> Plan:
         return Plan(
             schedule=self.schedule,
             teacher=self.teacher,
-            phases={name: Pass(data=each.data, epochs=each.epochs) for name, each in self.phases.items()},
-            gradients={n: Pass(data=each.data, squared=each.squared) for n, each in self.gradients.items()},
+            phases={name: Pass(data=phase.data, epochs=phase.epochs) for name, phase in self.phases.items()},
+            gradients={
+                name: Pass(data=gradient.data, squared=gradient.squared)
+                for name, gradient in self.gradients.items()
+            },
             scales=self.scales is not None,
         )
 
@@ -68,7 +73,7 @@ def ascend(scores: Tensor, labels: Tensor, erased: Tensor) -> Tensor:
 
 
 def neggrad_plus(scores: Tensor, labels: Tensor, erased: Tensor) -> Tensor:
-    """Descent on retain samples and ascent on forget samples, weighed 0.95 to 0.05."""
+    """Descends on retain samples and ascends on forget samples, weighed 0.95 to 0.05."""
     losses = F.cross_entropy(scores, labels, reduction="none")
     retain, forget = (losses[chosen].sum() / chosen.sum().clamp(min=1) for chosen in (~erased, erased))
     return 0.95 * retain - 0.05 * forget
@@ -83,8 +88,8 @@ def random_labels(scores: Tensor, labels: Tensor, erased: Tensor) -> Tensor:
 def salient(gradients: Mapping[str, ByWeight]) -> ByWeight:
     """SalUn (arXiv:2310.12508) trains only the half of the weights that the forget data moves most."""
     sizes = {name: gradient.abs() for name, gradient in gradients["forget"].items()}
-    median = torch.cat([each.flatten() for each in sizes.values()]).median()
-    return {name: each > median for name, each in sizes.items()}
+    median = torch.cat([size.flatten() for size in sizes.values()]).median()
+    return {name: size > median for name, size in sizes.items()}
 
 
 def _divergence(scores: Tensor, teacher: Tensor, temperature: float = 4.0) -> Tensor:
@@ -93,12 +98,12 @@ def _divergence(scores: Tensor, teacher: Tensor, temperature: float = 4.0) -> Te
 
 
 def leave_teacher(scores: Tensor, labels: Tensor, erased: Tensor, teacher: Tensor) -> Tensor:
-    """SCRUB's max-step (arXiv:2302.09880)."""
+    """Returns the loss of SCRUB's max-step (arXiv:2302.09880)."""
     return -_divergence(scores, teacher)
 
 
 def follow_teacher(scores: Tensor, labels: Tensor, erased: Tensor, teacher: Tensor) -> Tensor:
-    """SCRUB's min-step."""
+    """Returns the loss of SCRUB's min-step."""
     return 0.001 * _divergence(scores, teacher) + 0.99 * F.cross_entropy(scores, labels)
 
 
@@ -137,7 +142,7 @@ BUILT_IN = {
         scales=dampened,
     ),
 }
-# Users had these names before they were built in, and may keep them.
+# A user's own method may take one of these names, so that sites which define them keep working.
 _REPLACEABLE = ("salun", "scrub", "ssd")
 
 

@@ -33,7 +33,7 @@ class _Exclusion1(Document):
     given: int | None = None
     given_digest: str = ""
     ids: tuple[str, ...] = ()
-    files: tuple[tuple[str, str], ...] = ()  # Paths, each with the SHA-256 of its file.
+    files: tuple[tuple[str, str], ...] = ()  # Each path comes with the SHA-256 of its file.
     deleted: tuple[str, ...] = ()
 
 
@@ -56,12 +56,13 @@ def _without_paths(old: _Exclusion1) -> dict[str, Any]:
 
 def exclusions_of_format_1(path: Path) -> dict[str, dict[str, Any]] | None:
     """Returns the fields of each Exclusion if the file has format 1, which held paths in the clear."""
-    if parse(_AnyFormat, content := path.read_bytes(), path, IntegrityError).format != 1:
+    content = path.read_bytes()
+    if parse(_AnyFormat, content, path, IntegrityError).format != 1:
         return None
     stored = parse(_ExclusionsFile1, content, path, IntegrityError)
-    if stored.sha256 != digest_of({name: each.digest() for name, each in stored.exclusions.items()}):
+    if stored.sha256 != digest_of({name: old.digest() for name, old in stored.exclusions.items()}):
         raise IntegrityError(f"{path} is damaged: it does not match its hash")
-    return {name: _without_paths(each) for name, each in stored.exclusions.items()}
+    return {name: _without_paths(old) for name, old in stored.exclusions.items()}
 
 
 def formerly_hashed_as(hashes: Array, splits: Sequence[DecodedSplit]) -> list[str]:
@@ -69,7 +70,9 @@ def formerly_hashed_as(hashes: Array, splits: Sequence[DecodedSplit]) -> list[st
 
     Earlier releases misread images of over 8 bits, and gave all blank samples of one colour the same hash.
     """
-    return [one for split in splits for one in to_hex(split.hashes[among(split.notes["former"], hashes)])]
+    return [
+        content for split in splits for content in to_hex(split.hashes[among(split.notes["former"], hashes)])
+    ]
 
 
 def with_present_hashes(roster: Array, splits: Sequence[DecodedSplit]) -> Array:

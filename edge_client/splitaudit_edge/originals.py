@@ -1,4 +1,4 @@
-"""The source files of samples that are to be erased."""
+"""Finds and deletes the source files of samples that are to be erased."""
 
 import hashlib
 import os
@@ -26,7 +26,7 @@ class Originals:
         """`parts` are the samples that `exclusion` covers. `unlisted` are pictures that are no samples."""
         self._root = parts[0].split.root
         self.rows = sum(len(part) for part in parts if part.split.paths is None)
-        self.altered_rows = 0  # Of those, the ones that may be somebody else's.
+        self.altered_rows = 0  # So many of those rows may be somebody else's.
         self.certain: list[str] = []
         # These may be somebody else's, so they are spared.
         self.altered: list[str] = []
@@ -38,11 +38,10 @@ class Originals:
                     certain = not doubtful and part.is_as_decoded(path)
                     (self.certain if certain else self.altered).append(path)
         stems = set(exclusion.stem_keys.tolist())
-        for path in (
-            path for path in unlisted if stem_key_of(path) in stems and (self._root / path).exists()
-        ):
-            certain = sha256_of(self._root / path) in exclusion.file_hashes
-            (self.certain if certain else self.altered).append(path)
+        for path in unlisted:
+            if stem_key_of(path) in stems and (self._root / path).exists():
+                certain = sha256_of(self._root / path) in exclusion.file_hashes
+                (self.certain if certain else self.altered).append(path)
 
     @property
     def in_doubt(self) -> int:
@@ -55,7 +54,7 @@ class Originals:
         return {sha256_of(self._root / path) for path in self.certain} - {""}
 
     def _names_of(self, path: str) -> set[Path]:
-        """Deleting only a link would leave the photo."""
+        """Returns the path and what it links to, since deleting only a link would leave the photo."""
         return {self._root / path, (self._root / path).resolve()}
 
     def protected(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""`python -m splitaudit_edge.outline REQUEST`: a data set's classes, counts and shape, as JSON.
+"""`python -m splitaudit_edge.outline REQUEST` prints a data set's classes, counts and shape as JSON.
 
 The coordinator runs this in a process of its own, so that it never holds a sample.
 """
@@ -40,7 +40,10 @@ def _check_images(doubts: np.ndarray, blank: bool) -> None:
 
 
 def _first_samples(source: Source, strict: bool, set_aside: list[str]) -> Iterator[Sample]:
-    """A site sets aside the images that cannot be read, unless that is all of them."""
+    """Yields the first training samples.
+
+    Unreadable ones are set aside, unless `strict` is set or none can be read.
+    """
     split = source.train.subset(slice(_LOOKED_AT))
     samples = split.samples()
     for _ in range(len(split)):
@@ -60,17 +63,20 @@ def outline(source: Source, settings: Preprocessing = _COLOUR, strict: bool = Tr
     for sample in _first_samples(source, strict, set_aside):
         if isinstance(sample, Image.Image):
             colour |= Image.getmodebase(sample.mode) != "L" and settings.alpha != "only"
-            image, found = in_8_bits(sample, settings)
-            doubts.append(found)
+            image, image_doubts = in_8_bits(sample, settings)
+            doubts.append(image_doubts)
             blank &= image.getbbox() is None
             shapes[image.height, image.width] += 1
         else:
             ready = True
             shapes[sample.shape] += 1
-    _check_images(seen := np.array(doubts, np.uint8), blank)
+    seen = np.array(doubts, np.uint8)
+    _check_images(seen, blank)
     shape = shapes.most_common(1)[0][0]
-    train, test = (np.bincount(s.labels, minlength=len(source.classes)) for s in (source.train, source.test))
-    noticed = (f"Of the first {len(seen)}, {each}" for each in warnings_about(seen, settings))
+    train, test = (
+        np.bincount(split.labels, minlength=len(source.classes)) for split in (source.train, source.test)
+    )
+    noticed = (f"Of the first {len(seen)}, {warning}" for warning in warnings_about(seen, settings))
     return DataOutline(
         classes=source.classes,
         train=tuple(train.tolist()),
@@ -88,7 +94,7 @@ def _printable(text: str) -> str:
 
 def main() -> int:
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # a user's factory may print
+        with contextlib.redirect_stdout(sys.stderr):  # A user's factory may print.
             asked = Outlining.model_validate_json(sys.argv[1])
             source = open_source(asked.data, Path.cwd(), asked.need_test)
             result = outline(source, asked.preprocessing, asked.data.strict)

@@ -1,4 +1,7 @@
-"""From a sample to the model's input, in two steps: the first is cached, the second runs on each batch."""
+"""Turns a sample into the model's input in two steps.
+
+The first is cached, and the second runs on each batch.
+"""
 
 import functools
 
@@ -16,7 +19,7 @@ from splitaudit_edge.data.source import Array, Sample
 def _resized(image: Image.Image, settings: Preprocessing) -> Image.Image:
     height, width = settings.shape[1:]
     if len(settings.resize) == 1:
-        # The arithmetic of torchvision's Resize and CenterCrop, which most models were trained with.
+        # This is the arithmetic of torchvision's Resize and CenterCrop, which most models were trained with.
         shorter = min(image.size)
         size = [int(settings.resize[0] * side / shorter) for side in image.size]
     else:
@@ -27,7 +30,7 @@ def _resized(image: Image.Image, settings: Preprocessing) -> Image.Image:
 
 
 def fit(sample: Sample, settings: Preprocessing) -> Array:
-    """An image as uint8 with channels last, at the model's size; a ready array as it is."""
+    """Returns an image as uint8 at the model's size with its channels last, and a ready array as it is."""
     return fit_with_doubts(sample, settings)[0]
 
 
@@ -47,7 +50,7 @@ def fit_with_doubts(sample: Sample, settings: Preprocessing) -> tuple[Array, Dou
 
 
 class Augment:
-    """Seeded crops from a border of zeros, and mirroring."""
+    """Crops each image at random from a border of zeros, and may mirror it. The choices are seeded."""
 
     def __init__(self, shift: int, flip: bool, *seed: int) -> None:
         self._shift, self._flip, self._random = shift, flip, np.random.RandomState([*seed, 1])
@@ -70,7 +73,10 @@ class Augment:
 
 @functools.lru_cache(maxsize=4)
 def _for_each_value(per_channel: tuple[float, ...], shape: tuple[int, ...], channels_last: bool) -> Array:
-    """Arithmetic that repeats three values along an image cannot use the processor's vector units."""
+    """Returns the per-channel values repeated to a sample's whole shape.
+
+    Arithmetic that repeats three values along an image cannot use the processor's vector units.
+    """
     values = np.array(per_channel, np.float32).reshape(-1, *[1] * (0 if channels_last else len(shape) - 1))
     return np.broadcast_to(values, shape).copy()
 

@@ -1,4 +1,4 @@
-"""The edge's end of a recalibration job."""
+"""This is the edge's end of a recalibration job."""
 
 import torch
 
@@ -37,13 +37,11 @@ def recalibrate(driver: Driver, questions: list[Recalibration]) -> Work:
         if not lane.updating and run.result(number)[0].id != lane.edge:
             raise IntegrityError("the edge's state changed during a pass in evaluation mode")
     facts = []
-    for question in (each for each in questions if "edge" in SIDES[each.location]):
+    for question in questions:
+        if "edge" not in SIDES[question.location]:
+            continue
         state, layers = run.result(feed_of(question, feeds))
-        facts.append(
-            Fact(
-                question=question,
-                answer=Derived(state=state.id, layers=layers, platform=platform, **declared),
-            )
-        )
+        answer = Derived(state=state.id, layers=layers, platform=platform, **declared)
+        facts.append(Fact(question=question, answer=answer))
         lease.add(Scratch(state, "derive", question.pair.edge, facts[-1]))
     return facts

@@ -1,4 +1,4 @@
-"""From the ids that a user typed to the samples that they name."""
+"""Finds the samples that a user's record ids name."""
 
 import posixpath
 import re
@@ -19,13 +19,13 @@ def _without_edge(name: str, edge: str) -> set[str]:
 
 def paths_named(name: str, edge: str) -> list[str]:
     """Returns the paths that an id could mean. It may leave out the edge, and the folder train/."""
-    return [start + each for each in _without_edge(name, edge) for start in ("", "train/")]
+    return [start + path for path in _without_edge(name, edge) for start in ("", "train/")]
 
 
 def converted_keys(path: str) -> list[int]:
     """Returns the keys that a file would have as each type of image."""
     stem = posixpath.splitext(path)[0]
-    return [key_of(stem + each) for suffix in IMAGE_SUFFIXES for each in (suffix, suffix.upper())]
+    return [key_of(stem + spelling) for suffix in IMAGE_SUFFIXES for spelling in (suffix, suffix.upper())]
 
 
 def former_keys(split: DecodedSplit) -> dict[int, int]:
@@ -38,7 +38,7 @@ def keys_named(name: str, edge: str, split: DecodedSplit) -> list[int]:
     if split.split.paths is not None:
         return [*map(key_of, paths_named(name, edge))]
     pattern = rf"{split.prefix}(\d{{1,18}})"
-    rows = (re.fullmatch(pattern, record_id(each), re.ASCII) for each in _without_edge(name, edge))
+    rows = (re.fullmatch(pattern, record_id(spelling), re.ASCII) for spelling in _without_edge(name, edge))
     return [int(row[1]) for row in rows if row]
 
 
@@ -46,10 +46,11 @@ def rows_named(ids: Sequence[str], edge: str, split: DecodedSplit) -> dict[int, 
     """Returns the rows of `split` by position in `ids`, for those ids that name any."""
     keys = [keys_named(name, edge, split) for name in ids]
     rows: dict[int, list[int]] = {}
-    for row in np.flatnonzero(np.isin(split.keys, np.array([k for each in keys for k in each], np.uint64))):
+    wanted = np.array([key for id_keys in keys for key in id_keys], np.uint64)
+    for row in np.flatnonzero(np.isin(split.keys, wanted)):
         rows.setdefault(int(split.keys[row]), []).append(int(row))
-    found = ([row for key in each for row in rows.get(key, ())] for each in keys)
-    return {position: each for position, each in enumerate(found) if each}
+    rows_by_id = ([row for key in id_keys for row in rows.get(key, ())] for id_keys in keys)
+    return {position: id_rows for position, id_rows in enumerate(rows_by_id) if id_rows}
 
 
 def has_keyed_id(split: DecodedSplit, edge: str, key: str, keyed_ids: Collection[str]) -> Array:
@@ -59,7 +60,7 @@ def has_keyed_id(split: DecodedSplit, edge: str, key: str, keyed_ids: Collection
     def is_wanted(name: str) -> bool:
         forms = {name, any_suffix(name)} if split.split.paths else {name}
         spellings = forms | {form.removeprefix("train/") for form in forms}
-        texts = (f"{start}{each}" for each in spellings for start in ("", f"{edge}:"))
+        texts = (f"{start}{spelling}" for spelling in spellings for start in ("", f"{edge}:"))
         return any(keyed_id(key, text.encode(errors="replace").decode()) in wanted for text in texts)
 
     return np.array([is_wanted(name) for name in names], bool)

@@ -17,11 +17,14 @@ from splitaudit_edge.dataset import EdgeDataset
 
 logger = logging.getLogger("splitaudit")
 PATIENCE_SECONDS = 2  # The last command's lease may be ending just now.
-Progress = Iterator[tuple[int, int]]  # How many samples are decoded, and how many there are.
+Progress = Iterator[tuple[int, int]]  # It yields how many samples are decoded, and how many there are.
 
 
 class LiveData:
-    """While one command is using the data, it stays as it is, for that one and for any that begins."""
+    """Keeps the edge's data up to date with its files.
+
+    While one command is using the data it stays as it is, for that command and for any that begins.
+    """
 
     def __init__(self, config: NodeConfig, folder: Path) -> None:
         assert config.data is not None
@@ -54,14 +57,14 @@ class LiveData:
         return dataset
 
     def _stand_in(self, error: InputError) -> EdgeDataset:
-        """Data that cannot be read is no reason to stop serving. The edge has none until it can be read."""
+        """Returns an empty data set, since data that cannot be read is no reason to stop serving."""
         if self._data.strict:
             raise error
         self._stamp = None  # The fault may pass without any change to the files.
         return EdgeDataset(self._config, Source.empty(), str(error).encode(errors="replace").decode())
 
     def _stamp_of_path(self) -> int:
-        """This is far cheaper than reading the source again."""
+        """Returns a hash of the files' stamps, which is far cheaper than reading the source again."""
         if self._path is None:
             return 0
         below = files_below(str(self._path), [], fault=lambda _: None)  # Reading the source reports faults.
@@ -92,18 +95,18 @@ class LiveData:
             return
         self._stamp = stamp
         try:
-            found = self._open(may_be_empty=True)
+            scanned = self._open(may_be_empty=True)
         except InputError as error:
-            found = self._stand_in(error)
-        if (found.cache, found.source.set_aside) == (self.current.cache, self.current.source.set_aside):
+            scanned = self._stand_in(error)
+        if (scanned.cache, scanned.source.set_aside) == (self.current.cache, self.current.source.set_aside):
             return
         if not self._is_unused(leases, but=thorough_for):
             self.stale, self._stamp = True, None
             return
         try:
-            yield from self._switch_to(found)
+            yield from self._switch_to(scanned)
         finally:
-            if self.current is not found:
+            if self.current is not scanned:
                 self._stamp = None
             self.current.delete_stale_caches()
 

@@ -1,4 +1,4 @@
-"""What an edge reports about the state of its data, for `status` and before a training or an erasure."""
+"""Reports on the state of an edge's data, for `status` and before a training or an erasure."""
 
 import numpy as np
 
@@ -19,7 +19,10 @@ def describe_loss(data: EdgeDataset) -> str:
 
 
 def _new_classes(data: EdgeDataset) -> dict[str, int]:
-    """Erased samples do not count, so that an erased class under a new name is not taken for a new one."""
+    """Counts the training samples of each class that node.toml does not list.
+
+    Erased samples do not count, so that an erased class under a new name is not taken for a new one.
+    """
     train = data.held[0]
     is_new = (train.labels == UNKNOWN) | (train.labels >= len(data.config.model.classes))
     usable = ~covered(data.exclusions.values(), train.hashes, train.labels)
@@ -29,21 +32,24 @@ def _new_classes(data: EdgeDataset) -> dict[str, int]:
 
 
 def _with_originals(data: EdgeDataset) -> dict[str, Originals]:
-    """A site may have thousands of requests, so each is held against only the samples that any covers."""
+    """Returns the originals of each request that still has some.
+
+    A site may have thousands of requests, so each is compared with only the samples that any of them covers.
+    """
     exclusions = data.exclusions
     erased = [split.subset(covered(exclusions.values(), split.hashes, split.labels)) for split in data.splits]
-    unlisted = data.source.unlisted() if any(each.stems for each in exclusions.values()) else ()
-    found = {
-        name: Originals(
-            each, [part.subset(covered([each], part.hashes, part.labels)) for part in erased], unlisted
-        )
-        for name, each in exclusions.items()
-    }
-    return {name: originals for name, originals in found.items() if len(originals)}
+    unlisted = data.source.unlisted() if any(exclusion.stems for exclusion in exclusions.values()) else ()
+    remaining = {}
+    for name, exclusion in exclusions.items():
+        parts = [part.subset(covered([exclusion], part.hashes, part.labels)) for part in erased]
+        originals = Originals(exclusion, parts, unlisted)
+        if len(originals):
+            remaining[name] = originals
+    return remaining
 
 
 def report_on(data: EdgeDataset) -> DataReport:
-    """`data` must have been decoded."""
+    """Returns the report on `data`, which must have been decoded."""
     exclusions, originals = data.exclusions, _with_originals(data)
     reasons = [*data.source.set_aside, *(reason for split in data.splits for reason in split.reasons())]
     return DataReport(
@@ -52,9 +58,11 @@ def report_on(data: EdgeDataset) -> DataReport:
         set_aside_examples=tuple(reason.encode(errors="replace").decode() for reason in reasons[:EXAMPLES]),
         new_classes=_new_classes(data),
         moved=tuple(
-            name for name, each in exclusions.items() if not data.loss and data.has_lost_track_of(each)
+            name
+            for name, exclusion in exclusions.items()
+            if not data.loss and data.has_lost_track_of(exclusion)
         ),
-        altered={name: each.in_doubt for name, each in originals.items() if each.in_doubt},
-        unplaced={name: each.unplaced for name, each in exclusions.items() if each.unplaced},
-        originals={name: len(each) for name, each in originals.items()},
+        altered={name: remaining.in_doubt for name, remaining in originals.items() if remaining.in_doubt},
+        unplaced={name: exclusion.unplaced for name, exclusion in exclusions.items() if exclusion.unplaced},
+        originals={name: len(remaining) for name, remaining in originals.items()},
     )

@@ -35,6 +35,8 @@ def _read(path: Path) -> Array:
 
 
 class Rosters:
+    """Stores rosters in one folder, each under the hash that it had when it was taken."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -45,7 +47,8 @@ class Rosters:
         return _read(self._path(name)) if self._path(name).exists() else None
 
     def put(self, roster: Array) -> None:
-        if not (path := self._path(name_of(roster))).exists():
+        path = self._path(name_of(roster))
+        if not path.exists():
             write_atomically(path, FORMAT + roster.tobytes(), 0o600)
 
     def redact(self, name: str, erased: Array) -> None:

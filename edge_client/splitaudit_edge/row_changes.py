@@ -21,7 +21,7 @@ def _unchanged(old: Array, new: Array) -> Array | None:
 
 
 def _labels_fix_the_order(old: Array, new: Array) -> bool:
-    """Whether the labels are the same, and neither come in runs nor repeat, so that a shift would show."""
+    """Returns whether a shift would show in the labels: they are the same, and have no runs or repeats."""
     labels = old["label"]
     if not np.array_equal(new["label"][: len(old)], labels):
         return False
@@ -31,7 +31,7 @@ def _labels_fix_the_order(old: Array, new: Array) -> bool:
 
 
 def stayed_in_place(old: Array, new: Array, chosen: Array) -> bool:
-    """Whether each `chosen` old row still has its number, going by the rows around it or by the labels."""
+    """Returns whether each `chosen` old row still has its number, going by its neighbours or the labels."""
     if (unchanged := _unchanged(old, new)) is None:
         return False
     if chosen.all():
@@ -41,7 +41,7 @@ def stayed_in_place(old: Array, new: Array, chosen: Array) -> bool:
 
 
 def were_deleted(old: Array, new: Array, vanished: Array, fresh: Array) -> bool:
-    """Whether rows were only taken out, and others added at the end, after all that the old data had."""
+    """Returns whether rows were only taken out, and others added after all that the old data had."""
     survivors = np.flatnonzero(among(old["hash"], new["hash"]))
     if not len(survivors) or np.flatnonzero(vanished).max() > survivors.max():
         return False
@@ -51,7 +51,7 @@ def were_deleted(old: Array, new: Array, vanished: Array, fresh: Array) -> bool:
 
 
 def may_be_renumbered(last: Array, today: Array) -> bool:
-    """Whether some number may name another record today than it did at the last scan."""
+    """Returns whether some number may name another record today than it did at the last scan."""
     for apart in (False, True):
         old, new = by_number(last, apart), by_number(today, apart)
         unchanged = _unchanged(old[: len(new)], new)
@@ -64,7 +64,7 @@ def may_be_renumbered(last: Array, today: Array) -> bool:
 
 
 def is_cut_short(last: Array, today: Array) -> bool:
-    """Whether today's rows are just the beginning of the last scan's, as while an export is being written."""
+    """Returns whether today's rows are just the start of the last scan's, as while an export is written."""
     sequences = [(by_number(last, apart), by_number(today, apart)) for apart in (False, True)]
     return len(today) < len(last) and all(
         np.array_equal(old["hash"][: len(new)], new["hash"]) for old, new in sequences

@@ -18,7 +18,7 @@ ROW = np.dtype(
     [
         ("hash", HASH),
         ("label", "<i4"),
-        ("key", "<u8"),  # The key of a file's path without its suffix, or a row's number.
+        ("key", "<u8"),  # This is the key of a file's path without its suffix, or a row's number.
         ("apart", "?"),  # It is a row of a test split that has numbers of its own.
         ("trainable", "?"),  # It is a training sample, and can be read.
         ("blank", "?"),
@@ -29,12 +29,12 @@ ROW = np.dtype(
 @dataclass(frozen=True)
 class Scan:
     rows: Array
-    shortfall: int = 0  # How many fewer training samples `rows` has than the edge had when it last trained.
-    renumbered: float = 0  # When a scan last found that rows may have changed their numbers.
+    shortfall: int = 0  # `rows` has this many fewer training samples than when the edge last trained.
+    renumbered: float = 0  # At this time a scan last found that rows may have changed their numbers.
 
 
 def rows_of(splits: Sequence[DecodedSplit]) -> Array:
-    """`splits` are the training and the test split."""
+    """Returns a scan's row for each sample. `splits` are the training and the test split."""
     parts = [np.zeros(len(split), ROW) for split in splits]
     for rows, split in zip(parts, splits, strict=True):
         rows["hash"], rows["label"], rows["key"] = split.hashes, split.labels, split.stem_keys

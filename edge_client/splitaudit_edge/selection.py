@@ -1,4 +1,4 @@
-"""The samples that one pass may choose from."""
+"""A selection holds the samples that one pass may choose from."""
 
 from dataclasses import dataclass
 
@@ -12,12 +12,12 @@ from splitaudit_edge.data.source import Array
 @dataclass(frozen=True)
 class Selection:
     train: DecodedSplit
-    test: DecodedSplit  # with --holdout, new files move samples from one split to the other
-    places: Array  # in those two, one after the other
+    test: DecodedSplit  # With --holdout, new files move samples from one split to the other.
+    places: Array  # These are positions in `train` followed by `test`.
     hashes: Array
     labels: Array
-    erased: Array  # to be unlearnt
-    usable: Array  # on no exclusion list, or on only that of the data to be unlearnt
+    erased: Array  # This marks the samples that are to be unlearnt.
+    usable: Array  # This marks those that nothing excludes but the request which is being unlearnt.
 
     def of_part(self, part: str) -> Array:
         return {"forget": self.erased, "retain": ~self.erased}.get(part, np.ones_like(self.erased))

@@ -1,4 +1,4 @@
-"""The edge's end of the passes with gradients: an epoch, a method's look at them, and a short fine-tune."""
+"""This is the edge's end of the passes with gradients: an epoch, a sum of gradients, and a fine-tune."""
 
 import itertools
 from collections.abc import Generator, Iterator
@@ -33,16 +33,19 @@ Batch = Packet.Batch
 
 @dataclass
 class _Steps:
+    """Takes the steps of one pass, sending activations to the server and computing each loss here."""
+
     driver: Driver
     trainer: Trainer
     loss: Loss
     samples: Selection
     augment: Augment | None = None
     teacher: nn.Module | None = None
-    cache: FrozenCache | None = None  # of the frozen part's output, which then stands in for the samples
+    cache: FrozenCache | None = None  # If set, the frozen part's cached output stands in for the samples.
 
     def _inputs(self, batches: list[Array]) -> Iterator[list[Any]]:
-        if (cache := self.cache) is None:
+        cache = self.cache
+        if cache is None:
             return (self.driver.inputs(self.samples, rows, self.augment) for rows in batches)
         places = cache.places_of(self.samples.hashes)
         return (self.trainer.inputs(cache.read(places[rows])) for rows in batches)
@@ -59,7 +62,8 @@ class _Steps:
                 drive.send(Batch(number=number, feed=1), to_wire(taught), replies.append)
             smashed = to_wire(self.trainer.forward(inputs))
             drive.send(Batch(number=number), smashed, replies.append)
-            inputs = next(upcoming, None)  # while the server computes
+            # The next batch is read while the server computes.
+            inputs = next(upcoming, None)
             drive.exchange.drain()
             loss, gradient = self._loss(rows, *(scores for [scores] in reversed(replies)))
             drive.send(Batch(number=number, gradient=True), [gradient])
@@ -73,7 +77,10 @@ class _Steps:
     def run_together(
         self, drive: Drive, batches: dict[int, Array], steps: int
     ) -> Generator[JobEvent, None, float]:
-        """Every edge applies the sum of all their gradients, so their halves stay the same."""
+        """Trains beside other edges, and returns the loss summed over this edge's samples.
+
+        Every edge applies the sum of all their gradients, so their halves stay the same.
+        """
         total, upcoming, numbers = 0.0, self._inputs(list(batches.values())), itertools.count()
         inputs: Any = next(upcoming, None)
         for step in range(steps):
@@ -98,7 +105,7 @@ class _Steps:
         return total
 
     def _loss(self, rows: Array, scores: Tensor, *teacher: Tensor) -> tuple[float, Tensor]:
-        """The loss, and its gradient with respect to the scores. Labels never leave the edge."""
+        """Returns the loss, and its gradient with respect to the scores. Labels never leave the edge."""
         labels, erased = torch.from_numpy(self.samples.labels[rows]).long(), self.samples.erased[rows]
         try:
             loss = self.loss(scores.requires_grad_(), labels, torch.from_numpy(erased), *teacher)
@@ -120,8 +127,8 @@ def _share_out(steps: _Steps, drive: Drive, method: Method, topic: str, function
     """Shows the method the gradients of the whole model, and gives each side its masks or scales."""
     half = steps.driver.node.half
     means = {
-        n: dict(zip(half.weights, drive.about_weights("means", name=n), strict=True))
-        for n in method.gradients
+        name: dict(zip(half.weights, drive.about_weights("means", name=name), strict=True))
+        for name in method.gradients
     }
     try:
         given = function(means)
@@ -184,10 +191,8 @@ def sum_gradients(driver: Driver, questions: list[Gradients]) -> Work:
         raise InputError(f"its method {asked.method} is not the one that the coordinator has planned for")
     samples = data.select(asked.forget, lease, asked.roster)
     batches = in_order(samples.rows(wanted.data), asked.batch_size)
-    declared, trainer = (
-        declare(samples, batches),
-        Trainer(node.half, node.state(asked.pair.edge, lease), asked, {}),
-    )
+    declared = declare(samples, batches)
+    trainer = Trainer(node.half, node.state(asked.pair.edge, lease), asked, {})
     with torch.enable_grad(), driver.driving(**declared) as drive:
         yield from _Steps(driver, trainer, wanted.loss, samples).run(drive, batches)
         drive.about_weights("sums", list(trainer.sums().values()))
@@ -201,10 +206,8 @@ def fine_tune(driver: Driver, questions: list[Tune]) -> Work:
     if len(relearnt) < tune.erased:
         raise InputError(f"it holds {len(relearnt)} samples of the class, and relearning takes {tune.erased}")
     batches = tuning_batches(samples.rows("retain"), relearnt, tune)
-    declared, trainer = (
-        declare(samples, batches),
-        Trainer(node.half, node.state(tune.pair.edge, lease), tune, {}),
-    )
+    declared = declare(samples, batches)
+    trainer = Trainer(node.half, node.state(tune.pair.edge, lease), tune, {})
     with torch.enable_grad(), driver.driving(**declared) as drive:
         yield from _Steps(driver, trainer, descend, samples).run(drive, batches)
     state = trainer.result()[0]

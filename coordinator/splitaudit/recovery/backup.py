@@ -1,4 +1,4 @@
-"""`backup`: the server's and the coordinator's state in one encrypted file, taken while they run."""
+"""`backup` writes the server's and the coordinator's state to one encrypted file, while they run."""
 
 import os
 import secrets
@@ -50,12 +50,18 @@ class BackupContents(Document):
 
 
 def default_key() -> Path:
-    """Beside a backup it would be copied with that, and in a site's folder it would be lost with that."""
+    """Returns the default path of the key, which is in the user's configuration folder.
+
+    Beside a backup the key would be copied with it, and in a site's folder it would be lost with the site.
+    """
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "splitaudit" / "backup.key"
 
 
 def _own_files(fleet: Fleet) -> Iterator[tuple[str, bytes]]:
-    """In the order in which a request moves through them, so that none is missed on its way."""
+    """Yields the coordinator's files, each with its name in the backup.
+
+    They are read in the order in which a request moves through them, so that none is missed on its way.
+    """
     with changing_keys(fleet.file):
         yield SITE_FILE, read_bytes(fleet.file)
         yield str(CREDENTIALS.ca), read_bytes(fleet.config.tls.ca)
@@ -71,11 +77,11 @@ def _own_files(fleet: Fleet) -> Iterator[tuple[str, bytes]]:
 
 
 def _striking(ids: Sequence[str]) -> Any:
-    return lambda registry: {"backups": tuple(each for each in registry.backups if each.id not in ids)}
+    return lambda registry: {"backups": tuple(listed for listed in registry.backups if listed.id not in ids)}
 
 
 def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = None) -> BackedUp:
-    """`key_file` holds the key or a passphrase, and is made if it is missing."""
+    """Writes a backup to `file`. `key_file` holds the key or a passphrase, and is made if it is missing."""
     fleet, file, name = site.fleet, Path(file), secrets.token_hex(32)
     if key_file is None and file.resolve().parent == default_key().resolve().parent:
         raise InputError(
@@ -88,15 +94,16 @@ def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = No
     secret = secret_in(key_file)
 
     def listing_it(registry: Registry) -> dict[str, Any]:
-        kept = tuple(version for version, each in registry.versions.items() if not each.retired)
+        kept = tuple(version for version, known in registry.versions.items() if not known.retired)
         new = KeptBackup(id=name, time=now(), file=printable_name(file), versions=kept)
-        return {"backups": (*(each for each in registry.backups if each.id != name), new)}
+        return {"backups": (*(other for other in registry.backups if other.id != name), new)}
 
     def work(cluster: Cluster, _: object) -> BackedUp:
         with cluster.leases.alone():
             live, model = last_live(cluster), fleet.server.read_model()
-            fleet.change_registry(listing_it)  # first, so that no crash leaves a copy which nothing tells of
-            [listed] = (each for each in fleet.registry().backups if each.id == name)
+            # The backup is listed first, so that no crash leaves a copy which nothing tells of.
+            fleet.change_registry(listing_it)
+            [listed] = (entry for entry in fleet.registry().backups if entry.id == name)
             secret_in(fleet.folder / FOLDER / SECRET_FILE)
             leave_notes(fleet, fleet.registry(), [*cluster.edges, *cluster.replicas])
             contents = BackupContents(format=1, backup=listed, live=live, model=model).to_json()
@@ -132,21 +139,29 @@ def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = No
 
 
 def backups(site: Coordinator, destroyed: Sequence[str] = ()) -> Backups:
-    """Those that exist, as far as the site knows. `destroyed` strikes some off, by id or by name."""
+    """Lists the backups that the site knows of. `destroyed` strikes some off, by id or by name."""
     fleet, gone = site.fleet, []
     for given in destroyed:
         known = fleet.registry().backups
-        found = [e.id for e in known if given == e.file or (len(given) >= 6 and e.id.startswith(given))]
-        if len(found) != 1:
-            ids = listing([short(each.id) for each in known]) or "none"
-            raise InputError(f"{given!r:.80} names {len(found)} backups. Give one of their ids: {ids}.")
-        gone += found
+        matches = [
+            entry.id
+            for entry in known
+            if given == entry.file or (len(given) >= 6 and entry.id.startswith(given))
+        ]
+        if len(matches) != 1:
+            ids = listing([short(entry.id) for entry in known]) or "none"
+            raise InputError(f"{given!r:.80} names {len(matches)} backups. Give one of their ids: {ids}.")
+        gone += matches
     fleet.change_registry(_striking(gone))
     registry = fleet.registry()
 
     def erased_since(backup: KeptBackup) -> tuple[str, ...]:
         held = [registry.versions.get(name) for name in backup.versions]
         closed = registry.closed_erasures
-        return tuple(name for name in closed if not all(each and name in each.without for each in held))
+        return tuple(
+            name for name in closed if not all(version and name in version.without for version in held)
+        )
 
-    return Backups(backups=tuple(ListedBackup(**dict(e), erased=erased_since(e)) for e in registry.backups))
+    return Backups(
+        backups=tuple(ListedBackup(**dict(entry), erased=erased_since(entry)) for entry in registry.backups)
+    )

@@ -1,4 +1,4 @@
-"""`restore` and `recover`: a coordinator and a server from a backup, and what was erased since."""
+"""`restore` and `recover` rebuild a coordinator and a server from a backup, and apply later erasures."""
 
 import tempfile
 import time
@@ -34,41 +34,51 @@ Receipts = Sequence[ErasureReport | ExactReport]
 
 
 def _take_receipts(site: Path, ca: Path, given: Sequence[Path | str]) -> Receipts:
-    """Each is kept, for a site that has lost its own copy."""
-    found = []
+    """Checks the given receipts and returns them. Each is also kept, if the site has lost its own copy."""
+    receipts = []
     for file in receipts_in(given):
-        if (checked := check(file, ca)).erasure is None:
+        checked = check(file, ca)
+        if checked.erasure is None:
             raise IntegrityError(f"{file} is no receipt of this site: {checked.problem or 'it is a record'}")
-        check_name(name := checked.erasure.question.name)
-        if not (own := site / FOLDER / name / RECEIPT_FILE).exists():
+        name = checked.erasure.question.name
+        check_name(name)
+        own = site / FOLDER / name / RECEIPT_FILE
+        if not own.exists():
             write_atomically(own, file.read_text("utf-8-sig"))
-        found.append(checked.erasure)
-    return found
+        receipts.append(checked.erasure)
+    return receipts
 
 
 def _told_of(receipts: Receipts, registry: Registry, restored: Restored) -> dict[str, Any]:
-    """The registry's fields, once it knows what these receipts do."""
-    closed = {name: each.forget for name, each in registry.closed_erasures.items()}
-    missed = {e.question.name: e.forget for e in receipts if closed.get(e.question.name) != e.forget}
+    """Returns the changes that bring the registry up to date with what these receipts say."""
+    closed = {name: request.forget for name, request in registry.closed_erasures.items()}
+    missed = {
+        receipt.question.name: receipt.forget
+        for receipt in receipts
+        if closed.get(receipt.question.name) != receipt.forget
+    }
     changes = {
         "barred": tuple(dict.fromkeys((*restored.barred, *missed))),
         "receipted": restored.receipted | missed,
     }
-    # What they hold is not known, so every later receipt names them.
+    # What the later backups hold is not known, so every later receipt names them.
     later = [
-        b for each in receipts for b in each.question.backups if restored.since and b.time >= restored.since
+        backup
+        for receipt in receipts
+        for backup in receipt.question.backups
+        if restored.since and backup.time >= restored.since
     ]
-    backups = {each.id: each for each in registry.backups}
-    for each in later:
-        backups.setdefault(each.id, KeptBackup(**dict(each), versions=(GENESIS,)))
+    backups = {backup.id: backup for backup in registry.backups}
+    for backup in later:
+        backups.setdefault(backup.id, KeptBackup(**dict(backup), versions=(GENESIS,)))
     needed = missed or registry.restored or restored.since
     if not needed:
         return {}
-    exports = [export for each in receipts for export in each.exports if export.time >= restored.since]
+    exports = [export for receipt in receipts for export in receipt.exports if export.time >= restored.since]
     return {
         "restored": restored.model_copy(update=changes),
         "backups": tuple(backups.values()),
-        "exports": tuple({each.id: each for each in (*registry.exports, *exports)}.values()),
+        "exports": tuple({export.id: export for export in (*registry.exports, *exports)}.values()),
     }
 
 
@@ -79,14 +89,19 @@ def _make_coordinator(draft: Path, ca_key: Path | None) -> None:
         write_atomically(draft / CA_KEY_FILE, read_bytes(ca_key), 0o600)
     if not (draft / CA_KEY_FILE).exists():
         raise InputError("the backup was taken without the CA's key. Give that file as --ca-key.")
-    if (path := draft / SEEN_FILE).exists():  # it was copied a moment after the server's log
+    path = draft / SEEN_FILE
+    # This file was copied a moment after the server's log, so its head for that log may be too new.
+    if path.exists():
         seen = parse(Seen, path.read_bytes(), path)
         others = {name: head for name, head in seen.logs.items() if name != SERVER}
         write_atomically(path, seen.model_copy(update={"logs": others}).to_json())
 
 
 def _make_server(folder: Path, contents: BackupContents, receipts: Receipts) -> list[str]:
-    """It has no live.json, and so serves nothing. Returns what is left for the operator to do."""
+    """Sets up the server's folder, and returns what is left for the operator to do.
+
+    The folder has no live.json, so the server starts by serving nothing.
+    """
     old = parse(NodeConfig, read_bytes(folder / "node.json"), "the backup")
     store, model = folder / "store", contents.model
     own = {"store": Path("store"), "tls": CREDENTIALS, "tpm": None, "methods": ()}
@@ -99,7 +114,8 @@ def _make_server(folder: Path, contents: BackupContents, receipts: Receipts) -> 
     changes = _told_of(
         receipts, registry, (registry.restored or Restored(version="")).model_copy(update=anew)
     )
-    # Past all that the lost server can have written, or replicas would take this one to be behind for good.
+    # The generation must pass any that the lost server can have written, or replicas would take this server
+    # to be behind for good.
     changes["generation"] = max(registry.generation, time.time_ns() // 10**6)
     write_atomically(store / REGISTRY_FILE, registry.model_copy(update=changes).to_json())
     ProvenanceLog(store / LOG_FILE).append(
@@ -129,7 +145,8 @@ def restore(
         raise InputError(f"{folder} is not empty, and may hold a site's keys. Choose a new folder.")
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as name:
-        backup_file.unpack(file, secret_in(key_file, make=False), draft := Path(name))
+        draft = Path(name)
+        backup_file.unpack(file, secret_in(key_file, make=False), draft)
         contents = parse(BackupContents, read_bytes(draft / CONTENTS_FILE), "the backup", IntegrityError)
         (draft / CONTENTS_FILE).unlink()
         _make_coordinator(draft, Path(ca_key) if ca_key else None)

@@ -1,1 +1,1 @@
-"""Scripts over workflows: whole runs, from data to a result."""
+"""Each module here chains workflows into a whole run, from data to a result."""

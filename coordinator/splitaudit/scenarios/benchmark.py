@@ -1,4 +1,4 @@
-"""`benchmark`: each method on each seed's model, measured as papers do and judged as `verify` does."""
+"""`benchmark` runs each method on each seed's model, measures it as papers do, and verifies it."""
 
 import json
 import re
@@ -39,7 +39,7 @@ MOST_SEEDS = 32
 
 
 class _Terms(Document):
-    """What a run that resumes must agree on. It may add seeds and built-in methods."""
+    """Holds what a run that resumes must agree on. The run may add seeds and built-in methods."""
 
     setup: Setup
     forget: str
@@ -54,7 +54,10 @@ class _Saved(Document):
 
 
 def _erasure(setup: Setup, forget: str) -> Erasure:
-    """A share is drawn once, so that every seed's retrain is a reference for all."""
+    """Returns the data to forget.
+
+    A share is drawn once, so that every seed's retrain is a reference for all.
+    """
     if not forget.endswith("%"):
         return forget
     if not (re.fullmatch(r"\d+(\.\d+)?\s*%", forget) and 0 < (share := float(forget[:-1]) / 100) < 1):
@@ -66,6 +69,8 @@ def _erasure(setup: Setup, forget: str) -> Erasure:
 
 @dataclass
 class _Bench:
+    """Runs and judges the methods, and saves each result so that an interrupted benchmark can resume."""
+
     site: Coordinator
     forget: Erasure
     path: Path
@@ -76,7 +81,7 @@ class _Bench:
         write_atomically(self.path, self.saved.to_json())
 
     def check(self, methods: Sequence[str]) -> None:
-        """Before any training."""
+        """Refuses an unknown method or a bad forget set before any training is spent on it."""
 
         def work(cluster: Cluster, _: Finder) -> None:
             resolve(cluster, self.forget)
@@ -92,7 +97,10 @@ class _Bench:
         return self.saved.originals[seed]
 
     def run(self, method: str, seed: int) -> None:
-        """A retrain has the original's schedule. Any other method has its own, with the same batches."""
+        """Runs one method on one seed's model, unless that has been done.
+
+        A retrain has the original's schedule. Any other method has its own, with the same batch size.
+        """
         if any((run.method, run.seed) == (method, seed) for run in self.saved.runs):
             return
         original, training = self.original(seed), self.saved.terms.training
@@ -105,14 +113,15 @@ class _Bench:
             erased, started = resolve(cluster, self.forget), time.perf_counter()
             try:
                 version = train_without(find, original, erased, training, None).version
-            except UnchangedError:  # as when SSD selects no weight, which is a result
+            # A method may change nothing, as when SSD selects no weight. That is a result too.
+            except UnchangedError:
                 version = original
             seconds, pair = time.perf_counter() - started, find(version).pair(cluster.edges[0])
             count = Count(measure="field", pair=pair, before=pair, after=pair, forget=erased, logits=True)
-            found = cluster.evidence.ask([(edge, count) for edge in cluster.edges], FieldCounts)
+            answers = cluster.evidence.ask([(edge, count) for edge in cluster.edges], FieldCounts)
 
             def share(part: str) -> float:
-                hits, total = (sum(getattr(each, part)[end] for each in found) for end in (0, 1))
+                hits, total = (sum(getattr(answer, part)[end] for answer in answers) for end in (0, 1))
                 return float(hits / total)
 
             shares = {
@@ -124,7 +133,7 @@ class _Bench:
             return checked(Run, method=method, seed=seed, version=version, seconds=seconds, **shares)
 
         runs = (*self.saved.runs, work_on(self.site, work, everyone=True))
-        # A new retrain is a new reference for all.
+        # A new retrain is a new reference for every run, so all are judged again.
         self._keep(
             runs=tuple(
                 run.model_copy(update={"verdict": None}) if method == "retrain" else run for run in runs
@@ -141,7 +150,8 @@ class _Bench:
             self.site, before=self.original(seed), after=after, forget=self.forget, reference=retrains
         ).claims
         judged = {
-            run: {"verdict": c.verdict, "basis": c.basis} for run, c in zip(waiting, claims, strict=True)
+            run: {"verdict": claim.verdict, "basis": claim.basis}
+            for run, claim in zip(waiting, claims, strict=True)
         }
         self._keep(runs=tuple(run.model_copy(update=judged.get(run)) for run in self.saved.runs))
 
@@ -155,12 +165,12 @@ def benchmark(
     settings: Mapping[str, Any],
     progress: Progress | None = None,
 ) -> Benchmark:
-    """`settings` are the fields of Training, for the originals and retrains. Everything lives in `out`."""
+    """Runs the benchmark in `out`. `settings` are the fields of Training, for the originals and retrains."""
     if not (methods and 1 <= seeds <= MOST_SEEDS):
         raise InputError(f"name at least one method, and from 1 to {MOST_SEEDS} seeds")
     check_out(out)
-    own = tuple(each for each in methods if split_reference(each)[1])
-    names = [split_reference(each)[1] or each for each in methods]
+    own = tuple(method for method in methods if split_reference(method)[1])
+    names = [split_reference(method)[1] or method for method in methods]
     terms = _Terms(
         setup=setup.model_copy(update={"methods": own}), forget=forget, training=checked(Training, **settings)
     )
@@ -170,20 +180,21 @@ def benchmark(
         if path.exists()
         else _Saved(format=1, terms=terms, originals={}, runs=())
     )
-    if not saved.originals and saved.terms.setup == terms.setup:  # a mistyped option has cost nothing yet
+    # While nothing has been trained, a mistyped option can still be corrected.
+    if not saved.originals and saved.terms.setup == terms.setup:
         saved = saved.model_copy(update={"terms": terms})
     if saved.terms.digest() != terms.digest():
         raise InputError(
             f"{out} holds a benchmark with another model, data or settings. Choose another --out."
         )
-    if not path.exists():  # `init` refuses a folder that holds some other site
+    # Writing the site fails if the folder holds some other site.
+    if not path.exists():
         write_site(folder, terms.setup, testbed=True)
         write_atomically(path, saved.to_json())
     chosen = range(terms.training.seed, terms.training.seed + seeds)
     with Coordinator(folder, progress) as site, running(site.fleet):
-        shutil.rmtree(
-            site.fleet.runs, ignore_errors=True
-        )  # a run that was cut off starts anew, to be timed whole
+        # A run that was cut off starts anew, so that it is timed whole.
+        shutil.rmtree(site.fleet.runs, ignore_errors=True)
         bench = _Bench(site, _erasure(setup, forget), path, saved)
         bench.check(names)
         for seed in chosen:

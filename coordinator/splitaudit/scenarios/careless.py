@@ -1,4 +1,4 @@
-"""`python -m splitaudit.scenarios.careless ROLE --config FILE`: a node with careless code beside it.
+"""`python -m splitaudit.scenarios.careless ROLE --config FILE` runs a node with careless code beside it.
 
 Only the drill starts it. No call can damage a serving module, so the mishaps come on standard input.
 """
@@ -17,7 +17,7 @@ DONE_FILE = "mishap-done"
 
 
 def _shuffle_statistics(module: Any) -> None:
-    """The same numbers in other channels, so that every norm stays as it was."""
+    """Moves the running means to other channels, so that every norm stays as it was."""
     for name, buffer in module.named_buffers():
         if name.endswith("running_mean"):
             buffer.copy_(buffer.roll(1))
@@ -32,9 +32,10 @@ MISHAPS: dict[str, Callable[[Any], object]] = {
 
 def _obey(folder: Path) -> None:
     for line in sys.stdin:
-        from splitaudit_common.node.node import Node  # loaded by now, and only after torch was set up
+        # This is imported late, since the node must set torch up before the module is loaded.
+        from splitaudit_common.node.node import Node
 
-        node = next(each for each in gc.get_objects() if type(each) is Node)
+        node = next(candidate for candidate in gc.get_objects() if type(candidate) is Node)
         MISHAPS[line.strip()](node.live.module)
         (folder / DONE_FILE).touch()
     os.kill(os.getpid(), signal.SIGTERM)
@@ -43,6 +44,7 @@ def _obey(folder: Path) -> None:
 if __name__ == "__main__":
     from splitaudit_common.node.process import TIED_TO_PARENT
 
-    del os.environ[TIED_TO_PARENT]  # this program reads standard input itself
+    # This program reads standard input itself.
+    del os.environ[TIED_TO_PARENT]
     threading.Thread(target=_obey, args=(Path(sys.argv[-1]).parent,), daemon=True).start()
     runpy.run_module("splitaudit")

@@ -1,4 +1,4 @@
-"""On a testbed: a phantom is made and rejected, and an honest retrain passes."""
+"""The demo makes a phantom on a testbed and sees it rejected, and then sees an honest retrain pass."""
 
 from pathlib import Path
 
@@ -21,23 +21,26 @@ from splitaudit_common.documents import Document
 class Demo(Document):
     nodes: dict[str, str]
     test_accuracy: float | None
-    rows: tuple[Row, ...]  # the audit's
+    rows: tuple[Row, ...]  # These are the audit's rows.
     audit: AuditReport
     phantom: VerifyReport
     retrained: VerifyReport
 
 
 def demo(data: str, out: Path | None, progress: Progress) -> Demo:
-    """`out` gets the phantom's record, the other two in folders of their own, and the three checkpoints."""
+    """Runs the demo.
+
+    `out` gets the phantom's record, the other two records in folders of their own, and the three checkpoints.
+    """
     check_out(out)
     with throwaway_site(Setup(data=data)) as file, Coordinator(file, progress) as site, running(site.fleet):
         trained = train(site, tag="original", activate=True)
-        # `pooled`, since the 130 samples of one digit would hardly move an `ema` estimate.
+        # The estimator is `pooled`, since the 130 samples of one digit would hardly move an `ema` estimate.
         audited = audit(site, estimator="pooled", out=out and out / "audit")
         worst = audited.worst
         forget, kept = worst.forget, out and out / "retrained"
-        how = {"location": worst.location, "calibration": "forget", "estimator": "pooled"}
-        recalibrate(site, forget=forget, tag="phantom", activate=False, **how)
+        options = {"location": worst.location, "calibration": "forget", "estimator": "pooled"}
+        recalibrate(site, forget=forget, tag="phantom", activate=False, **options)
         phantom = verify(site, before="original", after="phantom", forget=forget, out=out)
         honest = unlearn(site, forget=forget, method="retrain", tag="retrained", out=kept)
         if out:

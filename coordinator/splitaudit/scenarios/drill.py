@@ -1,4 +1,4 @@
-"""The paper's four field failures (Section VII), staged on a testbed and then looked for."""
+"""The drill stages the paper's four field failures (Section VII) on a testbed, and looks for each."""
 
 import time
 from collections.abc import Callable
@@ -28,21 +28,22 @@ from splitaudit_common.documents import Document, computed
 from splitaudit_common.errors import NodeError, SplitAuditError
 
 EDGE, ORIGINAL = "edge-1", "original"
-PASSES = 32  # of validation; each batch moves the statistics a tenth of the way
+PASSES = 32  # Validation runs this often. Each batch moves the statistics a tenth of the way.
 
 
 class Failure(Document):
     name: str
     staged: str
-    parameter_hash_misses: bool  # every node's weights hash as they did before
-    forget_accuracy: tuple[float, float] | None  # before and after, where the site still answers
+    parameter_hash_misses: bool  # Every node's weights hash as they did before.
+    # This is the accuracy before and after, if the site still answers.
+    forget_accuracy: tuple[float, float] | None
     caught: bool
     by: str
     finding: str
 
     @computed
     def accuracy_accepts(self) -> bool:
-        """A fall in accuracy alone would be read as a deletion."""
+        """Returns whether accuracy fell so far that it alone would be read as a deletion."""
         return bool(self.forget_accuracy and self.forget_accuracy[0] - self.forget_accuracy[1] >= FORGET_DROP)
 
 
@@ -52,15 +53,19 @@ class Drill(Document):
 
     @computed
     def all_caught(self) -> bool:
-        return all(each.caught for each in self.failures)
+        return all(failure.caught for failure in self.failures)
 
 
 def _weights(attestation: Attestation) -> dict[str, set[str]]:
-    return {name: {one.theta for one in node.measurement.served} for name, node in attestation.nodes.items()}
+    return {
+        name: {state.theta for state in node.measurement.served} for name, node in attestation.nodes.items()
+    }
 
 
 @dataclass
 class _Stage:
+    """Stages each failure on a running testbed, and reports whether it was caught."""
+
     site: Coordinator
     nodes: dict[str, LocalNode]
     digit: int
@@ -73,30 +78,30 @@ class _Stage:
             Image.fromarray(np.round(pixels * 255 / 16).astype(np.uint8)).save(self._images[-1])
 
     def _mishap(self, node: str, mishap: str) -> None:
-        done, process = self.site.fleet.folder / node / careless.DONE_FILE, self.nodes[node].process
+        done_file, process = self.site.fleet.folder / node / careless.DONE_FILE, self.nodes[node].process
         assert process.stdin is not None
         process.stdin.write(f"{mishap}\n".encode())
         process.stdin.flush()
         deadline = time.monotonic() + 60
-        while not done.exists():
+        while not done_file.exists():
             if time.monotonic() > deadline:
                 raise NodeError(f"{node} did not stage the mishap")
             time.sleep(0.01)
-        done.unlink()
+        done_file.unlink()
 
     def _accuracy(self) -> float:
-        """As an operator would measure it: on images of the digit, through the serving path."""
-        found = classify_files(self.site.fleet.folder / EDGE / "node.toml", self._images).predictions
-        return sum(each.label == str(self.digit) for each in found) / len(found)
+        """Measures accuracy as an operator would: on images of the digit, through the serving path."""
+        predictions = classify_files(self.site.fleet.folder / EDGE / "node.toml", self._images).predictions
+        return sum(prediction.label == str(self.digit) for prediction in predictions) / len(predictions)
 
     def _attested(self, name: str, staged: str, accuracy: tuple[float, float] | None, *signs: str) -> Failure:
-        """Caught means that a finding names the right node and the right cause."""
-        found = attest(self.site)
-        findings = [problem for problem in found.problems if all(sign in problem for sign in signs)]
+        """Attests the site. The failure counts as caught if a finding names the right node and cause."""
+        attestation = attest(self.site)
+        findings = [problem for problem in attestation.problems if all(sign in problem for sign in signs)]
         return Failure(
             name=name,
             staged=staged,
-            parameter_hash_misses=_weights(found) == self._weights,
+            parameter_hash_misses=_weights(attestation) == self._weights,
             forget_accuracy=accuracy,
             caught=bool(findings),
             by="attest",
@@ -113,8 +118,8 @@ class _Stage:
         return self._attested("training mode", staged, (before, self._accuracy()), SERVER, "training mode")
 
     def _recalibrated(self, activate: bool) -> str:
-        how: dict[str, Any] = {"calibration": "forget", "estimator": "pooled", "activate": activate}
-        return recalibrate(self.site, ORIGINAL, forget=self.digit, **how).version
+        options: dict[str, Any] = {"calibration": "forget", "estimator": "pooled", "activate": activate}
+        return recalibrate(self.site, ORIGINAL, forget=self.digit, **options).version
 
     def one_sided_update(self) -> Failure:
         server, name = self.site.fleet.server, self._recalibrated(activate=False)
@@ -148,7 +153,7 @@ class _Stage:
         )
 
     def run(self, failure: Callable[[], Failure]) -> Failure:
-        # The control: an alarm that is always on would catch everything.
+        # This is the control, since an alarm that is always on would catch everything.
         if not rollout(self.site, ORIGINAL).coherent:
             raise SplitAuditError("the testbed was not sound before a failure was staged")
         return failure()

@@ -1,4 +1,4 @@
-"""The paper's protocol (arXiv:2610.34800): train, audit every class, and compare with Tables II and III."""
+"""Follows the protocol of the paper (arXiv:2610.34800), and compares the results with Tables II and III."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -30,7 +30,7 @@ _COLUMNS = {
     "SIFG": "sifg",
     "Dpred": "disagreement",
 }
-# The paper's figures in the order of _COLUMNS, each with the rows of ours that it is set beside.
+# These are the paper's figures in the order of _COLUMNS. Each key picks the rows of ours to set beside them.
 _TABLE_2 = {
     ("unsplit, original", "all", ""): ".7425±.0152 .7433±.0193 .7357±.1016",
     ("unsplit, forget data", "all", "forget"):
@@ -122,7 +122,7 @@ def compare_with_paper(rows: Sequence[Row]) -> Reproduction:
         Figures(
             state=f"unsplit, {data} data",
             paper={name: f"{value:.4f}" for name, value in zip(_DRIFTS, values, strict=True)},
-            ours={name: f"{fmean(_column(rows, 'all', data, f)):.4f}" for name, f in _DRIFTS.items()},
+            ours={name: f"{fmean(_column(rows, 'all', data, field)):.4f}" for name, field in _DRIFTS.items()},
         )
         for data, values in _TABLE_3.items()
     ]
@@ -132,7 +132,7 @@ def compare_with_paper(rows: Sequence[Row]) -> Reproduction:
 
 
 def reproduce(data: str, out: Path, epochs: int, seed: int, device: str, progress: Progress) -> Reproduction:
-    """Everything lives in `out`, so the same call carries on after an interruption."""
+    """Runs the paper's protocol. Everything lives in `out`, so the same call resumes an interrupted run."""
     path, folder = out / "progress.json", out / "site"
     source = str(Path(data).resolve()) if Path(data).exists() else data
     wanted = _Saved(format=1, data=source, training=checked(Training, epochs=epochs, seed=seed))

@@ -1,1 +1,1 @@
-"""Runs of training across the split, the recipes that describe them, and taking a recipe again."""
+"""Runs training across the split, describes each run in a recipe, and can follow a recipe again."""

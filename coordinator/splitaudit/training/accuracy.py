@@ -1,4 +1,4 @@
-"""A new version's accuracy beside the live one's, before it takes that one's place."""
+"""Compares a new version's accuracy with the live one's, before it takes that one's place."""
 
 from dataclasses import astuple
 
@@ -24,32 +24,38 @@ def count_of(edge: str, new: Version, old: Version) -> Count:
 
 
 def live_version(cluster: Cluster) -> Version | None:
-    """If the nodes at hand can run it."""
-    live = cluster.attestation.serving(SERVER)[:1]
-    return next(
-        (each for each in live if all(cluster.states.holder_of(each.state_of(e)) for e in cluster.edges)),
-        None,
-    )
+    """Returns the live version, or None if the nodes at hand cannot run it."""
+    for live in cluster.attestation.serving(SERVER)[:1]:
+        if all(cluster.states.holder_of(live.state_of(edge)) for edge in cluster.edges):
+            return live
+    return None
 
 
 def _classes_left_out(cluster: Cluster) -> list[int]:
-    """Erased classes are meant to be lost. A gain on a new class must not hide a fall on the others."""
+    """Returns the erased and the new classes, which the comparison leaves out.
+
+    Erased classes are meant to be lost, and a gain on a new class must not hide a fall on the others.
+    """
     registry = cluster.fleet.registry()
-    requests = [each for each in registry.erasures.values() if each.state != "cancelled"]
+    requests = [request for request in registry.erasures.values() if request.state != "cancelled"]
     new = range(len(cluster.classes), len(cluster.classes) + len(registry.added_classes))
-    return [*(label for each in requests for label in each.forget.classes), *new]
+    return [*(label for request in requests for label in request.forget.classes), *new]
 
 
 def compared(cluster: Cluster, new: Version, most_drop: float | None) -> Accuracy | None:
-    """Edges that have the same test data and the same states count once."""
+    """Returns the accuracy of the live version and of `new`, or None if they cannot be compared.
+
+    Edges that have the same test data and the same states count once.
+    """
     old, data = live_version(cluster), survey(cluster.evidence, cluster.edges, Forget())
     distinct: dict[object, tuple[str, Count]] = {}
     for edge in cluster.edges:
         if old and sum(data[edge].test):
-            distinct.setdefault((data[edge].test_digest, count := count_of(edge, new, old)), (edge, count))
+            count = count_of(edge, new, old)
+            distinct.setdefault((data[edge].test_digest, count), (edge, count))
     tallies, left_out = cluster.evidence.ask(list(distinct.values()), Tally), _classes_left_out(cluster)
     counts = [Paired.of(tally, others(tally, left_out), BEFORE, THIS) for tally in tallies]
-    if not sum(each.total for each in counts):
+    if not sum(paired.total for paired in counts):
         if most_drop is not None and most_drop < 1 and cluster.attestation.version:
             raise InputError(
                 "--max-accuracy-drop needs test data, and an edge at hand that has the live version"

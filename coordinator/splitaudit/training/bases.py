@@ -1,4 +1,4 @@
-"""A base: weights from elsewhere, which the operator declares free of the site's data."""
+"""A base is a set of weights from elsewhere, which the operator declares free of the site's data."""
 
 import logging
 from pathlib import Path
@@ -16,15 +16,14 @@ logger = logging.getLogger("splitaudit.notes")
 
 
 def base_version(find: Finder, path: Path, seed: int) -> Version:
-    """A head that the file lacks, or has in another size, comes from the seed."""
+    """Registers a checkpoint as a base. A head that it lacks, or has in another size, comes from the seed."""
     from splitaudit.inputs.checkpoints.matching import Reading, load_checkpoint
 
     cluster, name = find.cluster, printable_name(path)
     edge, head = cluster.edges[0], cluster.descriptions[SERVER].head
     [seeded] = cluster.evidence.ask([(SERVER, Initialise(seed=seed))], Derived)
-    fresh = {
-        k: t for k, t in cluster.states.download(SERVER, seeded.state).items() if k.rpartition(".")[0] == head
-    }
+    tensors = cluster.states.download(SERVER, seeded.state)
+    fresh = {key: tensor for key, tensor in tensors.items() if key.rpartition(".")[0] == head}
     layouts = [cluster.first_layout(node) for node in (edge, SERVER)]
     halves = load_checkpoint(path, layouts, Reading(find.checkpoint_key, head, fresh_head=fresh))
     pair = Pair(

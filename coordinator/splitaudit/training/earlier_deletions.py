@@ -20,15 +20,15 @@ def _would_be_read(earlier: Claim, forget: Forget, data: Data, everyone: bool) -
     classes = set(earlier.forget.classes) - set(forget.classes)
     # Only the digest of a list of records is kept, so unchanged data is all that shows them to be there.
     records = bool(earlier.forget.records) and (not everyone or earlier.data == training_digest(data))
-    held = any(each.train[c] for each in data.values() for c in classes)
+    held = any(summary.train[label] for summary in data.values() for label in classes)
     return records or held or earlier.forget.edge in data
 
 
 def check_succession(
     registry: Registry, inherited: Claim | None, forget: Forget, data: Data, everyone: bool
 ) -> None:
-    excluded = [each.forget for each in registry.erasures.values() if each.state != "cancelled"]
-    for earlier in (each for each in registry.claims_of(inherited) if each.forget != forget):
+    excluded = [request.forget for request in registry.erasures.values() if request.state != "cancelled"]
+    for earlier in (claim for claim in registry.claims_of(inherited) if claim.forget != forget):
         together = f"forget both at once with --from {short(earlier.before)}"
         if earlier.forget not in excluded and _would_be_read(earlier, forget, data, everyone):
             raise InputError(

@@ -1,4 +1,4 @@
-"""Taking the steps of a lineage again, each on what is left of the data that it had."""
+"""Takes the steps of a lineage again, each on what is left of the data that it had."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class UnrepeatableError(InputError):
 
 @dataclass(frozen=True)
 class LineageStep:
-    name: str  # of the version that it made
+    name: str  # This is the id of the version that the step made.
     recipe: Recipe
 
     @property
@@ -30,7 +30,9 @@ class LineageStep:
 
 @dataclass(frozen=True)
 class Repeat:
-    start: Version | None  # None is a seed
+    """Lists the steps to be taken again, and the version that they start from."""
+
+    start: Version | None  # None means that they start from a seed.
     steps: Sequence[LineageStep]
     take_altered: bool = False  # A sample that has been altered since is read in its present form.
 
@@ -43,19 +45,21 @@ class Repeat:
         return sum(step.epochs for step in self.steps)
 
     def rosters(self, cluster: Cluster, keep: bool = False) -> list[Rosters]:
-        """For each step, on the edges at hand."""
-        found = [rosters_within(cluster, step.recipe.rosters, keep, self.take_altered) for step in self.steps]
-        for step, rosters in zip(self.steps, found, strict=True):
-            if lost := [edge for edge, each in rosters.items() if each.roster is None]:
+        """Returns what is left of each step's rosters, on the edges at hand."""
+        by_step = [
+            rosters_within(cluster, step.recipe.rosters, keep, self.take_altered) for step in self.steps
+        ]
+        for step, rosters in zip(self.steps, by_step, strict=True):
+            if lost := [edge for edge, taken in rosters.items() if taken.roster is None]:
                 raise UnrepeatableError(
                     f"{lost[0]} no longer has the list of what version {short(step.name)} read"
                 )
-        return found
+        return by_step
 
     def moved(self, cluster: Cluster) -> list[str]:
-        """Where a step ran on another platform than today's."""
+        """Describes each node on which a step ran on another platform than today's."""
         today = platforms_of(cluster, list(cluster.edges))
-        logged = dict.fromkeys(each for step in self.steps for each in step.recipe.platforms.items())
+        logged = dict.fromkeys(entry for step in self.steps for entry in step.recipe.platforms.items())
         return [
             f"{node} had {then}, and has {today[node]}"
             for node, then in logged
@@ -76,7 +80,7 @@ def _why_not(name: str, known: Registered | None) -> str:
 
 
 def plan_repeat(registry: Registry, version: str, can_start: Callable[[Registered], bool]) -> Repeat:
-    """From the latest kept ancestor that will do as a start, or else from the seed."""
+    """Plans the steps from the latest kept ancestor that will do as a start, or else from the seed."""
     steps: list[LineageStep] = []
     for name in registry.lineage(version):
         known = registry.versions.get(name)
@@ -92,7 +96,7 @@ def plan_repeat(registry: Registry, version: str, can_start: Callable[[Registere
 class StepResult:
     version: Version
     recipe: Recipe | None
-    run: TrainingRun | None = None  # to be finished, once its result is safe
+    run: TrainingRun | None = None  # The caller finishes this run once its result is safe.
 
 
 def take_again(
@@ -102,7 +106,10 @@ def take_again(
     rosters: Rosters,
     declared: Sequence[str] | None,
 ) -> StepResult | None:
-    """None if it has no data left. A replay gives no `declared`, and always trains."""
+    """Takes one step again, or returns None if it has no data left.
+
+    A replay passes None as `declared`, and always trains.
+    """
     settings = dict(step.recipe.settings)
     if step.recipe.kind == "recalibrate":
         assert parent is not None
@@ -125,7 +132,7 @@ def take_again(
 
 
 def finished(cluster: Cluster, run: TrainingRun) -> StepResult:
-    """An interrupted erasure may have got this far already."""
+    """Trains the run, unless an interrupted erasure has already registered its result."""
     for known in cluster.fleet.registry().versions.values():
         if known.recipe == run.recipe and not known.retired:
             return StepResult(known.version, run.recipe)

@@ -1,4 +1,4 @@
-"""The step of a lineage that takes new running statistics from one edge's data."""
+"""Takes the step of a lineage that estimates new running statistics from one edge's data."""
 
 from splitaudit.cluster.session import Cluster
 from splitaudit.training.turns import platforms_of

@@ -1,4 +1,4 @@
-"""References: retrains without the data, which show how such a model behaves."""
+"""References are retrains without the data, which show how a model that never saw it behaves."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -21,16 +21,16 @@ from splitaudit_common.evidence.version import Version
 
 logger = logging.getLogger("splitaudit.notes")
 MOST = 32
-FIRST_SEED = 1_000_000  # far from any that a claim is likely to have had
+FIRST_SEED = 1_000_000  # This is far from any seed that a claimed model is likely to have had.
 
 
 def recipe_of(cluster: Cluster, version: Version) -> dict[str, Any] | None:
-    """The fields of Training, if the server's log shows that one run from a seed made this version."""
+    """Returns the fields of Training, if the server's log shows that one run from a seed made `version`."""
     logs = traced(cluster.evidence, (), (), [version.server])
     steps = history(logs, "server", None, version.server, Forget()).steps
     questions = [step.fact.question if step.fact else None for step in steps]
-    epochs = [each for each in questions if isinstance(each, Epoch)]
-    one_run = [each.number for each in epochs] == list(range(len(epochs)))
+    epochs = [question for question in questions if isinstance(question, Epoch)]
+    one_run = [epoch.number for epoch in epochs] == list(range(len(epochs)))
     if not (
         epochs
         and one_run
@@ -40,7 +40,7 @@ def recipe_of(cluster: Cluster, version: Version) -> dict[str, Any] | None:
         return None
     first, recalibrated = epochs[0], isinstance(questions[-1], Recalibration)
     return {
-        "epochs": sum(each.edge == first.edge for each in epochs),
+        "epochs": sum(epoch.edge == first.edge for epoch in epochs),
         "learning_rate": first.learning_rate,
         "batch_size": first.batch_size,
         "bn": "frozen" if first.freeze_buffers else "recalibrate" if recalibrated else "update",
@@ -54,10 +54,14 @@ def recipe_of(cluster: Cluster, version: Version) -> dict[str, Any] | None:
 
 @dataclass(frozen=True)
 class References:
+    """Says which references a verification uses: those that are given, and those to be trained."""
+
     given: Sequence[Model] = ()
-    count: int = 0  # to be trained
-    settings: Mapping[str, Any] = field(default_factory=dict)  # fields of Training, over the recipe's
-    folder: Path | None = None  # keeps them as files too, for a site that will be thrown away
+    count: int = 0  # This many are to be trained.
+    # These fields of Training override the before-state's recipe.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    # Trained ones are also kept here as files, for a site that will be thrown away.
+    folder: Path | None = None
 
     @classmethod
     def of(
@@ -73,9 +77,9 @@ class References:
         return cls(models, count, settings, None if folder is None else Path(folder))
 
     def find(self, find: Finder, before: Version | None, forget: Forget) -> list[Version]:
-        found = [find(model, (), forget.classes) for model in self.given]
+        versions = [find(model, (), forget.classes) for model in self.given]
         if not self.count:
-            return found
+            return versions
         cluster = find.cluster
         if before is None:
             raise InputError("--references needs --before, without which nothing can pass")
@@ -98,15 +102,15 @@ class References:
         for number in range(self.count):
             with cluster.tasks.part_of(f"Training {self.count} references", number, self.count):
                 training = checked(Training, seed=(first + number) % 2**32, **settings)
-                found.append(self._retrain(find, training, forget))
-        return found
+                versions.append(self._retrain(find, training, forget))
+        return versions
 
     def _retrain(self, find: Finder, training: Training, forget: Forget) -> Version:
-        """Or one that was kept from an earlier claim on the same data."""
+        """Trains a reference, or returns one that was kept from an earlier claim on the same data."""
         cluster, run = find.cluster, TrainingRun.prepare(find.cluster, None, training, forget)
         data = [
-            (each.train_digest, each.train)
-            for each in survey(cluster.evidence, cluster.edges, forget).values()
+            (summary.train_digest, summary.train)
+            for summary in survey(cluster.evidence, cluster.edges, forget).values()
         ]
         # The digest of a list of records differs from site to site, so the data that is left stands for it.
         left_out = list(run.recipe.rosters.values()) if forget.records else forget.digest()

@@ -1,4 +1,4 @@
-"""A run of training: epoch by epoch, the edges in turn or together, and resumable after any of them."""
+"""Trains epoch by epoch, with the edges in turn or together, and can resume after any turn."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -40,13 +40,14 @@ class Training(Document):
     seed: ask.Seed = 0
     bn: Literal["frozen", "update", "recalibrate"] = "update"
     optimiser: Literal["adam", "sgd"] = "adam"
-    momentum: float | None = Field(None, ge=0, lt=1)  # of SGD; by default 0.9
+    momentum: float | None = Field(None, ge=0, lt=1)  # This is for SGD only, and is 0.9 by default.
     weight_decay: float = Field(0.0, ge=0)
     random_crop: int = Field(0, ge=0, le=ask.MOST_SHIFT)
     flip: bool = False
-    declare_clean: tuple[str, ...] = ()  # patterns of tensors that ignore the seed, but hold none of the data
-    freeze: str = ""  # the last layer that stays as it is
-    parallel: bool = added(False)  # the edges work at once, and share each batch
+    # These patterns name tensors that ignore the seed, but hold none of the data.
+    declare_clean: tuple[str, ...] = ()
+    freeze: str = ""  # This is the last layer that stays as it is.
+    parallel: bool = added(False)  # The edges work at once, and share each batch.
     added_classes: tuple[str, ...] = added(())  # `prepare` sets this, so that a recipe has it.
 
     @model_validator(mode="after")
@@ -56,7 +57,7 @@ class Training(Document):
         return self
 
     def steps(self) -> dict[str, Any]:
-        """The fields of an Epoch that say how each step is taken, where they are not the defaults."""
+        """Returns the fields of an Epoch that say how each step is taken, where they are not the defaults."""
         momentum = 0.9 if self.momentum is None else self.momentum
         sgd = {"rule": "sgd", "momentum": momentum} if self.optimiser == "sgd" else {}
         more = {"weight_decay": self.weight_decay, "shift": self.random_crop, "flip": self.flip}
@@ -67,9 +68,10 @@ class _Run(Document):
     format: Literal[1]
     turns: int
     pair: ask.Pair
-    latest: dict[str, str]  # the last state that each node made, which carries its optimiser
+    latest: dict[str, str]  # This is the last state that each node made, which carries its optimiser.
     loss: float | None = None
-    superseded: dict[str, str] = Field(default_factory=dict)  # by the last turn, and perhaps not yet dropped
+    # The last turn replaced these states, which may not have been dropped yet.
+    superseded: dict[str, str] = Field(default_factory=dict)
 
 
 def plan_of(cluster: Cluster, method: str) -> Plan:
@@ -106,6 +108,8 @@ def _check_possible(training: Training, plain: bool, start: Version | None) -> N
 
 @dataclass
 class TrainingRun:
+    """Carries out one training turn by turn, and saves its place after each."""
+
     _cluster: Cluster
     _training: Training
     _forget: ask.Forget
@@ -113,7 +117,7 @@ class TrainingRun:
     _rosters: Rosters
     _turns: list[Turn]
     origin: ask.Pair
-    _logits: bool  # the model ends in a softmax or the like, which a loss must look behind
+    _logits: bool  # The model ends in a softmax or the like, which a loss must look behind.
     _frozen: ask.Frozen | None
     recipe: Recipe
     _path: Path
@@ -140,10 +144,8 @@ class TrainingRun:
         start = None if schedule.from_scratch else start
         _check_possible(training, plain, start)
         if rosters is None:
-            parts = {
-                schedule.data,
-                *(each.data for each in (*plan.phases.values(), *plan.gradients.values())),
-            }
+            passes = (*plan.phases.values(), *plan.gradients.values())
+            parts = {schedule.data, *(extra.data for extra in passes)}
             classes = classes_to_train(cluster, start) if learn_new_classes else cluster.live_added_classes
             training = Training(**dict(training) | {"added_classes": classes})
             part: ask.Part = "retain" if parts == {"retain"} else "all"
@@ -161,9 +163,9 @@ class TrainingRun:
         logits = bool(offered[SERVER].squashing)
         frozen = _frozen(cluster, pair, first, training) if training.freeze else None
         read = {
-            edge: each.roster
-            for edge, each in rosters.items()
-            if each.roster and (each.samples > 1 or edge == first)
+            edge: taken.roster
+            for edge, taken in rosters.items()
+            if taken.roster and (taken.samples > 1 or edge == first)
         }
         settled = {
             "epochs": training.epochs or schedule.epochs or None,
@@ -221,9 +223,12 @@ class TrainingRun:
         return self._run.loss
 
     def _take_gradients(self) -> None:
-        """The server holds them under the lease only, so a run that resumes takes them again."""
-        how = {"pair": self.origin, "method": self._training.method, "forget": self._forget}
-        how |= {"batch_size": self._training.batch_size, "logits": self._logits}
+        """Has the edges sum the gradients that the method needs.
+
+        The server holds them under the lease only, so a run that resumes takes them again.
+        """
+        options = {"pair": self.origin, "method": self._training.method, "forget": self._forget}
+        options |= {"batch_size": self._training.batch_size, "logits": self._logits}
         for name, wanted in self._plan.gradients.items():
             for edge in holders(self._rosters, wanted.data):
                 question = checked(
@@ -232,7 +237,7 @@ class TrainingRun:
                     name=name,
                     squared=wanted.squared,
                     roster=self._roster(edge),
-                    **how,
+                    **options,
                 )
                 self._cluster.evidence.ask([(edge, question), (SERVER, question)], Derived)
 
@@ -240,7 +245,8 @@ class TrainingRun:
         if (frozen := self._frozen) and frozen.cached:
             edges = dict.fromkeys(edge for turn in self._turns for edge in turn.edges)
             asked = [
-                (e, ask.Embed(edge=e, pair=self.origin, frozen=frozen, roster=self._roster(e))) for e in edges
+                (edge, ask.Embed(edge=edge, pair=self.origin, frozen=frozen, roster=self._roster(edge)))
+                for edge in edges
             ]
             self._cluster.evidence.ask(asked, Derived)
 
@@ -274,16 +280,20 @@ class TrainingRun:
         )
 
     def _take(self, turn: Turn) -> None:
-        """Edges that train together make the same half, but for rounding. The first one's is taken."""
+        """Takes one turn, and saves the run's place.
+
+        Edges that train together make the same half but for rounding, so the first one's is taken.
+        """
         cluster, run, first = self._cluster, self._run, turn.edges[0]
         asked = [(edge, self._epoch(turn, edge)) for edge in turn.edges]
         *on_edges, on_server = cluster.evidence.ask([*asked, (SERVER, asked[0][1])], Derived)
-        made = {edge: each.state for edge, each in zip(turn.edges, on_edges, strict=True)}
+        made = {edge: answer.state for edge, answer in zip(turn.edges, on_edges, strict=True)}
         made[SERVER] = on_server.state
         cluster.tasks.each(lambda node: cluster.states.keep(node, made[node]), list(made))
         pair = ask.Pair(edge=made[first], server=on_server.state)
-        losses = [(each.loss, each.samples) for each in on_edges if each.loss is not None]
-        loss = sum(loss * n / sum(n for _, n in losses) for loss, n in losses) if losses else None
+        losses = [(answer.loss, answer.samples) for answer in on_edges if answer.loss is not None]
+        total = sum(samples for _, samples in losses)
+        loss = sum(edge_loss * samples / total for edge_loss, samples in losses) if losses else None
         old = {node: run.latest[node] for node, state in made.items() if run.latest.get(node, state) != state}
         latest, turns = run.latest | made, run.turns + 1
         self._run = _Run(format=1, turns=turns, pair=pair, latest=latest, loss=loss, superseded=old)
@@ -291,7 +301,8 @@ class TrainingRun:
         self._discard_superseded()
         for edge in turn.edges if run.turns else ():
             if run.pair.edge not in (run.latest.get(edge), made[edge], pair.edge):
-                discard(cluster, edge, run.pair.edge)  # the copy that another edge handed on
+                # This is the copy that another edge handed on.
+                discard(cluster, edge, run.pair.edge)
 
     def train(self) -> Version:
         cluster, training = self._cluster, self._training
@@ -312,7 +323,7 @@ class TrainingRun:
         return Version.of(cluster.evidence.recalibrate([question])[0])
 
     def finish(self, spare: Collection[str] = ()) -> None:
-        """Once the result is registered, nothing is left to resume."""
+        """Drops what was kept for resuming. Call it once the result is registered."""
         for node, state in self._run.latest.items():
             if state not in spare:
                 discard(self._cluster, node, state)

@@ -1,4 +1,4 @@
-"""Which edge makes which pass, and when."""
+"""Decides which edge makes which pass, and when."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from splitaudit_common.evidence.answers import Roster
 from splitaudit_common.evidence.description import Plan
 from splitaudit_common.evidence.questions import FEWEST_IN_A_STEP, SCALE, Forget, Part, TakeRoster
 
-Rosters = Mapping[str, Roster]  # by edge, in their order
+Rosters = Mapping[str, Roster]  # The keys are the edges, in the order in which they take turns.
 
 
 class NoDataError(InputError):
@@ -21,12 +21,12 @@ class NoDataError(InputError):
 
 @dataclass(frozen=True)
 class Turn:
-    """One edge's pass, or that of several together."""
+    """A turn is one edge's pass, or that of several edges together."""
 
     edges: tuple[str, ...]
     phase: str
     data: str
-    share: float  # of the first learning rate
+    share: float  # The turn uses this share of the first learning rate.
 
 
 def samples_in(roster: Roster, part: str) -> int:
@@ -34,19 +34,23 @@ def samples_in(roster: Roster, part: str) -> int:
 
 
 def holders(rosters: Rosters, part: str) -> list[str]:
-    edges = [edge for edge, each in rosters.items() if samples_in(each, part) > 1]
+    edges = [edge for edge, roster in rosters.items() if samples_in(roster, part) > 1]
     if not edges:
         raise NoDataError(f"no edge has {part} data to train on")
     return edges
 
 
 def turns_of(plan: Plan, epochs: int, rosters: Rosters, parallel: bool = False) -> list[Turn]:
-    """Each epoch has the method's phases and then its main pass, and each of those the edges in turn."""
-    for each in plan.gradients.values():
-        holders(rosters, each.data)
+    """Lists a run's turns.
+
+    Each epoch has the method's phases and then its main pass, and each of those has the edges in turn, or
+    together if `parallel` is set.
+    """
+    for gradient in plan.gradients.values():
+        holders(rosters, gradient.data)
     turns = [Turn((next(iter(rosters)),), SCALE, "", 1)] if plan.scales else []
     for epoch in range(epochs):
-        passes = {name: each.data for name, each in plan.phases.items() if epoch < (each.epochs or epochs)}
+        passes = {name: extra.data for name, extra in plan.phases.items() if epoch < (extra.epochs or epochs)}
         for phase, part in (passes | {"": plan.schedule.data}).items():
             share = (1 + math.cos(math.pi * epoch / epochs)) / 2
             edges = holders(rosters, part)
@@ -56,7 +60,10 @@ def turns_of(plan: Plan, epochs: int, rosters: Rosters, parallel: bool = False) 
 
 
 def steps_of(turn: Turn, rosters: Rosters, batch_size: int) -> int:
-    """For edges that train together, whose batches add up to `batch_size`. The largest is in every step."""
+    """Returns the number of steps for edges that train together, whose batches add up to `batch_size`.
+
+    The edge with the most samples takes part in every step.
+    """
     sizes = [samples_in(rosters[edge], turn.data) for edge in turn.edges]
     return min(math.ceil(sum(sizes) / batch_size), max(1, max(sizes) // FEWEST_IN_A_STEP))
 
@@ -71,7 +78,7 @@ def todays_rosters(
 
 
 def rosters_within(cluster: Cluster, earlier: Mapping[str, str], keep: bool, take_altered: bool) -> Rosters:
-    """What is left of an earlier step's, on the edges at hand."""
+    """Returns what is left of an earlier step's rosters, on the edges at hand."""
     edges = [edge for edge in earlier if edge in cluster.edges]
     asked = [
         (edge, TakeRoster(part="all", within=earlier[edge], keep=keep, take_altered=take_altered))
@@ -82,7 +89,7 @@ def rosters_within(cluster: Cluster, earlier: Mapping[str, str], keep: bool, tak
 
 def platforms_of(cluster: Cluster, edges: list[str]) -> dict[str, str]:
     return {
-        node: each.platform
-        for node, each in cluster.capabilities().items()
+        node: offered.platform
+        for node, offered in cluster.capabilities().items()
         if node in edges or node == SERVER
     }

@@ -1,4 +1,4 @@
-"""The untrained halves from which a run starts."""
+"""Makes the untrained halves from which a run starts."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -11,11 +11,14 @@ from splitaudit_common.evidence.questions import Initialise, Pair, Unseeded
 
 
 def untrained(cluster: Cluster, edge: str, seed: int, declared: Sequence[str], must_be_clean: bool) -> Pair:
-    """`declared` has patterns of tensors that ignore the seed, and that the user vouches for."""
+    """Returns the halves that a seed gives.
+
+    `declared` has patterns of tensors that ignore the seed, and that the user vouches for.
+    """
     unseeded = {
         node: cluster.evidence.ask([(node, Unseeded())], TensorNames)[0].names for node in (edge, SERVER)
     }
-    names = [name for each in unseeded.values() for name in each]
+    names = [name for on_node in unseeded.values() for name in on_node]
     loaded = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in declared)]
     if loaded and must_be_clean:
         raise InputError(

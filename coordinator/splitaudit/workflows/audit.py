@@ -1,4 +1,4 @@
-"""`audit`: what a change of running statistics alone could do to a model."""
+"""`audit` finds what a change of running statistics alone could do to a model."""
 
 import itertools
 import time
@@ -32,13 +32,14 @@ def audit(
     out: Path | str | None = None,
     **settings: Any,
 ) -> AuditReport:
-    """Algorithm 1 for each class. `settings` are the fields of AuditSettings, over site.toml's."""
+    """Runs Algorithm 1 for each class. `settings` are fields of AuditSettings, and override site.toml's."""
     chosen = checked(AuditSettings, **dict(site.fleet.config.audit) | settings)
     check_out(out)
     attempts = itertools.count()
 
     def work(cluster: Cluster, find: Finder) -> AuditReport:
-        if not next(attempts):  # after an outage, some edge may be unable to reach its replica
+        # Only the first attempt spreads the jobs, since after an outage an edge may not reach its replica.
+        if not next(attempts):
             cluster.spread_jobs()
         classes = () if forget is None else class_indices(forget, cluster.classes)
         question = AuditQuestion(
@@ -50,9 +51,11 @@ def audit(
         )
         require_live_classes(cluster, [question.version])
         cluster.evidence.question = question.digest()
-        survey(cluster.evidence, cluster.edges, Forget())  # decoding the data is not timed
+        # This decodes the data, so that decoding is not timed.
+        survey(cluster.evidence, cluster.edges, Forget())
         started = time.perf_counter()
-        summarise_site(cluster.evidence, cluster.edges, Forget())  # refuses a site that is not whole, at once
+        # This refuses at once a site that is not whole.
+        summarise_site(cluster.evidence, cluster.edges, Forget())
         stages.run(cluster, question)
         result = judge_audit(cluster.evidence, question)
         result = result.model_copy(update={"seconds": time.perf_counter() - started})

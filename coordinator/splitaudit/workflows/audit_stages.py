@@ -1,4 +1,4 @@
-"""A long audit in stages, so that one that was interrupted loses only the stage that it was in."""
+"""Runs a long audit in stages, so that an interruption loses only the stage that it was in."""
 
 import fcntl
 import itertools
@@ -24,13 +24,13 @@ from splitaudit_common.evidence.questions import Compare, Count, Forget, Recalib
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Signed
 
-# Of recalibrating. Each stage evaluates the original model again, so stages should be few.
+# A stage recalibrates for about this long. Each evaluates the original model again, so there should be few.
 STAGE_SECONDS = 30.0
-KEPT_FOR = timedelta(days=1)  # a record should not rest on answers much older than its date
+KEPT_FOR = timedelta(days=1)  # A record should not rest on answers much older than its date.
 
 
 class _Done(Document):
-    data: str  # digest of the edge's data, without which the answers do not hold
+    data: str  # This is the digest of the edge's data. The answers hold only while it is the same.
     testimonies: tuple[Signed, ...]
 
 
@@ -49,11 +49,14 @@ def _is_of(edge: str, testimony: Testimony) -> bool:
 
 
 class Stages:
+    """Gathers an audit's answers stage by stage, and saves them to `path` if one is given."""
+
     def __init__(self, path: Path | None) -> None:
         self._path, self._writing, moment = path, threading.Lock(), datetime.now(timezone.utc)
         self._saved = _Saved(format=1, nonce=secrets.token_hex(32), started=moment, edges={})
         if path and path.exists():
-            with suppress(IntegrityError):  # it only saves time
+            # A damaged file is ignored, since it only saves time.
+            with suppress(IntegrityError):
                 saved = parse(_Saved, path.read_bytes(), path, IntegrityError)
                 self._saved = saved if moment - saved.started < KEPT_FOR else self._saved
         self.nonce = self._saved.nonce
@@ -70,8 +73,8 @@ class Stages:
 
     def _run_on(self, cluster: Cluster, question: AuditQuestion, edge: str) -> None:
         data = survey(cluster.evidence, [edge], Forget())[edge]
-        done = self._saved.edges.get(edge)
-        for signed in done.testimonies if done and done.data == data.digest() else ():
+        saved = self._saved.edges.get(edge)
+        for signed in saved.testimonies if saved and saved.data == data.digest() else ():
             with suppress(IntegrityError):
                 cluster.evidence.admit(signed, datetime.now(timezone.utc))
         original, variants = question.version.pair(edge), list(variants_on(data, question).values())
@@ -89,7 +92,10 @@ class Stages:
                 finished, started, stage = finished + len(stage), time.monotonic(), []
 
     def run(self, cluster: Cluster, question: AuditQuestion) -> None:
-        """Afterwards `cluster` holds every answer that the audit will ask for."""
+        """Runs the stages on every edge.
+
+        Afterwards `cluster` holds every answer that the audit will ask for.
+        """
         cluster.tasks.each(lambda edge: self._run_on(cluster, question, edge), cluster.edges)
 
 
@@ -100,13 +106,15 @@ def stages_in(folder: Path, key: str) -> Iterator[Stages]:
     with path.with_suffix(".lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:  # the same audit is running beside this one, and the file is its own
+        # The same audit is running beside this one, and the file belongs to that one.
+        except BlockingIOError:
             mine = None
         else:
             mine = path
         try:
             yield Stages(mine)
-        except (InputError, IntegrityError):  # running it again would end the same way
+        # Running it again would end the same way, so nothing is kept.
+        except (InputError, IntegrityError):
             _forget(mine)
             raise
         _forget(mine)

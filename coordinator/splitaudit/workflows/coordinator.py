@@ -1,4 +1,4 @@
-"""What every workflow is given, and how it gets to work on the nodes."""
+"""Every workflow is given a `Coordinator`, and reaches the nodes through `work_on`."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What the commands that make a version have in common."""
+"""The commands that make a version share these steps."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,15 +18,16 @@ def derive(
     make: Callable[[Finder], NewVersion],
     tag: str | None,
     activate: bool,
-    **how: Any,
+    **options: Any,
 ) -> NewVersion:
     """Makes the version, unless `recipe` has just made it, and may then roll it out."""
     check_tag(tag)
 
     def work(cluster: Cluster, find: Finder) -> NewVersion:
         with made_once(find, (recipe, tag), lambda: make(find)) as made:
-            if active := activate and not made.held_back:
+            active = activate and not made.held_back
+            if active:
                 roll_out(cluster, find.registered(made.version))
             return made.model_copy(update={"active": active})
 
-    return work_on(site, work, **how)
+    return work_on(site, work, **options)

@@ -1,4 +1,4 @@
-"""`diff` of two checkpoint files, with no data and no nodes."""
+"""`diff` can compare two checkpoint files, with no data and no nodes."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,14 +20,18 @@ Kinds = dict[str, Kind]
 
 
 def _by_name(path: Path, key: str | None) -> dict[str, Kinds]:
-    """Without the model, the cut is unknown and any buffer but running statistics looks like a weight."""
+    """Tells each tensor's kind from its name alone.
+
+    Without the model, the cut is unknown and any buffer but running statistics looks like a weight.
+    """
     opened = open_checkpoint(path)
     if (modules := opened.about_modules(path)) and not key:
         raise InputError(modules)
-    found = sorted(chosen_dicts(path, opened.content, key), key=lambda each: -len(each[1]))
-    names = [name for name in found[0][1] if bare(name)[-1] not in BYSTANDERS]
+    dicts = sorted(chosen_dicts(path, opened.content, key), key=lambda entry: -len(entry[1]))
+    names = [name for name in dicts[0][1] if bare(name)[-1] not in BYSTANDERS]
     # Comparing one half alone could show no change where there is one.
-    if others := [at[:-1] for at, each in found[1:] if _is_another_part(each, found[0][1])]:
+    others = [prefix[:-1] for prefix, tensors in dicts[1:] if _is_another_part(tensors, dicts[0][1])]
+    if others:
         raise InputError(
             f"{path} also has weights under {listing(others)}. Give --model to compare them all, "
             "or --checkpoint-key to compare some."
@@ -36,8 +40,10 @@ def _by_name(path: Path, key: str | None) -> dict[str, Kinds]:
 
 
 def _is_another_part(tensors: Mapping[str, Tensor], main: Mapping[str, Tensor]) -> bool:
-    weights = {bare(name): each.shape for name, each in tensors.items() if "weight" in name and each.ndim > 1}
-    return not weights.items() <= {bare(name): each.shape for name, each in main.items()}.items()
+    weights = {
+        bare(name): tensor.shape for name, tensor in tensors.items() if "weight" in name and tensor.ndim > 1
+    }
+    return not weights.items() <= {bare(name): tensor.shape for name, tensor in main.items()}.items()
 
 
 def _by_model(setup: Setup) -> tuple[dict[str, Kinds], Shapes]:
@@ -59,7 +65,8 @@ def diff_files(before: Path, after: Path, setup: Setup | None = None, key: str |
     sides, shapes = _by_model(setup) if setup else (_by_name(before, key), {})
     names = [name for kinds in sides.values() for name in kinds]
     old, new = (find_in(path, shapes or names, key).tensors for path in (before, after))
-    shared = [name for name in names if name in old and name in new]  # either may lack its batch counters
+    # Either file may lack its batch counters.
+    shared = [name for name in names if name in old and name in new]
     for name in shared:
         if old[name].shape != new[name].shape and not name.endswith(COUNTER):
             raise InputError(
@@ -68,8 +75,8 @@ def diff_files(before: Path, after: Path, setup: Setup | None = None, key: str |
         for path, tensors in ((before, old), (after, new)):
             if not tensors[name].isfinite().all():
                 raise InputError(f"{name} in {path} holds NaN or infinite values")
-    drifts = {
-        side: compare(*(_state(each, {n: kinds[n] for n in kinds if n in shared}) for each in (old, new)))
-        for side, kinds in sides.items()
-    }
+    drifts = {}
+    for side, kinds in sides.items():
+        in_both = {name: kind for name, kind in kinds.items() if name in shared}
+        drifts[side] = compare(_state(old, in_both), _state(new, in_both))
     return Difference.of(drifts)

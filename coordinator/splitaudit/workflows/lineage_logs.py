@@ -1,4 +1,4 @@
-"""The logs on which a verification rests. An edge's excerpt is kept, for when that edge is away."""
+"""Gathers the logs on which a verification rests, and keeps each edge's excerpt for when it is away."""
 
 from contextlib import suppress
 from datetime import datetime, timezone
@@ -23,34 +23,37 @@ class _Kept(Document):
 
 
 def _folder(cluster: Cluster) -> Path:
-    return cluster.fleet.folder / "log_excerpts"  # no edge can have that name
+    return cluster.fleet.folder / "log_excerpts"  # No edge can have this name.
 
 
 def logs_for(cluster: Cluster, question: VerifyQuestion) -> Logs:
     absent, time = (*question.away, *question.left_out), datetime.now(timezone.utc)
-    for version in dict.fromkeys(each.version.digest() for each in question.after):
+    for version in dict.fromkeys(claim.version.digest() for claim in question.after):
         for path in filter(Path.exists, (_folder(cluster) / f"{version}-{edge}.json" for edge in absent)):
-            with suppress(
-                IntegrityError
-            ):  # its certificate may have expired; then the edge must be asked again
+            # Its certificate may have expired, and then the edge must be asked again.
+            with suppress(IntegrityError):
                 for signed in parse(_Kept, path.read_bytes(), path, IntegrityError).testimonies:
                     cluster.evidence.admit_earlier(signed, time, absent)
     return excerpts_for(cluster.evidence, question)
 
 
 def keep_excerpts(cluster: Cluster, result: VerifyResult) -> None:
-    """Of retrains, whose proof runs through the log of every edge that took part."""
-    retrains = [each.version for each in result.claims if any(one.retrained for one in each.judgements)]
+    """Keeps the excerpts of retrains, whose proof runs through the log of every edge that took part."""
+    retrains = [
+        claim.version for claim in result.claims if any(judgement.retrained for judgement in claim.judgements)
+    ]
     if not retrains or len(cluster.fleet.edges()) < 2:
         return
-    kept = [name for name, each in cluster.fleet.registry().versions.items() if not each.retired]
+    kept = [name for name, known in cluster.fleet.registry().versions.items() if not known.retired]
     for path in _folder(cluster).glob("*.json"):
         if path.name.partition("-")[0] not in kept:
             path.unlink()
     for edge in cluster.edges:
-        own = [(signed, each) for signed, each in cluster.evidence.opened if each.node == edge]
+        own = [(signed, testimony) for signed, testimony in cluster.evidence.opened if testimony.node == edge]
         excerpts = tuple(
-            signed for signed, each in own if any(isinstance(f.answer, Excerpt) for f in each.facts)
+            signed
+            for signed, testimony in own
+            if any(isinstance(fact.answer, Excerpt) for fact in testimony.facts)
         )
         for version in retrains if excerpts else ():
             write_atomically(

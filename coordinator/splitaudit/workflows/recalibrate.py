@@ -1,4 +1,4 @@
-"""`recalibrate`: a version with new running statistics and the same weights."""
+"""`recalibrate` makes a version with new running statistics and the same weights."""
 
 from typing import Any
 
@@ -29,7 +29,10 @@ def recalibrate(
     activate: bool = False,
     **settings: Any,
 ) -> NewVersion:
-    """Re-estimates running statistics on one edge's data. `settings`: estimator, batch_size, seed."""
+    """Re-estimates running statistics on one edge's data.
+
+    `settings` may give the estimator, batch_size and seed.
+    """
     if (calibration == "all") != (forget is None):
         raise InputError("--calibration forget or retain and a forget set go together")
     if edge is None and len(site.fleet.edges()) > 1:

@@ -1,4 +1,4 @@
-"""`replay`: runs a version's lineage again, and compares the ids."""
+"""`replay` runs a version's lineage again, and compares the ids."""
 
 from functools import partial
 
@@ -15,7 +15,7 @@ from splitaudit_common.evidence.version import Registered, Version
 
 
 def replay(site: Coordinator, model: str = LIVE) -> Replayed:
-    """Bit for bit, so only on the platform and with the thread count of the first time."""
+    """Repeats a version's steps bit for bit, which needs the platform and thread count that they had."""
 
     def work(cluster: Cluster, find: Finder) -> Replayed:
         name = find.registered(model, retired=True).digest()
@@ -26,13 +26,14 @@ def replay(site: Coordinator, model: str = LIVE) -> Replayed:
             return result(outcome="inconclusive", reason=f"It cannot be told here: {error}.")
         replayed = _run(cluster, plan)
         start = f"version {short(plan.start.digest())}" if plan.start else "its seed"
-        done = f"{counted(len(plan.steps), 'step')} from {start}"
+        steps_taken = f"{counted(len(plan.steps), 'step')} from {start}"
         if replayed == name:
             return result(
-                outcome="same", reason=f"{done} gave the same id.", replayed=name, passes=plan.passes
+                outcome="same", reason=f"{steps_taken} gave the same id.", replayed=name, passes=plan.passes
             )
         reason = (
-            f"{done} gave {short(replayed)}. Its recipe is not all that made it, or some code has changed."
+            f"{steps_taken} gave {short(replayed)}. "
+            "Its recipe is not all that made it, or some code has changed."
         )
         return result(outcome="different", reason=reason, replayed=replayed, passes=plan.passes)
 
@@ -54,8 +55,8 @@ def _plan(cluster: Cluster, name: str) -> Repeat:
         raise UnrepeatableError(f"{listing(gone)} took part, and has left the site")
     if moved := plan.moved(cluster):
         raise UnrepeatableError(f"rounding depends on the platform, and {moved[0]}")
-    rosters = [each for step in plan.rosters(cluster) for each in step.values()]
-    if any(each.excluded or each.deleted for each in rosters):
+    rosters = [roster for step in plan.rosters(cluster) for roster in step.values()]
+    if any(roster.excluded or roster.deleted for roster in rosters):
         raise UnrepeatableError("some of the data that it read has been erased or deleted since")
     return plan
 
@@ -65,12 +66,13 @@ def _run(cluster: Cluster, plan: Repeat) -> str:
     for number, (step, rosters) in enumerate(zip(plan.steps, plan.rosters(cluster), strict=True)):
         with cluster.tasks.part_of("Replaying", number, len(plan.steps)):
             taken = take_again(cluster, step, version, rosters, None)
-        assert taken is not None  # since all its data is there
-        made.append(version := taken.version)
+        assert taken is not None  # All of the step's data is there, as `_plan` has checked.
+        version = taken.version
+        made.append(version)
         if taken.run:
             taken.run.finish(spare=version.states)
     for node in cluster.nodes:
-        for state in {state for each in made for state in each.states} & cluster.states.on[node]:
+        for state in {state for replayed in made for state in replayed.states} & cluster.states.on[node]:
             discard(cluster, node, state)
     assert version is not None
     return version.digest()

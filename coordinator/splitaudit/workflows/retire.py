@@ -1,4 +1,4 @@
-"""Retiring versions for good, since an old state still holds what a later one has erased."""
+"""Retires versions for good, since an old state still holds what a later one has erased."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,18 +21,21 @@ def retire(site: Coordinator, models: Sequence[str] = (), *, others: bool = Fals
         raise InputError("give a list of the versions to retire, or --others for all but the live one")
 
     def work(cluster: Cluster, find: Finder) -> Retired:
-        return _retire(cluster, [find.registered(each, retired=True) for each in models] or None)
+        return _retire(cluster, [find.registered(model, retired=True) for model in models] or None)
 
     return work_on(site, work)
 
 
 def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
-    """None stands for all but the live version. The registry comes first, so the rest can be redone."""
+    """Retires the chosen versions, or all but the live one if `chosen` is None.
+
+    The registry is changed first, so that the rest can be redone after an interruption.
+    """
     with changing_alone(cluster) as serving:
         registry = cluster.fleet.registry()
         live = serving.found.version
-        others = [name for name, each in registry.versions.items() if name != live and not each.retired]
-        names = others if chosen is None else list(dict.fromkeys(each.digest() for each in chosen))
+        others = [name for name, known in registry.versions.items() if name != live and not known.retired]
+        names = others if chosen is None else list(dict.fromkeys(version.digest() for version in chosen))
         if live is None or live in names:
             raise InputError("the live version cannot be retired. Roll another one out first.")
         fixed = _fix_requests(cluster, registry, live, names)
@@ -46,10 +49,11 @@ def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
 
         cluster.fleet.change_registry(marking)
         registry = cluster.fleet.registry()
-        retired = [each.version for each in registry.versions.values() if each.retired]
-        running = [edge for edge in cluster.edges if any(v in retired for v in serving.on[edge])]
+        retired = [known.version for known in registry.versions.values() if known.retired]
+        running = [edge for edge in cluster.edges if any(version in retired for version in serving.on[edge])]
         serving.move(running, serving.on[SERVER][0], "its version was retired")
-        if (remaining := [v for v in serving.on[SERVER] if v not in retired]) != serving.on[SERVER]:
+        remaining = [version for version in serving.on[SERVER] if version not in retired]
+        if remaining != serving.on[SERVER]:
             serving.switch(SERVER, remaining, "a version was retired")
         serving.delete_retired(strays=chosen is None)
         serving.attest()
@@ -61,7 +65,10 @@ def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
 def _fix_requests(
     cluster: Cluster, registry: Registry, live: str, names: Sequence[str]
 ) -> dict[str, ErasureRequest]:
-    """Without its before-version, an open request can verify nothing more, so its answer is then final."""
+    """Returns the open requests whose before-version is being retired, with `live` as their answer.
+
+    Without its before-version a request can verify nothing more, so its answer must be final.
+    """
     fixed = {}
     for name, request in registry.open_erasures.items():
         if request.version or request.before not in names or registry.versions[request.before].retired:

@@ -1,4 +1,4 @@
-"""`rollout` and `rollback`: moving a site to another version so that no request meets halves of two."""
+"""`rollout` and `rollback` move a site to another version, so that no request meets halves of two."""
 
 from collections.abc import Sequence
 
@@ -37,7 +37,8 @@ def rollout(
 
 def rollback(site: Coordinator, *, unverified: bool = False, past_erasure: bool = False) -> RolledOut:
     """Undoes a rollout that is under way, or else the last one."""
-    target: list[Version] = []  # chosen once, so that carrying on after an outage cannot turn round
+    # The target is chosen once, so that carrying on after an outage cannot turn round.
+    target: list[Version] = []
 
     def work(cluster: Cluster, _: Finder) -> RolledOut:
         with cluster.leases.alone():
@@ -54,7 +55,9 @@ def catch_up(site: Coordinator) -> Attestation:
         with changing_alone(cluster) as serving:
             for live in serving.on[SERVER][:1]:
                 # The others must wait for an edge that has their half.
-                able = [e for e in serving.found.behind() if cluster.states.holder_of(live.state_of(e))]
+                able = [
+                    edge for edge in serving.found.behind() if cluster.states.holder_of(live.state_of(edge))
+                ]
                 serving.move(able, live, "catching up")
             serving.delete_retired()
             return serving.attest()
@@ -70,7 +73,10 @@ def roll_out(
     canaries: Sequence[str] = (),
     back: bool = False,
 ) -> RolledOut:
-    """Each step leaves a site that serves, and running it again carries on from any of them."""
+    """Moves the nodes to `version`.
+
+    Each step leaves a site that serves, and running it again carries on from any of them.
+    """
     fleet, nodes, name = cluster.fleet, cluster.nodes, version.digest()
     if absent := [cluster.away[edge] for edge in canaries if edge in cluster.away]:
         raise NodeError("; ".join(absent))
@@ -83,12 +89,18 @@ def roll_out(
         note = _pass_gates(registry, name, serving.found.version, moving, unverified, past_erasure)
         stage(cluster, version)
         # Each node reads its state back from its disk, hashes it and runs it, before any of them switches.
-        cluster.tasks.each(lambda n: fleet.nodes[n].activate([version], serving.on[n], dry_run=True), nodes)
+        cluster.tasks.each(
+            lambda node: fleet.nodes[node].activate([version], serving.on[node], dry_run=True), nodes
+        )
         tried = _try_out(cluster, canaries, (live or [version])[0], version)
         fleet.change_registry(lambda _: {"rolling_back_to": name if back else ""})
         # The server answers the old and the new version for as long as any edge may ask for either.
         if version not in serving.on[SERVER]:
-            used = [v for v in serving.on[SERVER][1:] if any(v in serving.on[e] for e in cluster.edges)]
+            used = [
+                served
+                for served in serving.on[SERVER][1:]
+                if any(served in serving.on[edge] for edge in cluster.edges)
+            ]
             serving.switch(SERVER, [*live, *used, version], note)
         serving.move(moving, version, note)
         if not canaries:
@@ -101,19 +113,23 @@ def roll_out(
 
 def _try_out(cluster: Cluster, edges: Sequence[str], live: Version, new: Version) -> dict[str, Canary]:
     pairs = [(edge, new.pair(edge), live.pair(edge)) for edge in edges]
-    asked = [(e, Count(measure="accuracy", pair=pair, before=old, after=old)) for e, pair, old in pairs]
-    found = [overall(each) for each in cluster.evidence.ask(asked, Tally)]
-    return {e: Canary(live=p.first.value, new=p.second.value) for e, p in zip(edges, found, strict=True)}
+    asked = [(edge, Count(measure="accuracy", pair=pair, before=old, after=old)) for edge, pair, old in pairs]
+    counts = [overall(tally) for tally in cluster.evidence.ask(asked, Tally)]
+    return {
+        edge: Canary(live=paired.first.value, new=paired.second.value)
+        for edge, paired in zip(edges, counts, strict=True)
+    }
 
 
 def _version_before(cluster: Cluster) -> Version:
-    """Where a rollback goes: it undoes a rollout that is under way, or else the last one."""
-    found, registry = require_present(cluster.fleet, [SERVER]), cluster.fleet.registry()
-    target = registry.rolling_back_to or (found.version if len(found.serving(SERVER)) > 1 else None)
+    """Returns where a rollback goes. It undoes a rollout that is under way, or else the last one."""
+    attestation, registry = require_present(cluster.fleet, [SERVER]), cluster.fleet.registry()
+    under_way = len(attestation.serving(SERVER)) > 1
+    target = registry.rolling_back_to or (attestation.version if under_way else None)
     if not target:
-        log = attested_log(cluster.fleet.server, found.nodes[SERVER].measurement)
+        log = attested_log(cluster.fleet.server, attestation.nodes[SERVER].measurement)
         earlier = (entry.versions[0] for entry in reversed(log) if entry.versions)
-        target = next((name for name in earlier if name != found.version), None)
+        target = next((name for name in earlier if name != attestation.version), None)
     if not target:
         raise InputError("no other version has been live, so there is nothing to roll back to")
     return registry.versions[target].version
@@ -123,7 +139,8 @@ def _doubt(registry: Registry, name: str, live: str | None, edges: Sequence[str]
     claim = registry.versions[name].claim
     if not claim or claim.verdict == PASS or registry.is_settled(name):
         return ""
-    if claim.verdict == "inconclusive" and name in (each.accepted for each in registry.erasures.values()):
+    accepted = (request.accepted for request in registry.erasures.values())
+    if claim.verdict == "inconclusive" and name in accepted:
         return ""
     if claim.verdict or not claim.edges:
         return f"its claim of a deletion is {claim.verdict or 'not verified'}"
@@ -133,24 +150,24 @@ def _doubt(registry: Registry, name: str, live: str | None, edges: Sequence[str]
 
 
 def _undone(registry: Registry, name: str, live: str | None) -> list[str]:
-    """The erasures that hold now, and that this version is not known to honour."""
+    """Returns the erasures that hold now, and that this version is not known to honour."""
     if live == name:
         return []
     now, target = registry.versions[live or name], registry.versions[name]
-    requests = {key: each for key, each in registry.erasures.items() if each.state != "cancelled"}
+    requests = {key: request for key, request in registry.erasures.items() if request.state != "cancelled"}
     undone = [
         f"erasure request {key}"
-        for key, each in requests.items()
-        if (each.state == "closed" or key in now.without) and key not in target.without
+        for key, request in requests.items()
+        if (request.state == "closed" or key in now.without) and key not in target.without
     ]
     kept = [claim.forget for claim in registry.claims_of(target.claim)]
 
     def is_kept(forget: Forget) -> bool:
-        classes = {number for each in kept for number in each.classes}
+        classes = {number for deletion in kept for number in deletion.classes}
         return set(forget.classes) <= classes if forget.classes else forget in kept
 
     for claim in registry.claims_of(now.claim):
-        requested = any(each.forget == claim.forget for each in requests.values())
+        requested = any(request.forget == claim.forget for request in requests.values())
         if not (rejects(claim.verdict) or is_kept(claim.forget) or requested):
             undone.append(f"the deletion that followed version {short(claim.before)}")
     return undone
@@ -164,7 +181,10 @@ def _pass_gates(
     unverified: bool,
     past_erasure: bool,
 ) -> str:
-    """Each gate has a flag. Returns a note for the nodes' logs, of the flags that were needed."""
+    """Refuses a rollout that needs a flag which was not given.
+
+    Returns a note for the nodes' logs of what the flags overrode.
+    """
     for key, request in registry.open_erasures.items():
         if request.version not in ("", name):
             raise InputError(

@@ -1,4 +1,4 @@
-"""`status`, `attest` and `log`: what the nodes serve, and how that came about."""
+"""`status`, `attest` and `log` tell what the nodes serve, and how that came about."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,72 +38,84 @@ def attest(
 
 def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attestation, Registry | None]:
     site.fleet.edges([name for name in accept_logs if name not in (SERVER, *site.fleet.replicas)])
-    found = attesting.attest(site.fleet, list(site.fleet.nodes), accept_logs)
-    if SERVER not in found.nodes:
-        return found, None
+    attestation = attesting.attest(site.fleet, list(site.fleet.nodes), accept_logs)
+    if SERVER not in attestation.nodes:
+        return attestation, None
     registry = reconcile(site.fleet)
-    if registry.restored and not found.findings:
-        if sync_after_restore(site.fleet, found.everyone):
-            found = attesting.attest(site.fleet, list(site.fleet.nodes))
+    if registry.restored and not attestation.findings:
+        if sync_after_restore(site.fleet, attestation.everyone):
+            attestation = attesting.attest(site.fleet, list(site.fleet.nodes))
         registry = reconcile(site.fleet)
     registry = settle_ended(site.fleet, registry)
-    leave_notes(site.fleet, registry, found.everyone)
-    stopped, behind = stop_erased(site.fleet, registry, found), _edges_behind(site, registry, found)
+    leave_notes(site.fleet, registry, attestation.everyone)
+    stopped = stop_erased(site.fleet, registry, attestation)
+    behind = _edges_behind(site, registry, attestation)
     if stopped or behind:
-        with suppress(SplitAuditError):  # then they are still behind, which is reported
+        # If this fails the edges are still behind, which is reported.
+        with suppress(SplitAuditError):
             bring_up_to_date(site)
-        behind, found = (
-            _edges_behind(site, registry, found),
-            attesting.attest(site.fleet, list(site.fleet.nodes)),
-        )
+        behind = _edges_behind(site, registry, attestation)
+        attestation = attesting.attest(site.fleet, list(site.fleet.nodes))
     findings = (
-        *found.findings,
+        *attestation.findings,
         *filter(None, [stopped, hold_on(site.fleet, registry)]),
         *behind,
         *revoked_edges(site.fleet, registry),
     )
-    away = found.away | site.fleet.unlisted((*registry.edges, *registry.replicas), registry)
-    return found.model_copy(update={"findings": findings, "away": away}), registry
+    away = attestation.away | site.fleet.unlisted((*registry.edges, *registry.replicas), registry)
+    return attestation.model_copy(update={"findings": findings, "away": away}), registry
 
 
-def _edges_behind(site: Coordinator, registry: Registry, found: Attestation) -> list[str]:
-    """Those that could train on erased data, as one that was restored from an older copy could."""
+def _edges_behind(site: Coordinator, registry: Registry, attestation: Attestation) -> list[str]:
+    """Returns a finding for each edge that could train on erased data, as one from an older copy could."""
     closed = registry.closed_erasures
-    edges = [name for name in found.nodes if name != SERVER and closed]
-    return [
-        f"{edge} does not obey erasure request {listing(missed)}, so it was restored or is new"
-        for edge, offered in site.fleet.on_each(edges, lambda node: node.capabilities()).items()
-        if isinstance(offered, Capabilities)
-        and (missed := [n for n, each in closed.items() if is_behind(each, offered.exclusions.get(n))])
-    ]
+    edges = [name for name in attestation.nodes if name != SERVER and closed]
+    findings = []
+    for edge, offered in site.fleet.on_each(edges, lambda node: node.capabilities()).items():
+        if not isinstance(offered, Capabilities):
+            continue
+        missed = [
+            name for name, request in closed.items() if is_behind(request, offered.exclusions.get(name))
+        ]
+        if missed:
+            findings.append(
+                f"{edge} does not obey erasure request {listing(missed)}, so it was restored or is new"
+            )
+    return findings
 
 
 def status(site: Coordinator) -> Status:
-    found, registry = _attest(site)
-    dates, soon = attesting.expiry_dates(site.fleet, found), min(RENEW_WITHIN, site.fleet.config.lifetime / 4)
-    answers = site.fleet.on_each([name for name in found.nodes if name != SERVER], NodeClient.review)
+    attestation, registry = _attest(site)
+    dates = attesting.expiry_dates(site.fleet, attestation)
+    soon = min(RENEW_WITHIN, site.fleet.config.lifetime / 4)
+    answers = site.fleet.on_each([name for name in attestation.nodes if name != SERVER], NodeClient.review)
     data = {edge: report for edge, report in answers.items() if isinstance(report, DataReport)}
     lost = {edge: f"{edge}: {report.lost}" for edge, report in data.items() if report.lost}
     filed = registry.erasures if registry else {}
     return Status(
-        **dict(found) | {"away": found.away | lost},
+        **dict(attestation) | {"away": attestation.away | lost},
         registry=registry,
         certificates=dates,
         renew_within=soon,
         data=data,
         queued=tuple(
-            e.request.name for e in RequestQueue(site.fleet.folder).all() if e.request.name not in filed
+            entry.request.name
+            for entry in RequestQueue(site.fleet.folder).all()
+            if entry.request.name not in filed
         ),
     )
 
 
 def log(site: Coordinator, nodes: Sequence[str] = ()) -> Logs:
-    """The nodes' provenance logs, checked against their signed heads."""
+    """Returns the nodes' provenance logs, checked against their signed heads."""
     site.fleet.edges([name for name in nodes if name not in (SERVER, *site.fleet.replicas)])
-    found = attesting.attest(site.fleet, nodes or list(site.fleet.nodes))
-    if found.away:
-        raise NodeError("; ".join(found.away.values()))
-    measured = {name: node.measurement for name, node in found.everyone.items()}
-    logs = {name: attesting.attested_log(site.fleet.nodes[name], each) for name, each in measured.items()}
-    classes = next((each.classes for each in measured.values()), ())
-    return Logs(classes=classes, logs=logs, findings=found.findings)
+    attestation = attesting.attest(site.fleet, nodes or list(site.fleet.nodes))
+    if attestation.away:
+        raise NodeError("; ".join(attestation.away.values()))
+    measured = {name: node.measurement for name, node in attestation.everyone.items()}
+    logs = {
+        name: attesting.attested_log(site.fleet.nodes[name], measurement)
+        for name, measurement in measured.items()
+    }
+    classes = next((measurement.classes for measurement in measured.values()), ())
+    return Logs(classes=classes, logs=logs, findings=attestation.findings)

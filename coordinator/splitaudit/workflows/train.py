@@ -1,4 +1,4 @@
-"""`train`: split training, with the edges in turn or together."""
+"""`train` trains across the split, with the edges in turn or together."""
 
 import logging
 from collections.abc import Mapping
@@ -27,7 +27,8 @@ logger = logging.getLogger("splitaudit.notes")
 def _settings_of(registry: Registry, version: str) -> dict[str, Any]:
     """Returns the options of the last step of plain training that led to this version, if any did."""
     for name in registry.lineage(version):
-        recipe = known.recipe if (known := registry.versions.get(name)) else None
+        known = registry.versions.get(name)
+        recipe = known.recipe if known else None
         if recipe and recipe.kind == "train" and recipe.settings["method"] in ("train", "retrain"):
             # A retrain has a method, and a way with BatchNorm, that only an erasure needs.
             own = ("method", "bn") if recipe.settings["method"] == "retrain" else ()
@@ -36,7 +37,10 @@ def _settings_of(registry: Registry, version: str) -> dict[str, Any]:
 
 
 def _inheriting(registry: Registry, parent: str, settings: Mapping[str, Any]) -> Training:
-    """An update keeps its parent's frozen part and options, but for those that the user gives."""
+    """Returns an update's options.
+
+    It keeps its parent's frozen part and options, but for those that the user gives.
+    """
     if settings.get("method", "train") != "train":
         return checked(Training, **settings)
     inherited = _settings_of(registry, parent)
@@ -65,7 +69,7 @@ def train(
     max_accuracy_drop: float | None = None,
     **settings: Any,
 ) -> NewVersion:
-    """Split training, from a seed unless `start` or `base` is given.
+    """Trains across the split, from a seed unless `start` or `base` is given.
 
     `settings` are fields of Training. Those that are left out are as they were when `start` was trained.
     """
@@ -87,13 +91,14 @@ def train(
         run = TrainingRun.prepare(cluster, parent, training, Forget(), learn_new_classes=True)
         version = run.train()
         accuracy = compared(cluster, version, max_accuracy_drop) if activate else None
-        beside = live_version(cluster) if accuracy else None  # so that the test data is read once
+        # Asking beside the live version reuses the counts above, so that the test data is read once.
+        beside = live_version(cluster) if accuracy else None
         [tally] = cluster.evidence.ask([(edge, count_of(edge, version, beside or version))], Tally)
         made = publish(cluster, version, "train", tag, heritage, run.recipe)
         run.finish()
         held_back = bool(accuracy and accuracy.exceeds(max_accuracy_drop))
-        found = {"loss": run.loss, "test_accuracy": overall(tally).second.value, "accuracy": accuracy}
-        return made.model_copy(update=found | {"held_back": held_back})
+        measures = {"loss": run.loss, "test_accuracy": overall(tally).second.value, "accuracy": accuracy}
+        return made.model_copy(update=measures | {"held_back": held_back})
 
     recipe = ("train", identity_of(start), ascii(sorted(settings.items())))
     more = (identity_of(base), max_accuracy_drop) if base or max_accuracy_drop is not None else ()

@@ -1,4 +1,4 @@
-"""`unlearn`: make a version without some data, verify it, and perhaps roll it out."""
+"""`unlearn` makes a version without some data, verifies it, and may roll it out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -53,7 +53,11 @@ def unlearn(
     """Derives a version without the data, and verifies it. Activating needs a pass, or `unverified`."""
     training = checked(Training, **{"method": "retrain", "bn": "recalibrate"} | settings)
     # Another method's schedule says nothing of how a retrain should go.
-    shared = {k: v for k, v in settings.items() if training.method == "retrain" or k == "declare_clean"}
+    shared = {
+        key: value
+        for key, value in settings.items()
+        if training.method == "retrain" or key == "declare_clean"
+    }
     compared = References.of(reference, references, shared, keep_references)
     check_rules(rules, compared)
     check_out(out)
@@ -61,17 +65,17 @@ def unlearn(
 
     def work(cluster: Cluster, find: Finder) -> Unlearned:
         erased = resolve(cluster, forget)
-        replace(compared, count=0).find(find, None, erased)  # so that a wrong file costs no training
+        # The given references are loaded first, so that a wrong file costs no training.
+        replace(compared, count=0).find(find, None, erased)
         recipe = ("unlearn", identity_of(model), erased.digest(), training.digest(), tag)
         with made_once(find, recipe, lambda: train_without(find, model, erased, training, tag)) as made:
-            if export:  # now, so that an error in verifying does not cost a testbed its training
+            # The export comes first, so that an error in verifying does not cost a testbed its training.
+            if export:
                 download(cluster, find(made.version), Path(export))
             known = site.fleet.registry().versions[made.version]
             assert known.claim is not None
-            before, claim = (
-                find.registered(known.claim.before),
-                Claimed(name=tag or training.method, version=known.version),
-            )
+            before = find.registered(known.claim.before)
+            claim = Claimed(name=tag or training.method, version=known.version)
             question = question_for(
                 cluster, rules, erased, before, [claim], compared.find(find, before, erased)
             )
@@ -91,7 +95,7 @@ def train_without(
     data, heritage = survey(cluster.evidence, cluster.edges, forget), find.heritage(model)
     request, inherited = request_for(registry, forget), heritage.claim
     # A request's data may be deleted, or on an edge that is away; the rest can still retrain without it.
-    if not any(each.forget for each in data.values()) and not request:
+    if not any(summary.forget for summary in data.values()) and not request:
         raise InputError("the forget set is empty: no edge has training samples of it")
     check_succession(registry, inherited, forget, data, everyone=not cluster.away)
     start = find(model)

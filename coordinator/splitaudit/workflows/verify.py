@@ -1,4 +1,4 @@
-"""`verify`: has a model forgotten what it claims to have? docs/code-tour.md follows this file."""
+"""`verify` judges whether a model has forgotten what it claims to. docs/code-tour.md follows this file."""
 
 import time
 from collections.abc import Sequence
@@ -95,7 +95,7 @@ def question_for(
     after: Sequence[Claimed],
     references: Sequence[Version],
 ) -> VerifyQuestion:
-    require_live_classes(cluster, [before, *(each.version for each in after), *references])
+    require_live_classes(cluster, [before, *(claim.version for claim in after), *references])
     return VerifyQuestion(
         before=before,
         after=tuple(after),
@@ -109,10 +109,13 @@ def question_for(
 
 
 def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str | None) -> VerifyReport:
-    """Keeps what was found: with any request that it answers, in the registry, and in `out`."""
+    """Judges the claims, and keeps the result with any request that it answers, in the registry, and in
+    `out`.
+    """
     cluster.evidence.question = question.digest()
     data = survey(cluster.evidence, cluster.edges, question.forget).values()
-    if cluster.left_out and not (question.forget.classes or any(one.forget or one.missing for one in data)):
+    has_samples = any(summary.forget or summary.missing for summary in data)
+    if cluster.left_out and not (question.forget.classes or has_samples):
         raise InputError("the forget set is empty on the chosen edges")
     started = time.perf_counter()
     result = RULES[question.rules].verify(cluster.evidence, question, logs_for(cluster, question))
@@ -129,7 +132,7 @@ def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str |
 
 
 def _with_verdicts(claim: Claim, result: VerifyResult, judged: ClaimResult, fleet: Fleet) -> Claim:
-    """An edge's verdict stands even while it is away, or after it has been revoked."""
+    """Adds the new verdicts to a claim. An edge's verdict stands while it is away, or after it is revoked."""
     standing = claim.edges or dict.fromkeys(fleet.edges() if claim.verdict else (), claim.verdict or "")
     outranked = standing if claim.rules > result.rules else ()
     edges = merging.by_edge(result, judged, cast(dict[str, Verdict], standing), outranked)
@@ -138,7 +141,10 @@ def _with_verdicts(claim: Claim, result: VerifyResult, judged: ClaimResult, flee
 
 
 def _note_verdicts(fleet: Fleet, result: VerifyResult) -> None:
-    """A version is cleared only by a verdict on the very claim that it makes."""
+    """Notes the verdicts in the registry.
+
+    A version is cleared only by one on the very claim that it makes.
+    """
     registry = fleet.registry()
     request = request_for(registry, result.forget)
 
@@ -155,13 +161,13 @@ def _note_verdicts(fleet: Fleet, result: VerifyResult) -> None:
         noted = known.model_copy(update={"claim": claim, "without": without})
         return {"versions": registry.versions | {judged.version: noted}}
 
-    for each in result.claims:
-        if each.version in registry.versions:
-            fleet.change_registry(partial(noting, each))
+    for judged in result.claims:
+        if judged.version in registry.versions:
+            fleet.change_registry(partial(noting, judged))
 
 
 def _names(models: Sequence[Model]) -> list[str]:
-    """File names, with their folder's where that is needed to tell them apart."""
+    """Returns the files' names, with their folders' where that is needed to tell them apart."""
     names = [printable_name(Path(model)) for model in models]
     folders = [printable_name(Path(model).absolute().parent) for model in models]
     return [

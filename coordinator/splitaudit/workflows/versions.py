@@ -1,4 +1,4 @@
-"""Listing, keeping, importing, exporting, tagging and comparing versions."""
+"""Lists, keeps, imports, exports, tags and compares versions."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ from splitaudit_common.files import printable_name
 
 
 def list_versions(site: Coordinator) -> Versions:
-    """Needs only the server."""
+    """Lists the registered versions, which needs only the server."""
     live = attesting.require_present(site.fleet, [SERVER]).version
     registry = site.fleet.registry()
     return Versions(live=live, versions=registry.versions, tags=registry.tags)
@@ -62,21 +62,27 @@ def exports(site: Coordinator, destroyed: Sequence[str] = ()) -> Exports:
     fleet, gone = site.fleet, set[str]()
     for given in destroyed:
         known = fleet.registry().exports
-        found = {
-            e.id for e in known if given == e.file or (len(given) >= SHORTEST_ID and e.id.startswith(given))
+        matches = {
+            entry.id
+            for entry in known
+            if given == entry.file or (len(given) >= SHORTEST_ID and entry.id.startswith(given))
         }
-        if not found:
-            names = listing(list(dict.fromkeys(each.file for each in known))) or "none"
+        if not matches:
+            names = listing(list(dict.fromkeys(entry.file for entry in known))) or "none"
             raise InputError(f"there is no export {given!r:.80}. The site knows of {names}.")
-        gone |= found
-    fleet.change_registry(lambda now: {"exports": tuple(each for each in now.exports if each.id not in gone)})
+        gone |= matches
+    fleet.change_registry(
+        lambda current: {"exports": tuple(entry for entry in current.exports if entry.id not in gone)}
+    )
     registry = fleet.registry()
 
     def erased_since(export: Export) -> tuple[str, ...]:
         version = registry.versions.get(export.version)
         return tuple(name for name in registry.closed_erasures if not (version and name in version.without))
 
-    return Exports(exports=tuple(ListedExport(**dict(e), erased=erased_since(e)) for e in registry.exports))
+    return Exports(
+        exports=tuple(ListedExport(**dict(entry), erased=erased_since(entry)) for entry in registry.exports)
+    )
 
 
 def tag(site: Coordinator, model: str, tag: str) -> str:
@@ -93,7 +99,9 @@ def tag(site: Coordinator, model: str, tag: str) -> str:
 def diff(site: Coordinator, before: Model, after: Model, *, edge: str | None = None) -> Difference:
     def work(cluster: Cluster, find: Finder) -> Difference:
         old, new = find(before), find(after)
-        by_edge = {e: cluster.evidence.compare(e, old.pair(e), new.pair(e)) for e in cluster.edges}
+        by_edge = {
+            name: cluster.evidence.compare(name, old.pair(name), new.pair(name)) for name in cluster.edges
+        }
         on_edges = {name: drifts[0] for name, drifts in by_edge.items()}
         distinct = set(on_edges.values())
         sides = {"edge": distinct.pop()} if len(distinct) == 1 and not cluster.away else on_edges

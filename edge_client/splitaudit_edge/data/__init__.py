@@ -1,1 +1,1 @@
-"""Data sets as streaming sources. Reading one does not import torch."""
+"""Opens data sets as streaming sources. Only a reader that needs torch imports it."""

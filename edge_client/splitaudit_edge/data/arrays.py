@@ -1,4 +1,4 @@
-"""npz files, read a row at a time."""
+"""Reads npz files a row at a time."""
 
 import math
 import zipfile
@@ -32,7 +32,7 @@ def _key(keys: list[str], stems: tuple[str, ...], split: str) -> str | None:
 
 
 def _rows(file: Path, key: str, count: int) -> Iterator[Array]:
-    """np.load would put the whole array in memory."""
+    """Yields the rows of an array one by one, since np.load would put all of it in memory."""
     try:
         with zipfile.ZipFile(file) as archive, archive.open(f"{key}.npy") as member:
             old = np.lib.format.read_magic(member) == (1, 0)
@@ -60,8 +60,8 @@ def _flat(labels: Array) -> list[object]:
 
 
 def read_npz(files: dict[str, Path]) -> Source:
-    """`files` are by the split of those of their arrays whose name gives none."""
-    found: dict[str, tuple[Path, str, list[object]]] = {}
+    """Reads npz files. Each key of `files` is the split of that file's arrays whose names give none."""
+    by_split: dict[str, tuple[Path, str, list[object]]] = {}
     names: tuple[str, ...] = ()
     for default, file in files.items():
         if not zipfile.is_zipfile(file):
@@ -72,21 +72,21 @@ def read_npz(files: dict[str, Path]) -> Source:
                 for split in ("", "train", *TEST_NAMES):
                     inputs, labels = _key(keys, _INPUTS, split), _key(keys, _LABELS, split)
                     if inputs and labels:
-                        found[split or default] = (file, inputs, _flat(archive[labels]))
+                        by_split[split or default] = (file, inputs, _flat(archive[labels]))
                 if named := _key(keys, ("classes", "class_names"), ""):
                     names = tuple(archive[named].astype(str).tolist())
         except _UNREADABLE as error:
             raise InputError(f"cannot read {file}: {error}") from error
-    if "train" not in found:
+    if "train" not in by_split:
         raise InputError(
             f"{file} needs arrays called x and y, or x_train and y_train. It has {listing(keys)}."
         )
-    tests = [found[name] for name in TEST_NAMES if name in found]
-    parts = [found["train"], *tests[:1]]
+    tests = [by_split[name] for name in TEST_NAMES if name in by_split]
+    parts = [by_split["train"], *tests[:1]]
     signs = {label for _, _, labels in parts for label in labels} == {-1, 1}
     classes, numbered = number_labels(*(labels for _, _, labels in parts), indices=bool(names) and not signs)
     if names and not (signs or classes[0].isdecimal()):
-        names = ()  # the labels are names themselves
+        names = ()  # The labels are names themselves.
     if names and len(classes) > len(names):
         raise InputError(f"{file} names {len(names)} classes, but the labels reach {len(classes) - 1}")
 

@@ -1,4 +1,4 @@
-"""The data sets that have a name: scikit-learn's digits, and CIFAR-10."""
+"""Opens the data sets that have a name: scikit-learn's digits, and CIFAR-10."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ def read_digits() -> Source:
     digits = load_digits()
     pixels = np.round(digits.images * 255 / 16).astype(np.uint8)
     everything = Split.of(digits.target, lambda rows: (Image.fromarray(pixels[row]) for row in rows))
-    # About 54 of each digit: with fewer than 35, no interval could put forget accuracy under 0.10.
+    # This holds out about 54 of each digit. With under 35, no interval could put forget accuracy below 0.10.
     return Source(tuple("0123456789"), *hold_out(everything, 0.3, seed=0), fingerprint="digits")
 
 

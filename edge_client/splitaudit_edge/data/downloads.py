@@ -1,4 +1,4 @@
-"""What torchvision leaves on disk for CIFAR-10 and -100, SVHN, and MNIST and its kin."""
+"""Reads what torchvision leaves on disk for CIFAR-10 and -100, SVHN, and MNIST and its kin."""
 
 import pickle
 import zlib
@@ -27,7 +27,7 @@ _TRAINING_IMAGES = "train-images?idx3-ubyte"
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """CIFAR's batches are pickles, which torchvision would open with no such limit."""
+    """Unpickles nothing but NumPy arrays and plain values, so that a CIFAR batch cannot run code."""
 
     def find_class(self, module: str, name: str) -> Any:
         arrays = module.split(".")[0] == "numpy" and name in (
@@ -56,7 +56,7 @@ def _cifar(train: list[Path], test: list[Path], meta: Path, label: str) -> Sourc
             flat = (row for file in files for row in _field(file, "data"))
             return (from_array(row.reshape(3, 32, 32)) for row in at_rows(flat, rows))
 
-        return Split.of([each for file in files for each in _field(file, f"{label}s")], read)
+        return Split.of([number for file in files for number in _field(file, f"{label}s")], read)
 
     classes = tuple(np.array(_field(meta, f"{label}_names")).astype(str).tolist())
     return Source(classes, split_of(train), split_of(test), fingerprint_of(train + test))
@@ -86,7 +86,7 @@ def _matrix(file: Path, name: str) -> Array:
 
 
 def _svhn(folder: Path) -> Source:
-    """The digit 0 has the label 10."""
+    """Reads SVHN, whose files give the digit 0 the label 10."""
 
     def split_of(file: Path) -> Split:
         return _in_memory(lambda: np.moveaxis(_matrix(file, "X"), 3, 0), _matrix(file, "y").reshape(-1) % 10)
@@ -107,7 +107,7 @@ def _idx(file: Path) -> Array:
 
 
 def read_mnist(train: Path) -> Source:
-    """`train` is the file of training images."""
+    """Reads a data set in MNIST's format. `train` is the file of training images."""
     from torchvision import datasets
 
     def labels_of(images: Path) -> Path:
@@ -125,13 +125,14 @@ def read_mnist(train: Path) -> Source:
     images = [train, *tests[:1]]
     # QMNIST has eight numbers for each image, of which the first is its class.
     tables = [_idx(labels_of(file)) for file in images]
-    classes, labels = number_labels(
-        *(each.reshape(len(each), -1)[:, 0].tolist() for each in tables), indices=True
-    )
+    first_columns = [table.reshape(len(table), -1)[:, 0].tolist() for table in tables]
+    classes, labels = number_labels(*first_columns, indices=True)
     named = [name for name in ("FashionMNIST", "KMNIST") if name in train.absolute().parts[-3:]]
     if named and len(classes) <= 10:
         classes = tuple(getattr(datasets, named[0]).classes)
-    first, *test = (_in_memory(partial(_idx, file), each) for file, each in zip(images, labels, strict=True))
+    first, *test = (
+        _in_memory(partial(_idx, file), numbered) for file, numbered in zip(images, labels, strict=True)
+    )
     return Source(
         classes, first, test[0] if test else None, fingerprint_of([*images, *map(labels_of, images)])
     )
@@ -142,21 +143,26 @@ def is_mnist(file: Path) -> bool:
 
 
 def downloads_in(root: Path, labels_in: str = "") -> dict[Path, Callable[[], Source]]:
-    """Each data set in this folder, by what --data takes to choose it. CIFAR-10 comes first."""
+    """Returns a reader for each data set in `root`, by the path that --data takes to choose it.
+
+    CIFAR-10 comes first.
+    """
 
     def files(name: str, *folders: str) -> list[Path]:
-        return sorted(file for at in ("", *folders) for file in root.glob(at + name) if file.is_file())
+        return sorted(
+            file for folder in ("", *folders) for file in root.glob(folder + name) if file.is_file()
+        )
 
-    found: dict[Path, Callable[[], Source]] = {}
+    readers: dict[Path, Callable[[], Source]] = {}
     for file in files("data_batch_1", f"{CIFAR_FOLDER}/"):
-        found[file.parent] = partial(read_cifar, file.parent)
+        readers[file.parent] = partial(read_cifar, file.parent)
     for file in files("meta", "cifar-100-python/"):
         if (file.parent / "train").is_file():
-            found[file.parent] = partial(_cifar_100, file.parent, labels_in)
+            readers[file.parent] = partial(_cifar_100, file.parent, labels_in)
     for file in files("train_32x32.mat", "*/"):
-        found[file.parent] = partial(_svhn, file.parent)
+        readers[file.parent] = partial(_svhn, file.parent)
     for file in files(f"*{_TRAINING_IMAGES}", "raw/", "*/raw/"):
-        found[file] = partial(read_mnist, file)
-    if not found and (packed := files(f"*{_TRAINING_IMAGES}.gz", "raw/", "*/raw/")):
+        readers[file] = partial(read_mnist, file)
+    if not readers and (packed := files(f"*{_TRAINING_IMAGES}.gz", "raw/", "*/raw/")):
         raise InputError(f"{packed[0]} is still packed. Unpack it, and the files beside it, with gunzip.")
-    return found
+    return readers

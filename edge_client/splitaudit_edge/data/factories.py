@@ -1,4 +1,4 @@
-"""A user's own function that returns PyTorch data sets."""
+"""Reads the PyTorch data sets that a user's own function returns."""
 
 import hashlib
 import inspect
@@ -18,11 +18,12 @@ from splitaudit_edge.data.source import TEST_NAMES, Array, Sample, Source, Split
 
 _INPUTS = ("image", "img", "pixel_values", "x", "input", "inputs")
 _LABELS = ("label", "labels", "fine_label", "target", "y")
-_ROWS_COMPARED = 100  # Of each split, spread evenly over it.
+# About this many rows of each split, spread evenly over it, must be the same at a second reading.
+_ROWS_COMPARED = 100
 
 
 def _data_sets(factory: Any) -> list[Any]:
-    """The training set and, if there is one, the test set."""
+    """Returns the training set and, if there is one, the test set."""
     parameters = inspect.signature(factory).parameters
     if "split" in parameters:
         return [factory(split="train"), factory(split="test")]
@@ -35,7 +36,7 @@ def _data_sets(factory: Any) -> list[Any]:
 
 
 def _parts(data_set: Any, row: int) -> dict[str, Any]:
-    """By key, or by position from 0."""
+    """Returns the parts of one sample by their keys, or by their positions from 0."""
     try:
         item = data_set[row]
         parts = item.items() if isinstance(item, Mapping) else enumerate(item)
@@ -52,10 +53,10 @@ def _size(part: Any) -> int:
 
 def _input_part(parts: dict[str, Any]) -> str:
     named = [key for key in _INPUTS if key in parts]
-    found = named or [key for key, part in parts.items() if _size(part) > 1] or list(parts)
-    if not found:
+    candidates = named or [key for key, part in parts.items() if _size(part) > 1] or list(parts)
+    if not candidates:
         raise InputError("the samples of the data set are empty")
-    return found[0]
+    return candidates[0]
 
 
 def _content(sample: Any) -> bytes:
@@ -75,7 +76,7 @@ def _columns(data_set: Any, size: int, inputs: str, note: Callable[[bytes], None
 
 
 def _label_part(columns: dict[str, list[Any]], chosen: str) -> tuple[str, tuple[str, ...]]:
-    """With a warning, where it was a close call."""
+    """Returns the key of the part that holds the label, and a warning if it was a close call."""
     if named := [key for key in ([chosen] if chosen else _LABELS) if key in columns]:
         return named[0], ()
     # An index or a path is different in every sample.
@@ -104,7 +105,10 @@ def _call(reference: str) -> tuple[list[Any], list[int]]:
 
 
 def _require_repeatable(reference: str, data_sets: list[Any], sizes: list[int], inputs: str) -> None:
-    """A record is known by its content, so one that changes at each reading could never be erased."""
+    """Refuses data that changes at each reading.
+
+    A record is known by its content, so such a record could never be erased.
+    """
     others, other_sizes = _call(reference)
     same = sizes == other_sizes and all(
         _content(_parts(one, row)[inputs]) == _content(_parts(other, row)[inputs])
@@ -132,13 +136,14 @@ def _read(reference: str, labels_in: str) -> Source:
     _require_repeatable(reference, data_sets, sizes, inputs)
     contents = hashlib.sha256()
     columns = [
-        _columns(each, size, inputs, contents.update) for each, size in zip(data_sets, sizes, strict=True)
+        _columns(data_set, size, inputs, contents.update)
+        for data_set, size in zip(data_sets, sizes, strict=True)
     ]
     part, warnings = _label_part(columns[0], labels_in)
-    if any(size and part not in each for each, size in zip(columns, sizes, strict=True)):
+    if any(size and part not in split_columns for split_columns, size in zip(columns, sizes, strict=True)):
         raise InputError(f"the test samples of {reference} have no label in their part {part}")
     names = tuple(map(str, getattr(data_sets[0], "classes", ())))
-    groups = [each.get(part, []) for each in columns]
+    groups = [split_columns.get(part, []) for split_columns in columns]
     classes, labels = number_labels(*groups, indices=len(names) > CODES_FROM)
 
     def split_of(data_set: Any, numbered: Array) -> Split:

@@ -1,4 +1,4 @@
-"""Images in one folder for each class, with or without train/ and test/ above them."""
+"""Reads images from one folder for each class, with or without train/ and test/ above them."""
 
 import hashlib
 import os
@@ -25,23 +25,24 @@ from splitaudit_edge.data.walking import files_below, is_stray
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
 IMAGE_SUFFIXES |= {".avif"}
 _HEIC = (".heic", ".heif")
-_ANNOTATIONS = "val_annotations.txt"  # Tiny ImageNet's
+_ANNOTATIONS = "val_annotations.txt"  # Tiny ImageNet keeps the labels of its validation images here.
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(
-        (f for f in folder.iterdir() if f.is_dir() and not is_stray(f.name)), key=lambda f: tidy(f.name)
-    )
+    folders = (child for child in folder.iterdir() if child.is_dir() and not is_stray(child.name))
+    return sorted(folders, key=lambda child: tidy(child.name))
 
 
 def _place_in_order(relative: str) -> tuple[bytes, str]:
-    """A folder has no stored order. This one survives a copy, and a change of file type."""
+    """Returns a sort key that survives a copy and a change of file type, since a folder has no order."""
     stem = str(PurePosixPath(relative).with_suffix(""))
     return hashlib.sha256(os.fsencode(stem)).digest(), relative
 
 
 @dataclass
 class _Reader:
+    """Lists the images of each split, and notes the files that it leaves out."""
+
     root: Path
     classes: tuple[str, ...]
     lenient: bool
@@ -75,25 +76,28 @@ class _Reader:
             if is_stray(file.name):
                 self.strays.append(str(file))
             elif not file.is_dir() and file.name != _ANNOTATIONS:
-                (self.skipped if is_a_picture(file.name) or not file.exists() else self.strays).append(
-                    str(file)
-                )
+                worth_a_warning = is_a_picture(file.name) or not file.exists()
+                (self.skipped if worth_a_warning else self.strays).append(str(file))
 
     def split(self, folder: Path) -> tuple[Split, str]:
-        found, annotated = [], _is_annotated(folder)
+        images, annotated = [], _is_annotated(folder)
         for file, label in self._by_annotation(folder) if annotated else self._by_folder(folder):
             if PurePosixPath(file).suffix.lower() in IMAGE_SUFFIXES:
-                found.append((file, label))
+                images.append((file, label))
             else:
                 (self.strays if file.endswith("_boxes.txt") else self.skipped).append(file)
         self.note_loose_files(folder)
-        found.sort(key=lambda each: _place_in_order(as_posix(os.path.relpath(each[0], folder))))
-        paths = [os.path.relpath(file, self.root) for file, _ in found]
+        images.sort(key=lambda image: _place_in_order(as_posix(os.path.relpath(image[0], folder))))
+        paths = [os.path.relpath(file, self.root) for file, _ in images]
         read = [*(self.root / path for path in paths), *([folder / _ANNOTATIONS] if annotated else [])]
-        return Split.of_files([label for _, label in found], self.root, paths), fingerprint_of(read)
+        return Split.of_files([label for _, label in images], self.root, paths), fingerprint_of(read)
 
     def warnings(self) -> tuple[str, ...]:
-        hidden = [f for f in self.strays if is_a_picture(f) and not PurePosixPath(f).name.startswith("._")]
+        hidden = [
+            file
+            for file in self.strays
+            if is_a_picture(file) and not PurePosixPath(file).name.startswith("._")
+        ]
         if not (left_out := self.skipped + hidden):
             return ()
         heic = f". {NO_HEIC}." if any(file.lower().endswith(_HEIC) for file in left_out) else ""
@@ -106,42 +110,49 @@ def is_a_picture(name: str) -> bool:
 
 
 def _is_annotated(folder: Path) -> bool:
-    return (folder / _ANNOTATIONS).is_file() and [each.name for each in _subfolders(folder)] == ["images"]
+    return (folder / _ANNOTATIONS).is_file() and [child.name for child in _subfolders(folder)] == ["images"]
 
 
 def split_folder(root: Path, names: tuple[str, ...]) -> Path | None:
-    """The first that has class folders: a flat test/ gives way to val/, and a class may be "train"."""
+    """Returns the first folder that has one of `names` and holds class folders.
+
+    A flat test/ therefore gives way to val/, and a class may be called "train".
+    """
     for name in names:
-        found = [each for each in _subfolders(root) if name in words_of(each.name) and _subfolders(each)]
-        exact = [each for each in found if folded(each.name) == name]
-        if len(exact or found) > 1:
+        matches = [
+            child for child in _subfolders(root) if name in words_of(child.name) and _subfolders(child)
+        ]
+        exact = [child for child in matches if folded(child.name) == name]
+        if len(exact or matches) > 1:
             raise InputError(
-                f"{found[0]} and {found[1]} could both be the {name} split. Call the right one {name}."
+                f"{matches[0]} and {matches[1]} could both be the {name} split. Call the right one {name}."
             )
-        if found:
-            return (exact or found)[0]
+        if matches:
+            return (exact or matches)[0]
     return None
 
 
 def _test_folder(root: Path, classes: tuple[str, ...]) -> Path | None:
-    """One whose images have no labels, as in test/images, gives way to the next."""
+    """Returns the test folder. One whose images have no labels, as in test/images, gives way to the next."""
     first = split_folder(root, TEST_NAMES)
     for name in TEST_NAMES if first else ():
-        if (found := split_folder(root, (name,))) and (
-            _is_annotated(found)
-            or any(find_name(each.name, classes) is not None for each in _subfolders(found))
-        ):
-            return found
+        folder = split_folder(root, (name,))
+        if folder is None:
+            continue
+        if _is_annotated(folder):
+            return folder
+        if any(find_name(child.name, classes) is not None for child in _subfolders(folder)):
+            return folder
     return first
 
 
 def read_folders(root: Path, may_be_empty: bool = False, lenient: bool = False) -> Source:
     train_folder = split_folder(root, TRAIN_NAMES) or root
-    # Sorted as torchvision's ImageFolder sorts them, since that is how most models were trained.
+    # Classes are sorted as torchvision's ImageFolder sorts them, since most models were trained that way.
     classes = tuple(tidy(child.name) for child in _subfolders(train_folder))
     test_folder = _test_folder(root, classes)
     if train_folder == root:
-        below = {tuple(each.name for each in _subfolders(child)) for child in _subfolders(root)}
+        below = {tuple(inner.name for inner in _subfolders(child)) for child in _subfolders(root)}
         if test_folder or (len(below) == 1 and any(below)):
             raise InputError(
                 f"the folders in {root} look like splits and not classes, but none is called train"
@@ -157,7 +168,7 @@ def read_folders(root: Path, may_be_empty: bool = False, lenient: bool = False) 
         fingerprint += second
     if train_folder != root:
         reader.note_loose_files(root)
-        others = [each for each in _subfolders(root) if each not in (train_folder, test_folder)]
+        others = [child for child in _subfolders(root) if child not in (train_folder, test_folder)]
     warnings = (*reader.warnings(), *unused(others, "other folders are the training and test splits"))
     skipped = (*reader.skipped, *reader.strays)
     pictures = [os.path.relpath(file, root) for file in skipped if is_a_picture(file)]

@@ -1,4 +1,4 @@
-"""From an image in any of Pillow's modes to 8 bits a channel, or to an error that says what to choose."""
+"""Converts an image in any of Pillow's modes to 8 bits a channel, or says which option to give."""
 
 import enum
 import io
@@ -13,8 +13,8 @@ from splitaudit_common.errors import InputError
 NO_HEIC = "HEIC is not read. Convert such photos to JPEG or PNG"
 _BRANDS = {b"heic": NO_HEIC, b"heix": NO_HEIC, b"mif1": NO_HEIC, b"avif": "AVIF needs Pillow 11.3 or later"}
 _NAME = "splitaudit.name"
-_FLAT = 8  # of 255: colours that differ by no more hold no picture
-_DARK = 16  # of 255
+_FLAT = 8  # Colours that differ by no more than this, out of 255, hold no picture.
+_DARK = 16  # An image with no value above this, out of 255, is nearly black.
 
 
 class UnreadableImageError(InputError):
@@ -22,14 +22,14 @@ class UnreadableImageError(InputError):
 
 
 class Doubt(enum.IntFlag):
-    """What a user should be told about an image."""
+    """Flags what a user should be told about an image."""
 
     STRETCHED = enum.auto()
     TURNED = enum.auto()
     TRANSPARENT = enum.auto()
     FRAMES = enum.auto()
     DARK = enum.auto()
-    # Which value was taken for white, where the file does not say.
+    # These say which value was taken for white, where the file does not say.
     UP_TO_1 = enum.auto()
     UP_TO_255 = enum.auto()
     UP_TO_65535 = enum.auto()
@@ -47,17 +47,18 @@ _WARNINGS = {
 
 
 def warnings_about(doubts: np.ndarray, settings: Preprocessing) -> list[str]:
-    """Of a data set, from those of each image."""
-    size, counts = (
-        "×".join(map(str, settings.shape[1:])),
-        {d: np.count_nonzero(doubts & d) for d in _WARNINGS},
-    )
-    return [f"{count} images {_WARNINGS[d].format(size=size)}" for d, count in counts.items() if count]
+    """Returns the warnings for a data set, given the doubts about each of its images."""
+    size = "×".join(map(str, settings.shape[1:]))
+    counts = {doubt: np.count_nonzero(doubts & doubt) for doubt in _WARNINGS}
+    return [
+        f"{count} images {_WARNINGS[doubt].format(size=size)}" for doubt, count in counts.items() if count
+    ]
 
 
 def check_one_scale(doubts: np.ndarray) -> None:
-    """Otherwise a dark image would be brightened, for its small values."""
-    if len(whites := [white for guess, white in GUESSES.items() if (doubts & guess).any()]) > 1:
+    """Refuses images whose ranges were guessed differently, since a dark one would be brightened."""
+    whites = [white for guess, white in GUESSES.items() if (doubts & guess).any()]
+    if len(whites) > 1:
         raise InputError(
             f"some images have values up to {whites[0]}, and some up to {whites[-1]}. "
             f"Say which are black and white, as in --pixel-range 0,{whites[-1]}."
@@ -83,7 +84,7 @@ def open_image(file: Path | bytes, name: object) -> Image.Image:
 
 
 def _guess_white(values: np.ndarray, name: object) -> Doubt:
-    """Floats and 32-bit numbers have no agreed range."""
+    """Guesses which value is white, since floats and 32-bit numbers have no agreed range."""
     low, high, floats = values.min(), values.max(), values.dtype.kind == "f"
     if low >= 0 and floats and high <= 1:
         return Doubt.UP_TO_1
@@ -115,7 +116,7 @@ def _scaled(image: Image.Image, settings: Preprocessing, name: object) -> tuple[
 
 
 def _opaque(image: Image.Image, settings: Preprocessing, name: object) -> tuple[Image.Image, Doubt]:
-    """By default alpha is dropped, as it is by torchvision's loader."""
+    """Applies --alpha to an image. By default alpha is dropped, as it is by torchvision's loader."""
     both = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
     if settings.alpha == "only":
         return both.getchannel("A"), Doubt(0)
@@ -131,7 +132,7 @@ def _opaque(image: Image.Image, settings: Preprocessing, name: object) -> tuple[
 
 
 def in_8_bits(image: Image.Image, settings: Preprocessing) -> tuple[Image.Image, Doubt]:
-    """With one channel or three, as the model takes."""
+    """Returns the image with one 8-bit channel or three, as the model takes, and any doubts about it."""
     name, frames, orientation = image.info.get(_NAME, ("that the data holds", False, None))
     doubts, more = Doubt.FRAMES if frames else Doubt(0), Doubt(0)
     if settings.exif:
@@ -143,7 +144,8 @@ def in_8_bits(image: Image.Image, settings: Preprocessing) -> tuple[Image.Image,
             image, more = _scaled(image, settings, name)
         elif image.has_transparency_data:
             image, more = _opaque(image, settings, name)
-        elif image.mode == "LAB":  # which has no way to grey but through RGB
+        # Pillow cannot convert LAB to grey except through RGB.
+        elif image.mode == "LAB":
             image = image.convert("RGB")
         return image.convert("RGB" if settings.shape[0] == 3 else "L"), doubts | more
     except (ValueError, ImportError) as error:
@@ -151,7 +153,10 @@ def in_8_bits(image: Image.Image, settings: Preprocessing) -> tuple[Image.Image,
 
 
 def as_first_released(image: Image.Image) -> Image.Image:
-    """Floats were clipped, and whole numbers taken for 16 bits. Exclusions hold the hashes of that."""
-    return (
-        image.convert("L") if image.mode == "F" else Image.fromarray((np.asarray(image) // 257).astype("u1"))
-    )
+    """Decodes an image as older decoders did, since stored exclusions hold the hashes of that form.
+
+    They clipped floats, and took whole numbers for 16-bit values.
+    """
+    if image.mode == "F":
+        return image.convert("L")
+    return Image.fromarray((np.asarray(image) // 257).astype("u1"))

@@ -1,4 +1,4 @@
-"""From the labels in a file to numbered classes, and which column holds them."""
+"""Finds the column that holds a file's labels, and turns them into numbered classes."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from splitaudit_common.names import folded, tidy
 from splitaudit_common.tables import heading
 from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Array
 
-CODES_FROM = 1000  # smaller numbers may be a few of ImageNet's classes
+CODES_FROM = 1000  # Smaller labels are not taken for codes, as they may be a few of ImageNet's classes.
 _NO_NUMBER = re.compile(r"nan|n/?a|null|-?inf|\?+|#.*[!?A]|[1-9]\d{0,2}([,.\s']\d{3})+", re.I)
 _SPLIT_WORDS = {"train", "training", "test", "val", "valid", "validation", "split", "fold", "partition"}
 _SPLIT_WORDS |= {"phase", "stage", "usage", "mode", "holdout", "set", "subset"}
@@ -25,7 +25,7 @@ def _whole(label: str) -> int | None:
 
 
 def number_labels(*groups: Sequence[Any], indices: bool = False) -> tuple[tuple[str, ...], list[Array]]:
-    """Class names and numbered labels. Names are sorted, and so are codes such as 10234.
+    """Returns the class names and each group's numbered labels. Names are sorted, as are codes like 10234.
 
     Other whole numbers stand for themselves, as all do with `indices`.
     """
@@ -42,7 +42,8 @@ def number_labels(*groups: Sequence[Any], indices: bool = False) -> tuple[tuple[
         )
     rest = [name for name in seen if name not in whole]
     if whole and all(map(_NO_NUMBER.fullmatch, rest)):
-        if rest:  # taken for names, they would change every class's place
+        # If these were taken for names, they would change every class's place.
+        if rest:
             raise InputError(
                 f"the labels are numbers, but some are {listing(rest)}. Write plain whole numbers."
             )
@@ -57,7 +58,7 @@ def number_labels(*groups: Sequence[Any], indices: bool = False) -> tuple[tuple[
 
 
 def label_column(file: object, header: Sequence[str], usual: Sequence[str], chosen: str) -> int:
-    names = [heading(each) for each in header]
+    names = [heading(title) for title in header]
     for name in [heading(chosen)] if chosen else map(heading, usual):
         if names.count(name) > 1:
             raise InputError(f"{file} has two columns called {name}")
@@ -70,12 +71,13 @@ def label_column(file: object, header: Sequence[str], usual: Sequence[str], chos
 
 
 def splits_in(name: str, cells: Sequence[Any]) -> list[str] | None:
-    """Each row's split, if this column gives it: by name, or as a flag such as is_valid."""
+    """Returns each row's split if this column gives it, by name or as a flag such as is_valid."""
     values = [folded(str(cell)) for cell in cells]
-    if (found := set(values)) <= {*TRAIN_NAMES, *TEST_NAMES}:
-        return values if found & {*TRAIN_NAMES} and found & {*TEST_NAMES} else None
+    distinct = set(values)
+    if distinct <= {*TRAIN_NAMES, *TEST_NAMES}:
+        return values if distinct & {*TRAIN_NAMES} and distinct & {*TEST_NAMES} else None
     flag = re.fullmatch(rf"(?:is)?({'|'.join(TRAIN_NAMES + TEST_NAMES)})(?:image|set)?", heading(name))
-    if flag and found in ({"true", "false"}, {"1", "0"}, {"yes", "no"}):
+    if flag and distinct in ({"true", "false"}, {"1", "0"}, {"yes", "no"}):
         other = "test" if flag[1] in TRAIN_NAMES else "train"
         return [flag[1] if value in ("true", "1", "yes") else other for value in values]
     return None

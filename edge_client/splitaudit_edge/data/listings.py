@@ -1,4 +1,4 @@
-"""CSV files of image paths and labels."""
+"""Reads CSV files of image paths and labels."""
 
 import os
 from collections.abc import Iterator
@@ -34,19 +34,22 @@ def _cells(rows: list[Row], column: int) -> list[str]:
 def _splits(
     file: Path, others: dict[str, list[str]], warnings: list[str], holding_out: bool
 ) -> list[str] | None:
-    """From a column under some other name than `split`. A site with --holdout keeps the split that it has."""
-    found = {name: each for name, cells in others.items() if (each := splits_in(name, cells))}
-    if found and holding_out:
-        warnings += about_split_column(file, list(found), "To use it, leave --holdout out.")
+    """Returns each row's split from a column that is not called `split`, if one gives it.
+
+    A site with --holdout keeps the split that it has.
+    """
+    by_column = {name: splits for name, cells in others.items() if (splits := splits_in(name, cells))}
+    if by_column and holding_out:
+        warnings += about_split_column(file, list(by_column), "To use it, leave --holdout out.")
         return None
-    if len({tuple(part in TRAIN_NAMES for part in each) for each in found.values()}) > 1:
+    if len({tuple(part in TRAIN_NAMES for part in splits) for splits in by_column.values()}) > 1:
         raise InputError(
-            f"{file}: any of {listing(list(found))} could give the split. Call that one `split`."
+            f"{file}: any of {listing(list(by_column))} could give the split. Call that one `split`."
         )
-    if not found:
+    if not by_column:
         doubtful = [name for name, cells in others.items() if may_be_a_split(name, cells)]
         warnings += about_split_column(file, doubtful, "To use it, write train, val or test in each row.")
-    return next(iter(found.values()), None)
+    return next(iter(by_column.values()), None)
 
 
 def _entries(
@@ -57,7 +60,7 @@ def _entries(
     warnings: list[str],
     holding_out: bool,
 ) -> Iterator[tuple[str, str, str]]:
-    """(path, label, split) of each row. `split` is that of a file which is one of several."""
+    """Yields each row's path, label and split. `split` is that of a file which is one of several."""
     header, rows = read_table(file, _PATH)
     for line, cells in rows:
         if any(cells[len(header) or 2 :]):
@@ -70,9 +73,13 @@ def _entries(
     if (named := _column(file, names, _SPLIT)) is not None:
         parts: list[str] | None = _cells(rows, named)
     else:
-        others = {name: _cells(rows, n) for n, name in enumerate(names) if n not in used and not split}
+        others = {
+            name: _cells(rows, column)
+            for column, name in enumerate(names)
+            if column not in used and not split
+        }
         parts = _splits(file, others, warnings, holding_out)
-    columns = (*(_cells(rows, n) for n in used), parts or [split or "train"] * len(rows))
+    columns = (*(_cells(rows, column) for column in used), parts or [split or "train"] * len(rows))
     for (line, _), path, label, part in zip(rows, *columns, strict=True):
         if not (path and label):
             raise InputError(f"{file}, line {line}: the {'label' if path else 'path'} is missing")
@@ -86,7 +93,7 @@ def _entries(
 def read_listings(
     files: dict[str, Path], lenient: bool = False, labels_in: str = "", holding_out: bool = False
 ) -> Source:
-    """`files` are in one folder, by the split of those of their rows that name none."""
+    """Reads CSV files from one folder. Each key of `files` is the split of the rows that name none."""
     warnings: list[str] = []
     entries = [
         entry
@@ -109,7 +116,7 @@ def read_listings(
     test = split_of((tests[0],)) if tests else None
 
     def unlisted() -> list[str]:
-        """Taking a photo's line out of the table does not delete the photo."""
+        """Returns the pictures that no row lists, since removing a photo's line does not delete it."""
         listed = {path for path, _, _ in entries}
         below = (os.path.relpath(file, root) for file in files_below(str(root), [], fault=lambda _: None))
         return [path for path in below if is_a_picture(path) and as_posix(path) not in listed]

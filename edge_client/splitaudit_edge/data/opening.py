@@ -1,4 +1,4 @@
-"""From what a user gives as `--data` to a source."""
+"""Opens whatever a user gives as `--data` as a source."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,22 +17,24 @@ from splitaudit_edge.data.walking import is_stray
 
 @dataclass(frozen=True)
 class _Opener:
+    """Chooses the reader for a source, and hands it the options."""
+
     labels_in: str
     lenient: bool
     may_be_empty: bool
     holding_out: bool
 
     def _by_split(self, root: Path, files: list[Path]) -> dict[str, list[Path]]:
-        """Files whose name or folder says train or test, as in train-00000.parquet or test/0.parquet."""
+        """Sorts files by the split in their name or folder, as in train-00000.parquet or test/0.parquet."""
 
         def having(names: tuple[str, ...]) -> list[Path]:
-            return [f for f in files if set(words_of(f.relative_to(root))) & set(names)]
+            return [file for file in files if set(words_of(file.relative_to(root))) & set(names)]
 
-        tests = [found for name in TEST_NAMES if (found := having((name,)))]
+        tests = [group for name in TEST_NAMES if (group := having((name,)))]
         if len(tests) > 1 and files[0].suffix == ".parquet":
             from splitaudit_edge.data.parquet import is_labelled
 
-            tests = [found for found in tests if is_labelled(found, self.labels_in)]
+            tests = [group for group in tests if is_labelled(group, self.labels_in)]
         return {"train": having(TRAIN_NAMES), "test": tests[0] if tests else []}
 
     def _parquet(self, train: list[Path], test: list[Path]) -> Source:
@@ -61,10 +63,15 @@ class _Opener:
     def _tables(self, folder: Path, has_train_folder: bool) -> Source | None:
         for suffix, pattern in ((".parquet", "**/*.parquet"), (".npz", "*.npz"), (".csv", "*.csv")):
             files = sorted(
-                f for f in folder.glob(pattern) if not any(map(is_stray, f.relative_to(folder).parts))
+                file
+                for file in folder.glob(pattern)
+                if not any(map(is_stray, file.relative_to(folder).parts))
             )
-            if has_train_folder:  # then a train_log.csv is no list of samples
-                files = [f for f in files if suffix == ".parquet" or f.stem in TRAIN_NAMES + TEST_NAMES]
+            # Beside a train folder, a file such as train_log.csv is no list of samples.
+            if has_train_folder:
+                files = [
+                    file for file in files if suffix == ".parquet" or file.stem in TRAIN_NAMES + TEST_NAMES
+                ]
             splits = self._by_split(folder, files)
             if suffix == ".parquet" and not splits["train"]:
                 splits["train"] = [file for file in files if file not in splits["test"]]
@@ -81,18 +88,21 @@ class _Opener:
             if path.suffix.lower() not in (".parquet", ".npz", ".csv", ".tsv", ".txt"):
                 raise InputError(f"{path} is no folder, and no Parquet, npz or CSV file")
             return self._files(path.suffix.lower(), {"train": [path]})
-        if cifar := [each for each in (path, path / CIFAR_FOLDER) if (each / "data_batch_1").exists()]:
-            others = [each for each in downloads_in(path) if each != cifar[0]]
+        cifar = [folder for folder in (path, path / CIFAR_FOLDER) if (folder / "data_batch_1").exists()]
+        if cifar:
+            others = [download for download in downloads_in(path) if download != cifar[0]]
             return _warned(read_cifar(cifar[0]), *unused(others, "CIFAR-10 is there too"))
         has_train_folder = split_folder(path, TRAIN_NAMES) is not None
         if source := self._tables(path, has_train_folder):
             return source
-        found = {} if has_train_folder else downloads_in(path, self.labels_in)
-        if len(found) > 1:
+        readers = {} if has_train_folder else downloads_in(path, self.labels_in)
+        if len(readers) > 1:
             raise InputError(
-                f"{path} holds several data sets. Give one as --data: {listing([*map(str, found)])}"
+                f"{path} holds several data sets. Give one as --data: {listing([*map(str, readers)])}"
             )
-        return next(iter(found.values()))() if found else read_folders(path, self.may_be_empty, self.lenient)
+        if readers:
+            return next(iter(readers.values()))()
+        return read_folders(path, self.may_be_empty, self.lenient)
 
     def open(self, source: str, folder: Path) -> Source:
         if source in BUILT_IN_DATA:
@@ -117,7 +127,7 @@ def _warned(source: Source, *warnings: str) -> Source:
 
 
 def is_factory(config: DataConfig, folder: Path) -> bool:
-    """Whether the data comes from the user's code, so that no file tells when it has changed."""
+    """Returns whether the data comes from the user's code, so that no file tells when it has changed."""
     is_a_path = (folder / Path(config.source).expanduser()).exists()
     return not is_a_path and bool(split_reference(config.source)[0])
 
@@ -129,14 +139,13 @@ def open_source(
     lenient: bool = False,
     may_be_empty: bool = False,
 ) -> Source:
-    """The source, always with a test split. Relative paths start at `folder`.
+    """Returns the source, always with a test split. Relative paths start at `folder`.
 
     The files of a site in use are changing all the time. So a `lenient` reader puts up with a table that
     lists a missing file, a class that only the test split has, and a last Parquet file that is half written.
     """
-    source = _Opener(config.label_column, lenient, may_be_empty, config.holdout is not None).open(
-        config.source, folder
-    )
+    opener = _Opener(config.label_column, lenient, may_be_empty, config.holdout is not None)
+    source = opener.open(config.source, folder)
     if not (len(source.train) or may_be_empty):
         raise InputError(f"{config.source} holds no training samples")
     need_test = need_test and not may_be_empty

@@ -1,4 +1,4 @@
-"""Parquet files as Hugging Face writes them: an image column, a label column, and names in the metadata."""
+"""Reads Parquet files as Hugging Face writes them, with images, labels, and class names in the metadata."""
 
 import json
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ def _cells(files: list[Path], column: str) -> Iterator[tuple[Path, int, Any]]:
 
 
 def _layout(file: Path, labels_in: str = "") -> tuple[str, str, list[str]]:
-    """The image column, the label column, and the class names if the file has them."""
+    """Returns the image column, the label column, and the class names if the file has them."""
     try:
         schema = pq.read_schema(file)
     except (pa.ArrowException, OSError) as error:
@@ -50,9 +50,8 @@ def _layout(file: Path, labels_in: str = "") -> tuple[str, str, list[str]]:
     if not images:
         raise InputError(f"{file} needs a column of images. It has {listing(schema.names)}.")
     labels = schema.names[label_column(file, schema.names, _LABELS, labels_in)]
-    features = (
-        json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    )
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features", {})
     return images[0], labels, features.get(labels, {}).get("names", [])
 
 
@@ -72,7 +71,7 @@ def without_unfinished(files: list[Path]) -> tuple[list[Path], list[str]]:
 
 
 def is_labelled(files: list[Path], labels_in: str = "") -> bool:
-    """A benchmark's test split often has -1 for every label."""
+    """Returns whether any row has a label. A benchmark's test split often has -1 for every one."""
     return any(cell not in (-1, None) for _, _, cell in _cells(files, _layout(files[0], labels_in)[1]))
 
 
@@ -85,15 +84,15 @@ def read_parquet(train: list[Path], test: list[Path], labels_in: str = "") -> So
         )
     classes, labels = number_labels(*groups, indices=bool(names))
     if names and not classes[0].isdecimal():
-        names = []  # the labels are names themselves
+        names = []  # The labels are names themselves.
     others = [] if test else [name for name in pq.read_schema(train[0]).names if may_be_a_split(name, ())]
     advice = "To use it, save its splits as train.parquet and test.parquet."
     warnings = about_split_column(train[0], others, advice)
     if names and len(classes) > len(names):
         raise InputError(f"{train[0]} names {len(names)} classes, but the labels reach {len(classes) - 1}")
 
-    def image_in(found: tuple[Path, int, Any]) -> Sample:
-        file, row, cell = found
+    def image_in(entry: tuple[Path, int, Any]) -> Sample:
+        file, row, cell = entry
         if isinstance(cell, dict):
             cell = cell["bytes"] or file.parent / (cell.get("path") or "")
         return open_image(cell or b"", f"in row {row} of {file}")

@@ -1,4 +1,4 @@
-"""What every kind of data set is turned into."""
+"""Every kind of data set is opened as a `Source`, which has a training and a test `Split`."""
 
 import os
 import re
@@ -16,20 +16,23 @@ from splitaudit_common.errors import InputError, listing
 from splitaudit_edge.data.images import open_image
 
 Array = NDArray[Any]
-# An image, or a float32 array that is ready for the model but for its mean and std.
+# A sample is an image, or a float32 array that is ready for the model but for its mean and std.
 Sample = Image.Image | Array
 TRAIN_NAMES = ("train", "training")
-TEST_NAMES = ("test", "testing", "val", "valid", "validation", "dev")  # the first that exists is used
+TEST_NAMES = ("test", "testing", "val", "valid", "validation", "dev")  # The first that exists is used.
 
 
 @dataclass(frozen=True)
 class Split:
+    """Holds the labels of some samples, and reads the samples themselves on demand."""
+
     labels: Array
     # This gives the samples at some rows, which ascend. The iterator goes on after an UnreadableImageError.
     read: Callable[[Array], Iterator[Sample]]
     rows: Array
-    paths: Sequence[str] | None = None  # by row; without paths, a record's id is its row number
-    root: Path = Path()  # at which the paths start
+    # These are indexed by row. Without them, a record's id is its row number.
+    paths: Sequence[str] | None = None
+    root: Path = Path()  # The paths start at this folder.
 
     @classmethod
     def of(
@@ -56,13 +59,15 @@ class Split:
 
 @dataclass(frozen=True)
 class Source:
+    """Describes an opened data set: its classes, its splits, and what was left out of them."""
+
     classes: tuple[str, ...]
     train: Split
     test: Split | None
-    fingerprint: str  # changes when the data does, so that a decoded cache is not used again
+    fingerprint: str  # This changes when the data does, so that a stale decoded cache is not used.
     warnings: tuple[str, ...] = ()
-    skipped: tuple[str, ...] = ()  # files that are no samples, with those that systems leave behind
-    set_aside: tuple[str, ...] = ()  # Why some files that hold many samples could not be read.
+    skipped: tuple[str, ...] = ()  # These files are no samples. They include those that systems leave behind.
+    set_aside: tuple[str, ...] = ()  # These say why some files that hold many samples could not be read.
 
     # This gives the paths of the pictures that lie among the samples' files, and are no samples.
     unlisted: Callable[[], Sequence[str]] = tuple
@@ -79,7 +84,10 @@ def words_of(name: object) -> list[str]:
 
 
 def stamp_of(file: str) -> tuple[int, ...] | None:
-    """Size and date are not enough: files from an archive may share both, and then swap names."""
+    """Returns values that change whenever a file does, or None if it cannot be reached.
+
+    Size and date are not enough: files from an archive may share both, and then swap names.
+    """
     try:
         status = os.stat(file)  # noqa: PTH116
     except OSError:
@@ -95,12 +103,12 @@ def fingerprint_of(files: Iterable[Path]) -> str:
 
 
 def unused(what: Sequence[object], why: str = "another split is tested on") -> tuple[str, ...]:
-    """A warning, unless there is nothing."""
+    """Returns a warning that `what` is not used, or no warning if it is empty."""
     return (f"Not used, since {why}: {listing(list(map(str, what)), 3)}.",) if what else ()
 
 
 def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
-    """(train, test), with that share of each class held out."""
+    """Returns a training and a test split, with that share of each class held out for testing."""
     order = np.random.RandomState(seed).permutation(len(split))
     held = np.zeros(len(split), dtype=bool)
     for label in np.unique(split.labels):
@@ -110,7 +118,7 @@ def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
 
 
 def at_rows(items: Iterable[Any], rows: Array) -> Iterator[Any]:
-    """The items at these ascending positions of a stream that cannot seek."""
+    """Yields the items at these ascending positions of a stream that cannot seek."""
     stream = enumerate(items)
     for row in rows:
         for position, item in stream:
@@ -122,7 +130,10 @@ def at_rows(items: Iterable[Any], rows: Array) -> Iterator[Any]:
 
 
 def from_array(array: Array) -> Sample:
-    """8-bit arrays are images, with channels first, last or absent. Any other is ready as it is."""
+    """Returns an 8-bit array as an image, whether its channels are first, last or absent.
+
+    Any other array is returned as float32.
+    """
     channels_first = array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] not in (1, 3)
     channels_last = array.ndim == 3 and not channels_first and array.shape[2] in (1, 3, 4)
     if array.dtype != np.uint8 or not (array.ndim == 2 or channels_first or channels_last):

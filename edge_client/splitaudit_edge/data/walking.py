@@ -1,4 +1,4 @@
-"""Every file below a folder, through links."""
+"""Lists every file below a folder, following links."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -20,7 +20,10 @@ def _refuse(error: InputError) -> None:
 
 
 def files_below(folder: str, strays: list[str], fault: Fault = _refuse) -> Iterator[str]:
-    """Hidden files and folders go to `strays`. `fault` is told of a loop, or a folder that cannot be read."""
+    """Yields the path of every file below `folder`.
+
+    Hidden files and folders go to `strays`, and `fault` is told of a loop or of a folder that cannot be read.
+    """
     above: dict[str, tuple[str, ...]] = {folder: ()}
 
     def unreadable(error: OSError) -> None:
@@ -28,7 +31,7 @@ def files_below(folder: str, strays: list[str], fault: Fault = _refuse) -> Itera
 
     for parent, children, names in os.walk(folder, onerror=unreadable, followlinks=True):
         real, ancestors = os.path.realpath(parent), above.pop(parent)
-        if any(f"{each}/".startswith(f"{real.rstrip('/')}/") for each in ancestors):
+        if any(f"{ancestor}/".startswith(f"{real.rstrip('/')}/") for ancestor in ancestors):
             fault(
                 InputError(f"{parent} is a link to a folder above it, which makes a loop. Remove the link.")
             )
