@@ -1,1 +1,1 @@
-"""The command line. Heavy imports wait until a command needs them."""
+"""This package is the command line. Heavy imports wait until a command needs them."""

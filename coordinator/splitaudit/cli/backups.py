@@ -1,4 +1,4 @@
-"""`splitaudit backup`, `backups`, `restore` and `recover`."""
+"""Defines `splitaudit backup`, `backups`, `restore` and `recover`."""
 
 from pathlib import Path
 from shlex import quote
@@ -27,13 +27,13 @@ def backup(
     ),
 ) -> Shown:
     """Copy the coordinator's and the server's state into one encrypted file, while they run."""
-    done = site.backup(file, key_file)
+    result = site.backup(file, key_file)
 
     def render(_: object) -> None:
-        warn(done.notes)
-        say(f"Wrote backup {short(done.id)} to {file}.", "bold")
+        warn(result.notes)
+        say(f"Wrote backup {short(result.id)} to {file}.", "bold")
 
-    return Shown(done, render)
+    return Shown(result, render)
 
 
 def backups(
@@ -41,10 +41,10 @@ def backups(
     destroyed: list[str] | None = option("Every copy of this one is gone. Repeatable.", "ID|NAME"),
 ) -> Shown:
     """List the backups, with the erased data that each may still know."""
-    found = site.backups(destroyed or ())
-    rows = [[short(each.id), each.time, each.file, listing(each.erased)] for each in found.backups]
+    listed = site.backups(destroyed or ())
+    rows = [[short(kept.id), kept.time, kept.file, listing(kept.erased)] for kept in listed.backups]
     headings = ["backup", "taken", "file", "may know the data of"]
-    return Shown(found, lambda _: table(headings, rows, words=4) if rows else say("There is no backup."))
+    return Shown(listed, lambda _: table(headings, rows, words=4) if rows else say("There is no backup."))
 
 
 def restore(
@@ -56,16 +56,16 @@ def restore(
     ca_key: Path | None = option("If the backup was taken without it.", "FILE"),
 ) -> Shown:
     """Write a coordinator's and a server's folder from a backup."""
-    done = splitaudit.restore(file, folder, key_file, receipts=receipts or (), ca_key=ca_key)
+    restored = splitaudit.restore(file, folder, key_file, receipts=receipts or (), ca_key=ca_key)
 
     def render(_: object) -> None:
-        warn(done.notes)
-        say(f"Restored the site as it was at {done.time}. Start the server at its old address:", "bold")
-        say(f"  splitaudit server --config {quote(done.server)}")
+        warn(restored.notes)
+        say(f"Restored the site as it was at {restored.time}. Start the server at its old address:", "bold")
+        say(f"  splitaudit server --config {quote(restored.server)}")
         say("It serves once the edges have told it of any later erasure, which this asks them:", "bold")
-        say(f"  splitaudit status --site {quote(done.site)} --wait 120")
+        say(f"  splitaudit status --site {quote(restored.site)} --wait 120")
 
-    return Shown(done, render)
+    return Shown(restored, render)
 
 
 def recover(

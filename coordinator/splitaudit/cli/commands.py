@@ -24,9 +24,11 @@ OpenSite = Annotated["splitaudit.Site", "from --site"]
 
 
 class Shown(NamedTuple):
+    """Holds a command's result, with the function that prints it for a person."""
+
     result: "Document"
-    render: Callable[[Any], object]  # unless --json was given
-    exit_code: int | None = None  # by default the result's own, if it has one
+    render: Callable[[Any], object]  # This is not called if --json was given.
+    exit_code: int | None = None  # By default, the result's own exit code is used, or 0 if it has none.
 
 
 def option(help_text: str, metavar: str | None = None, default: Any = None, names: Sequence[str] = ()) -> Any:
@@ -49,14 +51,18 @@ def open_site(path: Path, checkpoint_key: str | None = None) -> Iterator["splita
 
 def as_command(function: Callable[..., Shown | None]) -> Callable[..., None]:
     signature = signature_of(function)
-    own = signature.parameters.values()
-    groups: dict[str, Any] = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    declared = signature.parameters.values()
+    groups: dict[str, Any] = {
+        param.name: param.annotation for param in declared if dataclasses.is_dataclass(param.annotation)
+    }
     parameters = [
-        p.replace(annotation=SiteFile) if p.annotation is OpenSite else p for p in own if p.name not in groups
+        param.replace(annotation=SiteFile) if param.annotation is OpenSite else param
+        for param in declared
+        if param.name not in groups
     ]
     if signature.return_annotation is Shown and "as_json" not in signature.parameters:
         parameters.append(Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=Json))
-    parameters += [each for group in groups.values() for each in signature_of(group).parameters.values()]
+    parameters += [param for group in groups.values() for param in signature_of(group).parameters.values()]
 
     @functools.wraps(function)
     def command(**given: Any) -> None:
@@ -64,17 +70,18 @@ def as_command(function: Callable[..., Shown | None]) -> Callable[..., None]:
             given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
         # A user's model may print, and standard output is for the one JSON object.
         with redirect_stdout(sys.stderr if given.get("as_json") else sys.stdout), ExitStack() as stack:
-            if any(each.annotation is OpenSite for each in own):
+            if any(param.annotation is OpenSite for param in declared):
                 given["site"] = stack.enter_context(open_site(given["site"], given.get("checkpoint_key")))
             shown = function(**{name: given[name] for name in signature.parameters})
         if shown is None:
             return
-        if given["as_json"]:  # in ASCII, so that no escape reaches a terminal
+        if given["as_json"]:
+            # The JSON is in ASCII, so that no escape sequence reaches a terminal.
             print(json.dumps(shown.result.model_dump(mode="json"), indent=1))
         else:
             shown.render(shown.result)
         sys.exit(getattr(shown.result, "exit_code", 0) if shown.exit_code is None else shown.exit_code)
 
-    command.__signature__ = Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    command.__signature__ = Signature([param.replace(kind=param.KEYWORD_ONLY) for param in parameters])  # type: ignore[attr-defined]
+    command.__annotations__ = {param.name: param.annotation for param in parameters}
     return command

@@ -1,4 +1,4 @@
-"""`splitaudit erase`, `erasure` and `replay`."""
+"""Defines `splitaudit erase`, `erasure` and `replay`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,8 @@ Yes = Annotated[bool, Option("--yes", help="Do not ask before erasing a class or
 
 @dataclass
 class Running:
+    """Holds the options that `erase` and `erasure run` share."""
+
     out: Path | None = option("Write each receipt to DIR/NAME.", "DIR")
     dry_run: bool = flag("--dry-run", "Show what matches, the cost and what would be deleted.")
     delete_originals: bool = flag("--delete-originals", "Also delete the source files of the records.")
@@ -28,13 +30,13 @@ class Running:
     def settings(self, *groups: Any) -> dict[str, Any]:
         return {
             name: value
-            for each in (vars(self), *(g.settings() for g in groups))
-            for name, value in each.items()
+            for options in (vars(self), *(group.settings() for group in groups))
+            for name, value in options.items()
         }
 
 
 def _confirm(forgetting: Forgetting, yes: bool) -> None:
-    """One mistyped word here would erase far more than one person's records."""
+    """Asks before a class or an edge is erased, since one mistyped word would erase many people's data."""
     what = (
         f"class {', '.join(forgetting.forget)}" if forgetting.forget else f"the edge {forgetting.forget_edge}"
     )
@@ -65,8 +67,8 @@ def erase(
     """
     forget = forgetting.optional()
     _confirm(forgetting, yes or running.dry_run)
-    how = running.settings(limit, basing, schedule) | opts.given(due_days=due_days)
-    return Shown(site.erase(name, forget, **how), show_erasure.erased)
+    settings = running.settings(limit, basing, schedule) | opts.given(due_days=due_days)
+    return Shown(site.erase(name, forget, **settings), show_erasure.erased)
 
 
 def run(
@@ -84,8 +86,8 @@ def run(
 
 def replay(site: OpenSite, version: str = Argument("live", help="A tag or an id.")) -> Shown:
     """Run a version's training again. Exits 0 if the id is the same, 4 if not, and 5 if it cannot be told."""
-    found = site.replay(version)
-    return Shown(found, lambda _: say(f"Version {found.version[:10]}: {found.reason}", "bold"))
+    replayed = site.replay(version)
+    return Shown(replayed, lambda _: say(f"Version {replayed.version[:10]}: {replayed.reason}", "bold"))
 
 
 def list_requests(site: OpenSite) -> Shown:

@@ -1,4 +1,4 @@
-"""Commands that audit a model and judge deletions."""
+"""These commands audit a model and judge deletions."""
 
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def audit(
     settings = opts.given(
         locations=opts.items(locations), calibration=opts.items(calibration), **vars(estimating)
     )
-    checked(AuditSettings, **settings)  # before any node is started
+    checked(AuditSettings, **settings)  # Bad settings are refused before any node is started.
     checkpoint = target.weights(checkpoint)
     model = target.subject(checkpoint, version)
     with target.open(checkpoint) as site:
@@ -52,7 +52,8 @@ def verify(
     judging: opts.Judging,
     schedule: opts.Schedule,
     after: list[str] = required("A file, or on a site a version. Repeatable.", "MODEL"),
-    more: list[str] | None = Argument(None, hidden=True),  # so that --after *.pt works
+    # This takes the other files when the shell expands `--after *.pt`.
+    more: list[str] | None = Argument(None, hidden=True),
     before: str | None = option("The model before the deletion.", "MODEL"),
     after_classes: str | None = option("The outputs of a smaller head.", "A,B"),
     edge: opts.Edges = None,
@@ -69,8 +70,10 @@ def verify(
         if not is_there(name):
             raise InputError(f"there is no file {name}")
     with target.open(None if target.site or not before else Path(before)) as site:
-        how = opts.given(before=before, edges=edge, out=out) | judging.settings(target) | schedule.settings()
-        report = site.verify(after=claims, forget=forget, after_classes=opts.items(after_classes), **how)
+        settings = (
+            opts.given(before=before, edges=edge, out=out) | judging.settings(target) | schedule.settings()
+        )
+        report = site.verify(after=claims, forget=forget, after_classes=opts.items(after_classes), **settings)
     if csv:
         write_csv(csv, report)
     _say_where(out)
@@ -98,12 +101,12 @@ def unlearn(
     need_a_home(target, export)
     checkpoint = target.weights(checkpoint)
     model, forget = target.subject(checkpoint, start), forgetting.required()
-    own = split_reference(method)[1]
-    if own and target.site:
+    custom_method = split_reference(method)[1]
+    if custom_method and target.site:
         raise InputError(f"no code is sent to a site: add {method} to `methods` in each edge's node.toml")
-    settings = opts.given(method=own or method, bn=bn, **vars(publishing)) | schedule.settings()
+    settings = opts.given(method=custom_method or method, bn=bn, **vars(publishing)) | schedule.settings()
     settings |= opts.given(export=export, out=out) | judging.settings(target)
-    with target.open(checkpoint, methods=(method,) if own else ()) as site:
+    with target.open(checkpoint, methods=(method,) if custom_method else ()) as site:
         made = site.unlearn(model, forget=forget, unverified=unverified, skip_away=skip_away, **settings)
 
     def render(_: object) -> None:

@@ -1,4 +1,4 @@
-"""`splitaudit identity` and `tpm`: who belongs to a site, and by which keys."""
+"""`splitaudit identity` and `tpm` settle who belongs to a site, and by which keys."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ from splitaudit.cli.nodes import Config
 from splitaudit.cli.terminal import say, table, warn
 from splitaudit_common.errors import InputError
 
-Written = Annotated[Path, Option(metavar="FILE")]
+KeyOut = Annotated[Path, Option(metavar="FILE", help="Write the public key here.")]
 Name = Annotated[str, Argument(help="Lower-case letters, digits and hyphens.")]
 
 
@@ -19,8 +19,8 @@ def request(name: Name, folder: Path = required("The node's folder on this devic
     from splitaudit.provision.identity.authority import write_request
 
     made = write_request(name, folder)
-    said = f"Take {made.file} to the coordinator. The key's fingerprint is {made.key_fingerprint}."
-    return Shown(made, lambda _: say(said))
+    message = f"Take {made.file} to the coordinator. The key's fingerprint is {made.key_fingerprint}."
+    return Shown(made, lambda _: say(message))
 
 
 def add(
@@ -32,7 +32,7 @@ def add(
     proxy: str | None = option("Through which it reaches the server.", "http://HOST:PORT"),
     data: str = required("Its data, as the device sees it.", "PATH"),
     holdout: float | None = option("The share to test on, if there is no test split."),
-    device: str = option("", "cpu|cuda", default="cpu"),
+    device: str = option("Where the edge computes.", "cpu|cuda", default="cpu"),
     server: str | None = option("Default: as in site.toml.", "HOST:PORT"),
     out: Path | None = option("Default: NAME, beside site.toml.", "DIR"),
 ) -> Shown:
@@ -62,21 +62,21 @@ def renew(
     from splitaudit.provision.identity import certifying
 
     if signing_request and out and names and len(names) == 1:
-        done = certifying.renew_from_request(site, names[0], signing_request, out)
+        renewed = certifying.renew_from_request(site, names[0], signing_request, out)
     elif signing_request or out:
         raise InputError("--request and --out go together, with the name of one node")
     else:
-        done = certifying.renew(site, names or ())
+        renewed = certifying.renew(site, names or ())
 
     def render(_: object) -> None:
-        rows = [[name, date.date()] for name, date in done.until.items()]
+        rows = [[name, date.date()] for name, date in renewed.until.items()]
         table(["certificate", "valid until"], rows, words=2)
-        for why in done.failed.values():
+        for why in renewed.failed.values():
             say(f"Not renewed: {why}", "red")
         if out:
             say(f"Put {out} in the node's folder as cert.pem, and restart it.", "bold")
 
-    return Shown(done, render, 3 if done.failed else 0)
+    return Shown(renewed, render, 3 if renewed.failed else 0)
 
 
 def replace(
@@ -88,22 +88,23 @@ def replace(
     from splitaudit.provision.identity import replacing
     from splitaudit.requests.notes import leave_notes_now
 
-    def render(done: replacing.Replaced) -> None:
-        if done.replaced:
-            say(f"Replaced the key of {', '.join(done.replaced)}. Take a new backup.", "bold green")
-        if replacing.CA in (*done.replaced, *(names or ())):
-            say(f"Give auditors the new ca.pem. Its CAs have the fingerprints {done.ca_fingerprint}.")
+    def render(result: replacing.Replaced) -> None:
+        if result.replaced:
+            say(f"Replaced the key of {', '.join(result.replaced)}. Take a new backup.", "bold green")
+        if replacing.CA in (*result.replaced, *(names or ())):
+            say(f"Give auditors the new ca.pem. Its CAs have the fingerprints {result.ca_fingerprint}.")
         warn(
-            f"{name} is shut out. It needs ca.pem, and `identity renew --request`." for name in done.shut_out
+            f"{name} is shut out. It needs ca.pem, and `identity renew --request`."
+            for name in result.shut_out
         )
-        for why in done.waiting.values():
+        for why in result.waiting.values():
             say(f"Waiting: {why}", "red")
-        if done.waiting:
+        if result.waiting:
             say("The service carries on when they are back, or run: splitaudit identity replace", "bold")
 
-    done = replacing.replace(site, names or (), skip_away)
+    result = replacing.replace(site, names or (), skip_away)
     leave_notes_now(site)
-    return Shown(done, render)
+    return Shown(result, render)
 
 
 def revoke(
@@ -115,13 +116,13 @@ def revoke(
     from splitaudit.provision.identity import membership
     from splitaudit.requests.notes import leave_notes_now
 
-    said = f"The server refuses {name}. The states and data on that device are out of the site's reach."
-    done = membership.revoke(site, name, destroyed)
+    message = f"The server refuses {name}. The states and data on that device are out of the site's reach."
+    revoked = membership.revoke(site, name, destroyed)
     leave_notes_now(site)
-    return Shown(done, lambda _: say(said))
+    return Shown(revoked, lambda _: say(message))
 
 
-def key(config: Config, out: Written) -> None:
+def key(config: Config, out: KeyOut) -> None:
     """Write the public attestation key of the TPM that node.toml names."""
     from splitaudit.provision.identity.certifying import write_tpm_key
 
@@ -129,7 +130,12 @@ def key(config: Config, out: Written) -> None:
     say(f"Wrote {out}. Take it to the coordinator, for `splitaudit tpm enrol`.")
 
 
-def enrol(node: str, public_key: Path, site: SiteFile, out: Written) -> None:
+def enrol(
+    node: Annotated[str, Argument(help="The name of the node that has the TPM.")],
+    public_key: Annotated[Path, Argument(help="The file that `tpm key` wrote on that node.")],
+    site: SiteFile,
+    out: Annotated[Path, Option(metavar="FILE", help="Write the key's certificate here.")],
+) -> None:
     """Certify a key as that of a node's TPM. Make sure that it really came from that TPM."""
     from splitaudit.provision.identity.certifying import enrol_tpm
 

@@ -1,4 +1,4 @@
-"""The `splitaudit` program."""
+"""Builds and runs the `splitaudit` program."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ from splitaudit.cli.terminal import say, warn
 from splitaudit.provision.scratch import sweep
 from splitaudit_common.errors import InputError, SplitAuditError, not_installed
 
-# By their panel in --help. A command's name is its function's, up to any underscore.
+# Commands are grouped by their panel in --help. Each is named as its function is, up to any underscore.
 COMMANDS: dict[str, list[Callable[..., Any]]] = {
     "Audit": [scenarios.demo, examining.audit, examining.verify, examining.unlearn, scenarios.drill,
               scenarios.reproduce, scenarios.benchmark],
@@ -55,22 +55,25 @@ EXIT_CODES = (
 
 
 def _program(wanted: str) -> typer.Typer:
-    """With just the command that is wanted, if there is one: building them all takes a tenth of a second."""
+    """Builds only the wanted command, if it exists, since building them all takes a tenth of a second."""
     app = typer.Typer(
-        callback=lambda: None,  # so that one command is still called by its name
+        callback=lambda: None,  # With a callback, Typer still calls a lone command by its name.
         help="Tell a real deletion from a phantom in split learning.",
         epilog=EXIT_CODES,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    commands = {each.__name__.split("_")[0]: (each, panel) for panel in COMMANDS for each in COMMANDS[panel]}
+    commands = {
+        function.__name__.split("_")[0]: (function, panel)
+        for panel in COMMANDS
+        for function in COMMANDS[panel]
+    }
     for name in [wanted] if wanted in (*commands, *GROUPS) else [*commands, *GROUPS]:
         if name in GROUPS:
             panel, help_text, functions = GROUPS[name]
-            app.add_typer(
-                group := typer.Typer(help=help_text, no_args_is_help=True), name=name, rich_help_panel=panel
-            )
+            group = typer.Typer(help=help_text, no_args_is_help=True)
+            app.add_typer(group, name=name, rich_help_panel=panel)
             for function in functions:
                 group.command(function.__name__.split("_")[0])(as_command(function))
         else:
@@ -79,22 +82,24 @@ def _program(wanted: str) -> typer.Typer:
 
 
 def _without_flag_types(command: Any) -> Any:
-    """Typer would show `<bool>` beside a flag, as if it took a value."""
+    """Hides the `<bool>` that Typer would show beside a flag, as if it took a value."""
     for parameter in command.get_params(typer.Context(command)):
         if getattr(parameter, "is_flag", False):
             parameter.metavar = ""
-    for each in getattr(command, "commands", {}).values():
-        _without_flag_types(each)
+    for subcommand in getattr(command, "commands", {}).values():
+        _without_flag_types(subcommand)
     return command
 
 
 class _Notes(logging.Handler):
+    """Shows the notes that the library logs as warnings on the terminal."""
+
     def emit(self, record: logging.LogRecord) -> None:
         warn([record.getMessage()])
 
 
 def main() -> None:
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own logging would repeat our messages
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Logging by gRPC itself would repeat our messages.
     notes = logging.getLogger("splitaudit.notes")
     notes.addHandler(_Notes())
     notes.propagate = False

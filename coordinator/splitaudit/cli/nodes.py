@@ -1,4 +1,4 @@
-"""Commands that run on a node's own machine."""
+"""These commands run on a node's own machine."""
 
 from pathlib import Path
 from typing import Annotated
@@ -42,7 +42,10 @@ def classify(*, files: list[Path] = Argument(help="Image files."), config: Confi
     from splitaudit.cluster.local import Classified, classify_files
 
     def render(result: Classified) -> None:
-        rows = [[p.file, p.label, f"{p.confidence:.3f}", p.version[:10]] for p in result.predictions]
+        rows = [
+            [prediction.file, prediction.label, f"{prediction.confidence:.3f}", prediction.version[:10]]
+            for prediction in result.predictions
+        ]
         table(["file", "class", "confidence", "version"], rows, words=2)
 
     return Shown(classify_files(config, files), render)

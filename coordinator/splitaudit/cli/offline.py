@@ -1,4 +1,4 @@
-"""Commands that need no running node."""
+"""These commands need no running node."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -73,12 +73,12 @@ def check(
     return Shown(checked, render)
 
 
-def _on_site(found: "SiteCheck") -> None:
-    for line in (*found.findings, *found.away.values()):
+def _on_site(result: "SiteCheck") -> None:
+    for line in (*result.findings, *result.away.values()):
         say(line, "red")
-    if found.findings:
+    if result.findings:
         say("Site: NOT as the receipt says. It may have been put back from an older copy.", "bold red")
-    elif found.away:
+    elif result.away:
         say("Site: not every node could be asked.", "bold")
     else:
         say("Site: it still obeys the request, and keeps no model that was retired.", "bold green")
@@ -86,8 +86,8 @@ def _on_site(found: "SiteCheck") -> None:
 
 def _genuine(time: str | None, attestation: "Attestation", warnings: Sequence[str]) -> None:
     signers = ", ".join(
-        f"{n} ({'TPM' if each.signer == 'tpm' else 'software key'})"
-        for n, each in attestation.everyone.items()
+        f"{name} ({'TPM' if node.signer == 'tpm' else 'software key'})"
+        for name, node in attestation.everyone.items()
     )
     say(f"Integrity: genuine. Made {time}, attested by {signers}.", "bold green")
     warn(warnings)
@@ -104,17 +104,20 @@ def inspect(
     setup = options.setup(checkpoint=checkpoint)
     from splitaudit.provision import inspecting
 
-    def render(found: inspecting.Inspection) -> None:
+    def render(inspection: inspecting.Inspection) -> None:
         sizes = [f"{side} {part}" for part in ("weights", "BN") for side in ("edge", "server")]
-        marked = {found.cut: f"{found.cut} *"}
-        rows = [[marked.get(c.layer, c.layer), *list(vars(c).values())[1:]] for c in found.cuts]
+        marked = {inspection.cut: f"{inspection.cut} *"}
+        rows = [[marked.get(cut.layer, cut.layer), *list(vars(cut).values())[1:]] for cut in inspection.cuts]
         table(["cut after", "tensors", "bytes/sample", *sizes], rows)
-        if data := found.data:
-            index = {name: n for n, name in enumerate(data.classes)}
-            if set(index) & set(found.classes):
-                index = {name: n for n, name in enumerate(found.classes)}
+        if data := inspection.data:
+            index = {name: position for position, name in enumerate(data.classes)}
+            if set(index) & set(inspection.classes):
+                index = {name: position for position, name in enumerate(inspection.classes)}
             counts = zip(data.classes, data.train, data.test, strict=True)
-            table(["class", "index", "train", "test"], [(c, index.get(c, "-"), *n) for c, *n in counts])
+            table(
+                ["class", "index", "train", "test"],
+                [(name, index.get(name, "-"), *split) for name, *split in counts],
+            )
             if data.skipped:
                 say(f"Files that are no samples: {listing(data.skipped, 10)}")
             say(
@@ -122,13 +125,14 @@ def inspect(
                 if sheet
                 else "To see some samples, add --sheet FILE.png."
             )
-        if found.ignored:
-            say(f"Ignored in the checkpoint: {listing(found.ignored, 20)}")
-        say(f"The scores are the model's {f'output {found.output}' if found.output else 'only output'}.")
-        warn(found.notes)
-        shape = "×".join(map(str, found.preprocessing.shape))
-        said = f"With inputs of {shape}, the model can be cut in {len(found.cuts)} places"
-        say(f"{said}; * marks {found.cut}.", "bold")
+        if inspection.ignored:
+            say(f"Ignored in the checkpoint: {listing(inspection.ignored, 20)}")
+        output = f"output {inspection.output}" if inspection.output else "only output"
+        say(f"The scores are the model's {output}.")
+        warn(inspection.notes)
+        shape = "×".join(map(str, inspection.preprocessing.shape))
+        summary = f"With inputs of {shape}, the model can be cut in {len(inspection.cuts)} places"
+        say(f"{summary}; * marks {inspection.cut}.", "bold")
 
     return Shown(inspecting.inspect(setup, sheet), render)
 

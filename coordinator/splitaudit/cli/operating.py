@@ -1,4 +1,4 @@
-"""Commands that set a site up, look at it and change it."""
+"""These commands set a site up, look at it and change it."""
 
 import time
 from pathlib import Path
@@ -21,6 +21,7 @@ SkipAway = Annotated[bool, Option("--skip-away", help="Train without the edges t
 
 
 def need_a_home(target: opts.Target, export: Path | None) -> None:
+    """Refuses to start work whose result would be thrown away, or could not be written."""
     from splitaudit.reports.writing import check_out
 
     if not (target.site or export):
@@ -58,9 +59,9 @@ def status(site: OpenSite, wait: float = option("Give nodes this long to come up
     """List the versions, and what each node serves."""
     deadline = time.monotonic() + wait
     # An edge that has lost its data has answered, and waiting will not bring that back.
-    while (found := site.status()).away.keys() - found.everyone and time.monotonic() < deadline:
+    while (current := site.status()).away.keys() - current.everyone and time.monotonic() < deadline:
         time.sleep(0.25)
-    return Shown(found, show_site.status)
+    return Shown(current, show_site.status)
 
 
 def attest(
@@ -74,8 +75,8 @@ def attest(
 
 def log(site: OpenSite, nodes: list[str] | None = Argument(None, help="Default: every node.")) -> Shown:
     """Show how each state came about: source, sample count, order and layers."""
-    found = site.log(nodes or ())
-    return Shown(found, show_site.logs, 4 if found.findings else 0)
+    logs = site.log(nodes or ())
+    return Shown(logs, show_site.logs, 4 if logs.findings else 0)
 
 
 def snapshot(site: OpenSite, publishing: opts.Publishing) -> Shown:
@@ -113,10 +114,13 @@ def exports(
     destroyed: list[str] | None = option("Every copy of this one is gone. Repeatable.", "NAME|ID"),
 ) -> Shown:
     """List the models that were exported, with the erased data that each may still know."""
-    found = site.exports(destroyed or ())
-    rows = [[short(e.id), e.time, e.file, short(e.version), listing(e.erased)] for e in found.exports]
+    listed = site.exports(destroyed or ())
+    rows = [
+        [short(entry.id), entry.time, entry.file, short(entry.version), listing(entry.erased)]
+        for entry in listed.exports
+    ]
     headings = ["export", "written", "file", "version", "may know the data of"]
-    return Shown(found, lambda _: table(headings, rows, words=5) if rows else say("There is no export."))
+    return Shown(listed, lambda _: table(headings, rows, words=5) if rows else say("There is no export."))
 
 
 def tag(
@@ -137,7 +141,11 @@ def recalibrate(
     forgetting: opts.Forgetting,
     estimating: opts.Estimating,
     publishing: opts.Publishing,
-    location: str = option("", "edge|server|joint", default="joint"),
+    location: str = option(
+        "Whose running statistics to estimate again; joint is both halves.",
+        "edge|server|joint",
+        default="joint",
+    ),
     calibration: str = option("Which training data.", "all|forget|retain", default="all"),
     checkpoint: opts.Checkpoint = None,
     start: Start = None,
@@ -175,9 +183,9 @@ def train(
 ) -> Shown:
     """Train across the split. Run it again after an interruption, and it carries on."""
     need_a_home(target, export)
-    how = schedule.settings() | basing.settings() | limit.settings() | opts.given(**vars(publishing))
+    settings = schedule.settings() | basing.settings() | limit.settings() | opts.given(**vars(publishing))
     with target.open(checkpoint) as site:
-        made = site.train(checkpoint or start, skip_away=skip_away, **how)
+        made = site.train(checkpoint or start, skip_away=skip_away, **settings)
         if export:
             site.export(export, made.version)
     return Shown(made, lambda _: show_site.new_version(made, export, kept=bool(target.site)))

@@ -1,4 +1,4 @@
-"""Groups of options that many commands share."""
+"""Defines the groups of options that many commands share."""
 
 import dataclasses
 import json
@@ -28,11 +28,12 @@ CheckpointKey = Annotated[str | None, Option(metavar="KEY", help="Which state di
 
 
 def items(text: str | None) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, (each.strip() for each in (text or "").split(",")))))
+    """Splits a list at its commas, and drops blank and repeated items."""
+    return tuple(dict.fromkeys(filter(None, (item.strip() for item in (text or "").split(",")))))
 
 
 def given(**values: Any) -> dict[str, Any]:
-    """Without those that the user left out, so that the defaults have one home."""
+    """Returns the options that the user gave, so that the library's defaults apply to the rest."""
     return {name: value for name, value in values.items() if value not in (None, ())}
 
 
@@ -51,6 +52,8 @@ def _argument(text: str) -> tuple[str, Any]:
 
 @dataclass
 class ModelOptions:
+    """Holds the options that describe a model and its data."""
+
     model: str | None = _model(
         "compact-cnn, a torchvision name, timm:NAME, hf:NAME, a folder or FILE.py:NAME.", "M"
     )
@@ -81,17 +84,19 @@ class ModelOptions:
     def setup(self, **more: Any) -> "splitaudit.Setup":
         from splitaudit_common.documents import checked
 
-        plain = given(**{f.name: getattr(self, f.name) for f in dataclasses.fields(ModelOptions)})
+        values = given(
+            **{field.name: getattr(self, field.name) for field in dataclasses.fields(ModelOptions)}
+        )
         for name in ("classes", "resize", "crop", "mean", "std", "pixel_range"):
-            if name in plain:
-                plain[name] = [each.strip() for each in plain[name].strip("()[] ").split(",")]
-        arguments = dict(map(_argument, plain.pop("arg", [])))
-        return checked(splitaudit.Setup, **plain, arguments=arguments, **given(**more))
+            if name in values:
+                values[name] = [part.strip() for part in values[name].strip("()[] ").split(",")]
+        arguments = dict(map(_argument, values.pop("arg", [])))
+        return checked(splitaudit.Setup, **values, arguments=arguments, **given(**more))
 
 
 @dataclass
 class Target(ModelOptions):
-    """Running nodes, or a model and data for a throwaway testbed."""
+    """Holds the options that name a running site, or a model and data for a temporary testbed."""
 
     site: Path | None = option("site.toml of running nodes, in place of --model.", "FILE")
 
@@ -111,7 +116,7 @@ class Target(ModelOptions):
             yield site
 
     def weights(self, checkpoint: Path | None) -> Path | None:
-        """A Hugging Face model has its own."""
+        """Returns the checkpoint that was given, or else the weights that come with a Hugging Face model."""
         if checkpoint or not self.model:
             return checkpoint
         source = self.setup().source
@@ -119,7 +124,7 @@ class Target(ModelOptions):
         return None if name == source else Path(name if Path(name).is_absolute() else source)
 
     def subject(self, checkpoint: Path | None, version: str | None) -> Path | str:
-        """The model that a command starts from."""
+        """Returns the checkpoint or the version that a command starts from."""
         if not self.site and checkpoint is None:
             raise InputError("give --site FILE for running nodes, or --model, --checkpoint and --data")
         if checkpoint and version:
@@ -129,6 +134,8 @@ class Target(ModelOptions):
 
 @dataclass
 class Forgetting:
+    """Holds the options that say which data to forget."""
+
     forget: list[str] | None = option("Classes, by name or index.", "CLASS,...")
     forget_records: Path | None = option("A list of ids: PATH, ROW, EDGE:PATH or EDGE:ROW.", "FILE")
     forget_edge: str | None = option("All training data of this edge.", "NAME")
@@ -154,12 +161,16 @@ class Forgetting:
 
 @dataclass
 class Publishing:
+    """Holds the options that tag a new version and roll it out."""
+
     tag: str | None = option("Name the new version.", "NAME")
     activate: bool = flag("--activate", "Roll the new version out.")
 
 
 @dataclass
 class Schedule:
+    """Holds the options of training."""
+
     epochs: int | None = option("Default: the method's own.")
     learning_rate: float | None = option("The first rate, which then decays. Default: the method's own.")
     batch_size: int | None = option("Default: 128.")
@@ -183,6 +194,8 @@ class Schedule:
 
 @dataclass
 class Basing:
+    """Holds the options that start training from given weights, and freeze layers."""
+
     base: Path | None = option("Start from these weights, which you declare free of the site's data.", "FILE")
     freeze: str | None = option(
         "All up to and including this layer stays as it is. '' freezes nothing.", "LAYER"
@@ -194,6 +207,8 @@ class Basing:
 
 @dataclass
 class Limit:
+    """Holds the option that limits how far accuracy may fall before a rollout is held back."""
+
     max_accuracy_drop: str | None = option(
         "Hold the rollout back if accuracy falls by more. Default: clearly over 5 points.", "0.02|2%"
     )
@@ -211,6 +226,8 @@ class Limit:
 
 @dataclass
 class Judging:
+    """Holds the options that choose the rules and the references of a verification."""
+
     rules: int | None = option("Default: the newest.", "1|2")
     reference: list[str] | None = option("A model retrained without the data. Repeatable.", "MODEL")
     references: int | None = option("Train this many retrains to compare with, and keep them.", "N")
@@ -223,6 +240,8 @@ class Judging:
 
 @dataclass
 class Estimating:
+    """Holds the options that say how running statistics are estimated again."""
+
     estimator: str | None = option("Default: ema.", "ema|pooled")
     batch_size: int | None = option("Default: 128.")
     seed: int | None = option("For the shuffle of `pooled`. Default: 0.")

@@ -1,4 +1,4 @@
-"""Commands that change and watch what a site serves."""
+"""These commands change and watch what a site serves."""
 
 import itertools
 from typing import Annotated
@@ -29,8 +29,8 @@ def rollout(
     past_erasure: PastErasure = False,
 ) -> Shown:
     """Make every node serve a version. Run it again after an interruption, and it carries on."""
-    done = site.rollout(version, canaries=canary or (), unverified=unverified, past_erasure=past_erasure)
-    return Shown(done, show_site.rollout)
+    result = site.rollout(version, canaries=canary or (), unverified=unverified, past_erasure=past_erasure)
+    return Shown(result, show_site.rollout)
 
 
 def rollback(site: OpenSite, unverified: Unverified = False, past_erasure: PastErasure = False) -> Shown:
@@ -44,14 +44,16 @@ def retire(
     others: bool = flag("--others", "Every version but the live one."),
 ) -> Shown:
     """Stop serving versions, and delete their states for good."""
-    done = site.retire(chosen or (), others=others)
+    retired = site.retire(chosen or (), others=others)
 
     def render(_: object) -> None:
-        say(f"Retired: {', '.join(name[:10] for name in done.versions) or 'none was left'}.", "bold")
-        warn(f"State {state[:10]} stays, since another version uses it." for state in done.shared)
-        warn(f"{edge} is away. It deletes its states at its next rollout or catch-up." for edge in done.away)
+        say(f"Retired: {', '.join(name[:10] for name in retired.versions) or 'none was left'}.", "bold")
+        warn(f"State {state[:10]} stays, since another version uses it." for state in retired.shared)
+        warn(
+            f"{edge} is away. It deletes its states at its next rollout or catch-up." for edge in retired.away
+        )
 
-    return Shown(done, render, 3 if done.away else 0)
+    return Shown(retired, render, 3 if retired.away else 0)
 
 
 def watch(
@@ -71,14 +73,15 @@ def watch(
         raise InputError(f"--every takes a number of seconds, above 0 and at most a year; got {every}")
     if as_json and not rounds:
         raise InputError("--json prints the last round, so it needs --rounds")
-    served, said = Metrics(metrics) if metrics is not None else None, list[str]()
-    for found in itertools.islice(watching.watch(site, every, catch_up), rounds):
-        if served:
-            served.last = found
-        for line in found.lines if found.lines != said else ():
+    exporter = Metrics(metrics) if metrics is not None else None
+    previous_lines: list[str] = []
+    for latest in itertools.islice(watching.watch(site, every, catch_up), rounds):
+        if exporter:
+            exporter.last = latest
+        for line in latest.lines if latest.lines != previous_lines else ():
             say(f"{now()} {line}")
-        said = found.lines
-    if found.error:
-        raise found.error
-    assert found.status is not None
-    return Shown(found.status, lambda _: None, found.status.exit_code)
+        previous_lines = latest.lines
+    if latest.error:
+        raise latest.error
+    assert latest.status is not None
+    return Shown(latest.status, lambda _: None, latest.status.exit_code)

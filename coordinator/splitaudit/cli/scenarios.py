@@ -1,4 +1,4 @@
-"""Commands that run a whole scenario by themselves."""
+"""These commands each run a whole scenario by themselves."""
 
 from pathlib import Path
 
@@ -12,9 +12,9 @@ from splitaudit_common.errors import InputError
 def reproduce(
     data: str = required("CIFAR-10: a folder, or `cifar10` to download it.", "PATH"),
     out: Path = option("Keeps the work; run again to resume.", "DIR", default=Path("reproduction")),
-    epochs: int = 50,
-    seed: int = 0,
-    device: str = option("", "cpu|cuda", default="cpu"),
+    epochs: int = option("How many epochs to train the model for.", default=50),
+    seed: int = option("For initial weights and the order of samples.", default=0),
+    device: str = option("Where the nodes compute.", "cpu|cuda", default="cpu"),
 ) -> Shown:
     """Run the paper's protocol, and print its Tables II and III beside ours."""
     from splitaudit.scenarios import reproduction
@@ -28,9 +28,12 @@ def reproduce(
                 for title, source, values in ((row.state, "paper", row.paper), ("", "ours", row.ours))
             ]
             table(["state", "", *names], rows, words=2)
-        rows = [[each.finding, "yes" if each.holds else "no", each.figures] for each in result.findings]
+        rows = [
+            [finding.finding, "yes" if finding.holds else "no", finding.figures]
+            for finding in result.findings
+        ]
         table(["the paper's finding", "here", "our figures"], rows, words=3)
-        held = sum(each.holds for each in result.findings)
+        held = sum(finding.holds for finding in result.findings)
         say(f"{held} of the paper's {len(result.findings)} findings reproduce after {epochs} epochs.", "bold")
 
     with progress_bar() as progress:
@@ -45,28 +48,28 @@ def demo(
     """Train a split model, fake a deletion and catch it, then delete honestly. Needs no download."""
     from splitaudit.scenarios import demo as scenario
 
-    def render(told: scenario.Demo) -> None:
-        subject = told.phantom.gravest.subject
+    def render(result: scenario.Demo) -> None:
+        subject = result.phantom.gravest.subject
         trained = "1. Edge and server processes trained a model over TLS"
-        say(f"{trained}: {told.test_accuracy:.1%} accurate.", "bold")
+        say(f"{trained}: {result.test_accuracy:.1%} accurate.", "bold")
         say()
         say("2. The audit changed only BatchNorm's running statistics, for each class in turn.", "bold")
-        show_findings.summary(told.audit)
-        say(told.audit.conclusion)
+        show_findings.summary(result.audit)
+        say(result.audit.conclusion)
         say()
         say(f"3. That worst case is handed in as a deletion of {subject}.", "bold")
-        show_findings.verdict(told.phantom)
+        show_findings.verdict(result.phantom)
         say()
         say(f"4. The model is retrained without {subject}.", "bold")
-        show_findings.verdict(told.retrained)
+        show_findings.verdict(result.retrained)
         if out:
             say()
             say(f"Open {out / 'report.html'}. The signed record and the three checkpoints are beside it.")
 
     with progress_bar() as progress:
-        told = scenario.demo(data, out, progress)
+        result = scenario.demo(data, out, progress)
     # On the user's own data either verdict may come out otherwise, and the exit code then says so.
-    return Shown(told, render, told.retrained.exit_code or (0 if told.phantom.exit_code == 4 else 5))
+    return Shown(result, render, result.retrained.exit_code or (0 if result.phantom.exit_code == 4 else 5))
 
 
 def drill() -> Shown:
@@ -74,17 +77,17 @@ def drill() -> Shown:
     from splitaudit.scenarios import drill as scenario
 
     def render(result: scenario.Drill) -> None:
-        for number, each in enumerate(result.failures, 1):
-            say(f"{number}. {each.staged}", "bold")
-            say(f"   A hash of the parameters {'misses' if each.parameter_hash_misses else 'shows'} it.")
-            if each.forget_accuracy:
-                was, now = each.forget_accuracy
-                looks = ", which looks like a deletion" if each.accuracy_accepts else ""
+        for number, failure in enumerate(result.failures, 1):
+            say(f"{number}. {failure.staged}", "bold")
+            say(f"   A hash of the parameters {'misses' if failure.parameter_hash_misses else 'shows'} it.")
+            if failure.forget_accuracy:
+                was, now = failure.forget_accuracy
+                looks = ", which looks like a deletion" if failure.accuracy_accepts else ""
                 say(f"   Accuracy on digit {result.forget} goes from {was:.0%} to {now:.0%}{looks}.")
-            said = f"Caught by {each.by}: {each.finding}" if each.caught else "NOT CAUGHT."
-            say(f"   {said}", "green" if each.caught else "red")
+            outcome = f"Caught by {failure.by}: {failure.finding}" if failure.caught else "NOT CAUGHT."
+            say(f"   {outcome}", "green" if failure.caught else "red")
             say()
-        say(f"Caught {sum(each.caught for each in result.failures)} of {len(result.failures)}.", "bold")
+        say(f"Caught {sum(failure.caught for failure in result.failures)} of {len(result.failures)}.", "bold")
 
     with progress_bar() as progress:
         result = scenario.drill(progress)
@@ -103,14 +106,14 @@ def benchmark(
     from splitaudit.reports.comparison import HEADINGS, Benchmark
     from splitaudit.scenarios import benchmark as scenario
 
-    def render(found: Benchmark) -> None:
-        table(["method", *HEADINGS.values(), "verdicts"], [[row.method, *row.cells()] for row in found.rows])
+    def render(result: Benchmark) -> None:
+        table(["method", *HEADINGS.values(), "verdicts"], [[row.method, *row.cells()] for row in result.rows])
         say(f"Open {out / 'benchmark.html'}. The JSON, CSV and LaTeX tables are beside it.")
 
     if not (options.model and options.data):
         raise InputError("give --model and --data")
     with progress_bar() as progress:
-        found = scenario.benchmark(
+        result = scenario.benchmark(
             options.setup(), forget.strip(), items(methods), seeds, out, schedule.settings(), progress
         )
-    return Shown(found, render)
+    return Shown(result, render)

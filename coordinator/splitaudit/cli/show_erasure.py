@@ -1,4 +1,4 @@
-"""Erasure requests on the terminal."""
+"""Shows erasure requests on the terminal."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ def _remains(remains: Sequence[Remnant]) -> None:
 
 def status(status: ErasureStatus) -> None:
     if status.left:
-        table(["left", "what", "how"], [[each.step, each.what, each.fix] for each in status.left], words=3)
+        table(
+            ["left", "what", "how"],
+            [[pending.step, pending.what, pending.fix] for pending in status.left],
+            words=3,
+        )
     warn(status.warnings)
     if status.state != "open":
         receipt = f" The receipt is {status.receipt}." if status.receipt else ""
@@ -42,85 +46,100 @@ def status(status: ErasureStatus) -> None:
         _remains(status.remains)
 
 
-def requests(found: Requests) -> None:
+def requests(listed: Requests) -> None:
     rows = []
-    for each in found.requests:
-        days = "" if each.age_days is None else f"{int(each.age_days)} of {(each.due - each.opened).days}"
-        state = "not complete" if each.remains else "tested only" if each.tested else each.state
-        state = "OVERDUE" if each.overdue else state
-        rows.append([each.name, state, each.what, each.opened.date(), each.due.date(), days])
+    for request in listed.requests:
+        days = (
+            ""
+            if request.age_days is None
+            else f"{int(request.age_days)} of {(request.due - request.opened).days}"
+        )
+        state = "not complete" if request.remains else "tested only" if request.tested else request.state
+        state = "OVERDUE" if request.overdue else state
+        rows.append([request.name, state, request.what, request.opened.date(), request.due.date(), days])
     if rows:
         table(["request", "state", "what", "opened", "due", "days"], rows, words=5)
-    waiting, late = sum(e.state == "open" for e in found.requests), sum(e.overdue for e in found.requests)
-    unfinished = sum(bool(each.remains) for each in found.requests)
+    waiting = sum(request.state == "open" for request in listed.requests)
+    late = sum(request.overdue for request in listed.requests)
+    unfinished = sum(bool(request.remains) for request in listed.requests)
     outstanding = f"{waiting} open" + (f" and {unfinished} not complete" if unfinished else "")
     say(f"{outstanding}, of which {late} overdue.", "bold red" if late else "bold")
 
 
-def _missing(done: Erased) -> None:
-    if done.missing:
-        counts = listing([f"{count:,} on {edge}" for edge, count in done.missing.items()])
+def _missing(result: Erased) -> None:
+    if result.missing:
+        counts = listing([f"{count:,} on {edge}" for edge, count in result.missing.items()])
         say(
             f"Samples that the old training read are missing, and are left out of the retrain: {counts}.",
             "yellow",
         )
 
 
-def _training(done: Erased, verb: str) -> None:
-    if not done.steps:
+def _training(result: Erased, verb: str) -> None:
+    if not result.steps:
         return say("No retrain is needed: the live version never read the data.")
-    start = f"version {short(done.start)}" if done.start else "the start"
-    how = "exactly as before" if done.exact else "not exactly as before"
-    cost = f"{done.passes} epochs" + (f", about {done.samples:,} samples in all" if done.dry_run else "")
-    return say(f"{verb} from {start}, {how}: {cost}.")
+    start = f"version {short(result.start)}" if result.start else "the start"
+    exactness = "exactly as before" if result.exact else "not exactly as before"
+    cost = f"{result.passes} epochs" + (
+        f", about {result.samples:,} samples in all" if result.dry_run else ""
+    )
+    return say(f"{verb} from {start}, {exactness}: {cost}.")
 
 
-def _preview(done: Erased) -> None:
-    found = [(name, edge, each) for name, edges in done.matched.items() for edge, each in edges.items()]
-    if not found:
+def _preview(result: Erased) -> None:
+    matches = [
+        (name, edge, matched) for name, edges in result.matched.items() for edge, matched in edges.items()
+    ]
+    if not matches:
         return say("No erasure request is open.", "bold")
-    rows = [[name, edge, listing(each.examples, 3), each.train, each.test] for name, edge, each in found]
+    rows = [
+        [name, edge, listing(matched.examples, 3), matched.train, matched.test]
+        for name, edge, matched in matches
+    ]
     table(["request", "edge", "files", "training samples", "test samples"], rows, words=3)
-    if done.blocked:
-        say(f"As things stand, {done.blocked}", "red")
-    elif done.before:
-        _training(done, "It would retrain")
-    _missing(done)
-    if done.before:
-        versions = ", ".join(map(short, done.retired)) or "none"
+    if result.blocked:
+        say(f"As things stand, {result.blocked}", "red")
+    elif result.before:
+        _training(result, "It would retrain")
+    _missing(result)
+    if result.before:
+        versions = ", ".join(map(short, result.retired)) or "none"
         say(f"It would delete the decoded copies, and these versions: {versions}.")
-    files = sum(each.files for name, _, each in found if name in done.deleting)
+    files = sum(matched.files for name, _, matched in matches if name in result.deleting)
     say(f"It would delete {files} source files." if files else "It would leave the source data as it is.")
     warn(
-        f"{edge} may not delete {listing(each.protected, 3)}."
-        for n, edge, each in found
-        if each.protected and n in done.deleting
+        f"{edge} may not delete {listing(matched.protected, 3)}."
+        for name, edge, matched in matches
+        if matched.protected and name in result.deleting
     )
     return say("Nothing was changed.", "bold")
 
 
-def erased(done: Erased) -> None:
-    if done.open:
-        rows = [[name, each.step, each.what, each.fix] for name, left in done.open.items() for each in left]
+def erased(result: Erased) -> None:
+    if result.open:
+        rows = [
+            [name, pending.step, pending.what, pending.fix]
+            for name, steps in result.open.items()
+            for pending in steps
+        ]
         table(["request", "left", "what", "how"], rows, words=4)
-    warn([*done.away.values(), *done.warnings])
-    if done.dry_run:
-        return _preview(done)
-    if done.before and (done.steps or done.closed):
-        _training(done, "Retrained")
-        _missing(done)
-    if done.accuracy:
-        say(done.accuracy.sentence)
-    if done.version and done.before not in (None, done.version):
-        say(f"Version {short(done.version)} is live.")
-    if done.retired:
-        say(f"Retired: {listing([short(each) for each in done.retired])}.")
-    for name, receipt in done.receipts.items():
-        state, style = (
-            ("closed, but not complete", "bold") if done.remains[name] else ("complete", "bold green")
-        )
+    warn([*result.away.values(), *result.warnings])
+    if result.dry_run:
+        return _preview(result)
+    if result.before and (result.steps or result.closed):
+        _training(result, "Retrained")
+        _missing(result)
+    if result.accuracy:
+        say(result.accuracy.sentence)
+    if result.version and result.before not in (None, result.version):
+        say(f"Version {short(result.version)} is live.")
+    if result.retired:
+        say(f"Retired: {listing([short(version) for version in result.retired])}.")
+    for name, receipt in result.receipts.items():
+        state = "closed, but not complete" if result.remains[name] else "complete"
+        style = "bold" if result.remains[name] else "bold green"
         say(f"Request {name} is {state}. The receipt is {receipt}, with receipt.html beside it.", style)
-        _remains(done.remains[name])
-    if still_open := [name for name in done.open if name not in done.closed]:
+        _remains(result.remains[name])
+    if still_open := [name for name in result.open if name not in result.closed]:
         return say(f"Still open: {listing(still_open)}.", "bold")
-    return None if done.closed else say("No erasure request is open.", "bold")
+    return None if result.closed else say("No erasure request is open.", "bold")

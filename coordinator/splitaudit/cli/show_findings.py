@@ -1,4 +1,4 @@
-"""Audits and verdicts on the terminal."""
+"""Shows audits and verdicts on the terminal."""
 
 from __future__ import annotations
 
@@ -27,10 +27,13 @@ def audit(report: AuditReport) -> None:
             f"{row.edge}: {row.forget_name}" if several else row.forget_name,
             row.location,
             row.calibration,
-            *(f"{n:.3f}" for n in (row.baseline_forget_accuracy, row.forget_accuracy, row.retain_accuracy)),
-            *(f"{n:.3f}" for n in (row.sifg, row.disagreement)),
+            *(
+                f"{value:.3f}"
+                for value in (row.baseline_forget_accuracy, row.forget_accuracy, row.retain_accuracy)
+            ),
+            *(f"{value:.3f}" for value in (row.sifg, row.disagreement)),
             f"{row.delta_theta:g}",
-            *(f"{n:.2f}" for n in (row.delta_b_edge, row.delta_b_server)),
+            *(f"{value:.2f}" for value in (row.delta_b_edge, row.delta_b_server)),
             "holds" if row.state_confounded else "no",
         ]
         for row in report.rows
@@ -38,8 +41,8 @@ def audit(report: AuditReport) -> None:
     table(["class", "location", "data", *measures], rows, words=3)
     if several:
         counts = [
-            [edge, f"{sum(each.confounded for each in found)}/{sum(each.rows for each in found)}"]
-            for edge, found in report.by_edge.items()
+            [edge, f"{sum(part.confounded for part in summaries)}/{sum(part.rows for part in summaries)}"]
+            for edge, summaries in report.by_edge.items()
         ]
         table(["edge", "Eq. 11"], counts + [[edge, "away"] for edge in report.away])
     if len(report.summary) < len(report.rows):
@@ -51,8 +54,13 @@ def audit(report: AuditReport) -> None:
 def summary(report: AuditReport) -> None:
     names = ("forget_drop", "retain_drop", "sifg", "disagreement")
     rows = [
-        [s.location, s.calibration, *(spread(s.measures[n]) for n in names), f"{s.confounded}/{s.rows}"]
-        for s in report.summary
+        [
+            part.location,
+            part.calibration,
+            *(spread(part.measures[name]) for name in names),
+            f"{part.confounded}/{part.rows}",
+        ]
+        for part in report.summary
     ]
     table(["location", "data", "δf", "δr", "SIFG", "Dpred", "Eq. 11"], rows, words=2)
 
@@ -65,7 +73,8 @@ def _show_result(result: EdgeResult) -> None:
     if measures:
         rows.insert(0, ["before", interval(result.before), f"{measures.baseline_retain_accuracy:.3f}", ""])
     rows += [
-        [f"  {t.label}", interval(t.signal), f"{t.retain_accuracy:.3f}", recovered(t)] for t in result.trials
+        [f"  {trial.label}", interval(trial.signal), f"{trial.retain_accuracy:.3f}", recovered(trial)]
+        for trial in result.trials
     ]
     table([result.subject, result.signal, "Ar", "recovered"], rows)
     if result.knowledge:
@@ -74,16 +83,19 @@ def _show_result(result: EdgeResult) -> None:
         say(knowledge.tails_line(tails))
     if skipped := [check for check, outcome in result.checks if outcome == "not applicable"]:
         say(f"Checks that do not apply: {', '.join(skipped)}.")
-    if m := measures:
-        scores = f"Af {m.forget_accuracy:.3f}  Ar {m.retain_accuracy:.3f}  Atest {m.test_accuracy:.3f}"
-        drifts = f"Δθ {m.delta_theta:.4g}  ΔBc {m.delta_b_edge:.4g}  ΔBs {m.delta_b_server:.4g}"
-        say(f"{scores}  Dpred {m.disagreement:.3f}  SIFG {m.sifg:.3f}  {drifts}")
-        say(f"Table I: {m.case}. Eq. 11 {'holds' if m.state_confounded else 'does not hold'}.")
-    if other := result.reference:
-        probe = f"; probe {interval(other.probe_after)} against its {interval(other.probe_reference)}"
+    if measures:
         say(
-            f"Reference: Af {other.forget_accuracy:.3f}, Ar {other.retain_accuracy:.3f}, "
-            f"Dpred {other.disagreement:.3f}{probe if other.probe_after else ''}."
+            f"Af {measures.forget_accuracy:.3f}  Ar {measures.retain_accuracy:.3f}  "
+            f"Atest {measures.test_accuracy:.3f}  Dpred {measures.disagreement:.3f}  "
+            f"SIFG {measures.sifg:.3f}  Δθ {measures.delta_theta:.4g}  "
+            f"ΔBc {measures.delta_b_edge:.4g}  ΔBs {measures.delta_b_server:.4g}"
+        )
+        say(f"Table I: {measures.case}. Eq. 11 {'holds' if measures.state_confounded else 'does not hold'}.")
+    if reference := result.reference:
+        probe = f"; probe {interval(reference.probe_after)} against its {interval(reference.probe_reference)}"
+        say(
+            f"Reference: Af {reference.forget_accuracy:.3f}, Ar {reference.retain_accuracy:.3f}, "
+            f"Dpred {reference.disagreement:.3f}{probe if reference.probe_after else ''}."
         )
 
 
@@ -92,16 +104,16 @@ def _show_claims(report: VerifyReport) -> None:
     rows = [
         [
             claim.name,
-            f"{each.edge}: {each.subject}" if several else each.subject,
-            each.verdict,
-            each.location or "-",
-            each.decisive.repair if each.decisive else "-",
-            recovered(each.decisive),
-            f"{each.after.value:.3f}" if each.samples else "-",
-            "holds" if each.measures and each.measures.state_confounded else "no",
+            f"{judgement.edge}: {judgement.subject}" if several else judgement.subject,
+            judgement.verdict,
+            judgement.location or "-",
+            judgement.decisive.repair if judgement.decisive else "-",
+            recovered(judgement.decisive),
+            f"{judgement.after.value:.3f}" if judgement.samples else "-",
+            "holds" if judgement.measures and judgement.measures.state_confounded else "no",
         ]
         for claim in report.claims
-        for each in claim.judgements
+        for judgement in claim.judgements
     ]
     signal = "Af" if report.forget.classes else "AUC"
     table(["claim", "of", "verdict", "location", "best repair", "recovered", signal, "Eq. 11"], rows, words=5)

@@ -1,4 +1,4 @@
-"""A site's nodes, versions and logs on the terminal."""
+"""Shows a site's nodes, versions and logs on the terminal."""
 
 from __future__ import annotations
 
@@ -17,9 +17,13 @@ if TYPE_CHECKING:
 
 def attestation(attestation: Attestation) -> None:
     rows = [
-        [name, *map(short, (each.version.digest(), each.state, each.theta, each.buffers)), node.signer]
+        [
+            name,
+            *map(short, (served.version.digest(), served.state, served.theta, served.buffers)),
+            node.signer,
+        ]
         for name, node in attestation.everyone.items()
-        for each in node.measurement.served
+        for served in node.measurement.served
     ]
     rows += [[name, "away", "", "", "", ""] for name in attestation.away if name not in attestation.everyone]
     table(["node", "version", "state", "θ", "B", "signed by"], rows, words=6)
@@ -29,16 +33,18 @@ def attestation(attestation: Attestation) -> None:
         say(f"Every node serves version {short(attestation.version or '')}, unchanged.", "bold green")
 
 
-def versions(found: Versions) -> None:
-    _versions(found.versions, found.tags, found.live)
+def versions(listed: Versions) -> None:
+    _versions(listed.versions, listed.tags, listed.live)
 
 
 def _versions(known: Mapping[str, Registered], tags: Mapping[str, str], live: str | None) -> None:
     rows = []
-    for name, each in known.items():
+    for name, registered in known.items():
         names = ", ".join(tag for tag, version in {"live": live, **tags}.items() if version == name)
-        verdict = _verdict(each.claim) if each.claim else ""
-        rows.append([short(name), names, each.created, each.origin, verdict, each.retired[:10]])
+        verdict = _verdict(registered.claim) if registered.claim else ""
+        rows.append(
+            [short(name), names, registered.created, registered.origin, verdict, registered.retired[:10]]
+        )
     table(["version", "tags", "created", "origin", "verdict", "retired"], rows, words=6)
 
 
@@ -48,21 +54,21 @@ def _verdict(claim: Claim) -> str:
 
 def status(status: Status) -> None:
     if registry := status.registry:
-        kept = {name: each for name, each in registry.versions.items() if not each.retired}
+        kept = {name: registered for name, registered in registry.versions.items() if not registered.retired}
         _versions(kept, registry.tags, status.version)
     attestation(status)
     warn(status.warnings)
 
 
-def rollout(done: RolledOut) -> None:
-    if not done.canaries or done.exit_code:
-        attestation(done)
-        if done.away and not done.problems:
-            say(f"Version {short(done.target)} is live. {_refused(list(done.away))}", "bold")
+def rollout(result: RolledOut) -> None:
+    if not result.canaries or result.exit_code:
+        attestation(result)
+        if result.away and not result.problems:
+            say(f"Version {short(result.target)} is live. {_refused(list(result.away))}", "bold")
         return
-    rows = [[edge, f"{each.live:.1%}", f"{each.new:.1%}"] for edge, each in done.canaries.items()]
+    rows = [[edge, f"{canary.live:.1%}", f"{canary.new:.1%}"] for edge, canary in result.canaries.items()]
     table(["canary", "test accuracy, live", "new"], rows)
-    onward = f"`splitaudit rollout {short(done.target)}`"
+    onward = f"`splitaudit rollout {short(result.target)}`"
     say(f"Only the canaries run it. Go on with {onward}, or `rollback`.", "bold")
 
 
@@ -90,15 +96,24 @@ def new_version(made: NewVersion, export: Path | None = None, kept: bool = True)
         say(f"Wrote version {short(made.version)} to {export}.", "bold")
 
 
-def logs(found: Logs) -> None:
+def logs(result: Logs) -> None:
     from splitaudit.reports.provenance import describe
 
-    for node, log in found.logs.items():
-        rows = [[e.index, e.time, short(e.state), short(e.parent), describe(e, found.classes)] for e in log]
+    for node, log in result.logs.items():
+        rows = [
+            [
+                entry.index,
+                entry.time,
+                short(entry.state),
+                short(entry.parent),
+                describe(entry, result.classes),
+            ]
+            for entry in log
+        ]
         table([node, "time", "state", "from", "what happened"], rows, words=5)
-    for finding in found.findings:
+    for finding in result.findings:
         say(finding, "red")
-    if not found.findings:
+    if not result.findings:
         say("Each log leads to the head that its node signed, and extends what was seen before.", "bold")
 
 
@@ -113,7 +128,12 @@ _CASES = {
 def difference(difference: Difference) -> None:
     layers = [(side, layer) for side, drift in difference.sides.items() for layer in drift.layers]
     rows = [
-        [side, layer.layer, *(f"{n:.4g}" for n in (layer.theta, layer.mean, layer.variance)), layer.batches]
+        [
+            side,
+            layer.layer,
+            *(f"{distance:.4g}" for distance in (layer.theta, layer.mean, layer.variance)),
+            layer.batches,
+        ]
         for side, layer in layers
     ]
     table(["side", "layer", "Δθ", "Δμ", "Δv", "batches"], rows, words=2)

@@ -31,7 +31,7 @@ def warn(lines: Iterable[str]) -> None:
 
 
 def agrees(question: str) -> bool:
-    """A script has nobody to ask, and means what it says."""
+    """Asks the user a question. Without a terminal it returns True, since a script has nobody to ask."""
     if not (sys.stdin and sys.stdin.isatty()):
         return True
     _console(errors=True).print(f"{visible(question)} [y/N] ", end="", soft_wrap=True)
@@ -39,7 +39,7 @@ def agrees(question: str) -> bool:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], words: int = 1) -> None:
-    """The first `words` columns are text; the others are numbers, and line up on the right."""
+    """Prints a table. The first `words` columns are text, and the others are numbers that line up right."""
     from rich import box
     from rich.table import Table
     from rich.text import Text
@@ -55,7 +55,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], words: int 
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
-    """Only on a terminal, so that what is piped or logged holds results alone."""
+    """Yields a function that shows progress. It draws only on a terminal, so that logs hold results alone."""
     if not sys.stderr.isatty():
         yield lambda label, share: None
         return
@@ -67,7 +67,7 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
     task = bar.add_task("Preparing", total=1.001)  # It is never finished, which would stop its clock.
 
     def show(label: str, share: float) -> None:
-        bar.start()  # Not before there is progress, since the bar would draw over a question.
+        bar.start()  # The bar starts only once there is progress, since it would draw over a question.
         bar.update(task, description=label, completed=share)
 
     try:

@@ -1,4 +1,4 @@
-"""Record ids from a file: text, a table, JSON, or a saved array or tensor."""
+"""Reads record ids from text, a table, JSON, or a saved array or tensor."""
 
 import json
 import logging
@@ -14,13 +14,13 @@ from splitaudit_common.names import is_id, tidy
 from splitaudit_common.tables import Row, Table, heading, parse_table
 
 logger = logging.getLogger("splitaudit.notes")
-MOST_RECORD_BYTES = 3 << 20  # the list travels in one message
-MOST_IDS = 400_000  # more than fit in it
-_MOST_FILE_BYTES = 4 * MOST_RECORD_BYTES  # a table has other columns too
+MOST_RECORD_BYTES = 3 << 20  # The list must travel in one message.
+MOST_IDS = 400_000  # This is more ids than fit in that message.
+_MOST_FILE_BYTES = 4 * MOST_RECORD_BYTES  # A table has other columns too.
 _SURE = ("record", "recordid", "records")
 _PATHS = ("path", "filepath", "imagepath", "filename", "file")
 _NUMBERS = ("id", "row", "index")
-_UNNAMED = ("", "unnamed0", "level0")  # what pandas calls its index
+_UNNAMED = ("", "unnamed0", "level0")  # These are the names that pandas gives its index.
 _LABELS = ("label", "labels", "class", "classid", "target", "targets", "y", "category")
 _NAMES_SAMPLES = re.compile(
     r"(sample|image|img|forget|erase|train)s?(ids?|idx|index|indices|rows?|names?)?|ids|idx"
@@ -45,12 +45,14 @@ def _text(cell: Any) -> str:
 
 
 def _is_counter(cells: Sequence[Any]) -> bool:
-    return len(cells) > 1 and any(all(_text(c) == str(n) for n, c in enumerate(cells, s)) for s in (0, 1))
+    return len(cells) > 1 and any(
+        all(_text(cell) == str(number) for number, cell in enumerate(cells, start)) for start in (0, 1)
+    )
 
 
 def _could_be_ids(name: str, cells: Sequence[Any]) -> bool:
-    """One blank or spoilt cell must not leave the field to another column."""
-    return heading(name) not in _LABELS and any(not _is_plain(c) or is_id(_text(c)) for c in cells)
+    """Says whether any cell could be an id, so that one spoilt cell cannot rule its column out."""
+    return heading(name) not in _LABELS and any(not _is_plain(cell) or is_id(_text(cell)) for cell in cells)
 
 
 def _is_plain(cell: Any) -> bool:
@@ -58,45 +60,48 @@ def _is_plain(cell: Any) -> bool:
 
 
 def _speaks_for_itself(name: str, cells: Sequence[Any]) -> bool:
-    """Ages and users' numbers look like rows too."""
+    """Says whether a column is plainly of ids. Numbers need a fitting heading, since ages look like rows."""
     named = heading(name) in (*_PATHS, *_NUMBERS, *_UNNAMED, "0") or _NAMES_SAMPLES.fullmatch(heading(name))
     return bool(named) or not any(_text(cell).replace(".", "").isdecimal() for cell in cells)
 
 
 def _chosen(path: Path, columns: Columns, wanted: str) -> int:
-    places = [n for n, (name, _) in enumerate(columns) if heading(name) == heading(wanted)]
-    numbered = [n for n in range(len(columns)) if str(n + 1) == wanted]
+    places = [index for index, (name, _) in enumerate(columns) if heading(name) == heading(wanted)]
+    numbered = [index for index in range(len(columns)) if str(index + 1) == wanted]
     if places and numbered and places != numbered:
         raise InputError(f"in {path}, {wanted} names one column and numbers another. Call the ids `record`.")
     places = places or numbered
     if len(places) != 1:
-        names = listing([name or f"(column {n})" for n, (name, _) in enumerate(columns, 1)], 12)
+        names = listing([name or f"(column {index})" for index, (name, _) in enumerate(columns, 1)], 12)
         raise InputError(f"{path} has {len(places) or 'no'} columns called {wanted}. It has {names}.")
     return places[0]
 
 
 def _likeliest(path: Path, columns: Columns) -> int:
-    """The one column that can hold the ids. A guess between two could erase the wrong person's records."""
+    """Returns the one column that can hold the ids. A guess between two could erase the wrong records."""
     names = [heading(name) for name, _ in columns]
-    known = [n for n, name in enumerate(names) if name in (*_PATHS, *_NUMBERS)]
-    likely = [n for n, name in enumerate(names) if name in _SURE]
+    known = [index for index, name in enumerate(names) if name in (*_PATHS, *_NUMBERS)]
+    likely = [index for index, name in enumerate(names) if name in _SURE]
     if not likely and len(known) == 1 and names[known[0]] in _PATHS:
         likely = known
     if not likely:
-        likely = [n for n, column in enumerate(columns) if n in known or _could_be_ids(*column)]
-        counters = [n for n in likely if _is_counter(columns[n][1])]
-        rest = [n for n in likely if not (n in counters and names[n] in _UNNAMED)]
+        likely = [index for index, column in enumerate(columns) if index in known or _could_be_ids(*column)]
+        counters = [index for index in likely if _is_counter(columns[index][1])]
+        rest = [index for index in likely if not (index in counters and names[index] in _UNNAMED)]
         if len(rest) == 1 and (rest[0] in known or (names[rest[0]] == "0" and len(columns) == 2)):
             likely = rest
         # A counter may only number the lines.
         if len(likely) == 1 and (likely == counters or not _speaks_for_itself(*columns[likely[0]])):
             likely = list(range(len(columns)))
     if len(likely) == 1 or len(columns) == 1:
-        name = columns[place := likely[0] if likely else 0][0]
+        place = likely[0] if likely else 0
+        name = columns[place][0]
         if heading(name) in _LABELS or _NAMES_OTHERS.search(name):
             raise InputError(f"{path} holds {name}. If those are to be forgotten, add --id-column {name}.")
         return place
-    shown = listing([columns[n][0] or f"{n + 1} (unnamed)" for n in likely or range(len(columns))])
+    shown = listing(
+        [columns[index][0] or f"{index + 1} (unnamed)" for index in likely or range(len(columns))]
+    )
     raise InputError(
         f"{path}: any of the columns {shown} could hold the ids. "
         "Choose one with --id-column, or call it `record`."
@@ -104,13 +109,14 @@ def _likeliest(path: Path, columns: Columns) -> int:
 
 
 def _own_header(path: Path, rows: list[Row], wanted: str) -> bool:
-    """Whether the first row is a header, though it has no heading that is known."""
+    """Says whether the first row is a header, though it has no heading that is known."""
     if len(rows) < 2:
         return False
     first, below = rows[0][1], [cells[0] for _, cells in rows[1:]]
-    if first[0] == "0" and not any(first[1:]) and not wanted:  # how pandas heads a Series
-        if not all(each.isdecimal() for each in below):
-            return "0" not in below and not any(each.isdecimal() for each in below)
+    # A lone 0 is the header that pandas gives a Series, but it is also a row's id.
+    if first[0] == "0" and not any(first[1:]) and not wanted:
+        if not all(cell.isdecimal() for cell in below):
+            return "0" not in below and not any(cell.isdecimal() for cell in below)
         if "0" not in below and (path.suffix.lower() == ".csv" or below != sorted(below, key=int)):
             raise InputError(
                 f"{path} starts with 0, which is either row 0 or the header that pandas gives a Series. "
@@ -131,8 +137,9 @@ def _own_header(path: Path, rows: list[Row], wanted: str) -> bool:
 
 
 def _check_none_is_lost(path: Path, table: Table, place: int) -> None:
-    """And that no heading is taken for an id."""
-    name, first = "".join(table.header[place : place + 1]), table.rows[0][1] if table.rows else []
+    """Refuses a table in which an id may be lost, or in which a heading may be taken for an id."""
+    name = "".join(table.header[place : place + 1])
+    first = table.rows[0][1] if table.rows else []
     for line, cells in table.comments if place else ():
         if is_id("".join(cells[place : place + 1])):
             raise InputError(f"{path}, line {line}: a comment holds an id. Remove the #, or the line.")
@@ -168,12 +175,12 @@ def _from_table(path: Path, wanted: str) -> Sequence[Any]:
             "if it holds a comma, or choose a column by its number with --id-column."
         )
     columns: Columns = [
-        ("".join(header[n : n + 1]), ["".join(cells[n : n + 1]) for _, cells in rows]) for n in range(width)
+        ("".join(header[index : index + 1]), ["".join(cells[index : index + 1]) for _, cells in rows])
+        for index in range(width)
     ]
     filled = [column for column in columns if any(column[1])] or columns[:1]
-    _, cells = column = (
-        columns[_chosen(path, columns, wanted)] if wanted else filled[_likeliest(path, filled)]
-    )
+    column = columns[_chosen(path, columns, wanted)] if wanted else filled[_likeliest(path, filled)]
+    _, cells = column
     _check_none_is_lost(path, Table(header, rows, comments), columns.index(column))
     if "" in cells:
         raise InputError(f"{path}, line {rows[cells.index('')][0]}: the id is missing")
@@ -181,32 +188,32 @@ def _from_table(path: Path, wanted: str) -> Sequence[Any]:
 
 
 def _flat(path: Path, value: Any) -> list[Any]:
-    """Of a list, an array or a tensor."""
+    """Returns the items of a list, a mapping, an array or a tensor as one flat list."""
     if hasattr(value, "tolist"):
-        if len(flat := value.reshape(-1)) > (_MOST_FILE_BYTES if "bool" in str(value.dtype) else MOST_IDS):
+        flat = value.reshape(-1)
+        if len(flat) > (_MOST_FILE_BYTES if "bool" in str(value.dtype) else MOST_IDS):
             raise _too_long(path)
         if sum(size > 1 for size in value.shape) > 1:
             raise InputError(f"{path} holds a table of shape {tuple(value.shape)}. Save only the ids.")
         return flat.nonzero().reshape(-1).tolist() if str(value.dtype) == "torch.bool" else flat.tolist()  # type: ignore[no-any-return]
-    values = list(
-        value.values()
-        if isinstance(value, Mapping)
-        else value
-        if isinstance(value, list | tuple)
-        else [value]
-    )
+    if isinstance(value, Mapping):
+        values = list(value.values())
+    elif isinstance(value, list | tuple):
+        values = list(value)
+    else:
+        values = [value]
     if len(values) > MOST_IDS:
         raise _too_long(path)
-    return [each.item() if getattr(each, "shape", None) in ((), (1,)) else each for each in values]
+    return [item.item() if getattr(item, "shape", None) in ((), (1,)) else item for item in values]
 
 
 def _index(keys: Sequence[Any]) -> Columns:
-    """That of a filtered table may be the ids."""
+    """Returns a table's index as a column, unless it only counts. In a filtered table it may be the ids."""
     return [] if _is_default_index(keys) else [(_KEYS, keys)]
 
 
 def _columns_in(path: Path, content: Any) -> Columns:
-    """pandas writes a table by columns, by rows or split, and a Series by its index."""
+    """Returns the columns. Pandas writes a table by columns, by rows or split, and a Series by its index."""
     if (
         isinstance(content, Mapping)
         and "data" in content
@@ -222,8 +229,8 @@ def _columns_in(path: Path, content: Any) -> Columns:
         lists = {str(key): value for key, value in content.items() if not _is_plain(value)}
         if not lists:
             return [*_index(list(content)), ("values", _flat(path, content))]
-        indices = {tuple(each) for each in lists.values() if isinstance(each, Mapping)}
-        columns: Columns = [(name, _flat(path, each)) for name, each in lists.items()]
+        indices = {tuple(cells) for cells in lists.values() if isinstance(cells, Mapping)}
+        columns: Columns = [(name, _flat(path, cells)) for name, cells in lists.items()]
         return columns + [column for keys in indices for column in _index(keys)]
     rows = _flat(path, content)
     if rows and all(isinstance(row, Mapping) for row in rows):
@@ -238,11 +245,11 @@ def _arrays(path: Path) -> Any:
         return np.flatnonzero(array) if array.dtype == bool and array.ndim == 1 else array
 
     try:
-        found = np.load(path, mmap_mode="r")
-        if isinstance(found, np.ndarray):
-            return rows_of(found)
-        with found:
-            return {name: rows_of(found[name]) for name in found}
+        loaded = np.load(path, mmap_mode="r")
+        if isinstance(loaded, np.ndarray):
+            return rows_of(loaded)
+        with loaded:
+            return {name: rows_of(loaded[name]) for name in loaded}
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise InputError(
             f"cannot read {path} as an array of numbers or text. Python objects are never opened, "
@@ -258,14 +265,15 @@ def _content(path: Path) -> Any:
             raise InputError(f"{path} is not valid JSON: {error}") from error
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            if sum(each.file_size for each in archive.infolist()) > _MOST_FILE_BYTES:
+            if sum(member.file_size for member in archive.infolist()) > _MOST_FILE_BYTES:
                 raise _too_long(path)
     if path.suffix.lower() in (".npy", ".npz"):
         return _arrays(path)
     from splitaudit.inputs.checkpoints.reading import read_checkpoint
 
     content = read_checkpoint(path)
-    if isinstance(content, Mapping):  # an object that was not opened is None, and may have been the ids
+    if isinstance(content, Mapping):
+        # An object that was not opened is None. It may have been the ids, so it must count as a column.
         return {key: [object()] if value is None else value for key, value in content.items()}
     return content
 
@@ -273,7 +281,8 @@ def _content(path: Path) -> Any:
 def _from_values(path: Path, wanted: str) -> Sequence[Any]:
     columns = _columns_in(path, _content(path))
     cells = columns[_chosen(path, columns, wanted) if wanted else _likeliest(path, columns)][1]
-    if cells and all(isinstance(cell, bool) for cell in cells):  # a mask
+    # A column of booleans is a mask, which chooses rows.
+    if cells and all(isinstance(cell, bool) for cell in cells):
         indices = [keys for name, keys in columns if name == _KEYS] or [range(len(cells))]
         if len(indices) == 1 and len(indices[0]) == len(cells):
             return [row for row, chosen in zip(indices[0], cells, strict=True) if chosen]
@@ -285,7 +294,7 @@ def _from_values(path: Path, wanted: str) -> Sequence[Any]:
 
 
 def read_ids(path: Path, column: str | None = None) -> list[str]:
-    """`column` is a heading or a key, or a number from 1."""
+    """Returns the ids in a file. `column` is a heading or a key, or a number from 1."""
     if not path.is_file() and not path.is_fifo() and not path.is_char_device():
         raise InputError(f"there is no file {path}")
     if path.stat().st_size > _MOST_FILE_BYTES:

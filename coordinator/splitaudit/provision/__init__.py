@@ -1,1 +1,1 @@
-"""From a model, a checkpoint and data to a site."""
+"""This package makes a site from a model, a checkpoint and data, and looks after its keys."""

@@ -1,4 +1,7 @@
-"""A backup on disk: a line with the format, a salt, a nonce, a tar file under AES-256-GCM, and its tag."""
+"""Writes and reads the file of a backup.
+
+It holds a line with the format, a salt, a nonce, a tar file under AES-256-GCM, and the cipher's tag.
+"""
 
 import os
 import tarfile
@@ -19,12 +22,13 @@ FAMILY = b"splitaudit-backup-"
 FORMAT = FAMILY + b"1\n"
 SALT_BYTES, NONCE_BYTES, TAG_BYTES = 16, 12, 16
 HEADER_BYTES = len(FORMAT) + SALT_BYTES + NONCE_BYTES
-MOST_BYTES = 60 << 30  # GCM allows 64 GiB under one nonce
-Add = Callable[[str, int, bytes], None]  # as a Piece: with a path it starts a file of that size
+MOST_BYTES = 60 << 30  # GCM allows 64 GiB under one nonce.
+# A call with a path starts a file of the given size, and a call without one adds to the last file.
+Add = Callable[[str, int, bytes], None]
 
 
 def _cipher(secret: str, header: bytes, tag: bytes | None = None) -> Cipher[modes.GCM]:
-    """scrypt, since the secret may be a passphrase."""
+    """Returns the cipher. Its key is derived with scrypt, since the secret may be a passphrase."""
     salt, nonce = header[len(FORMAT) : -NONCE_BYTES], header[-NONCE_BYTES:]
     key = Scrypt(salt, 32, n=2**17, r=8, p=1).derive(secret.encode())
     return Cipher(algorithms.AES(key), modes.GCM(nonce, tag))
@@ -32,7 +36,7 @@ def _cipher(secret: str, header: bytes, tag: bytes | None = None) -> Cipher[mode
 
 @contextmanager
 def writing(path: Path, secret: str) -> Iterator[Add]:
-    """No plain text touches the disk."""
+    """Yields a function that adds files to a new backup. No plain text touches the disk."""
     header = FORMAT + os.urandom(SALT_BYTES + NONCE_BYTES)
     encryptor = _cipher(secret, header).encryptor()
     encryptor.authenticate_additional_data(header)
@@ -69,16 +73,18 @@ def check_format(path: Path) -> None:
 
 
 def unpack(path: Path, secret: str, folder: Path) -> None:
-    """Nothing is read from the tar file until all of it has proved genuine."""
+    """Unpacks a backup into `folder`. The tar file is not read until all of it has proved genuine."""
     fault = IntegrityError(f"{path} cannot be opened: this is not its key, or it is damaged or cut short")
-    if (left := path.stat().st_size - HEADER_BYTES - TAG_BYTES) < 0:
+    unread = path.stat().st_size - HEADER_BYTES - TAG_BYTES
+    if unread < 0:
         raise fault
     with path.open("rb") as file, tempfile.TemporaryFile(dir=folder) as plain:
-        header, tag = file.read(HEADER_BYTES), os.pread(file.fileno(), TAG_BYTES, HEADER_BYTES + left)
+        header = file.read(HEADER_BYTES)
+        tag = os.pread(file.fileno(), TAG_BYTES, HEADER_BYTES + unread)
         decryptor = _cipher(secret, header, tag).decryptor()
         decryptor.authenticate_additional_data(header)
-        while data := file.read(min(left, 1 << 20)):
-            left -= plain.write(decryptor.update(data))
+        while data := file.read(min(unread, 1 << 20)):
+            unread -= plain.write(decryptor.update(data))
         try:
             decryptor.finalize()
         except InvalidTag as error:

@@ -1,4 +1,4 @@
-"""Files for a model and data that exist only in a script or a notebook."""
+"""Writes files for a model and data that exist only in a script or a notebook."""
 
 import sys
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def load():
     made = torch.load(Path(__file__).with_suffix(".pickle"), map_location="cpu", weights_only=False)
     # Training from a seed must start from untrained weights.
     for layer in made.modules() if isinstance(made, torch.nn.Module) else ():
-        for name in ("reset_parameters", "_reset_parameters"):  # attention layers have only the second
+        for name in ("reset_parameters", "_reset_parameters"):  # Attention layers have only the second.
             getattr(layer, name, lambda: None)()
     return made
 """
@@ -39,14 +39,15 @@ def _handed_over(value: object, file: Path) -> str:
         torch.save(value, file.with_suffix(".pickle"), pickle_module=cloudpickle)
     except Exception as error:
         raise InputError(f"the {file.stem} cannot be handed to another process: {error}") from error
-    file.write_text(_LOADER.format(search_path=[str(Path(each).absolute()) for each in sys.path]), "utf-8")
+    file.write_text(_LOADER.format(search_path=[str(Path(entry).absolute()) for entry in sys.path]), "utf-8")
     return f"{file}:load"
 
 
 @contextmanager
 def setup_for(model: nn.Module, data: Any, options: dict[str, Any]) -> Iterator[Setup]:
     with scratch_folder() as folder:
-        torch.save(model.state_dict(), checkpoint := folder / "module.pt")
+        checkpoint = folder / "module.pt"
+        torch.save(model.state_dict(), checkpoint)
         source = data if isinstance(data, str | Path) else _handed_over(data, folder / "data.py")
         code = _handed_over(model, folder / "model.py")
         yield checked(Setup, model=code, checkpoint=checkpoint, data=source, **options)

@@ -1,4 +1,4 @@
-"""`inspect`: where a model can be cut, and what was understood of it, its checkpoint and its data."""
+"""`inspect` says where a model can be cut, and what was understood of it, its checkpoint and its data."""
 
 from pathlib import Path
 
@@ -16,20 +16,21 @@ from splitaudit_common.models.folding import notes_on
 
 
 class Inspection(Document):
-    cut: str  # the one that was given, or that would be chosen
+    cut: str  # This is the cut that was given, or that would be chosen.
     cuts: tuple[CutOption, ...]
     preprocessing: Preprocessing
     data: DataOutline | None
     notes: tuple[str, ...]
-    output: str = ""  # the place of the scores, among `outputs`
-    outputs: dict[str, tuple[int, ...]] = Field(default_factory=dict)  # with their shapes for one sample
-    classes: tuple[str, ...] = ()  # in the order of the scores
-    ignored: tuple[str, ...] = ()  # what the checkpoint holds besides the model
+    output: str = ""  # This names the one of `outputs` that holds the scores.
+    # This gives the shape of each output for one sample.
+    outputs: dict[str, tuple[int, ...]] = Field(default_factory=dict)
+    classes: tuple[str, ...] = ()  # These are in the order of the scores.
+    ignored: tuple[str, ...] = ()  # The checkpoint holds these besides the model.
     sheet: Path | None = None
 
 
 def inspect(setup: Setup, sheet: Path | None = None) -> Inspection:
-    """A checkpoint, if there is one, is checked against the model. `sheet` gets a picture of some samples."""
+    """Describes the model, and checks any checkpoint against it. `sheet` gets a picture of some samples."""
     if sheet and (not setup.data or sheet.suffix.lower() != ".png"):
         raise InputError("--sheet needs --data, and the name of a .png file to write")
     resolved, outline = resolve_loosely(setup)

@@ -1,4 +1,4 @@
-"""Where a new site's nodes will run: from the user's file, or on free loopback ports."""
+"""Says where a new site's nodes will run, from the user's file or on free loopback ports."""
 
 import random
 import socket
@@ -13,7 +13,8 @@ from splitaudit_common.documents import Document, NodeName
 from splitaudit_common.errors import InputError
 
 MOST_SERVERS = 16
-RESERVED = (SERVER, "coordinator", "runs", "erasures")  # an edge's folder lies beside these
+# No edge may take these names, since its folder lies beside folders that have them.
+RESERVED = (SERVER, "coordinator", "runs", "erasures")
 
 
 def _is_local(address: str) -> bool:
@@ -22,7 +23,7 @@ def _is_local(address: str) -> bool:
 
 
 class Host(Document):
-    address: Address | None = None  # at which the others reach it
+    address: Address | None = None  # The others reach the node at this address.
     listen: Address | None = None
     device: str | None = None
 
@@ -34,7 +35,7 @@ class Host(Document):
 
 class ServerHost(Host):
     address: Address
-    replicas: int = Field(1, ge=1, le=MOST_SERVERS)  # with the primary
+    replicas: int = Field(1, ge=1, le=MOST_SERVERS)  # The count includes the primary.
     replica_addresses: tuple[Address, ...] = ()
 
     @model_validator(mode="after")
@@ -44,25 +45,25 @@ class ServerHost(Host):
         return self
 
     def others(self, taken: Collection[str | None]) -> dict[str, Host]:
-        """By default they share the primary's machine."""
+        """Returns the replicas other than the primary, by name. By default they share its machine."""
         host, _, port = self.address.rpartition(":")
         if self.replica_addresses or self.replicas == 1:
             return {
-                f"{SERVER}-{n}": Host(address=at, listen=self.listen, device=self.device)
-                for n, at in enumerate(self.replica_addresses, 2)
+                f"{SERVER}-{number}": Host(address=address, listen=self.listen, device=self.device)
+                for number, address in enumerate(self.replica_addresses, 2)
             }
         near = [f"{host}:{number}" for number in range(int(port) + 1, 65536)[: self.replicas + len(taken)]]
-        free = (
-            at for at in (free_addresses(len(near)) if _is_local(self.address) else near) if at not in taken
-        )
+        candidates = free_addresses(len(near)) if _is_local(self.address) else near
+        free = (address for address in candidates if address not in taken)
         return {
-            f"{SERVER}-{n}": Host(address=next(free), device=self.device) for n in range(2, self.replicas + 1)
+            f"{SERVER}-{number}": Host(address=next(free), device=self.device)
+            for number in range(2, self.replicas + 1)
         }
 
 
 class EdgeHost(Host):
     name: NodeName
-    data: str | None = None  # as that device sees it
+    data: str | None = None  # This is the path as that device sees it.
     proxy: Proxy | None = None
 
     @field_validator("data")
@@ -90,7 +91,7 @@ class Inventory(Document):
     def _nothing_twice(self) -> "Inventory":
         names = [
             *RESERVED,
-            *(f"{SERVER}-{n}" for n in range(2, self.server.replicas + 1)),
+            *(f"{SERVER}-{number}" for number in range(2, self.server.replicas + 1)),
             *(edge.name for edge in self.edges),
         ]
         addresses = [host.address for host in (self.server, *self.edges) if host.address]
@@ -102,7 +103,7 @@ class Inventory(Document):
 
 
 def free_addresses(count: int) -> list[str]:
-    """Below the range from which Linux takes the ports of outgoing connections."""
+    """Returns free loopback addresses, on ports below those that Linux gives to outgoing connections."""
     addresses: list[str] = []
     with ExitStack() as held:
         for port in random.SystemRandom().sample(range(20000, 32000), 2000):

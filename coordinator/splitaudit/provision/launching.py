@@ -18,13 +18,13 @@ from splitaudit_common.documents import read_toml
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.node.process import STOP_SECONDS, TIED_TO_PARENT
 
-START_SECONDS = 1800  # an edge indexes its data before it answers
+START_SECONDS = 1800  # An edge indexes its data before it answers.
 LOG_FILE = "node.log"
 
 
 @contextmanager
 def throwaway_site(setup: Setup) -> Iterator[Path]:
-    """The site.toml of a testbed."""
+    """Yields the site.toml of a new testbed, and deletes the testbed afterwards."""
     with scratch_folder() as folder:
         created = write_site(folder, setup, portable=False, testbed=True)
         for note in created.notes:
@@ -33,6 +33,8 @@ def throwaway_site(setup: Setup) -> Iterator[Path]:
 
 
 class LocalNode:
+    """Runs one node as a child process, with its output in a log file."""
+
     def __init__(self, folder: Path, program: str = "splitaudit") -> None:
         self.name, self._log = folder.name, folder / LOG_FILE
         role = read_toml(NodeConfig, folder / "node.toml").role
@@ -43,7 +45,8 @@ class LocalNode:
                 stdout=log,
                 stderr=log,
                 env=child_environment() | {TIED_TO_PARENT: "1"},
-                start_new_session=True,  # Ctrl-C reaches the coordinator, which stops its nodes in order
+                # Ctrl-C reaches only the coordinator, which stops its nodes in order.
+                start_new_session=True,
             )
 
     def wait_until_serving(self, fleet: Fleet) -> None:
@@ -55,9 +58,9 @@ class LocalNode:
                 if time.monotonic() > deadline:
                     raise
             time.sleep(0.05)
-        said = self._log.read_text(errors="replace").rpartition("error: ")[2].strip()[-2000:]
+        reason = self._log.read_text(errors="replace").rpartition("error: ")[2].strip()[-2000:]
         fault = {2: InputError, 4: IntegrityError}.get(self.process.returncode, NodeError)
-        raise fault(f"{self.name} did not start: {said or f'exit code {self.process.returncode}'}")
+        raise fault(f"{self.name} did not start: {reason or f'exit code {self.process.returncode}'}")
 
     def reap(self) -> None:
         with suppress(subprocess.TimeoutExpired):

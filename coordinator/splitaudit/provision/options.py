@@ -1,4 +1,4 @@
-"""What a user says about a model, its checkpoint and its data."""
+"""Defines what a user says about a model, its checkpoint and its data."""
 
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,13 @@ from splitaudit_common.user_code import HUGGING_FACE
 
 
 class Setup(Document):
-    """The fields are the command line's options of the same names."""
+    """Describes a model and its data. The fields are the command line's options of the same names."""
 
     model: str = "compact-cnn"
     arguments: dict[str, Any] = Field(default_factory=dict)
     cut: str | None = None
     output: str = ""
-    checkpoint: Path | None = None  # without one, the model starts untrained
+    checkpoint: Path | None = None  # Without one, the model starts untrained.
     checkpoint_key: str | None = None
     data: str | Path | None = None
     classes: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class Setup(Document):
 
     @property
     def source(self) -> str:
-        """The model, with a Hugging Face folder as hf:PATH."""
+        """Returns the model's name, with a Hugging Face folder written as hf:PATH."""
         folder = Path(self.model.removeprefix(HUGGING_FACE)).expanduser()
         saved = self.model != "compact-cnn" and (folder / "config.json").is_file()
         return f"{HUGGING_FACE}{folder.absolute()}" if saved else self.model

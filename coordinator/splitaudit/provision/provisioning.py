@@ -1,4 +1,4 @@
-"""`init`: a CA, and a complete folder for the coordinator and for each node."""
+"""`init` makes a CA, and a complete folder for the coordinator and for each node."""
 
 import shutil
 import sys
@@ -42,7 +42,7 @@ FIRST_TAG = "initial"
 
 class NewSite(Document):
     site: Path
-    nodes: dict[str, Path]  # each node's configuration
+    nodes: dict[str, Path]  # This gives the path of each node's node.toml.
     version: str
     cut: str
     ca_fingerprint: str
@@ -50,7 +50,7 @@ class NewSite(Document):
 
 
 def _located(source: str) -> str:
-    """A node may be started from any folder, so local paths are made absolute."""
+    """Makes a local path absolute, since a node may be started from any folder."""
     if source in BUILT_IN_DATA:
         return source
     path = Path(source).expanduser()
@@ -59,18 +59,25 @@ def _located(source: str) -> str:
 
 
 def _data_of(setup: Setup, inventory: Inventory) -> dict[str, DataConfig]:
-    """Edges that have no data of their own share the training samples of `--data` between them."""
+    """Returns each edge's data. Edges with none of their own share the training samples of `--data`."""
     sharing = [edge.name for edge in inventory.edges if edge.data is None]
     if sharing and not setup.data and len(sharing) < len(inventory.edges):
         raise InputError(f"{sharing[0]} has no `data` in the inventory. Add it there, or give --data.")
     source = _located(str(setup.data or "digits"))
     shards = {name: setup.data_config(source, shard, len(sharing)) for shard, name in enumerate(sharing)}
-    return {e.name: setup.data_config(e.data) if e.data else shards[e.name] for e in inventory.edges}
+    return {
+        edge.name: setup.data_config(edge.data) if edge.data else shards[edge.name]
+        for edge in inventory.edges
+    }
 
 
 def _outline(setup: Setup, data: dict[str, DataConfig], strict: bool) -> DataOutline | None:
     given = [_located(str(setup.data))] if setup.data else []
-    at_hand = [d.source for d in data.values() if d.source in BUILT_IN_DATA or Path(d.source).exists()]
+    at_hand = [
+        config.source
+        for config in data.values()
+        if config.source in BUILT_IN_DATA or Path(config.source).exists()
+    ]
     if given or at_hand:
         return first_look(setup, (given + at_hand)[0], strict=strict)
     if not (setup.classes and (setup.resize or setup.crop)):
@@ -82,7 +89,8 @@ def _outline(setup: Setup, data: dict[str, DataConfig], strict: bool) -> DataOut
 
 def _copy_code(reference: str, folder: Path) -> str:
     """Copies a model's file, and the neighbours that it imported, so that the node's folder is complete."""
-    if reference.startswith(HUGGING_FACE):  # an edge may not reach the hub
+    if reference.startswith(HUGGING_FACE):
+        # The configuration is saved, since an edge may be unable to reach the hub.
         save_configuration(reference.removeprefix(HUGGING_FACE), folder / "model")
         return f"{HUGGING_FACE}./model"
     place, name = split_reference(reference)
@@ -92,9 +100,10 @@ def _copy_code(reference: str, folder: Path) -> str:
     root = import_root(file)
     copies = {file.relative_to(root): file}
     for module_name, module in list(sys.modules.items()):
-        path, top = Path(vars(module).get("__file__") or "") if module else Path(), module_name.split(".")[0]
+        path = Path(vars(module).get("__file__") or "") if module else Path()
+        top = module_name.split(".")[0]
         for base in (root, file.parent, Path.cwd()):
-            # By name as well as by place, since a virtual environment may lie in the same folder.
+            # The module's name must match too, since a virtual environment may lie in the same folder.
             if path.is_relative_to(base / top) or path == base / f"{top}.py":
                 copies[path.relative_to(root if base == file.parent else base)] = path
     for relative, source in copies.items():
@@ -109,13 +118,15 @@ def _first_states(setup: Setup, halves: dict[Side, Half]) -> dict[Side, Scratch]
     reading = Reading(setup.checkpoint_key, halves["server"].head)
     tensors = load_checkpoint(setup.checkpoint, [half.layout for half in halves.values()], reading)
     return {
-        side: Scratch(half.adopt(each), "import", note=printable_name(setup.checkpoint))
-        for (side, half), each in zip(halves.items(), tensors, strict=True)
+        side: Scratch(half.adopt(half_tensors), "import", note=printable_name(setup.checkpoint))
+        for (side, half), half_tensors in zip(halves.items(), tensors, strict=True)
     }
 
 
 @dataclass
 class _Builder:
+    """Writes the folders of a new site, with their keys, configurations and first states."""
+
     folder: Path
     setup: Setup
     resolved: Resolved
@@ -125,12 +136,12 @@ class _Builder:
     def __post_init__(self) -> None:
         self.authority = certificates.Authority.create()
         self.replicas = self.inventory.server.others(
-            [e.address for e in (self.inventory.server, *self.inventory.edges)]
+            [host.address for host in (self.inventory.server, *self.inventory.edges)]
         )
         self.addresses = {name: host.address for name, host in self.replicas.items()}
         self.halves = self.resolved.halves()
         self.states = _first_states(self.setup, self.halves)
-        self.version = Version.of(Pair(**{side: each.state.id for side, each in self.states.items()}))
+        self.version = Version.of(Pair(**{side: scratch.state.id for side, scratch in self.states.items()}))
 
     def enrol(self, holder: certificates.Holder, folder: Path) -> Credentials:
         return enrol(self.authority, holder, folder, Trust.of(self.authority.certificate))
@@ -200,15 +211,17 @@ def write_site(
         raise InputError(f"{folder} is not empty, and may hold a site's keys. Choose a new folder.")
     hosts = read_toml(Inventory, inventory) if inventory else on_loopback(setup.edges)
     data = {
-        name: DataConfig(**dict(each) | {"strict": testbed}) for name, each in _data_of(setup, hosts).items()
+        name: DataConfig(**dict(config) | {"strict": testbed})
+        for name, config in _data_of(setup, hosts).items()
     }
     if setup.exif is None:
         setup = Setup(**dict(setup) | {"exif": not testbed})
-    resolved = resolve(setup, outline := _outline(setup, data, strict=testbed))
-    notes = [
-        *resolved.notes,
-        *(outline.warnings if outline and portable else ()),
-    ]  # a testbed's result has them
+    outline = _outline(setup, data, strict=testbed)
+    resolved = resolve(setup, outline)
+    notes = list(resolved.notes)
+    # A testbed leaves the data's warnings out, since its result reports them.
+    if outline and portable:
+        notes += outline.warnings
     if resolved.config.source.startswith(HUGGING_FACE) and portable and not setup.checkpoint:
         notes.append(f"The model starts untrained. For its own weights, add --checkpoint {setup.model}.")
     folder.mkdir(parents=True, exist_ok=True)

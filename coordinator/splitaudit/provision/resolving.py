@@ -23,7 +23,7 @@ from splitaudit_common.models.outputs import usual_place
 from splitaudit_common.names import find_name, folded
 from splitaudit_common.user_code import HUGGING_FACE
 
-ANY_IMAGE = (3, 1, 1)  # before the model's shape is known
+ANY_IMAGE = (3, 1, 1)  # This stands in until the model's input shape is known.
 CIFAR = ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616))
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
@@ -39,12 +39,12 @@ def outline_of(
     settings = settings or Preprocessing(shape=ANY_IMAGE)
     asked = Outlining(data=data, need_test=need_test, preprocessing=settings, sheet=sheet)
     command = [sys.executable, "-m", "splitaudit_edge.outline", asked.model_dump_json()]
-    done = subprocess.run(command, stdout=subprocess.PIPE, env=child_environment(), check=False)
-    if done.returncode == InputError.exit_code:
-        raise InputError(done.stdout.decode(errors="replace").strip())
-    if done.returncode:
-        raise SplitAuditError(f"reading {data.source} failed with exit code {done.returncode}")
-    return parse(DataOutline, done.stdout, "the outline of the data")
+    process = subprocess.run(command, stdout=subprocess.PIPE, env=child_environment(), check=False)
+    if process.returncode == InputError.exit_code:
+        raise InputError(process.stdout.decode(errors="replace").strip())
+    if process.returncode:
+        raise SplitAuditError(f"reading {data.source} failed with exit code {process.returncode}")
+    return parse(DataOutline, process.stdout, "the outline of the data")
 
 
 def first_look(setup: Setup, source: str | Path, need_test: bool = True, strict: bool = True) -> DataOutline:
@@ -54,9 +54,11 @@ def first_look(setup: Setup, source: str | Path, need_test: bool = True, strict:
 
 @dataclass(frozen=True)
 class Resolved:
+    """Holds a model's complete configuration, with the traced model from which its halves are cut."""
+
     config: ModelConfig
     traced: TracedModel
-    notes: tuple[str, ...]  # the choices that were made for the user
+    notes: tuple[str, ...]  # These tell of the choices that were made for the user.
 
     def halves(self) -> dict[Side, Half]:
         return {side: Half(self.config, side, traced=self.traced) for side in get_args(Side)}
@@ -77,24 +79,29 @@ def _shape(setup: Setup, outline: DataOutline | None, model: nn.Module) -> tuple
 
 
 def _as_published(setup: Setup, published: Published, outline: DataOutline | None) -> tuple[Setup, list[str]]:
-    """A Hugging Face model's own classes and preprocessing, for those that the user left out."""
-    found: dict[str, Any] = {}
+    """Fills in a Hugging Face model's own classes and preprocessing, where the user left them out."""
+    defaults: dict[str, Any] = {}
     in_data = outline.classes if outline else ()
     if not setup.classes and all(find_name(name, published.classes) is not None for name in in_data):
-        found["classes"] = published.classes
+        defaults["classes"] = published.classes
     images = not (outline and outline.ready)
     if images and not (setup.resize or setup.crop) and published.size:
         size = (published.size[0], published.size[-1])
-        found |= {"resize": published.resize, "crop": size} if published.resize else {"resize": size}
+        defaults |= {"resize": published.resize, "crop": size} if published.resize else {"resize": size}
     if images and not (setup.mean or setup.std) and published.mean:
-        found |= {"mean": published.mean, "std": published.std}
-    said = [f"--{name} {','.join(map(str, value))}" for name, value in found.items() if name != "classes"]
-    notes = [f"The model's files give {' '.join(said)}. Resizing is always bilinear."] if said else []
-    return setup.model_copy(update=found), notes
+        defaults |= {"mean": published.mean, "std": published.std}
+    options = [
+        f"--{name} {','.join(map(str, value))}" for name, value in defaults.items() if name != "classes"
+    ]
+    notes = [f"The model's files give {' '.join(options)}. Resizing is always bilinear."] if options else []
+    return setup.model_copy(update=defaults), notes
 
 
 def _classes_that_fit(traced: TracedModel, outline: DataOutline) -> tuple[str, ...]:
-    """Labels that are numbers may be the outputs' positions, or be codes such as 1 to 10."""
+    """Returns the classes that fit the number of the model's outputs.
+
+    Labels that are numbers may be the outputs' positions, or be codes such as 1 to 10.
+    """
     width, classes = traced.scores.shape[1], outline.classes
     if width == len(classes) or not all(name.isdecimal() for name in classes):
         return classes
@@ -116,8 +123,10 @@ def _normalisation(setup: Setup, images: bool, channels: int) -> tuple[tuple[flo
 def _about_outputs(traced: TracedModel, classes: tuple[str, ...]) -> list[str]:
     notes = []
     if len(traced.outputs) > 1:
-        said = f"The scores are the model's output {traced.ending.place}, of {listing(list(traced.outputs))}"
-        notes.append(f"{said}; choose another with --output.")
+        opening = (
+            f"The scores are the model's output {traced.ending.place}, of {listing(list(traced.outputs))}"
+        )
+        notes.append(f"{opening}; choose another with --output.")
     if traced.ending.one_logit:
         above = "one half" if traced.ending.squashed else "zero"
         notes.append(f"The model gives one score. Above {above} it means the class {(classes or '01')[1]}.")
@@ -164,6 +173,6 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
 
 
 def resolve_loosely(setup: Setup) -> tuple[Resolved, DataOutline | None]:
-    """For a look at the model, which needs no data and no test split."""
+    """Resolves a setup only to look at the model, which needs no data and no test split."""
     outline = first_look(setup, setup.data, need_test=False) if setup.data else None
     return resolve(setup, outline), outline

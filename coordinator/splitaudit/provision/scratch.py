@@ -1,4 +1,4 @@
-"""Folders of testbeds, which hold keys and decoded data, and must not outlive their process."""
+"""Makes the folders of testbeds. They hold keys and decoded data, so must not outlive their process."""
 
 import fcntl
 import os
@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PREFIX = "splitaudit-"
-MARKER = "throwaway"  # locked for as long as its process lives
+MARKER = "throwaway"  # This file is locked for as long as the folder's process lives.
 
 
 def sweep() -> None:
-    """Deletes those of this user's processes that were killed."""
+    """Deletes the folders that this user's killed processes left behind."""
     for marker in Path(tempfile.gettempdir()).glob(f"{PREFIX}*/{MARKER}"):
         with suppress(OSError):
             if marker.parent.lstat().st_uid == os.getuid() and not marker.parent.is_symlink():
@@ -26,20 +26,21 @@ def sweep() -> None:
 
 
 def _delete(folder: Path) -> None:
-    """The marker last, so that a sweep can finish the work."""
+    """Deletes the marker last, so that a sweep can finish the work after an interruption."""
     if (folder / "files").exists():
         shutil.rmtree(folder / "files")
     shutil.rmtree(folder)
 
 
 def _unwind(number: int, _: object) -> None:
-    signal.signal(number, signal.SIG_IGN)  # a shell passes its own hang-up on, which would cut this short
+    # A shell passes its own hang-up on, which would cut the clean-up short.
+    signal.signal(number, signal.SIG_IGN)
     sys.exit(128 + number)
 
 
 @contextmanager
 def _unwinding_on_hang_up() -> Iterator[None]:
-    """Unless nohup, or the program around us, has decided otherwise."""
+    """Turns a hang-up into an orderly exit, unless nohup or the calling program already deals with it."""
     ours = (
         threading.current_thread() is threading.main_thread()
         and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL
@@ -61,8 +62,9 @@ def scratch_folder() -> Iterator[Path]:
         with (folder / "new").open("w") as marker:
             try:
                 fcntl.flock(marker, fcntl.LOCK_EX)
-                (folder / "new").rename(folder / MARKER)  # only now may a sweep see it
-                (inside := folder / "files").mkdir()
+                (folder / "new").rename(folder / MARKER)  # A sweep may see the marker only once it is locked.
+                inside = folder / "files"
+                inside.mkdir()
                 yield inside
             finally:
                 _delete(folder)

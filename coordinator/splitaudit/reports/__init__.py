@@ -1,1 +1,1 @@
-"""Results as people get them: records, receipts, their check, pages, tables and sentences."""
+"""This package turns results into records, receipts, pages, tables and sentences, and checks signed ones."""

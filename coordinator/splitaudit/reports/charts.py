@@ -1,4 +1,4 @@
-"""The report's figures, as SVG that also suits a paper."""
+"""Draws the report's figures, as SVG that also suits a paper."""
 
 import io
 import warnings
@@ -14,7 +14,7 @@ from splitaudit.reports.findings import AuditReport, ClaimReport
 from splitaudit.reports.plain_text import visible
 from splitaudit_common.evidence.answers import SCORES
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
+# These are Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = {"edge": "#0072b2", "server": "#d55e00", "joint": "#009e73", "all": "#cc79a7"}
 GREY, INK = "#9aa3ad", "#1b2430"
 MOST_BARS = 30
@@ -23,7 +23,8 @@ MOST_BARS = 30
 def _axes(labels: Sequence[str], along: str, row_height: float = 0.28) -> Axes:
     axes = Figure(figsize=(6, 1 + row_height * len(labels)), layout="constrained").subplots()
     shown = [visible(label)[:34] for label in labels]
-    axes.set_yticks(range(len(labels)), shown, parse_math=False)  # a name with dollar signs is no formula
+    # A name with dollar signs must not be read as a formula.
+    axes.set_yticks(range(len(labels)), shown, parse_math=False)
     axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=along, axisbelow=True)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
@@ -41,7 +42,8 @@ def _svg(axes: Axes) -> str:
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "splitaudit"}),
         warnings.catch_warnings(),
     ):
-        warnings.filterwarnings("ignore", "Glyph")  # the reader's browser draws the text, not this font
+        # A glyph that this font lacks does no harm, since the reader's browser draws the text.
+        warnings.filterwarnings("ignore", "Glyph")
         figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
     return text.getvalue()
 
@@ -50,8 +52,12 @@ def repairs_chart(result: EdgeResult) -> str:
     bars = [("before", result.before, INK)] if result.before else []
     bars.append(("after", result.after, INK))
     bars += [
-        (f"{t.label} (void)" if t.void else t.label, t.signal, GREY if t.void else COLOURS[t.location])
-        for t in result.trials
+        (
+            f"{trial.label} (void)" if trial.void else trial.label,
+            trial.signal,
+            GREY if trial.void else COLOURS[trial.location],
+        )
+        for trial in result.trials
     ]
     axes = _axes([label for label, _, _ in bars], f"{result.signal}, with its 95% interval")
     for row, (_, estimate, colour) in enumerate(bars):
@@ -65,21 +71,25 @@ def repairs_chart(result: EdgeResult) -> str:
 
 
 def footprint_chart(result: EdgeResult, known: Knowledge, classes: Sequence[str]) -> str:
-    """The classes that stay and have lost most, if there are many."""
+    """Draws the footprint of the erased class, and of the classes that stay and have lost most."""
     staying = sorted(sorted(known.staying, key=known.staying.__getitem__)[: MOST_BARS - 1])
     axes = _axes(
-        [result.subject, *(f"class {classes[each]}" for each in staying)],
+        [result.subject, *(f"class {classes[label]}" for label in staying)],
         "footprint that is left, after over before",
     )
-    if others := known.footprint.references:
-        axes.axvspan(min(others), max(others), color=COLOURS["joint"], alpha=0.2, label="references")
-        axes.plot(others, [0] * len(others), "|", color=COLOURS["joint"], markersize=14)
+    if references := known.footprint.references:
+        axes.axvspan(min(references), max(references), color=COLOURS["joint"], alpha=0.2, label="references")
+        axes.plot(references, [0] * len(references), "|", color=COLOURS["joint"], markersize=14)
     axes.plot(
-        [known.staying[each] for each in staying], range(1, len(staying) + 1), "o", color=GREY, label="stays"
+        [known.staying[label] for label in staying],
+        range(1, len(staying) + 1),
+        "o",
+        color=GREY,
+        label="stays",
     )
-    if left := known.footprint.claim:
-        axes.hlines(0, left.low, left.high, COLOURS["server"], linewidth=2)
-        axes.plot(left.value, 0, "o", color=COLOURS["server"], label="erased")
+    if erased := known.footprint.claim:
+        axes.hlines(0, erased.low, erased.high, COLOURS["server"], linewidth=2)
+        axes.plot(erased.value, 0, "o", color=COLOURS["server"], label="erased")
     axes.axvline(1, color=GREY, linestyle=":", linewidth=1)
     axes.set_xlim(left=0)
     return _svg(axes)
@@ -88,9 +98,8 @@ def footprint_chart(result: EdgeResult, known: Knowledge, classes: Sequence[str]
 def scores_chart(tails: Tails) -> str:
     states = {name: scores for name, scores in (("before", tails.before), ("after", tails.after)) if scores}
     figure = Figure(figsize=(6, 0.8 + 1.4 * len(states)), layout="constrained")
-    for (name, scores), [axes] in zip(
-        states.items(), figure.subplots(len(states), sharex=True, squeeze=False), strict=True
-    ):
+    panels = figure.subplots(len(states), sharex=True, squeeze=False)
+    for (name, scores), [axes] in zip(states.items(), panels, strict=True):
         for label, counts, colour in (
             ("test samples", scores.outsiders, GREY),
             ("erased records", scores.members, COLOURS["server"]),
@@ -113,24 +122,28 @@ def scores_chart(tails: Tails) -> str:
 
 
 def methods_chart(rows: Sequence[tuple[str, float, float, bool]]) -> str:
-    """Each is a method, its mean gap to a retrain and that gap's sd, and whether every run passed."""
+    """Draws each method's gap to a retrain.
+
+    A row holds the method, its mean gap, that gap's standard deviation, and whether every run passed.
+    """
     axes = _axes([row[0] for row in rows], "mean gap to a retrain, in points", 0.36)
     for label, passed, colour in (
         ("passed in every run", True, COLOURS["joint"]),
         ("did not", False, COLOURS["server"]),
     ):
-        if own := [
+        points = [
             (place, 100 * gap, 100 * sd)
             for place, (_, gap, sd, all_passed) in enumerate(rows)
             if all_passed == passed
-        ]:
-            places, gaps, spreads = zip(*own, strict=True)
+        ]
+        if points:
+            places, gaps, spreads = zip(*points, strict=True)
             axes.errorbar(gaps, places, xerr=spreads, fmt="o", color=colour, label=label)
     return _svg(axes)
 
 
 def _by_location(values: dict[str, dict[str, float]], along: str) -> Axes:
-    """A group of bars for each class; those with the largest values, if there are many."""
+    """Draws a group of bars for each class. Of many classes, it shows those with the largest values."""
     largest = sorted(values, key=lambda label: -max(values[label].values()))[:MOST_BARS]
     labels = [label for label in values if label in largest]
     locations = [location for location in COLOURS if location in values[labels[0]]]
@@ -154,15 +167,15 @@ def classes_chart(report: AuditReport) -> str:
 
 
 def sides_chart(claim: ClaimReport) -> str:
-    """What the simplest repair, of running statistics alone, does for each class at each location."""
-    several = len({each.edge for each in claim.judgements}) > 1
+    """Draws what the simplest repair, of running statistics alone, does for each class and location."""
+    several = len({judgement.edge for judgement in claim.judgements}) > 1
     rises: dict[str, dict[str, float]] = {
-        f"{each.edge}: {each.subject}" if several else each.subject: {
-            trial.location: trial.signal.value - each.after.value
-            for trial in each.trials
-            if trial.repair == each.trials[0].repair and not trial.aligned
+        f"{judgement.edge}: {judgement.subject}" if several else judgement.subject: {
+            trial.location: trial.signal.value - judgement.after.value
+            for trial in judgement.trials
+            if trial.repair == judgement.trials[0].repair and not trial.aligned
         }
-        for each in claim.judgements
+        for judgement in claim.judgements
     }
     axes = _by_location(rises, f"rise in {claim.gravest.signal}")
     axes.set_xlim(min(0, axes.get_xlim()[0]), max(0.1, axes.get_xlim()[1]))
@@ -170,15 +183,15 @@ def sides_chart(claim: ClaimReport) -> str:
 
 
 def drift_chart(measures: Measures) -> str:
-    """The layers that drifted most, if there are many, in the model's order."""
+    """Draws each layer's drift, in the model's order. Of many layers, it shows those that drifted most."""
     sides = (("edge", measures.edge_layers), ("server", measures.server_layers))
-    layers = [(side, each.layer, each.mean + each.variance) for side, found in sides for each in found]
-    layers = [each for each in layers if each[2]] or layers[:MOST_BARS]
-    largest = sorted(layers, key=lambda each: -each[2])[:MOST_BARS]
-    layers = [each for each in layers if each in largest]
+    layers = [(side, layer.layer, layer.mean + layer.variance) for side, drifts in sides for layer in drifts]
+    layers = [layer for layer in layers if layer[2]] or layers[:MOST_BARS]
+    largest = sorted(layers, key=lambda layer: -layer[2])[:MOST_BARS]
+    layers = [layer for layer in layers if layer in largest]
     axes = _axes([name for _, name, _ in layers], "drift of running statistics, Δμ + Δv")
     for side, _ in sides:
-        if rows := [row for row, each in enumerate(layers) if each[0] == side]:
+        if rows := [row for row, (layer_side, _, _) in enumerate(layers) if layer_side == side]:
             axes.barh(rows, [layers[row][2] for row in rows], 0.6, color=COLOURS[side], label=side)
     axes.set_xlim(left=0)
     return _svg(axes)

@@ -111,7 +111,7 @@ def _first_difference(stated: Any, computed: Any, place: str) -> str | None:
     if isinstance(stated, dict) and isinstance(computed, dict) and stated.keys() == computed.keys():
         parts = [(stated[key], computed[key], f"{place}.{key}") for key in stated]
     elif isinstance(stated, list) and isinstance(computed, list) and len(stated) == len(computed):
-        parts = [(one, computed[n], f"{place}[{n}]") for n, one in enumerate(stated)]
+        parts = [(item, computed[index], f"{place}[{index}]") for index, item in enumerate(stated)]
     else:
         # Python releases round a sum differently.
         numbers = isinstance(stated, float) and isinstance(computed, float)
@@ -133,7 +133,7 @@ class _Outline(Document):
 
 
 def _refuse_if_later(outline: _Outline) -> None:
-    """A genuine statement of a later release is no forgery, so it gets an error and not a failed check."""
+    """Raises an input error for a genuine statement of a later release, since that is no forgery."""
     known = STATEMENT_TYPES.get(outline.predicateType)
     newest_format = known.newest_format if known else max(RECORD_FORMAT, RECEIPT_FORMAT)
     later_type = not known and re.fullmatch(r"urn:splitaudit:\w+:v([2-9]|[1-9]\d+)", outline.predicateType)
@@ -232,11 +232,9 @@ def verification_in(envelope: Envelope, ca: Trusted) -> VerifyResult:
 
 def _recompute_report(predicate: Predicate, ca: Trusted) -> AuditReport | VerifyReport:
     result = _recompute(predicate, ca)
-    return (
-        explained(VerifyReport, result)
-        if isinstance(result, VerifyResult)
-        else explained(AuditReport, result)
-    )
+    if isinstance(result, VerifyResult):
+        return explained(VerifyReport, result)
+    return explained(AuditReport, result)
 
 
 def _recompute_erasure(receipt: Receipt, ca: Trusted) -> ErasureReport:
@@ -292,9 +290,8 @@ class StatementType:
 
     model: type[Any]  # The payload is parsed as this, whose `about` gives the subject that it must have.
     newest_format: int
-    recompute: Callable[
-        [Any, Trusted], Any
-    ]  # It turns the predicate into a report, or raises IntegrityError.
+    # This turns the predicate into a report, or raises IntegrityError.
+    recompute: Callable[[Any, Trusted], Any]
     shown_as: Literal["report", "erasure"]  # This field of `Checked` holds the report.
     closes_a_request: bool = False  # Only such a receipt can have a follow-up.
 

@@ -1,4 +1,4 @@
-"""The field's table of unlearning methods, as JSON, CSV, LaTeX and a page."""
+"""Writes the table by which papers compare unlearning methods, as JSON, CSV, LaTeX and a page."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ HEADINGS = {"ua": "UA", "ra": "RA", "ta": "TA", "mia": "MIA", "gap": "gap", "sec
 
 
 class Run(Document):
-    """One method, on one seed's model. The measures are shares from 0 to 1."""
+    """Holds the result of one method on one seed's model. The measures are shares from 0 to 1."""
 
     method: str
     seed: int
@@ -26,30 +26,32 @@ class Run(Document):
     ta: float
     mia: float
     seconds: float
-    verdict: Verdict | None = None  # until it has been judged
+    verdict: Verdict | None = None  # This is None until the run has been judged.
     basis: str | None = None
 
 
 class MethodRow(Document):
+    """Holds the means of one method over all the seeds."""
+
     method: str
     ua: float
     ra: float
     ta: float
     mia: float
-    gap: float  # the mean distance of those four from the same seed's retrain
+    gap: float  # This is the mean distance of those four measures from the same seed's retrain.
     seconds: float
-    spreads: dict[str, float | None]  # each one's standard deviation over the seeds; one seed has none
+    # This gives each measure's standard deviation over the seeds, or None if there is one seed.
+    spreads: dict[str, float | None]
     verdicts: dict[str, int]
 
     def cells(self, plus_minus: str = " ± ") -> list[str]:
-        """In points, as papers give them."""
-        found = []
+        """Returns the row's cells, with the shares in percentage points as papers give them."""
+        cells = []
         for name in HEADINGS:
-            numbers = [each for each in (getattr(self, name), self.spreads[name]) if each is not None]
-            found.append(
-                plus_minus.join(f"{each * (1 if name == 'seconds' else 100):.1f}" for each in numbers)
-            )
-        return [*found, ", ".join(f"{count} {verdict}" for verdict, count in self.verdicts.items())]
+            numbers = [value for value in (getattr(self, name), self.spreads[name]) if value is not None]
+            scale = 1 if name == "seconds" else 100
+            cells.append(plus_minus.join(f"{number * scale:.1f}" for number in numbers))
+        return [*cells, ", ".join(f"{count} {verdict}" for verdict, count in self.verdicts.items())]
 
 
 class Benchmark(Document):
@@ -61,18 +63,18 @@ class Benchmark(Document):
 
 
 def rows_of(methods: Sequence[str], runs: Sequence[Run]) -> tuple[MethodRow, ...]:
-    retrains, rows = {run.seed: run for run in runs if run.method == "retrain"}, []
+    retrains = {run.seed: run for run in runs if run.method == "retrain"}
+    rows = []
     for method in methods:
-        own = [run for run in runs if run.method == method]
-        columns = {name: [getattr(run, name) for run in own] for name in (*SHARES, "seconds")}
+        method_runs = [run for run in runs if run.method == method]
+        columns = {name: [getattr(run, name) for run in method_runs] for name in (*SHARES, "seconds")}
         columns["gap"] = [
-            fmean(abs(getattr(r, n) - getattr(retrains[r.seed], n)) for n in SHARES) for r in own
+            fmean(abs(getattr(run, name) - getattr(retrains[run.seed], name)) for name in SHARES)
+            for run in method_runs
         ]
-        spreads = {name: stdev(values) if len(own) > 1 else None for name, values in columns.items()}
-        means, verdicts = (
-            {name: fmean(values) for name, values in columns.items()},
-            Counter(r.verdict for r in own),
-        )
+        spreads = {name: stdev(values) if len(method_runs) > 1 else None for name, values in columns.items()}
+        means = {name: fmean(values) for name, values in columns.items()}
+        verdicts = Counter(run.verdict for run in method_runs)
         rows.append(
             MethodRow.model_validate({"method": method, **means, "spreads": spreads, "verdicts": verdicts})
         )
@@ -94,8 +96,9 @@ def _latex(table: Benchmark) -> str:
 
 
 def write_benchmark(out: Path, table: Benchmark) -> None:
+    # These imports wait until they are needed, because the charts load matplotlib.
     from splitaudit.reports import charts
-    from splitaudit.reports.rendering import render  # which load matplotlib
+    from splitaudit.reports.rendering import render
 
     write_atomically(out / "benchmark.json", table.model_dump_json(indent=1))
     write_atomically(out / "benchmark.tex", _latex(table))
@@ -107,7 +110,7 @@ def write_benchmark(out: Path, table: Benchmark) -> None:
     ]
     write_rows(out / "benchmark.csv", flat)
     plot = charts.methods_chart(
-        [(r.method, r.gap, r.spreads["gap"] or 0, set(r.verdicts) == {PASS}) for r in table.rows]
+        [(row.method, row.gap, row.spreads["gap"] or 0, set(row.verdicts) == {PASS}) for row in table.rows]
     )
     write_atomically(out / "benchmark.svg", plot)
     write_atomically(

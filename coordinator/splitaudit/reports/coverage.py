@@ -1,4 +1,4 @@
-"""`check --records`: does a receipt cover these ids? Without its key, nobody can tell or guess."""
+"""`check --records` says whether a receipt covers some ids. Without its key, nobody can tell or guess."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,8 +15,10 @@ KEY_FORMAT = "splitaudit-key-1:"
 
 
 class Covered(Document):
+    """Says how many different ids were listed, and which of them the receipt does not cover."""
+
     listed: int
-    missing: tuple[str, ...]  # the ids that it does not cover
+    missing: tuple[str, ...]
 
 
 def read_key(path: Path, why_needed: str) -> str:
@@ -35,7 +37,8 @@ def covered_by(receipt: ErasureReport | ExactReport | None, ids: Sequence[str], 
     if not ids:
         raise InputError("the list holds no record")
     ids = list(dict.fromkeys(ids))
-    if isinstance(receipt, ErasureReport):  # which holds one digest, of the whole list
+    # This kind of receipt holds one digest of the whole list, so it covers all of the ids or none.
+    if isinstance(receipt, ErasureReport):
         whole = receipt.forget == Forget.of_records(ids)
         if not whole and receipt.question.request.contents is not None:
             whole = receipt.forget == Forget.of_records([*ids, salt_of(_key(key_file))])
@@ -43,4 +46,5 @@ def covered_by(receipt: ErasureReport | ExactReport | None, ids: Sequence[str], 
     key, covered = _key(key_file), set(receipt.question.ids)
     if keyed_id(key, "") != receipt.question.key:
         raise InputError(f"{key_file} is not the key of this receipt")
-    return Covered(listed=len(ids), missing=tuple(each for each in ids if keyed_id(key, each) not in covered))
+    missing = tuple(record_id for record_id in ids if keyed_id(key, record_id) not in covered)
+    return Covered(listed=len(ids), missing=missing)

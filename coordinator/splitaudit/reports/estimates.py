@@ -1,14 +1,18 @@
-"""Estimates as text."""
+"""Writes estimates and their intervals as text."""
 
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # so that --help need not wait for them
+# These are imported only for their types, so that --help need not wait for them.
+if TYPE_CHECKING:
     from splitaudit.judging.intervals import Estimate
     from splitaudit.judging.results import Trial
 
 
 def within_interval(estimate: "Estimate") -> float:
-    """A repair can overshoot, or do harm. Its interval is then that of the nearest real share."""
+    """Returns the value, clamped to its interval.
+
+    A repair can overshoot, or do harm. Its interval is then that of the nearest real share.
+    """
     return min(estimate.high, max(estimate.low, estimate.value))
 
 

@@ -1,4 +1,4 @@
-"""Judged results with their sentences, which are computed from the numbers and are in no record."""
+"""Adds sentences to judged results. They are computed from the numbers, and are in no signed record."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, TypeVar
@@ -13,6 +13,7 @@ R = TypeVar("R", bound=Document)
 
 
 def explained(kind: type[R], result: Document, **more: object) -> R:
+    """Returns `result` as the report class `kind`, which adds the sentences."""
     return kind.model_validate(dict(result) | more, from_attributes=True)
 
 
@@ -22,28 +23,30 @@ def _not_covered(away: Sequence[str]) -> str:
 
 def _site_warnings(report: "AuditReport | VerifyReport", near_chance: bool) -> list[str]:
     attestation = report.setting.attestation
-    found = attestation.problems + [n for node in attestation.nodes.values() for n in node.measurement.notes]
+    lines = attestation.problems + [
+        note for node in attestation.nodes.values() for note in node.measurement.notes
+    ]
     for edge, data in report.setting.data.items():
-        found += [f"{edge}: {warning}" for warning in data.warnings]
+        lines += [f"{edge}: {warning}" for warning in data.warnings]
         if data.overlap:
-            found.append(
+            lines.append(
                 f"{edge}: {data.overlap} of {sum(data.test)} test samples are also training samples, "
                 "so they may calibrate the state that they test."
             )
     if near_chance:
-        found.append(
+        lines.append(
             "The model's accuracy is near chance. That usually means wrong preprocessing or class order: "
             "check --mean, --std, --resize, --crop and --classes."
         )
     if report.away:
-        found.append(_not_covered(report.away))
+        lines.append(_not_covered(report.away))
     if report.left_out:
-        found.append(f"Not asked, and so not covered: {', '.join(report.left_out)}.")
-    return list(dict.fromkeys(found))
+        lines.append(f"Not asked, and so not covered: {', '.join(report.left_out)}.")
+    return list(dict.fromkeys(lines))
 
 
 class AuditReport(results.AuditResult):
-    left_out: tuple[str, ...] = ()  # edges that were not asked
+    left_out: tuple[str, ...] = ()  # These edges were not asked.
 
     @property
     def worst(self) -> results.Row:
@@ -75,27 +78,29 @@ class AuditReport(results.AuditResult):
 
     @computed
     def warnings(self) -> list[str]:
-        found = _site_warnings(self, self.near_chance)
+        lines = _site_warnings(self, self.near_chance)
         if self.skipped:
-            found.append(f"Left out for lack of training or test samples: {listing(self.skipped)}.")
-        most = max(self.setting.data[row.edge].train[row.forget] for row in self.rows)
-        if self.settings.estimator == "ema" and most < 10 * self.settings.batch_size:
-            found.append("A class this small hardly moves an `ema` estimate. Try --estimator pooled.")
-        return found
+            lines.append(f"Left out for lack of training or test samples: {listing(self.skipped)}.")
+        largest_class = max(self.setting.data[row.edge].train[row.forget] for row in self.rows)
+        if self.settings.estimator == "ema" and largest_class < 10 * self.settings.batch_size:
+            lines.append("A class this small hardly moves an `ema` estimate. Try --estimator pooled.")
+        return lines
 
 
 Basis = Literal["tested", "logged"]
 
 
 def weakest_basis(logged: Iterable[bool]) -> Basis:
-    """The weakest of several."""
+    """Returns "logged" if there are results and all rest on logs, and otherwise "tested"."""
     return "logged" if set(logged) == {True} else "tested"
 
 
 class Coverage(Document):
+    """Counts the erased samples, and those of them that could be tested."""
+
     erased: int
     tested: int
-    edges: dict[str, dict[str, int]]  # the same two, for each edge that holds any
+    edges: dict[str, dict[str, int]]  # This gives the same two counts for each edge that holds any.
 
 
 class EdgeReport(results.EdgeResult):
@@ -117,11 +122,11 @@ class ClaimReport(results.ClaimResult):
 
     @computed
     def basis(self) -> Basis:
-        return weakest_basis(each.retrained for each in self.judgements)
+        return weakest_basis(judgement.retrained for judgement in self.judgements)
 
     @property
     def gravest(self) -> EdgeReport:
-        return merging.gravest_of(self.judgements, lambda each: each.verdict)
+        return merging.gravest_of(self.judgements, lambda judgement: judgement.verdict)
 
 
 class VerifyReport(results.VerifyResult):
@@ -145,12 +150,14 @@ class VerifyReport(results.VerifyResult):
 
     @computed
     def coverage(self) -> Coverage | None:
-        """Of records or an edge's data. A class is judged on its test samples."""
+        """Returns how many erased samples were tested, or None for a class, whose test samples are used."""
         if self.forget.classes:
             return None
-        tested = {each.edge: each.samples for each in self.claims[0].judgements}
+        tested = {judgement.edge: judgement.samples for judgement in self.claims[0].judgements}
         held = {edge: data.forget + data.missing for edge, data in self.setting.data.items()}
-        edges = {edge: {"erased": n, "tested": tested.get(edge, 0)} for edge, n in held.items() if n}
+        edges = {
+            edge: {"erased": count, "tested": tested.get(edge, 0)} for edge, count in held.items() if count
+        }
         return Coverage(erased=sum(held.values()), tested=sum(tested.values()), edges=edges)
 
     @property
@@ -160,14 +167,15 @@ class VerifyReport(results.VerifyResult):
 
     @property
     def footing(self) -> str:
-        """What the verdict rests on, in one line."""
-        said = f"Rules {self.rules}. Basis: {self.basis}."
+        """Returns one line that says what the verdict rests on."""
+        line = f"Rules {self.rules}. Basis: {self.basis}."
         if covered := self.coverage:
             where = ", ".join(
-                f"{n['tested']} of {n['erased']} on {edge}" for edge, n in covered.edges.items()
+                f"{counts['tested']} of {counts['erased']} on {edge}"
+                for edge, counts in covered.edges.items()
             )
-            said += f" Records tested: {where or 'none'}."
-        return said
+            line += f" Records tested: {where or 'none'}."
+        return line
 
     @property
     def awaits_edges(self) -> bool:
@@ -184,8 +192,8 @@ class VerifyReport(results.VerifyResult):
 
     @computed
     def by_edge(self) -> dict[str, str]:
-        found = [self.verdicts_on(claim) for claim in self.claims]
-        worst = {edge: merging.gravest(each[edge] for each in found) for edge in self.setting.data}
+        by_claim = [self.verdicts_on(claim) for claim in self.claims]
+        worst = {edge: merging.gravest(verdicts[edge] for verdicts in by_claim) for edge in self.setting.data}
         return {**worst, **dict.fromkeys(self.away, "away")}
 
     @computed
@@ -218,10 +226,14 @@ class VerifyReport(results.VerifyResult):
 
     @computed
     def warnings(self) -> list[str]:
-        guessed = any(each.doubt == "near-chance" for claim in self.claims for each in claim.judgements)
+        near_chance = any(
+            judgement.doubt == "near-chance" for claim in self.claims for judgement in claim.judgements
+        )
         remarks = sentences.remarks(self.gravest) if len(self.claims) == 1 else []
-        declared = (name for claim in self.claims for each in claim.judgements for name in each.declared)
-        return _site_warnings(self, guessed) + remarks + sentences.declarations(declared)
+        declared = (
+            name for claim in self.claims for judgement in claim.judgements for name in judgement.declared
+        )
+        return _site_warnings(self, near_chance) + remarks + sentences.declarations(declared)
 
 
 Report = AuditReport | VerifyReport

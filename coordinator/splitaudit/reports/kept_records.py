@@ -1,4 +1,4 @@
-"""The coordinator's own copy of each record that it has signed, for auditors to fetch."""
+"""The coordinator keeps its own copy of each record that it has signed, for auditors to fetch."""
 
 import hashlib
 import re
@@ -9,7 +9,7 @@ from splitaudit.reports.record import Predicate
 from splitaudit_common.documents import Document
 from splitaudit_common.files import write_atomically
 
-FOLDER = "_records"  # no node's folder starts so
+FOLDER = "_records"  # No node's folder starts with an underscore.
 _TIME = "%Y%m%dT%H%M%S%z"
 
 
@@ -26,11 +26,15 @@ def keep_record(site: Path, predicate: Predicate, content: bytes) -> None:
 
 
 def kept_records(site: Path) -> list[KeptRecord]:
-    """Newest first."""
+    """Lists the records that the coordinator keeps, newest first."""
     names = sorted((path.name for path in (site / FOLDER).glob("*.json")), reverse=True)
-    found = (re.fullmatch(r"((\d{8}T\d{6}Z)-(audit|verify)-\w+)\.json", name) for name in names)
-    return [KeptRecord(id=m[1], kind=m[3], time=datetime.strptime(m[2], _TIME)) for m in found if m]
+    matches = (re.fullmatch(r"((\d{8}T\d{6}Z)-(audit|verify)-\w+)\.json", name) for name in names)
+    return [
+        KeptRecord(id=match[1], kind=match[3], time=datetime.strptime(match[2], _TIME))
+        for match in matches
+        if match
+    ]
 
 
 def record_file(site: Path, record: str) -> Path | None:
-    return site / FOLDER / f"{record}.json" if any(each.id == record for each in kept_records(site)) else None
+    return site / FOLDER / f"{record}.json" if any(kept.id == record for kept in kept_records(site)) else None

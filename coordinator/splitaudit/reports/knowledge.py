@@ -1,4 +1,4 @@
-"""What rules 2 measured, in words."""
+"""Puts into words what rules 2 measured of the knowledge that is left in a model."""
 
 from splitaudit.judging.results import EdgeResult, Gauge, Knowledge, ReferenceUse, Tails
 from splitaudit.reports.estimates import interval
@@ -20,7 +20,7 @@ _UNFIT = {
     "knows": "it still knows the class itself",
     "derived": "the log shows that it was made from the before-state",
 }
-# The measures that each check looks at.
+# This lists the measures that each check looks at.
 _LOOKS_AT = {
     "footprint_remains": ("footprint",),
     "unmuting_brings_it_back": ("unmuted",),
@@ -31,55 +31,61 @@ _LOOKS_AT = {
 
 
 def span(gauge: Gauge) -> str:
-    """Of the references."""
+    """Returns the range of the references' values as text, or a dash if there are none."""
     ends = [f"{end(gauge.references):.2f}" for end in (min, max)] if gauge.references else ["-"]
     return " to ".join(dict.fromkeys(ends))
 
 
 def rows(knowledge: Knowledge) -> list[tuple[str, str, str]]:
-    """Each measure's name, the claim's value, and the references' range."""
+    """Returns a row for each measure, with its name, the claim's value and the references' range."""
     gauges: dict[str, Gauge] = {name: getattr(knowledge, name) for name in MEASURES}
     return [
-        (n, interval(g.claim, ".2f") if g.claim else "does not apply", span(g)) for n, g in gauges.items()
+        (name, interval(gauge.claim, ".2f") if gauge.claim else "does not apply", span(gauge))
+        for name, gauge in gauges.items()
     ]
 
 
 def figures(result: EdgeResult, outcome: str) -> str:
-    """The measures behind the checks that had this outcome."""
-    names = [name for check, had in result.checks if had == outcome for name in _LOOKS_AT.get(check, ())]
-    said = []
+    """Describes the measures behind the checks that had this outcome."""
+    names = [
+        name for check, actual in result.checks if actual == outcome for name in _LOOKS_AT.get(check, ())
+    ]
+    clauses = []
     for name in dict.fromkeys(names):
         gauge: Gauge = getattr(result.knowledge, name)
         others = f", against {span(gauge)} in the references" if gauge.references else ""
         if gauge.claim:
-            said.append(f"{MEASURES[name]} is {interval(gauge.claim, '.2f')}{others}")
-    return "; ".join(said)
+            clauses.append(f"{MEASURES[name]} is {interval(gauge.claim, '.2f')}{others}")
+    return "; ".join(clauses)
 
 
 def tails_line(tails: Tails) -> str:
-    rates = ", ".join(f"{interval(found, '.1%')} at {rate}" for rate, found in tails.true_positives.items())
+    rates = ", ".join(
+        f"{interval(estimate, '.1%')} at {rate}" for rate, estimate in tails.true_positives.items()
+    )
     caught = f" Records caught, by false-positive rate: {rates}." if rates else ""
-    how = "Calibrated by the references" if tails.calibrated else "By loss alone"
-    return f"{how}: AUC {interval(tails.auc)}.{caught}"
+    method = "Calibrated by the references" if tails.calibrated else "By loss alone"
+    return f"{method}: AUC {interval(tails.auc)}.{caught}"
 
 
 def _on_reference(number: int, use: ReferenceUse) -> str:
     if use.unfit:
         return f"Reference {number} does not count: {_UNFIT[use.unfit]}."
-    return (
-        ""
-        if use.logged
-        else f"Reference {number} is no logged retrain. It is taken on trust, so no receipt can rest on it."
-    )
+    if use.logged:
+        return ""
+    return f"Reference {number} is no logged retrain. It is taken on trust, so no receipt can rest on it."
 
 
 def remarks(result: EdgeResult) -> list[str]:
     gauges = [(name, getattr(result.knowledge, name)) for name in MEASURES] if result.knowledge else []
-    found = [
-        f"The measure `{name}` does not apply: {_LACKING[g.lacking]}." for name, g in gauges if g.lacking
+    lines = [
+        f"The measure `{name}` does not apply: {_LACKING[gauge.lacking]}."
+        for name, gauge in gauges
+        if gauge.lacking
     ]
     if gauges and result.retrained:
-        found.append(
+        lines.append(
             "A logged retrain is itself a reference, so footprint, unmuted and relearnt decide nothing."
         )
-    return found + [said for each in enumerate(result.references, 1) if (said := _on_reference(*each))]
+    on_references = [_on_reference(number, use) for number, use in enumerate(result.references, 1)]
+    return lines + [remark for remark in on_references if remark]

@@ -1,4 +1,4 @@
-"""The last round of `watch`, for Prometheus."""
+"""Offers the last round of `watch` to Prometheus."""
 
 import time
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ Samples = dict[tuple[str, ...], float]
 
 
 class _Listening(Document):
+    """Validates the address on which the metrics are served."""
+
     metrics: Address
 
 
@@ -33,11 +35,11 @@ def _gauges_of(status: Status) -> Iterator[GaugeMetricFamily]:
     yield _gauge("edge_behind", "1 if the server refuses the edge's version.", ("node",), behind)
     drifted: Samples = {(name,): name in status.drifted() for name in status.everyone}
     yield _gauge("node_drifted", "1 if its memory is not what its version names.", ("node",), drifted)
-    versions: Samples = {(name, each.version.digest()): 1 for name, each in status.served}
+    versions: Samples = {(name, served.version.digest()): 1 for name, served in status.served}
     yield _gauge("version_info", "What the node serves.", ("node", "version"), versions)
     drift: Samples = {}
-    for name, each in status.served:
-        for layer in each.drift.layers if each.drift else ():
+    for name, served in status.served:
+        for layer in served.drift.layers if served.drift else ():
             for part in ("theta", "mean", "variance"):
                 key = (name, "server" if name in (SERVER, *status.replicas) else "edge", layer.layer, part)
                 drift[key] = max(drift.get(key, 0), getattr(layer, part))
@@ -45,16 +47,17 @@ def _gauges_of(status: Status) -> Iterator[GaugeMetricFamily]:
     expiry: Samples = {(name,): date.timestamp() for name, date in status.certificates.items()}
     yield _gauge("certificate_expiry_timestamp_seconds", "When it expires.", ("node",), expiry)
     if status.registry:
-        due = [each.due.timestamp() for each in status.registry.erasures.values() if each.is_outstanding]
-        yield _gauge(
-            "erasures_open", "Requests that are open, or of whose data something remains.", (), {(): len(due)}
-        )
-        yield _gauge(
-            "erasures_overdue", "Those past their date.", (), {(): sum(d < time.time() for d in due)}
-        )
+        requests = status.registry.erasures.values()
+        deadlines = [request.due.timestamp() for request in requests if request.is_outstanding]
+        meaning = "Requests that are open, or of whose data something remains."
+        yield _gauge("erasures_open", meaning, (), {(): len(deadlines)})
+        overdue = sum(deadline < time.time() for deadline in deadlines)
+        yield _gauge("erasures_overdue", "Those past their date.", (), {(): overdue})
 
 
 class Metrics(Collector):
+    """Turns the round in `last` into gauges, and serves them over HTTP if it is given an address."""
+
     def __init__(self, address: str | None = None) -> None:
         self.last: Round | None = None
         self._registry = CollectorRegistry()

@@ -1,4 +1,4 @@
-"""What the commands that change or list a site return."""
+"""Defines the results of the commands that change or list a site."""
 
 import math
 from dataclasses import dataclass
@@ -24,75 +24,80 @@ from splitaudit_common.states.provenance import Entry
 
 
 class Status(Attestation):
-    registry: Registry | None  # None while the server is away
-    certificates: dict[str, datetime]  # when each expires
-    data: dict[str, DataReport] = Field(default_factory=dict)  # By edge.
-    queued: tuple[str, ...] = ()  # Erasure requests that are recorded, and that no node has been told of.
+    """Adds to an attestation the registry, the certificates' dates and what each edge says of its data."""
+
+    registry: Registry | None  # This is None while the server is away.
+    certificates: dict[str, datetime]  # This says when each certificate expires.
+    data: dict[str, DataReport] = Field(default_factory=dict)  # The keys are edges.
+    queued: tuple[str, ...] = ()  # These erasure requests are recorded, but no node has been told of them.
     renew_within: timedelta = Field(RENEW_WITHIN, exclude=True)
 
     def _requests(self, state: str) -> dict[str, ErasureRequest]:
         known = self.registry.erasures if self.registry and self.version in self.registry.versions else {}
-        return {name: each for name, each in known.items() if each.state == state}
+        return {name: request for name, request in known.items() if request.state == state}
 
     @property
     def own_warnings(self) -> list[str]:
-        """All but those of open requests."""
-        found = [
+        """Warns of certificates that expire soon, and of erased data that the live version may know."""
+        expiring = [
             f"The certificate of {name} expires on {date:%Y-%m-%d}. Renew it: splitaudit identity renew"
             for name, date in self.certificates.items()
             if date - datetime.now(timezone.utc) < self.renew_within
         ]
         live = self.registry.versions.get(self.version or "") if self.registry else None
-        return found + [
+        return expiring + [
             f"The live version may know the data of the closed erasure request {name}."
             for name in self._requests("closed")
             if live and name not in live.without
         ]
 
     def data_warnings(self, with_names: bool = True) -> list[str]:
-        """A file's name may be a person's, so the service's log and pages do without."""
+        """Warns about the edges' data.
+
+        A file's name may be a person's, so the service's log and pages turn `with_names` off.
+        """
         live = self.nodes[SERVER].measurement.classes if SERVER in self.nodes else ()
-        found = []
+        lines = []
         for edge, report in self.data.items():
             if report.set_aside:
                 reasons = (
                     f": {'; '.join(report.set_aside_examples)}" if with_names else ". See: splitaudit status"
                 )
-                found.append(
+                lines.append(
                     f"{edge} has set aside {counted(report.set_aside, 'unreadable sample')}{reasons}"
                 )
             if new := [name for name in report.new_classes if find_name(name, live) is None]:
-                found.append(f"{edge} has the new class {listing(new)}, which the next `train` will learn.")
+                lines.append(f"{edge} has the new class {listing(new)}, which the next `train` will learn.")
             for name, count in report.altered.items():
-                found.append(
+                lines.append(
                     f"{edge} keeps {counted(count, 'sample')} out of training that may be the data of "
                     f"request {name}. If that is somebody else's: splitaudit erasure relocate {name} --gone"
                 )
-            for name, filed in self._requests("closed").items():
-                if name in report.originals and not (filed.remains or filed.carried):
-                    found.append(
+            for name, request in self._requests("closed").items():
+                if name in report.originals and not (request.remains or request.carried):
+                    lines.append(
                         f"{edge} has data of request {name} again, which its receipt does not tell of. "
                         f"Run: splitaudit erase {name} --delete-originals"
                     )
             for name in report.unplaced:
-                found.append(
+                lines.append(
                     f"{edge} cannot train, since the rows that request {name} erased may have shifted. "
                     f"See: splitaudit erasure relocate --help"
                 )
-        return found
+        return lines
 
     @property
     def request_warnings(self) -> list[str]:
-        found = [
+        lines = [
             f"Erasure request {name} is waiting for the nodes. Run: splitaudit erasure run"
             for name in self.queued
         ]
-        for name, each in (self._requests("open") | self._requests("closed")).items():
-            if each.is_outstanding:
-                state = "open" if each.state == "open" else "not complete"
-                state = "overdue" if each.due < datetime.now(timezone.utc) else state
-                found.append(f"Erasure request {name} is {state}. See: splitaudit erasure status {name}")
-        return found
+        for name, request in (self._requests("open") | self._requests("closed")).items():
+            if request.is_outstanding:
+                state = "open" if request.state == "open" else "not complete"
+                state = "overdue" if request.due < datetime.now(timezone.utc) else state
+                lines.append(f"Erasure request {name} is {state}. See: splitaudit erasure status {name}")
+        return lines
 
     @computed
     def warnings(self) -> list[str]:
@@ -106,7 +111,7 @@ class Versions(Document):
 
 
 class Canary(Document):
-    """Accuracy on one edge's test data."""
+    """Holds the accuracy of the live version and of the new one, on one edge's test data."""
 
     live: float
     new: float
@@ -114,33 +119,37 @@ class Canary(Document):
 
 class RolledOut(Attestation):
     target: str
-    canaries: dict[str, Canary] = Field(default_factory=dict)  # if any, the other edges were left alone
+    # If there are any canaries, the other edges were left alone.
+    canaries: dict[str, Canary] = Field(default_factory=dict)
 
     @property
     def exit_code(self) -> int:
-        """With canaries, the server is meant to be serving two versions."""
+        """Returns 0 if the one problem is the two versions that the server must serve for canaries."""
         return 0 if self.canaries and len(self.problems) == 1 else super().exit_code
 
 
 class Retired(Document):
     versions: tuple[str, ...]
-    shared: tuple[str, ...]  # states that stay, because other versions use them
-    away: tuple[str, ...]  # edges that delete theirs at the next rollout or catch-up
+    shared: tuple[str, ...]  # These states stay, because other versions use them.
+    away: tuple[str, ...]  # These edges delete their states at the next rollout or catch-up.
 
 
 LARGE_FALL = 0.05
 
 
 class Accuracy(Document):
-    """On the edges' test data, for the classes that the old version has and that are not being erased."""
+    """Compares the accuracy of two versions on the edges' test data.
+
+    It counts only the classes that the old version has and that are not being erased.
+    """
 
     before: float
     after: float
     samples: int
-    least_fall: float = 0  # The lower end of the 95% interval of the fall.
+    least_fall: float = 0  # This is the lower end of the 95% interval of the fall.
 
     def exceeds(self, most_drop: float | None) -> bool:
-        """With no limit of the user's, only a fall that chance cannot explain holds a version back."""
+        """Says whether the fall is over the limit. By default, it must be clearly over `LARGE_FALL`."""
         if most_drop is None:
             return self.least_fall > LARGE_FALL
         return self.before - self.after > most_drop + 1e-9
@@ -156,14 +165,16 @@ class Accuracy(Document):
 
 
 class NewVersion(Document):
+    """Describes a version that a command has just made."""
+
     version: str
     tag: str | None
     active: bool
-    away: tuple[str, ...] = ()  # edges that took no part, and do not have it yet
-    loss: float | None = None  # the mean over the last pass of training
+    away: tuple[str, ...] = ()  # These edges took no part, and do not have the version yet.
+    loss: float | None = None  # This is the mean over the last pass of training.
     test_accuracy: float | None = None
-    accuracy: Accuracy | None = None  # beside the version that was live, if it was to replace that
-    held_back: bool = False  # by the limit on a fall in accuracy
+    accuracy: Accuracy | None = None  # This compares it with the live version that it was to replace.
+    held_back: bool = False  # This is set if accuracy fell by more than the limit.
 
     @property
     def exit_code(self) -> int:
@@ -171,8 +182,10 @@ class NewVersion(Document):
 
 
 class Named(Document):
+    """Holds a version with the tag that it was given, or with the file that it was written to."""
+
     version: str
-    name: str  # the tag that it was given, or the file that it was written to
+    name: str
 
 
 class Unlearned(NewVersion):
@@ -196,9 +209,11 @@ class Unlearned(NewVersion):
 
 
 class Difference(Document):
-    case: Case  # Table I
+    """Says how far the weights and buffers of two models are apart."""
+
+    case: Case  # This is the case in the paper's Table I.
     delta_theta: float
-    sides: dict[str, Drift]  # "edge" and "server", or "model" where the cut is not known
+    sides: dict[str, Drift]  # The keys are "edge" and "server", or "model" if the cut is not known.
 
     @classmethod
     def of(cls, sides: dict[str, Drift]) -> "Difference":
@@ -213,12 +228,15 @@ class Logs(Document):
 
 
 class ErasureStatus(Document):
+    """Says where one erasure request stands, and which steps it still needs."""
+
     name: str
     request: ErasureRequest
     version: str | None = None
     verdicts: dict[str, EdgeVerdict] = Field(default_factory=dict)
     left: tuple[PendingStep, ...] = ()
-    remains: tuple[Remnant, ...] = ()  # Of the data, by its receipt or as one would say now.
+    # This is what remains of the data, by its receipt or by what is known at present.
+    remains: tuple[Remnant, ...] = ()
     warnings: tuple[str, ...] = ()
     receipt: str | None = None
 
@@ -232,7 +250,7 @@ class ErasureStatus(Document):
 
     @property
     def exit_code(self) -> int:
-        return 3 if any(each.step == "away" for each in self.left) else 5 if self.left else 0
+        return 3 if any(pending.step == "away" for pending in self.left) else 5 if self.left else 0
 
 
 class ListedRequest(Document):
@@ -241,7 +259,7 @@ class ListedRequest(Document):
     what: str
     opened: datetime
     due: datetime
-    age_days: float | None  # While it is open, or closed with something remaining.
+    age_days: float | None  # This is set while it is open, or closed with something remaining.
     overdue: bool
     complete: bool
     remains: tuple[str, ...]
@@ -253,34 +271,39 @@ class Requests(Document):
 
 
 class Erased(Document):
-    """What `erase` or `erasure run` did or, in a dry run, would do."""
+    """Says what `erase` or `erasure run` did or, in a dry run, would do."""
 
     dry_run: bool = False
     closed: tuple[str, ...] = ()
-    complete: bool = False  # Of the named request, or of all: each is closed, and nothing of it remains.
-    remains: dict[str, tuple[Remnant, ...]] = Field(default_factory=dict)  # By closed request.
+    # This is true if the named request, or else every request, is closed and nothing of its data remains.
+    complete: bool = False
+    remains: dict[str, tuple[Remnant, ...]] = Field(default_factory=dict)  # The keys are closed requests.
     receipts: dict[str, str] = Field(default_factory=dict)
-    open: dict[str, tuple[PendingStep, ...]] = Field(default_factory=dict)  # with what each still needs
-    matched: dict[str, dict[str, Matched]] = Field(default_factory=dict)  # by request and edge
+    # This gives the steps that each open request still needs.
+    open: dict[str, tuple[PendingStep, ...]] = Field(default_factory=dict)
+    # The keys are requests, and then edges.
+    matched: dict[str, dict[str, Matched]] = Field(default_factory=dict)
     before: str | None = None
     version: str | None = None
-    start: str | None = None  # the kept version from which training went on; none for a seed
+    start: str | None = None  # Training went on from this kept version, or from a seed if it is None.
     steps: int = 0
-    passes: int = 0  # epochs trained
-    samples: int = 0  # read in training, over all those epochs
+    passes: int = 0  # This counts the epochs that were trained.
+    samples: int = 0  # This counts the samples that were read, over all those epochs.
     exact: bool = True
-    missing: dict[str, int] = Field(default_factory=dict)  # By edge: trained samples that have gone.
-    away: dict[str, str] = Field(default_factory=dict)  # Edges that took no part, each with the reason.
+    # This counts, for each edge, the samples that were trained on and have gone.
+    missing: dict[str, int] = Field(default_factory=dict)
+    # This gives the reason why each of these edges took no part.
+    away: dict[str, str] = Field(default_factory=dict)
     accuracy: Accuracy | None = None
     held_back: bool = False
     retired: tuple[str, ...] = ()
-    deleting: tuple[str, ...] = ()  # the requests whose originals go too
-    blocked: str | None = None  # in a dry run: why the retrain could not begin
+    deleting: tuple[str, ...] = ()  # The originals of these requests are deleted too.
+    blocked: str | None = None  # In a dry run, this says why the retrain could not begin.
     warnings: tuple[str, ...] = ()
 
     @property
     def exit_code(self) -> int:
-        away = any(each.step == "away" for left in self.open.values() for each in left)
+        away = any(pending.step == "away" for steps in self.open.values() for pending in steps)
         return 0 if self.dry_run else 4 if self.held_back else 3 if away else 5 if self.open else 0
 
 
@@ -293,7 +316,7 @@ class BackedUp(Document):
 
 
 class ListedBackup(KeptBackup):
-    erased: tuple[str, ...]  # the closed requests whose data its models may know
+    erased: tuple[str, ...]  # Its models may know the data of these closed requests.
 
 
 class Backups(Document):
@@ -301,7 +324,7 @@ class Backups(Document):
 
 
 class ListedExport(Export):
-    erased: tuple[str, ...]  # The closed requests whose data it may know.
+    erased: tuple[str, ...]  # It may know the data of these closed requests.
 
 
 class Exports(Document):
@@ -310,16 +333,18 @@ class Exports(Document):
 
 class RestoredSite(Document):
     site: str
-    server: str  # its node.toml
-    time: str  # of the backup
+    server: str  # This is the path of the server's node.toml.
+    time: str  # This is when the backup was taken.
     notes: list[str]
 
 
 class Replayed(Document):
+    """Says whether repeating a version's training gave the same id."""
+
     version: str
     outcome: Literal["same", "different", "inconclusive"]
     reason: str
-    replayed: str | None = None  # the id that came out
+    replayed: str | None = None  # This is the id that the repeated training gave.
     passes: int = 0
 
     @computed
@@ -333,22 +358,22 @@ class Replayed(Document):
 
 @dataclass(frozen=True)
 class Round:
-    """Of `watch`."""
+    """Holds what one round of `watch` saw and did."""
 
     time: float
     status: Status | None
     caught_up: tuple[str, ...] = ()
     error: SplitAuditError | None = None
-    closed: tuple[str, ...] = ()  # erasure requests that had waited for an edge
+    closed: tuple[str, ...] = ()  # This round closed these erasure requests, which had waited for an edge.
 
     @property
     def lines(self) -> list[str]:
-        found = [f"{edge} has caught up" for edge in self.caught_up]
-        found += [f"erasure request {name} is closed" for name in self.closed]
-        found += [str(self.error)] if self.error else []
+        lines = [f"{edge} has caught up" for edge in self.caught_up]
+        lines += [f"erasure request {name} is closed" for name in self.closed]
+        lines += [str(self.error)] if self.error else []
         if status := self.status:
-            found += [*status.away.values(), *status.problems, *status.own_warnings]
-            found += [*status.data_warnings(with_names=False), *status.request_warnings]
+            lines += [*status.away.values(), *status.problems, *status.own_warnings]
+            lines += [*status.data_warnings(with_names=False), *status.request_warnings]
         if status and status.coherent:
-            found.append(f"Every node serves version {short(status.version or '')}, unchanged.")
-        return found
+            lines.append(f"Every node serves version {short(status.version or '')}, unchanged.")
+        return lines

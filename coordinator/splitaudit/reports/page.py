@@ -1,4 +1,4 @@
-"""report.html: one file, with its figures inside it."""
+"""Writes report.html, which is one file with its figures inside it."""
 
 from pathlib import Path
 
@@ -15,14 +15,14 @@ FIGURES = ("repairs", "classes", "drift", "footprint", "scores")
 def _figures(report: Report) -> dict[str, str]:
     if isinstance(report, AuditReport):
         return {"classes": charts.classes_chart(report), "drift": charts.drift_chart(report.worst)}
-    main = report.gravest
-    figures = {"repairs": charts.repairs_chart(main), "classes": charts.sides_chart(report.gravest_claim)}
+    gravest = report.gravest
+    figures = {"repairs": charts.repairs_chart(gravest), "classes": charts.sides_chart(report.gravest_claim)}
     if report.report:
         figures["drift"] = charts.drift_chart(report.report)
-    if main.knowledge and main.knowledge.footprint.claim:
-        figures["footprint"] = charts.footprint_chart(main, main.knowledge, report.setting.classes)
-    if main.tails:
-        figures["scores"] = charts.scores_chart(main.tails[-1])
+    if gravest.knowledge and gravest.knowledge.footprint.claim:
+        figures["footprint"] = charts.footprint_chart(gravest, gravest.knowledge, report.setting.classes)
+    if gravest.tails:
+        figures["scores"] = charts.scores_chart(gravest.tails[-1])
     return figures
 
 
@@ -31,7 +31,8 @@ def write_page(out: Path, predicate: Predicate, report: Report, ca_fingerprint: 
     for name in FIGURES:
         if name in figures:
             write_atomically(out / f"{name}.svg", figures[name])
-        else:  # an earlier report's, which would now mislead
+        else:
+            # A figure that an earlier report left in this folder would mislead.
             (out / f"{name}.svg").unlink(missing_ok=True)
     page = render(
         f"{report.kind}.html",

@@ -5,12 +5,12 @@ import unicodedata
 
 def visible(text: object) -> str:
     """Spells out control characters, which a terminal would obey and which can reverse a line."""
-    hidden = {c for c in str(text) if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp")}
-    return str(text).translate({ord(c): c.encode("unicode_escape").decode() for c in hidden})
+    hidden = {char for char in str(text) if unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp")}
+    return str(text).translate({ord(char): char.encode("unicode_escape").decode() for char in hidden})
 
 
 def spreadsheet_cell(value: object) -> object:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    """Puts an apostrophe before text that starts like a formula, which a spreadsheet would run."""
     if not isinstance(value, str):
         return value
     text = visible(value)
@@ -18,5 +18,5 @@ def spreadsheet_cell(value: object) -> object:
 
 
 def latex_text(text: str) -> str:
-    spelt = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    return visible(text).translate(str.maketrans(spelt | {each: f"\\{each}" for each in "&%$#_{}"}))
+    escapes = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    return visible(text).translate(str.maketrans(escapes | {char: f"\\{char}" for char in "&%$#_{}"}))

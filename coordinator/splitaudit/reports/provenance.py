@@ -1,4 +1,4 @@
-"""Log entries in words."""
+"""Puts the entries of a node's log into words."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,9 @@ _ERASURE_STEPS = {
 
 def forgotten(forget: Forget, classes: Sequence[str]) -> str:
     if forget.classes:
-        return "class " + listing([classes[c] if c < len(classes) else str(c) for c in forget.classes])
+        return "class " + listing(
+            [classes[label] if label < len(classes) else str(label) for label in forget.classes]
+        )
     if forget == Forget():
         return "data that was never looked up"
     return f"the records {short(forget.records)}" if forget.records else f"the data of {forget.edge}"
@@ -29,13 +31,13 @@ def _source(part: str, forget: Forget, edge: str, classes: Sequence[str]) -> str
 
 
 def describe(entry: Entry, classes: Sequence[str]) -> str:
-    """An entry in words: for a change of buffers, its source, sample count, order and layers."""
+    """Returns an entry in words. For a change of buffers, it gives the source, count, order and layers."""
     if entry.event == "import":
         return f"imported with no history ({entry.note})"
     if entry.event == "snapshot":
         return "taken from memory, where it had changed with no logged cause"
     if entry.event == "activate":
-        versions = listing([short(each) for each in entry.versions])
+        versions = listing([short(version) for version in entry.versions])
         versions = versions or "nothing"
         return f"serves {versions} ({entry.note})" if entry.note else f"serves {versions}"
     if entry.event == "backup":
@@ -46,7 +48,8 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
         return f"{_ERASURE_STEPS[entry.event]} erasure request {entry.note}"
     if entry.fact is None or not isinstance(answer := entry.fact.answer, Derived):
         return "deleted" if entry.event == "drop" else entry.event
-    question, layers = entry.fact.question, f"statistics of {listing(answer.layers) or 'no layer'}"
+    question = entry.fact.question
+    layers = f"statistics of {listing(answer.layers) or 'no layer'}"
     if isinstance(question, Recalibration):
         data = question.calibration
         order = "stored order" if data.estimator == "ema" else f"shuffled by seed {data.seed}"
@@ -56,7 +59,7 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
         aim = f", forgetting {forgotten(question.forget, classes)}" if question.forget != Forget() else ""
         read = f"{answer.samples} samples, shuffled by seed {question.seed}"
         method = f"{question.method} ({question.phase})" if question.phase else question.method
-        others = [each.edge for each in question.sources if question.steps and each.edge != question.edge]
+        others = [other.edge for other in question.sources if question.steps and other.edge != question.edge]
         place = f"{question.edge}, together with {listing(others)}" if others else question.edge
         return f"{method}, pass {question.number + 1} on {place}{aim}: {read}; {layers}"
     if isinstance(question, Initialise):

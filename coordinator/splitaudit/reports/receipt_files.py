@@ -1,4 +1,4 @@
-"""A receipt as it is handed over: the signed file, a page, the CA's certificate and the key for its ids."""
+"""Writes the files of a receipt: the signed file, a page, the CA's certificate and the key for its ids."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
@@ -16,9 +16,10 @@ FILES = (RECEIPT_FILE, PAGE_FILE, KEY_FILE, "ca.pem")
 
 
 def receipts_in(places: Sequence[Path | str]) -> Iterator[Path]:
-    """Each place is a receipt, or a folder with receipts anywhere below it."""
+    """Yields the receipt files. Each place is a receipt, or a folder with receipts anywhere below it."""
     for place in map(Path, places):
-        if not (files := sorted(place.rglob(RECEIPT_FILE)) if place.is_dir() else [place]):
+        files = sorted(place.rglob(RECEIPT_FILE)) if place.is_dir() else [place]
+        if not files:
             raise InputError(f"there is no {RECEIPT_FILE} below {place}")
         yield from files
 
@@ -52,7 +53,7 @@ def page_of(checked: Checked) -> str:
 
 
 def hand_over(folder: Path, content: bytes, checked: Checked, ca: Trusted, key: str) -> Path:
-    """The receipt comes last, so that it is never there without the rest."""
+    """Writes the files, and returns the receipt's path. It comes last, so it is never without the rest."""
     write_atomically(folder / PAGE_FILE, page_of(checked))
     write_atomically(folder / "ca.pem", Trust.of(ca).pem())
     if key:

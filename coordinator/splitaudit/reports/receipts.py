@@ -1,4 +1,4 @@
-"""A judged erasure with its sentences, for the terminal and for receipt.html. None of them is signed."""
+"""Puts a judged erasure into sentences, for the terminal and for receipt.html. None of them is signed."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -28,13 +28,13 @@ _ALWAYS = (
 
 
 def _names(forget: Forget, stated: tuple[str, ...], attestation: Attestation) -> tuple[str, ...]:
-    """Older receipts give a class only by its label."""
+    """Returns the names of the erased classes. Older receipts give a class only by its label."""
     classes = attestation.nodes[SERVER].measurement.classes
     return stated or tuple(classes[label] if label < len(classes) else str(label) for label in forget.classes)
 
 
 class _Receipt(Document):
-    """What both kinds of receipt say about the data that remains."""
+    """Holds what both kinds of receipt say about the data that remains."""
 
     later: results.FollowUpResult | None = added(None)
 
@@ -68,16 +68,14 @@ class _Receipt(Document):
     @property
     def holdings(self) -> dict[str, Holding]:
         """Returns each edge's last word on its originals."""
-        since = {edge: Holding.of(each) for edge, each in self.later.accounts.items()} if self.later else {}
-        return {
-            edge: each
-            for edge, each in (self._first_holdings() | since).items()
-            if edge not in self.destroyed
-        }
+        holdings = self._first_holdings()
+        if self.later:
+            holdings = holdings | {edge: Holding.of(account) for edge, account in self.later.accounts.items()}
+        return {edge: holding for edge, holding in holdings.items() if edge not in self.destroyed}
 
     @property
     def originals(self) -> dict[str, str]:
-        return {edge: each.in_words for edge, each in self.holdings.items()}
+        return {edge: holding.in_words for edge, holding in self.holdings.items()}
 
     @computed
     def remains(self) -> list[Remnant]:
@@ -113,10 +111,10 @@ class _Receipt(Document):
         return [*self.caveats, *_ALWAYS]
 
     def _outcome(self, subject: str) -> str:
-        said = f"Erasure request {self._question().name}, for {subject}, is"
+        opening = f"Erasure request {self._question().name}, for {subject}, is"
         if self.complete:
-            return f"{said} complete."
-        return " ".join([f"{said} not complete.", *(each.sentence for each in self.remains)])
+            return f"{opening} complete."
+        return " ".join([f"{opening} not complete.", *(remnant.sentence for remnant in self.remains)])
 
 
 def _subject(forget: Forget, class_names: tuple[str, ...], records: int) -> str:
@@ -130,7 +128,7 @@ def _subject(forget: Forget, class_names: tuple[str, ...], records: int) -> str:
 
 
 class ErasureReport(results.ErasureResult, _Receipt):
-    """The report on a request that was taken step by step."""
+    """Reports on a request that was taken step by step."""
 
     def _question(self) -> ErasureQuestion:
         return self.question
@@ -173,7 +171,7 @@ class ErasureReport(results.ErasureResult, _Receipt):
 
     @computed
     def basis(self) -> Basis:
-        return weakest_basis(each.retrained for each in self.verdicts.values())
+        return weakest_basis(judged.retrained for judged in self.verdicts.values())
 
     @property
     def rests_on_tests(self) -> bool:
@@ -181,8 +179,8 @@ class ErasureReport(results.ErasureResult, _Receipt):
 
     @computed
     def rules(self) -> int:
-        """The oldest that any edge's verdict rests on."""
-        return min((each.rules for each in self.verdicts.values()), default=1)
+        """Returns the number of the oldest rules that any edge's verdict rests on."""
+        return min((judged.rules for judged in self.verdicts.values()), default=1)
 
     @property
     def subject(self) -> str:
@@ -190,20 +188,22 @@ class ErasureReport(results.ErasureResult, _Receipt):
 
     @property
     def grounds(self) -> list[str]:
-        found = []
+        reasons = []
         if not self.rests_on_tests:
-            found.append(
+            reasons.append(
                 "Signed logs show that the model in service was trained from the start without the data."
             )
         if self.verdict == PASS:
-            found.append("The model passed the tests on every device.")
+            reasons.append("The model passed the tests on every device.")
         else:
-            found.append("Tests could not tell whether it knows the data, so this rests on those logs alone.")
+            reasons.append(
+                "Tests could not tell whether it knows the data, so this rests on those logs alone."
+            )
         if self.rests_on_tests:
-            found.append(
+            reasons.append(
                 "It was changed to forget the data, or came from elsewhere. Tests are no proof of that."
             )
-        return found
+        return reasons
 
     @computed
     def conclusion(self) -> str:
@@ -219,7 +219,9 @@ class ErasureReport(results.ErasureResult, _Receipt):
         )
 
     def _caveats(self) -> Iterator[str]:
-        yield from sentences.declarations(name for each in self.verdicts.values() for name in each.declared)
+        yield from sentences.declarations(
+            name for judged in self.verdicts.values() for name in judged.declared
+        )
         if self.rests_on_tests and self.rules == 1:
             yield "Rules 1 pass some models that still know the data, and no log shows a retrain."
         request = self.question.request
@@ -228,19 +230,19 @@ class ErasureReport(results.ErasureResult, _Receipt):
 
     @computed
     def warnings(self) -> list[str]:
-        needed = any(each.step in ("exclude", "unlearn", "verify") for each in self.left)
-        keep = (
+        needed = any(pending.step in ("exclude", "unlearn", "verify") for pending in self.left)
+        advice = (
             ["Keep the originals until the request is verified."]
             if needed and any(self.in_source.values())
             else []
         )
-        return keep + self.caveats
+        return advice + self.caveats
 
 
 class ExactReport(results.ExactResult, _Receipt):
-    """The report on a request that `erase` or `erasure run` took to its end."""
+    """Reports on a request that `erase` or `erasure run` took to its end."""
 
-    layout: int = Field(exclude=True)  # The format of its receipt.
+    layout: int = Field(exclude=True)  # This is the format number of its receipt.
 
     def _question(self) -> ExactQuestion:
         return self.question
@@ -250,7 +252,7 @@ class ExactReport(results.ExactResult, _Receipt):
 
     @property
     def verdict(self) -> str:
-        """A receipt of format 2 keeps the verdict that its release gave it, which was of the model alone."""
+        """Returns whether the erasure is complete. Before format 3, a receipt judged the model alone."""
         return "complete" if self.complete or self.layout < 3 else "incomplete"
 
     @property
@@ -291,14 +293,15 @@ class ExactReport(results.ExactResult, _Receipt):
 
     @computed
     def in_source(self) -> dict[str, int]:
-        return {edge: each.originals + each.altered for edge, each in self.holdings.items()}
+        return {edge: holding.originals + holding.altered for edge, holding in self.holdings.items()}
 
     @property
     def subject(self) -> str:
         return _subject(self.forget, self.class_names, self.records)
 
-    def _how(self) -> str:
-        if (retraining := self.question.retraining) is None and self.question.unchanged:
+    def _how_the_model_changed(self) -> str:
+        retraining = self.question.retraining
+        if retraining is None and self.question.unchanged:
             return "The model in service was never trained on the data, so it did not need to change."
         if retraining is None:
             return "The model was replaced while the request was open, by one that never read the data."
@@ -315,7 +318,7 @@ class ExactReport(results.ExactResult, _Receipt):
     @property
     def grounds(self) -> list[str]:
         return [
-            self._how(),
+            self._how_the_model_changed(),
             "Signed logs show that no model which the machines then kept was trained on the data.",
         ]
 
@@ -337,20 +340,21 @@ class ExactReport(results.ExactResult, _Receipt):
     @property
     def departures(self) -> list[str]:
         """Says how the retrain differed from the training that the old model had."""
-        found, retraining = [], self.question.retraining
+        retraining = self.question.retraining
+        lines = []
         if retraining and retraining.skipped:
-            found.append(f"Skipped in retraining, since away or revoked: {', '.join(retraining.skipped)}.")
+            lines.append(f"Skipped in retraining, since away or revoked: {', '.join(retraining.skipped)}.")
         if retraining and retraining.deleted:
-            found.append(
+            lines.append(
                 f"Retraining also left out {counted(retraining.deleted, 'other sample')}, deleted since."
             )
         if retraining and retraining.altered:
-            found.append(
+            lines.append(
                 f"Retraining read {counted(retraining.altered, 'other sample')} that had changed since."
             )
         if retraining and retraining.other_platform:
-            found.append("Retraining ran on another platform or thread count, which changes its rounding.")
-        return found
+            lines.append("Retraining ran on another platform or thread count, which changes its rounding.")
+        return lines
 
     @computed
     def warnings(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""record.json and receipt.json: in-toto statements in DSSE envelopes."""
+"""Defines record.json and receipt.json, which are in-toto statements in DSSE envelopes."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, TypeVar
@@ -24,7 +24,7 @@ RECEIPT_TYPE = "urn:splitaudit:receipt:v1"
 EXACT_TYPE = "urn:splitaudit:receipt:v2"
 FOLLOW_UP_TYPE = "urn:splitaudit:receipt:v3"
 RECORD_FORMAT, RECEIPT_FORMAT = 2, 3
-MOST_BYTES = 512 << 20  # the JSON parser itself refuses nesting deeper than 200
+MOST_BYTES = 512 << 20  # Only size needs a limit, since the JSON parser refuses nesting deeper than 200.
 Question = AuditQuestion | VerifyQuestion
 Result = AuditResult | VerifyResult
 S = TypeVar("S", bound="InToto")
@@ -36,34 +36,40 @@ class Sha256(Document):
 
 
 class Subject(Document):
-    """A version, by its id."""
+    """Names what a statement is about, such as a version, by its digest."""
 
     name: str
     digest_set: Sha256 = Field(alias="digest")
 
 
 class Issued(Document):
+    """Says who signed a statement, when, and in which format."""
+
     format: Literal[1, 2, 3]
-    time: AwareDatetime  # by the coordinator's clock; certificates are judged at this time
-    coordinator: str  # the PEM certificate of the key that signed the envelope
+    time: AwareDatetime  # This is by the coordinator's clock. Certificates are judged at this time.
+    coordinator: str  # This is the PEM certificate of the key that signed the envelope.
     require_tpm: tuple[str, ...]
 
 
 class Witnessed(Issued):
-    """What rests on the answers to one command."""
+    """Holds the signed answers to one command, on which a statement rests."""
 
     nonce: str = Field(min_length=32)
-    testimonies: tuple[Signed, ...]  # every answer that it rests on, as its node signed it
+    testimonies: tuple[Signed, ...]  # Each answer is kept as its node signed it.
 
 
 class Predicate(Witnessed):
+    """Holds the question of an audit or a verification, the nodes' answers and the result."""
+
     question: Annotated[Question, Field(discriminator="kind")]
     report: Annotated[Result, Field(discriminator="kind")]
-    logs: NodeLogs  # whole, in format 1. In format 2 the testimonies hold excerpts
-    earlier: tuple[Signed, ...] = added(())  # excerpts that edges which are away signed before
+    logs: NodeLogs  # Format 1 has the whole logs here. In format 2, the testimonies hold excerpts.
+    earlier: tuple[Signed, ...] = added(())  # Edges that are away signed these excerpts earlier.
 
 
 class InToto(Document):
+    """Holds the fields that every in-toto statement has."""
+
     statement_type: Literal["https://in-toto.io/Statement/v1"] = Field(alias="_type")
     subject: tuple[Subject, ...]
 
@@ -74,12 +80,12 @@ class InToto(Document):
         return cls.model_validate({"_type": "https://in-toto.io/Statement/v1", **fields})
 
     def payload(self) -> bytes:
-        """Computed fields are left out, so that a later release may word them better."""
+        """Returns the bytes to sign. Computed fields are left out, so that their wording may change."""
         return self.model_dump_json(by_alias=True, round_trip=True).encode()
 
 
 class Statement(InToto):
-    """The payload of a splitaudit record."""
+    """This is the payload of a splitaudit record."""
 
     model_config = ConfigDict(title="splitaudit record")
 
@@ -92,15 +98,20 @@ class Statement(InToto):
         if isinstance(question, AuditQuestion):
             versions = [("audited", question.version)]
         else:
-            others = (("before", question.before), *(("reference", each) for each in question.references))
-            versions = [(f"after: {each.name}", each.version) for each in question.after]
+            others = (
+                ("before", question.before),
+                *(("reference", version) for version in question.references),
+            )
+            versions = [(f"after: {claim.name}", claim.version) for claim in question.after]
             versions += [(name, version) for name, version in others if version]
-        return cls.of(RECORD_TYPE, [(name, each.digest()) for name, each in versions], predicate)
+        return cls.of(RECORD_TYPE, [(name, version.digest()) for name, version in versions], predicate)
 
 
 class Receipt(Witnessed):
+    """Holds the evidence that closes a request which was taken step by step."""
+
     question: ErasureQuestion
-    verifications: tuple[Envelope, ...]  # whole records, oldest first
+    verifications: tuple[Envelope, ...]  # These are whole records, oldest first.
 
 
 class ReceiptStatement(InToto):
@@ -115,7 +126,7 @@ class ReceiptStatement(InToto):
 
 
 class Visit(Document):
-    """The answers of the nodes that were at hand at one time."""
+    """Holds the answers of the nodes that could be reached at one time."""
 
     time: AwareDatetime
     nonce: str = Field(min_length=32)
@@ -124,8 +135,10 @@ class Visit(Document):
 
 
 class ExactReceipt(Issued):
+    """Holds the evidence that closes a request which `erase` or `erasure run` took to its end."""
+
     question: ExactQuestion
-    visits: tuple[Visit, ...] = Field(min_length=1)  # oldest first
+    visits: tuple[Visit, ...] = Field(min_length=1)  # The oldest comes first.
 
 
 class ExactStatement(InToto):
@@ -140,9 +153,11 @@ class ExactStatement(InToto):
 
 
 class FollowUp(Issued):
-    first: Envelope  # The receipt that closed the request, whole.
+    """Adds to a request's first receipt what has been learnt since about the data that remains."""
+
+    first: Envelope  # This is the whole receipt that closed the request.
     question: FollowUpQuestion
-    visits: tuple[Visit, ...] = Field(min_length=1)  # Oldest first.
+    visits: tuple[Visit, ...] = Field(min_length=1)  # The oldest comes first.
 
 
 class FollowUpStatement(InToto):

@@ -1,4 +1,4 @@
-"""What a receipt knows to be left of the data, in words for the person who asked."""
+"""Tells the person who asked for an erasure what a receipt knows to be left of the data."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -16,11 +16,11 @@ def counted(number: int, noun: str) -> str:
 
 
 class Holding(Document):
-    """The originals that one edge has of a request's data, and had."""
+    """Counts the originals of a request's data that one edge still has, and those that it deleted."""
 
-    originals: int  # Files and rows that are the data.
-    altered: int = 0  # Files and rows that may be the data in another form, or other people's.
-    unplaced: int = 0  # Rows that may still be there, altered and at another place.
+    originals: int  # These files and rows are the data.
+    altered: int = 0  # These files and rows may be the data in another form, or other people's.
+    unplaced: int = 0  # These rows may still be there, altered and at another place.
     deleted: int = 0
     source: str = "its data files"
 
@@ -46,12 +46,12 @@ class Holding(Document):
 
 
 class Remnant(Document):
-    """One kind of thing that keeps an erasure from being complete."""
+    """Describes one kind of thing that keeps an erasure from being complete."""
 
     kind: Literal["model", "kept models", "originals", "altered", "unplaced", "revoked", "backups", "exports"]
-    where: tuple[str, ...]  # Devices or files.
-    sentence: str  # For the person who asked.
-    advice: str  # For the operator.
+    where: tuple[str, ...]  # These are devices, files or versions.
+    sentence: str  # This is written for the person who asked.
+    advice: str  # This is written for the operator.
 
 
 UNPROVEN_MODEL = Remnant(
@@ -64,15 +64,13 @@ UNPROVEN_MODEL = Remnant(
 
 
 def kept_models(versions: Sequence[str]) -> list[Remnant]:
+    if not versions:
+        return []
     sentence = (
         f"The system now keeps {counted(len(versions), 'model')} that may have been trained on the data."
     )
     advice = f"Retire {listing([*map(short, versions)])}, or erase the data again under a new name."
-    return (
-        [Remnant(kind="kept models", where=tuple(versions), sentence=sentence, advice=advice)]
-        if versions
-        else []
-    )
+    return [Remnant(kind="kept models", where=tuple(versions), sentence=sentence, advice=advice)]
 
 
 def _devices(counts: Mapping[str, int]) -> str:
@@ -81,56 +79,54 @@ def _devices(counts: Mapping[str, int]) -> str:
 
 
 def on_edges(name: str, holdings: Mapping[str, Holding]) -> list[Remnant]:
-    found = []
-    if counts := {edge: each.originals for edge, each in holdings.items() if each.originals}:
+    remnants = []
+    if counts := {edge: holding.originals for edge, holding in holdings.items() if holding.originals}:
         sentence = f"Originals of the data are still stored on {_devices(counts)}. No training may use them."
         advice = (
             f"Delete files with `splitaudit erase {name} --delete-originals`. Rows of a larger file are "
             f"yours to delete; then run `splitaudit erase {name}`."
         )
-        found.append(Remnant(kind="originals", where=tuple(counts), sentence=sentence, advice=advice))
+        remnants.append(Remnant(kind="originals", where=tuple(counts), sentence=sentence, advice=advice))
     relocate = f"splitaudit erasure relocate {name} --forget-records FILE, or --gone"
-    if counts := {edge: each.altered for edge, each in holdings.items() if each.altered}:
+    if counts := {edge: holding.altered for edge, holding in holdings.items() if holding.altered}:
         sentence = (
             "Data that may be the same, changed or under another name, is still stored on "
             f"{_devices(counts)}. No training may use it."
         )
         advice = f"Delete it yourself, or say whether it is the same: {relocate}"
-        found.append(Remnant(kind="altered", where=tuple(counts), sentence=sentence, advice=advice))
-    if counts := {edge: each.unplaced for edge, each in holdings.items() if each.unplaced}:
+        remnants.append(Remnant(kind="altered", where=tuple(counts), sentence=sentence, advice=advice))
+    if counts := {edge: holding.unplaced for edge, holding in holdings.items() if holding.unplaced}:
         sentence = f"Originals may still be stored on {_devices(counts)}, whose data has been rearranged."
         advice = f"Say where the records are now: {relocate}"
-        found.append(Remnant(kind="unplaced", where=tuple(counts), sentence=sentence, advice=advice))
-    return found
+        remnants.append(Remnant(kind="unplaced", where=tuple(counts), sentence=sentence, advice=advice))
+    return remnants
 
 
 def _files(files: Sequence[Backup | Export]) -> str:
-    return listing([f"{each.file} of {each.time[:10]}" for each in files], MOST_NAMED // 2)
+    return listing([f"{copy.file} of {copy.time[:10]}" for copy in files], MOST_NAMED // 2)
 
 
 def out_of_reach(
     revoked: Sequence[str], backups: Sequence[Backup], exports: Sequence[Export]
 ) -> list[Remnant]:
-    found = []
+    remnants = []
     if revoked:
         sentence = (
             f"The data, or a model trained on it, may still be on {listing(list(revoked), MOST_NAMED)}, "
             "which left service without confirming."
         )
         advice = f"Once its disk is wiped, say so: splitaudit identity revoke {revoked[0]} --destroyed"
-        found.append(Remnant(kind="revoked", where=tuple(revoked), sentence=sentence, advice=advice))
+        remnants.append(Remnant(kind="revoked", where=tuple(revoked), sentence=sentence, advice=advice))
     if backups:
         files = counted(len(backups), "backup")
         sentence = f"A model that may know the data is still in {files}: {_files(backups)}."
         advice = "Once every copy of one is gone, say so: splitaudit backups --destroyed NAME"
-        found.append(
-            Remnant(kind="backups", where=tuple(e.file for e in backups), sentence=sentence, advice=advice)
-        )
+        where = tuple(backup.file for backup in backups)
+        remnants.append(Remnant(kind="backups", where=where, sentence=sentence, advice=advice))
     if exports:
         files = counted(len(exports), "exported file")
         sentence = f"A model that may know the data is still in {files}: {_files(exports)}."
         advice = "Once every copy of one is gone, say so: splitaudit exports --destroyed NAME"
-        found.append(
-            Remnant(kind="exports", where=tuple(e.file for e in exports), sentence=sentence, advice=advice)
-        )
-    return found
+        where = tuple(export.file for export in exports)
+        remnants.append(Remnant(kind="exports", where=where, sentence=sentence, advice=advice))
+    return remnants

@@ -1,4 +1,4 @@
-"""Fills a page's template. Whatever users named stays text."""
+"""Fills a page's template. Names that users chose are escaped, so they stay text."""
 
 import base64
 import functools
@@ -25,6 +25,6 @@ def environment_of(package: str) -> jinja2.Environment:
 
 
 def render(template: str, figures: dict[str, str], **values: object) -> str:
-    # As images, so that nothing in a figure can act as part of the page.
+    # Figures are embedded as images, so that nothing in one can act as part of the page.
     images = {name: base64.b64encode(svg.encode()).decode() for name, svg in figures.items()}
     return environment_of("splitaudit.reports").get_template(template).render(figures=images, **values)

@@ -1,4 +1,4 @@
-"""Verdicts in words that need no knowledge of neural networks."""
+"""Puts verdicts into words that need no knowledge of neural networks."""
 
 from collections.abc import Iterable
 
@@ -111,7 +111,8 @@ def _number(result: EdgeResult, value: float) -> str:
 
 
 def _change(result: EdgeResult) -> str:
-    by_class, after = result.signal == "forget accuracy", _number(result, result.after.value)
+    by_class = result.signal == "forget accuracy"
+    after = _number(result, result.after.value)
     if not result.samples:
         lacking = "no test sample of" if by_class else "no sample that can be tested among"
         return f"{result.edge} has {lacking} {result.subject}"
@@ -127,19 +128,20 @@ def _brings_back(result: EdgeResult, trial: Trial) -> str:
 
 
 def _survival(result: EdgeResult) -> str:
-    """How the loss of a pass fared, naming the repairs that say nothing."""
-    best, valid = result.decisive, {trial.repair for trial in result.trials if not trial.void}
+    """Says how much of the loss the repairs brought back in a pass, and names those that are void."""
+    best = result.decisive
+    valid = {trial.repair for trial in result.trials if not trial.void}
     void = [name for name in dict.fromkeys(trial.repair for trial in result.trials) if name not in valid]
-    said = []
+    parts = []
     if all(trial.void or (trial.recovered and trial.recovered.value <= 0) for trial in result.trials):
-        said.append("No valid repair brings any of it back.")
+        parts.append("No valid repair brings any of it back.")
     elif best:
-        said.append(f"Of the valid repairs, {_brings_back(result, best)}, and none does clearly better.")
+        parts.append(f"Of the valid repairs, {_brings_back(result, best)}, and none does clearly better.")
     if void:
-        said.append(f"These damaged the rest of the model, and so are void: {', '.join(void)}.")
+        parts.append(f"These damaged the rest of the model, and so are void: {', '.join(void)}.")
     if result.alignment and result.alignment.not_tried:
-        said.append("In some layers, no repair was tried with reordered channels.")
-    return " ".join(said)
+        parts.append("In some layers, no repair was tried with reordered channels.")
+    return " ".join(parts)
 
 
 def reason(result: EdgeResult) -> str:
@@ -193,31 +195,31 @@ def next_step(result: EdgeResult) -> str:
 
 
 def unexplained_sides(result: EdgeResult) -> list[str]:
-    """Those whose buffers changed in a way that no log accounts for."""
+    """Returns the sides whose buffers changed in a way that no log accounts for."""
     moved = buffers_moved(result.measures) if result.measures else []
-    return [each.side for each in result.history if each.side in moved and not each.explained]
+    return [history.side for history in result.history if history.side in moved and not history.explained]
 
 
 def remarks(result: EdgeResult) -> list[str]:
-    """Evidence that stands beside the verdict."""
-    found = knowledge.remarks(result)
+    """Returns sentences about the evidence that stands beside the verdict."""
+    lines = knowledge.remarks(result)
     if sides := unexplained_sides(result):
-        found.append(f"No log explains the change of buffers on the {' and the '.join(sides)}.")
+        lines.append(f"No log explains the change of buffers on the {' and the '.join(sides)}.")
     if result.retrained:
-        found.append(
+        lines.append(
             "The signed logs of both sides show a retrain from scratch that never read the erased data."
         )
     if result.alignment and result.alignment.not_tried:
         layers = listing(result.alignment.not_tried, 3)
-        found.append(
+        lines.append(
             f"Alignment was not tried on {layers}, so reordered channels there would defeat a repair."
         )
-    return found
+    return lines
 
 
 def declarations(declared: Iterable[str]) -> list[str]:
     names = list(dict.fromkeys(declared))
-    said = (
-        f"The retrain did not start from a seed in {listing(names, 20)}, which the operator declared clean."
-    )
-    return [said] if names else []
+    if not names:
+        return []
+    tensors = listing(names, 20)
+    return [f"The retrain did not start from a seed in {tensors}, which the operator declared clean."]

@@ -1,4 +1,4 @@
-"""A report as one table in a CSV file."""
+"""Writes a report as one table in a CSV file."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from splitaudit_common.files import write_atomically
 _MEASURES = [name for name in Measures.model_fields if not name.endswith("_layers")]
 
 
-def _left(result: EdgeResult, measure: str) -> float | None:
+def _knowledge_left(result: EdgeResult, measure: str) -> float | None:
     estimate = getattr(result.knowledge, measure).claim if result.knowledge else None
     return estimate.value if estimate else None
 
@@ -26,31 +26,32 @@ def _rows(report: AuditReport | VerifyReport) -> Iterator[dict[str, object]]:
         yield from ({name: getattr(row, name) for name in names} for row in report.rows)
         return
     for claim in report.claims:
-        for each in claim.judgements:
-            share = each.decisive.recovered if each.decisive else None
+        for judgement in claim.judgements:
+            share = judgement.decisive.recovered if judgement.decisive else None
             yield {
                 "claim": claim.name,
                 "version": claim.version,
-                "edge": each.edge,
-                "subject": each.subject,
-                "verdict": each.verdict,
-                "location": each.location,
-                "repair": each.decisive.label if each.decisive else None,
+                "edge": judgement.edge,
+                "subject": judgement.subject,
+                "verdict": judgement.verdict,
+                "location": judgement.location,
+                "repair": judgement.decisive.label if judgement.decisive else None,
                 "recovered": share and share.value,
                 "recovered_low": share and share.low,
                 "recovered_high": share and share.high,
-                "signal": each.signal,
-                "signal_before": each.before and each.before.value,
-                "signal_after": each.after.value,
-                **{name: getattr(each.measures, name, None) for name in _MEASURES},
+                "signal": judgement.signal,
+                "signal_before": judgement.before and judgement.before.value,
+                "signal_after": judgement.after.value,
+                **{name: getattr(judgement.measures, name, None) for name in _MEASURES},
                 "rules": report.rules,
-                "basis": each.basis,
-                **{name: _left(each, name) for name in MEASURES},
+                "basis": judgement.basis,
+                **{name: _knowledge_left(judgement, name) for name in MEASURES},
             }
 
 
 def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    writer = csv.writer(text := io.StringIO())
+    text = io.StringIO()
+    writer = csv.writer(text)
     writer.writerow(rows[0])
     writer.writerows([spreadsheet_cell(value) for value in row.values()] for row in rows)
     write_atomically(path, text.getvalue())

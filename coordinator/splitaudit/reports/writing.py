@@ -29,7 +29,7 @@ from splitaudit_common.identity.trust import Trust
 
 
 def check_out(out: Path | str | None) -> None:
-    """Called before the work, so that none is lost to a folder that cannot be written."""
+    """Refuses a folder that cannot be written. Call it before the work, so that no work is lost."""
     if out is not None:
         nearest = next(folder for folder in (Path(out), *Path(out).absolute().parents) if folder.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
@@ -41,7 +41,7 @@ def moment() -> datetime:
 
 
 def issued(cluster: Cluster, layout: int) -> dict[str, Any]:
-    """The fields of Issued."""
+    """Returns the fields of `Issued`, for a statement that is made at this moment."""
     return {
         "format": layout,
         "time": moment(),
@@ -51,9 +51,9 @@ def issued(cluster: Cluster, layout: int) -> dict[str, Any]:
 
 
 def witnessed(cluster: Cluster, layout: int) -> dict[str, Any]:
-    """The fields of Witnessed."""
-    own = {"nonce": cluster.evidence.nonce, "testimonies": tuple(cluster.evidence.testimonies)}
-    return issued(cluster, layout) | own
+    """Returns the fields of `Witnessed`, with the signed answers that this command has collected."""
+    answers = {"nonce": cluster.evidence.nonce, "testimonies": tuple(cluster.evidence.testimonies)}
+    return issued(cluster, layout) | answers
 
 
 def record_of(cluster: Cluster, question: Question, result: Result) -> Statement:
@@ -66,24 +66,24 @@ def record_of(cluster: Cluster, question: Question, result: Result) -> Statement
 
 
 def check_size(content: bytes, what: str, advice: str) -> None:
-    """Whatever is written, `check` must read."""
+    """Refuses content that is too large for `check` to read."""
     if len(content) > MOST_BYTES:
         raise InputError(f"{what} would be over the limit of {MOST_BYTES >> 20} MiB. {advice}")
 
 
 def signed(cluster: Cluster, statement: InToto) -> Envelope:
-    """With the certificate of now, which may have been renewed since the statement was drafted."""
+    """Signs with the current certificate, which may have been renewed since the statement was drafted."""
     keyring = cluster.fleet.keyring.copy()
-    own = {"coordinator": certificate_pem(keyring.certificate).decode()}
+    signer = {"coordinator": certificate_pem(keyring.certificate).decode()}
     statement = statement.model_copy(
-        update={"predicate": dict(statement)["predicate"].model_copy(update=own)}
+        update={"predicate": dict(statement)["predicate"].model_copy(update=signer)}
     )
     return sign(keyring, PAYLOAD_TYPE, statement.payload()).envelope
 
 
 def _require_valid_signers(predicate: Predicate, trust: Trust) -> None:
-    """Or the record would fail its check."""
-    for pem in {each.certificate for each in predicate.testimonies}:
+    """Raises if a node's certificate is no longer valid, since the record would then fail its check."""
+    for pem in {testimony.certificate for testimony in predicate.testimonies}:
         try:
             trust.check(x509.load_pem_x509_certificate(pem.encode()), predicate.time)
         except IntegrityError as error:
@@ -91,14 +91,16 @@ def _require_valid_signers(predicate: Predicate, trust: Trust) -> None:
 
 
 def write_evidence(out: Path, cluster: Cluster, record: Statement, report: Report) -> None:
-    from splitaudit.reports.page import write_page  # which loads matplotlib
+    # This import waits until it is needed, because it loads matplotlib.
+    from splitaudit.reports.page import write_page
 
     content = signed(cluster, record).to_json()
     write_csv(out / "report.csv", report)
     check_size(
         content, "the record", f"The figures are in {out / 'report.csv'}. Ask about fewer classes at once."
     )
-    _require_valid_signers(record.predicate, trust := cluster.fleet.keyring.trust)
+    trust = cluster.fleet.keyring.trust
+    _require_valid_signers(record.predicate, trust)
     write_atomically(out / "record.json", content)
     write_atomically(out / "ca.pem", trust.pem())
     write_page(out, record.predicate, report, trust.fingerprints)

@@ -1,1 +1,1 @@
-"""Checkpoints as training scripts really save them."""
+"""This package reads checkpoints in the many forms in which training scripts save them."""

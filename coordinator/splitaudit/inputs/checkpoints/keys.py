@@ -19,7 +19,7 @@ from splitaudit_common.models.hugging_face import is_saved_model
 logger = logging.getLogger("splitaudit.notes")
 _WRAPPERS = {"module", "model", "_orig_mod"}
 COUNTER = "num_batches_tracked"
-# Left by thop, and by torch's AveragedModel.
+# These keys are left by thop, and by torch's AveragedModel.
 BYSTANDERS = ("total_ops", "total_params", "n_averaged")
 _PRUNED = ("_orig", "_mask")
 _OF_TRANSFORMERS = ("model.safetensors", "pytorch_model.bin")
@@ -35,10 +35,12 @@ def bare(key: str, wrappers: Collection[str] = _WRAPPERS) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class _Candidate:
-    name: str  # what --checkpoint-key takes to choose it
-    tensors: dict[str, Tensor]  # by the model's keys
+    """Holds one way to read some of a checkpoint's tensors as the model's."""
+
+    name: str  # This is what --checkpoint-key takes to choose it.
+    tensors: dict[str, Tensor]  # These are under the model's own keys.
     rest: dict[str, Tensor]
-    places: tuple[str, ...] = ()  # of the state dicts that it is from
+    places: tuple[str, ...] = ()  # These are the paths of the state dicts that it is from.
 
     @property
     def unexpected(self) -> list[str]:
@@ -48,12 +50,12 @@ class _Candidate:
 @dataclass(frozen=True)
 class Found:
     tensors: Tensors
-    ignored: tuple[str, ...]  # keys, state dicts and objects that are no part of the model
+    ignored: tuple[str, ...]  # These keys, state dicts and objects are no part of the model.
     content: Any
 
 
 def _unpruned(tensors: dict[str, Tensor], names: Collection[str]) -> dict[str, Tensor]:
-    """Pruning stores a weight as `_orig` times `_mask`. A model that is not pruned takes the product."""
+    """Multiplies out a weight that pruning stored as `_orig` and `_mask`, unless the model is pruned too."""
     tensors = dict(tensors)
     for key in list(tensors):
         stem = key.removesuffix("_orig")
@@ -65,15 +67,17 @@ def _unpruned(tensors: dict[str, Tensor], names: Collection[str]) -> dict[str, T
 def _candidates(place: str, tensors: dict[str, Tensor], expected: Collection[str]) -> Iterator[_Candidate]:
     # A model may have a layer of its own called `model`, which then tells two of its keys apart.
     options: tuple[set[str], ...] = (_WRAPPERS, _WRAPPERS - {"model"}, set())
-    wrappers = next(each for each in options if len({bare(key, each) for key in expected}) == len(expected))
+    wrappers = next(
+        option for option in options if len({bare(key, option) for key in expected}) == len(expected)
+    )
     wanted = {bare(key, wrappers): key for key in expected}
     tensors = _unpruned(tensors, {key.rpartition(".")[2] for key in expected})
-    left = dict(tensors)
+    unmatched = dict(tensors)
     while True:
         prefixes: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
-        for key in left:
+        for key in unmatched:
             parts = bare(key, wrappers)
-            for start in (n for n in range(len(parts)) if parts[n:] in wanted):
+            for start in (index for index in range(len(parts)) if parts[index:] in wanted):
                 prefixes[parts[:start]].setdefault(wanted[parts[start:]], key)
         if not prefixes:
             return
@@ -81,7 +85,9 @@ def _candidates(place: str, tensors: dict[str, Tensor], expected: Collection[str
         ours, theirs = next(iter(best.items()))
         name = place + (theirs.removesuffix(ours) if theirs.endswith(ours) else "")
         rest = {key: tensor for key, tensor in tensors.items() if key not in best.values()}
-        yield _Candidate(name.rstrip("."), {key: left.pop(old) for key, old in best.items()}, rest, (place,))
+        yield _Candidate(
+            name.rstrip("."), {key: unmatched.pop(old) for key, old in best.items()}, rest, (place,)
+        )
 
 
 def _same(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> bool:
@@ -89,34 +95,40 @@ def _same(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> bool:
 
 
 def chosen_dicts(path: Path, content: Any, choice: str | None) -> list[tuple[str, dict[str, Tensor]]]:
-    found = list(state_dicts(content))
-    if not found:
+    dicts = list(state_dicts(content))
+    if not dicts:
         raise InputError(f"{path} holds no tensors")
     if choice is None:
-        return found
-    starts = tuple(f"{each.strip()}." for each in (choice, *choice.split(",")))
-    narrowed = [(at, {k: t for k, t in one.items() if (at + k).startswith(starts)}) for at, one in found]
+        return dicts
+    starts = tuple(f"{part.strip()}." for part in (choice, *choice.split(",")))
+    narrowed = [
+        (place, {key: tensor for key, tensor in tensors.items() if (place + key).startswith(starts)})
+        for place, tensors in dicts
+    ]
     # One key serves every file of a command, and some of those may hold a bare state dict.
-    if not any(each for _, each in narrowed) and [at for at, _ in found] != [""]:
-        raise InputError(
-            f"{path} has nothing under {choice!r}. It has {listing([at[:-1] for at, _ in found if at])}."
-        )
-    if not any(each for _, each in narrowed):
+    if not any(tensors for _, tensors in narrowed) and [place for place, _ in dicts] != [""]:
+        places = [place[:-1] for place, _ in dicts if place]
+        raise InputError(f"{path} has nothing under {choice!r}. It has {listing(places)}.")
+    if not any(tensors for _, tensors in narrowed):
         logger.warning(f"{path.name} has nothing under {choice!r}, so its one state dict is used.")
-    return [(at, each) for at, each in narrowed if each] or found
+    return [(place, tensors) for place, tensors in narrowed if tensors] or dicts
 
 
 def _parts(place: str, tensors: Tensors, expected: Collection[str]) -> Iterator[_Candidate]:
-    """The ways in which all of a state dict is some of the model: under the same keys, or as one layer."""
+    """Yields the ways in which a whole state dict is part of the model, by the same keys or as one layer."""
     for layer in dict.fromkeys(["", *(f"{key.partition('.')[0]}." for key in expected if "." in key)]):
         inside = [key.removeprefix(layer) for key in expected if key.startswith(layer)]
-        if (found := next(_candidates(place, tensors, inside), None)) and not found.unexpected:
-            yield replace(found, tensors={layer + key: tensor for key, tensor in found.tensors.items()})
+        candidate = next(_candidates(place, tensors, inside), None)
+        if candidate and not candidate.unexpected:
+            yield replace(
+                candidate, tensors={layer + key: tensor for key, tensor in candidate.tensors.items()}
+            )
 
 
 def _joined(parts: list[_Candidate], needed: list[str], so_far: _Candidate) -> Iterator[_Candidate]:
-    """Every choice of parts that gives each key just once."""
-    if (key := next((key for key in needed if key not in so_far.tensors), None)) is None:
+    """Yields every choice of parts that gives each key just once."""
+    key = next((key for key in needed if key not in so_far.tensors), None)
+    if key is None:
         yield so_far
     for part in parts if key and len(so_far.places) < _MOST_PARTS else ():
         if (
@@ -131,35 +143,42 @@ def _joined(parts: list[_Candidate], needed: list[str], so_far: _Candidate) -> I
 
 
 def _of_halves(
-    found: list[tuple[str, Tensors]], expected: Collection[str], needed: list[str]
+    dicts: list[tuple[str, Tensors]], expected: Collection[str], needed: list[str]
 ) -> list[_Candidate]:
-    """From a state dict for each half. Where their keys are alike, the shapes tell them apart."""
-    parts = [part for place, tensors in found for part in _parts(place, tensors, expected)]
+    """Joins a state dict for each half. Where their keys are alike, the shapes tell them apart."""
+    parts = [part for place, tensors in dicts for part in _parts(place, tensors, expected)]
     whole = list(itertools.islice(_joined(parts, needed, _Candidate("", {}, {})), 1000))
 
-    def misfits(each: _Candidate) -> int:
+    def misfits(candidate: _Candidate) -> int:
         shapes = expected if isinstance(expected, Mapping) else {}
-        return sum(shapes.get(key, tensor.shape) != tensor.shape for key, tensor in each.tensors.items())
+        return sum(shapes.get(key, tensor.shape) != tensor.shape for key, tensor in candidate.tensors.items())
 
     fewest = min(map(misfits, whole), default=0)
-    return [each for each in whole if misfits(each) == fewest]
+    return [candidate for candidate in whole if misfits(candidate) == fewest]
 
 
 def _choose(
     path: Path, opened: Opened, expected: Collection[str], choice: str | None, optional: Collection[str]
 ) -> Found:
-    found = chosen_dicts(path, opened.content, choice)
-    candidates = [each for place, tensors in found for each in _candidates(place, tensors, expected)]
+    dicts = chosen_dicts(path, opened.content, choice)
+    candidates = [
+        candidate for place, tensors in dicts for candidate in _candidates(place, tensors, expected)
+    ]
     needed = [key for key in expected if not key.endswith(COUNTER) and key not in optional]
-    whole = [each for each in candidates if all(key in each.tensors for key in needed)]
-    whole = whole or (_of_halves(found, expected, needed) if len(found) > 1 else [])
+    whole = [candidate for candidate in candidates if all(key in candidate.tensors for key in needed)]
+    whole = whole or (_of_halves(dicts, expected, needed) if len(dicts) > 1 else [])
     if any(not _same(whole[0].tensors, other.tensors) for other in whole[1:]):
-        names = listing([repr(each.name) if "," in each.name else each.name or "(no key)" for each in whole])
+        names = listing(
+            [
+                repr(candidate.name) if "," in candidate.name else candidate.name or "(no key)"
+                for candidate in whole
+            ]
+        )
         raise InputError(
             f"{path} holds several state dicts that fit: {names}. Choose one with --checkpoint-key."
         )
-    nothing = _Candidate("", {}, max((tensors for _, tensors in found), key=len))
-    best = max(whole or candidates, key=lambda each: len(each.tensors), default=nothing)
+    nothing = _Candidate("", {}, max((tensors for _, tensors in dicts), key=len))
+    best = max(whole or candidates, key=lambda candidate: len(candidate.tensors), default=nothing)
     missing = [key for key in needed if key not in best.tensors]
     if missing or best.unexpected:
         faults = (("Missing", missing), ("Unexpected", best.unexpected))
@@ -168,7 +187,7 @@ def _choose(
             parts.append(f"If those are no part of the model, give --checkpoint-key {best.name}.")
         elif re.search(r"\d-of-\d", path.name):
             parts.append("It is one shard: give their folder, or the index.json in it.")
-        elif missing and len(found) == 1:
+        elif missing and len(dicts) == 1:
             parts.append("If it is one half, give both, as EDGE_FILE,SERVER_FILE.")
         raise InputError(f"{path} is not a checkpoint of this model. {' '.join(parts)}")
     if opened.about_modules(path) and choice is None:
@@ -177,7 +196,11 @@ def _choose(
         )
     used, ignored = {id(tensor) for tensor in best.tensors.values()}, list[str]()
     for place, tensors in state_dicts(opened.content):
-        spare = [place + key for key, t in tensors.items() if id(t) not in used and not key.endswith(_PRUNED)]
+        spare = [
+            place + key
+            for key, tensor in tensors.items()
+            if id(tensor) not in used and not key.endswith(_PRUNED)
+        ]
         if spare:
             ignored += spare if place in best.places or not place else [re.sub(r"\.\d.*|\.$", ".*", place)]
     return Found(best.tensors, tuple(dict.fromkeys((*ignored, *opened.skipped))), opened.content)
@@ -186,14 +209,15 @@ def _choose(
 def find_in(
     path: Path, expected: Collection[str] | Shapes, choice: str | None, optional: Collection[str] = ()
 ) -> Found:
-    """Exactly the model's tensors, but for batch counters, which older checkpoints lack."""
+    """Returns exactly the model's tensors. Batch counters may be missing, as in older checkpoints."""
     opened = open_checkpoint(path)
     try:
         return _choose(path, opened, expected, choice, optional)
     except InputError as error:
         if modules := opened.about_modules(path):
             raise InputError(modules) from error
-        if path.name.startswith(_OF_TRANSFORMERS) and is_saved_model(path.parent):  # which renames keys
+        # Transformers renames keys as it loads a folder, so the folder may fit where the file does not.
+        if path.name.startswith(_OF_TRANSFORMERS) and is_saved_model(path.parent):
             return _choose(path, open_checkpoint(path.parent), expected, choice, optional)
         raise
 
@@ -201,5 +225,5 @@ def find_in(
 def find_tensors(
     path: Path, content: Any, expected: Collection[str], choice: str | None, optional: Collection[str] = ()
 ) -> Tensors:
-    """As `find_in`, for content that has been read."""
+    """Returns the tensors that `find_in` would, from content that has already been read."""
     return _choose(path, Opened(content), expected, choice, optional).tensors

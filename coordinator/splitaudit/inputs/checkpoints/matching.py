@@ -1,4 +1,4 @@
-"""From a checkpoint file to the tensors of each half."""
+"""Turns a checkpoint file into the tensors of each half."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -15,27 +15,30 @@ from splitaudit_common.evidence.manifest import Manifest, TensorEntry
 from splitaudit_common.names import find_name
 
 logger = logging.getLogger("splitaudit.notes")
-NEVER_PREDICTED = -1e4  # the bias of an output that the checkpoint's head does not have
+NEVER_PREDICTED = -1e4  # This is the bias of an output that the checkpoint's head does not have.
 
 
 @dataclass(frozen=True)
 class Reading:
+    """Says which state dict of a checkpoint to take, and how to fit its head to the model."""
+
     key: str | None = None
     head: str = ""
-    outputs: tuple[str, ...] = ()  # the classes of the checkpoint's head, in its order
-    erased: tuple[int, ...] = ()  # otherwise, the classes that a smaller head is taken to lack
-    fresh_head: Mapping[str, Tensor] | None = None  # stands in for one that is missing, or of another size
+    outputs: tuple[str, ...] = ()  # These are the classes of the checkpoint's head, in its order.
+    erased: tuple[int, ...] = ()  # Without `outputs`, a smaller head is taken to lack these classes.
+    # This stands in for a head that is missing, or of another size.
+    fresh_head: Mapping[str, Tensor] | None = None
 
 
 def _output_places(
-    path: Path, size: int, classes: Sequence[str], saved: Sequence[str], how: Reading
+    path: Path, size: int, classes: Sequence[str], saved: Sequence[str], reading: Reading
 ) -> list[int]:
-    """For each output of the checkpoint's head, the class that it stands for."""
-    places = [find_name(name, classes) for name in how.outputs or saved]
+    """Returns the class that each output of the checkpoint's head stands for."""
+    places = [find_name(name, classes) for name in reading.outputs or saved]
     known = [place for place in places if place is not None]
-    if len(set(known)) == len(places) == size and (how.outputs or size < len(classes)):
+    if len(set(known)) == len(places) == size and (reading.outputs or size < len(classes)):
         return known
-    if how.outputs:
+    if reading.outputs:
         raise InputError(f"the head in {path} has {size} outputs, so it needs {size} different class names")
     # Scripts also save lists that are in no particular order, so a whole head is never reordered unasked.
     if any(place not in (None, output) for output, place in enumerate(places)):
@@ -43,7 +46,7 @@ def _output_places(
             f"{path} names its classes {listing(list(saved))}, but they are taken to be "
             f"{listing(list(classes))}. If the file is right, give its order as --classes."
         )
-    remaining = [label for label in range(len(classes)) if label not in how.erased]
+    remaining = [label for label in range(len(classes)) if label not in reading.erased]
     return remaining if len(remaining) == size else list(range(len(classes)))
 
 
@@ -72,23 +75,24 @@ def _fitted(path: Path, key: str, tensor: Tensor | None, entry: TensorEntry) -> 
 
 
 def load_checkpoint(path: Path, layouts: Sequence[Manifest], how: Reading) -> list[dict[str, Tensor]]:
-    """The tensors of each half."""
+    """Returns the tensors of each half."""
     return match_checkpoint(path, layouts, how)[0]
 
 
 def match_checkpoint(
     path: Path, layouts: Sequence[Manifest], how: Reading
 ) -> tuple[list[dict[str, Tensor]], tuple[str, ...]]:
-    """Also says what was ignored."""
+    """Returns the tensors of each half, and the names of what was ignored in the checkpoint."""
     entries = {key: entry for layout in layouts for key, entry in layout.tensors.items()}
     fresh, classes = dict(how.fresh_head or {}), layouts[0].classes
-    found = find_in(path, {key: entry.shape for key, entry in entries.items()}, how.key, optional=fresh)
-    tensors, head = dict(found.tensors), f"{how.head}.weight"
-    if any(key not in tensors or tensors[key].shape != each.shape for key, each in fresh.items()):
+    matched = find_in(path, {key: entry.shape for key, entry in entries.items()}, how.key, optional=fresh)
+    tensors, head = dict(matched.tensors), f"{how.head}.weight"
+    if any(key not in tensors or tensors[key].shape != seeded.shape for key, seeded in fresh.items()):
         logger.warning(f"{path.name} has no head of this model's size, so {how.head} starts from the seed.")
         tensors |= fresh
-    elif head in tensors and tensors[head].ndim and entries[head].shape[0] == len(classes):  # not one logit
-        places = _output_places(path, len(tensors[head]), classes, class_names(found.content), how)
+    elif head in tensors and tensors[head].ndim and entries[head].shape[0] == len(classes):
+        # The model has an output for each class, and not a single logit.
+        places = _output_places(path, len(tensors[head]), classes, class_names(matched.content), how)
         _widen_head(path, tensors, places, len(classes), how.head)
     misfits = [
         f"{key} is {tuple(tensor.shape)} where the model has {entries[key].shape}"
@@ -98,5 +102,8 @@ def match_checkpoint(
     ]
     if misfits:
         raise InputError(f"{path} is not a checkpoint of this model and data: {listing(misfits, 3)}")
-    halves = [{k: _fitted(path, k, tensors.get(k), e) for k, e in each.tensors.items()} for each in layouts]
-    return halves, found.ignored
+    halves = [
+        {key: _fitted(path, key, tensors.get(key), entry) for key, entry in layout.tensors.items()}
+        for layout in layouts
+    ]
+    return halves, matched.ignored

@@ -1,4 +1,4 @@
-"""What a checkpoint's name stands for: a file, a folder, files joined by commas, or a model on the hub."""
+"""A checkpoint's name stands for a file, a folder, files joined by commas, or a model on the hub."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from splitaudit_common.user_code import HUGGING_FACE
 
 
 def files_of(name: Path | str) -> list[Path]:
-    parts = [Path(each.strip()).expanduser() for each in str(name).split(",") if each.strip()]
+    parts = [Path(part.strip()).expanduser() for part in str(name).split(",") if part.strip()]
     # Unlike Path's, this `exists` takes a name that is too long for one file.
     return parts if len(parts) > 1 and not os.path.exists(name) else [Path(name)]  # noqa: PTH110
 
@@ -17,7 +17,9 @@ def is_there(name: Path | str) -> bool:
 
 
 def stamps_of(name: Path | str) -> list[tuple[int, int]]:
-    """They change when any of its files does."""
-    below = (each.parent if each.name.endswith(".index.json") else each for each in files_of(name))
-    files = (file for each in below for file in (sorted(each.iterdir()) if each.is_dir() else [each]))
-    return [(status.st_size, status.st_mtime_ns) for status in (f.stat() for f in files if f.is_file())]
+    """Returns the size and time of each of a checkpoint's files, by which a change can be noticed."""
+    places = (path.parent if path.name.endswith(".index.json") else path for path in files_of(name))
+    files = (file for path in places for file in (sorted(path.iterdir()) if path.is_dir() else [path]))
+    return [
+        (status.st_size, status.st_mtime_ns) for status in (file.stat() for file in files if file.is_file())
+    ]

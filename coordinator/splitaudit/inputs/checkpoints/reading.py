@@ -28,20 +28,23 @@ _CONVERT = (
     "If it holds a dictionary, take the weights' entry, such as ['model'], in place of .state_dict()."
 )
 _MOST_DEPTH = 4
-_HOLES = {(2, 6): "run code (CVE-2025-32434)", (2, 10): "corrupt memory (CVE-2026-24747)"}  # by their fixes
+# Each key is the release of torch that fixed the hole.
+_HOLES = {(2, 6): "run code (CVE-2025-32434)", (2, 10): "corrupt memory (CVE-2026-24747)"}
 
 
 @dataclass(frozen=True)
 class Opened:
+    """Holds what a checkpoint contains, and names what could not safely be built from it."""
+
     content: Any
-    skipped: tuple[str, ...] = ()  # the classes of the objects that were left unbuilt
+    skipped: tuple[str, ...] = ()  # These are the classes of the objects that were left unbuilt.
 
     def about_modules(self, path: Path) -> str:
-        """Why the weights may be missing."""
+        """Returns why the weights may be missing if the file holds a pickled module, and otherwise ""."""
         if not any(name.startswith("torch.nn.modules.") for name in self.skipped):
             return ""
-        said = f"{path} holds pickled code ({self.skipped[0]}), as a whole saved module does"
-        return f"{said}, which is not opened. {_CONVERT}"
+        opening = f"{path} holds pickled code ({self.skipped[0]}), as a whole saved module does"
+        return f"{opening}, which is not opened. {_CONVERT}"
 
 
 @functools.cache
@@ -55,7 +58,7 @@ def _warn_of_holes(release: str) -> None:
 
 
 def _unpickle(path: Path) -> Opened:
-    """torch's loader is allowed no more than it allows itself."""
+    """Opens a pickle with torch's safe loader, whose limits are never relaxed, or else skims it."""
     _warn_of_holes(str(torch.__version__))
     with warnings.catch_warnings(), path.open("rb") as file:
         warnings.simplefilter("ignore")
@@ -113,17 +116,19 @@ def _folder(folder: Path) -> Opened:
             _warn_of_holes(str(torch.__version__))
         return Opened(hugging_face.read_weights(str(folder)))
     for pattern in ("*.safetensors.index.json", "*.index.json", "model.safetensors"):
-        if len(found := list(folder.glob(pattern))) == 1:
-            return open_checkpoint(found[0])
+        matches = list(folder.glob(pattern))
+        if len(matches) == 1:
+            return open_checkpoint(matches[0])
     raise InputError(f"{folder} is a folder with no saved model, and no index of shards. Name a file in it.")
 
 
 def open_checkpoint(path: Path) -> Opened:
-    """Several files are opened as one that has each under its name."""
-    if len(files := files_of(path)) > 1:
+    """Opens a checkpoint. Several files are opened as one that has each under its name."""
+    files = files_of(path)
+    if len(files) > 1:
         parts = [open_checkpoint(file) for file in files]
         names = [file.stem for file in files]
-        names = names if len(set(names)) == len(names) else [str(n) for n in range(len(names))]
+        names = names if len(set(names)) == len(names) else [str(index) for index in range(len(names))]
         content = {name: part.content for name, part in zip(names, parts, strict=True)}
         return Opened(content, tuple(name for part in parts for name in part.skipped))
     if str(path).startswith(HUGGING_FACE):
@@ -138,23 +143,25 @@ def read_checkpoint(path: Path) -> Any:
 
 
 def _has_tensors(value: Any) -> bool:
-    return isinstance(value, Mapping) and any(isinstance(each, Tensor) for each in value.values())
+    return isinstance(value, Mapping) and any(isinstance(item, Tensor) for item in value.values())
 
 
 def state_dicts(content: Any, place: str = "", depth: int = 0) -> Iterator[tuple[str, dict[str, Tensor]]]:
-    """Every dictionary of tensors in a checkpoint, with the dotted path at which it lies."""
+    """Yields every dictionary of tensors in a checkpoint, with the dotted path at which it lies."""
     if isinstance(content, list | tuple):
-        content = {n: each for n, each in enumerate(content) if n < 16 or _has_tensors(each)}
+        content = {index: item for index, item in enumerate(content) if index < 16 or _has_tensors(item)}
     if not isinstance(content, Mapping) or depth > _MOST_DEPTH:
         return
-    if tensors := {k: v for k, v in content.items() if isinstance(k, str) and isinstance(v, Tensor)}:
+    if tensors := {
+        key: value for key, value in content.items() if isinstance(key, str) and isinstance(value, Tensor)
+    }:
         yield place, tensors
     for key, value in content.items():
         yield from state_dicts(value, f"{place}{key}.", depth + 1)
 
 
 def class_names(content: Any) -> tuple[str, ...]:
-    """The names of the head's outputs, if the training script saved them."""
+    """Returns the names of the head's outputs, if the training script saved them."""
     for key in ("class_to_idx", "classes", "class_names") if isinstance(content, Mapping) else ():
         names = content.get(key)
         if isinstance(names, Mapping) and all(isinstance(index, int) for index in names.values()):

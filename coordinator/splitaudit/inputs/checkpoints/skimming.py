@@ -26,6 +26,8 @@ Storage = Callable[[str], bytes]
 
 
 class _StandIn(dict[Any, Any]):
+    """Takes the place of any class or function that a pickle names, and runs none of its code."""
+
     name = ""
     arguments: tuple[Any, ...] = ()
     __hash__ = object.__hash__  # type: ignore[assignment]
@@ -42,10 +44,12 @@ class _StandIn(dict[Any, Any]):
 
 
 class _Skimmer(pickle.Unpickler):
+    """Unpickles with stand-ins, and notes the names and the storages that the pickle asks for."""
+
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, encoding="latin1")
         self.names: dict[str, None] = {}
-        self.storages: dict[str, str] = {}  # the type of each, by its key
+        self.storages: dict[str, str] = {}  # This gives the type of each storage, by its key.
 
     def find_class(self, module: str, name: str) -> Any:
         self.names[f"{module}.{name}"] = None
@@ -58,6 +62,8 @@ class _Skimmer(pickle.Unpickler):
 
 
 class _Builder:
+    """Makes tensors and plain containers from what `_Skimmer` has read."""
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._flat: dict[str, Tensor] = {}
@@ -73,7 +79,7 @@ class _Builder:
             content, dtype = bytearray(self._storage(key)), _DTYPES[kind]
             flat = torch.frombuffer(content, dtype=dtype) if content else torch.empty(0, dtype=dtype)
             self._flat[key] = flat.clone()
-        return self._flat[key].as_strided(shape, stride, offset)  # which checks the bounds
+        return self._flat[key].as_strided(shape, stride, offset)  # This call checks the bounds.
 
     def _called(self, name: str, arguments: tuple[Any, ...], depth: int) -> Any:
         function = name.rpartition(".")[2]
@@ -81,7 +87,7 @@ class _Builder:
             return self._tensor(*arguments)
         if name.startswith("torch._utils._rebuild_parameter"):
             return self.build(arguments[0], depth)
-        if name == "torch._tensor._rebuild_from_type_v2":  # a tensor with attributes
+        if name == "torch._tensor._rebuild_from_type_v2":  # This is a tensor with attributes.
             return self._called(arguments[0].name, arguments[2], depth)
         if name == "torch._utils._rebuild_sparse_tensor" and arguments[0].arguments == ("torch.sparse_coo",):
             indices, values = self.build(arguments[1][:2], depth)
@@ -93,19 +99,19 @@ class _Builder:
         return None
 
     def build(self, value: Any, depth: int = 0) -> Any:
-        """Of any other object, only its items are kept."""
+        """Returns `value` with its tensors rebuilt. Of any other object, only its items are kept."""
         if not isinstance(value, dict | list | tuple):
             return value
         if id(value) not in self._built and depth < _MOST_DEPTH:
-            self._built[id(value)] = None  # it may hold itself
+            self._built[id(value)] = None  # This ends the recursion if the value holds itself.
             if not isinstance(value, dict):
-                made: Any = [self.build(each, depth + 1) for each in value]
+                made: Any = [self.build(item, depth + 1) for item in value]
             elif isinstance(value, _StandIn) and not value:
                 made = self._called(value.name, value.arguments, depth + 1)
             else:
                 keys = [self.build(key, depth + 1) if isinstance(key, _StandIn) else key for key in value]
                 made = {
-                    key: self.build(each, depth + 1) for key, each in zip(keys, value.values(), strict=True)
+                    key: self.build(item, depth + 1) for key, item in zip(keys, value.values(), strict=True)
                 }
             self._built[id(value)] = made
         return self._built.get(id(value))
@@ -115,15 +121,18 @@ def _from_zip(file: IO[bytes]) -> tuple[Any, _Skimmer]:
     with zipfile.ZipFile(file) as archive:
         root = archive.namelist()[0].partition("/")[0]
         with archive.open(f"{root}/data.pkl") as pickled:
-            content = (skimmer := _Skimmer(pickled)).load()
+            skimmer = _Skimmer(pickled)
+            content = skimmer.load()
         return _Builder(lambda key: archive.read(f"{root}/data/{key}")).build(content), skimmer
 
 
 def _from_stream(file: IO[bytes]) -> tuple[Any, _Skimmer]:
-    """The format before torch 1.6: five pickles, and then each storage behind its length."""
+    """Reads the format before torch 1.6, which is five pickles and then each storage behind its length."""
     if [_Skimmer(file).load() for _ in range(3)][0] != torch.serialization.MAGIC_NUMBER:  # noqa: RUF015
         raise pickle.UnpicklingError("torch.save did not write it")
-    content, stored = (skimmer := _Skimmer(file)).load(), {}
+    skimmer = _Skimmer(file)
+    content = skimmer.load()
+    stored = {}
     for key in _Skimmer(file).load():
         size = int.from_bytes(file.read(8), "little") * _DTYPES[skimmer.storages[key]].itemsize
         stored[key] = file.read(size)
@@ -131,7 +140,7 @@ def _from_stream(file: IO[bytes]) -> tuple[Any, _Skimmer]:
 
 
 def skim(file: IO[bytes]) -> tuple[Any, tuple[str, ...]]:
-    """The content, and the names of the objects that were skipped."""
+    """Returns the file's content, and the names of the objects that were skipped."""
     zipped = file.read(2) == b"PK"
     file.seek(0)
     content, skimmer = _from_zip(file) if zipped else _from_stream(file)

@@ -1,4 +1,4 @@
-"""What `doctor` reports."""
+"""Defines what `doctor` reports."""
 
 from typing import Literal
 

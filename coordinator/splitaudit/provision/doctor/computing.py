@@ -1,4 +1,4 @@
-"""Whether torch computes, and computes rightly, on the node's device."""
+"""Checks that torch runs on the node's device, and that its results are right."""
 
 import json
 import signal
@@ -8,7 +8,7 @@ import sys
 from splitaudit.provision.doctor.checks import Check, failed, ok
 from splitaudit_common.config import fault_in_torch
 
-PROBE_SECONDS = 300  # the first import from an SD card is slow
+PROBE_SECONDS = 300  # The first import from an SD card is slow.
 TOLERANCE = 1e-3
 
 _INSTALL = "On a Raspberry Pi: pip install torch==2.9.1. On a Jetson: NVIDIA's wheel for its JetPack."
@@ -22,26 +22,26 @@ def check_torch(device: str) -> Check:
     command = [sys.executable, "-m", "splitaudit.provision.doctor.probe", device]
     try:
         # `python -m` imports from its folder, where the user's own random.py may lie.
-        done = subprocess.run(
+        process = subprocess.run(
             command, cwd="/", capture_output=True, text=True, errors="replace", timeout=PROBE_SECONDS
         )
     except subprocess.TimeoutExpired:
-        found = f"one small step on {device} did not end in {PROBE_SECONDS} s"
-        return failed("torch", found, "Look for swapping or a stuck GPU driver in `dmesg`, and reboot.")
-    if done.returncode < 0:
-        return _killed(-done.returncode, device)
-    if done.returncode:
-        return _raised(done.stderr, device)
-    result = json.loads(done.stdout.splitlines()[-1])
-    found = (
+        finding = f"one small step on {device} did not end in {PROBE_SECONDS} s"
+        return failed("torch", finding, "Look for swapping or a stuck GPU driver in `dmesg`, and reboot.")
+    if process.returncode < 0:
+        return _killed(-process.returncode, device)
+    if process.returncode:
+        return _raised(process.stderr, device)
+    result = json.loads(process.stdout.splitlines()[-1])
+    finding = (
         f"torch {result['version']} ran a convolution and BatchNorm on {device}, "
         f"{result['difference']:.1e} from the CPU's double precision"
     )
-    if not result["difference"] <= TOLERANCE:  # also if it is NaN
-        return failed("torch", f"{found}; the limit is {TOLERANCE:.0e}", _rebuild(device))
+    if not result["difference"] <= TOLERANCE:  # Written this way, the test also catches NaN.
+        return failed("torch", f"{finding}; the limit is {TOLERANCE:.0e}", _rebuild(device))
     if fault := fault_in_torch(result["version"]):
         return failed("torch", fault, f"{_INSTALL} That of JetPack 6.0 is too old.")
-    return ok("torch", found)
+    return ok("torch", finding)
 
 
 def _rebuild(device: str) -> str:
@@ -50,8 +50,8 @@ def _rebuild(device: str) -> str:
 
 def _killed(number: int, device: str) -> Check:
     if number == signal.SIGILL:
-        found = "torch died of an illegal instruction: it was built for a newer processor"
-        return failed("torch", found, _rebuild("cpu"))
+        finding = "torch died of an illegal instruction: it was built for a newer processor"
+        return failed("torch", finding, _rebuild("cpu"))
     if number == signal.SIGKILL:
         return failed(
             "torch", "torch was killed, as when memory runs out", "Stop other programs, or add swap."
@@ -63,9 +63,9 @@ def _raised(output: str, device: str) -> Check:
     # The exception is the first line after the last traceback's frames. CUDA adds advice below it.
     lines = output.rpartition("Traceback (most recent call last):")[2].splitlines()
     reason = next((line for line in lines if line and not line[0].isspace()), "it gave no reason")
-    found = f"torch cannot compute on {device}: {reason}"
+    finding = f"torch cannot compute on {device}: {reason}"
     if "numpy" in reason.lower():
-        return failed("torch", found, "Install the NumPy that torch was built for: pip install 'numpy<2'")
+        return failed("torch", finding, "Install the NumPy that torch was built for: pip install 'numpy<2'")
     if "device string" in reason:
-        return failed("torch", found, "Give cpu, cuda or cuda:N as the device.")
-    return failed("torch", found, _rebuild(device))
+        return failed("torch", finding, "Give cpu, cuda or cuda:N as the device.")
+    return failed("torch", finding, _rebuild(device))

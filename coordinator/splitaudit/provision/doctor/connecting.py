@@ -1,4 +1,4 @@
-"""The node's key, certificates and route to the server: all that TLS would report as "Socket closed"."""
+"""Checks the node's key, certificates and route, whose faults TLS would all report as "Socket closed"."""
 
 import stat
 from contextlib import closing
@@ -55,8 +55,10 @@ def check_certificate(config: NodeConfig, moment: datetime) -> Check:
         )
         return failed("certificate", f"{files.certificate} was not issued by the CA in {files.ca}", fix)
     if holder != Holder(config.name, config.role):
-        found = f"it belongs to {holder.name} ({holder.role}), but this node is {config.name} ({config.role})"
-        return failed("certificate", found, _RESTORE)
+        finding = (
+            f"it belongs to {holder.name} ({holder.role}), but this node is {config.name} ({config.role})"
+        )
+        return failed("certificate", finding, _RESTORE)
     own = _dates(certificate, moment, f"the certificate of {holder.name}", _RENEW)
     issuer = _dates(ca, moment, "the CA's certificate", "On the coordinator: splitaudit identity replace ca")
     return issuer if own.status != "failed" and issuer.status != "ok" else own
@@ -65,11 +67,11 @@ def check_certificate(config: NodeConfig, moment: datetime) -> Check:
 def _dates(certificate: x509.Certificate, moment: datetime, what: str, renew: str) -> Check:
     start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
     if moment < start:
-        found = f"{what} is not valid until {start:%Y-%m-%d}, and the clock says {moment:%Y-%m-%d}"
-        return failed("certificate", found, SET_CLOCK)
+        finding = f"{what} is not valid until {start:%Y-%m-%d}, and the clock says {moment:%Y-%m-%d}"
+        return failed("certificate", finding, SET_CLOCK)
     if moment > end:
-        found = f"{what} expired on {end:%Y-%m-%d}, if the clock is right that it is {moment:%Y-%m-%d}"
-        return failed("certificate", found, renew)
+        finding = f"{what} expired on {end:%Y-%m-%d}, if the clock is right that it is {moment:%Y-%m-%d}"
+        return failed("certificate", finding, renew)
     if end - moment < RENEW_WITHIN:
         return warning(
             "certificate", f"{what} expires in {(end - moment).days} days, on {end:%Y-%m-%d}", renew
@@ -100,7 +102,7 @@ _UNREACHABLE = (
 
 
 def check_route(address: str, keyring: Keyring, seconds: float = 6, proxy: str | None = None) -> Check:
-    """Asks as the edge asks: the same resolver, TLS and service."""
+    """Calls the server as the edge does, with the same resolver, TLS and service."""
     with closing(NodeClient(SERVER, Direct(address, proxy), keyring)) as server:
         try:
             server.probe_as_edge(seconds)
@@ -108,10 +110,10 @@ def check_route(address: str, keyring: Keyring, seconds: float = 6, proxy: str |
             return failed("route", f"{address} timed out", _NETWORK)
         except OutageError as error:
             # The message repeats the address, and a host's name may hold any of the words.
-            said = str(error).replace(address.rpartition(":")[0], "").lower()
-            for words, found, fix in _UNREACHABLE:
-                if any(word in said for word in words):
-                    return failed("route", found.format(address), fix)
+            message = str(error).replace(address.rpartition(":")[0], "").lower()
+            for words, finding, fix in _UNREACHABLE:
+                if any(word in message for word in words):
+                    return failed("route", finding.format(address), fix)
             return failed("route", str(error), _NETWORK)
         except SplitAuditError as error:
             fix = "Read the server's log. An edge that was revoked must be enrolled again, with a new key."

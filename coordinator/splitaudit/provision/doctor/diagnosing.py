@@ -24,7 +24,7 @@ def diagnose(path: Path | None, device: str | None = None) -> Diagnosis:
             checks.append(
                 failed("config", str(error), "Correct the file or its path, and run as the node's user.")
             )
-    # Before gRPC starts, after which a fork is not safe.
+    # This runs before gRPC starts, after which a fork is not safe.
     checks.append(check_torch(device or (config.device if config else "cpu")))
     checks += [check_memory(), check_disk(config.store if config else Path.cwd()), check_clock(moment)]
     if config:

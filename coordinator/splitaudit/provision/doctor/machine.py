@@ -1,4 +1,4 @@
-"""Memory, disk and clock, and whether the node may write its folder."""
+"""Checks the memory, the disk and the clock, and whether the node may write its folder."""
 
 import ctypes
 import os
@@ -23,31 +23,31 @@ def _size(count: int) -> str:
 def check_memory(meminfo: Path = Path("/proc/meminfo")) -> Check:
     sizes = {name: int(value) << 10 for name, value, *_ in map(str.split, meminfo.read_text().splitlines())}
     total, available = sizes["MemTotal:"], sizes["MemAvailable:"]
-    found = f"{_size(available)} available of {_size(total)}"
+    finding = f"{_size(available)} available of {_size(total)}"
     if total < LEAST_MEMORY:
         return failed(
-            "memory", f"{found}; a node needs {_size(LEAST_MEMORY)}", "Use a device with 2 GiB or more."
+            "memory", f"{finding}; a node needs {_size(LEAST_MEMORY)}", "Use a device with 2 GiB or more."
         )
     if available < AMPLE_MEMORY:
         fix = "Stop other programs, add swap, or give commands a smaller --batch-size."
-        return warning("memory", f"{found}; a node at work takes {_size(LEAST_MEMORY)} or more", fix)
-    return ok("memory", found)
+        return warning("memory", f"{finding}; a node at work takes {_size(LEAST_MEMORY)} or more", fix)
+    return ok("memory", finding)
 
 
 def _nearest(folder: Path) -> Path:
-    """A node makes its store when it first starts."""
-    return next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
+    """Returns the folder or its nearest parent that exists, since a store is made only at the first start."""
+    return next(candidate for candidate in (folder, *folder.parents) if os.access(candidate, os.F_OK))
 
 
 def check_disk(folder: Path) -> Check:
     free = shutil.disk_usage(_nearest(folder)).free
-    found = f"{_size(free)} free for {folder}"
+    finding = f"{_size(free)} free for {folder}"
     fix = (
         "Free some space, or move the store to a larger disk: it keeps every state, and the decoded samples."
     )
     if free < LEAST_DISK:
-        return failed("disk", found, fix)
-    return warning("disk", found, fix) if free < AMPLE_DISK else ok("disk", found)
+        return failed("disk", finding, fix)
+    return warning("disk", finding, fix) if free < AMPLE_DISK else ok("disk", finding)
 
 
 def _synchronised() -> bool:
@@ -56,15 +56,15 @@ def _synchronised() -> bool:
 
 
 def check_clock(moment: datetime) -> Check:
-    found = f"it is {moment:%Y-%m-%d %H:%M} UTC"
+    finding = f"it is {moment:%Y-%m-%d %H:%M} UTC"
     if _synchronised():
-        return ok("clock", f"{found}, synchronised")
+        return ok("clock", f"{finding}, synchronised")
     installed = datetime.fromtimestamp(Path(__file__).stat().st_mtime, timezone.utc)
     if moment < installed - timedelta(days=1):
         return failed(
-            "clock", f"{found}, before this program was installed ({installed:%Y-%m-%d})", SET_CLOCK
+            "clock", f"{finding}, before this program was installed ({installed:%Y-%m-%d})", SET_CLOCK
         )
-    return warning("clock", f"{found}, and no time service has synchronised it", SET_CLOCK)
+    return warning("clock", f"{finding}, and no time service has synchronised it", SET_CLOCK)
 
 
 def check_folder(config: NodeConfig) -> Check:

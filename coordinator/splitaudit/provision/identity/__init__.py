@@ -1,1 +1,1 @@
-"""Who belongs to a site, over time: joining, renewing and revoking."""
+"""This package changes who belongs to a site: it adds nodes, renews certificates and revokes nodes."""

@@ -1,4 +1,4 @@
-"""The site's authority: its CA, its list of edges, and the signing requests that nodes make."""
+"""Reads the site's CA and the nodes' signing requests, issues credentials, and edits site.toml."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,18 +42,21 @@ def write_request(name: str, folder: Path | str) -> SigningRequest:
     key_file = Path(folder) / "key.pem"
     if not key_file.exists():
         write_atomically(key_file, key_pem(new_key()), 0o600)
-    key, subject = read_key(key_file), x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+    key = read_key(key_file)
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
     request = x509.CertificateSigningRequestBuilder().subject_name(subject).sign(key, hashes.SHA256())
     write_atomically(made.file, request.public_bytes(serialization.Encoding.PEM))
     return made.model_copy(update={"key_fingerprint": key_fingerprint(key.public_key())})
 
 
 def read_request(path: Path, name: str) -> ec.EllipticCurvePublicKey:
-    """Only the key is taken from it. The name is the operator's choice, and the role follows from that."""
+    """Returns the key of a signing request for `name`. Nothing else in it goes into a certificate."""
     try:
         request = x509.load_pem_x509_csr(read_text(path).encode())
         key, genuine = request.public_key(), request.is_signature_valid
-        names = [str(each.value) for each in request.subject.get_attributes_for_oid(NameOID.COMMON_NAME)]
+        names = [
+            str(attribute.value) for attribute in request.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+        ]
     except (ValueError, x509.InvalidVersion, UnsupportedAlgorithm) as error:
         raise InputError(f"{path} is not a PEM signing request; `identity request` makes one") from error
     if not isinstance(key, ec.EllipticCurvePublicKey) or not isinstance(key.curve, ec.SECP256R1):
@@ -71,8 +74,10 @@ def authority_in(key_file: Path, trust: Trust) -> Authority | None:
 
 
 def authority_of(site: Path) -> Authority:
-    ca, key_file = read_toml(SiteConfig, site_file(site)).tls.ca, site_file(site).parent / CA_KEY_FILE
-    if (authority := authority_in(key_file, Trust.read(ca))) is None:
+    ca = read_toml(SiteConfig, site_file(site)).tls.ca
+    key_file = site_file(site).parent / CA_KEY_FILE
+    authority = authority_in(key_file, Trust.read(ca))
+    if authority is None:
         raise InputError(f"{key_file} is not the key of {ca}")
     return authority
 
@@ -94,8 +99,9 @@ def enrol(
 
 @contextmanager
 def editing(site: Path) -> Iterator[Any]:
-    """site.toml, whose comments and order are kept."""
-    import tomlkit  # which an edge's light install lacks
+    """Yields site.toml to be changed, and then writes it back with its comments and order kept."""
+    # This import waits until it is needed, because an edge's light install lacks it.
+    import tomlkit
 
     path = site_file(site).resolve()
     document = tomlkit.parse(read_text(path))

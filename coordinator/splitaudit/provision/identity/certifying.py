@@ -1,4 +1,4 @@
-"""New certificates for the keys that the nodes already have, in software or in a TPM."""
+"""Issues new certificates for the keys that the nodes already have, in software or in a TPM."""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -35,6 +35,8 @@ COORDINATOR = "coordinator"
 
 
 class Renewed(Document):
+    """Says until when each new certificate is valid, and why any node did not get one."""
+
     until: dict[str, datetime]
     failed: dict[str, str]
 
@@ -47,7 +49,8 @@ def check_names(config: SiteConfig, names: Sequence[str]) -> None:
 def _issue(
     site: Path | str, name: str, key: ec.EllipticCurvePublicKey, tpm: bool = False
 ) -> x509.Certificate:
-    check_names(config := read_toml(SiteConfig, site_file(Path(site))), [name])
+    config = read_toml(SiteConfig, site_file(Path(site)))
+    check_names(config, [name])
     if key_fingerprint(key) in Trust.read(config.tls.ca).replaced:
         raise InputError("that key has been replaced. Delete key.pem on the device, and make a new request.")
     holder = Holder(name, "edge" if name in config.edges else "server", tpm)
@@ -55,9 +58,11 @@ def _issue(
 
 
 def certificates_of(fleet: Fleet, node: NodeClient) -> list[x509.Certificate]:
-    """Its own, and then any of its TPM, as it shows them by signing."""
+    """Has the node sign an attestation, and returns its certificate, and then its TPM's if it has one."""
     signed, _ = signed_measurement(fleet, node, secrets.token_hex(32))
-    return [x509.load_pem_x509_certificate(e.certificate.encode()) for e in (signed, signed.quote) if e]
+    return [
+        x509.load_pem_x509_certificate(part.certificate.encode()) for part in (signed, signed.quote) if part
+    ]
 
 
 def reissued(old: x509.Certificate, authority: Authority, config: SiteConfig) -> x509.Certificate:
@@ -67,7 +72,7 @@ def reissued(old: x509.Certificate, authority: Authority, config: SiteConfig) ->
 
 
 def renew_own(config: SiteConfig, authority: Authority) -> x509.Certificate:
-    """From the files alone, since the certificate may have expired."""
+    """Renews the coordinator's certificate from the files alone, since the old one may have expired."""
     own = authority.issue(
         Holder(COORDINATOR, "coordinator"), own_key(config.tls).public_key(), config.lifetime
     )
@@ -76,7 +81,7 @@ def renew_own(config: SiteConfig, authority: Authority) -> x509.Certificate:
 
 
 def own_key(files: Credentials) -> ec.EllipticCurvePrivateKey:
-    """A replacement may have been interrupted."""
+    """Returns the coordinator's key, after finishing any replacement of it that was interrupted."""
     waiting = next_key_file(files.key)
     if (
         waiting.exists()
@@ -88,41 +93,46 @@ def own_key(files: Credentials) -> ec.EllipticCurvePrivateKey:
 
 @contextmanager
 def changing_keys(site: Path) -> Iterator[SiteConfig]:
-    """One command at a time, or the service."""
+    """Holds a lock, so that only one command, or the service, changes keys at a time."""
     config = read_toml(SiteConfig, site_file(site))
-    (lock := site_file(site).with_name(".keys.lock")).touch()
+    lock = site_file(site).with_name(".keys.lock")
+    lock.touch()
     with locked(lock):
         yield config
 
 
 def renew(site: Path | str, names: Sequence[str] = ()) -> Renewed:
-    """Of these nodes or "coordinator", or of all. Running nodes take theirs with no restart."""
+    """Renews the certificates of the named nodes or "coordinator", or of all if none is named.
+
+    Running nodes take theirs with no restart.
+    """
 
     def renew_on(node: NodeClient) -> datetime:
         if node.name in revoked:
             raise NodeError(f"{node.name} is revoked")
         own, *tpm = (reissued(old, authority, config) for old in certificates_of(fleet, node))
         node.renew(certificate_pem(own))
-        for each in tpm:
-            node.renew(certificate_pem(each))
+        for certificate in tpm:
+            node.renew(certificate_pem(certificate))
         return own.not_valid_after_utc
 
     with changing_keys(Path(site)) as config:
         authority, until = authority_of(Path(site)), {}
-        check_names(config, nodes := [name for name in names or config.nodes if name != COORDINATOR])
+        nodes = [name for name in names or config.nodes if name != COORDINATOR]
+        check_names(config, nodes)
         if not names or COORDINATOR in names:
             until[COORDINATOR] = renew_own(config, authority).not_valid_after_utc
         with closing(Fleet(Path(site))) as fleet:
             revoked = fleet.registry().revoked if nodes else {}
             outcomes = fleet.on_each(nodes, renew_on)
     return Renewed(
-        until=until | {name: each for name, each in outcomes.items() if isinstance(each, datetime)},
-        failed={name: str(each) for name, each in outcomes.items() if not isinstance(each, datetime)},
+        until=until | {name: result for name, result in outcomes.items() if isinstance(result, datetime)},
+        failed={name: str(result) for name, result in outcomes.items() if not isinstance(result, datetime)},
     )
 
 
 def renew_from_request(site: Path | str, name: str, request: Path | str, out: Path | str) -> Renewed:
-    """For a node that cannot be reached, because its certificate has expired or its key is lost."""
+    """Certifies a node that cannot be reached, because its certificate has expired or its key is lost."""
     check_names(read_toml(SiteConfig, site_file(Path(site))), [name])
     certificate = _issue(site, name, read_request(Path(request), name))
     write_atomically(Path(out), certificate_pem(certificate))

@@ -69,7 +69,8 @@ def add_edge(
         )
         if code := next(filter(Path.is_dir, (fleet.folder / node / "model" for node in fleet.nodes)), None):
             shutil.copytree(code, folder / "model", dirs_exist_ok=True)
-        else:  # no code crosses the wire
+        else:
+            # Code is never sent between nodes, so the operator must copy it.
             notes.append(f"Copy the `model` folder of the {SERVER}, or of any edge, beside its node.toml.")
     config = checked(
         NodeConfig,
@@ -101,7 +102,7 @@ class Revoked(Document):
 
 
 def revoke(site: Path | str, name: str, destroyed: bool = False) -> Revoked:
-    """By name, so every certificate that it ever had goes. The server refuses its very next message.
+    """Revokes a node by name, and so all its certificates. The server refuses its very next message.
 
     With `destroyed`, the operator says that its disk is wiped, so that receipts need not name it any more.
     """

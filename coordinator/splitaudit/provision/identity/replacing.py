@@ -45,17 +45,23 @@ CHANGE_FILE = "key-change.json"
 
 
 class _Change(Document):
+    """Records how far a replacement has come, so that it can carry on after an interruption."""
+
     format: Literal[1]
-    keys: dict[str, str] = Field(default_factory=dict)  # the key that is to go, once its holder has shown it
-    trusting: tuple[str, ...] = ()  # nodes that have ca.pem as it is now
-    moved: tuple[str, ...] = ()  # nodes whose certificates are all from the newest CA
+    # This gives the fingerprint of each key that is to go, or "" until its holder has shown it.
+    keys: dict[str, str] = Field(default_factory=dict)
+    trusting: tuple[str, ...] = ()  # These nodes have the current ca.pem.
+    moved: tuple[str, ...] = ()  # All the certificates of these nodes are from the newest CA.
 
 
 class Replaced(Document):
+    """Says which keys were replaced and which certificates renewed, and who has yet to take part."""
+
     replaced: tuple[str, ...] = ()
     renewed: tuple[str, ...] = ()
-    waiting: dict[str, str] = Field(default_factory=dict)  # nodes that have yet to take part, and why
-    shut_out: tuple[str, ...] = ()  # nodes that were away, and that the new CA does not know
+    # This gives the reason why each of these nodes has yet to take part.
+    waiting: dict[str, str] = Field(default_factory=dict)
+    shut_out: tuple[str, ...] = ()  # These nodes were away, and the new CA does not know them.
     ca_fingerprint: str
 
     @property
@@ -68,11 +74,17 @@ def _key_of(certificate: x509.Certificate) -> str:
 
 
 def is_due(expiry: datetime, config: SiteConfig) -> bool:
-    """At half of its life, so that an edge may be off for as long again; or if the lifetime was shortened."""
+    """Says whether a certificate is due for renewal.
+
+    It is due at half of its life, so that an edge may be off for as long again. It is also due if it runs
+    for twice the site's lifetime or more, as when that lifetime was shortened.
+    """
     return not config.lifetime / 2 < expiry - datetime.now(timezone.utc) < config.lifetime * 2
 
 
 class _Steps:
+    """Takes the steps of a replacement, and saves the progress after each."""
+
     def __init__(self, fleet: Fleet, skip_away: bool = False) -> None:
         self.fleet, self.config, self.skip_away = fleet, fleet.config, skip_away
         self.path, self.ca_key = fleet.folder / CHANGE_FILE, fleet.folder / CA_KEY_FILE
@@ -115,12 +127,12 @@ class _Steps:
         told = self.on_each(behind, lambda node: Upkeep(node).trust(trust))
         self.note(trusting=(*self.change.trusting, *told))
 
-    def everyone(self, done: Collection[str]) -> bool:
-        left = [name for name in self.nodes if name not in done]
-        if self.skip_away and SERVER not in left:
-            self.shut_out += [name for name in left if name not in self.shut_out]
+    def everyone(self, finished: Collection[str]) -> bool:
+        remaining = [name for name in self.nodes if name not in finished]
+        if self.skip_away and SERVER not in remaining:
+            self.shut_out += [name for name in remaining if name not in self.shut_out]
             return True
-        return not left
+        return not remaining
 
     def renew_on(self, node: NodeClient, authority: Authority) -> None:
         for old in certificates_of(self.fleet, node):
@@ -146,12 +158,12 @@ class _Steps:
             self.retrust([*self.trust.cas, authority.certificate])
 
     def learn_keys(self) -> None:
-        """Before any is replaced, so that no interruption can leave an old one valid."""
+        """Notes each old key before any is replaced, so that no interruption can leave one valid."""
         shown = {COORDINATOR: _key_of(self.fleet.keyring.certificate)}
         unknown = [name for name, key in self.change.keys.items() if not key]
         self.on_each(
             {*unknown} & {*self.nodes},
-            lambda n: shown.update({n.name: _key_of(certificates_of(self.fleet, n)[0])}),
+            lambda node: shown.update({node.name: _key_of(certificates_of(self.fleet, node)[0])}),
         )
         keys = {name: key or shown.get(name, "") for name, key in self.change.keys.items()}
         self.note(keys={name: key for name, key in keys.items() if key or name in self.nodes})
@@ -170,11 +182,15 @@ class _Steps:
         elif keyring.ca != authority.certificate:
             renew_own(self.config, authority)
         moving = self.trust.in_force[1:] == [authority.certificate]
-        wanted = [n for n in self.nodes if n in self.change.keys or (moving and n not in self.change.moved)]
-        done = self.on_each(wanted, lambda node: self.renew_on(node, authority))
+        wanted = [
+            name
+            for name in self.nodes
+            if name in self.change.keys or (moving and name not in self.change.moved)
+        ]
+        renewed = self.on_each(wanted, lambda node: self.renew_on(node, authority))
         gone = {name: key for name, key in self.change.keys.items() if name not in self.failed}
         if moving:
-            self.note(moved=(*self.change.moved, *done))
+            self.note(moved=(*self.change.moved, *renewed))
             if self.everyone(self.change.moved):
                 gone[CA] = _key_of(self.trust.in_force[0])
         if gone:
@@ -186,7 +202,8 @@ class _Steps:
         self.spread_trust()
         self.learn_keys()
         self.switch_ca()
-        if self.ca_key.exists():  # a lost one is waited out
+        # If the CA's key is lost, nothing can be issued until the new CA has taken over.
+        if self.ca_key.exists():
             self.reissue()
         self.spread_trust()
         owing = {*self.nodes} - {*self.change.trusting, *self.shut_out}
@@ -204,7 +221,10 @@ class _Steps:
 
 
 def replace(site: Path | str, names: Sequence[str] = (), skip_away: bool = False) -> Replaced:
-    """The keys of these nodes, of "coordinator" or of "ca". With no names, it carries an earlier one on."""
+    """Replaces the keys of the named nodes, of "coordinator" or of "ca".
+
+    With no names, it carries an earlier replacement on.
+    """
     with changing_keys(Path(site)) as config, closing(Fleet(Path(site))) as fleet:
         check_names(config, [name for name in names if name not in (CA, COORDINATOR)])
         if CA in names and CA in config.edges:
@@ -221,11 +241,13 @@ def replace(site: Path | str, names: Sequence[str] = (), skip_away: bool = False
 
 
 def refuse_keys(site: Path, replaced: Mapping[str, datetime]) -> None:
-    """Those that were replaced after the backup from which this site was restored."""
+    """Makes a restored site refuse the keys that were replaced after its backup was taken."""
     with changing_keys(site) as config:
-        if replaced.keys() - (trust := Trust.read(config.tls.ca)).replaced.keys():
+        trust = Trust.read(config.tls.ca)
+        if replaced.keys() - trust.replaced.keys():
             with closing(Fleet(site)) as fleet:
-                (steps := _Steps(fleet)).note(trusting=())
+                steps = _Steps(fleet)
+                steps.note(trusting=())
                 write_atomically(config.tls.ca, Trust(trust.cas, {**replaced, **trust.replaced}).pem())
                 steps.carry_on()
 
@@ -235,13 +257,17 @@ def renew_own_if_due(site: Path) -> bool:
         certificate = read_certificate(config.tls.certificate)
         # A certificate that was issued while the clock was ahead is not valid yet.
         early = certificate.not_valid_before_utc > datetime.now(timezone.utc)
-        if due := early or is_due(certificate.not_valid_after_utc, config):
+        due = early or is_due(certificate.not_valid_after_utc, config)
+        if due:
             renew_own(config, authority_of(site))
         return due
 
 
 def keep_current(site: Path, expiries: dict[str, datetime]) -> Replaced | None:
-    """For a service, which gives the dates that the nodes at hand have just shown."""
+    """Renews certificates that are due and carries any replacement on, or returns None if there is neither.
+
+    The service calls it with the expiry dates that the reachable nodes have just shown.
+    """
     with changing_keys(site) as config:
         due = {name.split()[0] for name, date in expiries.items() if is_due(date, config)} - {COORDINATOR}
         if not (due or site_file(site).with_name(CHANGE_FILE).exists()):
