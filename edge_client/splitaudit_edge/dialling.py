@@ -54,8 +54,10 @@ class Dialler:
 
     def _answer(self, tunnel: str) -> None:
         """Joins a tunnel to this node's own gRPC server, with which the caller must still shake hands."""
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as local:
-            local.connect(self._socket)
-            server = self._server.stub
-            carry(local, tunnel, server.Accept(Chunk(tunnel=tunnel)), server.Send)
-        self._tunnels.release()
+        try:
+            with suppress(OSError), socket.socket(socket.AF_UNIX) as local:
+                local.connect(self._socket)
+                server = self._server.stub
+                carry(local, tunnel, server.Accept(Chunk(tunnel=tunnel)), server.Send)
+        finally:
+            self._tunnels.release()

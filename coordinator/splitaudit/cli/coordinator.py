@@ -38,7 +38,7 @@ class _Log(logging.Handler):
         from splitaudit_common.documents import now
 
         if not record.exc_info:
-            say(f"{now()} {record.msg}", errors=True)
+            say(f"{now()} {record.getMessage()}", errors=True)
             return
         for line in f"{now()} {self.format(record)}".split("\n"):
             say(line, errors=True)

@@ -21,10 +21,11 @@ from splitaudit.reports.writing import check_out
 from splitaudit.requests.folder import FOLDER, SECRET_FILE
 from splitaudit.requests.notes import leave_notes
 from splitaudit.versions.activation import last_live
+from splitaudit.versions.registration import find_copy
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.config import SERVER, ModelConfig
 from splitaudit_common.documents import Document, now
-from splitaudit_common.errors import InputError, SplitAuditError, listing, short
+from splitaudit_common.errors import InputError, SplitAuditError, listing
 from splitaudit_common.evidence.version import KeptBackup, Registry
 from splitaudit_common.files import printable_name, read_bytes, secret_in
 
@@ -140,18 +141,8 @@ def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = No
 
 def backups(site: Coordinator, destroyed: Sequence[str] = ()) -> Backups:
     """Lists the backups that the site knows of. `destroyed` strikes some off, by id or by name."""
-    fleet, gone = site.fleet, []
-    for given in destroyed:
-        known = fleet.registry().backups
-        matches = [
-            entry.id
-            for entry in known
-            if given == entry.file or (len(given) >= 6 and entry.id.startswith(given))
-        ]
-        if len(matches) != 1:
-            ids = listing([short(entry.id) for entry in known]) or "none"
-            raise InputError(f"{given!r:.80} names {len(matches)} backups. Give one of their ids: {ids}.")
-        gone += matches
+    fleet = site.fleet
+    gone = [find_copy(fleet.registry().backups, given, "backups") for given in destroyed]
     fleet.change_registry(_striking(gone))
     registry = fleet.registry()
 

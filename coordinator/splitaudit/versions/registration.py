@@ -7,8 +7,17 @@ from typing import Any
 from splitaudit.cluster.session import Cluster
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import now
-from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.version import ANY_EDGE, Claim, Recipe, Registered, Registry, Version
+from splitaudit_common.errors import InputError, listing, short
+from splitaudit_common.evidence.version import (
+    ANY_EDGE,
+    Backup,
+    Claim,
+    Export,
+    Recipe,
+    Registered,
+    Registry,
+    Version,
+)
 
 LIVE = "live"
 SHORTEST_ID = 6
@@ -31,6 +40,19 @@ def find_version(registry: Registry, name: str) -> Version | None:
         raise InputError(f"several versions start with {name}")
     found = registry.tags.get(name) or next(iter(matches), None)
     return registry.versions[found].version if found else None
+
+
+def find_copy(copies: Sequence[Backup | Export], given: str, kind: str) -> str:
+    """Returns the id of the one backup or export that has this file name, or whose id starts so.
+
+    Files of one name may lie in several folders, and a receipt must go on naming those that still exist.
+    """
+    may_be_id = len(given) >= SHORTEST_ID
+    matches = [copy.id for copy in copies if given == copy.file or (may_be_id and copy.id.startswith(given))]
+    if len(matches) != 1:
+        ids = listing([f"{short(copy.id)} ({copy.file}, {copy.time})" for copy in copies]) or "none"
+        raise InputError(f"{given!r:.80} names {len(matches)} {kind}. Give one of their ids: {ids}.")
+    return matches[0]
 
 
 def stage(cluster: Cluster, version: Version) -> None:

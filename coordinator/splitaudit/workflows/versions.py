@@ -8,11 +8,11 @@ from splitaudit.cluster.session import Cluster
 from splitaudit.reports.outcomes import Difference, Exports, ListedExport, NewVersion, Versions
 from splitaudit.versions.finder import Finder, Model, download
 from splitaudit.versions.publishing import identity_of, publish
-from splitaudit.versions.registration import LIVE, SHORTEST_ID, check_tag
+from splitaudit.versions.registration import LIVE, check_tag, find_copy
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.deriving import derive
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import InputError, listing
+from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.version import Export
 from splitaudit_common.files import printable_name
 
@@ -59,18 +59,8 @@ def export(site: Coordinator, path: Path | str, model: Model = LIVE, *, edge: st
 
 def exports(site: Coordinator, destroyed: Sequence[str] = ()) -> Exports:
     """Lists the models that were written to files. `destroyed` strikes some off, by name or by id."""
-    fleet, gone = site.fleet, set[str]()
-    for given in destroyed:
-        known = fleet.registry().exports
-        matches = {
-            entry.id
-            for entry in known
-            if given == entry.file or (len(given) >= SHORTEST_ID and entry.id.startswith(given))
-        }
-        if not matches:
-            names = listing(list(dict.fromkeys(entry.file for entry in known))) or "none"
-            raise InputError(f"there is no export {given!r:.80}. The site knows of {names}.")
-        gone |= matches
+    fleet = site.fleet
+    gone = [find_copy(fleet.registry().exports, given, "exports") for given in destroyed]
     fleet.change_registry(
         lambda current: {"exports": tuple(entry for entry in current.exports if entry.id not in gone)}
     )

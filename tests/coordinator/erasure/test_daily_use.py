@@ -44,6 +44,10 @@ def test_an_erasure_is_complete_only_when_nothing_remains(cameras, tmp_path):
     site, out = cameras.site, tmp_path / "out"
     cameras.save("gate", 99, name="Ada Lovelace")
     site.export(tmp_path / "untrained.pt")
+    site.export(tmp_path / "elsewhere" / "untrained.pt")
+    with pytest.raises(InputError, match="names 2 exports"):
+        site.exports(destroyed=["untrained.pt"])
+    site.exports(destroyed=[site.exports().exports[1].id])
     site.train(activate=True, **FAST)
     site.export(tmp_path / "old.pt")
     site.backup(tmp_path / "monday.bak")
