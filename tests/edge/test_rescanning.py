@@ -1,7 +1,7 @@
 import pytest
 
 from photos import FAST, Cameras, path_of
-from splitaudit import EdgeData, InputError, NodeError, Records
+from splitaudit import EdgeData, NodeError, Records
 from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.coordinator import work_on
 from splitaudit_common.evidence.questions import Forget
@@ -33,8 +33,9 @@ def test_an_edge_takes_in_changed_files_but_not_under_a_running_command(tmp_path
         assert {each.answer.samples for each in epochs} == {31}
 
         (broken := tmp_path / "gate" / path_of(40)).write_bytes(b"half a photo")
-        with pytest.raises(InputError, match=r"40\.png"):
-            work_on(rig.site, seen)
+        assert (
+            work_on(rig.site, seen).train == (11, 11, 9) and "40.png" in rig.site.status().data_warnings()[0]
+        )
         broken.unlink()
         rig.kill("gate")
         (cache,) = (rig.folder / "gate" / "store" / "cache").iterdir()
@@ -44,12 +45,15 @@ def test_an_edge_takes_in_changed_files_but_not_under_a_running_command(tmp_path
 
 
 @slow
-def test_an_edge_is_erased_in_one_run_although_its_files_go(tmp_path):
+def test_an_edge_whose_files_have_gone_is_erased_once_that_is_accepted(tmp_path):
     held = {"gate": range(30), "yard": range(100, 130), "shed": range(200, 230)}
     with Cameras(tmp_path, held, tests=(), holdout=0.2) as rig:
         rig.site.train(activate=True, **FAST)
         for photo in (tmp_path / "yard").rglob("*.png"):
             photo.unlink()
+        waiting = rig.site.erase("yard", EdgeData("yard"), delete_originals=True)
+        assert waiting.exit_code == 3 and "--accept-loss yard" in waiting.away["yard"]
+        rig.site.attest(accept_loss=["yard"])
         for edge in ("yard", "shed"):
             assert rig.site.erase(edge, EdgeData(edge), delete_originals=True).closed == (edge,)
         assert not (rig.holding(100) or rig.holding(200) or list((tmp_path / "shed").rglob("*.png")))

@@ -20,7 +20,7 @@ from splitaudit.provision.launching import running
 from splitaudit_common.documents import read_toml
 from splitaudit_common.models.building import build_model
 from splitaudit_common.models.compact import compact_cnn
-from support import FIXTURES, USER_MODEL, cli, cli_error, cli_json, digits, exported, saved, slow
+from support import FIXTURES, USER_MODEL, cli, cli_error, cli_json, digits, exported, long, saved, slow
 
 
 def processes_naming(text):
@@ -120,7 +120,7 @@ def test_bad_input_exits_2(site_file, tmp_path):
         pytest.param("an unknown class", marks=slow),
         pytest.param(signal.SIGINT, marks=slow),
         signal.SIGHUP,
-        pytest.param(signal.SIGKILL, marks=slow),
+        pytest.param(signal.SIGKILL, marks=long),
     ],
 )
 def test_a_testbed_leaves_no_process_or_file_behind(original, tmp_path, ending):

@@ -12,7 +12,7 @@ from PIL import Image
 import splitaudit
 from photos import CODE, pixels
 from rig import Rig
-from support import cli, cli_error, cli_json, digits, exported, saved, slow
+from support import cli, cli_error, cli_json, digits, exported, long, saved, slow
 
 TWO_OUTPUTS = """
 import torch
@@ -98,7 +98,7 @@ def test_one_logit_trains_is_audited_and_has_records_erased(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize("kind", ["ResNet", "ViT"])
+@pytest.mark.parametrize("kind", ["ResNet", pytest.param("ViT", marks=long)])
 def test_a_saved_transformers_folder(tmp_path, tiny_transformer, kind):
     order = [3, 1, 2, 0, 4, 5, 6, 7, 9, 8]
     model, (inputs, labels) = (

@@ -10,10 +10,10 @@ import splitaudit
 from faults import LINKS, fault_range
 from splitaudit import IntegrityError, NodeError
 from splitaudit.workflows import audit_stages
-from support import slow
+from support import long
 
 
-@slow
+@long
 def test_a_command_ends_or_carries_on_and_gives_the_undisturbed_result(tmp_path, monkeypatch):
     monkeypatch.setattr("faults.MOST_SECONDS", 120)  # how soon is for the benchmark to say
     with fault_range(tmp_path) as site:

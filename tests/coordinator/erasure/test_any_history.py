@@ -6,6 +6,7 @@ import pytest
 
 from histories import EDGES, WRITERS, History
 from splitaudit import InputError, NodeError, Records
+from support import slow
 
 QUICK = {"epochs": 1, "batch_size": 16, "activate": True, "max_accuracy_drop": 1}
 ROUNDS = 3
@@ -56,7 +57,9 @@ class Operator:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=() if kind == "folder" else slow) for kind in WRITERS]
+)
 def test_no_kept_state_descends_from_a_step_that_read_an_erased_record(tmp_path, kind, seed):
     with History(tmp_path, kind, f"{kind} {seed}") as history:
         operator, chance = Operator(history), history.random.random

@@ -8,7 +8,7 @@ import splitaudit
 from photos import FAST, Cameras, path_of
 from splitaudit import NodeError, Records
 from splitaudit.provision.identity.membership import revoke
-from support import slow
+from support import long, slow
 
 pytestmark = slow
 HELD = {"gate": range(30), "yard": range(100, 130)}
@@ -31,7 +31,7 @@ def another_coordinator(rig, without=()):
     return splitaudit.Site(folder)
 
 
-@pytest.mark.parametrize("node", ["yard", "server-2"])
+@pytest.mark.parametrize("node", ["yard", pytest.param("server-2", marks=long)])
 def test_a_node_that_one_coordinator_does_not_list_is_away(rig, node):
     rig.kill("yard")
     rig.site.train(activate=True, skip_away=True, **FAST)

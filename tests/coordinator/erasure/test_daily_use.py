@@ -87,6 +87,7 @@ def test_an_erasure_is_complete_only_when_nothing_remains(cameras, tmp_path):
     assert "does not confirm" in forger.problem()
 
 
+@slow
 def test_lost_data_costs_no_model(cameras, tmp_path):
     site = cameras.site
     good = site.train(**WELL)
@@ -141,6 +142,7 @@ def add_class(root, name, edges=tuple(HELD)):
                 (folder / f"{index}.png").write_bytes(png((pattern + noise).astype(np.uint8)))
 
 
+@slow
 def test_a_class_is_added_to_a_live_site(tmp_path):
     with Cameras(tmp_path, HELD, replicas=2) as rig:
         site = rig.site
@@ -175,6 +177,7 @@ def test_a_class_is_added_to_a_live_site(tmp_path):
         assert not list((tmp_path / "yard").rglob("private/*"))
 
 
+@slow
 def test_an_update_keeps_its_parents_frozen_part_and_options(cameras, tmp_path):
     site, options = cameras.site, {"optimiser": "sgd", "momentum": 0.5, "flip": True, "freeze": "b", **FAST}
     site.train(base=base_file(tmp_path / "base.pt"), activate=True, **options)
@@ -207,6 +210,7 @@ def test_on_a_terminal_erasing_a_class_or_an_edge_asks_first(cameras):
     assert cameras.site.erasure.status("two").state == "closed"
 
 
+@slow
 def test_a_new_site_starts_with_the_exclusions_of_an_old_one(tmp_path):
     held = HELD | {"shed": range(200, 212)}
     with Cameras(tmp_path, held) as old:
@@ -231,6 +235,7 @@ def test_a_new_site_starts_with_the_exclusions_of_an_old_one(tmp_path):
     assert not (tmp_path / "third").exists()
 
 
+@slow
 def test_a_receipt_finds_machines_that_were_put_back(cameras, tmp_path):
     cameras.site.train(activate=True, **FAST)
     shutil.copytree(cameras.folder, tmp_path / "snapshot")
@@ -260,6 +265,7 @@ def test_a_receipt_finds_machines_that_were_put_back(cameras, tmp_path):
     assert "does not know that request one was closed" in check(4)
 
 
+@slow
 def test_a_receipt_is_not_dated_before_its_request_and_names_a_revoked_device_until_that_is_wiped(cameras):
     cameras.site.erasure.open("one", photo("gate", 3))
     amend(cameras.site.fleet, "one", opened=(datetime.now(timezone.utc) + timedelta(days=2)).isoformat())

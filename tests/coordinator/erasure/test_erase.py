@@ -12,7 +12,7 @@ from splitaudit import EdgeData, InputError, IntegrityError, NodeError, Records
 from splitaudit.erasure.watch import watch
 from splitaudit.provision.identity.membership import revoke
 from splitaudit_common.evidence.questions import Forget
-from support import cli, slow
+from support import cli, long, slow
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
 
@@ -108,7 +108,7 @@ def test_only_the_steps_since_the_data_came_are_taken_again(cameras, tmp_path):
         rig.site.recalibrate(edge="yard", location="edge", estimator="pooled", activate=True)
         rig.save("gate", *late)
         rig.restart("gate")
-        train(rig, start="live", epochs=1, optimiser="sgd", flip=True)
+        train(rig, start="live", epochs=1, optimiser="sgd", flip=True, max_accuracy_drop=1)
         rig.site.recalibrate(edge="gate", location="edge", activate=True)
         return first
 
@@ -131,7 +131,7 @@ def test_only_the_steps_since_the_data_came_are_taken_again(cameras, tmp_path):
 
 @pytest.mark.parametrize(
     ("layer", "more"),
-    [("pool", {}), pytest.param("a", {}, marks=slow), pytest.param("c", {"flip": True}, marks=slow)],
+    [("pool", {}), pytest.param("a", {}, marks=long), pytest.param("c", {"flip": True}, marks=long)],
 )
 def test_a_frozen_base_stays_as_it_is_and_its_cache_is_purged(cameras, tmp_path, layer, more):
     base = base_file(tmp_path / "base.pt", classes=7)

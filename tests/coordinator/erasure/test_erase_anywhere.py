@@ -110,7 +110,7 @@ def _kill_at(step, victim):
 
 
 @slow
-@pytest.mark.parametrize("victim", VICTIMS)
+@pytest.mark.parametrize("victim", [VICTIMS[0], *(pytest.param(node, marks=long) for node in VICTIMS[1:])])
 def test_killed_at_any_step_and_run_again_it_gives_a_true_receipt(tmp_path, victim):
     """Every fifth step, or with SPLITAUDIT_EVERY_STEP each. A photo goes each time, with its copy."""
     stride = 1 if os.environ.get("SPLITAUDIT_EVERY_STEP") else 5

@@ -15,7 +15,7 @@ from splitaudit.reports.checking import check_content
 from splitaudit.reports.record import PAYLOAD_TYPE
 from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.identity.signing import sign
-from support import digits, slow
+from support import digits, long, slow
 
 
 def left(status):
@@ -42,7 +42,7 @@ def signed_again(site, edit):
     return check_content(forged.envelope.to_json(), site.fleet.keyring.ca).problem
 
 
-@slow
+@long
 def test_a_class_is_erased_although_no_two_steps_see_the_same_edges(rig, tmp_path):
     inputs, labels = digits("train")
     ones = [(image * 255).round().byte().numpy().tobytes() for image in inputs[labels == 1]]

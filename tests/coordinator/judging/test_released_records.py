@@ -10,7 +10,7 @@ from released import EXPECTED, checked, nudged
 from splitaudit.judging import evidence
 from splitaudit.judging.rules.v1 import class_checks, group_checks, receipt, thresholds
 from splitaudit.judging.rules.v1.repairs import REPAIRS
-from support import slow
+from support import long, slow
 
 
 def rounded(value):
@@ -50,7 +50,7 @@ def test_nothing_is_noticed_while_nothing_is_changed(monkeypatch):
     assert not is_noticed(monkeypatch)
 
 
-@slow
+@long
 @pytest.mark.parametrize("direction", [-1, 1])
 @pytest.mark.parametrize("name", [name for name in vars(thresholds) if name.isupper()])
 def test_a_changed_threshold_is_noticed(monkeypatch, name, direction):
@@ -75,7 +75,7 @@ LISTS = {
 }
 
 
-@slow
+@long
 @pytest.mark.parametrize(
     ("kind", "number"), [(kind, n) for kind, home in LISTS.items() for n in range(len(getattr(*home)))]
 )

@@ -16,7 +16,7 @@ from splitaudit.provision import backup_file
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
 from splitaudit_common.identity.keyring import Keyring
-from support import slow
+from support import long, slow
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
 
@@ -105,7 +105,9 @@ def test_the_service_trains_the_lost_model_again_and_a_replica_can_tell_of_the_e
 
 
 @slow
-@pytest.mark.parametrize("ancestor", [False, True], ids=["a lost version", "a retired ancestor"])
+@pytest.mark.parametrize(
+    "ancestor", [False, pytest.param(True, marks=long)], ids=["a lost version", "a retired ancestor"]
+)
 def test_attesting_does_not_delete_a_model_that_is_being_trained_again(rig, monkeypatch, ancestor):
     if ancestor:  # which the backup holds, and which never read the record
         rig.run(
@@ -128,7 +130,7 @@ def test_attesting_does_not_delete_a_model_that_is_being_trained_again(rig, monk
 
 
 @slow
-@pytest.mark.parametrize("number", [3, 4], ids=["posted again", "its name reused"])
+@pytest.mark.parametrize("number", [3, pytest.param(4, marks=long)], ids=["posted again", "its name reused"])
 def test_it_waits_for_the_one_edge_that_knows(rig, number):
     again, name = Records([f"gate:{path_of(number)}"]), "one" if number == 3 else "one.before-restore"
     rig.kill("yard")

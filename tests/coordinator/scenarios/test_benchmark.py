@@ -6,7 +6,7 @@ import pytest
 from splitaudit import Setup
 from splitaudit.reports.comparison import Benchmark, Run, rows_of, write_benchmark
 from splitaudit.scenarios.benchmark import benchmark
-from support import VARIED, cli, cli_error, cli_json, slow
+from support import VARIED, cli, cli_error, cli_json, long, slow
 
 
 def run(method, seed, ua, verdict):
@@ -52,7 +52,7 @@ def test_it_resumes_after_an_interruption_and_takes_more_methods(tmp_path):
     assert "other" in cli_error(*options, "--epochs", 7, code=2)
 
 
-@slow
+@long
 def test_a_random_share_after_a_mistyped_one(tmp_path):
     options = [*OPTIONS, "--seeds", 1, "--out", tmp_path]
     assert "below 100%" in cli_error(*options, "--forget", "150%", code=2)

@@ -13,7 +13,7 @@ from splitaudit.judging.verdicts import PASS
 from splitaudit.workflows.coordinator import work_on
 from splitaudit_common.evidence.answers import Derived
 from splitaudit_common.evidence.questions import Forget, Mix, Tune
-from support import VARIED, cli, cli_error, cli_json, exported, saved, slow
+from support import VARIED, cli, cli_error, cli_json, exported, long, saved, slow
 
 FAST = {"epochs": 8, "batch_size": 64, "learning_rate": 0.01}
 CLASS = 6
@@ -195,7 +195,7 @@ def test_records_are_counted_on_each_edge_and_both_tails_are_shown(two_edges, tm
     assert splitaudit.check(tmp_path / "record.json", tmp_path / "ca.pem").report.coverage.tested == 300
 
 
-@slow
+@long
 def test_records_of_a_class_with_no_test_sample_are_counted_and_bar_a_pass(tmp_path):
     random, labels = np.random.RandomState(0), np.arange(3000) % 10
     inputs = (0.25 * random.normal(size=(10, 1, 8, 8))[labels] + random.normal(size=(3000, 1, 8, 8))).astype(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, cli_json, slow
+from support import ROOT, cli_json, long
 
 DATA = Path(os.environ.get("SPLITAUDIT_REFERENCE_DATA", ROOT.parent / "shared" / "data"))
 COMPACT, RESNET = DATA / "compact-cnn", DATA / "resnet20"
@@ -31,7 +31,7 @@ def assert_rows_match(folder, count, *options):
             )
 
 
-@slow
+@long
 @pytest.mark.parametrize(
     ("options", "count"),
     [
@@ -51,14 +51,14 @@ def test_the_compact_model(options, count):
     )
 
 
-@slow
+@long
 def test_resnet20_from_its_published_files():
     model = ["--model", f"{RESNET / 'model.py'}:ResNet20", "--checkpoint", RESNET / "resnet20-12fca82f.th"]
     options = "--cut layer2.0.bn1 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --forget cat"
     assert_rows_match(RESNET, 3, *model, *options.split())
 
 
-@slow
+@long
 def test_eleven_claims_to_have_forgotten_cats():
     options = ["--model", "compact-cnn", "--data", DATA / "cifar10", "--forget", "cat"]
     files = [

@@ -9,7 +9,7 @@ from splitaudit.judging.verdicts import PASS
 from splitaudit_common.config import DataConfig
 from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_edge.data.opening import open_source
-from support import cli, cli_error, cli_json, exported, saved, slow
+from support import cli, cli_error, cli_json, exported, long, saved
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_an_honest_retrain_passes_and_is_told_what_that_does_not_prove(site_file
     assert "This is not proof of deletion" in done.stdout
 
 
-@slow
+@long
 def test_many_fakes_give_one_table_and_none_passes(site, site_file, original, phantom, tmp_path):
     strong = fakes.amplified(original, phantom)
     affine, twin = (
