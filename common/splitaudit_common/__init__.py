@@ -1,1 +1,1 @@
-"""What the edge, the server and the coordinator share."""
+"""This package holds the code that the edge, the server and the coordinator share."""

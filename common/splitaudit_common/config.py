@@ -1,4 +1,4 @@
-"""node.toml: all that a node needs to build its half of the model and to find its peers."""
+"""Describes node.toml, which has all that a node needs to build its half of the model and find its peers."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -9,14 +9,18 @@ from splitaudit_common.documents import Document, LocalPath, NodeName, added, di
 
 Side = Literal["edge", "server"]
 Role = Literal["edge", "server", "coordinator"]
-Alpha = Literal["white", "black", "only", "drop"]  # blend on that colour, take it for the picture, or not
+# An image's transparency is blended onto white or black, used as the whole picture ("only"), or dropped.
+Alpha = Literal["white", "black", "only", "drop"]
 SERVER = "server"
 BUILT_IN_DATA = ("digits", "cifar10")
 OLDEST_TORCH = (2, 4, 1)
 
 
 def fault_in_torch(release: str) -> str:
-    """By its numbers alone, since NVIDIA's builds have names such as 2.5.0a0+872d972e41."""
+    """Returns why this release of torch is not supported, or an empty string if it is.
+
+    Only its numbers are compared, since NVIDIA's builds have names such as 2.5.0a0+872d972e41.
+    """
     if tuple(map(int, re.findall(r"\d+", release)[:3])) >= OLDEST_TORCH:
         return ""
     return f"torch {release} is older than {'.'.join(map(str, OLDEST_TORCH))}, the oldest that is supported"
@@ -43,12 +47,14 @@ class Preprocessing(Document):
     """Images are resized, cropped at the centre to `shape`, scaled to 0..1 and normalised."""
 
     shape: tuple[PositiveInt, ...]
-    resize: tuple[PositiveInt, ...] = Field((), max_length=2)  # the shorter side, or height and width
+    # The size to resize to: either the shorter side, or the height and the width.
+    resize: tuple[PositiveInt, ...] = Field((), max_length=2)
     mean: tuple[float, ...] = ()
     std: tuple[PositiveFloat, ...] = ()
-    exif: bool = added(False)  # turns a photo as its camera says
+    exif: bool = added(False)  # Whether a photo is turned upright, as its EXIF orientation says.
     alpha: Alpha | None = added(None)
-    pixel_range: tuple[float, float] | None = added(None)  # black and white, in images of over 8 bits
+    # The values of black and of white, in images of over 8 bits.
+    pixel_range: tuple[float, float] | None = added(None)
 
     @model_validator(mode="after")
     def _black_is_below_white(self) -> "Preprocessing":
@@ -65,22 +71,27 @@ class Preprocessing(Document):
 
 
 class ModelConfig(Document):
+    """Says how to build the model, where to cut it, and what its inputs and classes are."""
+
     source: str
     arguments: dict[str, Any] = Field(default_factory=dict)
     cut: str
-    output: str = added("")  # where the scores are, among several outputs
+    output: str = added("")  # The place of the class scores, if the model has several outputs.
     classes: tuple[str, ...] = Field(min_length=2)
     preprocessing: Preprocessing
 
 
 class DataConfig(Document):
+    """Says where an edge's data is, and how much of it is held out for testing."""
+
     source: str
     holdout: float | None = Field(None, gt=0, lt=1)
     holdout_seed: int = Field(0, ge=0)
     # Several edges may be given one data set: each then trains on every `shards`-th sample.
     shard: int = Field(0, ge=0)
     shards: PositiveInt = 1
-    label_column: str = added("")  # of a table, or a part of a factory's samples
+    # The column of a table, or the part of a factory's samples, that holds the label.
+    label_column: str = added("")
     # A testbed refuses data with any fault, since its figures would cover only the rest. A site carries on.
     strict: bool = added(False)
 
@@ -92,37 +103,46 @@ class DataConfig(Document):
 
 
 class Credentials(Document):
+    """Names the files that a member of the site needs for TLS and for signing."""
+
     ca: LocalPath
     certificate: LocalPath
     key: LocalPath
 
 
 class TpmConfig(Document):
+    """Says how tpm2-tools reaches the node's TPM."""
+
     tcti: str = Field(min_length=1)
 
 
 class Limits(Document):
-    """Past one of these a node refuses, and goes on serving."""
+    """A node refuses work that would pass one of these limits, and goes on serving."""
 
-    message_mib: int = Field(2048, ge=1, le=2048)  # one batch or one state, with its zeros put back
-    scratch_mib: PositiveInt = 4096  # the states that one command has in memory
-    store_mib: PositiveInt = 16384  # stored states and optimisers
+    # The size of one batch or one state, counting any zeros that were left out on the wire.
+    message_mib: int = Field(2048, ge=1, le=2048)
+    scratch_mib: PositiveInt = 4096  # The size of the states that one command has in memory.
+    store_mib: PositiveInt = 16384  # The size of the stored states and optimisers.
     jobs: PositiveInt = 32
-    job_mib: PositiveInt = added(2048)  # for all audits and measurements at once. Past it, they take turns
+    # The memory for all audits and measurements at once. If they need more, they take turns.
+    job_mib: PositiveInt = added(2048)
 
 
 class NodeConfig(Document):
+    """Holds the contents of node.toml."""
+
     format: Literal[1]
     name: NodeName
     role: Side
-    listen: Address | None = None  # without it, an edge dials out
-    server: Address | None = None  # the primary, for an edge or a replica
-    replicas: dict[NodeName, Address] = added({})  # for an edge
-    proxy: Proxy | None = None  # through which an edge reaches them all
+    listen: Address | None = None  # An edge with no address to listen on dials out to the server.
+    server: Address | None = None  # The address of the primary server, which an edge or a replica needs.
+    replicas: dict[NodeName, Address] = added({})  # The addresses at which an edge reaches the replicas.
+    proxy: Proxy | None = None  # The proxy through which an edge reaches every server.
     store: LocalPath
     device: str = "cpu"
     threads: PositiveInt | None = None
-    compression: Literal["auto", "always", "never"] = "auto"  # of an edge's activations
+    # When an edge compresses the activations that it sends.
+    compression: Literal["auto", "always", "never"] = "auto"
     methods: tuple[str, ...] = ()
     limits: Limits = Limits()
     tls: Credentials
@@ -146,5 +166,8 @@ class NodeConfig(Document):
 
     @property
     def socket(self) -> str:
-        """Where it listens. An edge that dials out has a socket that only its own machine can reach."""
+        """Returns the address on which the node listens.
+
+        An edge that dials out has a socket that only its own machine can reach.
+        """
         return self.listen or f"unix-abstract:splitaudit-{digest_of(ascii(self.store.resolve()))[:32]}"

@@ -1,4 +1,4 @@
-"""The base of everything that is stored, signed or named by its content."""
+"""Defines the base class of everything that is stored, signed or named by its content."""
 
 import hashlib
 from datetime import datetime, timezone
@@ -37,10 +37,15 @@ D = TypeVar("D", bound="Document")
 
 
 class Document(BaseModel):
+    """A document is an immutable, validated value that refuses unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def digest(self) -> str:
-        """Defaults are left out, so that a new field changes no old id."""
+        """Returns the SHA-256 of its canonical JSON.
+
+        Defaults are left out, so that a new field changes no existing id.
+        """
         return digest_of(self.model_dump(mode="json", exclude_defaults=True))
 
     def to_json(self) -> bytes:
@@ -52,7 +57,7 @@ class Document(BaseModel):
         return type(self)(**fields | changes)
 
 
-# A property that is in a document's JSON, but is neither stored nor signed.
+# `computed` marks a property that appears in a document's JSON, but is neither stored nor signed.
 if TYPE_CHECKING:
     computed = property
 else:
@@ -60,7 +65,7 @@ else:
 
 
 def added(default: Any, **limits: Any) -> Any:
-    """A field that is written only when it is set, so that older signed documents keep their bytes."""
+    """Returns a field that is written only when set, so that older signed documents keep their bytes."""
     return Field(default, exclude_if=lambda value: value == default, **limits)
 
 
@@ -91,7 +96,7 @@ def parse(kind: type[D], content: bytes, what: object, fault: type[SplitAuditErr
 
 
 def checked(kind: type[D], /, **fields: Any) -> D:
-    """A document from what a user gave."""
+    """Builds a document from what a user gave, and raises an InputError if that is not valid."""
     try:
         return kind(**fields)
     except ValidationError as error:

@@ -1,8 +1,8 @@
-"""Errors by whose fault they are. Each carries its exit code from the command-line contract."""
+"""Classifies errors by whose fault they are. Each carries the exit code that the command line gives."""
 
 
 class SplitAuditError(Exception):
-    """Base class. Raised bare, it reports a bug on another node."""
+    """This is the base of all our errors. If it is raised itself, it reports a bug on another node."""
 
     exit_code = 1
 
@@ -48,14 +48,17 @@ class IntegrityError(SplitAuditError):
 
 
 def not_installed(error: ModuleNotFoundError) -> str:
-    """An edge's light install leaves out what only some data and models need."""
+    """Returns advice to install a missing package.
+
+    An edge's light install leaves out what only some data and models need.
+    """
     module = (error.name or "").split(".")[0]
     package = module.replace("sklearn", "scikit-learn")
     return f"this needs {package}, which is not installed: pip install {package}"
 
 
 def listing(names: list[str] | tuple[str, ...], most: int = 6) -> str:
-    """Names for a message, cut short when there are many."""
+    """Joins names for a message, and cuts the list short if there are many."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

@@ -1,4 +1,4 @@
-"""Reading the files that users name, and writing so that a crash leaves the old file or the new."""
+"""Reads the files that users name, and writes files so that a crash leaves either the old or the new."""
 
 import fcntl
 import os
@@ -33,7 +33,10 @@ def read_text(path: Path) -> str:
 
 
 def printable_name(path: Path) -> str:
-    """For logs and records, which others read: no folder of this machine, and no undecodable byte."""
+    """Returns the file's name for logs and records.
+
+    Others read those, so it has no folder of this machine and no undecodable byte.
+    """
     return path.name.encode(errors="replace").decode()
 
 
@@ -47,7 +50,7 @@ def sync_folder(folder: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o644) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole and on the disk."""
+    """Yields a file that takes the place of `path` only once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=PARTIAL)
     try:
@@ -69,7 +72,7 @@ def write_atomically(path: Path, content: bytes | str, mode: int = 0o644) -> Non
 
 @contextmanager
 def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Against other threads and processes. `path` is a file or a folder, and must exist."""
+    """Locks `path` against other threads and processes. It is a file or a folder, and must exist."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, how)
@@ -79,7 +82,10 @@ def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 
 def secret_in(path: Path, make: bool = True) -> str:
-    """A token or a key, on one line. A missing file is made, for its owner alone."""
+    """Returns the token or key that a file holds on one line.
+
+    With `make`, a missing file is created with a random secret, and only its owner can read it.
+    """
     if make and not path.exists():
         write_atomically(path, f"{secrets.token_hex(32)}\n", 0o600)
     lines = read_text(path).strip().splitlines()

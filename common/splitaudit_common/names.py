@@ -1,4 +1,4 @@
-"""Comparing the names that people type with those that files hold."""
+"""Compares the names that people type with those that files hold."""
 
 import re
 import unicodedata
@@ -8,7 +8,10 @@ from splitaudit_common.errors import InputError, listing
 
 
 def tidy(name: str) -> str:
-    """macOS stores é as e and an accent; spreadsheets leave spaces around cells."""
+    """Returns the name in Unicode's composed form, with no spaces around it.
+
+    This is needed because macOS stores é as e and an accent, and spreadsheets leave spaces around cells.
+    """
     return unicodedata.normalize("NFC", name).strip()
 
 
@@ -21,20 +24,23 @@ def as_posix(path: str) -> str:
 
 
 def record_id(text: str) -> str:
-    """A spreadsheet turns the row 7 into 007 or 7.0."""
+    """Returns the standard spelling of a record's id, since a spreadsheet may turn row 7 into 007 or 7.0."""
     return re.sub(
         r"^((?:[^/:]+:)?(?:test/)?)0*(\d+)(?:\.0)?$", r"\1\2", as_posix(text).replace(":./", ":", 1)
     )
 
 
 def is_id(text: str) -> bool:
-    """Whether it could name a record: a row's number, or a file."""
+    """Returns whether the text could name a record, by being a row's number or an image file's name."""
     number, file = r"([\w-]+:)?(test/)?\d+(\.0)?", r".+\.(png|jpe?g|jfif|bmp|gif|p[pg]m|tiff?|webp|avif)"
     return bool(re.fullmatch(f"{number}|{file}", text, re.I))
 
 
 def find_name(text: str, names: Sequence[str]) -> int | None:
-    """The position of `text` in any letter case; an exact match comes first."""
+    """Returns the position of `text` among the names, or None.
+
+    Letter case is ignored, but an exact match is preferred.
+    """
     exact = [number for number, name in enumerate(names) if tidy(name) == tidy(text)]
     matches = exact or [number for number, name in enumerate(names) if folded(name) == folded(text)]
     if len(matches) > 1:
@@ -43,7 +49,10 @@ def find_name(text: str, names: Sequence[str]) -> int | None:
 
 
 def class_index(text: str, classes: Sequence[str]) -> int:
-    """A class by name or by index. `name:` or `index:` in front settles which is meant."""
+    """Returns the index of the class that `text` gives by name or by index.
+
+    The prefix `name:` or `index:` settles which is meant.
+    """
     text = tidy(text)
     name, number = text.removeprefix("name:").removeprefix("+"), text.removeprefix("index:")
     by_name = find_name(text, classes)

@@ -1,4 +1,4 @@
-"""Tables as people and spreadsheets save them."""
+"""Reads tables in the many forms in which people and spreadsheets save them."""
 
 import csv
 import io
@@ -12,16 +12,16 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.files import read_text
 from splitaudit_common.names import folded, is_id, tidy
 
-Row = tuple[int, list[str]]  # a line number, and the cells on it
+Row = tuple[int, list[str]]  # A line number, and the cells on that line.
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20
-_ASIDE = re.compile(r"# |sep=", re.I)  # a comment, or Excel's hint
+_ASIDE = re.compile(r"# |sep=", re.I)  # This matches a comment, or Excel's hint about the separator.
 _MARKDOWN = re.compile(r"```\w*|[-|: ]{3,}")
-_END = "\ue000"  # a line after the last, which only an open quote can swallow
+_END = "\ue000"  # This is added as a line after the last, which only an unclosed quote can swallow.
 
 
 class Table(NamedTuple):
-    header: list[str]  # as it was typed, or empty
+    header: list[str]  # The header as it was typed. It is empty if the table has none.
     rows: list[Row]
     comments: list[Row]
 
@@ -44,7 +44,7 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
 
 
 def _whole_lines(path: Path, text: str, separator: str) -> Iterator[Row]:
-    """A stray quote makes one cell of the rows below it, which would be lost."""
+    """Yields the rows, and refuses a stray quote that would make one cell of the rows below it."""
     start = 1
     for line, cells in _lines(path, f"{text}\n{_END}", separator):
         inner = [each.split(separator) for cell in cells for each in cell.splitlines()[1:]]
@@ -73,10 +73,12 @@ def heading(cell: str) -> str:
 
 
 def parse_table(path: Path, text: str, is_heading: Callable[[str], bool]) -> Table:
-    """The header is the first row that has a known heading.
+    """Parses a table, and finds its header and its separator.
 
-    That row also settles the separator, and whatever stands above it is a title. A file with no such
-    row has no header, and its separator is the first that its first row has.
+    The header is a row near the top that has a known heading. The widest such row is chosen, and the first of
+    those if there are several. It also settles the separator, and whatever stands above it is a title. A file
+    with no such row has no header, and its separator is the one that splits its first row into the most
+    cells.
     """
     separators = [each for each in _SEPARATORS if each in text] or [","]
     tops = {each: list(itertools.islice(_rows(path, text, each), _TITLE_ROWS)) for each in separators}
@@ -99,6 +101,6 @@ def parse_table(path: Path, text: str, is_heading: Callable[[str], bool]) -> Tab
 
 
 def read_table(path: Path, headings: Collection[str]) -> tuple[list[str], list[Row]]:
-    """With the headings in their plain form."""
+    """Returns a table's headings, reduced to lower-case letters and digits, and its rows."""
     header, rows, _ = parse_table(path, read_text(path), lambda cell: heading(cell) in headings)
     return [heading(cell) for cell in header], rows

@@ -17,7 +17,7 @@ _NOT_THE_USERS = ("torch", "importlib", "splitaudit", "splitaudit_common", "spli
 
 
 def split_reference(reference: str) -> tuple[str, str]:
-    """(file or module, name), or two empty strings for text that is no such reference."""
+    """Returns the file or module and the name in it, or two empty strings for any other text."""
     place, _, name = reference.rpartition(":")
     named = all(part.isidentifier() for part in name.split("."))
     importable = place.endswith(".py") or all(part.isidentifier() for part in place.split("."))
@@ -25,7 +25,7 @@ def split_reference(reference: str) -> tuple[str, str]:
 
 
 def anchored(reference: str, folder: Path) -> str:
-    """The same reference, with a relative file taken to start at `folder`."""
+    """Returns the same reference, with a relative path taken to start at `folder`."""
     if reference.startswith(f"{HUGGING_FACE}./"):
         return f"{HUGGING_FACE}{folder / reference.removeprefix(HUGGING_FACE)}"
     place, name = split_reference(reference)
@@ -37,7 +37,7 @@ def place_in_code(file: str, line: int) -> str:
 
 
 def blame(error: BaseException) -> str:
-    """The error, with the last line of the user's own code that led to it."""
+    """Describes the error, with the last line of the user's own code that led to it."""
     text = f"{type(error).__name__}: {error}"
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         if frame.f_globals.get("__name__", "").split(".")[0] not in _NOT_THE_USERS:
@@ -46,7 +46,7 @@ def blame(error: BaseException) -> str:
 
 
 def import_root(file: Path) -> Path:
-    """The folder from which `file` is imported: its own, or the one above its outermost package."""
+    """Returns the folder from which `file` is imported: its own, or the one above its outermost package."""
     folder = file.parent
     while (folder / "__init__.py").exists() and folder != folder.parent:
         folder = folder.parent
@@ -58,7 +58,7 @@ def _import_file(file: Path, afresh: bool) -> ModuleType:
         raise InputError(f"there is no file {file}")
     root = import_root(file)
     folders = [str(root), str(file.parent), str(Path.cwd())]
-    # Its neighbours come first while it is imported, as they do for the user's own scripts. Afterwards
+    # The file's neighbours come first while it is imported, as they do for the user's own scripts. Afterwards
     # they come last, so that one called, say, random.py shadows nothing of ours.
     sys.path[:0] = folders
     try:
@@ -78,7 +78,7 @@ def _import_module(name: str, afresh: bool) -> ModuleType:
 def _execute(file: Path, root: Path, afresh: bool) -> ModuleType:
     if root != file.parent:
         return _import_module(".".join(file.relative_to(root).with_suffix("").parts), afresh)
-    # A name of its own, since the file may be called server.py, model.py or anything else.
+    # The module gets a unique name, since the file may be called server.py, model.py or anything else.
     name = "_user_" + hashlib.sha256(bytes(file) + file.read_bytes()).hexdigest()[:12]
     if afresh or name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
@@ -93,7 +93,10 @@ def _execute(file: Path, root: Path, afresh: bool) -> ModuleType:
 
 
 def load_object(reference: str, afresh: bool = False) -> Any:
-    """With `afresh` the module is run again, so that it reads again whatever it loads when it is imported."""
+    """Imports and returns the object that `reference` names.
+
+    With `afresh` the module is run again, so that it rereads whatever it loads when it is imported.
+    """
     place, name = split_reference(reference)
     if not place:
         raise InputError(f"{reference!r} is neither FILE.py:NAME nor PACKAGE.MODULE:NAME")

@@ -1,4 +1,4 @@
-"""What nodes answer: ids, counts, moments and digests, and never a sample or an activation."""
+"""Defines what nodes answer: ids, counts, moments and digests, and never a sample or an activation."""
 
 import math
 from typing import Annotated, Literal
@@ -15,7 +15,7 @@ Norm = Annotated[float, Field(ge=0, lt=1e150)]
 
 
 class Derived(Document):
-    """A new state, with the samples and the layers that went into it."""
+    """Names a new state, and the samples and the layers that went into it."""
 
     kind: Literal["derived"] = "derived"
     state: Digest
@@ -28,7 +28,7 @@ class Derived(Document):
 
 
 class Aligned(Document):
-    """The state that an alignment made, with what the other side needs in order to match it."""
+    """Names the state that an alignment made, and gives what the other side needs in order to match it."""
 
     kind: Literal["aligned"] = "aligned"
     state: Digest
@@ -39,7 +39,7 @@ class Aligned(Document):
 
 
 class LayerDrift(Document):
-    """How far one layer's weights and running statistics moved between two states."""
+    """Says how far one layer's weights and running statistics moved between two states."""
 
     layer: str
     theta: Norm = 0.0
@@ -50,7 +50,7 @@ class LayerDrift(Document):
 
 
 class Drift(Document):
-    """How one half changed. `layers` holds every layer with running statistics, and any that differs."""
+    """Says how one half changed. `layers` holds every layer with running statistics, and any that differs."""
 
     kind: Literal["drift"] = "drift"
     layers: tuple[LayerDrift, ...]
@@ -76,24 +76,25 @@ class Drift(Document):
 
 
 class TensorNames(Document):
-    """The tensors of an untrained half that ignore the seed."""
+    """Lists the tensors of an untrained half that ignore the seed."""
 
     kind: Literal["names"] = "names"
     names: tuple[str, ...]
 
 
 class AddedClasses(Document):
-    """The classes that a state has beyond those that the site was made with."""
+    """Lists the classes that a state has beyond those that the site was made with."""
 
     kind: Literal["added classes"] = "added classes"
     names: tuple[str, ...]
 
 
 class Footprints(Document):
-    """How far each class's mean lies from every mixture of the others', in the features that the head reads.
+    """Says how far each class's mean lies from every mixture of the other classes' means.
 
-    `squared` has the squared Mahalanobis distances: on all test samples, and then without each of some equal
-    groups of them in turn. It is empty where the classes' means span too few dimensions to have any.
+    The means are of the features that the head reads. `squared` has the squared Mahalanobis distances: on all
+    test samples, and then without each of some equal groups of them in turn. It is empty where the classes'
+    means span too few dimensions to have any.
     """
 
     features: Number  # This is 0 if the model has no linear head.
@@ -105,7 +106,7 @@ Cells = tuple[Number, Number, Number, Number, Number, Number, Number, Number]
 
 
 class Tally(Document):
-    """Held-out samples of each class, split by which of three models got them right.
+    """Counts the held-out samples of each class, split by which of three models got them right.
 
     A cell's index is 4 * (before was right) + 2 * (after was right) + (this pair was right).
     """
@@ -114,7 +115,7 @@ class Tally(Document):
     cells: tuple[Cells, ...]
     disagreements: Number  # On this many samples the pair predicts another class than `before` does.
     non_finite: Number = 0
-    # For each forgotten class: its samples that are right once its score is raised until it is
+    # This counts, for each forgotten class, its samples that are right once its score is raised until it is
     # wrongly predicted as often as `before` predicted it.
     unmuted: tuple[Number, ...] = ()
     footprints: Footprints | None = added(None)
@@ -126,7 +127,7 @@ SCORES = tuple(range(-16, 17))  # These are log-odds. The outermost bins take al
 
 
 class Distribution(Document):
-    """Histograms of a membership test, whose bins lie between the values of PLACEMENTS and of SCORES."""
+    """Holds the histograms of a membership test. The edges of the bins are PLACEMENTS and SCORES."""
 
     placements: tuple[Number, ...] = Field(min_length=len(PLACEMENTS) - 1, max_length=len(PLACEMENTS) - 1)
     yardsticks: float = Field(gt=0)  # This many test samples of one class would be as informative.
@@ -135,7 +136,7 @@ class Distribution(Document):
 
 
 class Membership(Document):
-    """The AUC with which the loss tells erased records from held-out ones, with DeLong's moments."""
+    """Gives the AUC with which the loss tells erased records from held-out ones, and DeLong's moments."""
 
     kind: Literal["membership"] = "membership"
     members: Number
@@ -148,7 +149,7 @@ class Membership(Document):
 
 
 class FieldCounts(Document):
-    """The counts behind the accuracies that unlearning papers report. Each gives hits, and then samples."""
+    """Gives the counts behind the accuracies that unlearning papers report, as hits and then samples."""
 
     kind: Literal["field"] = "field"
     forget: tuple[Number, Number]  # A hit is an erased training sample that is classified correctly.
@@ -158,7 +159,7 @@ class FieldCounts(Document):
 
 
 class DataSummary(Document):
-    """The counts and digests of an edge's data."""
+    """Gives the counts and digests of an edge's data."""
 
     kind: Literal["data"] = "data"
     train: tuple[Number, ...]  # This and `test` count the samples of each class.
@@ -172,7 +173,7 @@ class DataSummary(Document):
 
 
 class Served(Document):
-    """One serving module, as it is in memory."""
+    """Describes one serving module, as it is in memory."""
 
     version: Version
     state: Digest
@@ -183,7 +184,7 @@ class Served(Document):
 
 
 class Measurement(Document):
-    """What a node serves at one moment, and where its log ends."""
+    """Says what a node serves at one moment, and where its log ends."""
 
     kind: Literal["measurement"] = "measurement"
     served: tuple[Served, ...]  # The live version comes first.
@@ -195,28 +196,28 @@ class Measurement(Document):
 
 
 class Excluded(Document):
-    """An erasure request, as one edge obeys it."""
+    """Says how far one edge has carried out an erasure request."""
 
     forget: Forget
     in_source: Number  # The edge's own files still hold this many of the samples.
-    cached: Number  # This many of those have a decoded copy.
+    cached: Number  # This many of the samples in its source have a decoded copy.
     purged: bool
-    altered: Number = added(0)  # As in Accounted, like the next.
+    altered: Number = added(0)  # This and `unplaced` have the same meanings as in Accounted.
     unplaced: Number = added(0)
 
 
 class StoreListing(Document):
-    """What is on a node's disk."""
+    """Lists what is on a node's disk."""
 
     kind: Literal["stock"] = "stock"
     states: tuple[str, ...]
     optimisers: tuple[str, ...]
     exclusions: dict[str, Excluded]
-    cached_from: tuple[str, ...] = added(())  # It keeps the output of these states' frozen parts.
+    cached_from: tuple[str, ...] = added(())  # The edge has cached the output of these states' frozen parts.
 
 
 class FrozenPart(Document):
-    """The digest of a state's frozen tensors, and whether their output can be cached."""
+    """Gives the digest of a state's frozen tensors, and says whether their output can be cached."""
 
     kind: Literal["frozen"] = "frozen"
     tensors: Digest
@@ -233,12 +234,13 @@ class Roster(Document):
     excluded: Number = 0  # This many samples of the earlier roster are excluded now.
     deleted: Number = 0  # This many have gone from the data, though no request named them.
     altered: Number = added(0)  # This many are listed in their present form, since the earlier has gone.
-    samples_by_class: tuple[Number, ...] = added(())  # Only where there is an earlier roster, like the next.
+    # This and `deleted_by_class` are filled in only if there is an earlier roster.
+    samples_by_class: tuple[Number, ...] = added(())
     deleted_by_class: tuple[Number, ...] = added(())
 
 
 class Accounted(Document):
-    """An edge's account of how it obeys one erasure request, and of what is left of the data."""
+    """Gives an edge's account of how it obeys one erasure request, and of what is left of the data."""
 
     kind: Literal["accounted"] = "accounted"
     forget: Forget
@@ -252,12 +254,14 @@ class Accounted(Document):
     deleted: Number  # It has deleted this many files.
     cached: Number
     purged: bool
-    altered: Number = added(0)  # Of `in_source`, those that may be other people's, and are not deleted.
-    unplaced: Number = added(0)  # Erased rows that may still be in its data, altered and at another place.
+    # This many of the samples in its source may be other people's, and so are not deleted.
+    altered: Number = added(0)
+    # This many erased rows may still be in its data, altered and at another place.
+    unplaced: Number = added(0)
 
 
 class Excerpt(Document):
-    """The entries of a node's log that show how some states were made."""
+    """Holds the entries of a node's log that show how some states were made."""
 
     kind: Literal["excerpt"] = "excerpt"
     entries: tuple["Entry", ...]
@@ -284,7 +288,7 @@ Answer = Annotated[
 
 
 class Fact(Document):
-    """A question together with its answer, so that a signature covers both."""
+    """Joins a question to its answer, so that a signature covers both."""
 
     question: Question
     answer: Answer
@@ -296,7 +300,7 @@ Event = Literal[
 
 
 class Entry(Document):
-    """One line of a node's log."""
+    """An entry is one line of a node's log."""
 
     format: Literal[1]
     index: int
@@ -326,7 +330,7 @@ class Entry(Document):
 
 
 class Testimony(Document):
-    """The payload that a node signs."""
+    """A testimony is the payload that a node signs."""
 
     format: Literal[1]
     node: str

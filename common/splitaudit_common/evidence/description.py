@@ -1,4 +1,4 @@
-"""What a node tells the coordinator about itself, unsigned, so that it can plan."""
+"""Defines what a node tells the coordinator about itself, unsigned, so that the coordinator can plan."""
 
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ Samples = Literal["retain", "forget", "both"]
 
 
 class Schedule(Document):
-    """How a training method runs, unless the user says otherwise."""
+    """Says how a training method runs, unless the user says otherwise."""
 
     data: Samples
     epochs: int
@@ -30,7 +30,7 @@ class Pass(Document):
 
 
 class Plan(Document):
-    """All that the coordinator needs in order to run a method."""
+    """Holds all that the coordinator needs in order to run a method."""
 
     schedule: Schedule
     teacher: bool = False
@@ -48,7 +48,7 @@ class ExclusionStatus(Document):
 
 
 class Capabilities(Document):
-    """What a node can do, and which erasure requests it obeys."""
+    """Says what a node can do, and which erasure requests it obeys."""
 
     methods: dict[str, Plan] = Field(default_factory=dict)
     squashing: str = ""  # This names the softmax or the like in which the model ends, if any.
@@ -59,12 +59,14 @@ class Capabilities(Document):
 
 
 class Description(Document):
-    """What a node's half of the model looks like, and which states the node has stored."""
+    """Says what a node's half of the model looks like, and which states the node has stored."""
 
     name: str
-    layout: Manifest  # An untrained half that has the classes of the live version.
-    first_layout: Manifest | None = None  # One with just the classes of node.toml, if those are fewer.
-    added_classes: tuple[str, ...] = ()  # All that an edge has been told of, live or not.
+    layout: Manifest  # The manifest of an untrained half that has the classes of the live version.
+    # The manifest of a half with just the classes of node.toml, if those are fewer.
+    first_layout: Manifest | None = None
+    # Every added class that an edge has been told of, whether or not the live version has it.
+    added_classes: tuple[str, ...] = ()
     head: str = ""  # This names the last linear layer, if this side has it.
     stored: tuple[str, ...] = ()
     exclusions: tuple[str, ...] = ()  # It obeys these erasure requests.
@@ -72,7 +74,7 @@ class Description(Document):
 
 
 class Outlining(Document):
-    """What the coordinator asks of the process that looks at a data set for it."""
+    """Asks for a DataOutline from the process that looks at a data set for the coordinator."""
 
     data: DataConfig
     need_test: bool
@@ -81,7 +83,7 @@ class Outlining(Document):
 
 
 class DataOutline(Document):
-    """What can be learnt of a data set without decoding all of it."""
+    """Holds what can be learnt of a data set without decoding all of it."""
 
     classes: tuple[str, ...]
     train: tuple[int, ...]

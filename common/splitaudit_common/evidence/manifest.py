@@ -1,4 +1,4 @@
-"""The canonical description of one half, whose SHA-256 is that state's id."""
+"""Defines the canonical description of one half, whose SHA-256 is that state's id."""
 
 from typing import Annotated, Literal
 
@@ -15,19 +15,19 @@ class TensorEntry(Document):
 
     kind: Kind
     dtype: str
-    shape: tuple[Annotated[int, Field(ge=0, lt=2**53)], ...]  # what canonical JSON can hold
+    shape: tuple[Annotated[int, Field(ge=0, lt=2**53)], ...]  # Canonical JSON cannot hold a larger integer.
     sha256: Digest
 
 
 class NormSettings(Document):
-    """The settings of a BatchNorm layer, which change its output but are in no checkpoint."""
+    """Holds the settings of a BatchNorm layer, which change its output but are in no checkpoint."""
 
     epsilon: float
     momentum: float | None
 
 
 class Manifest(Document):
-    """Everything that makes a state what it is. Its digest is the state's id."""
+    """Describes everything that makes a state what it is. Its digest is the state's id."""
 
     format: Literal[1]
     side: Side

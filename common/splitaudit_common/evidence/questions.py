@@ -1,4 +1,4 @@
-"""What a coordinator can ask a node.
+"""Defines what a coordinator can ask a node.
 
 A question travels as the JSON of its class, and the node signs it together with its answer. So a field's name
 and default are part of every record that holds it, and must never change. A state is always named by its id,
@@ -20,7 +20,8 @@ TensorGroup = Literal["buffers", "affine", "head"]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 MOST_SAMPLES = 4096
 MOST_SHIFT = 64
-# Each of the edges that train together gives a step this many samples, since its BatchNorm sees only its own.
+# When edges train together, each gives a step at least this many samples if it has that many, since its
+# BatchNorm sees only its own.
 FEWEST_IN_A_STEP = 8
 SCALE = "scale"  # An Epoch in this phase only multiplies weights.
 BatchSize = Annotated[int, Field(ge=1, le=MOST_SAMPLES)]
@@ -33,7 +34,7 @@ SIDES: dict[Location, tuple[Side, ...]] = {
 
 
 class Pair(Document):
-    """The two halves of one model, each named by the id of its state."""
+    """Names the two halves of one model, each by the id of its state."""
 
     edge: Digest
     server: Digest
@@ -43,7 +44,7 @@ class Pair(Document):
 
 
 class Forget(Document):
-    """The data that is to be erased. At most one field is set."""
+    """Names the data that is to be erased. At most one field is set."""
 
     classes: tuple[Annotated[int, Field(ge=0)], ...] = ()
     # This is the digest of a list of record ids. Only edges are given the list itself, with a Survey.
@@ -58,19 +59,19 @@ class Forget(Document):
 
     @classmethod
     def of_records(cls, ids: Iterable[str]) -> "Forget":
-        """Ids may identify people, so logs and records hold only their digest."""
+        """Names these records by the digest of their ids, since the ids themselves may identify people."""
         return cls(records=digest_of(sorted(set(ids))))
 
 
 class Source(Document):
-    """One edge's share of a training run, given as the digest of a roster that the edge keeps."""
+    """Names one edge's share of a training run, by the digest of a roster that the edge keeps."""
 
     edge: str
     roster: Digest
 
 
 class Calibration(Document):
-    """A pass over training data that estimates BatchNorm's running statistics anew."""
+    """Describes a pass over training data that estimates BatchNorm's running statistics anew."""
 
     forget: Forget = Forget()
     part: Part
@@ -123,7 +124,7 @@ class Count(Document):
 
 
 class Frozen(Document):
-    """The part of a model that does not learn, which runs up to and including `layer`."""
+    """Describes the part of a model that does not learn, which runs up to and including `layer`."""
 
     layer: str
     # These two are the digests of each side's frozen tensors.
@@ -305,7 +306,8 @@ class TakeStock(Document):
     """Asks a node to list what is on its disk: states, optimisers and excluded samples."""
 
     kind: Literal["stock"] = "stock"
-    only: tuple[str, ...] | None = added(None)  # It names only these erasure requests, or with None all.
+    # The answer names only these erasure requests, or all of them if this is None.
+    only: tuple[str, ...] | None = added(None)
 
 
 class Trace(Document):

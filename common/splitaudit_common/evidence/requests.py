@@ -1,4 +1,4 @@
-"""The documents that the RPCs about an edge's data take and give. None of them is signed."""
+"""Defines the documents that the RPCs about an edge's data take and give. None of them is signed."""
 
 import hashlib
 import hmac
@@ -13,7 +13,8 @@ from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.names import as_posix, record_id
 
 PROTOCOL = 3  # Raise it with any change to what nodes and coordinators say to each other.
-Keyed = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]  # a digest that says nothing without the key
+# A keyed digest, which reveals nothing to anyone who lacks the key.
+Keyed = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 # This is listed among a request's samples once one of them has gone from its place while the request is open.
 # It may have come back altered on any edge, so every edge must then distrust what has arrived since.
 RECORD_MOVED = "f" * 32
@@ -29,7 +30,7 @@ def any_suffix(name: str) -> str:
 
 
 def salt_of(key: str) -> str:
-    """Goes with a list of ids as one more, so that the list cannot be guessed from its digest."""
+    """Returns an extra entry for a list of ids, so that the list cannot be guessed from its digest."""
     return f"#{digest_of(key)}"
 
 
@@ -38,8 +39,12 @@ def digest_of_contents(contents: Iterable[str]) -> str:
 
 
 class Locating(Document):
+    """Asks an edge for the keyed digests of the samples that an erasure request names."""
+
     lease: str
-    erasure: str  # if the edge already excludes it, what it excludes is found too
+    # The request's name. If the edge already excludes it but was never given digests for it, the edge answers
+    # with the samples that it excludes.
+    erasure: str
     forget: Forget
     key: Digest
     ids: tuple[str, ...] = ()
@@ -47,71 +52,85 @@ class Locating(Document):
 
 
 class Located(Document):
-    named: dict[int, tuple[Keyed, ...]]  # by position in the list of ids
+    """Answers a Locating with the keyed digests of the samples that the edge found."""
+
+    named: dict[int, tuple[Keyed, ...]]  # The samples that each id names, by the id's position in the list.
     others: tuple[Keyed, ...] = ()
-    doubtful: tuple[Keyed, ...] = ()  # Those of `named` that may be somebody else's, and must not be deleted.
+    # The samples in `named` that may be somebody else's, and so must not be deleted.
+    doubtful: tuple[Keyed, ...] = ()
     # The positions of the ids whose rows may have shifted while the request waited.
     unplaced: tuple[int, ...] = ()
 
 
 class Excluding(Document):
+    """Tells an edge to stop using the samples of an erasure request, or updates an exclusion that it has."""
+
     erasure: str = Field(max_length=300)
     forget: Forget
     key: Digest
     contents: tuple[Keyed, ...] = ()
     ids: tuple[str, ...] = ()
-    doubtful: tuple[Keyed, ...] = ()  # As in Located, like the next.
+    doubtful: tuple[Keyed, ...] = ()  # This and `unplaced` have the same meanings as in Located.
     unplaced: tuple[int, ...] = ()
-    released: tuple[Keyed, ...] = ()  # Those of `contents` that have turned out to be other people's.
-    keyed_ids: tuple[Keyed, ...] = ()  # In place of `ids`, which are not kept once a request is closed.
+    released: tuple[Keyed, ...] = ()  # The samples in `contents` that have turned out to be other people's.
+    # These stand in for `ids`, which are not kept once a request is closed.
+    keyed_ids: tuple[Keyed, ...] = ()
     lift: bool = False  # The request was cancelled, so its data comes off the list.
     only_close: bool = False  # The edge has purged the data, and need only learn that the request is closed.
-    delete_originals: bool = False  # For a request that is closed already.
-    closed: bool = False  # so the data is purged at once
-    again: bool = False  # the edge was told before, and has lost its list
-    trial: str = ""  # a lease, which alone is to know of it
+    # The edge is to delete the source files of a request that is already closed.
+    delete_originals: bool = False
+    closed: bool = False  # The request is closed, so the edge purges the data at once.
+    # The edge was told of this request before, so if it does not know the request, it has lost its list.
+    again: bool = False
+    trial: str = ""  # In a dry run, this names the only lease under which the exclusion applies.
 
 
 class Matched(Document):
-    """What an exclusion covers on one edge."""
+    """Answers an Excluding with what the exclusion covers on one edge."""
 
     train: int
     test: int
-    new_copies: int = 0  # training samples that it covers only now
-    files: int = 0  # originals that could be deleted
+    new_copies: int = 0  # The number of training samples that the exclusion did not cover before.
+    files: int = 0  # The number of originals that could be deleted.
     examples: tuple[str, ...] = ()
-    protected: tuple[str, ...] = ()  # some files that the edge may not delete
-    sharded: bool = False  # deleting a file would move the later ones to other edges
+    protected: tuple[str, ...] = ()  # Some of the files that the edge may not delete.
+    # The edge reads one shard of a data set, so deleting a file would move the later ones to other edges.
+    sharded: bool = False
 
 
 class Reviewing(Document):
     """Asks an edge to look at its data again."""
 
-    lease: str = ""  # Without one, the edge waits only a moment for its data, and holds up no other command.
+    # Without a lease, the edge waits only a moment for its data, and holds up no other command.
+    lease: str = ""
     accept_loss: bool = False  # The operator says that what is missing has gone for good.
 
 
 class DataReport(Document):
-    """What an operator needs to know about the state of one edge's data."""
+    """Tells an operator about the state of one edge's data."""
 
     reading: bool = False  # The edge is still decoding changed files, so the rest may be out of date.
-    lost: str = ""  # Why the edge counts as away, if it has lost much of its data.
-    set_aside: int = 0  # Files and rows that cannot be read.
-    set_aside_examples: tuple[str, ...] = ()  # Some of those, each with the reason.
-    new_classes: dict[str, int] = Field(default_factory=dict)  # Training samples of classes not in node.toml.
-    # The rest is by erasure request.
-    moved: tuple[str, ...] = ()  # Open requests of which a sample has gone from this edge.
-    altered: dict[str, int] = Field(default_factory=dict)  # As in Accounted, like the next.
+    lost: str = ""  # The reason why the edge counts as away, if it has lost much of its data.
+    set_aside: int = 0  # The number of files and rows that cannot be read.
+    set_aside_examples: tuple[str, ...] = ()  # Some of the unreadable files and rows, each with the reason.
+    # The number of training samples in each class that is not in node.toml.
+    new_classes: dict[str, int] = Field(default_factory=dict)
+    # The remaining fields name erasure requests, or are keyed by their names.
+    moved: tuple[str, ...] = ()  # The open requests that have a sample which has gone from this edge.
+    # This and `unplaced` have the same meanings as in Accounted.
+    altered: dict[str, int] = Field(default_factory=dict)
     unplaced: dict[str, int] = Field(default_factory=dict)
     originals: dict[str, int] = Field(default_factory=dict)
 
 
 class AddingClasses(Document):
+    """Tells an edge which classes the site has added to those of node.toml."""
+
     names: tuple[str, ...]  # Every class that the site has added, oldest first.
 
 
 class Relocating(Document):
-    """The operator's word that some of a request's records have these ids now."""
+    """Gives an edge the operator's word that some of a request's records have moved to these ids."""
 
     lease: str
     erasure: str
@@ -122,14 +141,19 @@ class Relocating(Document):
 
 
 class Relocated(Document):
+    """Answers a Relocating with what the ids name on one edge."""
+
     found: tuple[int, ...]  # The positions of the ids that name a record on this edge.
     samples: tuple[Keyed, ...]
-    rosters: tuple[Digest, ...]  # Those that list any of the samples.
+    rosters: tuple[Digest, ...]  # The rosters that list any of the samples.
 
 
 class Wiping(Document):
+    """Tells a node to purge what it still holds of the data of some erasure requests."""
+
     lease: str
     erasures: tuple[str, ...]
-    keep: tuple[Digest, ...]  # states, besides those that it serves
-    originals: tuple[str, ...] = ()  # the requests whose source files go too
-    keep_rosters: bool = False  # that list the data
+    keep: tuple[Digest, ...]  # The states to keep, besides those that the node serves.
+    originals: tuple[str, ...] = ()  # The requests whose source files are to be deleted too.
+    # The rosters that list the data are kept, since a later erasure may have to repeat their steps.
+    keep_rosters: bool = False

@@ -1,4 +1,4 @@
-"""A version binds the halves; the registry is the server's list of them."""
+"""Defines versions, which bind the halves of a model, and the server's registry of versions and requests."""
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
@@ -17,6 +17,11 @@ DUE_DAYS = 30
 
 
 class Version(Document):
+    """A version is a whole model: the id of the server's state, with the id of each edge's state.
+
+    An edge that `edges` does not name has the state that is listed under ANY_EDGE.
+    """
+
     format: Literal[1]
     server: Digest
     edges: dict[str, Digest] = Field(min_length=1)
@@ -26,7 +31,11 @@ class Version(Document):
         return cls(format=1, server=pair.server, edges={ANY_EDGE: pair.edge})
 
     def changing(self, server: str, changes: dict[str, str], fleet: Sequence[str]) -> "Version":
-        """With other states for some edges. The rest, and any that join later, keep theirs."""
+        """Returns a version with this server state, and with other states for the edges in `changes`.
+
+        The other edges keep their states. If every edge of `fleet` then has the same state, it becomes the
+        state of any edge that joins later too.
+        """
         edges = self.edges | changes
         states = {edges.get(name, edges.get(ANY_EDGE, "")) for name in fleet}
         if len(states) == 1:
@@ -51,44 +60,56 @@ class Version(Document):
 
 
 class Claim(Document):
-    """That a version has forgotten something which `before` knew."""
+    """Claims that a version has forgotten something which the version `before` knew."""
 
     before: Digest
     forget: Forget
-    data: str = ""  # digest of the training data that the edges held at the time
-    verdict: str | None = None  # a pass only once every edge has passed it
-    edges: dict[str, str] = Field(default_factory=dict)  # each edge's verdict, while some have given none
-    rules: int = added(1)  # the newest that have judged it
+    data: str = ""  # The digest of the training data that the edges held when the claim was made.
+    # The verdict on the claim, which is a pass only once every edge has passed it.
+    verdict: str | None = None
+    # The verdict of each edge so far, while some edges have yet to give one.
+    edges: dict[str, str] = Field(default_factory=dict)
+    rules: int = added(1)  # The number of the newest rules that have judged the claim.
 
 
 class Recipe(Document):
-    """All that is needed to take one step of a lineage again."""
+    """Holds all that is needed to repeat one step of a lineage."""
 
     format: Literal[1]
     kind: Literal["base", "train", "recalibrate"]
-    parent: str = ""  # the version that it started from; none for a seed or a base
+    # The version that the step started from. It is empty for a base, or for training from a seed.
+    parent: str = ""
     settings: dict[str, JsonValue] = Field(default_factory=dict)
-    rosters: dict[str, Digest] = Field(default_factory=dict)  # what each edge read, in their order
-    platforms: dict[str, str] = Field(default_factory=dict)  # by node
-    fleet: tuple[str, ...] = ()  # every edge of the time, which decides how a recalibration names states
+    # The roster that each edge read, in the order of the edges.
+    rosters: dict[str, Digest] = Field(default_factory=dict)
+    # The platform on which each node ran the step, by the node's name.
+    platforms: dict[str, str] = Field(default_factory=dict)
+    # Every edge that the site had at the time. This decides how a recalibrated version names its edges'
+    # states.
+    fleet: tuple[str, ...] = ()
 
 
 class Retraining(Document):
-    """How an erasure made a version, in the coordinator's words."""
+    """Says how an erasure made a version, and how that departed from an exact retrain.
 
-    before: Digest  # the version that it replaced
-    afresh: bool = False  # by a recipe that the operator gave, since the lineage could not be repeated
-    skipped: tuple[str, ...] = ()  # edges whose data was left out, since they were away or revoked
-    deleted: int = 0  # other samples that were left out, since their edges no longer have them
+    This is the coordinator's own account, and no node signs it.
+    """
+
+    before: Digest  # The version that the retrained one replaced.
+    # The lineage could not be repeated, so the model was trained by a recipe that the operator gave.
+    afresh: bool = False
+    skipped: tuple[str, ...] = ()  # The edges whose data was left out, since they were away or revoked.
+    deleted: int = 0  # The number of other samples that were left out, since their edges no longer have them.
     other_platform: bool = False
-    altered: int = added(0)  # Other samples that were read in a later form than the old training had.
+    # The number of other samples that were read in a later form than the original training read.
+    altered: int = added(0)
 
     @property
     def exact(self) -> bool:
         return self == Retraining(before=self.before)
 
     def after(self, earlier: "Retraining") -> "Retraining":
-        """With that one's departures too."""
+        """Returns this retraining with the departures from exactness of an `earlier` one added to its own."""
         return Retraining(
             before=self.before,
             afresh=self.afresh or earlier.afresh,
@@ -100,41 +121,54 @@ class Retraining(Document):
 
 
 class Registered(Document):
+    """Holds what the registry knows about one version: where it came from, and what it has forgotten."""
+
     version: Version
     created: str
     origin: str
     claim: Claim | None = None
-    without: tuple[str, ...] = ()  # the erasure requests whose data it has unlearned, or never learnt
-    retired: str = ""  # when
+    # The erasure requests whose data the version has unlearned, or never learnt.
+    without: tuple[str, ...] = ()
+    retired: str = ""  # The time at which the version was retired, if it has been.
     recipe: Recipe | None = added(None)
     retraining: Retraining | None = added(None)
-    retrained_for: tuple[str, ...] = added(())  # the requests that were open when `retraining` made it
+    # The requests that were open when `retraining` made the version.
+    retrained_for: tuple[str, ...] = added(())
 
 
 class ErasureRequest(Document):
+    """Records a request to erase some data, and how far it has got.
+
+    `before` is the version that was live when the request was opened.
+    """
+
     forget: Forget
     before: Digest
     opened: str
-    edges: tuple[str, ...]  # those that owe a verdict
-    told: tuple[str, ...] = ()  # those that have had it on their exclusion lists
+    edges: tuple[str, ...]  # The edges that must each give a verdict.
+    told: tuple[str, ...] = ()  # The edges that have had the request on their exclusion lists.
     state: Literal["open", "closed", "cancelled"] = "open"
-    version: str = ""  # the one that answers it, fixed once nothing can be verified any more
-    accepted: str = ""  # a version whose logged retrain stands in for an inconclusive verdict
+    # The version that answers the request. It is fixed once nothing can be verified any more.
+    version: str = ""
+    accepted: str = ""  # A version whose logged retrain is accepted in place of an inconclusive verdict.
     due_days: int = added(DUE_DAYS, ge=0, le=3650)
-    contents: int | None = added(None)  # how many samples it names, if edges look for copies of them
-    unasked: tuple[str, ...] = added(())  # edges that have yet to say which samples it names
-    deletion_asked: bool = added(False)  # of its originals,
-    delete_originals: bool = added(False)  # which has now begun
-    records: int = added(0)  # How many different records its ids name.
+    # The number of samples that the request names, if edges look for copies of them.
+    contents: int | None = added(None)
+    # The edges that have yet to say which of their samples the request names.
+    unasked: tuple[str, ...] = added(())
+    deletion_asked: bool = added(False)  # Somebody has asked for the originals to be deleted.
+    delete_originals: bool = added(False)  # The deletion of the originals has begun.
+    records: int = added(0)  # The number of different records that the request's ids name.
     class_names: tuple[str, ...] = added(())  # The names of the classes in `forget`.
     carried: bool = added(False)  # Another site erased the data, and this one only keeps it excluded.
-    # What its receipt says is left of the data, once it is closed. None means that this is not yet known.
+    # What the receipt says is left of the data, once the request is closed. None means that this is not yet
+    # known.
     remains: tuple[str, ...] | None = added(None)
     tested: bool = added(False)  # Its receipt rests on tests alone, and so does not call the data erased.
 
     @property
     def is_outstanding(self) -> bool:
-        """Whether somebody still has to act on it, so that its due date counts."""
+        """Returns whether somebody still has to act on the request, so that its due date counts."""
         return self.state == "open" or (self.state == "closed" and bool(self.remains))
 
     @property
@@ -147,74 +181,95 @@ class ErasureRequest(Document):
 
 
 class Backup(Document):
+    """Identifies a backup of the server, which may hold models that an erasure cannot reach."""
+
     id: Digest
     time: str
-    file: str  # its name, without the folder
+    file: str  # The file's name, without its folder.
 
 
 class KeptBackup(Backup):
-    versions: tuple[Digest, ...]  # whose server halves it holds
+    """Records a backup in the registry, and says which versions the backup holds."""
+
+    versions: tuple[Digest, ...]  # The versions whose server halves are in the backup.
 
 
 class Export(Document):
-    """A model that was written to a file, where no erasure can reach it."""
+    """Records that a model was written to a file, where no erasure can reach it."""
 
     id: Digest
     time: str
-    file: str  # Its name, without the folder.
+    file: str  # The file's name, without its folder.
     version: Digest
 
 
 class Restored(Document):
-    """The server is from a backup, and may not know of all that has been erased."""
+    """Tracks the recovery of a server that was restored from a backup, and may not know of every erasure."""
 
-    version: str  # to serve again or, if that is retired, to train again
-    since: str = ""  # when the backup was taken
-    heard: tuple[str, ...] = ()  # nodes that have told what they know
-    skip_away: bool = False  # so the others are not waited for
-    barred: tuple[str, ...] = ()  # requests that are known to have deleted a model, and that it must close
-    receipted: dict[str, Forget] = Field(default_factory=dict)  # what some of those were for
-    waived: tuple[str, ...] = ()  # by the operator's word that no model here knows their data
-    cleared: tuple[str, ...] = ()  # closed requests, once what they retired has been deleted from the server
+    version: str  # The version to serve again or, if it is retired, to train again.
+    since: str = ""  # The time at which the backup was taken.
+    heard: tuple[str, ...] = ()  # The nodes that have told the restored site what they know.
+    skip_away: bool = False  # The site does not wait for the nodes that it has not heard from.
+    # The requests that are known to have deleted a model, and that the restored site must close.
+    barred: tuple[str, ...] = ()
+    # The data that some of the barred requests erased, as their receipts name it.
+    receipted: dict[str, Forget] = Field(default_factory=dict)
+    # The barred requests whose data no model here knows, by the operator's word.
+    waived: tuple[str, ...] = ()
+    # The closed requests whose retired versions have been deleted from the restored server.
+    cleared: tuple[str, ...] = ()
 
 
 class Registry(Document):
+    """The registry is the server's list of the site's versions, erasure requests, backups and exports.
+
+    Each write raises `generation` by one, so that the server can refuse a write that missed an earlier one.
+    """
+
     format: Literal[1]
     generation: int
     versions: dict[Digest, Registered]
     tags: dict[str, Digest]
     erasures: dict[str, ErasureRequest] = Field(default_factory=dict)
-    revoked: dict[str, str] = Field(default_factory=dict)  # edges, and when
-    rolling_back_to: str = ""  # so that a rollback that is run again ends where it was going
-    replicas: tuple[str, ...] = added(())  # the other servers, which a receipt must account for
-    edges: tuple[str, ...] = added(())  # if there are several: all that any coordinator has listed
-    # While a request is open: each log's head as any coordinator last saw it, or empty if it was false.
+    # The time at which each revoked node was revoked, by its name.
+    revoked: dict[str, str] = Field(default_factory=dict)
+    # The target of a rollback that is under way, so that running it again ends at the same version.
+    rolling_back_to: str = ""
+    replicas: tuple[str, ...] = added(())  # The other servers, which a receipt must account for.
+    edges: tuple[str, ...] = added(())  # Every edge that any coordinator has listed, if the site has several.
+    # While a request is open, this has the head of each node's log as any coordinator last saw it. The head
+    # is empty if the log was found to be false.
     heads: dict[str, str] = added({})
-    backups: tuple[KeptBackup, ...] = added(())  # that nobody has said to be destroyed
+    backups: tuple[KeptBackup, ...] = added(())  # The backups that nobody has declared destroyed.
     restored: Restored | None = added(None)
-    exports: tuple[Export, ...] = added(())  # Those that nobody has said to be destroyed.
-    destroyed: tuple[str, ...] = added(())  # Revoked nodes whose disks are wiped, by the operator's word.
-    added_classes: tuple[str, ...] = added(())  # They follow the classes of node.toml, and only ever grow.
+    exports: tuple[Export, ...] = added(())  # The exports that nobody has declared destroyed.
+    destroyed: tuple[str, ...] = added(())  # The revoked nodes whose disks are wiped, by the operator's word.
+    # The classes that follow those of node.toml. The list only ever grows.
+    added_classes: tuple[str, ...] = added(())
 
     @property
     def states(self) -> set[str]:
-        """Those that nodes must keep."""
+        """Returns the states that nodes must keep, which are those of the versions that are not retired."""
         kept = (each.version for each in self.versions.values() if not each.retired)
         return {state for version in kept for state in version.states}
 
     def has_request(self, name: str, state: str) -> bool:
-        """And for the data that its receipt names, if a restored site was given one."""
+        """Returns whether the registry has a request of this name in this state.
+
+        If a restored site was given the request's receipt, the request must also be for the data that the
+        receipt names.
+        """
         known, receipted = self.erasures.get(name), self.restored.receipted if self.restored else {}
         return known is not None and (known.state, known.forget) == (state, receipted.get(name, known.forget))
 
     @property
     def barred(self) -> list[str]:
-        """The requests that a restored site must close before it serves."""
+        """Returns the requests that a restored site must close before it serves."""
         names = [n for n in self.restored.barred if n not in self.restored.waived] if self.restored else []
         return [name for name in names if not self.has_request(name, "closed")]
 
     def backups_beyond(self, clean: Collection[str]) -> tuple[Backup, ...]:
-        """Those that hold any other version than these."""
+        """Returns the backups that hold any version which is not in `clean`."""
         holding = (each for each in self.backups if not all(name in clean for name in each.versions))
         return tuple(Backup(id=each.id, time=each.time, file=each.file) for each in holding)
 
@@ -223,11 +278,15 @@ class Registry(Document):
         return tuple(each for each in self.exports if each.version not in clean)
 
     def is_settled(self, version: str) -> bool:
-        """It answered a closed request, whose data is out of reach and whose before-version is gone."""
+        """Returns whether the version answered a closed request.
+
+        Its claim then cannot be verified again, since the data is out of reach and the before-version is
+        gone.
+        """
         return any((each.version, each.state) == (version, "closed") for each in self.erasures.values())
 
     def claims_of(self, claim: Claim | None) -> Iterator[Claim]:
-        """This claim, and the earlier ones that it rests on."""
+        """Yields this claim, and then the earlier claims that it rests on."""
         seen = set()
         while claim and claim.before not in seen:
             yield claim
@@ -235,7 +294,7 @@ class Registry(Document):
             claim = self.versions[claim.before].claim
 
     def lineage(self, version: str) -> list[str]:
-        """This version and its ancestors, newest first, as far as recipes lead."""
+        """Returns this version and its ancestors, newest first, as far as their recipes lead."""
         found = [version]
         while (
             (known := self.versions.get(found[-1]))
@@ -255,10 +314,10 @@ class Registry(Document):
 
 
 class PrimaryStatus(Document):
-    """What the primary server tells its replicas."""
+    """Holds what the primary server tells its replicas."""
 
     format: Literal[1]
-    generation: int = 0  # of the registry
+    generation: int = 0  # The generation of the registry.
     serving: tuple[Version, ...] = ()
     retired: tuple[str, ...] = ()
     revoked: tuple[str, ...] = ()

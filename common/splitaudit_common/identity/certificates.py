@@ -1,4 +1,4 @@
-"""The site's CA, and certificates that say who their holder is and in which role."""
+"""Makes and checks the site's CA, and certificates that say who their holder is and in which role."""
 
 import hashlib
 from dataclasses import dataclass
@@ -25,13 +25,15 @@ _TPM_KEY = "splitaudit-tpm"
 
 @dataclass(frozen=True)
 class Holder:
+    """Says whom a certificate was issued to."""
+
     name: str
     role: Role
-    tpm: bool = False  # the key is a TPM's attestation key, and signs only quotes
+    tpm: bool = False  # The key is a TPM's attestation key, and signs only quotes.
 
     @property
     def hostname(self) -> str:
-        """TLS checks this name and not the address, so that addresses may change."""
+        """Returns the name that TLS checks in place of the address, so that addresses may change."""
         return f"{self.name}.{self.role}.splitaudit"
 
 
@@ -78,7 +80,7 @@ def _builder(
 
 
 def _key_usage(ca: bool) -> x509.KeyUsage:
-    """Strict verifiers, such as Python 3.13's, refuse a CA that has none."""
+    """Returns the key usage extension, without which strict verifiers such as Python 3.13's refuse a CA."""
     return x509.KeyUsage(
         digital_signature=not ca,
         content_commitment=False,
@@ -94,6 +96,8 @@ def _key_usage(ca: bool) -> x509.KeyUsage:
 
 @dataclass(frozen=True)
 class Authority:
+    """Holds a CA's key and certificate, and issues certificates with them."""
+
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate
 
@@ -101,7 +105,8 @@ class Authority:
     def create(cls) -> "Authority":
         key = new_key()
         label = (
-            f"splitaudit site CA {key_fingerprint(key.public_key())[:12]}"  # a site may come to have several
+            # The key is in the name, since a site may come to have several CAs.
+            f"splitaudit site CA {key_fingerprint(key.public_key())[:12]}"
         )
         name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, label)])
         builder = _builder(name, key.public_key(), CA_LIFETIME).issuer_name(name)

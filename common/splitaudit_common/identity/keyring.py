@@ -1,4 +1,4 @@
-"""One party's key and certificates, read from its folder."""
+"""Reads and renews the key and the certificates of one member of a site."""
 
 import copy
 from contextlib import suppress
@@ -35,12 +35,15 @@ def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def next_key_file(key: Path) -> Path:
-    """Where a new key waits until it has a certificate."""
+    """Returns the file in which a new key waits until it has a certificate."""
     return key.with_name(f"{key.name}.next")
 
 
 def _read_pair(files: Credentials) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
-    """A new certificate is written before its key is moved into place, and either may happen just now."""
+    """Returns the certificate and the key that matches it, even while another process renews them.
+
+    A new certificate is written before its key is moved into place, so the key may be in either file.
+    """
     for path in (files.key, next_key_file(files.key), files.key):
         certificate = read_certificate(files.certificate)
         with suppress(*([] if path == files.key else [InputError])):
@@ -55,12 +58,15 @@ def _stamp(files: Credentials) -> object:
 
 @dataclass(eq=False)
 class Keyring:
-    """Its fields change together, and `edition` with them. Take a `copy` to use more than one."""
+    """Holds one member's key and certificate, and the CAs that it trusts.
+
+    A renewal changes the fields together, and raises `edition`. Take a `copy` to use more than one field.
+    """
 
     holder: Holder
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate
-    ca: x509.Certificate  # that issued it
+    ca: x509.Certificate  # The CA that issued `certificate`.
 
     def __post_init__(self) -> None:
         self.trust, self.edition = Trust.of(self.ca), 0
@@ -69,9 +75,9 @@ class Keyring:
 
     @classmethod
     def read(cls, files: Credentials) -> "Keyring":
-        """Checks what TLS would only report as "Socket closed": a wrong key, CA or clock."""
+        """Reads and checks the files, since TLS reports a wrong key, CA or clock only as "Socket closed"."""
         stamp = None
-        with suppress(OSError):  # which reading reports
+        with suppress(OSError):  # If a file is missing, reading it below gives a better error.
             stamp = _stamp(files)
         (certificate, key), trust = _read_pair(files), Trust.read(files.ca)
         try:
@@ -86,12 +92,12 @@ class Keyring:
         return copy.copy(self)
 
     def _take(self, key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate, trust: Trust) -> None:
-        """In one step, so that no other thread sees a key with another's certificate."""
+        """Replaces the fields in one step, so that no other thread sees a key with another's certificate."""
         ca, edition = trust.issuer_of(certificate), self.edition + 1
         vars(self).update(key=key, certificate=certificate, ca=ca, trust=trust, edition=edition)
 
     def follow(self) -> None:
-        """Takes up what another process has renewed, so that a command may outlast its certificate."""
+        """Reloads files that another process has renewed, so that a command may outlast its certificate."""
         if self._files:
             with suppress(OSError, InputError):
                 if _stamp(self._files) != self._stamp:
@@ -109,12 +115,18 @@ class Keyring:
         return waiting
 
     def make_key(self) -> ec.EllipticCurvePublicKey:
-        """It takes the place of the present one once `renew` is given its certificate."""
+        """Makes a new key, and returns its public half.
+
+        It replaces the present key once `renew` is given its certificate.
+        """
         write_atomically(self._settle_key(), key_pem(key := new_key()), 0o600)
         return key.public_key()
 
     def renew(self, pem: bytes, path: Path) -> None:
-        """Checked first, since a node with a wrong certificate can no longer be reached to mend it."""
+        """Installs a new certificate.
+
+        It is checked first, since a node with a wrong certificate can no longer be reached to mend it.
+        """
         certificate, holder = self.validated(pem)
         waiting = self._settle_key() if self._files else None
         keys = [self.key, *([read_key(waiting)] if waiting and waiting.exists() else [])]
@@ -134,7 +146,10 @@ class Keyring:
             raise InputError(f"the new certificate is not valid here: {error}") from error
 
     def adopt(self, given: Trust) -> None:
-        """A key that was replaced stays so, whatever a coordinator with an older file says."""
+        """Trusts the given CAs, and saves them.
+
+        A key that was replaced stays so, whatever a coordinator with an older file says.
+        """
         assert self._files is not None
         trust = Trust(given.cas, {**given.replaced, **self.trust.replaced})
         if trust.issuer_of(self.certificate) != self.ca or trust.replaced_at(self.certificate):

@@ -1,4 +1,4 @@
-"""DSSE envelopes, signed with ECDSA P-256 and SHA-256."""
+"""Makes and checks DSSE envelopes, which are signed with ECDSA P-256 and SHA-256."""
 
 import base64
 from datetime import datetime
@@ -16,18 +16,20 @@ from splitaudit_common.identity.trust import Trust, Trusted
 
 
 class Signature(Document):
-    keyid: str  # the SHA-256 fingerprint of the signer's certificate
+    keyid: str  # The SHA-256 fingerprint of the signer's certificate.
     sig: str
 
 
 class Envelope(Document):
+    """Holds a payload and its signatures, under the field names that DSSE specifies."""
+
     payloadType: str
     payload: str
     signatures: tuple[Signature, ...]
 
 
 class Quote(Document):
-    """A TPM's signature over the SHA-256 of an envelope's payload."""
+    """Holds a TPM's signature over the SHA-256 of an envelope's payload."""
 
     message: str
     signature: str
@@ -35,6 +37,8 @@ class Quote(Document):
 
 
 class Signed(Document):
+    """Holds an envelope with its signer's certificate and, if the signer has a TPM, a quote."""
+
     envelope: Envelope
     certificate: str
     quote: Quote | None = None
@@ -45,7 +49,7 @@ def encode(content: bytes) -> str:
 
 
 def decode(text: str) -> bytes:
-    """DSSE allows the URL-safe alphabet too, whose writers often leave the padding out."""
+    """Decodes base64. DSSE allows the URL-safe alphabet too, whose writers often leave the padding out."""
     try:
         return base64.b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)
     except ValueError as error:
@@ -83,7 +87,7 @@ def check_signature(
 
 
 def open_signed(signed: Signed, kind: str, ca: Trusted, moment: datetime) -> tuple[Holder, bytes]:
-    """The signer and the payload, once the signature and the chain hold at `moment`."""
+    """Returns the signer and the payload, if the signature and its certificate are valid at `moment`."""
     envelope = signed.envelope
     # Stops a signature that was made for one purpose from being shown for another.
     if envelope.payloadType != kind:

@@ -1,4 +1,4 @@
-"""Quotes from a TPM 2.0, made with tpm2-tools and checked with no TPM at all."""
+"""Makes quotes from a TPM 2.0 with tpm2-tools, and checks them without any TPM."""
 
 import hashlib
 import shutil
@@ -21,10 +21,11 @@ from splitaudit_common.identity.keyring import Keyring, read_certificate
 from splitaudit_common.identity.signing import Quote, Signed, check_signature, decode, encode
 from splitaudit_common.identity.trust import Trusted
 
-# `noda`: unclean restarts must not lock the key. `restricted`: it signs only what the TPM itself made.
+# With `noda`, unclean restarts cannot lock the key. With `restricted`, the key signs only what the TPM itself
+# made.
 _ATTRIBUTES = "fixedtpm|fixedparent|sensitivedataorigin|userwithauth|restricted|sign|noda"
 _PCRS = "sha256:0,1,2,3,4,5,6,7"
-_QUOTE_HEADER = bytes.fromhex("ff544347" + "8018")  # TPM_GENERATED_VALUE, TPM_ST_ATTEST_QUOTE
+_QUOTE_HEADER = bytes.fromhex("ff544347" + "8018")  # These are TPM_GENERATED_VALUE and TPM_ST_ATTEST_QUOTE.
 
 
 def certificate_path(config: NodeConfig) -> Path:
@@ -32,6 +33,8 @@ def certificate_path(config: NodeConfig) -> Path:
 
 
 class Tpm:
+    """Countersigns a node's answers with the attestation key of its TPM."""
+
     def __init__(self, tcti: str, certificate: x509.Certificate | None = None) -> None:
         if shutil.which("tpm2_quote") is None:
             raise InputError("attestation by TPM needs tpm2-tools: apt install tpm2-tools")
@@ -50,7 +53,10 @@ class Tpm:
         return tpm
 
     def _with_key(self, tool: list[str], *outputs: str) -> list[bytes]:
-        """The key is derived anew from the TPM's seed each time, so it takes no persistent slot."""
+        """Runs a tool with the attestation key, and returns the contents of the files named in `outputs`.
+
+        The key is derived anew from the TPM's seed each time, so it takes no persistent slot.
+        """
         create = ["tpm2_createprimary", "-C", "e", "-G", "ecc256:ecdsa-sha256:null", "-g", "sha256"]
         # With no resource manager in between, as on swtpm, loaded keys must be flushed by hand.
         flush = ["tpm2_flushcontext", "-t"]

@@ -1,4 +1,4 @@
-"""ca.pem: every CA that a site has had, and the keys that it has replaced."""
+"""Reads and writes ca.pem, which lists every CA that a site has had and the keys that it has replaced."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,18 +20,24 @@ from splitaudit_common.identity.certificates import (
     key_fingerprint,
 )
 
-HEADER = b"splitaudit-trust: "  # PEM allows text around its blocks, so other programs still read the file
+# PEM allows text around its blocks, so other programs can still read a file that has this line.
+HEADER = b"splitaudit-trust: "
 
 
 class _Header(Document):
+    """Holds the line of ca.pem that lists the replaced keys."""
+
     format: Literal[1]
     replaced: dict[Digest, AwareDatetime]
 
 
 @dataclass(frozen=True)
 class Trust:
-    cas: tuple[x509.Certificate, ...]  # oldest first
-    replaced: Mapping[str, datetime] = field(default_factory=dict)  # when, by the key's fingerprint
+    """Decides which certificates a site trusts, from its CAs and its replaced keys."""
+
+    cas: tuple[x509.Certificate, ...]  # Every CA that the site has had, oldest first.
+    # The time at which each key was replaced, by the key's fingerprint.
+    replaced: Mapping[str, datetime] = field(default_factory=dict)
 
     @classmethod
     def of(cls, trusted: "Trusted") -> "Trust":
@@ -56,12 +62,12 @@ class Trust:
 
     @property
     def has_changed(self) -> bool:
-        """Since `init`."""
+        """Returns whether a CA has been added or a key replaced since the site was made."""
         return len(self.cas) > 1 or bool(self.replaced)
 
     @property
     def fingerprints(self) -> str:
-        """All of them, since any one could vouch for a forged answer."""
+        """Returns the fingerprints of all the CAs, since any one of them could vouch for a forged answer."""
         return " and ".join(map(fingerprint, self.cas))
 
     @property
@@ -69,15 +75,18 @@ class Trust:
         return [ca for ca in self.cas if key_fingerprint(ca.public_key()) not in self.replaced]
 
     def roots(self) -> bytes:
-        """For TLS."""
+        """Returns the CAs that TLS should trust, as PEM."""
         return b"".join(map(certificate_pem, self.in_force))
 
     def issuer_of(self, certificate: x509.Certificate) -> x509.Certificate:
-        """By name. Its signature is for `check` to test."""
+        """Returns the CA that the certificate names as its issuer, or else the oldest.
+
+        It does not test the signature, which `check` does.
+        """
         return next((ca for ca in self.cas if ca.subject == certificate.issuer), self.cas[0])
 
     def replaced_at(self, certificate: x509.Certificate) -> datetime | None:
-        """When its key was, or that of its CA."""
+        """Returns when the certificate's key or its CA's key was replaced, or None if neither was."""
         if not self.replaced:
             return None
         keys = (key_fingerprint(each.public_key()) for each in (certificate, self.issuer_of(certificate)))

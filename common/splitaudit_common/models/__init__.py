@@ -1,1 +1,1 @@
-"""Loading, cutting, running and recalibrating models."""
+"""Loads, cuts, runs and recalibrates models."""

@@ -17,7 +17,7 @@ from splitaudit_common.models.cutting import close
 from splitaudit_common.models.half import Half
 from splitaudit_common.states.state import State
 
-# Steps that treat each channel alone, and commute with a positive scale.
+# These steps treat each channel alone, and commute with a positive scale.
 _CLEAR_MODULES = (
     nn.ReLU, nn.LeakyReLU, nn.Identity, nn.Flatten, nn.Dropout, nn.Dropout2d,
     nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d, nn.AvgPool1d, nn.AvgPool2d, nn.AvgPool3d,
@@ -33,7 +33,10 @@ _TINY = 1e-30
 
 @dataclass(frozen=True)
 class _Link:
-    """Filters, their BatchNorm, and the one layer that reads its channels (None: across the cut)."""
+    """Names a layer of filters, its BatchNorm, and the one layer that reads its channels.
+
+    `reader` is None if that layer is across the cut.
+    """
 
     filters: str
     norm: str
@@ -41,6 +44,8 @@ class _Link:
 
 
 class _Chain:
+    """Follows channels through a half's graph, to find the layers that can be aligned."""
+
     def __init__(self, half: Half) -> None:
         steps = half.graph.steps
         self._half = half
@@ -59,7 +64,10 @@ class _Chain:
         return getattr(node.target, "__name__", node.target) in _CLEAR_CALLS
 
     def follow(self, node: fx.Node) -> fx.Node | None:
-        """The one layer that reads these channels, or the value that takes them across the cut."""
+        """Returns the one layer that reads these channels, or the value that takes them across the cut.
+
+        It returns None if they cannot be followed.
+        """
         while self._half.side == "server" or node not in self._half.graph.outputs:
             users = [user for user in node.users if user.target not in ("size", getattr)]
             if len(users) != 1 or users[0] not in self._modules:
@@ -84,7 +92,7 @@ class _Chain:
         return links
 
     def entry(self) -> str | None:
-        """The layer that reads what crosses the cut."""
+        """Returns the name of the one layer that reads what crosses the cut, or None."""
         inputs = self._half.graph.inputs
         end = self.follow(inputs[0]) if len(inputs) == 1 else None
         return str(end.target) if end is not None else None
@@ -95,6 +103,8 @@ def _ratio(wanted: Tensor, have: Tensor) -> Tensor:
 
 
 class _Aligner:
+    """Changes a copy of the base state's tensors, link by link, to resemble those of the target."""
+
     def __init__(self, base: State, target: State, links: list[_Link]) -> None:
         self.tensors = {key: tensor.double() for key, tensor in base.tensors.items()}
         self._target, self._norms = target.tensors, base.manifest.norms
@@ -143,7 +153,7 @@ class _Aligner:
 
 
 def _balanced(energy: Tensor) -> Tensor:
-    """`energy` with the scale of its rows taken out (Sinkhorn), and that of its columns left in."""
+    """Returns `energy` with the scale of its rows taken out (Sinkhorn), and that of its columns left in."""
     columns = torch.ones(energy.shape[1], dtype=energy.dtype)
     for _ in range(_ROUNDS):
         rows = 1 / (energy * columns).sum(1, keepdim=True).clamp(min=_TINY)
@@ -152,7 +162,11 @@ def _balanced(energy: Tensor) -> Tensor:
 
 
 def align(half: Half, base: State, target: State, question: Align) -> tuple[State, Aligned]:
-    """The edge reports how it would order the channels that cross, and applies that once given a scale."""
+    """Returns a state that computes the same function as `base` but resembles `target`, and what was aligned.
+
+    The edge first only reports how it would order the channels that cross the cut. It applies that order when
+    it is asked again with the server's scale.
+    """
     chain = _Chain(half)
     links, entry = chain.links(), chain.entry() if question.order else None
     aligner = _Aligner(base, target, links)

@@ -1,4 +1,4 @@
-"""From a model's name in a configuration to an untrained module."""
+"""Builds an untrained module from a model's name in a configuration."""
 
 import inspect
 import threading
@@ -20,12 +20,12 @@ GENERATOR_LOCK = threading.RLock()
 
 
 class TwoModules(nn.Module):
-    """A model that was given as its two halves, each of which is run whole and never traced."""
+    """Wraps a model that was given as its two halves, each of which is run whole and never traced."""
 
     def __init__(self, halves: tuple[nn.Module, ...] | Mapping[str, nn.Module]) -> None:
         super().__init__()
         named = dict(halves) if isinstance(halves, Mapping) else {"edge": halves[0], "server": halves[1]}
-        self.halves = list(named.values())  # a plain list, so that it adds no state keys
+        self.halves = list(named.values())  # This is a plain list, so that it adds no state keys.
         first, second = ({key.split(".")[0] for key in half.state_dict()} for half in self.halves)
         if isinstance(halves, Mapping) or first & second:
             self._modules.update(named)
@@ -39,7 +39,7 @@ class TwoModules(nn.Module):
             self._non_persistent_buffers_set |= half._non_persistent_buffers_set
 
     def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> "TwoModules":
-        """Moving a buffer replaces it, and a half's own are listed both there and here."""
+        """Moves both halves too, and keeps their buffers listed here, since moving a buffer replaces it."""
         shared = [
             (half, n)
             for half in self.halves
@@ -106,7 +106,7 @@ def build_model(
     try:
         with GENERATOR_LOCK, torch.random.fork_rng(devices=[]), torch.no_grad():
             torch.manual_seed(seed)
-            with OnDevice(torch.device("cpu")):  # its code may ask for a GPU that is not there
+            with OnDevice(torch.device("cpu")):  # The model's code may ask for a GPU that is not there.
                 model = factory(**arguments)
     except InputError:
         raise
@@ -118,7 +118,7 @@ def build_model(
             model = TwoModules(model if isinstance(model, dict) else halves)
     if isinstance(model, nn.DataParallel):
         model = model.module
-    model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
+    model = getattr(model, "_orig_mod", model)  # This unwraps a model from torch.compile.
     if not isinstance(model, nn.Module):
         raise InputError(f"{source} returned a {type(model).__name__}, not an nn.Module or two of them")
     return model.cpu().float().eval()

@@ -1,4 +1,4 @@
-"""The paper's network: BatchNorm blocks of 32 and 64 channels on the edge, and of 128 on the server."""
+"""Builds the paper's network: BatchNorm blocks of 32 and 64 channels on the edge, and 128 on the server."""
 
 from collections import OrderedDict
 

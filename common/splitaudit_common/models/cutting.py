@@ -1,4 +1,4 @@
-"""Cutting a traced model in two, at any layer."""
+"""Cuts a traced model in two, at any layer."""
 
 import difflib
 from contextlib import suppress
@@ -24,19 +24,19 @@ SAMPLES = 2
 
 
 def sample_like(shape: tuple[int, ...]) -> Tensor:
-    """The same values on every machine and release: NumPy keeps RandomState's stream fixed."""
+    """Returns random values that are the same everywhere, since NumPy keeps RandomState's stream fixed."""
     return torch.from_numpy(np.random.RandomState(0).standard_normal(shape).astype(np.float32))
 
 
 def close(first: Tensor, second: Tensor, tolerance: float = 1e-3) -> bool:
-    """Equal but for rounding, as results from two machines or two memory layouts are."""
+    """Returns whether two tensors are equal but for rounding, as results from two machines or layouts are."""
     if first.shape != second.shape:
         return False
     return not first.numel() or bool((first - second).abs().max() <= tolerance * second.abs().max() + 1e-7)
 
 
 def halve(graph: Graph, cut: str) -> tuple[Graph, Graph]:
-    """All that runs up to and including the layer `cut`, and the rest."""
+    """Splits a graph into all that runs up to and including the layer `cut`, and the rest."""
     inside = [number for number, step in enumerate(graph.steps) if cut in step.scopes]
     if not inside:
         layers = list(dict.fromkeys(scope for step in graph.steps for scope in step.scopes))
@@ -63,6 +63,8 @@ def _can_cross(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class CutOption:
+    """Describes one possible cut: what would cross it, and what each side would hold."""
+
     layer: str
     tensors: int
     bytes_per_sample: int
@@ -73,12 +75,16 @@ class CutOption:
 
 
 class TracedModel:
-    """A whole model with its graphs, from which halves are cut."""
+    """Holds a whole model with its graphs, from which halves are cut."""
 
     def __init__(
         self, model: nn.Module, shape: tuple[int, ...], classes: int | None = None, output: str = ""
     ) -> None:
-        """The number of `classes` helps to find the scores among several outputs, and `output` names them."""
+        """Traces the model.
+
+        If it has several outputs, `output` names the scores, or else the number of `classes` helps to find
+        them.
+        """
         self.model = model
         self.sample = sample_like((SAMPLES, *shape))
         with OnDevice(torch.device("cpu")):
@@ -129,7 +135,10 @@ class TracedModel:
         return trace(self.model, self.ending, self._example)
 
     def _trace_training(self) -> Graph | InputError:
-        """An audit needs no training graph, so a failure here waits until someone trains."""
+        """Returns the graph in training mode, or the error that tracing gave.
+
+        An audit needs no training graph, so the error is raised only when someone trains.
+        """
         if isinstance(self.model, TwoModules):
             return self.graph
         try:
@@ -152,7 +161,7 @@ class TracedModel:
 
     @cached_property
     def options(self) -> list[CutOption]:
-        """Every cut that works, in the order in which the layers finish."""
+        """Returns every cut that works, in the order in which the layers finish."""
         ends = {scope: n for n, step in enumerate(self.graph.steps) for scope in step.scopes}
         options = []
         for layer in sorted(ends, key=lambda scope: (ends[scope], -len(scope))):
@@ -169,7 +178,10 @@ class TracedModel:
         return options
 
     def choose_cut(self) -> str:
-        """One tensor crosses, both sides have BatchNorm, and the edge has about a third of it."""
+        """Returns the best layer to cut after.
+
+        Ideally one tensor crosses, both sides have BatchNorm, and the edge has about a third of those layers.
+        """
         options = self.options
         if not options:
             raise InputError("the model has no layer after which it can be cut")

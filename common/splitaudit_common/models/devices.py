@@ -1,4 +1,4 @@
-"""A model's code may name a device, but a half runs wherever its node does."""
+"""Makes a half run on its node's device, even if the model's code names another."""
 
 import itertools
 from typing import Any
@@ -19,7 +19,7 @@ def names_a_device(node: fx.Node) -> bool:
 
 
 class OnDevice(TorchFunctionMode):
-    """Takes this device for any that a call names."""
+    """Puts this device in place of any that a torch call names, and notes in `needed` whether a call did."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""A model whose first layers do not learn. The last of those may be on either side of the cut."""
+"""Freezes a model's first layers, so that they do not learn. The last may be on either side of the cut."""
 
 from torch import Tensor, nn
 
@@ -17,9 +17,11 @@ def _nothing(graph: Graph) -> Graph:
 
 
 class Freezing:
+    """Works out what one half runs and trains when the model is frozen up to and including `layer`."""
+
     def __init__(self, half: Half, layer: str) -> None:
         self._half = half
-        half.training_graph()  # which refuses a model that cannot train
+        half.training_graph()  # This raises an error if the model cannot train.
         assert isinstance(half.whole_training, Graph)
         frozen, _ = halve(half.whole, layer)
         self._frozen, rest = halve(half.whole_training, layer)
@@ -47,7 +49,10 @@ class Freezing:
 
     @classmethod
     def of(cls, half: Half, frozen: Frozen, state: State) -> "Freezing":
-        """Stops one model's cached output from being fed to another."""
+        """Returns the freezing that `frozen` describes, after checking that `state` has that frozen part.
+
+        This stops one model's cached output from being fed to another.
+        """
         freezing = cls(half, frozen.layer)
         if freezing.digest(state) != getattr(frozen, half.side) or (frozen.cached and not freezing.cacheable):
             raise InputError("the frozen part of its state is not the one that the question names")
@@ -62,7 +67,7 @@ class Freezing:
         return digest_of([tensors, norms])
 
     def apply(self, module: nn.Module) -> None:
-        """The frozen layers run as they do when serving, so no statistic moves either."""
+        """Freezes the layers in `module`. They run as they do when serving, so no statistic moves either."""
         for name, weight in module.named_parameters():
             if name in self.keys:
                 weight.requires_grad_(False)

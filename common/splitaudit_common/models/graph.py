@@ -1,4 +1,4 @@
-"""A model as a list of steps, traced by torch.fx and run on the user's own modules.
+"""Represents a model as a list of steps, which are traced by torch.fx and run on the user's own modules.
 
 No GraphModule is made, so state keys keep the user's names and one graph serves every state.
 """
@@ -18,19 +18,26 @@ Values = dict[fx.Node, Any]
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    """A step is one operation of a traced model, and can be run on the module of any state."""
+
     node: fx.Node
-    scopes: tuple[str, ...]  # the modules inside which it runs, outermost first
-    keys: frozenset[str]  # the state keys that it reads
-    stand_in: str = ""  # a module that runs in place of the node's own
-    action: Callable[..., Any] | None = None  # or a function, of the model and the inputs
-    moves: bool = False  # its code names a device
+    scopes: tuple[str, ...]  # The modules inside which the step runs, outermost first.
+    keys: frozenset[str]  # The state keys that the step reads.
+    stand_in: str = ""  # The name of a module that runs in place of the node's own.
+    # A function of the model and the step's inputs, which runs in place of the node's operation.
+    action: Callable[..., Any] | None = None
+    moves: bool = False  # The step's code names a device.
 
     def module_in(self, model: nn.Module) -> nn.Module | None:
         return model.get_submodule(str(self.node.target)) if self.node.op == "call_module" else None
 
     @functools.cached_property
     def _calls(self) -> list[str]:
-        """The path of a layer that takes one value. On one image, fx's way costs as much as the layer."""
+        """Returns the path of the step's layer if it takes just one value, and otherwise an empty list.
+
+        Such a layer is called directly, since on one image fx's handling of arguments costs as much as the
+        layer.
+        """
         node = self.node
         simple = node.op == "call_module" and not node.kwargs and list(map(type, node.args)) == [fx.Node]
         path = self.stand_in or str(node.target)
@@ -67,7 +74,7 @@ def attribute(model: nn.Module, path: str) -> Any:
 
 @dataclass(frozen=True)
 class Graph:
-    """Steps in the order in which they run. A half of a model is a graph too."""
+    """Holds steps in the order in which they run. A half of a model is a graph too."""
 
     inputs: tuple[fx.Node, ...]
     steps: tuple[Step, ...]
@@ -75,7 +82,7 @@ class Graph:
 
     @functools.cached_property
     def expiring(self) -> tuple[tuple[fx.Node, ...], ...]:
-        """For each step, the values that nothing needs after it."""
+        """Returns, for each step, the values that nothing needs after it."""
         seen, expiring = set(self.outputs), []
         for step in reversed(self.steps):
             expiring.append(tuple(n for n in (*step.node.all_input_nodes, step.node) if n not in seen))
@@ -87,7 +94,7 @@ class Graph:
         return frozenset().union(*(step.keys for step in self.steps))
 
     def leading_to(self, node: fx.Node) -> list[Step]:
-        """The steps whose values it is made from, and its own."""
+        """Returns the steps that the node's value is made from, ending with its own."""
         needed, steps = {node}, []
         for step in reversed(self.steps):
             if step.node in needed:
@@ -107,7 +114,10 @@ class Graph:
         return [values[node] for node in self.outputs]
 
     def pooling_first(self, model: nn.Module) -> "Graph":
-        """ReLU and max-pooling commute exactly, and pooling first leaves ReLU a quarter of the work."""
+        """Returns the graph with max-pooling moved ahead of the ReLU that feeds it.
+
+        The two commute exactly, and pooling first leaves ReLU a quarter of the work.
+        """
         steps = list(self.steps)
         for number, (first, second) in enumerate(itertools.pairwise(self.steps)):
             relu, pool = first.module_in(model), second.module_in(model)
@@ -121,7 +131,7 @@ class Graph:
         return replace(self, steps=tuple(steps))
 
     def values(self, model: nn.Module, sample: Tensor) -> tuple[Values, frozenset[fx.Node]]:
-        """Every value of one run, and which of them a later step overwrites in place."""
+        """Returns every value of one run, and the nodes whose values a later step overwrites in place."""
         values: Values = {self.inputs[0]: sample.clone()}
         versions = {self.inputs[0]: values[self.inputs[0]]._version}
         for step in self.steps:

@@ -1,4 +1,4 @@
-"""One side of a cut model: it turns states into modules, and modules back into states."""
+"""Defines one side of a cut model, which turns states into modules, and modules back into states."""
 
 import copy
 import math
@@ -36,16 +36,18 @@ def untrained(config: ModelConfig, seed: int = 0) -> nn.Module:
 
 
 def to_wire(values: Sequence[Any]) -> list[Tensor]:
-    """Sizes, such as `x.size(0)`, cross the cut as small tensors."""
+    """Returns the values as tensors. Sizes, such as `x.size(0)`, cross the cut as small tensors."""
     return [value if isinstance(value, Tensor) else torch.tensor(value) for value in values]
 
 
 def _without(model: nn.Module, unwanted: set[int]) -> nn.Module:
-    """A copy of `model` that has None in place of those tensors, so that both sides keep its names."""
+    """Returns a copy of `model` with None in place of the unwanted tensors, so both sides keep its names."""
     return copy.deepcopy(model, dict.fromkeys(unwanted))
 
 
 class Half:
+    """Holds the code and the graph of one side of a cut model, and can run any state of that side."""
+
     def __init__(
         self, config: ModelConfig, side: Side, device: str = "cpu", traced: TracedModel | None = None
     ) -> None:
@@ -65,7 +67,8 @@ class Half:
         self.overwritten = traced.overwritten
         self.whole, self.whole_training, self._edge_keys = traced.graph, traced.training, edge.keys
         self._examples = [traced.values[node] for node in self.graph.inputs]
-        # Every value of a run of the whole model; of a tensor, only its shape and type.
+        # This has the shape and type of each tensor in a run of the whole model, and None for any other
+        # value.
         self.examples = {
             node: value.to("meta") if isinstance(value, Tensor) else None
             for node, value in traced.values.items()
@@ -75,7 +78,7 @@ class Half:
         everything = tensors_of(traced.model)
         others = {id(t) for key, t in everything.items() if (key in edge.keys) != (side == "edge")}
         self._template = _without(traced.model, others)
-        # Tensors that some state or module still uses, as they are stored and as they are run.
+        # These hold the tensors that some state or module still uses, as they are stored and as they are run.
         self._stored: _InUse = WeakValueDictionary()
         self._running: _InUse = WeakValueDictionary()
         self.layout = self.capture(self._template).manifest
@@ -83,21 +86,28 @@ class Half:
         self._model_head = find_head(traced.model, server, 1 if self.one_logit else classes)
         self.head = self._model_head if side == "server" else ""
         learnable = {name: weight for name, weight in traced.model.named_parameters() if weight.requires_grad}
-        self.weights = {name: tuple(weight.shape) for name, weight in learnable.items()}  # of both halves
+        # These are the shapes of the trainable weights of both halves.
+        self.weights = {name: tuple(weight.shape) for name, weight in learnable.items()}
 
     @cached_property
     def squashing(self) -> str:
-        """The softmax or the like in which the server's half ends."""
+        """Returns the name of the softmax or the like in which the server's half ends, if there is one."""
         module = self.bind(self.capture(self._template))
         return squashing_in(lambda: self.graph.run(module, self.sample_inputs())[0])
 
     @cached_property
     def measuring(self) -> Graph:
-        """For modules that serve nobody, and so have no hooks that a faster step would go round."""
+        """Returns a faster graph, which works in place.
+
+        It is only for modules that serve nobody, and so have no hooks that a faster step would bypass.
+        """
         return in_place(self.inference, self._template)
 
     def unseeded(self, state: State, seed: int) -> tuple[str, ...]:
-        """Of the state that `seed` gave. Never cached: the code may load a file that has appeared since."""
+        """Returns the tensors that ignore the seed, given the state that `seed` made.
+
+        The result is never cached, since the model's code may load a file that has appeared since.
+        """
         return seeding.unseeded(state, self.initialise(seed ^ 1))
 
     def weights_on(self, side: Side) -> list[str]:
@@ -131,7 +141,7 @@ class Half:
         return self.graph.steps[number].module_in(self._template)
 
     def keys_of(self, group: str) -> list[str]:
-        """The tensors that a repair can take from another state."""
+        """Returns the keys of one group of tensors that a repair can take from another state."""
         entries = self.layout.tensors
         if group == "buffers":
             return [key for key, entry in entries.items() if entry.kind != "parameter"]
@@ -155,7 +165,7 @@ class Half:
         return (edge if self.side == "edge" else server).pooling_first(self._template)
 
     def capture(self, module: nn.Module, like: State | None = None) -> State:
-        """Hashes every tensor of `module` as it is now. Those that `like` has too are shared with it."""
+        """Returns the state that `module` holds, hashing every tensor. Any that `like` has too are shared."""
         entries, tensors = {}, {}
         for key, live in tensors_of(module).items():
             entries[key] = entry_of(live, kind_of(module, key))
@@ -178,7 +188,7 @@ class Half:
         return State(manifest, tensors)
 
     def adopt(self, tensors: Mapping[str, Tensor]) -> State:
-        """The state that holds these tensors, which must be exactly this half's."""
+        """Returns the state that holds these tensors, which must be exactly this half's."""
         expected = self.layout.tensors
         if set(tensors) != set(expected):
             odd = sorted(set(tensors) ^ set(expected))
@@ -216,7 +226,7 @@ class Half:
         return tensor.to(self.device, copy=private).contiguous(memory_format=layout)
 
     def sharing(self, state: State) -> State:
-        """The same state, made of tensors that are in memory already, as far as it can be."""
+        """Returns the same state, made as far as possible of tensors that are already in memory."""
         entries = state.manifest.tensors
         tensors = {key: self._stored.setdefault((key, entries[key]), t) for key, t in state.tensors.items()}
         return State(state.manifest, tensors)
@@ -226,11 +236,15 @@ class Half:
         if (placed := self._running.get(name)) is None:
             placed = self._running[name] = self._placed(state.tensors[key], private=False)
         weight = nn.Parameter(placed, requires_grad=False)
-        vars(weight)["placed"] = placed  # which keeps it in use
+        # This reference keeps the tensor in the weak dictionary while the weight lives.
+        vars(weight)["placed"] = placed
         return weight
 
     def bind(self, state: State, private: bool = False) -> nn.Module:
-        """A module in evaluation mode. Only a `private` one has weights of its own, and may train."""
+        """Returns a module that runs `state`, in evaluation mode.
+
+        Only a `private` one has weights of its own, and may train.
+        """
         memo: dict[int, Any] = {}
         for key, old in tensors_of(self._template).items():
             learnable = isinstance(old, nn.Parameter)
@@ -246,7 +260,7 @@ class Half:
         return module
 
     def largest_batch_bytes(self) -> int:
-        """A bound on what `from_wire` accepts, on a gradient of the scores, and on masks for the weights."""
+        """Returns a bound on the bytes of a batch, a gradient of the scores, or masks for the weights."""
         examples = to_wire(self._examples)
         sample = sum(math.prod(_tail(each)) * each.element_size() for each in examples)
         most = (MOST_SAMPLES + 1) * max(sample, torch.float64.itemsize * len(self.config.classes))
@@ -256,7 +270,10 @@ class Half:
     def from_wire(
         self, tensors: Sequence[Tensor], graph: Graph | None = None, examples: Sequence[Any] = ()
     ) -> list[Any]:
-        """The inputs of this half, checked against what the model gives at this cut, or `examples`."""
+        """Returns received tensors as the inputs of this half.
+
+        They are checked against `examples`, or else against what the model gives at the cut.
+        """
         examples = examples or self._examples
         if len(tensors) != len(examples) or len(tensors) != len((graph or self.graph).inputs):
             raise InputError(f"{len(tensors)} tensors came, but the cut has {len(examples)}")
@@ -296,7 +313,7 @@ class Half:
         return self.from_wire(to_wire(inputs))
 
     def sample_output(self, module: nn.Module) -> tuple[float, ...]:
-        """A fingerprint of what the code computes, which no hash of tensors can see."""
+        """Returns a summary of the output on a fixed input, which shows changes of code that no hash can."""
         with torch.no_grad():
             outputs = to_wire(self.graph.run(module, self.sample_inputs()))
         flat = torch.cat([output.cpu().reshape(-1).float() for output in outputs]).nan_to_num()
@@ -326,4 +343,4 @@ def _check_cut(traced: TracedModel, edge: Graph, server: Graph, cut: str) -> boo
         faster = copy.deepcopy(traced.model).to(memory_format=torch.channels_last)
         return agrees(faster, traced.sample.clone(memory_format=torch.channels_last))
     except RuntimeError:
-        return False  # it takes no images, or calls .view() on one
+        return False  # The model takes no images, or calls .view() on one.

@@ -24,7 +24,7 @@ def find_head(model: nn.Module, server: Graph, outputs: int) -> str:
 
 
 def with_rows(tensor: Tensor, rows: int) -> Tensor:
-    """New rows are zeros, so that growing gives the same bits on every platform."""
+    """Pads the tensor to this many rows with zeros, so that growing gives the same bits on every platform."""
     return torch.cat([tensor, tensor.new_zeros(rows - len(tensor), *tensor.shape[1:])])
 
 

@@ -1,4 +1,4 @@
-"""Image classifiers of the transformers library, by their name on the hub or from a saved folder."""
+"""Loads image classifiers of the transformers library, by their name on the hub or from a saved folder."""
 
 import json
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ def _library(name: str) -> Iterator[Any]:
 
 
 def untrained(name: str, /, **settings: Any) -> nn.Module:
-    """Only its configuration is read, so that training from a seed starts clean."""
+    """Builds the model from its configuration alone, so that training from a seed starts clean."""
     with _library(name) as library:
         config = library.AutoConfig.from_pretrained(name, **_SAFELY)
         config.update(settings)
@@ -50,7 +50,10 @@ def save_configuration(name: str, folder: Path) -> None:
 
 
 def read_weights(name: str) -> dict[str, Tensor]:
-    """By the library, which renames keys between its releases, less whatever it had to make up."""
+    """Returns the model's saved weights, without any that the library had to make up.
+
+    The library does the loading, since it renames keys between its releases.
+    """
     with _library(name) as library:
         classifier = library.AutoModelForImageClassification
         model, found = classifier.from_pretrained(name, output_loading_info=True, **_SAFELY)
@@ -59,10 +62,10 @@ def read_weights(name: str) -> dict[str, Tensor]:
 
 @dataclass(frozen=True)
 class Published:
-    """What a model's files say of its classes and inputs."""
+    """Holds what a model's files say of its classes and inputs."""
 
     classes: tuple[str, ...]
-    size: tuple[int, ...]  # empty, if any will do
+    size: tuple[int, ...]  # The size of the input, which is empty if the files name none.
     resize: tuple[int, ...]
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -77,19 +80,20 @@ def _sides(size: Any) -> tuple[int, ...]:
 def read_published(name: str) -> Published:
     with _library(name) as library:
         config, steps = library.AutoConfig.from_pretrained(name, **_SAFELY), {}
-        with suppress(OSError):  # a folder need not have an image processor
+        with suppress(OSError):  # A folder need not have an image processor.
             steps = library.ImageProcessingMixin.get_image_processor_dict(name)[0]
         size, resize = _sides(steps.get("size") or getattr(config, "image_size", None)), tuple[int, ...]()
         if steps.get("do_center_crop") and steps.get("crop_size"):
             size, resize = _sides(steps["crop_size"]), size
-        elif steps.get("crop_pct") and len(size) == 1 and size[0] < 384:  # above which ConvNeXt's warps
+        # From 384 pixels up, ConvNeXt's processor resizes the image without cropping it.
+        elif steps.get("crop_pct") and len(size) == 1 and size[0] < 384:
             resize = (int(size[0] / steps["crop_pct"]),)
         mean, std = (
             steps.get(key, ()) if steps.get("do_normalize", True) else ()
             for key in ("image_mean", "image_std")
         )
         names = [str(config.id2label[index]) for index in sorted(config.id2label)]
-        # ImageNet has two cranes.
+        # A repeated name gets its index added, since ImageNet has two classes called "crane".
         classes = tuple(
             f"{each} {n}" if each.lower() in map(str.lower, names[:n]) else each
             for n, each in enumerate(names)

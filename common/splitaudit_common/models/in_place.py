@@ -1,4 +1,4 @@
-"""Sums and ReLUs that write over the value just made, for passes that need no gradient.
+"""Makes sums and ReLUs write over the value just made, for passes that need no gradient.
 
 The results are the same to the bit, and less memory passes through the cache.
 """
@@ -35,7 +35,11 @@ def _is_layer(step: Step, model: nn.Module, *kinds: type[nn.Module]) -> bool:
 
 
 def in_place(graph: Graph, model: nn.Module) -> Graph:
-    """States part ways only at steps that read tensors of theirs, so no other state needs that value."""
+    """Returns the graph with its sums and ReLUs done in place, where that is safe.
+
+    States that share a pass part ways only at steps that read their tensors, so no other state needs the
+    overwritten value.
+    """
     steps, sums = list(graph.steps), set()
     for number, (first, second) in enumerate(itertools.pairwise(graph.steps), start=1):
         fresh = _is_layer(first, model, nn.Conv2d, nn.BatchNorm2d) or first in sums

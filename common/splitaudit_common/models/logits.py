@@ -1,4 +1,4 @@
-"""The scores as they were before a last softmax or sigmoid, which flattens any that are far from the top."""
+"""Recovers the scores from before a last softmax or sigmoid, which flattens any that are far from the top."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,10 @@ _SQUASHING = ("softmax", "log_softmax", "sigmoid", "log_sigmoid", "expit")
 
 
 class LastSquash(TorchFunctionMode):
-    """Watches calls, and so sees inside halves that were never traced."""
+    """Notes the last softmax or sigmoid that runs.
+
+    It watches calls, so it also sees inside untraced halves.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -24,13 +27,19 @@ class LastSquash(TorchFunctionMode):
         return result
 
     def logits(self, scores: Tensor) -> Tensor:
-        """A model may squash its scores in evaluation mode only."""
+        """Returns the input of the last softmax or sigmoid, or `scores` if none of their size ran.
+
+        A model may squash its scores in evaluation mode only.
+        """
         return self.inputs.reshape(scores.shape) if self.inputs.numel() == scores.numel() else scores
 
 
 @torch.no_grad()
 def squashing_in(run: Callable[[], Tensor]) -> str:
-    """The name of the function that gives `run`'s scores, perhaps by way of a log or an exp."""
+    """Returns the name of the softmax or sigmoid that gives `run`'s scores, or an empty string.
+
+    The scores may also be the log or the exp of that function's output.
+    """
     with LastSquash() as last:
         scores = run()
     if last.outputs.numel() != scores.numel():

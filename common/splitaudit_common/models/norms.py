@@ -1,4 +1,4 @@
-"""Which layers normalise, and which of a model's tensors are θ and which are B."""
+"""Says which layers normalise, and which of a model's tensors are weights (θ) and which are buffers (B)."""
 
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
@@ -13,7 +13,10 @@ STATISTICS: dict[str, Kind] = {
 
 
 def has_statistics(module: nn.Module) -> bool:
-    """True of every BatchNorm, frozen ones too, and of an InstanceNorm that tracks statistics."""
+    """Returns whether the layer keeps running statistics, as a BatchNorm does even if it is frozen.
+
+    An InstanceNorm may track them too.
+    """
     return all(isinstance(module._buffers.get(name), Tensor) for name in ("running_mean", "running_var"))
 
 
@@ -26,7 +29,7 @@ def statistics_layers(model: nn.Module) -> dict[str, nn.Module]:
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
-    """The live tensors that a checkpoint holds, tied ones under each of their names."""
+    """Returns the live tensors that a checkpoint would hold, with tied ones under each of their names."""
     return {name: t for name, t in model.state_dict(keep_vars=True).items() if isinstance(t, Tensor)}
 
 

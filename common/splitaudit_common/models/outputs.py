@@ -1,4 +1,4 @@
-"""Which of a model's outputs are its class scores."""
+"""Finds which of a model's outputs are its class scores."""
 
 import dataclasses
 import re
@@ -11,7 +11,7 @@ from torch import Tensor, fx
 from splitaudit_common.errors import InputError, listing
 
 _MOST_DEPTH = 3
-USUAL = "*"  # `logits` or else the first, which is what a configuration that names none means
+USUAL = "*"  # This stands for `logits` or else the first output, and applies if a configuration names none.
 
 
 def _parts(output: Any) -> dict[str, Any]:
@@ -25,7 +25,10 @@ def _parts(output: Any) -> dict[str, Any]:
 
 
 def outputs_of(output: Any, depth: int = 0) -> dict[str, Any]:
-    """Each tensor by its place: a position, key or attribute, joined by dots. One alone has the place ""."""
+    """Returns each tensor in the output by its place, which is positions, keys or attributes joined by dots.
+
+    An output that is just one tensor has the empty string as its place.
+    """
     if isinstance(output, Tensor | fx.Proxy):
         return {"": output}
     parts = _parts(output) if depth < _MOST_DEPTH else {}
@@ -41,7 +44,7 @@ def usual_place(outputs: Mapping[str, Any]) -> str:
 
 
 def scores_of(output: Any, place: str = "") -> Any:
-    """A model may return fewer outputs in training, and then has no such place."""
+    """Returns the tensor at `place`, or else the usual one, since a model may return fewer in training."""
     outputs = outputs_of(output)
     if not outputs:
         raise InputError(f"the model returns a {type(output).__name__}, which holds no tensor")
@@ -65,7 +68,10 @@ def _could_be_scores(tensor: Tensor, samples: int, classes: int | None) -> bool:
 
 
 def choose_output(outputs: Mapping[str, Tensor], samples: int, classes: int | None, wanted: str) -> str:
-    """`outputs` must have been computed with gradients, which show what each was made from."""
+    """Returns the place of the class scores among the outputs.
+
+    They must have been computed with gradients, which show what each was made from.
+    """
     if wanted == USUAL:
         return usual_place(outputs)
     shapes = listing([f"{place} {tuple(tensor.shape[1:])}" for place, tensor in outputs.items()], 12)
@@ -94,6 +100,9 @@ def choose_output(outputs: Mapping[str, Tensor], samples: int, classes: int | No
 
 
 def two_scores(logit: Tensor) -> Tensor:
-    """Their softmax is the logit's sigmoid, and their cross-entropy its binary cross-entropy."""
+    """Turns one logit into scores for two classes.
+
+    Their softmax is the logit's sigmoid, and their cross-entropy is its binary cross-entropy.
+    """
     half = logit.reshape(-1, 1) / 2
     return torch.cat([-half, half], dim=1)

@@ -1,4 +1,4 @@
-"""Max-pooling ahead of BatchNorm, for passes that need no gradient. The results are the same to the bit.
+"""Moves max-pooling ahead of BatchNorm, for passes that need no gradient. No bit of the result changes.
 
 In evaluation mode a BatchNorm rises or falls with its input, by the sign of γ. So pooling can go first, with
 the minimum where γ is negative. BatchNorm then has a quarter of the work, and states that differ only in
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from splitaudit_common.models.graph import Graph
 
-Pooled = tuple[Tensor, Tensor | None]  # BatchNorm's input, and that input pooled
+Pooled = tuple[Tensor, Tensor | None]  # BatchNorm's input, and the same input after pooling.
 
 
 def is_plain(module: nn.Module) -> bool:
@@ -23,7 +23,7 @@ def is_plain(module: nn.Module) -> bool:
 
 
 def _max_pool(pool: nn.MaxPool2d, batch: Tensor) -> Tensor:
-    """torch's own kernel also writes an index for every output, which takes most of its time."""
+    """Pools without torch's own kernel where it can, since that spends most of its time writing indices."""
     shape = (pool.kernel_size, pool.stride, pool.padding, pool.dilation)
     even = not (batch.shape[2] % 2 or batch.shape[3] % 2)
     if shape != (2, 2, 0, 1) or not even or not batch.is_contiguous(memory_format=torch.channels_last):
@@ -35,7 +35,7 @@ def _max_pool(pool: nn.MaxPool2d, batch: Tensor) -> Tensor:
 def _pool(norm_name: str, pool_name: str, model: nn.Module, batch: Tensor) -> Pooled:
     norm, pool = model.get_submodule(norm_name), model.get_submodule(pool_name)
     assert isinstance(norm, nn.BatchNorm2d) and isinstance(pool, nn.MaxPool2d)
-    if not (is_plain(norm) and is_plain(pool)):  # a serving module that was tampered with runs as it is
+    if not (is_plain(norm) and is_plain(pool)):  # A serving module that was tampered with must run as it is.
         return batch, None
     if norm.weight is None or norm.weight.min() >= 0:
         return batch, _max_pool(pool, batch)
@@ -48,7 +48,7 @@ def _normalise(norm_name: str, pool_name: str, model: nn.Module, value: Pooled) 
     if pooled is None:
         return model.get_submodule(pool_name)(norm(batch))  # type: ignore[no-any-return]
     assert isinstance(norm, nn.BatchNorm2d)
-    if observe := vars(norm).get("observe"):  # a recalibration takes its statistics from the whole input
+    if observe := vars(norm).get("observe"):  # A recalibration takes its statistics from the whole input.
         observe(batch)
     return nn.BatchNorm2d.forward(norm, pooled)
 

@@ -1,4 +1,4 @@
-"""Algorithm 1 on one side of the cut: new running statistics, and nothing else new."""
+"""Runs the paper's Algorithm 1 on one side of the cut. It changes the running statistics and nothing else."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ from splitaudit_common.states.state import State
 
 
 def _moments(batch: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel's mean and biased variance, in float64."""
+    """Returns each channel's mean and biased variance, in float64."""
     channels = batch.shape[1]
     # The channels_last kernel sums in float32, which over a whole batch costs a tenth of a percent of
     # a drift. So each column of the image is summed apart.
@@ -30,6 +30,8 @@ def _moments(batch: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _BatchNormWatch(TorchFunctionMode):
+    """Shows `observe` the input of each call of batch_norm."""
+
     def __init__(self, observe: Callable[[Tensor], None]) -> None:
         super().__init__()
         self._observe, self.seen = observe, False
@@ -56,19 +58,21 @@ class _Recorder:
         self._counts_batches = counter is not None and not self._per_instance
         self._batches = int(counter) if counter is not None and estimator == "ema" else 0
         self._values = 0
-        layer.training = self._per_instance  # no buffer can hold each instance's own moments
+        # An InstanceNorm must really be in training mode, since no buffer can hold each instance's own
+        # moments.
+        layer.training = self._per_instance
         self._forward, layer.forward = layer.forward, self._run
-        layer.observe = self._observe  # for a step that pools first, and so goes round `forward`
+        layer.observe = self._observe  # A step that pools first bypasses `forward`, and calls this.
         self._may_reshape = isinstance(layer, _BatchNorm) and type(layer).forward is not _BatchNorm.forward
 
     def _run(self, *arguments: Any, **options: Any) -> Any:
-        """A subclass may transpose its input first, so what counts is what reaches batch_norm."""
+        """Runs the layer, and observes what reaches batch_norm, since a subclass may transpose its input."""
         if self._may_reshape:
             with _BatchNormWatch(self._observe) as watch:
                 output = self._forward(*arguments, **options)
             if watch.seen:
                 return output
-            self._may_reshape = False  # it does the arithmetic itself
+            self._may_reshape = False  # The subclass does the arithmetic itself.
         self._observe(arguments[0])
         return self._forward(*arguments, **options)
 
@@ -82,11 +86,11 @@ class _Recorder:
         mean, variance = _moments(batch)
         layer.running_mean.copy_(mean)
         layer.running_var.copy_(variance)
-        if count > 1:  # one value has no variance; PyTorch would raise
+        if count > 1:  # One value has no variance, and PyTorch would raise an error.
             self._record(mean, variance * count / (count - 1), count)
 
     def _record(self, mean: Tensor, variance: Tensor, count: int) -> None:
-        """`variance` is unbiased, as PyTorch stores it."""
+        """Adds one batch's moments to the estimate. `variance` is unbiased, as PyTorch stores it."""
         seen, self._values, self._batches = self._values, self._values + count, self._batches + 1
         if self._estimator == "ema":
             weight = 1 / self._batches if self._layer.momentum is None else self._layer.momentum
@@ -101,9 +105,10 @@ class _Recorder:
         self._mean = self._mean.lerp(mean, weight)
 
     def finish(self) -> bool:
-        """Writes the new statistics, or the old ones back. False if the layer measured nothing."""
+        """Writes the new statistics and returns True, or restores the old ones if nothing was measured."""
         self._layer.training = False
-        for name in ("forward", "observe"):  # cycles, which would keep the module in memory
+        # These make reference cycles, which would keep the module in memory.
+        for name in ("forward", "observe"):
             vars(self._layer).pop(name, None)
         self._layer.running_mean.copy_(self._mean)
         self._layer.running_var.copy_(self._variance)
@@ -113,7 +118,7 @@ class _Recorder:
 
 
 class CalibrationPass:
-    """One pass through many states, of which some take new statistics and others only pass data on."""
+    """Runs one pass through many states, of which some take new statistics and others only pass data on."""
 
     def __init__(
         self, half: Half, lanes: Sequence[tuple[State, bool]], estimator: Estimator, outputs: bool
@@ -137,7 +142,7 @@ class CalibrationPass:
         return self._forward(inputs)
 
     def result(self, number: int) -> tuple[State, tuple[str, ...]]:
-        """The new state, hashed afresh from the module that ran, and the layers that were updated."""
+        """Returns a lane's new state, hashed afresh from the module that ran, and the updated layers."""
         lane = self._lanes[number]
         layers = tuple(name for name, recorder in self._recorders[number].items() if recorder.finish())
         state = self._half.capture(lane.module, like=lane.state)

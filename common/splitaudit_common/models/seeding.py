@@ -1,4 +1,7 @@
-"""Whether a model's code really builds untrained weights. It may load trained ones, or reset only some."""
+"""Checks that a model's code really builds untrained weights.
+
+It may load trained ones, or reset only some.
+"""
 
 import math
 
@@ -7,7 +10,7 @@ from torch import Tensor
 
 from splitaudit_common.states.state import State
 
-SCALING_VALUES = 4  # a buffer this small is a constant for each colour, as --mean is
+SCALING_VALUES = 4  # A buffer this small is taken for a constant for each colour, as --mean is.
 
 
 def _is_plain(tensor: Tensor, kind: str) -> bool:
@@ -17,7 +20,10 @@ def _is_plain(tensor: Tensor, kind: str) -> bool:
 
 
 def _alike(first: Tensor, second: Tensor) -> bool:
-    """Equal, or more alike than chance allows, as trained weights with seeded noise on them are."""
+    """Returns whether two tensors are equal, or more alike than chance allows.
+
+    Trained weights with seeded noise on them are alike in this way.
+    """
     if torch.equal(first, second):
         return True
     correlation = torch.corrcoef(torch.stack([first.flatten(), second.flatten()]).double())[0, 1]
@@ -25,7 +31,7 @@ def _alike(first: Tensor, second: Tensor) -> bool:
 
 
 def unseeded(first: State, second: State) -> tuple[str, ...]:
-    """The tensors in which two builds, from different seeds, agree."""
+    """Returns the tensors in which two builds from different seeds agree, other than plain constants."""
     return tuple(
         name
         for name, tensor in first.tensors.items()

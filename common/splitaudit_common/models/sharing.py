@@ -13,7 +13,7 @@ from splitaudit_common.states.state import State
 
 @dataclass(frozen=True, eq=False)
 class Lane:
-    """A state and the module that runs it. Steps that read a `private` tensor are never shared."""
+    """Pairs a state with the module that runs it. Steps that read a `private` tensor are never shared."""
 
     state: State
     module: nn.Module
@@ -29,7 +29,7 @@ class Lane:
 
 @dataclass(frozen=True)
 class _Branch:
-    """Lanes that agree on the steps from `start` to `stop`, and then part ways."""
+    """Groups the lanes that agree on the steps from `start` to `stop`, and then part ways."""
 
     lanes: tuple[int, ...]
     start: int
@@ -38,8 +38,10 @@ class _Branch:
 
 
 class SharedForward:
+    """Runs a batch through many lanes, and runs each step only once for the lanes that agree up to it."""
+
     def __init__(self, half: Half, lanes: Sequence[Lane], stop: int | None = None) -> None:
-        """With `stop`, the pass ends before that step, and gives no outputs."""
+        """Plans the pass. With `stop`, it ends before that step, and gives no outputs."""
         self._half, self._lanes = half, lanes
         self._complete = stop is None
         self._stop = len(half.measuring.steps) if stop is None else stop
@@ -58,7 +60,7 @@ class SharedForward:
         return _Branch(lanes, start, self._stop, ())
 
     def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, list[Any]]]:
-        """Each lane's number and outputs, depth first, so that few activations are alive at once."""
+        """Yields each lane's number and outputs, depth first, so that few activations are alive at once."""
         return self._walk(self._root, dict(zip(self._half.measuring.inputs, inputs, strict=True)))
 
     def _walk(self, branch: _Branch, values: Values) -> Iterator[tuple[int, list[Any]]]:

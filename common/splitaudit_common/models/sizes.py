@@ -1,4 +1,4 @@
-"""How many bytes a half's tensors take, and how many samples to run at once."""
+"""Works out how many bytes a half's tensors take, and how many samples to run at once."""
 
 import math
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from splitaudit_common.models.cutting import SAMPLES
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.half import Half
 
-_LARGEST_ACTIVATION = 24 << 20  # malloc would map a much larger one afresh each time
+_LARGEST_ACTIVATION = 24 << 20  # A much larger block would be mapped afresh by malloc each time.
 
 
 def bytes_of(entries: Iterable[TensorEntry]) -> int:
@@ -18,12 +18,15 @@ def bytes_of(entries: Iterable[TensorEntry]) -> int:
 
 
 def sample_bytes(half: Half, graph: Graph) -> int:
-    """Of the graph's largest activation, for one sample."""
+    """Returns the size of the graph's largest activation, for one sample."""
     nodes = (*graph.inputs, *(step.node for step in graph.steps if step.node.op != "get_attr"))
     return max([1, *(each.nbytes // SAMPLES for node in nodes if (each := half.examples[node]) is not None)])
 
 
 def evaluation_batch(half: Half) -> int:
-    """Every message and every call of a layer has a price, which a large batch spreads."""
+    """Returns how many samples to evaluate at once.
+
+    Every message and every call of a layer has a fixed cost, which a large batch spreads.
+    """
     fewest = min(512, max(4, 200_000 // math.prod(half.config.preprocessing.shape)))
     return max(fewest, min(512, 4 * fewest, _LARGEST_ACTIVATION // sample_bytes(half, half.whole)))

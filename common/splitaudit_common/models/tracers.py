@@ -1,4 +1,4 @@
-"""torch.fx tracers: a plain one, and one that follows examples through code that looks at its tensors."""
+"""Defines a plain torch.fx tracer, and one that follows examples through code that inspects its tensors."""
 
 import copy
 import dis
@@ -18,11 +18,13 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.models.norms import normalises
 from splitaudit_common.user_code import place_in_code
 
-Site = tuple[CodeType, int]  # an instruction of the user's code
+Site = tuple[CodeType, int]  # One instruction of the user's code, given as its code object and its offset.
 _CONSTANT = (bool, int, float, str, torch.dtype)
 
 
 class Tracer(fx.Tracer):
+    """Traces a model, keeps normalisation layers whole, and notes the modules inside which each node runs."""
+
     # Otherwise arithmetic on a buffer is done once, while tracing, and no state could change it.
     proxy_buffer_attributes = True
 
@@ -37,7 +39,7 @@ class Tracer(fx.Tracer):
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         try:
             self._inside.append(self.path_of_module(m))
-        except NameError:  # made on the spot, as in nn.ReLU()(x)
+        except NameError:  # The module was made on the spot, as in nn.ReLU()(x).
             if m.state_dict():
                 raise
             return m.forward(*args, **kwargs)
@@ -53,8 +55,10 @@ class Tracer(fx.Tracer):
 
 
 class _Value(fx.Proxy):
+    """Stands for a value while the GuidedTracer traces."""
+
     def __getattr__(self, name: str) -> Any:
-        """fx puts off reading an attribute, in case it is a method."""
+        """Traces the reading of an attribute at once. Plain fx puts that off, in case it is a method."""
         if name.startswith("__"):
             raise AttributeError(name)
         tracer: Any = self.tracer
@@ -64,30 +68,31 @@ class _Value(fx.Proxy):
 
 
 def _length(value: Any) -> Any:
-    """Python's own must give an int, which would fix the size of the batch."""
+    """Stands in for `len` while tracing. Python's own must give an int, which would fix the batch's size."""
     if isinstance(value, fx.Proxy):
         return value.tracer.create_proxy("call_function", len, (value,), {})
     return len(value)
 
 
 class GuidedTracer(Tracer):
-    """Runs each step on two batches of different sizes. What is the same in both and no tensor is a constant.
+    """Traces a model by running each step on two example batches of different sizes.
 
-    So only a test of the data or of the batch's size is left to decide. It goes as it does for the first
-    batch and is noted in `decisions`, or the other way if it is `flipped`.
+    A size or other property that is the same for both batches is taken as a constant. So the only branches
+    left to decide are those that test the data or the batch's size. Each goes the way that it does for the
+    first batch, and is noted in `decisions`. The branch at `flipped` goes the other way.
     """
 
     def __init__(self, root: nn.Module, sample: Tensor, flipped: Site | None = None) -> None:
         super().__init__()
         self._twin, self._batches = copy.deepcopy(root).eval(), (sample.clone(), sample[:1].clone())
         self.examples: dict[fx.Node, tuple[Any, Any]] = {}
-        self.decisions: dict[Site, int] = {}  # with the line of each
+        self.decisions: dict[Site, int] = {}  # Each branch that was decided, with its line number.
         self._outcomes: dict[fx.Node, bool] = {}
         self._flipped, self._computing = flipped, False
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
         value = _Value(node, self)
-        weakref.finalize(value, self.examples.pop, node, None)  # or every activation would be kept
+        weakref.finalize(value, self.examples.pop, node, None)  # Otherwise every activation would be kept.
         return value
 
     def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: Any) -> Any:
@@ -118,7 +123,7 @@ class GuidedTracer(Tracer):
             return node.target(*arguments, **options)
         if node.op == "call_method":
             return getattr(arguments[0], node.target)(*arguments[1:], **options)
-        # fx keeps the constants that it makes on the root.
+        # The constants that fx makes are kept on the root.
         owner = self._twin if "." in node.target else self.root
         found = functools.reduce(getattr, node.target.split("."), owner)
         return found if node.op == "get_attr" else found(*arguments, **options)
@@ -144,12 +149,13 @@ class GuidedTracer(Tracer):
         return asks and all(isinstance(each, Tensor | tuple | list) for each in inputs)
 
     def to_bool(self, obj: fx.Proxy) -> bool:
-        frame: Any = sys._getframe(2)  # past Proxy.__bool__
+        frame: Any = sys._getframe(2)  # This skips the frame of Proxy.__bool__.
         site = (frame.f_code, frame.f_lasti)
         if obj.node not in self._outcomes:
             self.decisions[site] = frame.f_lineno
         outcome = bool(self.examples[obj.node][0]) != (site == self._flipped)
-        return self._outcomes.setdefault(obj.node, outcome)  # `ok = a and b` asks again, at `if ok`
+        # The first outcome is kept, since `ok = a and b` tests a value that `if ok` then tests again.
+        return self._outcomes.setdefault(obj.node, outcome)
 
     def iter(self, obj: Any) -> Iterator[Any]:
         first, second = self.examples[obj.node]
@@ -169,7 +175,7 @@ def _lengths_traced(module: nn.Module) -> Iterator[None]:
 
 
 def _only_checks(root: nn.Module, sample: Tensor, site: Site) -> bool:
-    """Whether the other way leads to a `raise` in the same function, as it does in an assertion."""
+    """Returns whether the branch's other way leads to a `raise` in the same function, as in an assertion."""
     try:
         GuidedTracer(root, sample, site).trace(root)
     except Exception as error:
@@ -179,7 +185,10 @@ def _only_checks(root: nn.Module, sample: Tensor, site: Site) -> bool:
 
 
 def trace_by_example(root: nn.Module, sample: Tensor) -> tuple[Tracer, fx.Graph]:
-    """Checks are left out of the graph. Any other decision is an error, since it would be fixed for ever."""
+    """Traces the model with an example input, and leaves its checks out of the graph.
+
+    Any other branch on the data is an error, since the graph would fix its outcome for ever.
+    """
     tracer = GuidedTracer(root, sample)
     graph = tracer.trace(root)
     tracer.examples.clear()

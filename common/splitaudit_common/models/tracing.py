@@ -1,4 +1,4 @@
-"""From a user's module, or a pair of them, to a graph whose one output is the class scores."""
+"""Turns a user's module, or a pair of them, into a graph whose one output is the class scores."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Ending:
-    """How the scores come from what the model returns."""
+    """Says how to get the class scores from what the model returns."""
 
     place: str = ""
     one_logit: bool = False
-    squashed: bool = False  # that logit has been through a sigmoid
+    squashed: bool = False  # The model's one logit has been through a sigmoid.
 
 
 class _OneInput(nn.Module):
@@ -54,7 +54,10 @@ def _names_by_tensor(model: nn.Module) -> dict[int, list[str]]:
 
 
 def _adopt_constant(model: nn.Module, wrapper: nn.Module, node: fx.Node) -> None:
-    """One that fx made. As a buffer it moves to the node's device."""
+    """Moves a constant that fx made onto the model.
+
+    A tensor becomes a buffer, so that it follows the device.
+    """
     name, value = f"{node.target}_{model.training}", getattr(wrapper, str(node.target))
     if isinstance(value, Tensor):
         model.register_buffer(name, value, persistent=False)
@@ -68,14 +71,17 @@ def _head_of(graph: Graph, node: fx.Node) -> frozenset[str]:
 
 
 def _scores_among(outputs: Mapping[str, fx.Node], graph: Graph, place: str, like: Graph | None) -> fx.Node:
-    """In training a model may return other outputs, or in another order, than it does in evaluation."""
+    """Returns the output that holds the scores, preferring one that comes from the same head as in `like`.
+
+    In training a model may return other outputs, or in another order, than it does in evaluation.
+    """
     head = like and _head_of(like, like.outputs[0])
     alike = {at: node for at, node in outputs.items() if _head_of(graph, node) == head} or outputs
     return alike.get(place) or alike.get("logits") or next(iter(alike.values()))
 
 
 def _before_sigmoid(graph: Graph, scores: fx.Node, model: nn.Module) -> fx.Node:
-    """The last sigmoid, unless the model applies it only in evaluation."""
+    """Returns the input of the last sigmoid, or `scores` if the model applies none in its present mode."""
     for step in reversed(graph.leading_to(scores)):
         name = str(getattr(step.node.target, "__name__", step.node.target))
         if isinstance(step.module_in(model), nn.Sigmoid | nn.LogSigmoid) or (
@@ -90,9 +96,10 @@ def _before_sigmoid(graph: Graph, scores: fx.Node, model: nn.Module) -> fx.Node:
 def trace(
     model: nn.Module, ending: Ending, example: Tensor | None = None, like: Graph | None = None
 ) -> Graph:
-    """The graph of `model` in its present mode; fx freezes `self.training`, so each mode has its own.
+    """Returns the graph of `model` in its present mode.
 
-    With an `example` of its input, the model may look at shapes and make checks.
+    Each mode needs its own graph, since fx freezes `self.training`. With an `example` of its input, the model
+    may look at shapes and make checks.
     """
     wrapper = _OneInput(model)
     try:
@@ -140,7 +147,7 @@ def _call_to_its_sigmoid(place: str, half: nn.Module, *inputs: Any) -> Any:
 
 
 def graph_of_two(model: TwoModules, sample: Tensor, ending: Ending) -> Graph:
-    """The graph of a model whose halves are opaque. Its one cut is called "edge"."""
+    """Returns the graph of a model whose halves are opaque. Its one cut is called "edge"."""
     graph, names = fx.Graph(), _names_by_tensor(model)
     first = graph.placeholder("inputs")
     steps: list[Step] = []

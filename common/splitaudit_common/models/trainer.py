@@ -1,4 +1,4 @@
-"""One side's share of a pass with gradients."""
+"""Runs one side's share of a pass with gradients."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -31,24 +31,28 @@ _ADAM_DEFAULTS: dict[str, Any] = {
 
 @contextmanager
 def seeded(epoch: Epoch, half: Half) -> Iterator[None]:
-    """Dropout repeats when an epoch is retried, provided that nothing else draws from the generator."""
+    """Seeds torch's generator and holds its lock, so that dropout repeats when an epoch is retried."""
     if not GENERATOR_LOCK.acquire(timeout=2):
         raise NodeError("it is already training for another coordinator; try again when that has finished")
     try:
         torch.manual_seed((hash((epoch.seed, epoch.number, half.side == "edge")) + epoch.place) % 2**63)
-        with torch.enable_grad():  # whatever an abandoned job left this pooled thread in
+        # An abandoned job may have left this pooled thread with gradients turned off.
+        with torch.enable_grad():
             yield
     finally:
         GENERATOR_LOCK.release()
 
 
 class Trainer:
-    """Adam and SGD work on each weight alone, so two optimisers take the same steps as one."""
+    """Trains one half, with an optimiser of its own.
+
+    Adam and SGD work on each weight alone, so the two sides' optimisers take the same steps as one would.
+    """
 
     def __init__(
         self, half: Half, state: State, how: Epoch | Tune | Gradients, optimiser: Mapping[str, Tensor]
     ) -> None:
-        """Only an Epoch runs in training mode."""
+        """Makes a private module for `state`, which is in training mode only for an Epoch."""
         state = half.grow(state)
         self._half, self._state, self._how = half, state, how
         self._epoch = how if isinstance(how, Epoch) else None
@@ -90,11 +94,11 @@ class Trainer:
         self._module.zero_grad()
         try:
             return self.run(self.graph, self._module, inputs)
-        except ValueError as error:  # BatchNorm, given one value per channel
+        except ValueError as error:  # BatchNorm raises this if it is given one value per channel.
             raise InputError(f"{error}. Use a larger --batch-size.") from error
 
     def run(self, graph: Graph, module: nn.Module, inputs: Sequence[Any]) -> list[Any]:
-        """For this module or a teacher's."""
+        """Runs its own module or a teacher's, undoing a last softmax or sigmoid if logits are needed."""
         if not self._unsquash:
             return graph.run(module, inputs)
         with LastSquash() as last:
@@ -102,7 +106,7 @@ class Trainer:
 
     @torch.no_grad()
     def apply(self, topic: str, tensors: Sequence[Tensor]) -> None:
-        """A method's "masks" or "scales", one for each weight of this half."""
+        """Applies a method's "masks" or "scales", of which there is one for each weight of this half."""
         names = self._half.weights_on(self._half.side)
         if [tuple(each.shape) for each in tensors] != [self._half.weights[name] for name in names]:
             raise InputError(f"the {topic} do not have the shapes of the weights")
@@ -131,7 +135,7 @@ class Trainer:
         for name, gradient in gradients.items():
             if self._epoch and self._epoch.weight_decay:
                 gradient.add_(self._weights[name], alpha=self._epoch.weight_decay)
-            if self._masks:  # last, so that decay moves no masked weight either
+            if self._masks:  # Masks come last, so that decay moves no masked weight either.
                 gradient.mul_(self._masks[name])
         if self._epoch and self._epoch.rule == "sgd":
             self._sgd(gradients, self._epoch)
@@ -145,7 +149,7 @@ class Trainer:
             self._weights[name].add_(slots["momentum"], alpha=-epoch.learning_rate)
 
     def _adam(self, gradients: dict[str, Tensor], rate: float) -> None:
-        """torch.optim.Adam would take the same step, but it loads the compiler, which takes seconds."""
+        """Takes one step of Adam without torch.optim.Adam, which spends seconds loading the compiler."""
         for name in gradients.keys() - self._moments.keys():
             zeros = {slot: torch.zeros_like(self._weights[name]) for slot in ("exp_avg", "exp_avg_sq")}
             self._moments[name] = {"step": torch.tensor(0.0), **zeros}
@@ -154,7 +158,10 @@ class Trainer:
         adam(weights, list(gradients.values()), first, second, [], steps, lr=rate, **_ADAM_DEFAULTS)
 
     def gradients(self) -> Tensor:
-        """All in one vector, which ends with a 1 for each weight that has one."""
+        """Returns all the gradients in one vector.
+
+        It ends with a flag for each weight, which is 1 if that weight has a gradient.
+        """
         weights = self._weights.values()
         parts = [(torch.zeros_like(each) if each.grad is None else each.grad).reshape(-1) for each in weights]
         used = torch.tensor([each.grad is not None for each in weights], device=self._half.device)
@@ -167,17 +174,17 @@ class Trainer:
             weight.grad = torch.empty_like(weight).copy_(part.view(weight.shape)) if count else None
 
     def buffers(self) -> list[Tensor]:
-        """The live ones."""
+        """Returns the module's own buffers, and not copies of them."""
         live = tensors_of(self._module)
         return [live[key] for key in self._half.keys_of("buffers")]
 
     def sums(self) -> dict[str, Tensor]:
-        """Of the gradients, for a pass that only takes those."""
+        """Returns the sum of each weight's gradients, or of their squares, over a Gradients pass."""
         names = self._half.weights_on(self._half.side)
         return {name: self._sums[name].cpu().expand(self._half.weights[name]).contiguous() for name in names}
 
     def result(self) -> tuple[State, dict[str, Tensor], tuple[str, ...]]:
-        """The new state, the optimiser's tensors, and the layers whose statistics moved."""
+        """Returns the new state, the optimiser's tensors, and the layers whose statistics moved."""
         state = self._half.capture(self._module, like=self._state)
         if not all(tensor.isfinite().all() for tensor in state.tensors.values()):
             raise InputError(self.divergence)
@@ -185,7 +192,8 @@ class Trainer:
             f"{name}.{slot}": tensor.cpu()
             for name, slots in self._moments.items()
             for slot, tensor in slots.items()
-            if state.id != self._state.id  # or it would pass for that of the step which made the state
+            # An unchanged state gets no optimiser, which would pass for that of the step that made the state.
+            if state.id != self._state.id
         }
         old, new = self._state.manifest.tensors, state.manifest.tensors
         moved = [n for n in self._half.statistics if old[f"{n}.running_mean"] != new[f"{n}.running_mean"]]

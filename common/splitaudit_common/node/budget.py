@@ -28,7 +28,7 @@ def estimate(half: Half, lease: Lease, questions: Sequence[Count | Recalibration
 
 
 class Budget:
-    """The memory that a node's open jobs may take between them."""
+    """Shares out the memory that a node's open jobs may take between them."""
 
     def __init__(self, mib: int) -> None:
         self._most, self._taken, self._freed = mib << 20, 0, threading.Condition()

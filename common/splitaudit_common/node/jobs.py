@@ -1,4 +1,4 @@
-"""What both ends of a job work out from its request, and must agree on."""
+"""Works out from a job's request the things that both its ends must agree on."""
 
 import hashlib
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ def job_id(request: bytes) -> str:
 
 @dataclass(frozen=True)
 class Feed:
-    """One stream of activations, with the edge state that makes it and the server states that read it."""
+    """A feed is one stream of activations, made by one edge state and read by some server states."""
 
     edge: str
     updating: bool  # The edge's running statistics are being estimated anew.

@@ -1,4 +1,4 @@
-"""Leases, and the scratch states that belong to them.
+"""Keeps leases, and the scratch states that belong to them.
 
 A coordinator holds a lease on each node for the length of one command. Whatever the command makes stays in
 memory under that lease, and vanishes with it unless it is kept.
@@ -26,7 +26,7 @@ REMEMBERED = 4
 
 @dataclass(frozen=True, eq=False)
 class Scratch:
-    """A state that is only in memory, with what the log will say of it if it is kept."""
+    """Holds a state that is only in memory, with what the log will say of it if it is kept."""
 
     state: State
     event: Event
@@ -44,7 +44,7 @@ class Scratch:
 
 @dataclass
 class Lease:
-    """All that a node holds in memory for one command."""
+    """A lease is all that a node holds in memory for one command."""
 
     nonce: str
     most_mib: float = math.inf
@@ -96,7 +96,7 @@ class Lease:
 
 
 class Leases:
-    """The leases that are open on a node.
+    """Tracks the leases that are open on a node.
 
     A coordinator that comes back after an outage takes its leases over from its dead connection.
     """

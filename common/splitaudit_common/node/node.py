@@ -30,18 +30,19 @@ logger = logging.getLogger("splitaudit")
 
 
 class _Pointer(Document):
-    """The content of live.json, which names the versions to serve after a restart."""
+    """Holds the content of live.json, which names the versions to serve after a restart."""
 
     format: Literal[1]
     versions: tuple[Version, ...]  # The live version comes first.
 
 
 class Node:
-    """One side's states, log and serving modules. It knows nothing of gRPC."""
+    """Holds one side's states, log and serving modules. It knows nothing of gRPC."""
 
     def __init__(self, config: NodeConfig, half: Half) -> None:
         self.config, self.name, self.half = config, config.name, half
-        self._part = SERVER if config.role == "server" else config.name  # A version names it so.
+        # This is the name under which a version lists this node's state.
+        self._part = SERVER if config.role == "server" else config.name
         self.store = Store(config.store, config.limits.store_mib)
         self.log = ProvenanceLog(config.store / LOG_FILE)
         self._pointer = config.store / "live.json"
@@ -196,7 +197,7 @@ class Node:
 
     @contextmanager
     def standing_still(self) -> Iterator[None]:
-        """No state is stored, deleted or activated during this block."""
+        """Stops any state from being stored, deleted or activated during the block."""
         with self._changing:
             yield
 

@@ -91,7 +91,7 @@ def _stop_with_stdin(stop: threading.Event) -> None:
 
 
 class _Health(health.HealthServicer):  # type: ignore[misc]
-    """The standard health service, which can also say whether the node is ready to answer users."""
+    """Extends the standard health service to say whether the node is ready to answer users."""
 
     def __init__(self, ready: Ready | None) -> None:
         super().__init__()

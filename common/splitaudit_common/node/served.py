@@ -1,4 +1,4 @@
-"""A module that answers users, and how it is measured while it does."""
+"""Runs a module that answers users, and measures it while it does."""
 
 import math
 import threading
@@ -38,7 +38,7 @@ def _beyond_the_state(model: nn.Module) -> dict[str, object]:
 
 
 class ServedModule:
-    """The module that serves one version, together with the state that it is expected to hold."""
+    """Holds the module that serves one version, together with the state that it is expected to hold."""
 
     def __init__(self, half: Half, version: Version, state: State) -> None:
         self._half, self.version, self.expected = half, version, state

@@ -1,4 +1,4 @@
-"""The Node service, through which the coordinator works with an edge or a server.
+"""Implements the Node service, through which the coordinator works with an edge or a server.
 
 Methods with capitalised names are the RPCs of node.proto. The edge and the server each supply their end of a
 job, and the edge also overrides the methods that need data.
@@ -51,7 +51,7 @@ Work = Generator[pb.JobEvent, None, Sequence[Fact]]
 
 @dataclass(frozen=True)
 class Job:
-    """What one side needs in order to run its end of an open job."""
+    """Holds what one side needs in order to run its end of an open job."""
 
     kind: JobKind
     node: Node  # Its half has the classes of this job's states.

@@ -1,4 +1,4 @@
-"""A node's part in replacing keys, and the notes that it keeps for a site that is restored."""
+"""Does a node's part in replacing keys, and keeps notes for a site that is restored."""
 
 import re
 from collections.abc import Iterator

@@ -1,6 +1,6 @@
-"""How nodes talk to each other over gRPC: channels, servers, and the encoding of documents and tensors."""
+"""Lets nodes talk over gRPC, with channels, servers, and the encoding of documents and tensors."""
 
 import os
 
-# gRPC's own resolver knows no `.local` names. The system's does.
+# The system's resolver knows `.local` names, which gRPC's own does not.
 os.environ.setdefault("GRPC_DNS_RESOLVER", "native")

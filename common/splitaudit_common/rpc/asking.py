@@ -1,4 +1,4 @@
-"""What the RPC Ask takes and gives."""
+"""Defines what the RPC Ask takes and gives."""
 
 from typing import Annotated
 
@@ -18,7 +18,7 @@ class Asking(Document):
 
 
 class Answered(Document):
-    """A node's reply to an `Asking`."""
+    """Holds a node's reply to an `Asking`."""
 
     testimony: Signed
     held: tuple[int, ...] = ()  # For a Survey, these are the positions in `records` of the ids that it has.

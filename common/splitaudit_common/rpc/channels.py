@@ -106,7 +106,7 @@ def is_unreachable(error: BaseException) -> bool:
 
 
 class Connection(Generic[S]):
-    """A node's standing connection to a server. Calls that are under way keep the channel that they have."""
+    """Keeps a node connected to a server. Calls that are under way keep the channel that they have."""
 
     def __init__(
         self,

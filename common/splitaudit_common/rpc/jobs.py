@@ -1,4 +1,4 @@
-"""The kinds of job, in which an edge streams its data through the server, and the request that opens one.
+"""Defines the jobs in which an edge streams its data through the server, and the request that opens one.
 
 Each kind is declared here once, and the coordinator needs no more than that. The edge and the server each
 have a table, `JOBS`, that maps a kind to their end of it.

@@ -49,7 +49,7 @@ def by_name(head: Packet, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
 
 
 class StreamDigest:
-    """Both ends compare this at a commit, since a cancelled stream can look like a finished one.
+    """Both ends compare this digest at a commit, since a cancelled stream can look like a finished one.
 
     TLS already protects the bytes, so this covers only which batches came, in which order and shape.
     """

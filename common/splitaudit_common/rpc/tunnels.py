@@ -1,4 +1,4 @@
-"""One end of a tunnel, which carries the bytes of a local socket through the server's relay."""
+"""Runs one end of a tunnel, which carries the bytes of a local socket through the server's relay."""
 
 import random
 import socket

@@ -1,1 +1,1 @@
-"""States, versions, their store and their provenance."""
+"""Defines states, and keeps them in a node's store with a log of how they were made."""

@@ -1,4 +1,4 @@
-"""The append-only, hash-chained log of the states that a node kept and served."""
+"""Keeps the append-only, hash-chained log of the states that a node kept and served."""
 
 import itertools
 import os
@@ -18,7 +18,10 @@ GENESIS = "0" * 64
 
 
 class _Line(Document):
-    """One line of the log. The digest stands beside its entry, so that damage to the last line shows too."""
+    """Holds one line of the log.
+
+    The digest stands beside its entry, so that damage to the last line shows.
+    """
 
     entry: Entry
     sha256: Digest
@@ -44,7 +47,7 @@ def _has_digest(entry: Entry, digest: str) -> bool:
 
 
 class ProvenanceLog:
-    """A node's log, which is held in memory and synced to its file at each entry."""
+    """Holds a node's log in memory, and syncs it to its file at each entry."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

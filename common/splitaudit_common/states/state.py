@@ -1,4 +1,4 @@
-"""A state: the tensors of one half, as an immutable value."""
+"""Defines a state, which is the tensors of one half as an immutable value, and compares two states."""
 
 import hashlib
 from collections import defaultdict
@@ -19,7 +19,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def raw_bytes(tensor: Tensor) -> memoryview:
-    """Row-major bytes, whatever the tensor's device and memory layout."""
+    """Returns the tensor's bytes in row-major order, whatever its device and memory layout."""
     flat = tensor.detach().cpu().contiguous().reshape(-1)
     return flat.view(torch.uint8).numpy().data if flat.numel() else memoryview(b"")
 
@@ -39,7 +39,10 @@ def content_digest(tensors: Mapping[str, Tensor]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """States share the tensors that they have in common, so nothing may write to one."""
+    """Holds the weights and buffers of one half, with the manifest that describes them.
+
+    States share the tensors that they have in common, so nothing may write to one.
+    """
 
     manifest: Manifest
     tensors: Mapping[str, Tensor]
@@ -61,7 +64,10 @@ def _distance(old: Tensor, new: Tensor) -> float:
 
 
 def compare(before: State, after: State) -> Drift:
-    """Eq. 4 and 5, by layer. Whether a tensor changed is decided by its hash, not by a norm."""
+    """Returns how far each layer moved between two states (Eq. 4 and 5).
+
+    Whether a tensor changed is decided by its hash, not by a norm.
+    """
     layers: dict[str, dict[str, Any]] = defaultdict(lambda: {"theta": 0.0, "other": []})
     for name, entry in after.manifest.tensors.items():
         if entry.kind != "mean" and entry == before.manifest.tensors[name]:

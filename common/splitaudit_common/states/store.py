@@ -1,4 +1,4 @@
-"""A node's states on disk: one safetensors file each, named by its id."""
+"""Keeps a node's states on disk, each in one safetensors file that is named by its id."""
 
 import math
 from collections.abc import Mapping, Sequence
