@@ -14,7 +14,7 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(VENV)/bin/python -m compileall -q common coordinator edge_client server
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 3 --dist loadfile -m "$(MARKS)"
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "$(MARKS)"
 
 test-long:
 	$(MAKE) test MARKS=long
@@ -22,7 +22,7 @@ test-long:
 # The oldest versions that are supported, which are JetPack 6's.
 test-floor: $(FLOOR)/.installed-floor
 	PATH="$(abspath $(FLOOR))/bin:$$PATH" OMP_NUM_THREADS=1 \
-		$(FLOOR)/bin/pytest --numprocesses 3 --dist loadfile -m "$(MARKS)" $(FLOOR_TESTS)
+		$(FLOOR)/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder -m "$(MARKS)" $(FLOOR_TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

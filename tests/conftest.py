@@ -34,6 +34,12 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 session.SECOND_LOOK_SECONDS = session.OUTAGE_SECONDS = 0
 
 
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that no worker is left alone with one at the end."""
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_configuration(tmp_path_factory):
     """A backup's key is written there by default, and no test may touch the user's own."""

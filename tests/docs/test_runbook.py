@@ -5,7 +5,7 @@ import re
 from shell_blocks import run_shell_blocks
 
 from splitaudit.provision.inventory import free_addresses
-from support import ROOT, digit_png, digits, slow
+from support import ROOT, digit_png, digits, long
 
 STAND_INS = r"""
 ssh() {
@@ -29,7 +29,7 @@ sudo() {
 """
 
 
-@slow
+@long
 def test_the_runbook_leads_to_a_fleet_that_serves_a_trained_version(tmp_path):
     for split in ("train", "test"):
         for image, label in zip(*digits(split), strict=True):

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import ROOT, slow
+from support import ROOT, long
 
 PAGE = (ROOT / "docs" / "tutorial-judge.md").read_text()
 # Figures differ a little from one processor to another; these do not.
@@ -16,7 +16,7 @@ OUTCOMES = re.compile(
 )
 
 
-@slow
+@long
 def test_the_tutorial_leads_from_a_rejected_fake_to_a_record_that_checks(tmp_path):
     for source, name in re.findall(r"```python\n(# (\S+)\n.*?)```", PAGE, re.S):
         (tmp_path / name).write_text(source)

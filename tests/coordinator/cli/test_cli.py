@@ -117,7 +117,7 @@ def test_bad_input_exits_2(site_file, tmp_path):
 @pytest.mark.parametrize(
     "ending",
     [
-        pytest.param("an unknown class", marks=slow),
+        pytest.param("an unknown class", marks=long),
         pytest.param(signal.SIGINT, marks=slow),
         signal.SIGHUP,
         pytest.param(signal.SIGKILL, marks=long),

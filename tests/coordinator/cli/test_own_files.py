@@ -97,8 +97,8 @@ def test_one_logit_trains_is_audited_and_has_records_erased(tmp_path):
         assert "2 of 2 ids matched records: 7.png, 9.png" in cli(*asked, "--id-column", "sample").stderr
 
 
-@slow
-@pytest.mark.parametrize("kind", ["ResNet", pytest.param("ViT", marks=long)])
+@long
+@pytest.mark.parametrize("kind", ["ResNet", "ViT"])
 def test_a_saved_transformers_folder(tmp_path, tiny_transformer, kind):
     order = [3, 1, 2, 0, 4, 5, 6, 7, 9, 8]
     model, (inputs, labels) = (
