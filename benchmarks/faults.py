@@ -173,12 +173,12 @@ class Range:
         assert _essence(program.json) == result, "the result is not that of an undisturbed run"
         assert self.rig.site.attest().coherent and not self._unfinished()
         self._reset()
-        kept = self.rig.site.fleet.server.read_registry().states
+        kept = self.rig.site.fleet.registry().states
         assert all(set(each.describe().stored) <= kept for each in self.rig.site.fleet.nodes.values())
         return outcome, took if outcome == "ended" else 0
 
     def _unfinished(self):
-        return list(self.rig.site.fleet.runs.glob("*.json"))
+        return self.rig.site.fleet.database.column("SELECT key FROM runs")
 
 
 @contextlib.contextmanager

@@ -2,28 +2,21 @@ import fcntl
 import os
 import re
 import shutil
+import threading
 from contextlib import ExitStack
-from dataclasses import dataclass
 from multiprocessing import forkserver
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
 import splitaudit
+from in_process import OpenSite
 from rig import Rig
 from rollouts import two_versions
 from splitaudit.cluster import session
 from splitaudit.provision.inventory import free_addresses
-from splitaudit_common.config import NodeConfig
-from splitaudit_common.documents import read_toml
-from splitaudit_common.models.half import Half
-from splitaudit_common.node.node import Node
-from splitaudit_common.node.process import read_config, start_serving
-from splitaudit_common.rpc.serving import listen
-from splitaudit_edge import process as edge_process
-from splitaudit_server import process as server_process
+from splitaudit_common.models import trainer
 from support import FIXTURES, HOSTILE, USER_MODEL, exported
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -140,30 +133,6 @@ def two_edges(tmp_path_factory):
         yield rig.site
 
 
-@dataclass
-class OpenSite:
-    """Nodes on real sockets with TLS, but inside this process, so that a test can reach into them."""
-
-    folder: Path
-    stack: ExitStack
-
-    def __post_init__(self):
-        self.nodes, self.servers = {}, {}
-        self.site = self.stack.enter_context(splitaudit.Site(self.folder))
-
-    def start(self, name):
-        path = self.folder / name / "node.toml"
-        config, keyring = read_config(path, read_toml(NodeConfig, path).role)
-        if name in self.servers:
-            self.servers[name].stop(0).wait()
-        self.nodes[name] = Node(config, Half(config.model, config.role))
-        self.servers[name] = server = listen(config.socket, keyring)
-        (server_process if name == "server" else edge_process).attach(server, self.nodes[name], keyring, path)
-        start_serving(server)
-        self.stack.callback(server.stop, 0)
-        self.site = self.stack.enter_context(splitaudit.Site(self.folder))
-
-
 @pytest.fixture
 def opened(untrained_folder, tmp_path):
     """An untrained site on digits. Its server and edge-1 are running."""
@@ -173,6 +142,22 @@ def opened(untrained_folder, tmp_path):
         for name in ("server", "edge-1"):
             result.start(name)
         yield result
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Starts every node of a site's folder inside this process. They can train a model without dropout."""
+    # A node trains under a lock on its process's generator, and here both sides share one process.
+    monkeypatch.setattr(trainer, "GENERATOR_LOCK", threading.Semaphore(64))
+    with ExitStack() as stack:
+
+        def start(folder):
+            nodes = OpenSite(folder, stack)
+            for name in nodes.site.fleet.nodes:
+                nodes.start(name)
+            return nodes
+
+        yield start
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import splitaudit
-from speed import audits, cifar, dialling, erasures, links, parallel, scale, serving, training
+from speed import audits, cifar, dialling, erasures, links, parallel, registry, scale, serving, training
 from speed.checkpoints import Checkpoints
 from speed.materials import Materials
 
@@ -15,6 +15,7 @@ PARTS = {
     "resnet": audits.resnet,
     "verify": audits.both_rules,
     "erase": erasures.against_a_retrain,
+    "registry": registry.long_history,
     "training": training.against_torchslicer,
     "parallel": parallel.speed,
     "parallel-accuracy": parallel.accuracy,

@@ -88,7 +88,7 @@ def problems(error: ValidationError) -> str:
     return "; ".join(lines)
 
 
-def parse(kind: type[D], content: bytes, what: object, fault: type[SplitAuditError] = InputError) -> D:
+def parse(kind: type[D], content: bytes | str, what: object, fault: type[SplitAuditError] = InputError) -> D:
     try:
         return kind.model_validate_json(content)
     except ValidationError as error:

@@ -2,15 +2,16 @@
 
 import io
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, short
-from splitaudit_common.evidence.version import LOG_FILE, REGISTRY_FILE, Registry
+from splitaudit_common.evidence.version import LOG_FILE, SNAPSHOT_FILE
 from splitaudit_common.files import secret_in
 from splitaudit_common.node.node import Node
+from splitaudit_common.registry.tables import Registry
 from splitaudit_common.rpc.pieces import PIECE_BYTES
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.v1.node_pb2 import Empty
@@ -23,7 +24,7 @@ SEAL_FILE = "seal.key"
 class ArchiveService(ArchiveServicer):
     """Gives the coordinator the files of a backup, and the key that seals its notes."""
 
-    def __init__(self, node: Node, registry: Callable[[], Registry]) -> None:
+    def __init__(self, node: Node, registry: Registry) -> None:
         self._node, self._registry, self._making_seal = node, registry, threading.Lock()
 
     def _seal(self) -> bytes:
@@ -34,7 +35,7 @@ class ArchiveService(ArchiveServicer):
         return Piece(data=self._seal())
 
     def _open_files(self, backup: str, stack: ExitStack) -> dict[str, BinaryIO]:
-        node, registry = self._node, self._registry()
+        node, registry = self._node, self._registry.snapshot()
         # Stops a copy that no receipt would tell of.
         if (listed := next((entry for entry in registry.backups if entry.id == backup), None)) is None:
             raise InputError("the registry lists no such backup")
@@ -48,7 +49,7 @@ class ArchiveService(ArchiveServicer):
         small = {
             "node.json": node.config.to_json(),
             f"store/{SEAL_FILE}": self._seal() + b"\n",
-            f"store/{REGISTRY_FILE}": registry.to_json(),
+            f"store/{SNAPSHOT_FILE}": registry.to_json(),
             f"store/{LOG_FILE}": node.log.content(),
         }
         files: dict[str, BinaryIO] = {name: io.BytesIO(content) for name, content in small.items()}

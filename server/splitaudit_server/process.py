@@ -32,8 +32,8 @@ def attach(server: grpc.Server, node: "Node", keyring: Keyring, config_file: Pat
         follower.start()
     else:
         services.add_RegistryServicer_to_server(registry := RegistryService(node), server)
-        services.add_PrimaryServicer_to_server(PrimaryService(node, registry.current), server)
-        add_ArchiveServicer_to_server(ArchiveService(node, registry.current), server)
+        services.add_PrimaryServicer_to_server(PrimaryService(node, registry.registry), server)
+        add_ArchiveServicer_to_server(ArchiveService(node, registry.registry), server)
         Relay(registry.has_revoked).add_to(server)
         compute = ComputeService(node, service.jobs, registry.has_revoked)
     services.add_ComputeServicer_to_server(compute, server)

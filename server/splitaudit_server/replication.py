@@ -3,18 +3,20 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import IntegrityError, NodeError, OutageError, SplitAuditError, short
-from splitaudit_common.evidence.version import PrimaryStatus, Registry, Version
+from splitaudit_common.evidence.version import PrimaryStatus, Version
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
+from splitaudit_common.registry.tables import Registry
 from splitaudit_common.rpc.channels import CALL_SECONDS, PROBE_SECONDS, Connection
+from splitaudit_common.rpc.pieces import in_pieces, received
 from splitaudit_common.rpc.serving import Context, caller_of
 from splitaudit_common.rpc.tensors import by_name, pack, unpack
 from splitaudit_common.rpc.v1 import node_pb2 as pb
@@ -33,25 +35,24 @@ def _now() -> float:
 class PrimaryService(PrimaryServicer):
     """Tells replicas what to serve, and gives them the states."""
 
-    def __init__(self, node: Node, registry: Callable[[], Registry]) -> None:
+    def __init__(self, node: Node, registry: Registry) -> None:
         self._node, self._registry = node, registry
 
-    def _admit(self, context: Context) -> Registry:
-        name, registry = caller_of(context).name, self._registry()
-        if name not in registry.replicas or name in registry.revoked:
+    def _admit(self, context: Context) -> None:
+        name, site = caller_of(context).name, self._registry.site
+        if name not in site.replicas or name in site.revoked:
             raise NodeError(f"{name} is no replica of this site, or has been revoked")
-        return registry
 
-    def ReadStanding(self, request: pb.Empty, context: Context) -> pb.Json:
-        registry = self._admit(context)
-        standing = PrimaryStatus(
+    def ReadStatus(self, request: pb.Empty, context: Context) -> Iterator[pb.Json]:
+        self._admit(context)
+        status = PrimaryStatus(
             format=1,
-            generation=registry.generation,
+            generation=self._registry.generation,
             serving=tuple(served.version for served in self._node.served.values()),
-            retired=tuple(name for name, entry in registry.versions.items() if entry.retired),
-            revoked=tuple(registry.revoked),
+            retired=tuple(self._registry.retired_names),
+            revoked=tuple(self._registry.site.revoked),
         )
-        return pb.Json(json=standing.to_json())
+        return in_pieces(status)
 
     def Fetch(self, request: pb.StateName, context: Context) -> Iterator[pb.Packet]:
         self._admit(context)
@@ -99,19 +100,18 @@ class Follower(ReplicaServicer):
     def _wanted(self) -> list[Version]:
         """Asks the primary what it serves, and returns those versions that are not known to be retired."""
         with self._primary.calling() as primary:
-            reply = primary.ReadStanding(pb.Empty(), timeout=PROBE_SECONDS)
-        standing = parse(PrimaryStatus, reply.json, f"an answer of {SERVER}", IntegrityError)
-        known, asked, revoked = self._known, standing.serving, {*self._known.revoked, *standing.revoked}
-        # A primary that was restored from a backup must not bring back what was retired.
-        if standing.generation < known.generation:
-            standing = known.model_copy(
-                update={"retired": tuple(sorted({*known.retired, *standing.retired}))}
+            status = received(
+                PrimaryStatus, primary.ReadStatus(pb.Empty(), timeout=PROBE_SECONDS), "its answer"
             )
-        standing = standing.model_copy(update={"revoked": tuple(sorted(revoked))})
-        wanted = [version for version in asked if version.digest() not in standing.retired]
-        if standing != known:
-            write_atomically(self._path, standing.to_json())
-            self._known = standing
+        known, asked, revoked = self._known, status.serving, {*self._known.revoked, *status.revoked}
+        # A primary that was restored from a backup must not bring back what was retired.
+        if status.generation < known.generation:
+            status = known.replacing(retired=sorted({*known.retired, *status.retired}))
+        status = status.replacing(revoked=sorted(revoked))
+        wanted = [version for version in asked if version.digest() not in status.retired]
+        if status != known:
+            write_atomically(self._path, status.to_json())
+            self._known = status
         if len(wanted) < len(asked) and len(self._node.served) != len(wanted):
             logger.warning("refusing a retired version that the primary serves")
         return wanted

@@ -68,7 +68,7 @@ def test_a_log_that_changed_since_it_was_seen_is_a_finding(opened, rewritten, fi
 
 def test_each_service_admits_only_its_role(opened):
     with pytest.raises(NodeError, match="role coordinator, but that of edge-1 has the role edge"):
-        as_edge(opened).read_registry()
+        as_edge(opened).read_registry(None)
     server = opened.site.fleet.server
     with (
         pytest.raises(NodeError, match="role edge"),

@@ -109,8 +109,10 @@ def stored(tmp_path):
 def test_a_store_of_format_1_opens_whole(stored):
     node = Node(stored, Half(stored.model, "server"))
     [served] = node.measure().served
-    registry = b"".join(piece.json for piece in RegistryService(node).Read(None, None)).decode()
-    assert served.state == served.version.server and served.version.digest() in registry
+    RegistryService(node)
+    assert not (stored.store / "registry.json").exists()
+    registry = RegistryService(node).registry
+    assert served.state == served.version.server and served.version.digest() in registry.versions
     assert {entry.event for entry in node.log.entries()} == {"derive", "activate", "drop"}
     assert [node.state(name).id for name in node.store.ids()] == list(node.store.ids())
 

@@ -6,11 +6,17 @@ from datetime import datetime, timezone
 import pytest
 import torch
 
+from splitaudit.cluster.registry_copy import as_the_server_has_it
 from splitaudit.judging.evidence import open_testimony
+from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, NodeError
-from splitaudit_common.evidence.questions import Calibration, Epoch, Recalibration
+from splitaudit_common.evidence.questions import Calibration, Epoch, Forget, Recalibration
+from splitaudit_common.evidence.version import ErasureRequest
 from splitaudit_common.identity.signing import Signed
 from splitaudit_common.node.jobs import job_id
+from splitaudit_common.registry import transitions
+from splitaudit_common.registry.merging import Knowledge, KnownRequest
+from splitaudit_common.registry.tables import PAGE_ENTRIES
 from splitaudit_common.rpc.jobs import JobRequest
 from splitaudit_common.rpc.pieces import in_pieces
 from splitaudit_common.rpc.tensors import StreamDigest, pack
@@ -104,29 +110,37 @@ def test_questions_that_cannot_share_a_job_are_refused(opened):
             next(events)
 
 
-def test_the_registry_and_the_pointer_change_by_compare_and_swap(opened):
-    server = opened.site.fleet.server
-    stale = server.read_registry()
-    opened.site.tag("live", "mine")
+def test_the_pointer_changes_by_compare_and_swap(opened):
     with pytest.raises(NodeError, match="another coordinator"):
-        server.write_registry(stale)
-    with pytest.raises(NodeError, match="another coordinator"):
-        server.activate([opened.nodes["server"].live.version], expected=[])
-    assert "mine" in server.read_registry().tags
+        opened.site.fleet.server.activate([opened.nodes["server"].live.version], expected=[])
 
 
-def test_a_registry_of_over_4_mib_is_written_and_read_and_a_part_of_one_changes_nothing(opened):
-    fleet = opened.site.fleet
-    live = opened.nodes["server"].live.name
-    tags = {f"tag-{number}": live for number in range(60_000)}
-    fleet.change_registry(lambda registry: {"tags": registry.tags | tags})
-    written = fleet.registry()
-    assert len(written.to_json()) > 4 << 20 and tags.items() <= written.tags.items()
-
-    following = written.model_copy(update={"generation": written.generation + 1})
-    with pytest.raises(InputError, match="the registry is not valid"):
-        fleet.server.call(RegistryStub(fleet.server.channel).Write, iter(list(in_pieces(following))[:-1]))
+def test_a_long_registry_is_read_by_the_page_and_a_part_of_a_transition_changes_nothing(opened):
+    fleet, live = opened.site.fleet, opened.nodes["server"].live.name
+    edges = tuple(f"edge-{number:030}" for number in range(500))
+    request = ErasureRequest(forget=Forget(), before=live, opened=now(), edges=edges, state="cancelled")
+    requests = [KnownRequest(name=f"r{number}", filed=request) for number in range(2 * PAGE_ENTRIES)]
+    merge = transitions.Merge(knowledge=Knowledge(requests=requests))
+    pieces = list(in_pieces(merge.named()))
+    with pytest.raises(InputError, match="is not valid"):
+        fleet.server.call(RegistryStub(fleet.server.channel).Apply, iter(pieces[:-1]))
+    assert len(pieces) > 4 and not fleet.registry().erasures
+    written = fleet.change(merge).snapshot()
+    assert list(written.erasures) == [known.name for known in requests]
     opened.start("server")
-    assert opened.site.fleet.registry() == written
-    opened.site.tag("live", "mine")
-    assert "mine" in opened.site.fleet.registry().tags
+    assert as_the_server_has_it(opened.site.fleet.server).snapshot() == written
+
+
+def test_a_server_that_was_put_back_and_has_moved_on_is_told_what_it_lost(opened):
+    fleet, file = opened.site.fleet, opened.folder / "server" / "store" / "registry.db"
+    old = file.read_bytes()
+    opened.site.erasure.open("one", 1)
+    opened.stop("server")
+    file.unlink()
+    file.write_bytes(old)
+    opened.start("server")
+    for number in range(fleet.database.registry.generation):
+        opened.site.fleet.server.apply(transitions.NoteRollback(target=str(number)))
+    assert "one" not in as_the_server_has_it(opened.site.fleet.server).erasures
+    assert opened.site.erasure.list().requests[0].state == "open"
+    assert "one" in as_the_server_has_it(opened.site.fleet.server).erasures

@@ -12,7 +12,7 @@ from splitaudit_common.documents import Digest, Document, digest_of
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.names import as_posix, record_id
 
-PROTOCOL = 3  # Raise it with any change to what nodes and coordinators say to each other.
+PROTOCOL = 4  # Raise it with any change to what nodes and coordinators say to each other.
 # A keyed digest, which reveals nothing to anyone who lacks the key.
 Keyed = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 # This is listed among a request's samples once one of them has gone from its place while the request is open.

@@ -1,6 +1,6 @@
-"""Defines versions, which bind the halves of a model, and the server's registry of versions and requests."""
+"""Defines versions, which bind the halves of a model, and the entries of the server's registry."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -12,7 +12,8 @@ from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.questions import Forget, Pair
 
 ANY_EDGE = "*"
-REGISTRY_FILE, LOG_FILE = "registry.json", "log.jsonl"
+LOG_FILE = "log.jsonl"
+SNAPSHOT_FILE = "registry.json"  # A backup has the registry under this name.
 DUE_DAYS = 30
 
 
@@ -127,7 +128,8 @@ class Registered(Document):
     created: str
     origin: str
     claim: Claim | None = None
-    # The erasure requests whose data the version has unlearned, or never learnt.
+    # The erasure requests whose data the version has unlearned, or never learnt. A retired version keeps
+    # these marks only if a backup or an export holds it.
     without: tuple[str, ...] = ()
     retired: str = ""  # The time at which the version was retired, if it has been.
     recipe: Recipe | None = added(None)
@@ -220,17 +222,10 @@ class Restored(Document):
     cleared: tuple[str, ...] = ()
 
 
-class Registry(Document):
-    """The registry is the server's list of the site's versions, erasure requests, backups and exports.
+class SiteFacts(Document):
+    """Holds all that the registry knows besides versions and erasure requests."""
 
-    Each write raises `generation` by one, so that the server can refuse a write that missed an earlier one.
-    """
-
-    format: Literal[1]
-    generation: int
-    versions: dict[Digest, Registered]
-    tags: dict[str, Digest]
-    erasures: dict[str, ErasureRequest] = Field(default_factory=dict)
+    tags: dict[str, Digest] = Field(default_factory=dict)
     # The time at which each revoked node was revoked, by its name.
     revoked: dict[str, str] = Field(default_factory=dict)
     # The target of a rollback that is under way, so that running it again ends at the same version.
@@ -248,69 +243,28 @@ class Registry(Document):
     added_classes: tuple[str, ...] = added(())
 
     @property
-    def states(self) -> set[str]:
-        """Returns the states that nodes must keep, which are those of the versions that are not retired."""
-        kept = (each.version for each in self.versions.values() if not each.retired)
-        return {state for version in kept for state in version.states}
-
-    def has_request(self, name: str, state: str) -> bool:
-        """Returns whether the registry has a request of this name in this state.
-
-        If a restored site was given the request's receipt, the request must also be for the data that the
-        receipt names.
-        """
-        known, receipted = self.erasures.get(name), self.restored.receipted if self.restored else {}
-        return known is not None and (known.state, known.forget) == (state, receipted.get(name, known.forget))
-
-    @property
-    def barred(self) -> list[str]:
-        """Returns the requests that a restored site must close before it serves."""
-        names = [n for n in self.restored.barred if n not in self.restored.waived] if self.restored else []
-        return [name for name in names if not self.has_request(name, "closed")]
+    def copied_versions(self) -> set[str]:
+        """Returns the versions that some backup or export holds."""
+        in_backups = {version for backup in self.backups for version in backup.versions}
+        return in_backups | {export.version for export in self.exports}
 
     def backups_beyond(self, clean: Collection[str]) -> tuple[Backup, ...]:
         """Returns the backups that hold any version which is not in `clean`."""
-        holding = (each for each in self.backups if not all(name in clean for name in each.versions))
-        return tuple(Backup(id=each.id, time=each.time, file=each.file) for each in holding)
+        holding = (backup for backup in self.backups if not all(name in clean for name in backup.versions))
+        return tuple(Backup(id=backup.id, time=backup.time, file=backup.file) for backup in holding)
 
     def exports_beyond(self, clean: Collection[str]) -> tuple[Export, ...]:
-        """Returns the exports of any other version than these."""
-        return tuple(each for each in self.exports if each.version not in clean)
+        """Returns the exports of any version which is not in `clean`."""
+        return tuple(export for export in self.exports if export.version not in clean)
 
-    def is_settled(self, version: str) -> bool:
-        """Returns whether the version answered a closed request.
 
-        Its claim then cannot be verified again, since the data is out of reach and the before-version is
-        gone.
-        """
-        return any((each.version, each.state) == (version, "closed") for each in self.erasures.values())
+class RegistrySnapshot(SiteFacts):
+    """Holds the whole registry as one document, for `status` and for a backup."""
 
-    def claims_of(self, claim: Claim | None) -> Iterator[Claim]:
-        """Yields this claim, and then the earlier claims that it rests on."""
-        seen = set()
-        while claim and claim.before not in seen:
-            yield claim
-            seen.add(claim.before)
-            claim = self.versions[claim.before].claim
-
-    def lineage(self, version: str) -> list[str]:
-        """Returns this version and its ancestors, newest first, as far as their recipes lead."""
-        found = [version]
-        while (
-            (known := self.versions.get(found[-1]))
-            and known.recipe
-            and known.recipe.parent not in ("", *found)
-        ):
-            found.append(known.recipe.parent)
-        return found
-
-    @property
-    def open_erasures(self) -> dict[str, ErasureRequest]:
-        return {name: each for name, each in self.erasures.items() if each.state == "open"}
-
-    @property
-    def closed_erasures(self) -> dict[str, ErasureRequest]:
-        return {name: each for name, each in self.erasures.items() if each.state == "closed"}
+    format: Literal[1]
+    generation: int
+    versions: dict[Digest, Registered]
+    erasures: dict[str, ErasureRequest] = Field(default_factory=dict)
 
 
 class PrimaryStatus(Document):

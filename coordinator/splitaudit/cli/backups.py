@@ -73,6 +73,8 @@ def recover(
     receipts: Receipts = None,
     skip_away: bool = flag("--skip-away", "Serve without waiting for the edges that are away."),
     waive: list[str] | None = option("A request whose data no model here knows, by your word.", "NAME"),
+    requests_from: Path | None = option("Another coordinator's coordinator.db, for the ids it has.", "FILE"),
 ) -> Shown:
     """Help a restored site on, if `status` says that it may not serve yet."""
-    return Shown(site.recover(receipts or (), skip_away=skip_away, waive=waive or ()), show_site.status)
+    status = site.recover(receipts or (), skip_away=skip_away, waive=waive or (), requests_from=requests_from)
+    return Shown(status, show_site.status)

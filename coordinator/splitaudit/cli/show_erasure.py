@@ -55,6 +55,7 @@ def requests(listed: Requests) -> None:
             else f"{int(request.age_days)} of {(request.due - request.opened).days}"
         )
         state = "not complete" if request.remains else "tested only" if request.tested else request.state
+        state = f"open: {request.stage}" if state == "open" else state
         state = "OVERDUE" if request.overdue else state
         rows.append([request.name, state, request.what, request.opened.date(), request.due.date(), days])
     if rows:

@@ -4,63 +4,41 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
-from typing import Literal
 
 from cryptography import x509
-from pydantic import Field
 
 from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.judging.attestation import Attestation, Attested
 from splitaudit.judging.evidence import open_testimony
+from splitaudit.store.database import LogHead
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Digest, Document, added, parse
 from splitaudit_common.errors import IntegrityError, NodeError, OutageError
 from splitaudit_common.evidence.answers import Measurement
-from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Signed
+from splitaudit_common.registry.transitions import NoteHeads
 from splitaudit_common.states.provenance import GENESIS, Entry, follow_chain
-
-SEEN_FILE = "seen.json"
-
-
-class Seen(Document):
-    """The length and head of each node's log when the coordinator last saw it."""
-
-    format: Literal[1]
-    logs: dict[str, tuple[int, Digest]] = Field(default_factory=dict)
-    broken: tuple[str, ...] = added(())  # The last answer of these nodes did not carry on from there.
-
-
-def _seen(fleet: Fleet) -> Seen:
-    path = fleet.folder / SEEN_FILE
-    return parse(Seen, path.read_bytes(), path) if path.exists() else Seen(format=1)
 
 
 def has_moved_on(fleet: Fleet, node: str, head: str) -> bool:
     """Tells whether any coordinator has seen the node's log end anywhere but at `head`."""
-    seen = _seen(fleet)
-    here = "" if node in seen.broken else seen.logs.get(node, (0, GENESIS))[1]
-    return {here, fleet.registry().heads.get(node, head)} != {head}
+    database = fleet.database
+    here = "" if database.has_broken_log(node) else database.log_heads().get(node, (0, GENESIS))[1]
+    return {here, fleet.registry().site.heads.get(node, head)} != {head}
 
 
-def _remember(fleet: Fleet, heads: dict[str, tuple[int, str]], broken: set[str], server_away: bool) -> None:
+def _remember(fleet: Fleet, heads: dict[str, LogHead], broken: set[str], server_away: bool) -> None:
     """Saves where each log ends. While a request is open, other coordinators learn it from the registry."""
-    seen = _seen(fleet)
-    now = Seen(format=1, logs=seen.logs | heads, broken=tuple(sorted({*seen.broken} - heads.keys() | broken)))
-    if now != seen:
-        write_atomically(fleet.folder / SEEN_FILE, now.to_json())
+    seen = fleet.database.log_heads()
+    fleet.database.note_log_heads(heads)
+    fleet.database.note_log_heads({name: seen.get(name, (0, GENESIS)) for name in broken}, broken=True)
     shared = {name: head for name, (_, head) in heads.items() if name != SERVER} | dict.fromkeys(broken, "")
     if shared and not server_away:
         with suppress(NodeError):
-            fleet.change_registry(
-                lambda known: {"heads": known.heads | shared if known.open_erasures else {}}
-            )
+            fleet.server.apply(NoteHeads(heads=shared))
 
 
-def attested_log(
-    node: NodeClient, now: Measurement, since: tuple[int, str] = (0, GENESIS)
-) -> tuple[Entry, ...]:
+def attested_log(node: NodeClient, now: Measurement, since: LogHead = (0, GENESIS)) -> tuple[Entry, ...]:
     """Returns the entries after `since`, once they are shown to lead from there to the attested head."""
     length, head = since
     if now.log_length < length:
@@ -92,14 +70,14 @@ def attest(fleet: Fleet, names: Sequence[str], accept_logs: Sequence[str] = ()) 
     The logs of the nodes in `accept_logs` are taken as they are now, as is needed after a restore from a
     backup.
     """
-    seen, nonce = _seen(fleet), secrets.token_hex(32)
-    heads: dict[str, tuple[int, str]] = {}
+    seen, nonce = fleet.database.log_heads(), secrets.token_hex(32)
+    heads: dict[str, LogHead] = {}
     attested: dict[str, Attested] = {}
 
     def ask(node: NodeClient) -> None:
         signed, measurement = signed_measurement(fleet, node, nonce)
         attested[node.name] = Attested(signer="tpm" if signed.quote else "software", measurement=measurement)
-        since = None if node.name in accept_logs else seen.logs.get(node.name)
+        since = None if node.name in accept_logs else seen.get(node.name)
         attested_log(node, measurement, since or (0, GENESIS))
         heads[node.name] = (measurement.log_length, measurement.log_head)
 

@@ -12,23 +12,26 @@ from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.answers import AddedClasses
 from splitaudit_common.evidence.questions import ListAddedClasses
-from splitaudit_common.evidence.version import Registry, Version
+from splitaudit_common.evidence.version import Version
 from splitaudit_common.names import find_name
+from splitaudit_common.registry import transitions
+from splitaudit_common.registry.merging import Knowledge
+from splitaudit_common.registry.tables import Registry
 
 logger = logging.getLogger("splitaudit.notes")
 
 
 def site_classes(cluster: Cluster) -> tuple[str, ...]:
     """Returns every class that the site has a label for, whether or not the live version has learnt it."""
-    return (*cluster.first_layout(SERVER).classes, *cluster.fleet.registry().added_classes)
+    return (*cluster.first_layout(SERVER).classes, *cluster.fleet.registry().site.added_classes)
 
 
 def spread_classes(cluster: Cluster, registry: Registry) -> None:
     """Tells each edge of the added classes. A server that was restored learns them from the edges."""
     on_edges = {edge: cluster.descriptions[edge].added_classes for edge in cluster.edges}
-    added = max([registry.added_classes, *on_edges.values()], key=len)
-    if added != registry.added_classes:
-        cluster.fleet.change_registry(lambda now: {"added_classes": max(now.added_classes, added, key=len)})
+    added = max([registry.site.added_classes, *on_edges.values()], key=len)
+    if added != registry.site.added_classes:
+        cluster.fleet.change(transitions.Merge(knowledge=Knowledge(added_classes=added)))
     behind = [edge for edge, known in on_edges.items() if known != added]
     cluster.tasks.each(lambda edge: cluster.add_classes(edge, added), behind)
 
@@ -40,18 +43,9 @@ def new_classes(cluster: Cluster) -> list[str]:
 
 def add_classes(cluster: Cluster, names: Iterable[str]) -> tuple[str, ...]:
     """Gives a label to each of `names` that has none yet. Returns all the site's added classes."""
-    wanted = list(names)
-
-    def extended(registry: Registry) -> dict[str, tuple[str, ...]]:
-        added = registry.added_classes
-        for name in wanted:
-            if find_name(name, added) is None:
-                added += (name,)
-        return {"added_classes": added}
-
-    cluster.fleet.change_registry(extended)
-    spread_classes(cluster, registry := cluster.fleet.registry())
-    return registry.added_classes
+    registry = cluster.fleet.change(transitions.AddClasses(names=tuple(names)))
+    spread_classes(cluster, registry)
+    return registry.site.added_classes
 
 
 def classes_to_train(cluster: Cluster, start: Version | None) -> tuple[str, ...]:
@@ -68,7 +62,7 @@ def classes_to_train(cluster: Cluster, start: Version | None) -> tuple[str, ...]
 
 
 def added_classes_of(cluster: Cluster, version: Version) -> tuple[str, ...]:
-    if not cluster.fleet.registry().added_classes:
+    if not cluster.fleet.registry().site.added_classes:
         return ()
     [added] = cluster.evidence.ask([(SERVER, ListAddedClasses(state=version.server))], AddedClasses)
     return added.names

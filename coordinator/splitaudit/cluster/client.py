@@ -14,16 +14,18 @@ from splitaudit_common.documents import D, parse
 from splitaudit_common.errors import IntegrityError, NodeError, OutageError
 from splitaudit_common.evidence.description import Capabilities, Description
 from splitaudit_common.evidence.requests import PROTOCOL, DataReport, Reviewing, Wiping
-from splitaudit_common.evidence.version import Registry, Version
+from splitaudit_common.evidence.version import Version
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed
+from splitaudit_common.registry.tables import Entry, Head, Page, Reading
+from splitaudit_common.registry.transitions import Transition
 from splitaudit_common.rpc import channels
 from splitaudit_common.rpc.channels import CALL_SECONDS, JOB_SECONDS
 from splitaudit_common.rpc.pieces import in_pieces
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub, NodeStub, RegistryStub, ReplicaStub
-from splitaudit_common.states.provenance import Entry
+from splitaudit_common.states import provenance
 
 Opened = Callable[[Any], object]  # It is given each call, so that another thread can cancel the call.
 
@@ -179,9 +181,9 @@ class NodeClient:
         self.last_attestation = signed
         return signed
 
-    def log(self, start: int = 0) -> list[Entry]:
+    def log(self, start: int = 0) -> list[provenance.Entry]:
         with self.stream(self.stub.ReadLog, pb.LogRequest(start=start), CALL_SECONDS) as replies:
-            return [self.read(Entry, reply.json) for reply in replies]
+            return [self.read(provenance.Entry, reply.json) for reply in replies]
 
     def activate(
         self, versions: Sequence[Version], expected: Sequence[Version], note: str = "", dry_run: bool = False
@@ -209,11 +211,20 @@ class NodeClient:
         with self.stream(self.stub.Review, in_pieces(Reviewing())) as events:
             return self.read(DataReport, b"".join(event.piece for event in events))
 
-    def read_registry(self) -> Registry:
-        with self.stream(RegistryStub(self.channel).Read, pb.Empty(), channels.QUICK_SECONDS) as pieces:
-            return self.read(Registry, b"".join(piece.json for piece in pieces))
+    def read_registry(self, head: Head | None) -> tuple[list[Entry], Head] | None:
+        """Returns the registry's entries after `head` and its own head, or None if it never had that one."""
+        entries: list[Entry] = []
+        reading = Reading(head=head, after=head.generation if head else 0)
+        while True:
+            request = pb.Json(json=reading.to_json())
+            with self.stream(RegistryStub(self.channel).Read, request, channels.QUICK_SECONDS) as pieces:
+                page = self.read(Page, b"".join(piece.json for piece in pieces))
+            if page.diverged:
+                return None
+            entries += page.entries
+            if page.head:
+                return entries, page.head
+            reading = reading.replacing(after=entries[-1].generation)
 
-    def write_registry(self, registry: Registry) -> None:
-        """Stores `registry` as the next generation. The server refuses if another write came first."""
-        following = registry.model_copy(update={"generation": registry.generation + 1})
-        self.call(RegistryStub(self.channel).Write, in_pieces(following))
+    def apply(self, transition: Transition) -> None:
+        self.call(RegistryStub(self.channel).Apply, in_pieces(transition.named()))

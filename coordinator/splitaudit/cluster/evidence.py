@@ -18,7 +18,6 @@ from splitaudit_common.errors import IntegrityError, OverBudgetError
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Aligned, Derived
 from splitaudit_common.evidence.questions import JobQuestion
-from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.identity.signing import Signed
 from splitaudit_common.rpc.asking import Answered, Asking
 from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind, JobRequest
@@ -152,9 +151,6 @@ class LiveEvidence(Evidence):
     def exchange(self, name: str, method: str, request: Document, kind: type[D]) -> D:
         """Sends a document to one of a node's RPCs, and returns the document that it answers with."""
         return self._fleet.nodes[name].read(kind, self._send(name, method, request))
-
-    def wipe(self, name: str, order: Wiping) -> None:
-        self._send(name, "Wipe", order)
 
     def _take(self, name: str, signed: Signed) -> None:
         """Checks and admits a node's signed answers, and notes the states that it has made."""

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from splitaudit.cluster.client import Direct, NodeClient
 from splitaudit.cluster.config import DIALS_OUT, SiteConfig, site_file
+from splitaudit.cluster.registry_copy import catch_up
 from splitaudit.cluster.relayed import Relayed, Tunnels
 from splitaudit.cluster.tasks import Progress
+from splitaudit.store.database import DATABASE_FILE, SiteDatabase
+from splitaudit.store.migration import import_old_files
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import read_toml
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, OutageError, listing
-from splitaudit_common.evidence.version import Registry
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
 from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.registry.tables import Registry
+from splitaudit_common.registry.transitions import Transition
 from splitaudit_common.rpc.channels import allow_many_connections
 
 T = TypeVar("T")
@@ -21,7 +26,7 @@ AT_ONCE = 64  # With more at once, a call could spend its deadline behind hundre
 
 
 class Fleet:
-    """A client for each of a site's nodes, whether or not the node is present."""
+    """A client for each of a site's nodes, whether or not the node is present, and the site's database."""
 
     def __init__(self, path: Path, progress: Progress | None = None) -> None:
         path = site_file(path)
@@ -36,7 +41,6 @@ class Fleet:
             allow_many_connections()
         others = {**self.config.replicas, **self.config.edges}
         self.nodes = {SERVER: self.server} | {name: self._client(name, at) for name, at in others.items()}
-        self.runs = self.folder / "runs"  # Interrupted commands keep here what they need to resume.
 
     def _client(self, name: str, address: str) -> NodeClient:
         route = Relayed(self._tunnels, name) if address == DIALS_OUT and self._tunnels else Direct(address)
@@ -47,6 +51,8 @@ class Fleet:
             self._tunnels.close()
         for node in self.nodes.values():
             node.close()
+        if "database" in vars(self):
+            vars(self).pop("database").close()
 
     def edges(self, chosen: Sequence[str] = ()) -> tuple[str, ...]:
         """Returns the chosen edges, or all of them if none is chosen."""
@@ -68,36 +74,27 @@ class Fleet:
         with ThreadPoolExecutor(AT_ONCE) as pool:
             return dict(zip(names, pool.map(attempt, names), strict=True))
 
+    @cached_property
+    def database(self) -> SiteDatabase:
+        database = SiteDatabase(self.folder / DATABASE_FILE)
+        import_old_files(database, self.folder)
+        return database
+
     def registry(self) -> Registry:
-        return self.server.read_registry()
+        """Returns the coordinator's copy of the registry, once that has caught up with the server."""
+        catch_up(self.server, self.database)
+        return self.database.registry
+
+    def change(self, transition: Transition) -> Registry:
+        """Has the server apply a transition, and returns the registry as it is afterwards."""
+        self.registry()  # A restored server must learn what it has lost before it decides anything.
+        self.server.apply(transition)
+        return self.registry()
 
     def unlisted(self, names: Sequence[str], registry: Registry) -> dict[str, str]:
         """Returns those of `names` that belong to the site but are not in site.toml, each with advice."""
         advice = "Copy its line from another coordinator's, or give it up with: splitaudit identity revoke"
-        missing = [name for name in names if name not in self.nodes and name not in registry.revoked]
+        missing = [name for name in names if name not in self.nodes and name not in registry.site.revoked]
         return {
             name: f"{name} belongs to the site, but is not in site.toml. {advice} {name}" for name in missing
         }
-
-    def enlist(self, *joining: str) -> None:
-        """Notes the edges in the registry, so that no coordinator's receipt can leave one out."""
-
-        def noting(registry: Registry) -> dict[str, Any]:
-            edges = tuple(dict.fromkeys((*registry.edges, *self.edges(), *joining)))
-            return {"edges": edges} if len(edges) > 1 else {}
-
-        self.change_registry(noting)
-
-    def change_registry(self, change: Callable[[Registry], dict[str, Any]]) -> None:
-        """Replaces the fields of the registry that `change` returns.
-
-        `change` is called again, with the new registry, if another coordinator wrote first.
-        """
-        while True:
-            registry = self.registry()
-            changed = registry.model_copy(update=change(registry))
-            try:
-                return self.server.write_registry(changed) if changed != registry else None
-            except NodeError as error:
-                if isinstance(error, OutageError) or self.registry().generation == registry.generation:
-                    raise

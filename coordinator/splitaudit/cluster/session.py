@@ -38,9 +38,8 @@ from splitaudit_common.evidence.requests import (
     Relocated,
     Relocating,
     Reviewing,
-    Wiping,
 )
-from splitaudit_common.evidence.version import Registry
+from splitaudit_common.registry.tables import Registry
 
 T = TypeVar("T")
 logger = logging.getLogger("splitaudit.notes")
@@ -151,12 +150,6 @@ class Cluster:
             if server != SERVER and server in offered[edge].replicas:
                 self.evidence.replica_of[edge] = server
 
-    def purge(self, name: str) -> None:
-        """Has every node delete a request's decoded samples, its optimisers and its unserved states."""
-        self.catch_up_replicas()
-        order = Wiping(lease=self.leases.nonce, erasures=(name,), keep=(), keep_rosters=True)
-        self.tasks.each(lambda node: self.evidence.wipe(node, order), [*self.nodes, *self.replicas])
-
 
 @contextmanager
 def _leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], nonce: str) -> Iterator[Cluster]:
@@ -192,7 +185,7 @@ def revoked_edges(fleet: Fleet, registry: Registry) -> list[str]:
     return [
         f"{edge} is revoked, but still listed here. Finish with: splitaudit identity revoke {edge}"
         for edge in (*fleet.config.edges, *fleet.replicas)
-        if edge in registry.revoked
+        if edge in registry.site.revoked
     ]
 
 
@@ -245,10 +238,9 @@ def run_on_present(
     needed = wanted if edges or everyone else needed
     attestation = _roll_call(fleet, wanted, needed, advice)
     away, present = attestation.away, [edge for edge in wanted if edge not in attestation.away]
-    unlisted = {} if edges else fleet.unlisted((registry := fleet.registry()).edges, registry)
+    unlisted = {} if edges else fleet.unlisted((registry := fleet.registry()).site.edges, registry)
     if unlisted and everyone:
         raise NodeError("; ".join(unlisted.values()) + advice)
-    fleet.enlist()
     away, outages, is_fresh = away | unlisted, 0, True
     while True:
         try:

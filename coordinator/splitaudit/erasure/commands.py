@@ -12,12 +12,11 @@ from splitaudit.erasure.options import ErasureOptions
 from splitaudit.erasure.pipeline import carry_out
 from splitaudit.judging.results import PendingStep
 from splitaudit.reports.outcomes import Erased
+from splitaudit.requests.confirmation import unconfirmed_by
 from splitaudit.requests.drafting import check_name
-from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.forget_sets import Erasure, Requested
 from splitaudit.requests.queue import RequestQueue
-from splitaudit.workflows.coordinator import Coordinator, work_on
-from splitaudit_common.config import SERVER
+from splitaudit.workflows.coordinator import Coordinator, look_at
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.version import DUE_DAYS
 
@@ -33,7 +32,7 @@ def erase(
     chosen = replace(ErasureOptions.of(**options), named=name)
     data = Requested(name) if forget is None else forget
     if chosen.dry_run:
-        return work_on(site, lambda cluster, _: preview_erase(cluster, chosen, name, data, due_days))
+        return look_at(site, lambda cluster, _: preview_erase(cluster, chosen, name, data, due_days))
     with holding_site_lock(site.fleet.folder):
         record_request(site, name, data, due_days, ("open", "closed"), chosen.delete_originals)
         state = site.fleet.registry().erasures[name].state
@@ -52,7 +51,7 @@ def run(site: Coordinator, **options: Any) -> Erased:
     """
     chosen = ErasureOptions.of(**options)
     if chosen.dry_run:
-        return work_on(site, lambda cluster, _: preview_run(cluster, chosen))
+        return look_at(site, lambda cluster, _: preview_run(cluster, chosen))
     with holding_site_lock(site.fleet.folder):
         unfiled = _file_the_queue(site)
         result = carry_out(site, chosen)
@@ -62,7 +61,7 @@ def run(site: Coordinator, **options: Any) -> Erased:
 def _file_the_queue(site: Coordinator) -> dict[str, tuple[PendingStep, ...]]:
     """Files the queued requests, and returns what stands in the way of each that cannot be filed."""
     unfiled: dict[str, tuple[PendingStep, ...]] = {}
-    for queued in RequestQueue(site.fleet.folder).all():
+    for queued in RequestQueue(site.fleet).all():
         try:
             file_queued(site, queued)
         except InputError as error:
@@ -73,11 +72,10 @@ def _file_the_queue(site: Coordinator) -> dict[str, tuple[PendingStep, ...]]:
 
 def collect_confirmations(site: Coordinator, present: Collection[str]) -> Erased:
     """Has these nodes confirm the requests that were left open only because nodes were away."""
-
-    def awaits_one_of_them(name: str) -> bool:
-        visits = RequestFolder(site.fleet, name).visits()
-        confirmed = {SERVER, *(node for visit in visits for node in visit.roll.present)}
-        return bool(visits) and not confirmed.issuperset(present)
-
-    waiting = tuple(filter(awaits_one_of_them, site.fleet.registry().open_erasures))
-    return carry_out(site, replace(ErasureOptions.of(), only_confirm=waiting)) if waiting else Erased()
+    confirming = site.fleet.database.requests.at_stage("confirming")
+    waiting = tuple(
+        name for name in confirming if set(unconfirmed_by(site.fleet, name)).intersection(present)
+    )
+    return (
+        carry_out(site, replace(ErasureOptions.of(), only=waiting, may_train=False)) if waiting else Erased()
+    )

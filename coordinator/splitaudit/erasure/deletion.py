@@ -9,7 +9,8 @@ from splitaudit.reports.receipt_files import FILES
 from splitaudit.reports.writing import check_out, check_size
 from splitaudit.requests.confirmation import ErasureProgress, is_clean
 from splitaudit.requests.exclusions import exclude, why_undeletable
-from splitaudit.requests.folder import Request, RequestFolder
+from splitaudit.requests.folder import RequestFolder
+from splitaudit.requests.request import Request
 from splitaudit_common.errors import InputError
 
 PAGE_BYTES = 64 << 10  # The files beside a receipt take less than this.
@@ -64,13 +65,16 @@ def require_receipts_to_fit(
 
 def every_edge_has_answered(cluster: Cluster, request: Request) -> bool:
     """Whether each edge that is not revoked has said which of its samples the request names."""
-    return not request.filed.unasked or set(request.filed.unasked) <= cluster.fleet.registry().revoked.keys()
+    return (
+        not request.filed.unasked
+        or set(request.filed.unasked) <= cluster.fleet.registry().site.revoked.keys()
+    )
 
 
 def clean_versions(cluster: Cluster, progresses: Sequence[ErasureProgress]) -> set[str]:
     """Returns the kept versions that outlive these requests, since they never read the data."""
     names, registry = {progress.request.name for progress in progresses}, cluster.fleet.registry()
-    kept = {key: known for key, known in registry.versions.items() if not known.retired}
+    kept = registry.kept_versions
     clean = {key for key, known in kept.items() if is_clean(known.version, progresses)}
     # The log of an edge that is away may yet clear a version, and the request cannot close without it.
     if cluster.away:
@@ -79,5 +83,5 @@ def clean_versions(cluster: Cluster, progresses: Sequence[ErasureProgress]) -> s
 
 
 def versions_to_retire(cluster: Cluster, progresses: Sequence[ErasureProgress]) -> tuple[str, ...]:
-    clean, versions = clean_versions(cluster, progresses), cluster.fleet.registry().versions
-    return tuple(key for key, known in versions.items() if not known.retired and key not in clean)
+    clean = clean_versions(cluster, progresses)
+    return tuple(key for key in cluster.fleet.registry().kept_versions if key not in clean)

@@ -9,10 +9,10 @@ from splitaudit.erasure.retraining import EdgeNeededError, plan_retrain
 from splitaudit.reports.outcomes import Erased
 from splitaudit.requests.confirmation import visit
 from splitaudit.requests.drafting import drafted, exists_already
-from splitaudit.requests.exclusions import exclude
-from splitaudit.requests.folder import Request, read_open_requests
+from splitaudit.requests.exclusions import exclude, refreshed
 from splitaudit.requests.forget_sets import Erasure
 from splitaudit.requests.pending_steps import obstacles_to_excluding
+from splitaudit.requests.request import Request, read_open_requests
 from splitaudit.training.lineage import UnrepeatableError
 from splitaudit.versions.activation import last_live
 
@@ -25,14 +25,15 @@ def preview_erase(
     filed = cluster.fleet.registry().erasures[name]
     if filed.state == "open":
         return preview_run(cluster, options)
-    matched = exclude(cluster, Request.read(cluster.fleet, name, filed), cluster.edges, trial=True)
+    matched = exclude(cluster, Request.read(cluster.fleet, name), cluster.edges, trial=True)
     deleting = (name,) if options.delete_originals else ()
     return Erased(dry_run=True, matched={name: matched}, deleting=deleting, away=cluster.away)
 
 
 def preview_run(cluster: Cluster, options: ErasureOptions, drafts: Sequence[Request] = ()) -> Erased:
     """Previews a run over the open requests and the `drafts`, which are not filed."""
-    requests, live = [*read_open_requests(cluster.fleet), *drafts], last_live(cluster)
+    filed = [refreshed(cluster, request) for request in read_open_requests(cluster.fleet)]
+    requests, live = [*filed, *drafts], last_live(cluster)
     matched = {request.name: exclude(cluster, request, cluster.edges, trial=True) for request in requests}
     pending = obstacles_to_excluding(cluster, requests)
     ready = [request for request in requests if request.name not in pending]

@@ -4,11 +4,9 @@ import logging
 
 from splitaudit.cluster.classes import add_classes
 from splitaudit.cluster.session import Cluster
-from splitaudit.requests import transitions
 from splitaudit.requests.drafting import check_name, drafted, exists_already, new_classes_in
 from splitaudit.requests.exclusions import spread_exclusions
 from splitaudit.requests.forget_sets import EdgeData, Erasure, Requested
-from splitaudit.requests.ledger import last_known, reconcile
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.queue import NewRequest, QueuedRequest, RequestQueue
 from splitaudit.requests.restore_sync import check_may_file
@@ -18,6 +16,7 @@ from splitaudit.versions.registration import LIVE, register
 from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, work_on
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.registry import transitions
 
 logger = logging.getLogger("splitaudit.notes")
 
@@ -32,7 +31,7 @@ def record_request(
 ) -> None:
     """Files a command's request. If the nodes cannot take it now, it is queued and the error is raised."""
     check_name(name)
-    queue = RequestQueue(site.fleet.folder)
+    queue = RequestQueue(site.fleet)
     queued = queue.get(name)
     if isinstance(forget, Requested):
         return file_queued(site, queued) if queued else _file(site, name, forget, due_days, states)
@@ -42,7 +41,7 @@ def record_request(
     try:
         _file(site, name, forget, due_days, states)
     except (NodeError, IntegrityError) as error:
-        if name.lower() in map(str.lower, last_known(site.fleet.folder)):
+        if site.fleet.database.registry.request_in_any_case(name):
             raise
         if queued:
             raise InputError(f"another erasure request called {name} is waiting for the nodes") from error
@@ -58,13 +57,13 @@ def record_request(
 def file_queued(site: Coordinator, queued: QueuedRequest) -> None:
     """Files a request from the queue, with the date on which it came. It stays there if that fails."""
     new = queued.request
-    if site.fleet.registry().restored:  # The nodes may know what became of it.
+    if site.fleet.registry().site.restored:  # The nodes may know what became of it.
         bring_up_to_date(site)
-    if (filed := reconcile(site.fleet).erasures.get(new.name)) is None:
+    if (filed := site.fleet.registry().erasures.get(new.name)) is None:
         _file(site, new.name, new.erasure, new.due_days, ("open",), queued)
     elif filed.state != "cancelled" and not new.is_filed_as(site.fleet, filed):
         raise InputError("a command has meanwhile opened a request of this name, for other data")
-    RequestQueue(site.fleet.folder).remove(new.name)
+    RequestQueue(site.fleet).remove(new.name)
 
 
 def _file(
@@ -97,9 +96,8 @@ def _file(
             check_may_file(fleet, name, request.filed.forget)
             request.write(fleet)
             filed = request.filed.replacing(deletion_asked=deletion_asked)
-            fleet.change_registry(lambda registry: transitions.file(registry, name, filed))
-            registry = reconcile(fleet)
-            leave_notes(fleet, registry, (*cluster.edges, *cluster.replicas))
-            spread_exclusions(cluster, registry)
+            fleet.change(transitions.Open(name=name, request=filed))
+            leave_notes(fleet, (*cluster.edges, *cluster.replicas))
+            spread_exclusions(cluster)
 
     work_on(site, work)

@@ -8,29 +8,30 @@ from splitaudit.erasure.deletion import require_deletable
 from splitaudit.judging.follow_up import ask_about_originals
 from splitaudit.judging.questions import FollowUpQuestion, Participants
 from splitaudit.judging.results import PendingStep
-from splitaudit.reports.checking import check_content, open_statement
+from splitaudit.reports.checking import open_statement
 from splitaudit.reports.outcomes import Erased
 from splitaudit.reports.receipts import ReceiptReport
 from splitaudit.reports.record import RECEIPT_FORMAT, FollowUp, FollowUpStatement, Visit
 from splitaudit.reports.writing import issued, moment, signed
-from splitaudit.requests.closing import checked_receipt, copy_receipt, note_receipts
+from splitaudit.requests.closing import check_new_receipt, checked_receipt, copy_receipt, summary_of
 from splitaudit.requests.confirmation import still_needed
 from splitaudit.requests.exclusions import exclude
-from splitaudit.requests.folder import Request, RequestFolder
-from splitaudit.requests.ledger import reconcile
+from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.notes import leave_notes
+from splitaudit.requests.request import Request
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Envelope
+from splitaudit_common.registry import transitions
 
 
 def finish(site: Coordinator, name: str, out: Path | None = None, delete_originals: bool = False) -> Erased:
     """Asks the edges what is left, and signs a new receipt if that has changed. Writes it to `out`/NAME."""
     fleet = site.fleet
-    checked_receipt(fleet, name)  # Nothing is deleted for a request whose story could not be told.
     if delete_originals:
+        checked_receipt(fleet, name)  # Nothing is deleted unless a new receipt can tell of it.
         work_on(site, lambda cluster, _: _delete_originals(cluster, name))
     away = work_on(site, lambda cluster, _: _follow_up(cluster, name))
     receipt, report = copy_receipt(fleet, name, out and out / name)
@@ -52,7 +53,7 @@ def finish(site: Coordinator, name: str, out: Path | None = None, delete_origina
 
 
 def _delete_originals(cluster: Cluster, name: str) -> None:
-    request = Request.read(cluster.fleet, name, cluster.fleet.registry().erasures[name])
+    request = Request.read(cluster.fleet, name)
     require_deletable(cluster, request)
     exclude(cluster, request, cluster.edges, delete_originals=True)
 
@@ -65,12 +66,12 @@ def _first_and_visits(cluster: Cluster, content: bytes) -> tuple[Envelope, Seque
 
 def _question(cluster: Cluster, report: ReceiptReport) -> FollowUpQuestion:
     registry = cluster.fleet.registry()
-    clean = {key for key, each in registry.versions.items() if report.question.name in each.without}
+    clean = registry.versions_free_of(report.question.name)
     return FollowUpQuestion(
-        models=tuple(key for key, each in registry.versions.items() if not (each.retired or key in clean)),
-        backups=registry.backups_beyond(clean),
-        exports=registry.exports_beyond(clean),
-        destroyed=tuple(dict.fromkeys((*report.destroyed, *registry.destroyed))),
+        models=tuple(key for key in registry.kept_versions if key not in clean),
+        backups=registry.site.backups_beyond(clean),
+        exports=registry.site.exports_beyond(clean),
+        destroyed=tuple(dict.fromkeys((*report.destroyed, *registry.site.destroyed))),
     )
 
 
@@ -91,11 +92,9 @@ def _follow_up(cluster: Cluster, name: str) -> dict[str, str]:
             visits=(*still_needed(earlier, roll.present), visit),
         )
         content = signed(cluster, FollowUpStatement.about(follow_up)).to_json()
-        checked = check_content(content, fleet.keyring.trust)
-        if checked.erasure is None:
-            raise IntegrityError(f"the receipt of {name} would fail its check: {checked.problem}")
-        if (checked.erasure.remains, checked.erasure.originals) != (report.remains, report.originals):
+        _, latest = check_new_receipt(fleet, name, content)
+        if (latest.remains, latest.originals) != (report.remains, report.originals):
             write_atomically(RequestFolder(fleet, name).receipt, content)
-        note_receipts(fleet, {name: checked.erasure})
-        leave_notes(fleet, reconcile(fleet), (*cluster.edges, *cluster.replicas))
+        fleet.change(transitions.NoteReceipt(name=name, receipt=summary_of(latest)))
+        leave_notes(fleet, (*cluster.edges, *cluster.replicas))
     return cluster.away

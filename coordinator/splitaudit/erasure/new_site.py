@@ -1,6 +1,7 @@
 """`init`: a new site, which may start with the exclusions of an old one."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,15 +16,16 @@ from splitaudit.reports.receipt_files import RECEIPT_FILE, receipts_in
 from splitaudit.reports.receipts import ExactReport, ReceiptReport
 from splitaudit.reports.remains import counted
 from splitaudit.requests.drafting import check_name
-from splitaudit.requests.folder import CONTENTS_FILE, FOLDER, RequestSamples
+from splitaudit.store.database import DATABASE_FILE, SiteDatabase
+from splitaudit.store.requests import RequestSamples
 from splitaudit_common.config import SERVER, ModelConfig
-from splitaudit_common.documents import parse, read_toml
+from splitaudit_common.documents import read_toml
 from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import keyed_id
-from splitaudit_common.evidence.version import REGISTRY_FILE, ErasureRequest, Registered, Registry
-from splitaudit_common.files import write_atomically
+from splitaudit_common.evidence.version import ErasureRequest
 from splitaudit_common.names import find_name
+from splitaudit_common.registry.tables import REGISTRY_FILE, Changes, Registry
 from splitaudit_common.states.provenance import GENESIS
 
 
@@ -77,11 +79,7 @@ def _exclude(old: dict[str, _OldRequest], site: Path, model: ModelConfig) -> lis
     """Enters the requests as closed. Every edge is then told of them before it does any work."""
     if not old:
         return []
-    path, edges = (
-        site / SERVER / "store" / REGISTRY_FILE,
-        tuple(read_toml(SiteConfig, site / SITE_FILE).edges),
-    )
-    registry, classes, erasures = parse(Registry, path.read_bytes(), path), list(model.classes), {}
+    edges, classes, erasures = tuple(read_toml(SiteConfig, site / SITE_FILE).edges), list(model.classes), {}
     for name, request in old.items():
         report, contents = request.report, request.contents
         carried = report.question.carried
@@ -93,8 +91,6 @@ def _exclude(old: dict[str, _OldRequest], site: Path, model: ModelConfig) -> lis
         # A class that the new model lacks gets a label all the same, so that it is never learnt as a new one.
         classes += [each for each in report.class_names if find_name(each, classes) is None]
         labels = sorted(find_name(each, classes) or 0 for each in report.class_names)
-        if contents:
-            write_atomically(site / FOLDER / name / CONTENTS_FILE, contents.to_json(), 0o600)
         erasures[name] = ErasureRequest(
             forget=Forget(classes=tuple(labels)) if labels else report.forget,
             before=GENESIS,
@@ -107,13 +103,15 @@ def _exclude(old: dict[str, _OldRequest], site: Path, model: ModelConfig) -> lis
             carried=True,
             remains=(),
         )
-    [(first_name, first)] = registry.versions.items()
-    untrained = first.origin == "untrained"
-    changes = {
-        "erasures": erasures,
-        "versions": {first_name: Registered(**dict(first) | {"without": tuple(old) if untrained else ()})},
-        "added_classes": tuple(classes[len(model.classes) :]),
-    }
-    write_atomically(path, Registry(**dict(registry) | changes).to_json())
+    with closing(SiteDatabase(site / DATABASE_FILE)) as database:
+        for name, request in old.items():
+            database.requests.keep(name, None, request.contents)
+    with closing(Registry.open(site / SERVER / "store" / REGISTRY_FILE)) as registry:
+        [(first_name, first)] = registry.versions.items()
+        untrained = first.origin == "untrained"
+        facts = registry.site.replacing(added_classes=classes[len(model.classes) :])
+        registry.write(
+            Changes(facts, {first_name: first.replacing(without=tuple(old) if untrained else ())}, erasures)
+        )
     notes = [f"The site excludes the data of {counted(len(old), 'earlier erasure request')}."]
     return notes if untrained else [*notes, "Nothing shows that the checkpoint is free of that data."]

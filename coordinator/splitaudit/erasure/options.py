@@ -6,7 +6,7 @@ from typing import Any
 
 from splitaudit.erasure.retraining import Fallback
 from splitaudit.reports.writing import check_out
-from splitaudit.requests.folder import Request
+from splitaudit.requests.request import Request
 from splitaudit.training.accuracy import check_limit
 from splitaudit.training.run import Training
 from splitaudit_common.documents import checked
@@ -21,8 +21,8 @@ class ErasureOptions:
     max_accuracy_drop: float | None
     delete_originals: bool
     named: str | None = None  # The request that `erase` was given. No other's originals may be deleted.
-    # If this is set, the run takes only these requests, and collects confirmations without training.
-    only_confirm: tuple[str, ...] | None = None
+    only: tuple[str, ...] | None = None  # If this is set, the run takes only these requests.
+    may_train: bool = True  # Without this, the run only collects confirmations.
 
     @classmethod
     def of(

@@ -3,8 +3,11 @@
 Nothing is deleted until the nodes' signed logs have shown that the new version never read the data, and no
 receipt is written until it has passed the same check that an auditor will run.
 
-No stage relies on how far an earlier attempt came: each looks at the site afresh. So after a crash or an
-outage, `carry_out` is simply called again, and goes on from wherever the site is.
+Each stage notes that it is done, but none relies on such a note: each looks at the site afresh. So after a
+crash or an outage, `carry_out` is simply called again, and goes on from wherever the site is.
+
+`carry_out` takes all seven on the evidence of the logs. The commands of `step_by_step.py` take one at a time,
+on the evidence of tests, and there the operator does the training, the rollout and the retiring.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,18 +17,19 @@ from functools import partial
 from splitaudit.cluster.session import Cluster
 from splitaudit.cluster.site_lock import holding_site_lock
 from splitaudit.erasure import deletion, retraining
+from splitaudit.erasure.evidence import LOGS, Evidence, Progress
 from splitaudit.erasure.holding_back import reason_to_hold_back, ways_forward
 from splitaudit.erasure.options import ErasureOptions
 from splitaudit.judging.results import PendingStep
 from splitaudit.reports.outcomes import Erased
 from splitaudit.reports.receipts import ReceiptReport
-from splitaudit.requests import transitions
-from splitaudit.requests.closing import after_closing, issue_receipt
+from splitaudit.requests.closing import issue_receipt, summary_of, tell_nodes_of_closing
 from splitaudit.requests.confirmation import ErasureProgress, is_clean, visit
-from splitaudit.requests.folder import RequestFolder, read_open_requests
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.pending_steps import obstacles_to_excluding
+from splitaudit.requests.request import read_open_requests
 from splitaudit.requests.restore_sync import require_no_hold
+from splitaudit.store.requests import Stage
 from splitaudit.training.accuracy import compared
 from splitaudit.training.lineage import UnrepeatableError
 from splitaudit.versions.activation import Serving, changing_alone, last_live
@@ -33,9 +37,10 @@ from splitaudit.versions.finder import Finder
 from splitaudit.workflows import rollout
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import IntegrityError, NodeError, listing, short
+from splitaudit_common.errors import NodeError, short
 from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.evidence.version import Version
+from splitaudit_common.registry import transitions
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,10 @@ class Run:
     version: str  # The version that is to be live.
     result: Erased
     retrained: bool = False
+    evidence: Evidence = LOGS
+
+    def has_reached(self, stage: Stage, cluster: Cluster) -> None:
+        cluster.fleet.database.requests.advance(self.requests, stage)
 
     def leaving_open(self, names: Sequence[str], reason: PendingStep) -> "Run":
         """Returns the run without these requests. The others go on."""
@@ -65,6 +74,7 @@ def carry_out(site: Coordinator, options: ErasureOptions) -> Erased:
         run = work_on(site, lambda cluster, find: retrain(find, exclude(cluster, options)))
         if not (run.requests or run.retrained):
             return run.result
+        site.fleet.database.requests.advance(run.requests, "retrained")
         site.fleet.progress("Rolling out, and deleting old models", 0)
         run = work_on(site, partial(_replace_the_model, run))
         site.fleet.progress("Signing the receipts", 0)
@@ -77,9 +87,10 @@ def _replace_the_model(run: Run, cluster: Cluster, find: Finder) -> Run:
         if serving.found.version not in (None, run.result.before, run.version):
             raise NodeError("another version went live during the retrain; run the command again")
         version = find.registered(run.version)
-        progresses = verify(cluster, run, version)
+        progresses = visit(cluster, read_open_requests(cluster.fleet, run.requests), version)
+        verify(cluster, run, progresses)
         run = _commit(cluster, run, progresses)
-        roll_out(cluster, serving, version)
+        roll_out(cluster, run, serving, version)
         retired = retire(cluster, run, progresses)
         purge(cluster, run)
     return replace(run, result=run.result.replacing(retired=retired))
@@ -87,7 +98,7 @@ def _replace_the_model(run: Run, cluster: Cluster, find: Finder) -> Run:
 
 def exclude(cluster: Cluster, options: ErasureOptions) -> Run:
     """Stage 1: finds the requests whose data every edge keeps out. `work_on` has already told the edges."""
-    requests, live = read_open_requests(cluster.fleet, options.only_confirm), last_live(cluster)
+    requests, live = read_open_requests(cluster.fleet, options.only), last_live(cluster)
     pending = obstacles_to_excluding(cluster, requests)
     # What would stop a later stage is looked for now, so that no retrain is wasted.
     deletion.require_room_for_receipts(cluster, requests, options.out)
@@ -95,10 +106,12 @@ def exclude(cluster: Cluster, options: ErasureOptions) -> Run:
     for request in deleting:
         if not request.filed.deletion_asked:
             deletion.require_deletable(cluster, request)
-    asked = {request.name: {"deletion_asked": True} for request in deleting}
-    cluster.fleet.change_registry(lambda registry: transitions.amend(registry, asked))
+    if deleting:
+        cluster.fleet.change(transitions.AskForDeletion(names=tuple(request.name for request in deleting)))
     ready = tuple(request.name for request in requests if request.name not in pending)
-    return Run(options, ready, live, Erased(open=pending, before=live, version=live, away=cluster.away))
+    run = Run(options, ready, live, Erased(open=pending, before=live, version=live, away=cluster.away))
+    run.has_reached("excluded", cluster)
+    return run
 
 
 def retrain(find: Finder, run: Run) -> Run:
@@ -112,7 +125,7 @@ def retrain(find: Finder, run: Run) -> Run:
     learnt = [progress.request.name for progress in progresses if not is_clean(old.version, [progress])]
     others = tuple(name for name in run.requests if name not in learnt)
     # A restored site may have lost the version that it last served, and then makes that one again.
-    if options.only_confirm is not None or not (learnt or old.retired):
+    if not options.may_train or not (learnt or old.retired):
         return replace(run, requests=others)
     try:
         plan = retraining.plan_retrain(cluster, live, progresses, options.fallback, options.skip_away)
@@ -140,16 +153,11 @@ def _train_or_hold_back(find: Finder, run: Run, plan: retraining.RetrainPlan, le
     return replace(run, version=name, result=result.replacing(version=name), retrained=True)
 
 
-def verify(cluster: Cluster, run: Run, version: Version) -> list[ErasureProgress]:
-    """Stage 3: raises unless the nodes' signed logs show that `version` never read the requests' data."""
-    progresses = visit(cluster, read_open_requests(cluster.fleet, run.requests), version)
-    if unproven := [progress.request.name for progress in progresses if not is_clean(version, [progress])]:
-        raise IntegrityError(
-            f"the signed logs do not show version {short(run.version)} free of the data of "
-            f"{listing(unproven)}. "
-            "Nothing was deleted. Run the command again, with every edge that took part in its training."
-        )
-    return progresses
+def verify(cluster: Cluster, run: Run, progresses: Sequence[Progress]) -> None:
+    """Stage 3: raises unless the signed evidence shows the new version to be free of the requests' data."""
+    for progress in progresses:
+        progress.require_proof()
+    run.has_reached("verified", cluster)
 
 
 def _commit(cluster: Cluster, run: Run, progresses: Sequence[ErasureProgress]) -> Run:
@@ -166,12 +174,12 @@ def _commit(cluster: Cluster, run: Run, progresses: Sequence[ErasureProgress]) -
     deleting = tuple(name for name, obstacle in obstacles.items() if not obstacle)
     warnings = tuple(f"The originals of {name} stay: {why}." for name, why in obstacles.items() if why)
     require_no_hold(fleet, fleet.registry(), run.requests)
-    fleet.change_registry(lambda registry: transitions.commit(registry, run.requests, run.version, deleting))
-    leave_notes(fleet, fleet.registry(), (*cluster.edges, *cluster.replicas))
+    fleet.change(transitions.Commit(names=run.requests, version=run.version, deleting=deleting))
+    leave_notes(fleet, (*cluster.edges, *cluster.replicas))
     return replace(run, result=run.result.replacing(deleting=deleting, warnings=warnings))
 
 
-def roll_out(cluster: Cluster, serving: Serving, version: Version) -> None:
+def roll_out(cluster: Cluster, run: Run, serving: Serving, version: Version) -> None:
     """Stage 4: has every node that is present serve `version`, and nothing else."""
     stranded = [edge for edge in cluster.edges if not cluster.states.holder_of(version.state_of(edge))]
     if stranded and serving.on[SERVER] == [version]:
@@ -180,28 +188,32 @@ def roll_out(cluster: Cluster, serving: Serving, version: Version) -> None:
             serving.switch(edge, [], "its version was retired")
     elif serving.found.problems or any(versions != [version] for versions in serving.on.values()):
         rollout.roll_out(cluster, version, unverified=True, past_erasure=True)
+    run.has_reached("rolled-out", cluster)
 
 
 def retire(cluster: Cluster, run: Run, progresses: Sequence[ErasureProgress]) -> tuple[str, ...]:
     """Stage 5: marks as retired every version that may know the data, and returns those."""
-    retired, spared = (
-        deletion.versions_to_retire(cluster, progresses),
-        deletion.clean_versions(cluster, progresses),
-    )
-    cluster.fleet.change_registry(lambda registry: transitions.retire(registry, run.requests, spared))
+    retired = deletion.versions_to_retire(cluster, progresses)
+    spared = frozenset(deletion.clean_versions(cluster, progresses))
+    cluster.fleet.change(transitions.RetireAllBut(names=run.requests, spared=spared))
+    run.has_reached("retired", cluster)
     return retired
 
 
 def purge(cluster: Cluster, run: Run) -> None:
     """Stage 6: has each node delete the data, and every state that no kept version uses."""
-    keep = tuple(sorted(cluster.fleet.registry().states))
     order = Wiping(
-        lease=cluster.leases.nonce, erasures=run.requests, keep=keep, originals=run.result.deleting
+        lease=cluster.leases.nonce,
+        erasures=run.requests,
+        keep=tuple(sorted(cluster.fleet.registry().states)),
+        originals=run.result.deleting,
+        keep_rosters=not run.evidence.is_exact,
     )
     cluster.catch_up_replicas()
     cluster.tasks.each(
         lambda node: cluster.fleet.nodes[node].wipe(order), [*cluster.nodes, *cluster.replicas]
     )
+    run.has_reached("purged", cluster)
 
 
 def sign(run: Run, cluster: Cluster, find: Finder) -> Erased:
@@ -209,17 +221,23 @@ def sign(run: Run, cluster: Cluster, find: Finder) -> Erased:
     fleet, out = cluster.fleet, run.options.out
     pending, receipts, reports = dict(run.result.open), dict[str, str](), dict[str, ReceiptReport]()
     with cluster.leases.alone():
-        for progress in visit(cluster, read_open_requests(fleet, run.requests), find.registered(run.version)):
+        requests = read_open_requests(fleet, run.requests)
+        for progress in run.evidence.gather(cluster, requests, find.registered(run.version, retired=True)):
             name = progress.request.name
             if steps := progress.pending_steps(cluster):
-                RequestFolder(fleet, name).keep_visits(progress.visits)
+                progress.leave_open(fleet, steps)
                 pending[name] = steps
             else:
                 path, reports[name] = issue_receipt(fleet, progress.request, progress.receipt(cluster), out)
                 receipts[name] = str(path)
-        opened = {name: report.opened.isoformat() for name, report in reports.items()}
-        fleet.change_registry(lambda registry: transitions.close(registry, opened, run.version))
-        after_closing(cluster, reports)
+        closing = transitions.Close(
+            receipts={name: summary_of(report) for name, report in reports.items()},
+            opened={name: report.opened.isoformat() for name, report in reports.items()},
+            version=run.version,
+            sole=not run.evidence.is_exact,
+        )
+        fleet.change(closing)
+        tell_nodes_of_closing(cluster, reports)
     result = run.result.replacing(open=pending, receipts=receipts, away=run.result.away | cluster.away)
     return _with_reports(result, reports, run.options.named)
 

@@ -5,15 +5,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from splitaudit.cluster.session import Cluster
-from splitaudit.requests import transitions
 from splitaudit.requests.exclusions import NO_KEY, spread_exclusions
-from splitaudit.requests.folder import Request
 from splitaudit.requests.forget_sets import not_found
-from splitaudit.requests.ledger import reconcile
-from splitaudit.requests.transitions import named_request
+from splitaudit.requests.request import Request
 from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.requests import Relocated, Relocating
-from splitaudit_common.evidence.version import Registry
+from splitaudit_common.registry import transitions
 
 logger = logging.getLogger("splitaudit.notes")
 
@@ -24,9 +21,9 @@ def relocate_on(cluster: Cluster, name: str, ids: tuple[str, ...]) -> None:
     With no ids, or with one for each record, whatever else the edges had suspected is let go.
     """
     fleet = cluster.fleet
-    if (filed := named_request(fleet.registry(), name)).state == "cancelled":
+    if (filed := fleet.registry().named_request(name)).state == "cancelled":
         raise InputError(f"erasure request {name} is cancelled")
-    request, no_others = Request.read(fleet, name, filed), not ids or len(ids) >= filed.records > 0
+    request, no_others = Request.read(fleet, name), not ids or len(ids) >= filed.records > 0
 
     def ask_edges(trial: bool) -> list[Relocated]:
         key = request.contents.key if request.contents else NO_KEY
@@ -41,7 +38,7 @@ def relocate_on(cluster: Cluster, name: str, ids: tuple[str, ...]) -> None:
     _unmark_readers(cluster, name, {roster for answer in answers for roster in answer.rosters})
     _add_samples(cluster, request, {sample for answer in answers for sample in answer.samples}, no_others)
     ask_edges(trial=False)
-    spread_exclusions(cluster, reconcile(fleet))
+    spread_exclusions(cluster)
 
 
 def _require_each_found_once(ids: Sequence[str], answers: Sequence[Relocated]) -> None:
@@ -54,15 +51,14 @@ def _require_each_found_once(ids: Sequence[str], answers: Sequence[Relocated]) -
 
 def _unmark_readers(cluster: Cluster, name: str, rosters: Collection[str]) -> None:
     """Versions that were trained on the records in their present form are not free of the request's data."""
-
-    def readers(registry: Registry) -> list[str]:
-        recipes = {key: each.recipe for key, each in registry.versions.items() if each.recipe}
-        steps = {key for key, recipe in recipes.items() if any(r in rosters for r in recipe.rosters.values())}
-        return [key for key in registry.versions if steps.intersection(registry.lineage(key))]
-
-    cluster.fleet.change_registry(lambda registry: transitions.unmark(registry, name, readers(registry)))
     registry = cluster.fleet.registry()
-    kept = [short(key) for key in readers(registry) if not registry.versions[key].retired]
+    recipes = {key: known.recipe for key, known in registry.versions.items() if known.recipe}
+    steps = {key for key, recipe in recipes.items() if not set(recipe.rosters.values()).isdisjoint(rosters)}
+    readers = tuple(
+        key for key in registry.kept_or_marked_versions if steps.intersection(registry.lineage(key))
+    )
+    cluster.fleet.change(transitions.Unmark(request=name, versions=readers))
+    kept = [short(key) for key in readers if not registry.versions[key].retired]
     if kept and registry.erasures[name].state == "closed":
         logger.warning(
             f"Version {listing(kept)} was trained on these records after {name} was closed. "
@@ -71,7 +67,7 @@ def _unmark_readers(cluster: Cluster, name: str, rosters: Collection[str]) -> No
 
 
 def _add_samples(cluster: Cluster, request: Request, confirmed: set[str], no_others: bool) -> None:
-    """Adds the `confirmed` samples to the request's folder, so that other edges exclude their copies."""
+    """Adds the `confirmed` samples to the request, so that other edges exclude their copies."""
     if not (known := request.contents) or request.filed.contents is None:
         return
     released = set(known.doubtful) - confirmed if no_others else set()
@@ -81,5 +77,4 @@ def _add_samples(cluster: Cluster, request: Request, confirmed: set[str], no_oth
         released=sorted({*known.released, *released} - confirmed),
     )
     Request(request.name, request.filed, request.listed, samples).write(cluster.fleet)
-    count = {request.name: {"contents": len(samples.every)}}
-    cluster.fleet.change_registry(lambda registry: transitions.annotate(registry, count))
+    cluster.fleet.change(transitions.NoteRelocation(name=request.name, contents=len(samples.every)))

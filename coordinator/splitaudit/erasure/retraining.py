@@ -28,7 +28,9 @@ from splitaudit.versions.registration import register
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError, NodeError, listing, short
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.version import Claim, Registry, Retraining, Version
+from splitaudit_common.evidence.version import Claim, Retraining, Version
+from splitaudit_common.registry import transitions
+from splitaudit_common.registry.tables import Registry
 
 logger = logging.getLogger("splitaudit.notes")
 # A class is depleted once more than this share of its samples is missing, and at least so many.
@@ -81,7 +83,10 @@ class RetrainPlan:
 
 def _skipped(cluster: Cluster, edges: Sequence[str], skip_away: bool) -> tuple[str, ...]:
     """Returns the `edges` that the retrain goes without. Raises if it may not go without one."""
-    absent, revoked = [edge for edge in edges if edge not in cluster.edges], cluster.fleet.registry().revoked
+    absent, revoked = (
+        [edge for edge in edges if edge not in cluster.edges],
+        cluster.fleet.registry().site.revoked,
+    )
     if (needed := [edge for edge in absent if edge not in revoked]) and not skip_away:
         raise EdgeNeededError(
             f"the retrain needs {listing(needed)}, which is away. Run this again when it is back, "
@@ -92,9 +97,8 @@ def _skipped(cluster: Cluster, edges: Sequence[str], skip_away: bool) -> tuple[s
 
 def _refuse_to_undo(registry: Registry, live: str) -> None:
     """Raises if the live version has unlearned data that no request keeps out of a new training."""
-    requested = [each.forget for each in registry.erasures.values() if each.state != "cancelled"]
     for claim in registry.claims_of(registry.versions[live].claim):
-        if not rejects(claim.verdict) and claim.forget not in requested:
+        if not rejects(claim.verdict) and claim.forget not in registry.erased_data:
             raise UnrepeatableError(
                 f"training afresh would read again what was unlearned after version {short(claim.before)}. "
                 "Open a request for that data too, or `train` and `rollout --past-erasure` first."
@@ -229,15 +233,7 @@ def retrain(find: Finder, plan: RetrainPlan, fallback: Fallback) -> tuple[Versio
     """Carries out the plan. Returns the new version, and the number of epochs that were trained."""
     declared = fallback.training.declare_clean
     version, passes = _again(find, plan.repeat, declared) if plan.repeat else _afresh(find, fallback)
-
-    def noting(registry: Registry) -> dict[str, Any]:
-        departures, names = plan.departures, tuple(registry.open_erasures)
-        # A request that still waits for an edge must tell of every retrain that it has seen.
-        for known in map(registry.versions.get, registry.lineage(departures.before)):
-            if known and known.retraining and set(known.retrained_for) & set(names):
-                departures = departures.after(known.retraining)
-        noted = registry.versions[version.digest()].replacing(retraining=departures, retrained_for=names)
-        return {"versions": registry.versions | {version.digest(): noted}}
-
-    find.cluster.fleet.change_registry(noting)
+    find.cluster.fleet.change(
+        transitions.NoteRetraining(version=version.digest(), departures=plan.departures)
+    )
     return version, passes

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 from splitaudit.cluster import attesting
 from splitaudit.cluster.client import NodeClient
+from splitaudit.cluster.registry_copy import as_the_server_has_it
 from splitaudit.reports.checking import Checked, SiteCheck
 from splitaudit.reports.receipts import ReceiptReport
 from splitaudit.reports.remains import counted
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, short
-from splitaudit_common.evidence.version import Registry
+from splitaudit_common.registry.tables import Registry
 
 
 def check_site(site: Coordinator, checked: Checked) -> Checked:
@@ -26,9 +27,9 @@ def check_site(site: Coordinator, checked: Checked) -> Checked:
     found = attesting.attest(fleet, list(fleet.nodes))
     if SERVER in found.away:
         raise NodeError(found.away[SERVER])
-    registry = fleet.registry()
+    registry = as_the_server_has_it(fleet.server)
     findings = [*found.findings, *_in_registry(registry, report, found.version)]
-    away = found.away | fleet.unlisted((*registry.edges, *registry.replicas), registry)
+    away = found.away | fleet.unlisted((*registry.site.edges, *registry.site.replicas), registry)
     answers = fleet.on_each(list(found.everyone), lambda node: list(_on_node(node, registry, report)))
     for name, answer in answers.items():
         if isinstance(answer, NodeError):
@@ -40,8 +41,8 @@ def check_site(site: Coordinator, checked: Checked) -> Checked:
 
 def _in_registry(registry: Registry, report: ReceiptReport, live: str | None) -> Iterator[str]:
     name = report.question.name
-    filed = registry.closed_erasures.get(name)
-    if filed is None or filed.forget != report.forget:
+    filed = registry.erasures.get(name)
+    if filed is None or (filed.state, filed.forget) != ("closed", report.forget):
         yield f"the server does not know that request {name} was closed"
     elif live and not (live in registry.versions and name in registry.versions[live].without):
         yield f"the live version, {short(live)}, may know the data"
@@ -51,10 +52,7 @@ def _in_registry(registry: Registry, report: ReceiptReport, live: str | None) ->
 
 def _on_node(node: NodeClient, registry: Registry, report: ReceiptReport) -> Iterator[str]:
     name = report.question.name
-    retired = {
-        state for known in registry.versions.values() if known.retired for state in known.version.states
-    }
-    if (retired - registry.states) & set(node.describe().stored):
+    if registry.retired_states & set(node.describe().stored):
         yield f"{node.name} stores a model that was retired"
     if (holding := report.holdings.get(node.name)) is None:  # It is a server, or an edge that joined later.
         return

@@ -7,7 +7,7 @@ from pathlib import Path
 from splitaudit.erasure.commands import collect_confirmations
 from splitaudit.reports.outcomes import Round
 from splitaudit.workflows import rollout
-from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date
 from splitaudit.workflows.status import status
 from splitaudit_common.errors import SplitAuditError
 
@@ -26,10 +26,12 @@ def one_round(site_file: Path, catch_up: bool) -> Round:
     try:
         with Coordinator(site_file) as site:
             found = status(site)
-            behind, waiting = found.behind(), found.registry and found.registry.open_erasures
-            if not (catch_up and (behind or waiting)):
+            behind, confirming = found.behind(), site.fleet.database.requests.at_stage("confirming")
+            if not (catch_up and (behind or confirming or found.untold)):
                 return Round(time.time(), found)
-            closed = collect_confirmations(site, found.everyone).closed if waiting else ()
+            if found.untold:
+                bring_up_to_date(site)
+            closed = collect_confirmations(site, found.everyone).closed
             if behind:
                 rollout.catch_up(site)
             found = status(site)

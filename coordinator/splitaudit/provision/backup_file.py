@@ -19,7 +19,9 @@ from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.files import replacing
 
 FAMILY = b"splitaudit-backup-"
-FORMAT = FAMILY + b"1\n"
+FORMAT = FAMILY + b"2\n"
+# Format 1 has the coordinator's state as separate files, which its database imports when it is first opened.
+KNOWN_FORMATS = (FAMILY + b"1\n", FORMAT)
 SALT_BYTES, NONCE_BYTES, TAG_BYTES = 16, 12, 16
 HEADER_BYTES = len(FORMAT) + SALT_BYTES + NONCE_BYTES
 MOST_BYTES = 60 << 30  # GCM allows 64 GiB under one nonce.
@@ -68,7 +70,7 @@ def check_format(path: Path) -> None:
         first = file.read(len(FORMAT))
     if not first.startswith(FAMILY):
         raise InputError(f"{path} is not a backup of splitaudit")
-    if first != FORMAT:
+    if first not in KNOWN_FORMATS:
         raise InputError(f"{path} has a format that this release does not know. Upgrade splitaudit.")
 
 

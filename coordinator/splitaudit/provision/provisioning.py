@@ -4,6 +4,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from splitaudit_common.documents import Document, now, read_toml, write_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.description import DataOutline
 from splitaudit_common.evidence.questions import Initialise, Pair
-from splitaudit_common.evidence.version import REGISTRY_FILE, Registered, Registry, Version
+from splitaudit_common.evidence.version import Registered, SiteFacts, Version
 from splitaudit_common.files import printable_name, write_atomically
 from splitaudit_common.identity import certificates
 from splitaudit_common.identity.trust import Trust
@@ -35,6 +36,7 @@ from splitaudit_common.models.hugging_face import save_configuration
 from splitaudit_common.node.derivations import initialised
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
+from splitaudit_common.registry.tables import REGISTRY_FILE, Changes, Registry
 from splitaudit_common.user_code import HUGGING_FACE, anchored, import_root, split_reference
 
 FIRST_TAG = "initial"
@@ -173,15 +175,13 @@ class _Builder:
     def site(self) -> None:
         origin = f"import {printable_name(self.setup.checkpoint)}" if self.setup.checkpoint else "untrained"
         name, first = self.version.digest(), Registered(version=self.version, created=now(), origin=origin)
-        registry = Registry(
-            format=1,
-            generation=0,
-            versions={name: first},
+        facts = SiteFacts(
             tags={FIRST_TAG: name},
             replicas=tuple(self.replicas),
             edges=tuple(edge.name for edge in self.inventory.edges if len(self.inventory.edges) > 1),
         )
-        write_atomically(self.folder / SERVER / "store" / REGISTRY_FILE, registry.to_json())
+        with closing(Registry.open(self.folder / SERVER / "store" / REGISTRY_FILE)) as registry:
+            registry.write(Changes(facts, {name: first}))
         write_atomically(self.folder / CA_KEY_FILE, certificates.key_pem(self.authority.key), 0o600)
         config = SiteConfig(
             format=1,
@@ -210,12 +210,9 @@ def write_site(
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty, and may hold a site's keys. Choose a new folder.")
     hosts = read_toml(Inventory, inventory) if inventory else on_loopback(setup.edges)
-    data = {
-        name: DataConfig(**dict(config) | {"strict": testbed})
-        for name, config in _data_of(setup, hosts).items()
-    }
+    data = {name: config.replacing(strict=testbed) for name, config in _data_of(setup, hosts).items()}
     if setup.exif is None:
-        setup = Setup(**dict(setup) | {"exif": not testbed})
+        setup = setup.replacing(exif=not testbed)
     outline = _outline(setup, data, strict=testbed)
     resolved = resolve(setup, outline)
     notes = list(resolved.notes)

@@ -5,12 +5,11 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from splitaudit.cluster.config import CA_KEY_FILE, CREDENTIALS, SITE_FILE
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
-from splitaudit.cluster.site_lock import SERVICE_FOLDER
 from splitaudit.cluster.upkeep import Upkeep
 from splitaudit.provision import backup_file
 from splitaudit.provision.identity.certifying import changing_keys
@@ -24,19 +23,17 @@ from splitaudit.versions.activation import last_live
 from splitaudit.versions.registration import find_copy
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.config import SERVER, ModelConfig
-from splitaudit_common.documents import Document, now
+from splitaudit_common.documents import Document
 from splitaudit_common.errors import InputError, SplitAuditError, listing
-from splitaudit_common.evidence.version import KeptBackup, Registry
+from splitaudit_common.evidence.version import KeptBackup
 from splitaudit_common.files import printable_name, read_bytes, secret_in
+from splitaudit_common.registry import transitions
 
-CONTENTS_FILE = "backup.json"
+CONTENTS_FILE, DUMP_FILE = "backup.json", "coordinator.sql"
 _KEPT = (
     CA_KEY_FILE,
     f"{CA_KEY_FILE}.next",
     CHANGE_FILE,
-    "seen.json",
-    f"{SERVICE_FOLDER}/*.json",
-    f"{SERVICE_FOLDER}/intake/*",
     f"{FOLDER}/**/*",
     "log_excerpts/*",
     f"{kept_records.FOLDER}/*",
@@ -59,10 +56,8 @@ def default_key() -> Path:
 
 
 def _own_files(fleet: Fleet) -> Iterator[tuple[str, bytes]]:
-    """Yields the coordinator's files, each with its name in the backup.
-
-    They are read in the order in which a request moves through them, so that none is missed on its way.
-    """
+    """Yields the coordinator's files, each with its name in the backup."""
+    yield DUMP_FILE, fleet.database.dump()
     with changing_keys(fleet.file):
         yield SITE_FILE, read_bytes(fleet.file)
         yield str(CREDENTIALS.ca), read_bytes(fleet.config.tls.ca)
@@ -75,10 +70,6 @@ def _own_files(fleet: Fleet) -> Iterator[tuple[str, bytes]]:
     for path in filter(Path.is_file, code.rglob("*")) if code else ():
         if code and "__pycache__" not in path.parts:
             yield f"{SERVER}/model/{path.relative_to(code)}", path.read_bytes()
-
-
-def _striking(ids: Sequence[str]) -> Any:
-    return lambda registry: {"backups": tuple(listed for listed in registry.backups if listed.id not in ids)}
 
 
 def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = None) -> BackedUp:
@@ -94,19 +85,14 @@ def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = No
     check_out(file.parent)
     secret = secret_in(key_file)
 
-    def listing_it(registry: Registry) -> dict[str, Any]:
-        kept = tuple(version for version, known in registry.versions.items() if not known.retired)
-        new = KeptBackup(id=name, time=now(), file=printable_name(file), versions=kept)
-        return {"backups": (*(other for other in registry.backups if other.id != name), new)}
-
     def work(cluster: Cluster, _: object) -> BackedUp:
         with cluster.leases.alone():
             live, model = last_live(cluster), fleet.server.read_model()
             # The backup is listed first, so that no crash leaves a copy which nothing tells of.
-            fleet.change_registry(listing_it)
-            [listed] = (entry for entry in fleet.registry().backups if entry.id == name)
+            registry = fleet.change(transitions.ListBackup(id=name, file=printable_name(file)))
+            [listed] = (entry for entry in registry.site.backups if entry.id == name)
             secret_in(fleet.folder / FOLDER / SECRET_FILE)
-            leave_notes(fleet, fleet.registry(), [*cluster.edges, *cluster.replicas])
+            leave_notes(fleet, [*cluster.edges, *cluster.replicas])
             contents = BackupContents(format=1, backup=listed, live=live, model=model).to_json()
             with backup_file.writing(file, secret) as add, Upkeep(fleet.server).copy(name) as pieces:
                 for path, size, data in pieces:
@@ -134,25 +120,19 @@ def backup(site: Coordinator, file: Path | str, key_file: Path | str | None = No
     try:
         return work_on(site, work)
     except (SplitAuditError, OSError):
-        with suppress(SplitAuditError):
-            fleet.change_registry(_striking([] if file.exists() else [name]))
+        if not file.exists():
+            with suppress(SplitAuditError, OSError):
+                fleet.change(transitions.StrikeOff(ids=(name,)))
         raise
 
 
 def backups(site: Coordinator, destroyed: Sequence[str] = ()) -> Backups:
     """Lists the backups that the site knows of. `destroyed` strikes some off, by id or by name."""
     fleet = site.fleet
-    gone = [find_copy(fleet.registry().backups, given, "backups") for given in destroyed]
-    fleet.change_registry(_striking(gone))
-    registry = fleet.registry()
-
-    def erased_since(backup: KeptBackup) -> tuple[str, ...]:
-        held = [registry.versions.get(name) for name in backup.versions]
-        closed = registry.closed_erasures
-        return tuple(
-            name for name in closed if not all(version and name in version.without for version in held)
-        )
-
-    return Backups(
-        backups=tuple(ListedBackup(**dict(entry), erased=erased_since(entry)) for entry in registry.backups)
-    )
+    gone = [find_copy(fleet.registry().site.backups, given, "backups") for given in destroyed]
+    registry = fleet.change(transitions.StrikeOff(ids=tuple(gone)))
+    listed = [
+        ListedBackup(**dict(entry), erased=registry.closed_but_known_to(entry.versions))
+        for entry in registry.site.backups
+    ]
+    return Backups(backups=tuple(listed))

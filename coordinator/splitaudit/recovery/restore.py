@@ -3,30 +3,36 @@
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from splitaudit.cluster.attesting import SEEN_FILE, Seen
 from splitaudit.cluster.config import CA_KEY_FILE, CREDENTIALS, SITE_FILE, SiteConfig
+from splitaudit.cluster.fleet import Fleet
 from splitaudit.provision import backup_file
 from splitaudit.provision.identity.authority import authority_of, editing, enrol
 from splitaudit.provision.identity.certifying import COORDINATOR
-from splitaudit.recovery.backup import CONTENTS_FILE, BackupContents, default_key
+from splitaudit.recovery.backup import CONTENTS_FILE, DUMP_FILE, BackupContents, default_key
 from splitaudit.reports.checking import check
 from splitaudit.reports.outcomes import RestoredSite, Status
 from splitaudit.reports.receipt_files import RECEIPT_FILE, receipts_in
 from splitaudit.reports.receipts import ErasureReport, ExactReport
 from splitaudit.requests.drafting import check_name
 from splitaudit.requests.folder import FOLDER
+from splitaudit.store.database import DATABASE_FILE, SiteDatabase
+from splitaudit.store.migration import import_old_files
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.status import status
 from splitaudit_common.config import SERVER, NodeConfig
+from splitaudit_common.database import load_dump
 from splitaudit_common.documents import parse, read_toml, write_toml
-from splitaudit_common.errors import InputError, IntegrityError, listing, short
-from splitaudit_common.evidence.version import LOG_FILE, REGISTRY_FILE, KeptBackup, Registry, Restored
+from splitaudit_common.errors import InputError, IntegrityError, short
+from splitaudit_common.evidence.version import LOG_FILE, SNAPSHOT_FILE, KeptBackup, RegistrySnapshot, Restored
 from splitaudit_common.files import read_bytes, secret_in, write_atomically
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.trust import Trust
+from splitaudit_common.registry import transitions
+from splitaudit_common.registry.merging import Knowledge
+from splitaudit_common.registry.tables import REGISTRY_FILE, Registry
 from splitaudit_common.states.provenance import GENESIS, ProvenanceLog
 from splitaudit_common.user_code import HUGGING_FACE
 
@@ -49,37 +55,28 @@ def _take_receipts(site: Path, ca: Path, given: Sequence[Path | str]) -> Receipt
     return receipts
 
 
-def _told_of(receipts: Receipts, registry: Registry, restored: Restored) -> dict[str, Any]:
-    """Returns the changes that bring the registry up to date with what these receipts say."""
-    closed = {name: request.forget for name, request in registry.closed_erasures.items()}
-    missed = {
-        receipt.question.name: receipt.forget
-        for receipt in receipts
-        if closed.get(receipt.question.name) != receipt.forget
-    }
-    changes = {
-        "barred": tuple(dict.fromkeys((*restored.barred, *missed))),
-        "receipted": restored.receipted | missed,
-    }
+def _told_by(receipts: Receipts, registry: Registry, live: str) -> transitions.Merge:
+    """Returns the transition by which the registry learns what these receipts say."""
+    since = restored.since if (restored := registry.site.restored) else ""
+    if not restored:  # A receipt that the site knows would only bring back what has since been struck off.
+        closed = {
+            name: summary.forget for name, summary in registry.summaries.items() if summary.state == "closed"
+        }
+        receipts = [receipt for receipt in receipts if closed.get(receipt.question.name) != receipt.forget]
     # What the later backups hold is not known, so every later receipt names them.
-    later = [
-        backup
+    backups = [
+        KeptBackup(**dict(backup), versions=(GENESIS,))
         for receipt in receipts
         for backup in receipt.question.backups
-        if restored.since and backup.time >= restored.since
+        if since and backup.time >= since
     ]
-    backups = {backup.id: backup for backup in registry.backups}
-    for backup in later:
-        backups.setdefault(backup.id, KeptBackup(**dict(backup), versions=(GENESIS,)))
-    needed = missed or registry.restored or restored.since
-    if not needed:
-        return {}
-    exports = [export for receipt in receipts for export in receipt.exports if export.time >= restored.since]
-    return {
-        "restored": restored.model_copy(update=changes),
-        "backups": tuple(backups.values()),
-        "exports": tuple({export.id: export for export in (*registry.exports, *exports)}.values()),
-    }
+    knowledge = Knowledge(
+        receipted={receipt.question.name: receipt.forget for receipt in receipts},
+        backups=tuple(backups),
+        exports=tuple(export for receipt in receipts for export in receipt.exports if export.time >= since),
+        live=live,
+    )
+    return transitions.Merge(knowledge=knowledge)
 
 
 def _make_coordinator(draft: Path, ca_key: Path | None) -> None:
@@ -89,12 +86,28 @@ def _make_coordinator(draft: Path, ca_key: Path | None) -> None:
         write_atomically(draft / CA_KEY_FILE, read_bytes(ca_key), 0o600)
     if not (draft / CA_KEY_FILE).exists():
         raise InputError("the backup was taken without the CA's key. Give that file as --ca-key.")
-    path = draft / SEEN_FILE
-    # This file was copied a moment after the server's log, so its head for that log may be too new.
-    if path.exists():
-        seen = parse(Seen, path.read_bytes(), path)
-        others = {name: head for name, head in seen.logs.items() if name != SERVER}
-        write_atomically(path, seen.model_copy(update={"logs": others}).to_json())
+    if (dump := draft / DUMP_FILE).exists():
+        load_dump(dump.read_bytes(), draft / DATABASE_FILE)
+        dump.unlink()
+    with closing(SiteDatabase(draft / DATABASE_FILE)) as database:
+        import_old_files(database, draft)
+        database.forget_runs()  # The states that they had reached are not in a backup.
+        database.forget_log_head(SERVER)  # It was copied a moment after the server's log, and may be too new.
+
+
+def _make_registry(store: Path, contents: BackupContents, receipts: Receipts) -> None:
+    file = store / SNAPSHOT_FILE
+    snapshot = parse(RegistrySnapshot, read_bytes(file), "the backup's registry", IntegrityError)
+    restored = (snapshot.restored or Restored(version="")).replacing(
+        version=contents.live, since=contents.backup.time, heard=(), skip_away=False
+    )
+    # The generation must pass any that the lost server can have written, or replicas would take this server
+    # to be behind for good.
+    generation = max(snapshot.generation, time.time_ns() // 10**6)
+    with closing(Registry.open(store / REGISTRY_FILE)) as registry:
+        registry.fill(snapshot.replacing(restored=restored, generation=generation))
+        _told_by(receipts, registry, contents.live).apply_to(registry)
+    file.unlink()
 
 
 def _make_server(folder: Path, contents: BackupContents, receipts: Receipts) -> list[str]:
@@ -109,15 +122,7 @@ def _make_server(folder: Path, contents: BackupContents, receipts: Receipts) -> 
         model = model.model_copy(update={"source": f"{HUGGING_FACE}./model"})
     write_toml(old.model_copy(update=own | {"model": model}), folder / "node.toml")
     (folder / "node.json").unlink()
-    registry = parse(Registry, read_bytes(store / REGISTRY_FILE), "the backup's registry", IntegrityError)
-    anew = {"version": contents.live, "since": contents.backup.time, "heard": (), "skip_away": False}
-    changes = _told_of(
-        receipts, registry, (registry.restored or Restored(version="")).model_copy(update=anew)
-    )
-    # The generation must pass any that the lost server can have written, or replicas would take this server
-    # to be behind for good.
-    changes["generation"] = max(registry.generation, time.time_ns() // 10**6)
-    write_atomically(store / REGISTRY_FILE, registry.model_copy(update=changes).to_json())
+    _make_registry(store, contents, receipts)
     ProvenanceLog(store / LOG_FILE).append(
         "activate", note=f"restored from backup {short(contents.backup.id)}"
     )
@@ -171,19 +176,26 @@ def recover(
     *,
     skip_away: bool = False,
     waive: Sequence[str] = (),
+    requests_from: Path | str | None = None,
 ) -> Status:
-    """Helps a restored site on: by receipts, by not waiting for edges, or by waiving a request."""
+    """Helps a restored site on: by receipts, by not waiting for edges, or by waiving a request.
+
+    `requests_from` is another coordinator's database, from which to take the ids that this one lacks.
+    """
     fleet, live = site.fleet, status(site).version
     given = _take_receipts(fleet.folder, fleet.config.tls.ca, receipts)
-
-    def helping(registry: Registry) -> dict[str, Any]:
-        if unknown := [name for name in waive if name not in registry.barred]:
-            raise InputError(
-                f"{unknown[0]!r:.80} holds nothing up. These do: {listing(registry.barred) or 'none'}."
-            )
-        known = registry.restored or Restored(version=live or "")
-        changes = {"waived": (*known.waived, *waive), "skip_away": known.skip_away or skip_away}
-        return _told_of(given, registry, known.model_copy(update=changes))
-
-    fleet.change_registry(helping)
+    if requests_from is not None:
+        _adopt_requests(fleet, Path(requests_from))
+    fleet.change(_told_by(given, fleet.registry(), live or ""))
+    fleet.change(transitions.Waive(names=tuple(waive), skip_away=skip_away))
     return status(site)
+
+
+def _adopt_requests(fleet: Fleet, file: Path) -> None:
+    if not file.is_file() or not file.stat().st_size:
+        raise InputError(f"there is no file {file}. Give the {DATABASE_FILE} beside the other site.toml.")
+    with closing(SiteDatabase(file)) as other:
+        theirs = other.registry.summaries
+        for name, summary in fleet.registry().summaries.items():
+            if name in theirs and theirs[name].forget == summary.forget:
+                fleet.database.requests.adopt(name, other.requests.ids(name), other.requests.samples(name))

@@ -12,12 +12,19 @@ from splitaudit.judging.measures import Case, case_of
 from splitaudit.judging.results import EdgeVerdict, PendingStep
 from splitaudit.reports.findings import Coverage, VerifyReport
 from splitaudit.reports.remains import Remnant, counted
+from splitaudit.store.requests import Stage
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed
 from splitaudit_common.errors import SplitAuditError, listing, short
 from splitaudit_common.evidence.answers import Drift
 from splitaudit_common.evidence.requests import DataReport, Matched
-from splitaudit_common.evidence.version import ErasureRequest, Export, KeptBackup, Registered, Registry
+from splitaudit_common.evidence.version import (
+    ErasureRequest,
+    Export,
+    KeptBackup,
+    Registered,
+    RegistrySnapshot,
+)
 from splitaudit_common.identity.certificates import RENEW_WITHIN
 from splitaudit_common.names import find_name
 from splitaudit_common.states.provenance import Entry
@@ -26,10 +33,12 @@ from splitaudit_common.states.provenance import Entry
 class Status(Attestation):
     """Adds to an attestation the registry, the certificates' dates and what each edge says of its data."""
 
-    registry: Registry | None  # This is None while the server is away.
+    registry: RegistrySnapshot | None  # This is None while the server is away.
     certificates: dict[str, datetime]  # This says when each certificate expires.
     data: dict[str, DataReport] = Field(default_factory=dict)  # The keys are edges.
     queued: tuple[str, ...] = ()  # These erasure requests are recorded, but no node has been told of them.
+    # These edges have missed an erasure request, and will be told before they do any work.
+    untold: tuple[str, ...] = ()
     renew_within: timedelta = Field(RENEW_WITHIN, exclude=True)
 
     def _requests(self, state: str) -> dict[str, ErasureRequest]:
@@ -92,6 +101,10 @@ class Status(Attestation):
             f"Erasure request {name} is waiting for the nodes. Run: splitaudit erasure run"
             for name in self.queued
         ]
+        if self.untold:
+            lines.append(
+                f"{listing(self.untold)} has missed an erasure request. Tell it with: splitaudit attest"
+            )
         for name, request in (self._requests("open") | self._requests("closed")).items():
             if request.is_outstanding:
                 state = "open" if request.state == "open" else "not complete"
@@ -232,6 +245,7 @@ class ErasureStatus(Document):
 
     name: str
     request: ErasureRequest
+    stage: Stage
     version: str | None = None
     verdicts: dict[str, EdgeVerdict] = Field(default_factory=dict)
     left: tuple[PendingStep, ...] = ()
@@ -256,6 +270,7 @@ class ErasureStatus(Document):
 class ListedRequest(Document):
     name: str
     state: str
+    stage: Stage
     what: str
     opened: datetime
     due: datetime

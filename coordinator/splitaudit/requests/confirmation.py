@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from splitaudit.cluster.attesting import attested_log, has_moved_on
+from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.judging.questions import Carried, ExactQuestion, Participants
 from splitaudit.judging.results import PendingStep
@@ -13,11 +15,35 @@ from splitaudit.reports.checking import verify_confirmation
 from splitaudit.reports.record import RECEIPT_FORMAT, ExactReceipt, ExactStatement, Visit
 from splitaudit.reports.writing import issued, moment, signed
 from splitaudit.requests.closing import opened_by_now
-from splitaudit.requests.folder import Request, RequestFolder
+from splitaudit.requests.request import Request
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import IntegrityError, listing
+from splitaudit_common.documents import Document
+from splitaudit_common.errors import IntegrityError, listing, short
 from splitaudit_common.evidence.requests import RECORD_MOVED, digest_of_contents, keyed_id
-from splitaudit_common.evidence.version import Registry, Retraining, Version
+from splitaudit_common.evidence.version import Retraining, Version
+from splitaudit_common.registry.tables import Registry
+
+
+class _Visits(Document):
+    format: Literal[1]
+    visits: tuple[Visit, ...]
+
+
+def earlier_visits(fleet: Fleet, name: str) -> tuple[Visit, ...]:
+    """Returns the visits at which some nodes confirmed a request while others were away, oldest first."""
+    stored = fleet.database.requests.visits.get(_Visits, name)
+    return stored.visits if stored else ()
+
+
+def unconfirmed_by(fleet: Fleet, name: str) -> list[str]:
+    """Returns the nodes that have yet to confirm a request, as far as is known without asking any."""
+    registry = fleet.database.registry
+    site, confirmed = (
+        registry.site,
+        {node for past in earlier_visits(fleet, name) for node in past.roll.present},
+    )
+    everyone = dict.fromkeys((*fleet.edges(), *registry.erasures[name].edges, *site.edges, *site.replicas))
+    return [node for node in everyone if node not in confirmed and node not in site.revoked]
 
 
 @dataclass(frozen=True)
@@ -46,6 +72,20 @@ class ErasureProgress:
         served = {name for entry in since if entry.event == "activate" for name in entry.versions}
         return any(name not in known or not known[name].version.states <= self.clean for name in served)
 
+    def require_proof(self) -> None:
+        if not self.question.version.states <= self.clean:
+            raise IntegrityError(
+                f"the signed logs do not show version {short(self.question.version.digest())} free of "
+                f"the data of {self.request.name}. Nothing was deleted. "
+                "Run the command again, with every edge that took part in its training."
+            )
+
+    def leave_open(self, fleet: Fleet, steps: Sequence[PendingStep]) -> None:
+        """Keeps what the nodes have confirmed, so that they need never be up all at once."""
+        with fleet.database.transaction():
+            fleet.database.requests.visits.put(self.request.name, _Visits(format=1, visits=self.visits))
+            fleet.database.requests.advance([self.request.name], "confirming")
+
     def pending_steps(self, cluster: Cluster) -> tuple[PendingStep, ...]:
         """Returns what the request still needs. If that is nothing, its receipt can be signed."""
         result = judge_exact(self.question, self.confirmations)
@@ -68,7 +108,7 @@ def _retraining(registry: Registry, version: Version, name: str) -> Retraining |
 
 def _question(cluster: Cluster, registry: Registry, request: Request, version: Version) -> ExactQuestion:
     filed = request.filed
-    clean = {name for name, each in registry.versions.items() if request.name in each.without}
+    clean, site = registry.versions_free_of(request.name), registry.site
     return ExactQuestion(
         name=request.name,
         forget=filed.forget,
@@ -78,14 +118,14 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         contents=digest_of_contents(request.samples),
         delete_originals=filed.delete_originals,
         version=version,
-        edges=tuple(dict.fromkeys((*cluster.fleet.edges(), *filed.edges, *registry.edges))),
-        replicas=tuple(dict.fromkeys((*cluster.fleet.replicas, *registry.replicas))),
-        revoked=tuple(registry.revoked),
+        edges=tuple(dict.fromkeys((*cluster.fleet.edges(), *filed.edges, *site.edges))),
+        replicas=tuple(dict.fromkeys((*cluster.fleet.replicas, *site.replicas))),
+        revoked=tuple(site.revoked),
         unchanged=version.digest() == filed.before,
         retraining=_retraining(registry, version, request.name),
-        backups=registry.backups_beyond(clean),
-        exports=registry.exports_beyond(clean),
-        destroyed=registry.destroyed,
+        backups=site.backups_beyond(clean),
+        exports=site.exports_beyond(clean),
+        destroyed=site.destroyed,
         records=filed.records,
         class_names=filed.class_names,
         carried=carried_by(cluster, request),
@@ -134,7 +174,7 @@ def visit(cluster: Cluster, requests: Sequence[Request], version: Version) -> li
         # Each request gets only its own answers, so that its receipt names no other request.
         own = tuple(envelope for envelope, _ in evidence.opened[first:])
         now = Visit(time=time, nonce=evidence.nonce, roll=roll, testimonies=(*shared, *own))
-        earlier = still_needed(RequestFolder(fleet, request.name).visits(), roll.present)
+        earlier = still_needed(earlier_visits(fleet, request.name), roll.present)
         tpm, trust = fleet.config.require_tpm, fleet.keyring.trust
         confirmations = (*(verify_confirmation(past, question, tpm, trust) for past in earlier), confirmation)
         clean = frozenset(clean_routes(question, confirmations))

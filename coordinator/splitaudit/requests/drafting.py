@@ -8,15 +8,10 @@ from splitaudit.cluster.session import Cluster
 from splitaudit.judging.site_summary import survey
 from splitaudit.requests import forget_sets
 from splitaudit.requests.exclusions import located, seconds_since
-from splitaudit.requests.folder import (
-    FOLDER,
-    SECRET_FILE,
-    RecordList,
-    Request,
-    RequestSamples,
-    new_request_samples,
-)
+from splitaudit.requests.folder import FOLDER, SECRET_FILE
 from splitaudit.requests.forget_sets import EdgeData, Erasure, Records, Requested, resolve
+from splitaudit.requests.request import Request
+from splitaudit.store.requests import RecordList, RequestSamples, new_request_samples
 from splitaudit_common.documents import checked, digest_of, now
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.questions import Forget
@@ -33,12 +28,12 @@ def check_name(name: str) -> None:
 
 def exists_already(cluster: Cluster, name: str, erasure: Erasure, states: tuple[str, ...]) -> bool:
     """Whether this very request exists, in one of these states. Any other of that name is an error."""
-    erasures = cluster.fleet.registry().erasures
-    # Their folders would be one, on some file systems.
-    if twin := next((each for each in erasures if each != name and each.lower() == name.lower()), None):
-        raise InputError(f"there is already an erasure request called {twin}")
-    if (known := erasures.get(name)) is None:
+    registry = cluster.fleet.registry()
+    if (taken := registry.request_in_any_case(name)) is None:
         return False
+    if taken != name:
+        raise InputError(f"there is already an erasure request called {taken}")
+    known = registry.erasures[name]
     if isinstance(erasure, Records):
         same = forget_sets.lists(cluster.fleet, name, known, forget_sets.ids_of(erasure))
     else:

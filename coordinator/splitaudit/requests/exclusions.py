@@ -5,12 +5,14 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from splitaudit.cluster.session import Cluster
-from splitaudit.requests import transitions
-from splitaudit.requests.folder import Request, amend, new_request_samples
+from splitaudit.requests.request import Request
+from splitaudit.store.requests import new_request_samples
 from splitaudit_common.errors import listing
-from splitaudit_common.evidence.description import Capabilities, ExclusionStatus
+from splitaudit_common.evidence.description import ExclusionStatus
 from splitaudit_common.evidence.requests import RECORD_MOVED, Excluding, Locating, Matched, Wiping
-from splitaudit_common.evidence.version import ErasureRequest, Registry
+from splitaudit_common.evidence.version import ErasureRequest
+from splitaudit_common.registry import transitions
+from splitaudit_common.registry.tables import Registry, RequestSummary
 
 NO_KEY = "0" * 64  # A class is known by its label, so its request needs no key.
 
@@ -105,7 +107,7 @@ def why_undeletable(matched: Mapping[str, Matched]) -> str | None:
     return None
 
 
-def is_behind(request: ErasureRequest, status: ExclusionStatus | None) -> bool:
+def is_behind(request: ErasureRequest | RequestSummary, status: ExclusionStatus | None) -> bool:
     """Whether an edge whose exclusion list has this `status` must be told of the request."""
     # Only a cancellation takes data off a list. A registry from an old backup must not.
     if request.state == "cancelled":
@@ -117,28 +119,20 @@ def is_behind(request: ErasureRequest, status: ExclusionStatus | None) -> bool:
 
 
 def _note(cluster: Cluster, request: Request, edges: Sequence[str], grown: bool) -> None:
-    """Records that these edges are about to be told, so that none of them can be left out of the receipt.
-
-    `grown` says that the request has turned out to cover more samples than was known.
-    """
-    name, filed = request.name, request.filed
-
-    def noting(registry: Registry) -> transitions.Changes:
-        known = registry.erasures[name]
-        changes: dict[str, object] = {
-            "contents": filed.contents,
-            "records": filed.records,
-            "unasked": filed.unasked,
-        }
-        if not known.version:
-            changes["edges"] = tuple(dict.fromkeys((*known.edges, *edges)))
-        if not grown:
-            return transitions.amend(registry, {name: changes})
-        # Whatever was made for the request so far may have been trained on the copies that have turned up.
-        reopened = transitions.amend(registry, {name: changes | {"accepted": "", "version": ""}})
-        return reopened | transitions.unmark(registry, name, registry.versions)
-
-    cluster.fleet.change_registry(noting)
+    """Records that these edges are about to be told, so that none of them can be left out of the receipt."""
+    filed, fleet = request.filed, cluster.fleet
+    fleet.change(
+        transitions.NoteSamples(
+            name=request.name,
+            contents=filed.contents,
+            records=filed.records,
+            unasked=filed.unasked,
+            edges=tuple(edges),
+            grown=grown,
+        )
+    )
+    if grown:
+        fleet.database.requests.set_stage(request.name, "filed")
 
 
 def _with_record_moved(request: Request) -> Request:
@@ -158,19 +152,19 @@ def _edges_to_ask(cluster: Cluster, filed: ErasureRequest) -> list[str]:
     return [edge for edge in cluster.edges if edge in owing]
 
 
-def _refreshed(cluster: Cluster, request: Request, asking: Sequence[str], moved: bool) -> Request:
-    """Returns the request with what the edges now know of its samples, and stores that."""
-    filed = request.filed
+def _has_moved(cluster: Cluster, name: str) -> bool:
+    return any(name in report.moved for report in cluster.review().values())
+
+
+def refreshed(cluster: Cluster, request: Request) -> Request:
+    """Returns an open request with what the edges now know of its samples. This stores nothing."""
+    filed, asking = request.filed, _edges_to_ask(cluster, request.filed)
     if _goes_by_id(filed):
         unasked = (filed.forget.edge,) if filed.forget.edge else filed.edges
         request = replace(request, filed=filed.replacing(unasked=unasked), contents=new_request_samples())
     if request.contents and (asking or _goes_by_id(filed)):
         request = located(cluster, request, asking, seconds_since(filed.opened))
-        request.write(cluster.fleet)
-    if moved:
-        request = _with_record_moved(request)
-        request.write(cluster.fleet)
-    return request
+    return _with_record_moved(request) if _has_moved(cluster, request.name) else request
 
 
 def _goes_by_id(filed: ErasureRequest) -> bool:
@@ -178,54 +172,56 @@ def _goes_by_id(filed: ErasureRequest) -> bool:
     return filed.state == "open" and filed.contents is None and not filed.forget.classes
 
 
-def _spread(
-    cluster: Cluster, name: str, filed: ErasureRequest, offered: Mapping[str, Capabilities]
-) -> list[str]:
-    """Tells the edges what they do not yet know of one request, and returns those that were behind."""
-    is_open, asking = filed.state == "open", _edges_to_ask(cluster, filed)
-    statuses = {edge: offered[edge].exclusions.get(name) for edge in cluster.edges}
-    moved = is_open and any(name in report.moved for report in cluster.review().values())
-    if not (_goes_by_id(filed) or asking or moved or any(is_behind(filed, s) for s in statuses.values())):
-        return []
-    request = Request(name, filed) if filed.state == "cancelled" else Request.read(cluster.fleet, name, filed)
-    request = _refreshed(cluster, request, asking, moved)
+def _spread_open(cluster: Cluster, name: str, statuses: Mapping[str, ExclusionStatus | None]) -> None:
+    """Learns what the edges now know of an open request, and tells each what it does not yet know."""
+    fleet, filed = cluster.fleet, cluster.fleet.database.registry.erasures[name]
+    has_news = _goes_by_id(filed) or _edges_to_ask(cluster, filed) or _has_moved(cluster, name)
+    if not (has_news or any(is_behind(filed, status) for status in statuses.values())):
+        return
+    request = refreshed(cluster, Request.read(fleet, name))
+    request.write(fleet)
     behind = [edge for edge, status in statuses.items() if is_behind(request.filed, status)]
-    if is_open:
-        told_before = [edge for edge in behind if statuses[edge] and edge != filed.forget.edge]
-        trials = exclude(cluster, request, told_before, trial=True)
-        _note(cluster, request, behind, grown=any(matched.new_copies for matched in trials.values()))
+    told_before = [edge for edge in behind if statuses[edge] and edge != filed.forget.edge]
+    trials = exclude(cluster, request, told_before, trial=True)
+    _note(cluster, request, behind, grown=any(matched.new_copies for matched in trials.values()))
     exclude(cluster, request, behind)
-    if is_open:
-        amend(cluster.fleet, name, told=tuple(dict.fromkeys((*filed.told, *behind))))
-    return behind
+    fleet.change(transitions.NoteTold(name=name, edges=tuple(behind)))
 
 
 def _wipe_missed(cluster: Cluster, edge: str, names: Sequence[str], registry: Registry) -> None:
     """Purges an edge that is new, or was restored from a copy that is older than these closed requests."""
     node, serving = cluster.fleet.nodes[edge], cluster.attestation.serving(edge)
-    if any((known := registry.versions.get(each.digest())) and known.retired for each in serving):
+    if any(map(registry.is_retired, serving)):
         node.activate([], serving, "its version was retired")
     keep = tuple(sorted(registry.states))
     node.wipe(Wiping(lease=cluster.leases.nonce, erasures=tuple(names), keep=keep, keep_rosters=True))
     cluster.states.on[edge] = set(node.describe().stored)
 
 
-def tell_of_closing(cluster: Cluster, name: str, filed: ErasureRequest, edges: Sequence[str]) -> None:
-    """Tells edges that have purged a request's data that it is closed. This does not read its folder."""
-    order = Excluding(erasure=name, forget=filed.forget, key=NO_KEY, only_close=True)
+def tell_of_closing(cluster: Cluster, name: str, edges: Sequence[str]) -> None:
+    """Tells edges that have purged a request's data that it is closed. This needs none of its samples."""
+    forget = cluster.fleet.database.registry.erasures[name].forget
+    order = Excluding(erasure=name, forget=forget, key=NO_KEY, only_close=True)
     cluster.tasks.each(lambda edge: cluster.exclude_content(edge, order), edges)
 
 
-def spread_exclusions(cluster: Cluster, registry: Registry) -> None:
+def spread_exclusions(cluster: Cluster) -> None:
     """Brings the exclusion list of every edge at hand up to date with the registry."""
-    offered = cluster.capabilities() if registry.erasures else {}
+    registry = cluster.fleet.registry()
+    summaries = registry.summaries
+    offered = cluster.capabilities() if summaries else {}
     missed: dict[str, list[str]] = {}
-    for name, request in registry.erasures.items():
-        behind = _spread(cluster, name, request, offered)
-        if request.state == "closed":
+    for name, summary in summaries.items():
+        statuses = {edge: offered[edge].exclusions.get(name) for edge in cluster.edges}
+        if summary.state == "open":
+            _spread_open(cluster, name, statuses)
+            continue
+        if behind := [edge for edge, status in statuses.items() if is_behind(summary, status)]:
+            exclude(cluster, Request.read(cluster.fleet, name), behind)
+        if summary.state == "closed":
             for edge in behind:
                 missed.setdefault(edge, []).append(name)
-            others = (edge for edge in cluster.edges if edge not in behind)
-            unaware = [edge for edge in others if not offered[edge].exclusions[name].closed]
-            tell_of_closing(cluster, name, request, unaware)
+            unaware = [edge for edge, status in statuses.items() if status and not status.closed]
+            if unaware := [edge for edge in unaware if edge not in behind]:
+                tell_of_closing(cluster, name, unaware)
     cluster.tasks.each(lambda edge: _wipe_missed(cluster, edge, missed[edge], registry), list(missed))

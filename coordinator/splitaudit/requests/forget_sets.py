@@ -13,15 +13,9 @@ from splitaudit.judging.site_summary import survey
 from splitaudit.reports.provenance import forgotten
 from splitaudit.reports.remains import counted
 from splitaudit.requests.exclusions import located
-from splitaudit.requests.folder import (
-    FOLDER,
-    SECRET_FILE,
-    RecordList,
-    Request,
-    RequestFolder,
-    new_request_samples,
-)
-from splitaudit.requests.transitions import open_request
+from splitaudit.requests.folder import FOLDER, SECRET_FILE
+from splitaudit.requests.request import Request
+from splitaudit.store.requests import RecordList, new_request_samples
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, NodeError, listing
 from splitaudit_common.evidence.questions import Forget
@@ -111,8 +105,8 @@ def show_matches(ids: Sequence[str], found: Collection[int]) -> None:
 
 def lists(fleet: Fleet, name: str, request: ErasureRequest, ids: tuple[str, ...]) -> bool:
     """Whether the request is for just these ids."""
-    folder = RequestFolder(fleet, name)
-    salts = [(salt_of(folder.contents().key),)] if request.forget.records and folder.has_contents else []
+    samples = fleet.database.requests.samples(name)
+    salts = [(salt_of(samples.key),)] if samples else []
     return any(Forget.of_records((*ids, *salt)) == request.forget for salt in ((), *salts))
 
 
@@ -120,10 +114,8 @@ def what_it_names(fleet: Fleet, name: str, request: ErasureRequest, classes: Seq
     """Returns a few words for a list of requests."""
     if request.class_names:
         return f"class {listing(request.class_names)}"
-    folder = RequestFolder(fleet, name)
-    records = request.records or (
-        len(folder.listed().ids) if request.forget.records and folder.has_list else 0
-    )
+    listed = None if request.records else fleet.database.requests.ids(name)
+    records = len(listed.ids) if listed else request.records
     return counted(records, "record") if records else forgotten(request.forget, classes)
 
 
@@ -147,8 +139,8 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
         ids, requests = ids_of(erasure), fleet.registry().open_erasures
         erasure = next((Requested(n) for n, each in requests.items() if lists(fleet, n, each, ids)), erasure)
     if isinstance(erasure, Requested):
-        forget = open_request(fleet.registry(), erasure.name).forget
-        listed = RequestFolder(fleet, erasure.name).listed() if forget.records else None
+        forget = fleet.registry().open_request(erasure.name).forget
+        listed = Request.read(fleet, erasure.name).listed
         cluster.evidence.records = listed.salted if listed else ()
         if listed:
             show_matches(listed.ids, set(listed.found))

@@ -13,11 +13,13 @@ from pydantic import AwareDatetime, Field
 from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.upkeep import Upkeep
-from splitaudit.requests.folder import RecordList, Request, RequestSamples
+from splitaudit.requests.request import Request
+from splitaudit.store.requests import RecordList, RequestSamples
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, added, digest_of, parse
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
-from splitaudit_common.evidence.version import ErasureRequest, Export, KeptBackup, Registered, Registry
+from splitaudit_common.evidence.version import ErasureRequest, Export, KeptBackup, Registered
+from splitaudit_common.registry.merging import KnownRequest
 
 
 class Note(Document):
@@ -37,44 +39,38 @@ class Note(Document):
     exports: tuple[Export, ...] = added(())
     replaced: dict[str, AwareDatetime] = Field(default_factory=dict)  # When each key was replaced.
 
+    @property
+    def request(self) -> KnownRequest | None:
+        fields = {name: getattr(self, name) for name in KnownRequest.model_fields}
+        return KnownRequest(**fields) if self.filed else None
+
 
 def _fernet(seal: bytes) -> Fernet:
     return Fernet(base64.urlsafe_b64encode(bytes.fromhex(digest_of(seal.decode()))))
 
 
-def _of_request(fleet: Fleet, registry: Registry, name: str) -> Note:
-    filed = registry.erasures[name]
-    request = Request(name, filed) if filed.state == "cancelled" else Request.read(fleet, name, filed)
-    versions = registry.versions if filed.state == "closed" else {}
-    return Note(
-        format=1,
-        generation=registry.generation,
-        name=name,
-        filed=filed,
-        listed=request.listed,
-        contents=request.contents,
-        kept=tuple(key for key, each in versions.items() if name in each.without and not each.retired),
-        lineage={key: versions[key] for key in registry.lineage(filed.version) if key in versions},
-    )
+def _of_request(fleet: Fleet, name: str) -> Note:
+    request, known = Request.read(fleet, name), KnownRequest.of(fleet.database.registry, name)
+    return Note(format=1, listed=request.listed, contents=request.contents, **dict(known))
 
 
-def leave_notes(fleet: Fleet, registry: Registry, nodes: Iterable[str]) -> None:
+def leave_notes(fleet: Fleet, nodes: Iterable[str]) -> None:
     """Brings these nodes' notes up to date, if the site has a backup. A node that fails gets them later."""
-    if not registry.backups:
+    registry = fleet.registry()
+    if not (site := registry.site).backups:
         return
     seal = Upkeep(fleet.server).seal()
     whole = Note(
         format=1,
-        revoked=registry.revoked,
-        edges=registry.edges,
-        backups=registry.backups,
-        exports=registry.exports,
+        revoked=site.revoked,
+        edges=site.edges,
+        backups=site.backups,
+        exports=site.exports,
         replaced=dict(fleet.keyring.trust.replaced),
     )
     wanted: list[tuple[str, str, Callable[[], Note]]] = [("", whole.digest(), lambda: whole)]
-    for name, filed in registry.erasures.items():
-        stamp = filed.replacing(told=()).digest()
-        wanted.append((name, stamp, partial(_of_request, fleet, registry, name)))
+    for name, summary in registry.summaries.items():
+        wanted.append((name, summary.stamp, partial(_of_request, fleet, name)))
 
     @cache
     def sealed(make: Callable[[], Note]) -> bytes:
@@ -85,21 +81,22 @@ def leave_notes(fleet: Fleet, registry: Registry, nodes: Iterable[str]) -> None:
         for name, stamp, make in wanted:
             name, stamp = (digest_of([seal.decode(), each]) for each in (name, stamp))
             if stamps.get(name) != stamp:
-                with suppress(InputError, IntegrityError):  # Another coordinator has the request's folder.
+                with suppress(InputError, IntegrityError):  # Another coordinator has the request's ids.
                     Upkeep(node).write_note(name, stamp, sealed(make))
 
     # What a node knows must be heard before it is written over.
-    fleet.on_each(
-        [n for n in nodes if n != SERVER and (not registry.restored or n in registry.restored.heard)], leave
-    )
+    keepers = [
+        node for node in nodes if node != SERVER and (not site.restored or node in site.restored.heard)
+    ]
+    fleet.on_each(keepers, leave)
 
 
 def leave_notes_now(site: Path) -> None:
     """Updates the notes after a change that no workflow has made, such as a revocation or a new key."""
     with suppress(NodeError), closing(Fleet(site)) as fleet:
-        if (registry := fleet.registry()).backups:
+        if fleet.registry().site.backups:
             away = fleet.on_each(list(fleet.nodes), NodeClient.ping)
-            leave_notes(fleet, registry, (name for name, error in away.items() if not error))
+            leave_notes(fleet, (name for name, error in away.items() if not error))
 
 
 def read_notes(node: NodeClient, seal: bytes) -> list[Note]:

@@ -1,4 +1,4 @@
-"""What is left to do for a request, from the nodes' signed answers, the registry and its folder."""
+"""What is left to do for a request, from the nodes' signed answers, the registry and its verifications."""
 
 from collections.abc import Sequence
 from typing import get_args
@@ -14,10 +14,13 @@ from splitaudit.reports.checking import verification_in
 from splitaudit.reports.findings import explained
 from splitaudit.reports.outcomes import ErasureStatus
 from splitaudit.reports.receipts import ErasureReport
+from splitaudit.requests.closing import opened_by_now
 from splitaudit.requests.confirmation import carried_by
-from splitaudit.requests.folder import Request, RequestFolder
+from splitaudit.requests.folder import RequestFolder
+from splitaudit.requests.request import Request
 from splitaudit_common.errors import listing, short
-from splitaudit_common.evidence.version import Registry, Version
+from splitaudit_common.evidence.version import Version
+from splitaudit_common.registry.tables import Registry
 
 
 def filed_results(fleet: Fleet, name: str) -> list[VerifyResult]:
@@ -34,7 +37,7 @@ def candidate(registry: Registry, name: str, live: str | None) -> Version | None
 
     if fixed := registry.erasures[name].version:
         return registry.versions[fixed].version
-    keys = [key for key, each in registry.versions.items() if name in each.without and not each.retired]
+    keys = [key for key, known in registry.kept_versions.items() if name in known.without]
     return registry.versions[max(reversed(keys), key=promise)].version if keys else None
 
 
@@ -65,7 +68,7 @@ def obstacles_to_excluding(
     cluster: Cluster, requests: Sequence[Request]
 ) -> dict[str, tuple[PendingStep, ...]]:
     """Returns, by name, the requests of which it is not yet known which samples they mean."""
-    revoked, obstacles = cluster.fleet.registry().revoked, {}
+    revoked, obstacles = cluster.fleet.registry().site.revoked, {}
     for request in requests:
         steps = unresolved(request) + unplaced(cluster, request.name)
         away = [edge for edge in request.filed.unasked if edge not in revoked]
@@ -93,13 +96,13 @@ def is_verified(fleet: Fleet, registry: Registry, name: str, version: Version) -
     request = registry.erasures[name]
     edges = [
         edge
-        for edge in dict.fromkeys((*fleet.edges(), *request.edges, *registry.edges))
-        if edge not in registry.revoked
+        for edge in dict.fromkeys((*fleet.edges(), *request.edges, *registry.site.edges))
+        if edge not in registry.site.revoked
     ]
     verdicts = merging.of_request(request, version, filed_results(fleet, name))
     return name in registry.versions[version.digest()].without and not (
         list(left_to_verify(name, request, version, edges, verdicts))
-        or unresolved(Request.read(fleet, name, request))
+        or unresolved(Request.read(fleet, name))
         or _rejected_elsewhere(registry, name, version)
     )
 
@@ -108,19 +111,21 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
     """Asks the nodes where a request stands. Also returns the question that its receipt would answer."""
     registry = cluster.fleet.registry()
     request = registry.erasures[name]
-    version, revoked = candidate(registry, name, live), tuple(registry.revoked)
-    clean, whole = [version.digest()] if version else [], Request.read(cluster.fleet, name, request)
+    version, revoked = candidate(registry, name, live), tuple(registry.site.revoked)
+    clean, whole = [version.digest()] if version else [], Request.read(cluster.fleet, name)
     question = ErasureQuestion(
         name=name,
-        request=request,
+        request=request.replacing(opened=opened_by_now(request)),
         version=version,
         revoked=revoked,
         private=True,
         replicas=cluster.replicas,
-        replicas_away=tuple(name for name in registry.replicas if name not in (*cluster.replicas, *revoked)),
-        backups=registry.backups_beyond(clean),
-        exports=registry.exports_beyond(clean),
-        destroyed=registry.destroyed,
+        replicas_away=tuple(
+            name for name in registry.site.replicas if name not in (*cluster.replicas, *revoked)
+        ),
+        backups=registry.site.backups_beyond(clean),
+        exports=registry.site.exports_beyond(clean),
+        destroyed=registry.site.destroyed,
         carried=carried_by(cluster, whole),
         **cluster.roll,
     )
@@ -130,12 +135,14 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
     left = [*report.left, *unresolved(whole), *unplaced(cluster, name)]
     if all(each.step != "unlearn" for each in left):
         left += _rejected_elsewhere(registry, name, question.version)
-    kept = {key: each.version for key, each in registry.versions.items() if not each.retired}
-    if old := listing([short(key) for key, each in kept.items() if each != version]):
+    if old := listing(
+        [short(key) for key, known in registry.kept_versions.items() if known.version != version]
+    ):
         left.append(PendingStep(step="retire", what=f"old versions: {old}", fix="splitaudit retire --others"))
     status = ErasureStatus(
         name=name,
         request=request,
+        stage=cluster.fleet.database.requests.stage(name),
         version=question.version.digest() if question.version else None,
         verdicts=report.verdicts,
         left=tuple(sorted(left, key=lambda each: get_args(StepName).index(each.step))),

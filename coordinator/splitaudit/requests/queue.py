@@ -1,14 +1,12 @@
 """Requests that have been recorded, by the service or by a command, until the site can file them."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster, run_on_present
-from splitaudit.cluster.site_lock import SERVICE_FOLDER
 from splitaudit.inputs.id_lists import MOST_IDS
 from splitaudit.reports.remains import counted
 from splitaudit.requests import forget_sets
@@ -23,12 +21,11 @@ from splitaudit.requests.forget_sets import (
     class_indices,
     ids_of,
 )
-from splitaudit_common.documents import Document, checked, parse
-from splitaudit_common.errors import InputError, IntegrityError, listing
+from splitaudit_common.documents import Document, checked
+from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import Matched
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
-from splitaudit_common.files import sync_folder, write_atomically
 from splitaudit_common.names import tidy
 from splitaudit_common.states.provenance import GENESIS
 
@@ -129,7 +126,7 @@ class NewRequest(Document):
             return forget_sets.lists(fleet, self.name, filed, ids_of(erasure))
         if self.classes and filed.forget.classes:
             server = fleet.server.describe()
-            classes = (*(server.first_layout or server.layout).classes, *fleet.registry().added_classes)
+            classes = (*(server.first_layout or server.layout).classes, *fleet.registry().site.added_classes)
             return {*class_indices(self.classes, classes)} == {*filed.forget.classes}
         return self.edge == filed.forget.edge
 
@@ -187,34 +184,28 @@ class QueuedRequest(Document):
 
 
 class RequestQueue:
-    """The requests that wait to be filed, as one file each."""
+    """The requests that wait to be filed."""
 
-    def __init__(self, site: Path) -> None:
-        self._folder = site / SERVICE_FOLDER / "intake"
-
-    def _path(self, name: str) -> Path:
-        check_name(name)
-        return self._folder / f"{name.lower()}.json"
+    def __init__(self, fleet: Fleet) -> None:
+        self._table = fleet.database.requests
 
     def get(self, name: str) -> QueuedRequest | None:
         """Returns the queued request of this name, in any letter case."""
-        try:
-            return parse(QueuedRequest, (path := self._path(name)).read_bytes(), path, IntegrityError)
-        except FileNotFoundError:
-            return None
+        check_name(name)
+        return next(
+            iter(self._table.queued.where(QueuedRequest, "key = ? COLLATE NOCASE", name).values()), None
+        )
 
     def __len__(self) -> int:
-        return len(list(self._folder.glob("*.json")))
+        return len(self._table.queued)
 
     def all(self) -> list[QueuedRequest]:
         """Returns every queued request, oldest first."""
-        found = (self.get(path.stem) for path in self._folder.glob("*.json"))
-        return sorted(filter(None, found), key=lambda each: each.time)
+        return sorted(self._table.queued.where(QueuedRequest).values(), key=lambda queued: queued.time)
 
     def put(self, queued: QueuedRequest) -> None:
-        self._folder.parent.mkdir(0o700, exist_ok=True)
-        write_atomically(self._path(queued.request.name), queued.to_json(), 0o600)
-        sync_folder(self._folder.parent)
+        self._table.queued.put(queued.request.name, queued)
 
     def remove(self, name: str) -> None:
-        self._path(name).unlink(missing_ok=True)
+        if queued := self.get(name):
+            self._table.unqueue(queued.request.name)

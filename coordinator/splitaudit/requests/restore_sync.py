@@ -1,25 +1,37 @@
 """A restored site serves nothing until its nodes have told it what was erased since the backup."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from splitaudit.cluster.attesting import require_present
-from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.upkeep import Upkeep
+from splitaudit.judging.attestation import Attestation
 from splitaudit.provision.identity.replacing import refuse_keys
-from splitaudit.requests.folder import Request
-from splitaudit.requests.merging import NodeKnowledge, merge_notes, news
-from splitaudit.requests.notes import read_notes
+from splitaudit.requests.notes import Note, read_notes
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing, short
+from splitaudit_common.evidence.description import ExclusionStatus
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.version import Registry, Restored
+from splitaudit_common.evidence.requests import Wiping
+from splitaudit_common.evidence.version import Restored
+from splitaudit_common.registry import transitions
+from splitaudit_common.registry.merging import Knowledge, news
+from splitaudit_common.registry.tables import Registry
 
 logger = logging.getLogger("splitaudit.notes")
 
 
-def _renamed(registry: Registry, known: NodeKnowledge) -> NodeKnowledge:
+@dataclass(frozen=True)
+class _NodeKnowledge:
+    """What one edge or replica knows of the site."""
+
+    notes: list[Note]
+    exclusions: dict[str, ExclusionStatus]
+
+
+def _renamed(registry: Registry, known: _NodeKnowledge) -> _NodeKnowledge:
     """Gives another name to each request whose own has meanwhile been given to other data."""
     taken = [
         note.name
@@ -33,46 +45,56 @@ def _renamed(registry: Registry, known: NodeKnowledge) -> NodeKnowledge:
             f"Cancel {name}, and open it under a new name."
         )
     notes = [note.replacing(name=names.get(note.name, note.name)) for note in known.notes]
-    return NodeKnowledge(notes, [names.get(name, name) for name in known.purged], known.excluded)
+    return _NodeKnowledge(notes, {names.get(name, name): status for name, status in known.exclusions.items()})
+
+
+def _knowledge_of(heard: Mapping[str, _NodeKnowledge]) -> Knowledge:
+    notes = [note for node in heard.values() for note in node.notes]
+    return Knowledge(
+        requests=tuple(note.request for note in notes if note.request),
+        purged=tuple(
+            name for node in heard.values() for name, status in node.exclusions.items() if status.purged
+        ),
+        revoked={name: time for note in notes for name, time in note.revoked.items()},
+        edges=tuple(edge for note in notes for edge in note.edges),
+        backups=tuple(backup for note in notes for backup in note.backups),
+        exports=tuple(export for note in notes for export in note.exports),
+        heard=tuple(heard),
+    )
 
 
 def _hear(fleet: Fleet, nodes: Sequence[str]) -> None:
-    """Reads these nodes' notes, and writes what is new in them to the requests' folders and the registry."""
-    seal = Upkeep(fleet.server).seal()
-
-    def ask(node: NodeClient) -> NodeKnowledge:
-        exclusions = node.capabilities().exclusions
-        purged = [name for name, exclusion in exclusions.items() if exclusion.purged]
-        return NodeKnowledge(read_notes(node, seal), purged, [*exclusions])
-
-    answers, registry = fleet.on_each(nodes, ask), fleet.registry()
+    """Reads these nodes' notes, and gives what is new in them to the database and to the registry."""
+    seal, registry = Upkeep(fleet.server).seal(), fleet.registry()
+    answers = fleet.on_each(
+        nodes, lambda node: _NodeKnowledge(read_notes(node, seal), node.capabilities().exclusions)
+    )
     heard = {
         name: _renamed(registry, answer)
         for name, answer in answers.items()
-        if isinstance(answer, NodeKnowledge)
+        if isinstance(answer, _NodeKnowledge)
     }
-    notes = [note for node in heard.values() for note in node.notes]
+    notes, knowledge = [note for node in heard.values() for note in node.notes], _knowledge_of(heard)
     refuse_keys(fleet.file, {key: time for note in notes for key, time in note.replaced.items()})
-    learnt = news(registry, notes)
-    for note in learnt:
-        assert note.filed is not None
-        Request(note.name, note.filed, note.listed, note.contents).write(fleet)
-    fleet.change_registry(lambda current: merge_notes(current, heard))
+    learnt = {request.name: request for request in news(registry, knowledge.requests)}
+    for note in notes:
+        if note.name in learnt and note.request == learnt[note.name]:
+            fleet.database.requests.keep(note.name, note.listed, note.contents)
+    fleet.change(transitions.Merge(knowledge=knowledge.replacing(requests=tuple(learnt.values()))))
     if learnt:
-        logger.warning(f"Learnt of erasure request {listing([note.name for note in learnt])} from the nodes.")
-    excluded = {name for node in heard.values() for name in node.excluded}
-    if unknown := excluded - fleet.registry().erasures.keys():
+        logger.warning(f"Learnt of erasure request {listing([*learnt])} from the nodes.")
+    if unknown := {name for node in heard.values() for name in node.exclusions} - registry.erasures.keys():
         logger.warning(f"Edges obey erasure request {listing(sorted(unknown))}, of which no note was kept.")
 
 
 def _unheard(fleet: Fleet, registry: Registry, restored: Restored) -> list[str]:
-    edges = dict.fromkeys((*fleet.edges(), *registry.edges))
-    return [edge for edge in edges if edge not in (*restored.heard, *registry.revoked)]
+    edges = dict.fromkeys((*fleet.edges(), *registry.site.edges))
+    return [edge for edge in edges if edge not in (*restored.heard, *registry.site.revoked)]
 
 
 def hold_on(fleet: Fleet, registry: Registry, free_of: Collection[str] = ()) -> str:
     """Returns why a restored site may not yet serve a version that is `free_of` these requests, if so."""
-    if (restored := registry.restored) is None:
+    if (restored := registry.site.restored) is None:
         return ""
     if (away := _unheard(fleet, registry, restored)) and not restored.skip_away:
         return (
@@ -94,11 +116,9 @@ def _delete_retired(fleet: Fleet, registry: Registry, restored: Restored) -> Res
 
     It does so only once for each request, since a lost model that is being trained again has a retired id.
     """
-    closed = tuple(registry.closed_erasures)
+    closed = tuple(registry.closed_names)
     if closed != restored.cleared:
-        versions = registry.versions.values()
-        retired = {each.version.server for each in versions if each.retired} - registry.states
-        for state in retired.intersection(fleet.server.describe().stored):
+        for state in registry.retired_states.intersection(fleet.server.describe().stored):
             fleet.server.drop(state)
     return restored.replacing(cleared=closed)
 
@@ -116,18 +136,32 @@ def _serve_what_is_allowed(fleet: Fleet, registry: Registry, restored: Restored)
         server.activate(wanted, serving, "after a restore")
     cleared = _delete_retired(fleet, registry, restored)
     is_over = wanted and not registry.barred and not _unheard(fleet, registry, restored)
-    changes = {"restored": None if is_over else cleared}
-    fleet.change_registry(lambda current: changes if current.restored == restored else {})
+    fleet.change(transitions.NoteRecovery(expected=restored, restored=None if is_over else cleared))
     return wanted != serving
 
 
 def sync_after_restore(fleet: Fleet, present: Collection[str]) -> bool:
     """Hears the nodes that have not been heard yet. Returns whether that changed what the server serves."""
-    restored = fleet.registry().restored
+    restored = fleet.registry().site.restored
     if restored and (new := [name for name in present if name not in (SERVER, *restored.heard)]):
         _hear(fleet, new)
-    registry = fleet.registry()
-    return _serve_what_is_allowed(fleet, registry, registry.restored) if registry.restored else False
+    restored = (registry := fleet.registry()).site.restored
+    return _serve_what_is_allowed(fleet, registry, restored) if restored else False
+
+
+def stop_erased(fleet: Fleet, found: Attestation) -> str | None:
+    """Stops a server that serves a retired version, as only a restored one can, and returns a message."""
+    registry, serving = fleet.registry(), found.serving(SERVER)
+    if not (serving and registry.is_retired(serving[0]) and registry.closed_names):
+        return None
+    allowed = [version for version in serving if not registry.is_retired(version)]
+    fleet.server.activate(allowed, serving, "its version was retired")
+    last, keep = registry.closed_names[-1], tuple(sorted(registry.states))
+    fleet.server.wipe(Wiping(lease="", erasures=(last,), keep=keep))
+    return (
+        f"{SERVER} served version {short(serving[0].digest())}, which may know erased data. "
+        "It was restored from an older copy, and has been stopped."
+    )
 
 
 def require_no_hold(fleet: Fleet, registry: Registry, free_of: Collection[str]) -> None:
@@ -138,7 +172,7 @@ def require_no_hold(fleet: Fleet, registry: Registry, free_of: Collection[str]) 
 def check_may_file(fleet: Fleet, name: str, forget: Forget) -> None:
     """Stops the name of a request that was lost from going to other data."""
     registry = fleet.registry()
-    if (restored := registry.restored) is None:
+    if (restored := registry.site.restored) is None:
         return
     if _unheard(fleet, registry, restored) and not restored.skip_away:
         raise NodeError(f"no request can be filed yet: {hold_on(fleet, registry)}")

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -194,7 +193,7 @@ def benchmark(
     chosen = range(terms.training.seed, terms.training.seed + seeds)
     with Coordinator(folder, progress) as site, running(site.fleet):
         # A run that was cut off starts anew, so that it is timed whole.
-        shutil.rmtree(site.fleet.runs, ignore_errors=True)
+        site.fleet.database.forget_runs()
         bench = _Bench(site, _erasure(setup, forget), path, saved)
         bench.check(names)
         for seed in chosen:

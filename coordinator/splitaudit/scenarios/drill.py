@@ -123,7 +123,9 @@ class _Stage:
 
     def one_sided_update(self) -> Failure:
         server, name = self.site.fleet.server, self._recalibrated(activate=False)
-        server.activate([server.read_registry().versions[name].version], attest(self.site).serving(SERVER))
+        server.activate(
+            [self.site.fleet.registry().versions[name].version], attest(self.site).serving(SERVER)
+        )
         staged = "An update of both sides' statistics reached the server and not the edge."
         try:
             self._accuracy()

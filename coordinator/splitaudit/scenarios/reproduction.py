@@ -143,7 +143,7 @@ def reproduce(data: str, out: Path, epochs: int, seed: int, device: str, progres
         write_site(folder, Setup(data=data, device=device), testbed=True)
     write_atomically(path, saved.to_json())
     with Coordinator(folder, progress) as site, running(site.fleet):
-        if TRAINED not in site.fleet.registry().tags:
+        if TRAINED not in site.fleet.registry().site.tags:
             train(site, epochs=epochs, seed=seed, tag=TRAINED)
         if not (checkpoint := out / "trained.safetensors").exists():
             export(site, checkpoint, TRAINED)

@@ -10,15 +10,14 @@ from splitaudit.cluster.site_lock import holding_site_lock
 from splitaudit.erasure import follow_up, step_by_step
 from splitaudit.reports.checking import Checked, check_content
 from splitaudit.reports.coverage import KEY_FORMAT
+from splitaudit.requests.confirmation import unconfirmed_by
 from splitaudit.requests.drafting import NewClassError
 from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.forget_sets import what_it_names
-from splitaudit.requests.ledger import last_known, reconcile
 from splitaudit.requests.queue import NewRequest, Preview, QueuedRequest, RequestQueue, preview
 from splitaudit.service.views import RequestView
 from splitaudit.service.worker import Worker
 from splitaudit.workflows.coordinator import Coordinator
-from splitaudit_common.config import SERVER
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
 from splitaudit_common.evidence.version import ErasureRequest
@@ -40,8 +39,9 @@ class RequestApi:
     """What the HTTP routes and the pages do with erasure requests. The `Worker` files and erases them."""
 
     def __init__(self, home: Fleet, worker: Worker) -> None:
-        self._home, self._worker, self._queue = home, worker, RequestQueue(home.folder)
+        self._home, self._worker, self._queue = home, worker, RequestQueue(home)
         self._previews, self._queueing = threading.Semaphore(PREVIEWS_AT_ONCE), threading.Lock()
+        self._known = home.database.registry  # It is read as last seen, so that pages need no server.
         self.classes: tuple[str, ...] = ()
 
     def _waiting(self, name: str, filed: ErasureRequest | None) -> tuple[str, str | None]:
@@ -59,10 +59,8 @@ class RequestApi:
             return f"Machines that are away: {away}." if away else "An engineer.", cause
         if worker.fault:
             return "Another run, since the last one stopped.", worker.fault
-        if visits := RequestFolder(self._home, name).visits():
-            seen = {SERVER, *(node for each in visits for node in each.roll.present)}
-            owing = listing([edge for edge in filed.edges if edge not in seen])
-            return f"A confirmation from {owing or 'the machines'}.", None
+        if self._home.database.requests.stage(name) == "confirming":
+            return f"A confirmation from {listing(unconfirmed_by(self._home, name)) or 'the machines'}.", None
         if (due := worker.next_run) is None:
             return "Somebody to start a run.", None
         return f"The next run, at {datetime.fromtimestamp(due, timezone.utc):%Y-%m-%d %H:%M} UTC.", None
@@ -73,6 +71,7 @@ class RequestApi:
         return RequestView(
             name=new.name,
             state="open",
+            stage="queued",
             what=new.what,
             opened=opened,
             due=opened + timedelta(days=new.due_days),
@@ -87,6 +86,7 @@ class RequestApi:
         return RequestView(
             name=name,
             state=filed.state,
+            stage=self._home.database.requests.stage(name),
             what=what_it_names(self._home, name, filed, self.classes),
             opened=datetime.fromisoformat(filed.opened),
             due=filed.due,
@@ -102,9 +102,9 @@ class RequestApi:
 
     def requests(self) -> list[RequestView]:
         """Lists the requests that need work, by their due dates, and then the rest, newest first."""
-        # The queue is read first, since a request goes from there to the ledger and could else be missed.
+        # The queue is read first, since a request goes from there to the registry and could else be missed.
         queued = {waiting.request.name: self._of_queued(waiting) for waiting in self._queue.all()}
-        filed = {name: self._of_filed(name, known) for name, known in last_known(self._home.folder).items()}
+        filed = {name: self._of_filed(name, known) for name, known in self._known.snapshot().erasures.items()}
         views = (filed | queued).values()
         outstanding = sorted((view for view in views if view.is_outstanding), key=lambda view: view.due)
         ended = [view for view in views if not view.is_outstanding]
@@ -112,9 +112,10 @@ class RequestApi:
 
     def _find(self, name: str) -> tuple[str, QueuedRequest | ErasureRequest] | None:
         """Finds a request by its name in any letter case. As in `requests`, the queue is read first."""
-        queued, known = self._queue.get(name), last_known(self._home.folder).items()
-        filed = next((each for each in known if each[0].lower() == name.lower()), None)
-        return (queued.request.name, queued) if queued else filed
+        if queued := self._queue.get(name):
+            return queued.request.name, queued
+        filed = self._known.request_in_any_case(name)
+        return (filed, self._known.erasures[filed]) if filed else None
 
     def _named(self, name: str) -> QueuedRequest | ErasureRequest:
         found = None
@@ -147,7 +148,7 @@ class RequestApi:
             raise NodeError("the edges are busy with other previews. Try again in a moment.")
         try:
             with closing(Fleet(self._home.file)) as fleet:
-                reconcile(fleet)  # Another coordinator may have used the name.
+                fleet.registry()  # Another coordinator may have used the name.
                 if self._is_repeat(new):
                     raise ConflictError(f"erasure request {new.name} has been opened already")
                 return preview(fleet, new)
@@ -190,7 +191,7 @@ class RequestApi:
     def cancel(self, name: str) -> RequestView:
         self._named(name)
         with self._worker.filing, Coordinator(self._home.file) as site:
-            filed, queued = reconcile(site.fleet).erasures.get(name), self._queue.get(name)
+            filed, queued = site.fleet.registry().erasures.get(name), self._queue.get(name)
             if queued and not filed:
                 step_by_step.withdraw_unfiled(site, queued)
             is_for_other_data = (
@@ -231,7 +232,7 @@ class RequestApi:
             raise UnknownError(f"the receipt of {name} is not on this machine. Copy it to {path}.")
         self._home.keyring.follow()
         checked = check_content(content := path.read_bytes(), self._home.keyring.trust)
-        filed = last_known(self._home.folder)[name]
+        filed = self._known.erasures[name]
         if not (found := checked.erasure) or (found.question.name, found.forget) != (name, filed.forget):
             raise IntegrityError(
                 f"the receipt of {name} fails its check: {checked.problem or 'it is of another request'}"
@@ -244,6 +245,7 @@ class RequestApi:
 
     def receipt_key(self, name: str) -> str:
         self.receipt(name)
-        if not self.has_key(name):
+        samples = self._home.database.requests.samples(name)
+        if not (samples and self.has_key(name)):
             raise UnknownError(f"the receipt of {name} has no key, since a class needs none")
-        return f"{KEY_FORMAT}{RequestFolder(self._home, name).contents().key}\n"
+        return f"{KEY_FORMAT}{samples.key}\n"

@@ -65,7 +65,7 @@ class Service:
         with suppress(InputError):
             renew_own_if_due(site)
         self.fleet, self.metrics = Fleet(site), Metrics()
-        self._webhooks = Webhooks(self.fleet.folder, *webhook) if webhook else None
+        self._webhooks = Webhooks(self.fleet.database, *webhook) if webhook else None
         self._watcher = Watcher(self.fleet.file, attest_every, self._after_round)
         self.worker = Worker(self.fleet, erase_every, erase_options, self._watcher.task.wake)
         self.requests, self._sender = RequestApi(self.fleet, self.worker), PeriodicTask(self._send)
@@ -123,7 +123,7 @@ class Service:
 
     def versions(self) -> Versions:
         registry = self.fleet.registry()
-        return Versions(live=self.status().version, versions=registry.versions, tags=registry.tags)
+        return Versions(live=self.status().version, versions=dict(registry.versions), tags=registry.site.tags)
 
     def ca(self) -> bytes:
         self.fleet.keyring.follow()

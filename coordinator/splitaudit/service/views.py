@@ -4,6 +4,7 @@ from datetime import datetime, timezone
 from typing import Literal
 
 from splitaudit.reports.outcomes import Status
+from splitaudit.store.requests import Stage
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed
 
@@ -42,6 +43,7 @@ class SiteView(Document):
 class RequestView(Document):
     name: str
     state: Literal["open", "closed", "cancelled"]
+    stage: Stage  # The last stage that it has been through.
     what: str
     opened: datetime
     due: datetime

@@ -9,18 +9,15 @@ import secrets
 import threading
 import time
 from contextlib import closing
-from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from splitaudit.cluster.site_lock import SERVICE_FOLDER
 from splitaudit.reports.outcomes import Status
-from splitaudit.requests.ledger import last_known
-from splitaudit_common.documents import Document, now, parse
-from splitaudit_common.errors import InputError, IntegrityError
-from splitaudit_common.files import write_atomically
+from splitaudit.store.database import SiteDatabase
+from splitaudit_common.documents import Document, now
+from splitaudit_common.errors import InputError
 
 logger = logging.getLogger("splitaudit.service")
 CALL_SECONDS, LONGEST_PAUSE = 10, 600
@@ -48,22 +45,22 @@ def _check_url(url: str) -> None:
 class Webhooks:
     """Keeps each event on the disk until the address has answered it with a success."""
 
-    def __init__(self, site: Path, url: str, secret: str) -> None:
+    def __init__(self, database: SiteDatabase, url: str, secret: str) -> None:
         _check_url(url)
-        self._site, self._url, self._secret = site, urlsplit(url), secret.encode()
-        self._path, self._lock = site / SERVICE_FOLDER / "webhooks.json", threading.Lock()
+        self._database, self._url, self._secret = database, urlsplit(url), secret.encode()
+        self._lock, self.fault = threading.Lock(), ""
         self._failures: dict[str, tuple[int, float]] = {}  # By event: its failures, and when to try again.
-        self.fault = ""
-        if self._path.exists():
-            self._outbox = parse(_Outbox, self._path.read_bytes(), self._path, IntegrityError)
-        else:  # What closed before there was a webhook is no news.
-            self._keep(_Outbox(format=1, closed=tuple(self._closed())))
+        # What closed before there was a webhook is no news.
+        self._keep(
+            database.service.get(_Outbox, "webhooks") or _Outbox(format=1, closed=tuple(self._closed()))
+        )
 
     def _closed(self) -> dict[str, str]:
-        return {name: each.version for name, each in last_known(self._site).items() if each.state == "closed"}
+        summaries = self._database.registry.summaries
+        return {name: summary.version for name, summary in summaries.items() if summary.state == "closed"}
 
     def _keep(self, outbox: _Outbox) -> None:
-        write_atomically(self._path, outbox.to_json(), 0o600)
+        self._database.service.put("webhooks", outbox)
         self._outbox = outbox
 
     def notice(self, status: Status | None) -> None:

@@ -7,21 +7,19 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from splitaudit.cluster.fleet import Fleet
-from splitaudit.cluster.site_lock import SERVICE_FOLDER, holding_site_lock
+from splitaudit.cluster.site_lock import holding_site_lock
 from splitaudit.erasure.filing import file_queued
 from splitaudit.erasure.options import ErasureOptions
 from splitaudit.erasure.pipeline import carry_out
 from splitaudit.erasure.watch import one_round
 from splitaudit.reports.outcomes import Erased, Round
-from splitaudit.requests.folder import RequestFolder
-from splitaudit.requests.ledger import reconcile
+from splitaudit.requests.notes import leave_notes_now
 from splitaudit.requests.queue import RequestQueue
 from splitaudit.requests.restore_sync import hold_on
 from splitaudit.service.periodic_task import PeriodicTask
 from splitaudit.workflows.coordinator import Coordinator
-from splitaudit_common.documents import Document, parse
-from splitaudit_common.errors import IntegrityError, NodeError, SplitAuditError, listing
-from splitaudit_common.files import write_atomically
+from splitaudit_common.documents import Document
+from splitaudit_common.errors import NodeError, SplitAuditError, listing
 
 logger = logging.getLogger("splitaudit.service")
 FIRST_PAUSE, LONGEST_PAUSE = 2, 60  # The seconds before work that a node's absence stopped is tried again.
@@ -41,23 +39,24 @@ class Worker:
     ) -> None:
         ErasureOptions.of(**options)  # A mistake must show at the start, and not at the first run.
         self._home, self._every, self._options, self._changed = home, every, options, changed
-        self._queue, self._path = RequestQueue(home.folder), home.folder / SERVICE_FOLDER / "schedule.json"
-        self._schedule, self._noting = _Schedule(format=1, last=time.time()), threading.Lock()
-        if self._path.exists():
-            self._schedule = parse(_Schedule, self._path.read_bytes(), self._path, IntegrityError)
+        self._queue, self._noting = RequestQueue(home), threading.Lock()
+        self._schedule = home.database.service.get(_Schedule, "schedule") or _Schedule(
+            format=1, last=time.time()
+        )
         self._note()
         self.filing = threading.Lock()  # It is held while a request leaves the queue.
         self.unfiled: dict[str, tuple[str, float]] = {}  # Why filing failed, and when to try again.
         self.progress: tuple[str, float] | None = None  # The stage and share of a run that is under way.
         self.outcome, self.fault = Erased(), ""  # The last run's result, or the error that stopped it.
         self._not_before, self._pause = 0.0, FIRST_PAUSE
-        self._behind = self._rebuilding = False
+        self._behind = self._rebuilding = self._lacks_notes = False
+        self._present: set[str] = set()
         self.task = PeriodicTask(self._work)
 
     def _note(self, **changes: float) -> None:
         with self._noting:
             schedule = self._schedule.replacing(**changes)
-            write_atomically(self._path, schedule.to_json())
+            self._home.database.service.put("schedule", schedule)
             self._schedule = schedule
 
     def _forget_the_future(self) -> None:
@@ -78,7 +77,7 @@ class Worker:
         return max(schedule.last + self._every, self._not_before) if self._every else None
 
     def ask_for_run(self) -> None:
-        """Asks for a run as soon as possible. That is noted on the disk, so that it outlives a restart."""
+        """Asks for a run as soon as possible. That is stored, so that it outlives a restart."""
         self._forget_the_future()
         self._note(asked=time.time())
         self._not_before, self.unfiled = 0, {}
@@ -86,11 +85,17 @@ class Worker:
 
     def notice(self, found: Round) -> None:
         """Takes from an attestation whether edges must catch up, or a restored site needs its model again."""
-        if not ((status := found.status) and (registry := status.registry)):
+        if not ((status := found.status) and status.registry):
             return
-        confirming = (RequestFolder(self._home, name).visits() for name in registry.open_erasures)
-        self._behind = bool(status.version and status.behind()) or any(confirming)
-        stopped = registry.restored and not status.version
+        registry, confirming = (
+            self._home.database.registry,
+            self._home.database.requests.at_stage("confirming"),
+        )
+        self._behind = bool((status.version and status.behind()) or status.untold or confirming)
+        if set(status.everyone) - self._present:  # A node that was away may have missed a backup's notes.
+            self._lacks_notes = True
+        self._present = set(status.everyone)
+        stopped = registry.site.restored and not status.version
         if stopped and not (self._rebuilding or hold_on(self._home, registry, registry.open_erasures)):
             self._rebuilding = True
             self.ask_for_run()
@@ -122,8 +127,8 @@ class Worker:
     def _run(self, began: float) -> None:
         try:
             with Coordinator(self._home.file, self._report) as site:
-                if (registry := reconcile(site.fleet)).open_erasures or (
-                    self._rebuilding and registry.restored
+                if (registry := site.fleet.registry()).open_erasures or (
+                    self._rebuilding and registry.site.restored
                 ):
                     self.progress = "Starting", 0
                     with holding_site_lock(self._home.folder, service=True):
@@ -161,6 +166,9 @@ class Worker:
         pausing = any(0 < when - began <= FIRST_PAUSE for _, when in self.unfiled.values())
         if self._file_all() and not pausing and due is not None and due <= began:
             self._run(began)
+        if self._lacks_notes:
+            self._lacks_notes = False
+            leave_notes_now(self._home.file)
         if self._behind:
             self._catch_up()
         return 1

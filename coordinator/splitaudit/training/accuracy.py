@@ -37,9 +37,8 @@ def _classes_left_out(cluster: Cluster) -> list[int]:
     Erased classes are meant to be lost, and a gain on a new class must not hide a fall on the others.
     """
     registry = cluster.fleet.registry()
-    requests = [request for request in registry.erasures.values() if request.state != "cancelled"]
-    new = range(len(cluster.classes), len(cluster.classes) + len(registry.added_classes))
-    return [*(label for request in requests for label in request.forget.classes), *new]
+    new = range(len(cluster.classes), len(cluster.classes) + len(registry.site.added_classes))
+    return [*(label for forget in registry.erased_data for label in forget.classes), *new]
 
 
 def compared(cluster: Cluster, new: Version, most_drop: float | None) -> Accuracy | None:

@@ -7,7 +7,8 @@ from splitaudit_common.documents import digest_of
 from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.answers import DataSummary
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.version import Claim, Registry
+from splitaudit_common.evidence.version import Claim
+from splitaudit_common.registry.tables import Registry
 
 Data = Mapping[str, DataSummary]
 
@@ -27,7 +28,7 @@ def _would_be_read(earlier: Claim, forget: Forget, data: Data, everyone: bool) -
 def check_succession(
     registry: Registry, inherited: Claim | None, forget: Forget, data: Data, everyone: bool
 ) -> None:
-    excluded = [request.forget for request in registry.erasures.values() if request.state != "cancelled"]
+    excluded = registry.erased_data
     for earlier in (claim for claim in registry.claims_of(inherited) if claim.forget != forget):
         together = f"forget both at once with --from {short(earlier.before)}"
         if earlier.forget not in excluded and _would_be_read(earlier, forget, data, everyone):

@@ -10,7 +10,8 @@ from splitaudit.training.turns import NoDataError, Rosters, platforms_of, roster
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.questions import Calibration, Forget
-from splitaudit_common.evidence.version import Recipe, Registered, Registry, Version
+from splitaudit_common.evidence.version import Recipe, Registered, Version
+from splitaudit_common.registry.tables import Registry
 
 
 class UnrepeatableError(InputError):
@@ -133,7 +134,7 @@ def take_again(
 
 def finished(cluster: Cluster, run: TrainingRun) -> StepResult:
     """Trains the run, unless an interrupted erasure has already registered its result."""
-    for known in cluster.fleet.registry().versions.values():
-        if known.recipe == run.recipe and not known.retired:
+    for known in cluster.fleet.registry().kept_versions.values():
+        if known.recipe == run.recipe:
             return StepResult(known.version, run.recipe)
     return StepResult(run.train(), run.recipe, run)

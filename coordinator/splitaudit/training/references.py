@@ -116,8 +116,8 @@ class References:
         left_out = list(run.recipe.rosters.values()) if forget.records else forget.digest()
         key = digest_of([run.origin.digest(), training.digest(), left_out, data])[:16]
         origin, file = f"reference {key}", self.folder and self.folder / f"{key}.safetensors"
-        for known in cluster.fleet.registry().versions.values():
-            if known.origin == origin and not known.retired:
+        for known in cluster.fleet.registry().kept_versions.values():
+            if known.origin == origin:
                 return known.version
         if file and file.exists():
             logger.warning(f"Using the reference {file}.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, model_validator
@@ -21,13 +20,12 @@ from splitaudit.training.turns import (
 )
 from splitaudit.training.untrained import untrained
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import Document, added, checked, digest_of, parse
+from splitaudit_common.documents import Document, added, checked, digest_of
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Derived, FrozenPart
 from splitaudit_common.evidence.description import Plan
 from splitaudit_common.evidence.version import Recipe, Version
-from splitaudit_common.files import write_atomically
 
 
 class Training(Document):
@@ -120,7 +118,7 @@ class TrainingRun:
     _logits: bool  # The model ends in a softmax or the like, which a loss must look behind.
     _frozen: ask.Frozen | None
     recipe: Recipe
-    _path: Path
+    _key: str  # The run's progress is saved under this.
     _run: _Run
 
     @classmethod
@@ -188,8 +186,8 @@ class TrainingRun:
                 [recipe.digest()],
             ]
         )
-        path, run = cluster.fleet.runs / f"{key}.json", _Run(format=1, turns=0, pair=pair, latest={})
-        saved = parse(_Run, path.read_bytes(), path) if path.exists() else run
+        run = _Run(format=1, turns=0, pair=pair, latest={})
+        saved = cluster.fleet.database.runs.get(_Run, key) or run
         if all(state in cluster.states.on.get(node, ()) for node, state in saved.latest.items()):
             run = saved
         return cls(
@@ -203,7 +201,7 @@ class TrainingRun:
             logits,
             frozen,
             recipe,
-            path,
+            key,
             run,
         )
 
@@ -297,7 +295,7 @@ class TrainingRun:
         old = {node: run.latest[node] for node, state in made.items() if run.latest.get(node, state) != state}
         latest, turns = run.latest | made, run.turns + 1
         self._run = _Run(format=1, turns=turns, pair=pair, latest=latest, loss=loss, superseded=old)
-        write_atomically(self._path, self._run.to_json())
+        cluster.fleet.database.runs.put(self._key, self._run)
         self._discard_superseded()
         for edge in turn.edges if run.turns else ():
             if run.pair.edge not in (run.latest.get(edge), made[edge], pair.edge):
@@ -327,4 +325,4 @@ class TrainingRun:
         for node, state in self._run.latest.items():
             if state not in spare:
                 discard(self._cluster, node, state)
-        self._path.unlink(missing_ok=True)
+        self._cluster.fleet.database.forget_run(self._key)

@@ -36,12 +36,12 @@ class Serving:
     def delete_retired(self, strays: bool = False) -> None:
         """Deletes the states that only retired versions use and, with `strays`, those of no version."""
         cluster, registry = self._cluster, self._cluster.fleet.registry()
-        retired = {s for each in registry.versions.values() if each.retired for s in each.version.states}
+        retired, kept = registry.retired_states, registry.states
 
         def delete_on(node: str) -> None:
             served = {version.state_of(node) for version in self.on[node]}
             stored = set(cluster.fleet.nodes[node].describe().stored)
-            for state in (stored if strays else retired & stored) - registry.states - served:
+            for state in (stored if strays else retired & stored) - kept - served:
                 cluster.states.drop(node, state)
 
         cluster.tasks.each(delete_on, cluster.nodes)
@@ -57,7 +57,7 @@ def last_live(cluster: Cluster) -> str:
     """Returns the live version or, where the server was stopped, the one that it served last."""
     if live := cluster.attestation.version:
         return live
-    if restored := cluster.fleet.registry().restored:
+    if restored := cluster.fleet.registry().site.restored:
         return restored.version
     log = attested_log(cluster.fleet.server, cluster.attestation.nodes[SERVER].measurement)
     return next(entry.versions[0] for entry in reversed(log) if entry.versions)

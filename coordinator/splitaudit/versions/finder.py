@@ -17,6 +17,7 @@ from splitaudit_common.errors import InputError, IntegrityError, listing
 from splitaudit_common.evidence.questions import Pair
 from splitaudit_common.evidence.version import Claim, Export, Version
 from splitaudit_common.files import printable_name, write_atomically
+from splitaudit_common.registry import transitions
 
 Model = str | Path  # It is a tag, a version's id, "live", or a checkpoint's path.
 
@@ -43,7 +44,7 @@ class Finder:
         return version
 
     def _unknown(self, name: str, kinds: str) -> InputError:
-        tags = list(self.cluster.fleet.registry().tags)
+        tags = list(self.cluster.fleet.registry().site.tags)
         return InputError(
             f"there is no {kinds} {name!r}. The tags are {listing(tags)}; `status` lists the versions."
         )
@@ -121,8 +122,8 @@ def download(cluster: Cluster, version: Version, path: Path) -> None:
     name, nodes = printable_name(path), (cluster.edges[0], SERVER)
     export = Export(id=secrets.token_hex(32), time=now(), file=name, version=version.digest())
     halves = [cluster.states.download(node, version.state_of(node), export=name) for node in nodes]
-    cluster.fleet.change_registry(lambda registry: {"exports": (*registry.exports, export)})
-    leave_notes(cluster.fleet, cluster.fleet.registry(), (*cluster.edges, *cluster.replicas))
+    cluster.fleet.change(transitions.ListExport(export=export))
+    leave_notes(cluster.fleet, (*cluster.edges, *cluster.replicas))
     tensors = {name: tensor.contiguous() for half in halves for name, tensor in half.items()}
     if path.suffix.lower() == ".safetensors":
         write_atomically(path, serialise(tensors, {"format": "pt"}))

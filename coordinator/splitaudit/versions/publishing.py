@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Literal
 
 from splitaudit.cluster.attesting import require_present
@@ -11,10 +12,9 @@ from splitaudit.inputs.checkpoints.naming import stamps_of
 from splitaudit.reports.outcomes import NewVersion
 from splitaudit.versions.finder import Finder, Heritage, Model
 from splitaudit.versions.registration import register
-from splitaudit_common.documents import Document, digest_of, parse
+from splitaudit_common.documents import Document, digest_of
 from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.evidence.version import Recipe, Version
-from splitaudit_common.files import write_atomically
 
 KEPT_SECONDS = 24 * 3600  # After that, the data may well have changed.
 
@@ -23,6 +23,7 @@ class _Made(Document):
     format: Literal[1]
     live: str | None  # The version that was live when this one was made.
     made: NewVersion
+    time: float = 0  # Without this, the version's own date counts.
 
 
 def publish(
@@ -50,21 +51,20 @@ def made_once(find: Finder, recipe: object, make: Callable[[], NewVersion]) -> I
     Making it anew would not: by then "live" may be half rolled out, or be the new version itself.
     """
     fleet, live = find.cluster.fleet, find.cluster.attestation.version
-    registry = fleet.registry()
-    path, made = fleet.runs / f"made-{digest_of([ascii(recipe), list(registry.erasures)])}.json", None
-    if path.exists():
-        saved = parse(_Made, path.read_bytes(), path)
+    registry, database, made = fleet.registry(), fleet.database, None
+    key = f"made-{digest_of([ascii(recipe), list(registry.erasures)])}"
+    if saved := database.runs.get(_Made, key):
         known = registry.versions.get(saved.made.version)
-        recent = abs(time.time() - path.stat().st_mtime) < KEPT_SECONDS
-        if recent and known and not known.retired and live in (saved.live, saved.made.version):
-            made = saved.made
+        if known and not known.retired and live in (saved.live, saved.made.version):
+            age = time.time() - (saved.time or datetime.fromisoformat(known.created).timestamp())
+            made = saved.made if abs(age) < KEPT_SECONDS else None
     if made is None:
         made = make()
-        write_atomically(path, _Made(format=1, live=live, made=made).to_json())
+        database.runs.put(key, _Made(format=1, live=live, made=made, time=time.time()))
     try:
         require_present(fleet, find.cluster.nodes)  # The coordinator must remember the new log entries.
         yield made.replacing(away=tuple(find.cluster.away))
     except (InputError, IntegrityError):
-        path.unlink(missing_ok=True)
+        database.forget_run(key)
         raise
-    path.unlink(missing_ok=True)
+    database.forget_run(key)

@@ -2,22 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from splitaudit.cluster.session import Cluster
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, listing, short
-from splitaudit_common.evidence.version import (
-    ANY_EDGE,
-    Backup,
-    Claim,
-    Export,
-    Recipe,
-    Registered,
-    Registry,
-    Version,
-)
+from splitaudit_common.evidence.version import ANY_EDGE, Backup, Claim, Export, Recipe, Version
+from splitaudit_common.registry import transitions
+from splitaudit_common.registry.tables import Registry
 
 LIVE = "live"
 SHORTEST_ID = 6
@@ -38,7 +29,7 @@ def find_version(registry: Registry, name: str) -> Version | None:
     matches = [each for each in registry.versions if len(name) >= SHORTEST_ID and each.startswith(name)]
     if len(matches) > 1:
         raise InputError(f"several versions start with {name}")
-    found = registry.tags.get(name) or next(iter(matches), None)
+    found = registry.site.tags.get(name) or next(iter(matches), None)
     return registry.versions[found].version if found else None
 
 
@@ -79,18 +70,8 @@ def register(
 ) -> None:
     """Stores the version's states on the nodes, and only then names it. Its claim awaits a verdict."""
     stage(cluster, version)
-    name = version.digest()
-
-    def adding(registry: Registry) -> dict[str, Any]:
-        known = registry.versions.get(name, Registered(version=version, created=now(), origin=origin))
-        changes: dict[str, Any] = {"retired": "", "without": tuple(dict.fromkeys((*known.without, *without)))}
-        # A step that changed nothing, or led back to an ancestor, would make the lineage a circle.
-        if recipe and not (recipe.parent and name in registry.lineage(recipe.parent)):
-            changes["recipe"] = recipe
-        old = known.claim
-        if claim and not (old and (claim.before, claim.forget) == (old.before, old.forget)):
-            changes["claim"] = claim.replacing(verdict=None, edges={}, rules=1)
-        versions = registry.versions | {name: known.replacing(**changes)}
-        return {"versions": versions, "tags": registry.tags | ({tag: name} if tag else {})}
-
-    cluster.fleet.change_registry(adding)
+    cluster.fleet.change(
+        transitions.Register(
+            version=version, origin=origin, tag=tag, claim=claim, without=tuple(without), recipe=recipe
+        )
+    )

@@ -17,7 +17,7 @@ from splitaudit.requests.forget_sets import Classes, class_indices
 from splitaudit.versions.finder import Finder, Model
 from splitaudit.versions.publishing import identity_of
 from splitaudit.versions.registration import LIVE
-from splitaudit.workflows.audit_stages import stages_in
+from splitaudit.workflows.audit_stages import resumable_stages
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.documents import checked, digest_of
 from splitaudit_common.evidence.questions import Forget
@@ -65,5 +65,5 @@ def audit(
         return report
 
     key = digest_of([identity_of(model), ascii(forget), chosen.digest()])
-    with stages_in(site.fleet.runs, key) as stages:
+    with resumable_stages(site.fleet, key) as stages:
         return work_on(site, work, edges, nonce=stages.nonce)

@@ -6,22 +6,23 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta, timezone
-from pathlib import Path
 from typing import Literal
 
 from pydantic import AwareDatetime
 
+from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.judging.questions import AuditQuestion
 from splitaudit.judging.rules.v1.audit import Variant, algorithm_1, recalibrated, variants_on
 from splitaudit.judging.site_summary import survey
-from splitaudit_common.documents import Document, parse
+from splitaudit.store.database import SiteDatabase
+from splitaudit_common.documents import Document
 from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.evidence.answers import Testimony
 from splitaudit_common.evidence.questions import Compare, Count, Forget, Recalibration
-from splitaudit_common.files import write_atomically
+from splitaudit_common.files import locked
 from splitaudit_common.identity.signing import Signed
 
 # A stage recalibrates for about this long. Each evaluates the original model again, so there should be few.
@@ -49,16 +50,15 @@ def _is_of(edge: str, testimony: Testimony) -> bool:
 
 
 class Stages:
-    """Gathers an audit's answers stage by stage, and saves them to `path` if one is given."""
+    """Gathers an audit's answers stage by stage, and saves them under `key`, if there is one."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._path, self._writing, moment = path, threading.Lock(), datetime.now(timezone.utc)
+    def __init__(self, database: SiteDatabase, key: str | None) -> None:
+        self._runs, self._key, self._writing = database.runs, key, threading.Lock()
+        moment = datetime.now(timezone.utc)
         self._saved = _Saved(format=1, nonce=secrets.token_hex(32), started=moment, edges={})
-        if path and path.exists():
-            # A damaged file is ignored, since it only saves time.
-            with suppress(IntegrityError):
-                saved = parse(_Saved, path.read_bytes(), path, IntegrityError)
-                self._saved = saved if moment - saved.started < KEPT_FOR else self._saved
+        with suppress(IntegrityError):  # A damaged entry is ignored, since it only saves time.
+            if key and (saved := self._runs.get(_Saved, key)) and moment - saved.started < KEPT_FOR:
+                self._saved = saved
         self.nonce = self._saved.nonce
 
     def _save(self, cluster: Cluster, edge: str, data: str) -> None:
@@ -68,8 +68,8 @@ class Stages:
             )
             edges = self._saved.edges | {edge: _Done(data=data, testimonies=tuple(mine))}
             self._saved = self._saved.model_copy(update={"edges": edges})
-            if self._path:
-                write_atomically(self._path, self._saved.to_json())
+            if self._key:
+                self._runs.put(self._key, self._saved)
 
     def _run_on(self, cluster: Cluster, question: AuditQuestion, edge: str) -> None:
         data = survey(cluster.evidence, [edge], Forget())[edge]
@@ -100,26 +100,26 @@ class Stages:
 
 
 @contextmanager
-def stages_in(folder: Path, key: str) -> Iterator[Stages]:
-    folder.mkdir(exist_ok=True)
-    path = folder / f"audit-{key}.json"
-    with path.with_suffix(".lock").open("w") as lock:
+def resumable_stages(fleet: Fleet, key: str) -> Iterator[Stages]:
+    """Yields the stages that an interrupted audit with this `key` has left, or else new ones."""
+    key = f"audit-{key}"
+    with ExitStack() as stack:
+        (lock := fleet.folder / f".{key}.lock").touch()
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # The same audit is running beside this one, and the file belongs to that one.
-        except BlockingIOError:
-            mine = None
+            stack.enter_context(locked(lock, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except (
+            BlockingIOError,
+            FileNotFoundError,
+        ):  # The same audit is running, and the entry is that one's.
+            is_mine = False
         else:
-            mine = path
+            stack.callback(lock.unlink, missing_ok=True)
+            is_mine = True
         try:
-            yield Stages(mine)
-        # Running it again would end the same way, so nothing is kept.
-        except (InputError, IntegrityError):
-            _forget(mine)
+            yield Stages(fleet.database, key if is_mine else None)
+        except (InputError, IntegrityError):  # Running it again would end the same way, so nothing is kept.
+            if is_mine:
+                fleet.database.forget_run(key)
             raise
-        _forget(mine)
-
-
-def _forget(path: Path | None) -> None:
-    for file in (path, path.with_suffix(".lock")) if path else ():
-        file.unlink(missing_ok=True)
+        if is_mine:
+            fleet.database.forget_run(key)

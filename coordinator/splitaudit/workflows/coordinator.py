@@ -1,4 +1,4 @@
-"""Every workflow is given a `Coordinator`, and reaches the nodes through `work_on`."""
+"""Every workflow is given a `Coordinator`, and reaches the nodes through `work_on` or `look_at`."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,13 +8,13 @@ from splitaudit.cluster.classes import spread_classes
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster, run_on_present
 from splitaudit.cluster.tasks import Progress
-from splitaudit.requests.closing import settle_ended
+from splitaudit.requests.closing import note_old_receipts
 from splitaudit.requests.exclusions import spread_exclusions
-from splitaudit.requests.ledger import reconcile, stop_erased
 from splitaudit.requests.notes import leave_notes
-from splitaudit.requests.restore_sync import sync_after_restore
+from splitaudit.requests.restore_sync import stop_erased, sync_after_restore
 from splitaudit.versions.finder import Finder
 from splitaudit_common.errors import IntegrityError
+from splitaudit_common.registry import transitions
 
 T = TypeVar("T")
 
@@ -34,29 +34,42 @@ class Coordinator:
         self.fleet.close()
 
 
-def work_on(
+def look_at(
     site: Coordinator, work: Callable[[Cluster, Finder], T], edges: Sequence[str] = (), **options: Any
 ) -> T:
-    """Calls `work` on the nodes that are present, once they know of every erasure request and class.
+    """Calls `work` on the nodes that are present, as they are.
 
+    This changes nothing, unless the server was restored and must be kept from serving what was erased.
     `edges` and `options` are as in `run_on_present`, which calls `work` again after an outage.
     """
 
-    def update_and_work(cluster: Cluster) -> T:
-        registry, note_keepers = reconcile(site.fleet), (*cluster.edges, *cluster.replicas)
-        if registry.restored:
-            if sync_after_restore(site.fleet, note_keepers):  # The attestation is then out of date.
-                return work_on(site, work, edges, **options)
-            registry = reconcile(site.fleet)
-        if finding := stop_erased(site.fleet, registry, cluster.attestation):
+    def guard_and_work(cluster: Cluster) -> T:
+        if sync_after_restore(site.fleet, (*cluster.edges, *cluster.replicas)):
+            return look_at(site, work, edges, **options)  # The attestation is now out of date.
+        if finding := stop_erased(site.fleet, cluster.attestation):
             raise IntegrityError(f"{finding} See: splitaudit status")
-        registry = settle_ended(site.fleet, registry)
-        leave_notes(site.fleet, registry, note_keepers)
-        spread_classes(cluster, registry)
-        spread_exclusions(cluster, registry)
         return work(cluster, Finder(cluster, site.checkpoint_key))
 
-    return run_on_present(site.fleet, update_and_work, edges, **options)
+    return run_on_present(site.fleet, guard_and_work, edges, **options)
+
+
+def work_on(
+    site: Coordinator, work: Callable[[Cluster, Finder], T], edges: Sequence[str] = (), **options: Any
+) -> T:
+    """Is like `look_at`, but first tells the nodes of every erasure request and class that they have missed.
+
+    Every command that has an edge read its data, or that changes the site, comes through here.
+    """
+
+    def update_and_work(cluster: Cluster, find: Finder) -> T:
+        registry = site.fleet.change(transitions.Enlist(edges=site.fleet.edges()))
+        note_old_receipts(site.fleet)
+        leave_notes(site.fleet, (*cluster.edges, *cluster.replicas))
+        spread_classes(cluster, registry)
+        spread_exclusions(cluster)
+        return work(cluster, find)
+
+    return look_at(site, update_and_work, edges, **options)
 
 
 def bring_up_to_date(site: Coordinator) -> None:

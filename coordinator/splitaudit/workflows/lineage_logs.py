@@ -44,7 +44,7 @@ def keep_excerpts(cluster: Cluster, result: VerifyResult) -> None:
     ]
     if not retrains or len(cluster.fleet.edges()) < 2:
         return
-    kept = [name for name, known in cluster.fleet.registry().versions.items() if not known.retired]
+    kept = cluster.fleet.registry().kept_versions
     for path in _folder(cluster).glob("*.json"):
         if path.name.partition("-")[0] not in kept:
             path.unlink()

@@ -1,7 +1,6 @@
 """Retires versions for good, since an old state still holds what a later one has erased."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from splitaudit.cluster.session import Cluster
 from splitaudit.reports.outcomes import Retired
@@ -10,9 +9,10 @@ from splitaudit.versions.activation import changing_alone
 from splitaudit.versions.finder import Finder
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, short
-from splitaudit_common.evidence.version import ErasureRequest, Registry, Version
+from splitaudit_common.evidence.version import Version
+from splitaudit_common.registry import transitions
+from splitaudit_common.registry.tables import Registry
 
 
 def retire(site: Coordinator, models: Sequence[str] = (), *, others: bool = False) -> Retired:
@@ -34,25 +34,15 @@ def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
     with changing_alone(cluster) as serving:
         registry = cluster.fleet.registry()
         live = serving.found.version
-        others = [name for name, known in registry.versions.items() if name != live and not known.retired]
+        others = [name for name in registry.kept_versions if name != live]
         names = others if chosen is None else list(dict.fromkeys(version.digest() for version in chosen))
         if live is None or live in names:
             raise InputError("the live version cannot be retired. Roll another one out first.")
-        fixed = _fix_requests(cluster, registry, live, names)
-
-        def marking(registry: Registry) -> dict[str, Any]:
-            versions = dict(registry.versions)
-            for name in (name for name in names if not versions[name].retired):
-                versions[name] = versions[name].model_copy(update={"retired": now()})
-            back = "" if registry.rolling_back_to in names else registry.rolling_back_to
-            return {"versions": versions, "rolling_back_to": back, "erasures": registry.erasures | fixed}
-
-        cluster.fleet.change_registry(marking)
-        registry = cluster.fleet.registry()
-        retired = [known.version for known in registry.versions.values() if known.retired]
-        running = [edge for edge in cluster.edges if any(version in retired for version in serving.on[edge])]
+        answered = _requests_to_fix(cluster, registry, live, names)
+        cluster.fleet.change(transitions.Retire(versions=tuple(names), answered=answered, live=live))
+        running = [edge for edge in cluster.edges if any(map(registry.is_retired, serving.on[edge]))]
         serving.move(running, serving.on[SERVER][0], "its version was retired")
-        remaining = [version for version in serving.on[SERVER] if version not in retired]
+        remaining = [version for version in serving.on[SERVER] if not registry.is_retired(version)]
         if remaining != serving.on[SERVER]:
             serving.switch(SERVER, remaining, "a version was retired")
         serving.delete_retired(strays=chosen is None)
@@ -62,14 +52,14 @@ def _retire(cluster: Cluster, chosen: Sequence[Version] | None) -> Retired:
         return Retired(versions=tuple(names), shared=shared, away=tuple(cluster.away))
 
 
-def _fix_requests(
+def _requests_to_fix(
     cluster: Cluster, registry: Registry, live: str, names: Sequence[str]
-) -> dict[str, ErasureRequest]:
-    """Returns the open requests whose before-version is being retired, with `live` as their answer.
+) -> tuple[str, ...]:
+    """Returns the open requests whose before-version is being retired, which `live` must answer.
 
     Without its before-version a request can verify nothing more, so its answer must be final.
     """
-    fixed = {}
+    fixed = []
     for name, request in registry.open_erasures.items():
         if request.version or request.before not in names or registry.versions[request.before].retired:
             continue
@@ -78,5 +68,5 @@ def _fix_requests(
                 f"version {short(request.before)} cannot be retired yet: erasure request {name} needs it. "
                 f"See: splitaudit erasure status {name}"
             )
-        fixed[name] = request.model_copy(update={"version": live})
-    return fixed
+        fixed.append(name)
+    return tuple(fixed)

@@ -17,7 +17,9 @@ from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing, short
 from splitaudit_common.evidence.answers import Tally
 from splitaudit_common.evidence.questions import Count, Forget
-from splitaudit_common.evidence.version import Registry, Version
+from splitaudit_common.evidence.version import Version
+from splitaudit_common.registry import transitions
+from splitaudit_common.registry.tables import Registry
 
 
 def rollout(
@@ -93,7 +95,7 @@ def roll_out(
             lambda node: fleet.nodes[node].activate([version], serving.on[node], dry_run=True), nodes
         )
         tried = _try_out(cluster, canaries, (live or [version])[0], version)
-        fleet.change_registry(lambda _: {"rolling_back_to": name if back else ""})
+        fleet.change(transitions.NoteRollback(target=name if back else ""))
         # The server answers the old and the new version for as long as any edge may ask for either.
         if version not in serving.on[SERVER]:
             used = [
@@ -107,7 +109,7 @@ def roll_out(
             serving.switch(SERVER, [version], note)
             serving.delete_retired()
         result = RolledOut(**dict(serving.attest()), target=name, canaries=tried)
-        fleet.change_registry(lambda _: {"rolling_back_to": ""})
+        fleet.change(transitions.NoteRollback(target=""))
         return result
 
 
@@ -125,7 +127,7 @@ def _version_before(cluster: Cluster) -> Version:
     """Returns where a rollback goes. It undoes a rollout that is under way, or else the last one."""
     attestation, registry = require_present(cluster.fleet, [SERVER]), cluster.fleet.registry()
     under_way = len(attestation.serving(SERVER)) > 1
-    target = registry.rolling_back_to or (attestation.version if under_way else None)
+    target = registry.site.rolling_back_to or (attestation.version if under_way else None)
     if not target:
         log = attested_log(cluster.fleet.server, attestation.nodes[SERVER].measurement)
         earlier = (entry.versions[0] for entry in reversed(log) if entry.versions)
@@ -139,8 +141,9 @@ def _doubt(registry: Registry, name: str, live: str | None, edges: Sequence[str]
     claim = registry.versions[name].claim
     if not claim or claim.verdict == PASS or registry.is_settled(name):
         return ""
-    accepted = (request.accepted for request in registry.erasures.values())
-    if claim.verdict == "inconclusive" and name in accepted:
+    if claim.verdict == "inconclusive" and any(
+        filed.accepted == name for filed in registry.erasures.values()
+    ):
         return ""
     if claim.verdict or not claim.edges:
         return f"its claim of a deletion is {claim.verdict or 'not verified'}"
@@ -154,11 +157,12 @@ def _undone(registry: Registry, name: str, live: str | None) -> list[str]:
     if live == name:
         return []
     now, target = registry.versions[live or name], registry.versions[name]
-    requests = {key: request for key, request in registry.erasures.items() if request.state != "cancelled"}
+    requests = {key: request for key, request in registry.summaries.items() if request.state != "cancelled"}
+    honoured, honoured_now = set(target.without), set(now.without)
     undone = [
         f"erasure request {key}"
         for key, request in requests.items()
-        if (request.state == "closed" or key in now.without) and key not in target.without
+        if (request.state == "closed" or key in honoured_now) and key not in honoured
     ]
     kept = [claim.forget for claim in registry.claims_of(target.claim)]
 

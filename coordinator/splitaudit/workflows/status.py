@@ -1,6 +1,6 @@
 """`status`, `attest` and `log` tell what the nodes serve, and how that came about."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from splitaudit.cluster import attesting
@@ -8,18 +8,16 @@ from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.session import revoked_edges, run_on_present
 from splitaudit.judging.attestation import Attestation
 from splitaudit.reports.outcomes import Logs, Status
-from splitaudit.requests.closing import settle_ended
+from splitaudit.requests.closing import note_old_receipts
 from splitaudit.requests.exclusions import is_behind
-from splitaudit.requests.ledger import reconcile, stop_erased
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.queue import RequestQueue
-from splitaudit.requests.restore_sync import hold_on, sync_after_restore
+from splitaudit.requests.restore_sync import hold_on, stop_erased, sync_after_restore
 from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import NodeError, SplitAuditError, listing
 from splitaudit_common.evidence.description import Capabilities
 from splitaudit_common.evidence.requests import DataReport
-from splitaudit_common.evidence.version import Registry
 from splitaudit_common.identity.certificates import RENEW_WITHIN
 
 
@@ -28,64 +26,78 @@ def attest(
 ) -> Attestation:
     """Returns what every node serves, measured in its memory and signed over a fresh nonce.
 
-    `accept_loss` names edges whose missing data has gone for good, so that they no longer count as away.
+    An edge that has missed an erasure request is told of it. `accept_loss` names edges whose missing data has
+    gone for good, so that they no longer count as away.
     """
     if accept_loss:
         edges = site.fleet.edges(accept_loss)
         run_on_present(site.fleet, lambda cluster: cluster.tasks.each(cluster.accept_loss, edges), edges)
-    return _attest(site, accept_logs)[0]
-
-
-def _attest(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attestation, Registry | None]:
     site.fleet.edges([name for name in accept_logs if name not in (SERVER, *site.fleet.replicas)])
-    attestation = attesting.attest(site.fleet, list(site.fleet.nodes), accept_logs)
+    attestation, stopped = _attest_and_guard(site, accept_logs)
+    if SERVER not in attestation.nodes:
+        return attestation
+    leave_notes(site.fleet, attestation.everyone)
+    if missed := _missed_requests(site, attestation):
+        with suppress(SplitAuditError):  # If this fails the edges are still behind, which is reported.
+            bring_up_to_date(site)
+        attestation = attesting.attest(site.fleet, list(site.fleet.nodes))
+        missed = _missed_requests(site, attestation)
+    return _with_findings(site, attestation, stopped, missed)
+
+
+def _attest_and_guard(site: Coordinator, accept_logs: Sequence[str] = ()) -> tuple[Attestation, str | None]:
+    """Attests every node, and keeps a restored server from serving what was erased.
+
+    Also returns a message, if that has stopped the server.
+    """
+    everyone = list(site.fleet.nodes)
+    attestation = attesting.attest(site.fleet, everyone, accept_logs)
     if SERVER not in attestation.nodes:
         return attestation, None
-    registry = reconcile(site.fleet)
-    if registry.restored and not attestation.findings:
-        if sync_after_restore(site.fleet, attestation.everyone):
-            attestation = attesting.attest(site.fleet, list(site.fleet.nodes))
-        registry = reconcile(site.fleet)
-    registry = settle_ended(site.fleet, registry)
-    leave_notes(site.fleet, registry, attestation.everyone)
-    stopped = stop_erased(site.fleet, registry, attestation)
-    behind = _edges_behind(site, registry, attestation)
-    if stopped or behind:
-        # If this fails the edges are still behind, which is reported.
-        with suppress(SplitAuditError):
-            bring_up_to_date(site)
-        behind = _edges_behind(site, registry, attestation)
-        attestation = attesting.attest(site.fleet, list(site.fleet.nodes))
-    findings = (
-        *attestation.findings,
-        *filter(None, [stopped, hold_on(site.fleet, registry)]),
-        *behind,
-        *revoked_edges(site.fleet, registry),
-    )
-    away = attestation.away | site.fleet.unlisted((*registry.edges, *registry.replicas), registry)
-    return attestation.model_copy(update={"findings": findings, "away": away}), registry
+    if not attestation.findings and sync_after_restore(site.fleet, attestation.everyone):
+        attestation = attesting.attest(site.fleet, everyone)
+    stopped = stop_erased(site.fleet, attestation)
+    return attesting.attest(site.fleet, everyone) if stopped else attestation, stopped
 
 
-def _edges_behind(site: Coordinator, registry: Registry, attestation: Attestation) -> list[str]:
-    """Returns a finding for each edge that could train on erased data, as one from an older copy could."""
-    closed = registry.closed_erasures
-    edges = [name for name in attestation.nodes if name != SERVER and closed]
-    findings = []
-    for edge, offered in site.fleet.on_each(edges, lambda node: node.capabilities()).items():
-        if not isinstance(offered, Capabilities):
-            continue
-        missed = [
-            name for name, request in closed.items() if is_behind(request, offered.exclusions.get(name))
-        ]
-        if missed:
+def _missed_requests(site: Coordinator, attestation: Attestation) -> dict[str, list[str]]:
+    """Returns each edge whose exclusion list is out of date, with the closed requests that it has missed."""
+    summaries = site.fleet.database.registry.summaries
+    edges = [name for name in attestation.nodes if name != SERVER and summaries]
+    missed = {}
+    for edge, offered in site.fleet.on_each(edges, NodeClient.capabilities).items():
+        if isinstance(offered, Capabilities):
+            known = offered.exclusions
+            if names := [name for name, summary in summaries.items() if is_behind(summary, known.get(name))]:
+                missed[edge] = [name for name in names if summaries[name].state == "closed"]
+    return missed
+
+
+def _with_findings(
+    site: Coordinator, attestation: Attestation, stopped: str | None, missed: Mapping[str, list[str]]
+) -> Attestation:
+    registry = site.fleet.registry()
+    findings = [*attestation.findings, *filter(None, [stopped, hold_on(site.fleet, registry)])]
+    for edge, closed in missed.items():
+        if closed:
             findings.append(
-                f"{edge} does not obey erasure request {listing(missed)}, so it was restored or is new"
+                f"{edge} does not obey erasure request {listing(closed)}, so it was restored or is new"
             )
-    return findings
+    unlisted = site.fleet.unlisted((*registry.site.edges, *registry.site.replicas), registry)
+    return attestation.replacing(
+        findings=(*findings, *revoked_edges(site.fleet, registry)), away=attestation.away | unlisted
+    )
 
 
 def status(site: Coordinator) -> Status:
-    attestation, registry = _attest(site)
+    """Returns the state of the site. It changes nothing, unless the server was restored."""
+    attestation, stopped = _attest_and_guard(site)
+    registry, missed = None, {}
+    if SERVER in attestation.nodes:
+        note_old_receipts(site.fleet)
+        missed = _missed_requests(site, attestation)
+        attestation = _with_findings(site, attestation, stopped, missed)
+        registry = site.fleet.database.registry.snapshot()
     dates = attesting.expiry_dates(site.fleet, attestation)
     soon = min(RENEW_WITHIN, site.fleet.config.lifetime / 4)
     answers = site.fleet.on_each([name for name in attestation.nodes if name != SERVER], NodeClient.review)
@@ -98,10 +110,9 @@ def status(site: Coordinator) -> Status:
         certificates=dates,
         renew_within=soon,
         data=data,
+        untold=tuple(missed),
         queued=tuple(
-            entry.request.name
-            for entry in RequestQueue(site.fleet.folder).all()
-            if entry.request.name not in filed
+            entry.request.name for entry in RequestQueue(site.fleet).all() if entry.request.name not in filed
         ),
     )
 

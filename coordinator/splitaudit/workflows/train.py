@@ -19,7 +19,7 @@ from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.answers import Tally
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.version import Registry
+from splitaudit_common.registry.tables import Registry
 
 logger = logging.getLogger("splitaudit.notes")
 

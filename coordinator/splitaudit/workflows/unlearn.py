@@ -12,8 +12,8 @@ from splitaudit.judging.rules import NEWEST
 from splitaudit.judging.site_summary import survey
 from splitaudit.reports.outcomes import NewVersion, Unlearned
 from splitaudit.reports.writing import check_out
-from splitaudit.requests.folder import request_for
 from splitaudit.requests.forget_sets import Erasure, resolve
+from splitaudit.requests.request import request_for
 from splitaudit.training.earlier_deletions import check_succession, training_digest
 from splitaudit.training.references import References
 from splitaudit.training.run import Training, TrainingRun, plan_of

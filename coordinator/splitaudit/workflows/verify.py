@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,19 +16,20 @@ from splitaudit.judging.site_summary import survey
 from splitaudit.judging.verdicts import PASS, Verdict
 from splitaudit.reports.findings import VerifyReport, explained
 from splitaudit.reports.writing import check_out, record_of, signed, write_evidence
-from splitaudit.requests.folder import RequestFolder, request_for
+from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.forget_sets import Erasure, Requested, resolve
-from splitaudit.requests.transitions import open_request
+from splitaudit.requests.request import request_for
 from splitaudit.training.references import References
 from splitaudit.training.run import Training
 from splitaudit.versions.finder import Finder, Model
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.lineage_logs import keep_excerpts, logs_for
 from splitaudit_common.documents import checked
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.version import Claim, Registry, Version
+from splitaudit_common.evidence.version import Claim, Version
 from splitaudit_common.files import printable_name
+from splitaudit_common.registry import transitions
 
 
 def verify(
@@ -63,7 +63,7 @@ def verify(
     if not afters:
         raise InputError("name at least one model as --after")
     if before is None and isinstance(forget, Requested):
-        before = open_request(site.fleet.registry(), forget.name).before
+        before = site.fleet.registry().open_request(forget.name).before
 
     def work(cluster: Cluster, find: Finder) -> VerifyReport:
         erased = resolve(cluster, forget)
@@ -109,9 +109,7 @@ def question_for(
 
 
 def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str | None) -> VerifyReport:
-    """Judges the claims, and keeps the result with any request that it answers, in the registry, and in
-    `out`.
-    """
+    """Judges the claims. Keeps the result in the registry, in `out`, and with any request that it answers."""
     cluster.evidence.question = question.digest()
     data = survey(cluster.evidence, cluster.edges, question.forget).values()
     has_samples = any(summary.forget or summary.missing for summary in data)
@@ -148,22 +146,27 @@ def _note_verdicts(fleet: Fleet, result: VerifyResult) -> None:
     registry = fleet.registry()
     request = request_for(registry, result.forget)
 
-    def noting(judged: ClaimResult, registry: Registry) -> dict[str, Any]:
-        known = registry.versions[judged.version]
-        claim, without = known.claim, known.without
+    def noting(judged: ClaimResult) -> transitions.NoteVerdict:
+        claim = expected = registry.versions[judged.version].claim
         # A model that was unlearned elsewhere can answer the open request too.
         passed = set(merging.by_edge(result, judged).values()) == {PASS}
-        if request and request[1].before == result.before and passed:
-            claim = claim or Claim(before=request[1].before, forget=result.forget)
-            without = tuple(dict.fromkeys((*without, request[0])))
+        answered = (request[0],) if request and request[1].before == result.before and passed else ()
+        if answered and claim is None:
+            claim = Claim(before=result.before, forget=result.forget)
         if claim and (claim.before, claim.forget) == (result.before, result.forget):
             claim = _with_verdicts(claim, result, judged, fleet)
-        noted = known.model_copy(update={"claim": claim, "without": without})
-        return {"versions": registry.versions | {judged.version: noted}}
+        return transitions.NoteVerdict(
+            version=judged.version, expected=expected, claim=claim, passed=answered
+        )
 
     for judged in result.claims:
-        if judged.version in registry.versions:
-            fleet.change_registry(partial(noting, judged))
+        while judged.version in registry.versions:
+            try:
+                fleet.change(verdict := noting(judged))
+                break
+            except NodeError:
+                if fleet.registry().versions[judged.version].claim == verdict.expected:
+                    raise  # No other verdict came first, so trying again would not help.
 
 
 def _names(models: Sequence[Model]) -> list[str]:

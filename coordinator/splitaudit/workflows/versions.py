@@ -13,15 +13,15 @@ from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.deriving import derive
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.version import Export
 from splitaudit_common.files import printable_name
+from splitaudit_common.registry import transitions
 
 
 def list_versions(site: Coordinator) -> Versions:
     """Lists the registered versions, which needs only the server."""
     live = attesting.require_present(site.fleet, [SERVER]).version
     registry = site.fleet.registry()
-    return Versions(live=live, versions=registry.versions, tags=registry.tags)
+    return Versions(live=live, versions=dict(registry.versions), tags=registry.site.tags)
 
 
 def snapshot(site: Coordinator, *, tag: str | None = None, activate: bool = False) -> NewVersion:
@@ -60,18 +60,13 @@ def export(site: Coordinator, path: Path | str, model: Model = LIVE, *, edge: st
 def exports(site: Coordinator, destroyed: Sequence[str] = ()) -> Exports:
     """Lists the models that were written to files. `destroyed` strikes some off, by name or by id."""
     fleet = site.fleet
-    gone = [find_copy(fleet.registry().exports, given, "exports") for given in destroyed]
-    fleet.change_registry(
-        lambda current: {"exports": tuple(entry for entry in current.exports if entry.id not in gone)}
-    )
-    registry = fleet.registry()
-
-    def erased_since(export: Export) -> tuple[str, ...]:
-        version = registry.versions.get(export.version)
-        return tuple(name for name in registry.closed_erasures if not (version and name in version.without))
-
+    gone = [find_copy(fleet.registry().site.exports, given, "exports") for given in destroyed]
+    registry = fleet.change(transitions.StrikeOff(ids=tuple(gone)))
     return Exports(
-        exports=tuple(ListedExport(**dict(entry), erased=erased_since(entry)) for entry in registry.exports)
+        exports=tuple(
+            ListedExport(**dict(entry), erased=registry.closed_but_known_to([entry.version]))
+            for entry in registry.site.exports
+        )
     )
 
 
@@ -80,7 +75,7 @@ def tag(site: Coordinator, model: str, tag: str) -> str:
 
     def work(_: Cluster, find: Finder) -> str:
         name = find.registered(model).digest()
-        site.fleet.change_registry(lambda registry: {"tags": registry.tags | {tag: name}})
+        site.fleet.change(transitions.Tag(tag=tag, version=name))
         return name
 
     return work_on(site, work)

@@ -36,7 +36,7 @@ def test_an_audit_resumes_at_its_last_stage_and_its_record_checks(site, site_fil
         site_file, lambda label, share: label == "Recalibrating" and shares.append(share)
     ) as second:
         resumed = second.audit(forget=[1, 2, 3], out=tmp_path)
-    assert min(shares) > 0.6 and not list(site.fleet.runs.glob("audit-*"))
+    assert min(shares) > 0.6 and not site.fleet.database.run("SELECT * FROM runs WHERE key LIKE 'audit-%'")
     monkeypatch.undo()
     assert resumed.rows == site.audit(forget=[1, 2, 3]).rows
     assert splitaudit.check(tmp_path / "record.json", tmp_path / "ca.pem").intact

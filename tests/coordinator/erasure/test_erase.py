@@ -12,6 +12,7 @@ from splitaudit import EdgeData, InputError, IntegrityError, NodeError, Records
 from splitaudit.erasure.watch import watch
 from splitaudit.provision.identity.membership import revoke
 from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.registry import transitions
 from support import cli, long, slow
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
@@ -340,15 +341,9 @@ def test_a_replay_tells_another_result_from_another_platform(cameras):
     config.write_text(plain)
     cameras.restart("gate")
 
-    def misstated(registry):
-        recipe = registry.versions[version].recipe
-        wrong = recipe.model_copy(update={"settings": recipe.settings | {"seed": 1}})
-        return {
-            "versions": registry.versions
-            | {version: registry.versions[version].model_copy(update={"recipe": wrong})}
-        }
-
-    cameras.site.fleet.change_registry(misstated)
+    known = cameras.site.fleet.registry().versions[version]
+    misstated = known.recipe.replacing(settings=known.recipe.settings | {"seed": 1})
+    cameras.site.fleet.change(transitions.Register(version=known.version, origin="", recipe=misstated))
     stored = cameras.stored()
     cameras.run("replay", code=4)
     assert cameras.stored() == stored

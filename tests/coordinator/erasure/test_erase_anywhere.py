@@ -16,7 +16,7 @@ from splitaudit.cluster import session
 from splitaudit.cluster.client import NodeClient
 from splitaudit_common.rpc.jobs import TRAIN, JobRequest, kind_of
 from splitaudit_common.rpc.v1 import node_pb2
-from support import long, slow
+from support import long
 
 VICTIMS = ("coordinator", "server", "gate")
 EDGES = ("gate", "yard", "shed")
@@ -75,7 +75,7 @@ def test_the_erased_site_is_one_that_never_held_the_records(tmp_path_factory, hi
         assert rig.stored() <= twin.stored()
 
 
-CHANGING = {"Keep", "Write", "ExcludeContent", "Drop", "Activate", "Wipe"}
+CHANGING = {"Keep", "Apply", "ExcludeContent", "Drop", "Activate", "Wipe"}
 
 
 def _may_change_a_node(method, request):
@@ -109,8 +109,8 @@ def _kill_at(step, victim):
     NodeClient.call, NodeClient.stream = counted(NodeClient.call), counted(NodeClient.stream)
 
 
-@slow
-@pytest.mark.parametrize("victim", [VICTIMS[0], *(pytest.param(node, marks=long) for node in VICTIMS[1:])])
+@long
+@pytest.mark.parametrize("victim", VICTIMS)
 def test_killed_at_any_step_and_run_again_it_gives_a_true_receipt(tmp_path, victim):
     """Every fifth step, or with SPLITAUDIT_EVERY_STEP each. A photo goes each time, with its copy."""
     stride = 1 if os.environ.get("SPLITAUDIT_EVERY_STEP") else 5

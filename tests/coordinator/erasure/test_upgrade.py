@@ -1,22 +1,31 @@
 """Sites that each release left in the middle of a request: see make_site*.py in fixtures/released."""
 
 import io
+import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tarfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
 import splitaudit
+from attended import Inbox, until
 from conftest import moved
 from photos import CODE, FAST, path_of, pixels
 from rig import Rig, png
 from splitaudit import Records
+from splitaudit.cluster.config import SiteConfig
+from splitaudit.cluster.fleet import Fleet
 from splitaudit.provision.inventory import free_addresses
+from splitaudit.requests.queue import RequestQueue
+from splitaudit.service.webhooks import Webhooks
+from splitaudit_common.documents import read_toml
 from splitaudit_common.identity.certificates import Authority, certificate_pem, holder_of
 from splitaudit_common.identity.keyring import read_certificate, read_key
 from support import FIXTURES, ROOT
@@ -96,7 +105,8 @@ def test_a_site_of_the_second_release_closes_its_requests_and_finishes_those_tha
         assert (done.closed, done.missing) == (("open", "queued"), {}), "the blank photos are still known"
         listed = {each.name: each for each in rig.site.erasure.list().requests}
         assert all(each.remains and each.what == "1 record" for each in listed.values()) and len(listed) == 4
-        assert not [file for file in folder.rglob("*.json") if b".png" in file.read_bytes()]
+        stored = [*folder.rglob("*.json"), *folder.rglob("*.db*")]
+        assert not [file for file in stored if b".png" in file.read_bytes()]
 
         rig.site.backups(destroyed=["monday.bak"])
         assert rig.site.erase("deleted", Records([f"gate:{path_of(4)}"])).complete
@@ -107,8 +117,39 @@ def test_a_site_of_the_second_release_closes_its_requests_and_finishes_those_tha
         assert rig.site.erase("kept", delete_originals=True, out=tmp_path).complete
     assert genuine(tmp_path / "kept" / "receipt.json", folder).complete
 
-    restored = splitaudit.restore(folder / "evidence" / "monday.bak", tmp_path / "restored")
-    assert Path(restored.server).exists()
+
+def test_the_service_of_the_second_release_goes_on_with_its_queue_and_its_outbox(tmp_path):
+    folder = stored_site("site-2.tar.xz", tmp_path)
+    [unsent] = json.loads((folder / "_service" / "webhooks.json").read_text())["unsent"]
+    with closing(Fleet(folder)) as fleet:
+        webhooks = Webhooks(fleet.database, (inbox := Inbox()).url, "secret")
+        until(lambda: webhooks.send_due() or inbox.events(id=unsent, name="deleted"))
+        stages = {name: fleet.database.requests.stage(name) for name in ("kept", "open", "queued")}
+        assert stages == {"kept": "closed", "open": "filed", "queued": "queued"}
+        assert [queued.request.name for queued in RequestQueue(fleet).all()] == ["queued"]
+    inbox.shutdown()
+    assert not [
+        *folder.glob("_service/**/*.json"),
+        *folder.glob("seen.json"),
+        *folder.glob("erasures/*.json"),
+    ]
+
+
+def test_a_backup_of_the_second_release_is_restored_and_closes_the_request_that_its_edges_know(tmp_path):
+    folder = stored_site("site-2.tar.xz", tmp_path)
+    restored = Path(splitaudit.restore(folder / "evidence" / "monday.bak", tmp_path / "restored").site).parent
+    shutil.copyfile(folder / "site.toml", restored / "site.toml")  # It has the ports of this copy.
+    address = read_toml(SiteConfig, folder / "site.toml").server
+    config = restored / "server" / "node.toml"
+    config.write_text(re.sub(r"127\.0\.0\.1:\d+", address, config.read_text()))
+    for name in ("gate", "yard", "gate-photos", "yard-photos"):
+        (folder / name).rename(restored / name)
+    with Rig(restored) as rig:
+        assert rig.site.attest().version is None, "the backup's model knows what was erased since"
+        done = rig.site.erasure.run(max_accuracy_drop=1)
+        states = {listed.name: listed.state for listed in rig.site.erasure.list().requests}
+        assert states == dict.fromkeys(("kept", "deleted", "open"), "closed") and rig.site.attest().coherent
+    assert genuine(done.receipts["open"], restored).erasure.exact
 
 
 def test_receipts_of_the_second_release_keep_their_photos_out_of_a_new_site(tmp_path):

@@ -84,4 +84,4 @@ def test_a_revoked_edge_is_refused_on_a_stream_that_was_already_open(rig):
     rig.kill("server", "edge-2")
     rig.start("server")
     assert list(rig.site.attest().nodes) == ["server", "edge-1", "edge-3"] and rig.site.attest().coherent
-    assert "edge-2" in rig.site.fleet.server.read_registry().revoked
+    assert "edge-2" in rig.site.fleet.registry().site.revoked

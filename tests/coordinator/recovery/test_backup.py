@@ -208,7 +208,7 @@ def test_what_was_cancelled_before_it_was_filed_stays_cancelled(rig):
         rig.file = rig.site.backup(rig.root / "tuesday.bak").file
         assert service.officer.post("/v1/erasures/slip/cancel").json()["state"] == "cancelled"
     rig.lose_and_restore()
-    assert list(rig.folder.glob("_service/intake/*"))
+    assert len(rig.site.fleet.database.requests.queued) == 1
     with Service(rig, "--erase-every", "1") as service:
         assert (
             until(lambda: (state := service.get("/v1/erasures/slip")["state"]) != "open" and state)
@@ -227,7 +227,7 @@ def test_a_backup_that_is_not_whole_restores_nothing(tmp_path, damage):
     spoilt = {
         "bit": content[:900] + bytes([content[900] ^ 1]) + content[901:],
         "short": content[:-512],
-        "later": content.replace(b"backup-1", b"backup-2", 1),
+        "later": content.replace(b"backup-2", b"backup-3", 1),
         "other": b"PK",
     }
     file.write_bytes(spoilt.get(damage, content))

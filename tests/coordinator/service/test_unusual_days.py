@@ -41,9 +41,8 @@ def test_brackets_in_ids_are_text_and_only_the_first_bad_id_is_reported():
 def test_a_request_is_taken_and_finished_whatever_the_clock_and_the_data_have_done(tmp_path):
     with Cameras(tmp_path, {"gate": range(30), "yard": range(100, 130)}) as rig:
         rig.site.train(activate=True, **FAST)
-        (rig.folder / "_service").mkdir()
         ahead = {"format": 1, "last": time.time() + 2 * 86400}
-        (rig.folder / "_service" / "schedule.json").write_text(json.dumps(ahead))
+        rig.site.fleet.database.service.put_json("schedule", json.dumps(ahead))
         (tmp_path / "yard" / path_of(0, "Ada Lovelace")).write_bytes(b"half a photo")
         (tmp_path / "yard").rename(tmp_path / "unmounted")
         with Service(rig) as service:

@@ -67,7 +67,7 @@ def test_it_takes_the_steps_of_one_process_that_has_every_edges_batch(cameras, t
             mean = sum(part * len(held) / 82 for part, held in zip(parts, HELD.values(), strict=True))
             buffer.copy_(mean if buffer.is_floating_point() else max(parts))
     torch.testing.assert_close(exported(cameras.site, made.version, tmp_path), dict(model.state_dict()))
-    known = cameras.site.status().registry.states
+    known = cameras.site.fleet.registry().states
     assert all(set(node.describe().stored) <= known for node in cameras.site.fleet.nodes.values())
 
 

@@ -54,6 +54,6 @@ def test_edges_train_in_turn_on_their_own_shares(two_edges):
 
 def test_a_state_that_one_edge_handed_to_the_next_is_not_left_behind(rig):
     rig.site.train(seed=9, epochs=2)
-    known = rig.site.status().registry.states
+    known = rig.site.fleet.registry().states
     for name, node in rig.site.fleet.nodes.items():
         assert set(node.describe().stored) <= known, name

@@ -1035,7 +1035,6 @@ class Node(object):
 
 class RegistryStub(object):
     """Served by the primary server. Callers: the coordinator.
-    The registry grows with the site's history, so it travels in pieces.
     """
 
     def __init__(self, channel):
@@ -1046,11 +1045,11 @@ class RegistryStub(object):
         """
         self.Read = channel.unary_stream(
                 '/splitaudit.v1.Registry/Read',
-                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                 _registered_method=True)
-        self.Write = channel.stream_unary(
-                '/splitaudit.v1.Registry/Write',
+        self.Apply = channel.stream_unary(
+                '/splitaudit.v1.Registry/Apply',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
                 _registered_method=True)
@@ -1058,17 +1057,17 @@ class RegistryStub(object):
 
 class RegistryServicer(object):
     """Served by the primary server. Callers: the coordinator.
-    The registry grows with the site's history, so it travels in pieces.
     """
 
     def Read(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Takes a Reading, and gives a Page of the entries that have changed (splitaudit_common.registry.tables).
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Write(self, request_iterator, context):
-        """Compare-and-swap: the document's generation must be one more than the stored one's.
+    def Apply(self, request_iterator, context):
+        """Applies one NamedTransition (splitaudit_common.registry.transitions), whole or not at all.
         A stream that was cut short is not valid JSON, and so changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -1080,11 +1079,11 @@ def add_RegistryServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Read': grpc.unary_stream_rpc_method_handler(
                     servicer.Read,
-                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             ),
-            'Write': grpc.stream_unary_rpc_method_handler(
-                    servicer.Write,
+            'Apply': grpc.stream_unary_rpc_method_handler(
+                    servicer.Apply,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
             ),
@@ -1098,7 +1097,6 @@ def add_RegistryServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Registry(object):
     """Served by the primary server. Callers: the coordinator.
-    The registry grows with the site's history, so it travels in pieces.
     """
 
     @staticmethod
@@ -1116,7 +1114,7 @@ class Registry(object):
             request,
             target,
             '/splitaudit.v1.Registry/Read',
-            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
             options,
             channel_credentials,
@@ -1129,7 +1127,7 @@ class Registry(object):
             _registered_method=True)
 
     @staticmethod
-    def Write(request_iterator,
+    def Apply(request_iterator,
             target,
             options=(),
             channel_credentials=None,
@@ -1142,7 +1140,7 @@ class Registry(object):
         return grpc.experimental.stream_unary(
             request_iterator,
             target,
-            '/splitaudit.v1.Registry/Write',
+            '/splitaudit.v1.Registry/Apply',
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
             options,
@@ -1166,8 +1164,8 @@ class PrimaryStub(object):
         Args:
             channel: A grpc.Channel.
         """
-        self.ReadStanding = channel.unary_unary(
-                '/splitaudit.v1.Primary/ReadStanding',
+        self.ReadStatus = channel.unary_stream(
+                '/splitaudit.v1.Primary/ReadStatus',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
                 _registered_method=True)
@@ -1182,8 +1180,8 @@ class PrimaryServicer(object):
     """Served by the primary server. Callers: its replicas.
     """
 
-    def ReadStanding(self, request, context):
-        """What a replica is to serve, and whom to refuse.
+    def ReadStatus(self, request, context):
+        """What a replica is to serve, and whom to refuse, as a PrimaryStatus.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1199,8 +1197,8 @@ class PrimaryServicer(object):
 
 def add_PrimaryServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'ReadStanding': grpc.unary_unary_rpc_method_handler(
-                    servicer.ReadStanding,
+            'ReadStatus': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadStatus,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
             ),
@@ -1222,7 +1220,7 @@ class Primary(object):
     """
 
     @staticmethod
-    def ReadStanding(request,
+    def ReadStatus(request,
             target,
             options=(),
             channel_credentials=None,
@@ -1232,10 +1230,10 @@ class Primary(object):
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.unary_unary(
+        return grpc.experimental.unary_stream(
             request,
             target,
-            '/splitaudit.v1.Primary/ReadStanding',
+            '/splitaudit.v1.Primary/ReadStatus',
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Empty.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
             options,

@@ -516,61 +516,58 @@ class NodeServicer(metaclass=abc.ABCMeta):
 def add_NodeServicer_to_server(servicer: NodeServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
 
 class RegistryStub:
-    """Served by the primary server. Callers: the coordinator.
-    The registry grows with the site's history, so it travels in pieces.
-    """
+    """Served by the primary server. Callers: the coordinator."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     Read: grpc.UnaryStreamMultiCallable[
-        splitaudit_common.rpc.v1.node_pb2.Empty,
+        splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
+    """Takes a Reading, and gives a Page of the entries that have changed (splitaudit_common.registry.tables)."""
 
-    Write: grpc.StreamUnaryMultiCallable[
+    Apply: grpc.StreamUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.Empty,
     ]
-    """Compare-and-swap: the document's generation must be one more than the stored one's.
+    """Applies one NamedTransition (splitaudit_common.registry.transitions), whole or not at all.
     A stream that was cut short is not valid JSON, and so changes nothing.
     """
 
 class RegistryAsyncStub:
-    """Served by the primary server. Callers: the coordinator.
-    The registry grows with the site's history, so it travels in pieces.
-    """
+    """Served by the primary server. Callers: the coordinator."""
 
     Read: grpc.aio.UnaryStreamMultiCallable[
-        splitaudit_common.rpc.v1.node_pb2.Empty,
+        splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
+    """Takes a Reading, and gives a Page of the entries that have changed (splitaudit_common.registry.tables)."""
 
-    Write: grpc.aio.StreamUnaryMultiCallable[
+    Apply: grpc.aio.StreamUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Json,
         splitaudit_common.rpc.v1.node_pb2.Empty,
     ]
-    """Compare-and-swap: the document's generation must be one more than the stored one's.
+    """Applies one NamedTransition (splitaudit_common.registry.transitions), whole or not at all.
     A stream that was cut short is not valid JSON, and so changes nothing.
     """
 
 class RegistryServicer(metaclass=abc.ABCMeta):
-    """Served by the primary server. Callers: the coordinator.
-    The registry grows with the site's history, so it travels in pieces.
-    """
+    """Served by the primary server. Callers: the coordinator."""
 
     @abc.abstractmethod
     def Read(
         self,
-        request: splitaudit_common.rpc.v1.node_pb2.Empty,
+        request: splitaudit_common.rpc.v1.node_pb2.Json,
         context: _ServicerContext,
-    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Json], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json]]: ...
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Json], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json]]:
+        """Takes a Reading, and gives a Page of the entries that have changed (splitaudit_common.registry.tables)."""
 
     @abc.abstractmethod
-    def Write(
+    def Apply(
         self,
         request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json],
         context: _ServicerContext,
     ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Empty, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Empty]]:
-        """Compare-and-swap: the document's generation must be one more than the stored one's.
+        """Applies one NamedTransition (splitaudit_common.registry.transitions), whole or not at all.
         A stream that was cut short is not valid JSON, and so changes nothing.
         """
 
@@ -580,11 +577,11 @@ class PrimaryStub:
     """Served by the primary server. Callers: its replicas."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
-    ReadStanding: grpc.UnaryUnaryMultiCallable[
+    ReadStatus: grpc.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
-    """What a replica is to serve, and whom to refuse."""
+    """What a replica is to serve, and whom to refuse, as a PrimaryStatus."""
 
     Fetch: grpc.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.StateName,
@@ -595,11 +592,11 @@ class PrimaryStub:
 class PrimaryAsyncStub:
     """Served by the primary server. Callers: its replicas."""
 
-    ReadStanding: grpc.aio.UnaryUnaryMultiCallable[
+    ReadStatus: grpc.aio.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.Empty,
         splitaudit_common.rpc.v1.node_pb2.Json,
     ]
-    """What a replica is to serve, and whom to refuse."""
+    """What a replica is to serve, and whom to refuse, as a PrimaryStatus."""
 
     Fetch: grpc.aio.UnaryStreamMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.StateName,
@@ -611,12 +608,12 @@ class PrimaryServicer(metaclass=abc.ABCMeta):
     """Served by the primary server. Callers: its replicas."""
 
     @abc.abstractmethod
-    def ReadStanding(
+    def ReadStatus(
         self,
         request: splitaudit_common.rpc.v1.node_pb2.Empty,
         context: _ServicerContext,
-    ) -> typing.Union[splitaudit_common.rpc.v1.node_pb2.Json, collections.abc.Awaitable[splitaudit_common.rpc.v1.node_pb2.Json]]:
-        """What a replica is to serve, and whom to refuse."""
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Json], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json]]:
+        """What a replica is to serve, and whom to refuse, as a PrimaryStatus."""
 
     @abc.abstractmethod
     def Fetch(

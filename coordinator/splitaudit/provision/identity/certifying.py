@@ -123,7 +123,7 @@ def renew(site: Path | str, names: Sequence[str] = ()) -> Renewed:
         if not names or COORDINATOR in names:
             until[COORDINATOR] = renew_own(config, authority).not_valid_after_utc
         with closing(Fleet(Path(site))) as fleet:
-            revoked = fleet.registry().revoked if nodes else {}
+            revoked = fleet.registry().site.revoked if nodes else {}
             outcomes = fleet.on_each(nodes, renew_on)
     return Renewed(
         until=until | {name: result for name, result in outcomes.items() if isinstance(result, datetime)},

@@ -10,10 +10,11 @@ from splitaudit.cluster.fleet import Fleet
 from splitaudit.provision.identity.authority import authority_of, editing, key_fingerprint, read_request
 from splitaudit.provision.inventory import RESERVED, EdgeHost
 from splitaudit_common.config import SERVER, DataConfig, NodeConfig
-from splitaudit_common.documents import Document, checked, now, write_toml
+from splitaudit_common.documents import Document, checked, write_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.certificates import Holder, certificate_pem
+from splitaudit_common.registry import transitions
 from splitaudit_common.user_code import HUGGING_FACE
 
 
@@ -25,9 +26,9 @@ class Joined(Document):
 
 
 def _check_free(fleet: Fleet, host: EdgeHost, folder: Path) -> None:
-    if host.name in fleet.registry().revoked:
+    if host.name in fleet.registry().site.revoked:
         raise InputError(f"{host.name} was revoked, and its name cannot be used again")
-    if host.name in (*RESERVED, *fleet.nodes, *fleet.registry().replicas):
+    if host.name in (*RESERVED, *fleet.nodes, *fleet.registry().site.replicas):
         raise InputError(
             f"the name {host.name} is taken. For a new certificate, use: splitaudit identity renew"
         )
@@ -61,7 +62,7 @@ def add_edge(
         folder = Path(out) if out else fleet.folder / name
         _check_free(fleet, host, folder)
         model = fleet.server.read_model()
-        fleet.enlist(name)
+        fleet.change(transitions.Enlist(edges=(*fleet.edges(), name)))
     files, notes = CREDENTIALS, []
     if ".py:" in model.source or model.source.startswith(HUGGING_FACE):
         model = model.model_copy(
@@ -108,14 +109,11 @@ def revoke(site: Path | str, name: str, destroyed: bool = False) -> Revoked:
     """
     with closing(Fleet(Path(site))) as fleet:
         registry = fleet.registry()
-        if name not in (*registry.revoked, *registry.replicas, *registry.edges):
+        if name not in (*registry.site.revoked, *registry.site.replicas, *registry.site.edges):
             fleet.edges([name])
         if fleet.edges() == (name,):
             raise InputError(f"{name} is the site's only edge. Add another before you revoke it.")
-        fleet.change_registry(lambda registry: {"revoked": {name: now()} | registry.revoked})
-        if destroyed:
-            fleet.change_registry(lambda registry: {"destroyed": tuple(sorted({*registry.destroyed, name}))})
-        since = fleet.registry().revoked[name]
+        since = fleet.change(transitions.Revoke(node=name, destroyed=destroyed)).site.revoked[name]
     with editing(Path(site)) as document:
         for table in ("edges", "replicas"):
             document.get(table, {}).pop(name, None)

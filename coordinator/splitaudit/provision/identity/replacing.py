@@ -92,8 +92,8 @@ class _Steps:
         if self.path.exists():
             self.change = parse(_Change, self.path.read_bytes(), self.path, IntegrityError)
         registry = fleet.registry()
-        self.failed = fleet.unlisted((*registry.edges, *registry.replicas), registry)
-        self.nodes = [name for name in (*fleet.nodes, *self.failed) if name not in registry.revoked]
+        self.failed = fleet.unlisted((*registry.site.edges, *registry.site.replicas), registry)
+        self.nodes = [name for name in (*fleet.nodes, *self.failed) if name not in registry.site.revoked]
         self.replaced, self.renewed, self.shut_out = list[str](), list[str](), list[str]()
 
     @property

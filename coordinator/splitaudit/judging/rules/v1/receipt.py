@@ -108,8 +108,8 @@ def every_edge_present(erasure: StepByStepErasure) -> Iterator[PendingStep]:
 
 def excluded_on_every_edge(erasure: StepByStepErasure) -> Iterator[PendingStep]:
     if lacking := [edge for edge in erasure.question.edges if edge not in erasure.excluding]:
-        fix = f"splitaudit erasure status {erasure.question.name}"
-        yield PendingStep(step="exclude", what=f"not on the exclusion list of {listing(lacking)}", fix=fix)
+        what = f"not on the exclusion list of {listing(lacking)}"
+        yield PendingStep(step="exclude", what=what, fix="splitaudit attest")
 
 
 def no_old_states(erasure: StepByStepErasure) -> Iterator[PendingStep]:

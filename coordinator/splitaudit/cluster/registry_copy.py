@@ -1,0 +1,60 @@
+"""Keeps the coordinator's copy of the registry up to date, and never lets a restored server set it back."""
+
+import logging
+from contextlib import closing
+
+from splitaudit.cluster.client import NodeClient
+from splitaudit.store.database import SiteDatabase
+from splitaudit_common.errors import OutageError, listing
+from splitaudit_common.registry.merging import Knowledge, KnownRequest, news
+from splitaudit_common.registry.tables import Entry, Head, Registry
+from splitaudit_common.registry.transitions import Merge
+
+logger = logging.getLogger("splitaudit.notes")
+
+
+def _read_whole(server: NodeClient) -> tuple[list[Entry], Head]:
+    if (whole := server.read_registry(None)) is None:
+        raise OutageError("the server's registry changed while it was being read")
+    return whole
+
+
+def as_the_server_has_it(server: NodeClient) -> Registry:
+    """Returns the server's registry in memory, without telling the server of anything that it has lost."""
+    registry = Registry.open(None)
+    registry.take(*_read_whole(server))
+    return registry
+
+
+def _tell_restored_server(server: NodeClient, copy: Registry) -> None:
+    with closing(as_the_server_has_it(server)) as theirs:
+        their_summaries = theirs.summaries
+        differing = [name for name, summary in copy.summaries.items() if summary != their_summaries.get(name)]
+        lost = news(theirs, [KnownRequest.of(copy, name) for name in differing])
+    if lost:
+        names = listing([request.name for request in lost])
+        logger.warning(f"The server had lost track of erasure request {names}, and was told again.")
+    site = copy.site
+    knowledge = Knowledge(
+        requests=tuple(lost),
+        revoked=site.revoked,
+        edges=site.edges,
+        backups=site.backups,
+        exports=site.exports,
+    )
+    server.apply(Merge(knowledge=knowledge))
+
+
+def catch_up(server: NodeClient, database: SiteDatabase) -> None:
+    """Takes the entries that have changed. A server that has lost some is first told what the copy knows."""
+    while True:
+        head = database.registry.head
+        changed = server.read_registry(head)
+        if changed is None:
+            _tell_restored_server(server, database.registry)
+        entries, new_head = changed or _read_whole(server)
+        if new_head == head:
+            return None
+        with database.transaction():
+            if database.registry.head == head:  # Otherwise another command has just done the same.
+                return database.follow(entries, new_head, whole=changed is None)
