@@ -23,20 +23,10 @@ import splitaudit
 from splitaudit.cluster.local import classify_files, local_node
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    [
-        "torch",
-        "torch.fx.experimental.symbolic_shapes",  # The first backward pass imports it, which takes a second.
-        "sklearn.datasets",
-        "scipy.optimize",
-        "splitaudit.api",
-        "splitaudit.cli.main",
-        "splitaudit.provision.launching",
-        "splitaudit.reports.page",
-        "splitaudit.service.web_server",
-        "splitaudit_edge.service",
-        "splitaudit_server.service",
-    ]
+_FORKS.set_forkserver_preload(["warm"])
+# The fork server does not inherit this process's search path.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)])
 )
 os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # as a node sets it, before torch is imported
 

@@ -82,7 +82,7 @@ def commands_page() -> str:
     shared = shared_panels(panels.values())
     blocks = [
         "To see a command's options in a terminal, run `splitaudit COMMAND --help`. This page has the same "
-        "text. [Exit codes](../faults.md#exit-codes) are the same for every command.",
+        "text. The [exit codes](../faults.md#exit-codes) have a page of their own.",
         " · ".join(f"[{name}](#{name.replace(' ', '-')})" for name in commands),
     ]
     headings = ("Argument or option", "Default", "Meaning")

@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import re
 import shutil
@@ -43,6 +44,7 @@ def _own_configuration(tmp_path_factory):
 def _forks():
     """Started now, so that no test's own environment ends up in every later process."""
     forkserver.ensure_running()
+    gc.freeze()  # Collections then skip the million objects that the imports have made.
 
 
 def built_once(factory, name, build):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import splitaudit
+from photos import Cameras, path_of
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
 from splitaudit_common.models.half import Half
@@ -13,6 +14,19 @@ from splitaudit_common.node.process import read_config, start_serving
 from splitaudit_common.rpc.serving import listen
 from splitaudit_edge import process as edge_process
 from splitaudit_server import process as server_process
+
+ANY_FALL = {"max_accuracy_drop": 1}  # Such short trainings vary widely.
+TRAINING = {"epochs": 1, "batch_size": 64, "activate": True, **ANY_FALL}
+PERSON = path_of(3, "Ada Lovelace")
+
+
+def small_site(root, in_process, held, with_person=True, tests=range(900, 906), **setup):
+    """Returns the folders of a trained site, its nodes, and its live version."""
+    cameras = Cameras(root, held, tests=tests, **setup)
+    if with_person:
+        cameras.save("gate", 3, name="Ada Lovelace")
+    nodes = in_process(cameras.folder)
+    return cameras, nodes, nodes.site.train(**TRAINING).version
 
 
 @dataclass

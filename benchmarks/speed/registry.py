@@ -57,7 +57,9 @@ def _open_and_close(folder, name):
             transitions.Register(version=new, origin="erase", without=known.without),
             transitions.Commit(names=names, version=live, deleting=()),
             transitions.RetireAllBut(names=names, spared={live}),
-            transitions.Close(receipts={name: RECEIPT}, opened={name: now()}, version=live, sole=False),
+            transitions.Close(
+                receipts={name: RECEIPT}, opened={name: now()}, version=live, unmark_others=False
+            ),
         ):
             registry = fleet.change(transition)
         assert registry.erasures[name].state == "closed"

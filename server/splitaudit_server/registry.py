@@ -6,7 +6,7 @@ from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError, IntegrityError, short
 from splitaudit_common.node.node import Node
 from splitaudit_common.registry.tables import REGISTRY_FILE, Reading, Registry
-from splitaudit_common.registry.transitions import NamedTransition, Register
+from splitaudit_common.registry.transitions import Merge, NamedTransition, Register
 from splitaudit_common.rpc.pieces import in_pieces, received
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.v1 import node_pb2 as pb
@@ -31,6 +31,25 @@ class RegistryService(RegistryServicer):
     def has_revoked(self, edge: str) -> bool:
         return edge in self._revoked
 
+    def _merge(self, merge: Merge) -> None:
+        """Deletes what a restored server turns out to have kept of erased data, before the merge is stored.
+
+        If the live version is among that, the coordinator stops it, and tells the operator.
+        """
+        node, registry = self._node, self.registry
+        before = registry.states, registry.closed_names
+        merge.apply_to(registry)
+        if (registry.states, registry.closed_names) != before:
+            with node.standing_still():
+                serving = [served.version for served in node.served.values()]
+                allowed = [
+                    *serving[:1],
+                    *(version for version in serving[1:] if not registry.is_retired(version)),
+                ]
+                if allowed != serving:
+                    node.activate(allowed, list(node.served), "a version was retired")
+                node.purge("after a restore", registry.states)
+
     def Read(self, request: pb.Json, context: Context) -> Iterator[pb.Json]:
         return in_pieces(self.registry.page(parse(Reading, request.json, "the request")))
 
@@ -39,6 +58,9 @@ class RegistryService(RegistryServicer):
         if isinstance(transition, Register) and transition.version.server not in self._node.store:
             raise InputError(f"the state of version {short(transition.version.digest())} is not stored here")
         with self.registry.database.transaction():
-            transition.apply_to(self.registry)
+            if isinstance(transition, Merge):
+                self._merge(transition)
+            else:
+                transition.apply_to(self.registry)
             self._revoked = self.registry.site.revoked
         return pb.Empty()

@@ -24,7 +24,9 @@ def registered(registry, label, without=()):
 
 
 def closing(name, version):
-    return transitions.Close(receipts={name: RECEIPT}, opened={name: TIME}, version=version, sole=False)
+    return transitions.Close(
+        receipts={name: RECEIPT}, opened={name: TIME}, version=version, unmark_others=False
+    )
 
 
 def history():

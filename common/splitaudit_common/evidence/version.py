@@ -159,13 +159,15 @@ class ErasureRequest(Document):
     # The edges that have yet to say which of their samples the request names.
     unasked: tuple[str, ...] = added(())
     deletion_asked: bool = added(False)  # Somebody has asked for the originals to be deleted.
-    delete_originals: bool = added(False)  # The deletion of the originals has begun.
+    delete_originals: bool = added(False)  # Their deletion has begun, so it cannot be cancelled.
     records: int = added(0)  # The number of different records that the request's ids name.
     class_names: tuple[str, ...] = added(())  # The names of the classes in `forget`.
     carried: bool = added(False)  # Another site erased the data, and this one only keeps it excluded.
     # What the receipt says is left of the data, once the request is closed. None means that this is not yet
     # known.
     remains: tuple[str, ...] | None = added(None)
+    retiring: bool = added(False)  # The versions that may know its data have been retired.
+    revision: int = added(0)  # This counts its changes, so that the later of two copies can be told.
     tested: bool = added(False)  # Its receipt rests on tests alone, and so does not call the data erased.
 
     @property

@@ -19,7 +19,7 @@ from splitaudit_common.evidence.version import (
     Restored,
     SiteFacts,
 )
-from splitaudit_common.registry.marks import after_purge
+from splitaudit_common.registry.marks import after_purge, unmarked
 from splitaudit_common.registry.tables import Changes, Registry
 
 
@@ -29,15 +29,12 @@ class KnownRequest(Document):
     name: str
     filed: ErasureRequest
     generation: int = 0  # The registry had this generation then.
-    kept: tuple[str, ...] = ()  # Once the request is closed, these versions are free of its data.
+    kept: tuple[str, ...] = ()  # These kept versions were marked free of its data.
     lineage: dict[str, Registered] = Field(default_factory=dict)  # How the version that answered it was made.
 
     @classmethod
     def of(cls, registry: Registry, name: str) -> "KnownRequest":
-        filed = registry.erasures[name]
-        if filed.state != "closed":
-            return cls(name=name, filed=filed, generation=registry.generation)
-        versions = registry.versions
+        filed, versions = registry.erasures[name], registry.versions
         return cls(
             name=name,
             filed=filed,
@@ -73,18 +70,35 @@ def _progress(request: ErasureRequest | None) -> tuple[int, ...]:
         -len(request.unasked),
         request.deletion_asked,
         request.delete_originals,
+        request.revision,
     )
 
 
+def free_name(registry: Registry, name: str, request: ErasureRequest) -> str:
+    """Returns the name for a witness's request. It is another if the site has since reused its own."""
+    is_taken = registry.erasures.get(name, request).forget != request.forget
+    return f"{name[:48]}.before-restore" if is_taken else name
+
+
 def news(registry: Registry, requests: Iterable[KnownRequest]) -> list[KnownRequest]:
-    """Returns the latest copy of each request of which the registry knows less, oldest first."""
-    latest = {known.name: known for known in sorted(requests, key=lambda known: _progress(known.filed))}
+    """Returns the latest copy of each request of which the registry knows less, oldest first.
+
+    A request never replaces one that is for other data.
+    """
+    fitting = [known for known in requests if free_name(registry, known.name, known.filed) == known.name]
+    latest = {known.name: known for known in sorted(fitting, key=lambda known: _progress(known.filed))}
     newer = [
         known
         for name, known in latest.items()
         if _progress(known.filed) > _progress(registry.erasures.get(name))
     ]
     return sorted(newer, key=lambda known: (known.generation, known.filed.opened))
+
+
+def _has_retired(request: ErasureRequest | None) -> bool:
+    return request is not None and (
+        request.state == "closed" or (request.state == "open" and request.retiring)
+    )
 
 
 def _site_after(site: SiteFacts, knowledge: Knowledge) -> SiteFacts:
@@ -106,18 +120,25 @@ def _site_after(site: SiteFacts, knowledge: Knowledge) -> SiteFacts:
 
 
 def _versions_after(
-    registry: Registry, closed: Sequence[KnownRequest], site: SiteFacts, time: str
+    registry: Registry, learnt: Sequence[KnownRequest], site: SiteFacts, time: str
 ) -> dict[str, Registered]:
-    """Retires what did not outlive these requests.
+    """Retires what did not outlive these requests, and takes back the marks that their witnesses lack.
 
     A version that the server has lost is listed as retired, so that its recipe can be repeated.
     """
-    versions = registry.kept_or_marked_versions if closed else {}
-    for request in closed:
-        for key, known in request.lineage.items():
-            if key not in versions and key not in registry.versions:
-                versions[key] = known.replacing(claim=None, retired=time)
-        versions = after_purge(versions, [request.name], request.kept, site, time)
+    versions = registry.kept_or_marked_versions if learnt else {}
+    for request in learnt:
+        name, own = request.name, registry.erasures.get(request.name)
+        if _has_retired(request.filed) and not (own and own.state == "closed"):
+            for key, known in request.lineage.items():
+                if key not in versions and key not in registry.versions:
+                    versions[key] = known.replacing(claim=None, retired=time)
+            versions = after_purge(versions, [name], request.kept, site, time)
+        elif own and (own.state == "open" or own.contents != request.filed.contents):
+            versions = {
+                key: known if key in request.kept else unmarked(known, [name])
+                for key, known in versions.items()
+            }
     return versions
 
 
@@ -138,7 +159,7 @@ def merge(registry: Registry, knowledge: Knowledge, time: str) -> Changes:
     erasures = {known.name: known.filed for known in learnt}
     closed = [known for known in learnt if known.filed.state == "closed"]
     site = _site_after(registry.site, knowledge)
-    versions = _versions_after(registry, closed, site, time)
+    versions = _versions_after(registry, learnt, site, time)
 
     def state_of(name: str, forget: Forget | None = None) -> str:
         """Returns the state of a request after the merge. One that is unknown has yet to be closed."""

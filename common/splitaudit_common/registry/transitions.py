@@ -6,6 +6,7 @@ one transaction, so two coordinators cannot overwrite each other. `changes` itse
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pydantic import Field, JsonValue
 
@@ -40,7 +41,9 @@ class Transition(Document, ABC):
 
     def apply_to(self, registry: Registry) -> None:
         with registry.database.transaction():
-            registry.write(self.changes(registry))
+            changes = self.changes(registry)
+            erasures = {name: _revised(registry, name, request) for name, request in changes.erasures.items()}
+            registry.write(replace(changes, erasures=erasures))
 
     def named(self) -> "NamedTransition":
         return NamedTransition(name=type(self).__name__, arguments=self.model_dump(mode="json"))
@@ -57,6 +60,15 @@ class NamedTransition(Document):
             if kind.__name__ == self.name:
                 return checked(kind, **self.arguments)
         raise InputError(f"the registry has no transition {self.name!r:.80}")
+
+
+def _revised(registry: Registry, name: str, request: ErasureRequest) -> ErasureRequest:
+    stored = registry.erasures.get(name, request)
+    return (
+        request
+        if request == stored
+        else request.replacing(revision=max(request.revision, stored.revision + 1))
+    )
 
 
 def _joined(*lists: Iterable[str]) -> tuple[str, ...]:
@@ -144,7 +156,18 @@ class Unmark(Transition):
     versions: tuple[Digest, ...]
 
     def changes(self, registry: Registry) -> Changes:
-        return Changes(versions=_unmarking(registry, self.request, self.versions))
+        request = registry.named_request(self.request)
+        marked_so_far = registry.versions_free_of(self.request).intersection(self.versions)
+        if marked_so_far:  # The new revision makes a restored server learn of this.
+            request = request.replacing(revision=request.revision + 1)
+        if marked_so_far and request.state == "open":
+            request = _starting_over(request)
+        return Changes(None, _unmarking(registry, self.request, marked_so_far), {self.request: request})
+
+
+def _starting_over(request: ErasureRequest) -> ErasureRequest:
+    """Returns an open request without the answer that it had, which may know its data after all."""
+    return request.replacing(accepted="", version="", retiring=False)
 
 
 def _unmarking(registry: Registry, request: str, versions: Iterable[str]) -> dict[str, Registered]:
@@ -211,7 +234,7 @@ class NoteSamples(Transition):
             return Changes(erasures={self.name: request})
         # Whatever was made for the request so far may have been trained on the copies that have turned up.
         versions = _unmarking(registry, self.name, registry.versions_free_of(self.name))
-        return Changes(None, versions, {self.name: request.replacing(accepted="", version="")})
+        return Changes(None, versions, {self.name: _starting_over(request)})
 
 
 class NoteTold(Transition):
@@ -266,7 +289,7 @@ class Commit(Transition):
     deleting: tuple[str, ...]
 
     def changes(self, registry: Registry) -> Changes:
-        erasures = {
+        erasures = {  # This drops any version that the step-by-step commands had fixed as the answer.
             name: registry.open_request(name).replacing(version="", delete_originals=name in self.deleting)
             for name in self.names
         }
@@ -284,7 +307,8 @@ class RetireAllBut(Transition):
     def changes(self, registry: Registry) -> Changes:
         site = registry.site.replacing(rolling_back_to="")  # A rollback has nowhere left to go.
         versions = after_purge(registry.kept_or_marked_versions, self.names, self.spared, site, self.time)
-        return Changes(site, versions)
+        erasures = {name: registry.open_request(name).replacing(retiring=True) for name in self.names}
+        return Changes(site, versions, erasures)
 
 
 class ReceiptSummary(Document):
@@ -306,7 +330,7 @@ class Close(Transition):
     receipts: dict[str, ReceiptSummary]
     opened: dict[str, str]  # This is the time of opening that each receipt gives.
     version: Digest
-    sole: bool  # The evidence is about `version` alone, so no other keeps its mark.
+    unmark_others: bool  # This is set if the evidence is about `version` alone.
 
     def changes(self, registry: Registry) -> Changes:
         answer, erasures, versions = _registered(registry, self.version), {}, {}
@@ -319,7 +343,7 @@ class Close(Transition):
             erasures[name] = request.replacing(
                 state="closed", version=self.version, opened=self.opened[name], **dict(receipt)
             )
-        for key, known in registry.kept_or_marked_versions.items() if self.sole else ():
+        for key, known in registry.kept_or_marked_versions.items() if self.unmark_others else ():
             versions[key] = known if key == self.version else unmarked(known, self.receipts)
         return Changes(_site_after_ending(registry, erasures), versions, erasures)
 

@@ -5,8 +5,9 @@ from contextlib import closing
 
 from splitaudit.cluster.client import NodeClient
 from splitaudit.store.database import SiteDatabase
+from splitaudit.store.migration import versions_kept_by_old_ledger
 from splitaudit_common.errors import OutageError, listing
-from splitaudit_common.registry.merging import Knowledge, KnownRequest, news
+from splitaudit_common.registry.merging import Knowledge, KnownRequest, free_name, news
 from splitaudit_common.registry.tables import Entry, Head, Registry
 from splitaudit_common.registry.transitions import Merge
 
@@ -26,11 +27,28 @@ def as_the_server_has_it(server: NodeClient) -> Registry:
     return registry
 
 
-def _tell_restored_server(server: NodeClient, copy: Registry) -> None:
+def _known_request(database: SiteDatabase, theirs: Registry, name: str) -> KnownRequest:
+    known = KnownRequest.of(database.registry, name)
+    if not database.registry.versions:
+        known = known.replacing(kept=versions_kept_by_old_ledger(database))
+    if known.filed.state != "cancelled" and (other := free_name(theirs, name, known.filed)) != name:
+        logger.warning(renaming_notice(name, other))
+        database.requests.rename(name, other)
+        return known.replacing(name=other)
+    return known
+
+
+def renaming_notice(name: str, other: str) -> str:
+    advice = f"Cancel {name}, and open it under a new name."
+    return f"An earlier request was also called {name}, and is now {other}. {advice}"
+
+
+def _tell_restored_server(server: NodeClient, database: SiteDatabase) -> None:
+    copy = database.registry
     with closing(as_the_server_has_it(server)) as theirs:
         their_summaries = theirs.summaries
         differing = [name for name, summary in copy.summaries.items() if summary != their_summaries.get(name)]
-        lost = news(theirs, [KnownRequest.of(copy, name) for name in differing])
+        lost = news(theirs, [_known_request(database, theirs, name) for name in differing])
     if lost:
         names = listing([request.name for request in lost])
         logger.warning(f"The server had lost track of erasure request {names}, and was told again.")
@@ -51,7 +69,7 @@ def catch_up(server: NodeClient, database: SiteDatabase) -> None:
         head = database.registry.head
         changed = server.read_registry(head)
         if changed is None:
-            _tell_restored_server(server, database.registry)
+            _tell_restored_server(server, database)
         entries, new_head = changed or _read_whole(server)
         if new_head == head:
             return None

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from splitaudit.cluster.site_lock import holding_site_lock
-from splitaudit.erasure.dry_run import preview_erase, preview_run
-from splitaudit.erasure.filing import file_queued, record_request
+from splitaudit.erasure.dry_run import preview_erase, preview_with_queue
+from splitaudit.erasure.filing import cannot_be_filed, file_queued, record_request
 from splitaudit.erasure.follow_up import finish
 from splitaudit.erasure.options import ErasureOptions
 from splitaudit.erasure.pipeline import carry_out
@@ -51,7 +51,7 @@ def run(site: Coordinator, **options: Any) -> Erased:
     """
     chosen = ErasureOptions.of(**options)
     if chosen.dry_run:
-        return look_at(site, lambda cluster, _: preview_run(cluster, chosen))
+        return look_at(site, lambda cluster, _: preview_with_queue(cluster, chosen))
     with holding_site_lock(site.fleet.folder):
         unfiled = _file_the_queue(site)
         result = carry_out(site, chosen)
@@ -65,8 +65,7 @@ def _file_the_queue(site: Coordinator) -> dict[str, tuple[PendingStep, ...]]:
         try:
             file_queued(site, queued)
         except InputError as error:
-            fix = f"open it anew, after: splitaudit erasure cancel {queued.request.name}"
-            unfiled[queued.request.name] = (PendingStep(step="exclude", what=str(error), fix=fix),)
+            unfiled[queued.request.name] = cannot_be_filed(queued, error)
     return unfiled
 
 

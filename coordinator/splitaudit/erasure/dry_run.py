@@ -1,25 +1,36 @@
 """`--dry-run`: what an erasure would match, train and delete, with no request filed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from splitaudit.cluster.session import Cluster
 from splitaudit.erasure.deletion import versions_to_retire
+from splitaudit.erasure.filing import cannot_be_filed
 from splitaudit.erasure.options import ErasureOptions
 from splitaudit.erasure.retraining import EdgeNeededError, plan_retrain
 from splitaudit.reports.outcomes import Erased
 from splitaudit.requests.confirmation import visit
 from splitaudit.requests.drafting import drafted, exists_already
 from splitaudit.requests.exclusions import exclude, refreshed
-from splitaudit.requests.forget_sets import Erasure
+from splitaudit.requests.forget_sets import Erasure, Requested
 from splitaudit.requests.pending_steps import obstacles_to_excluding
+from splitaudit.requests.queue import NewRequest, QueuedRequest, RequestQueue
 from splitaudit.requests.request import Request, read_open_requests
 from splitaudit.training.lineage import UnrepeatableError
 from splitaudit.versions.activation import last_live
+from splitaudit_common.errors import InputError
 
 
 def preview_erase(
     cluster: Cluster, options: ErasureOptions, name: str, forget: Erasure, due_days: int
 ) -> Erased:
+    if queued := RequestQueue(cluster.fleet).get(name):
+        if (
+            forget != Requested(name)
+            and NewRequest.of(name, forget, due_days, False).data != queued.request.data
+        ):
+            raise InputError(f"another erasure request called {queued.request.name} is waiting for the nodes")
+        return preview_run(cluster, options, [_drafted_from(cluster, queued)])
     if not exists_already(cluster, name, forget, ("open", "closed")):
         return preview_run(cluster, options, [drafted(cluster, name, forget, last_live(cluster), due_days)])
     filed = cluster.fleet.registry().erasures[name]
@@ -28,6 +39,25 @@ def preview_erase(
     matched = exclude(cluster, Request.read(cluster.fleet, name), cluster.edges, trial=True)
     deleting = (name,) if options.delete_originals else ()
     return Erased(dry_run=True, matched={name: matched}, deleting=deleting, away=cluster.away)
+
+
+def _drafted_from(cluster: Cluster, queued: QueuedRequest) -> Request:
+    new = queued.request
+    draft = drafted(cluster, new.name, new.erasure, last_live(cluster), new.due_days, queued.time)
+    return replace(draft, filed=draft.filed.replacing(deletion_asked=new.delete_originals))
+
+
+def preview_with_queue(cluster: Cluster, options: ErasureOptions) -> Erased:
+    """Previews `erasure run`, which first files the queued requests."""
+    drafts, unfiled = [], {}
+    for queued in RequestQueue(cluster.fleet).all():
+        try:
+            if queued.request.name not in cluster.fleet.registry().erasures:
+                drafts.append(_drafted_from(cluster, queued))
+        except InputError as error:
+            unfiled[queued.request.name] = cannot_be_filed(queued, error)
+    result = preview_run(cluster, options, drafts)
+    return result.replacing(open=result.open | unfiled)
 
 
 def preview_run(cluster: Cluster, options: ErasureOptions, drafts: Sequence[Request] = ()) -> Erased:

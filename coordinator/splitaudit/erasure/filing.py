@@ -4,6 +4,7 @@ import logging
 
 from splitaudit.cluster.classes import add_classes
 from splitaudit.cluster.session import Cluster
+from splitaudit.judging.results import PendingStep
 from splitaudit.requests.drafting import check_name, drafted, exists_already, new_classes_in
 from splitaudit.requests.exclusions import spread_exclusions
 from splitaudit.requests.forget_sets import EdgeData, Erasure, Requested
@@ -26,7 +27,7 @@ def record_request(
     name: str,
     forget: Erasure,
     due_days: int,
-    states: tuple[str, ...] = ("open",),
+    may_repeat: tuple[str, ...] = ("open",),
     delete_originals: bool = False,
 ) -> None:
     """Files a command's request. If the nodes cannot take it now, it is queued and the error is raised."""
@@ -34,17 +35,17 @@ def record_request(
     queue = RequestQueue(site.fleet)
     queued = queue.get(name)
     if isinstance(forget, Requested):
-        return file_queued(site, queued) if queued else _file(site, name, forget, due_days, states)
+        return file_queued(site, queued) if queued else _file(site, name, forget, due_days, may_repeat)
     new = NewRequest.of(name, forget, due_days, delete_originals)
     if queued and queued.request.data == new.data:
         return file_queued(site, queued)
+    if queued and name not in site.fleet.database.registry.erasures:
+        raise InputError(f"another erasure request called {queued.request.name} is waiting for the nodes")
     try:
-        _file(site, name, forget, due_days, states)
-    except (NodeError, IntegrityError) as error:
+        _file(site, name, forget, due_days, may_repeat)
+    except (NodeError, IntegrityError):
         if site.fleet.database.registry.request_in_any_case(name):
             raise
-        if queued:
-            raise InputError(f"another erasure request called {name} is waiting for the nodes") from error
         new.check()
         site.fleet.edges([forget.name] if isinstance(forget, EdgeData) else ())
         queue.put(QueuedRequest(format=1, request=new, time=now()))
@@ -54,15 +55,20 @@ def record_request(
         raise
 
 
+def cannot_be_filed(queued: QueuedRequest, error: InputError) -> tuple[PendingStep, ...]:
+    fix = f"open it anew, after: splitaudit erasure cancel {queued.request.name}"
+    return (PendingStep(step="exclude", what=str(error), fix=fix),)
+
+
 def file_queued(site: Coordinator, queued: QueuedRequest) -> None:
     """Files a request from the queue, with the date on which it came. It stays there if that fails."""
     new = queued.request
     if site.fleet.registry().site.restored:  # The nodes may know what became of it.
         bring_up_to_date(site)
-    if (filed := site.fleet.registry().erasures.get(new.name)) is None:
+    if new.name not in site.fleet.registry().erasures:
         _file(site, new.name, new.erasure, new.due_days, ("open",), queued)
-    elif filed.state != "cancelled" and not new.is_filed_as(site.fleet, filed):
-        raise InputError("a command has meanwhile opened a request of this name, for other data")
+    elif not RequestQueue(site.fleet).is_filed(queued):
+        raise InputError("a request of this name has meanwhile been opened, and may be for other data")
     RequestQueue(site.fleet).remove(new.name)
 
 
@@ -71,16 +77,16 @@ def _file(
     name: str,
     forget: Erasure,
     due_days: int,
-    states: tuple[str, ...],
+    may_repeat: tuple[str, ...],
     queued: QueuedRequest | None = None,
 ) -> None:
-    """Files a request and tells the edges, unless the same one is already there in one of `states`."""
+    """Files a request and tells the edges, unless it is already there in a state of `may_repeat`."""
     fleet, opened = site.fleet, queued.time if queued else None
     deletion_asked = bool(queued and queued.request.delete_originals)
 
     def work(cluster: Cluster, find: Finder) -> None:
         with cluster.leases.alone():
-            if exists_already(cluster, name, forget, states):
+            if exists_already(cluster, name, forget, may_repeat):
                 return
             if names := new_classes_in(cluster, forget):
                 add_classes(cluster, names)

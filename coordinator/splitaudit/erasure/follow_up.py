@@ -13,7 +13,13 @@ from splitaudit.reports.outcomes import Erased
 from splitaudit.reports.receipts import ReceiptReport
 from splitaudit.reports.record import RECEIPT_FORMAT, FollowUp, FollowUpStatement, Visit
 from splitaudit.reports.writing import issued, moment, signed
-from splitaudit.requests.closing import check_new_receipt, checked_receipt, copy_receipt, summary_of
+from splitaudit.requests.closing import (
+    check_new_receipt,
+    checked_receipt,
+    copy_receipt,
+    discard_draft,
+    summary_of,
+)
 from splitaudit.requests.confirmation import still_needed
 from splitaudit.requests.exclusions import exclude
 from splitaudit.requests.folder import RequestFolder
@@ -35,6 +41,7 @@ def finish(site: Coordinator, name: str, out: Path | None = None, delete_origina
         work_on(site, lambda cluster, _: _delete_originals(cluster, name))
     away = work_on(site, lambda cluster, _: _follow_up(cluster, name))
     receipt, report = copy_receipt(fleet, name, out and out / name)
+    discard_draft(fleet, name)
     holders = {edge for each in report.remains for edge in each.where} if delete_originals else set()
     waiting = [
         PendingStep(step="away", what=away[edge], fix="run this again") for edge in away if edge in holders

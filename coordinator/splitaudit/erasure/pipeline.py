@@ -14,16 +14,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.cluster.site_lock import holding_site_lock
 from splitaudit.erasure import deletion, retraining
-from splitaudit.erasure.evidence import LOGS, Evidence, Progress
+from splitaudit.erasure.basis import LOGS, ClosingBasis, Progress
 from splitaudit.erasure.holding_back import reason_to_hold_back, ways_forward
 from splitaudit.erasure.options import ErasureOptions
 from splitaudit.judging.results import PendingStep
 from splitaudit.reports.outcomes import Erased
 from splitaudit.reports.receipts import ReceiptReport
-from splitaudit.requests.closing import issue_receipt, summary_of, tell_nodes_of_closing
+from splitaudit.requests.closing import (
+    deliver_receipts,
+    discard_draft,
+    draft_receipt,
+    summary_of,
+    tell_nodes_of_closing,
+)
 from splitaudit.requests.confirmation import ErasureProgress, is_clean, visit
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.pending_steps import obstacles_to_excluding
@@ -37,7 +44,7 @@ from splitaudit.versions.finder import Finder
 from splitaudit.workflows import rollout
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import NodeError, short
+from splitaudit_common.errors import InputError, NodeError, OutageError, short
 from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.registry import transitions
@@ -52,9 +59,9 @@ class Run:
     version: str  # The version that is to be live.
     result: Erased
     retrained: bool = False
-    evidence: Evidence = LOGS
+    basis: ClosingBasis = LOGS
 
-    def has_reached(self, stage: Stage, cluster: Cluster) -> None:
+    def record_stage(self, stage: Stage, cluster: Cluster) -> None:
         cluster.fleet.database.requests.advance(self.requests, stage)
 
     def leaving_open(self, names: Sequence[str], reason: PendingStep) -> "Run":
@@ -73,7 +80,7 @@ def carry_out(site: Coordinator, options: ErasureOptions) -> Erased:
     with holding_site_lock(site.fleet.folder):
         run = work_on(site, lambda cluster, find: retrain(find, exclude(cluster, options)))
         if not (run.requests or run.retrained):
-            return run.result
+            return _with_receipts(site.fleet, run.result, options) if options.may_train else run.result
         site.fleet.database.requests.advance(run.requests, "retrained")
         site.fleet.progress("Rolling out, and deleting old models", 0)
         run = work_on(site, partial(_replace_the_model, run))
@@ -97,7 +104,10 @@ def _replace_the_model(run: Run, cluster: Cluster, find: Finder) -> Run:
 
 
 def exclude(cluster: Cluster, options: ErasureOptions) -> Run:
-    """Stage 1: finds the requests whose data every edge keeps out. `work_on` has already told the edges."""
+    """Stage 1: chooses the requests whose data every edge keeps out.
+
+    The edges were told of them by `work_on`, as they are before any other work.
+    """
     requests, live = read_open_requests(cluster.fleet, options.only), last_live(cluster)
     pending = obstacles_to_excluding(cluster, requests)
     # What would stop a later stage is looked for now, so that no retrain is wasted.
@@ -110,7 +120,7 @@ def exclude(cluster: Cluster, options: ErasureOptions) -> Run:
         cluster.fleet.change(transitions.AskForDeletion(names=tuple(request.name for request in deleting)))
     ready = tuple(request.name for request in requests if request.name not in pending)
     run = Run(options, ready, live, Erased(open=pending, before=live, version=live, away=cluster.away))
-    run.has_reached("excluded", cluster)
+    run.record_stage("excluded", cluster)
     return run
 
 
@@ -122,10 +132,12 @@ def retrain(find: Finder, run: Run) -> Run:
     old = cluster.fleet.registry().versions[live]
     retraining.restore_base(find, live, options.fallback)
     progresses = visit(cluster, read_open_requests(cluster.fleet, run.requests), old.version)
-    learnt = [progress.request.name for progress in progresses if not is_clean(old.version, [progress])]
-    others = tuple(name for name in run.requests if name not in learnt)
+    in_live_model = [
+        progress.request.name for progress in progresses if not is_clean(old.version, [progress])
+    ]
+    others = tuple(name for name in run.requests if name not in in_live_model)
     # A restored site may have lost the version that it last served, and then makes that one again.
-    if not options.may_train or not (learnt or old.retired):
+    if not options.may_train or not (in_live_model or old.retired):
         return replace(run, requests=others)
     try:
         plan = retraining.plan_retrain(cluster, live, progresses, options.fallback, options.skip_away)
@@ -136,12 +148,14 @@ def retrain(find: Finder, run: Run) -> Run:
         reason = PendingStep(
             step="away" if is_away else "unlearn", what=str(error), fix="splitaudit erasure run"
         )
-        return run.leaving_open(learnt, reason)
-    return _train_or_hold_back(find, run, plan, learnt)
+        return run.leaving_open(in_live_model, reason)
+    return _train_or_hold_back(find, run, plan, in_live_model)
 
 
-def _train_or_hold_back(find: Finder, run: Run, plan: retraining.RetrainPlan, learnt: Sequence[str]) -> Run:
-    """Carries out the plan. `learnt` names the requests whose data the live version may know."""
+def _train_or_hold_back(
+    find: Finder, run: Run, plan: retraining.RetrainPlan, in_live_model: Sequence[str]
+) -> Run:
+    """Carries out the plan. `in_live_model` names the requests whose data the live version may know."""
     version, passes = retraining.retrain(find, plan, run.options.fallback)
     name, max_drop = version.digest(), run.options.max_accuracy_drop
     accuracy = compared(find.cluster, version, max_drop)
@@ -149,7 +163,9 @@ def _train_or_hold_back(find: Finder, run: Run, plan: retraining.RetrainPlan, le
     if cause := reason_to_hold_back(find.cluster, plan, accuracy, max_drop):
         what = f"version {short(name)} is ready, but {cause}. Nothing was deleted"
         held = replace(run, result=result.replacing(held_back=True))
-        return held.leaving_open(learnt, PendingStep(step="rollout", what=what, fix=ways_forward(plan)))
+        return held.leaving_open(
+            in_live_model, PendingStep(step="rollout", what=what, fix=ways_forward(plan))
+        )
     return replace(run, version=name, result=result.replacing(version=name), retrained=True)
 
 
@@ -157,11 +173,11 @@ def verify(cluster: Cluster, run: Run, progresses: Sequence[Progress]) -> None:
     """Stage 3: raises unless the signed evidence shows the new version to be free of the requests' data."""
     for progress in progresses:
         progress.require_proof()
-    run.has_reached("verified", cluster)
+    run.record_stage("verified", cluster)
 
 
 def _commit(cluster: Cluster, run: Run, progresses: Sequence[ErasureProgress]) -> Run:
-    """Records that the erasure goes ahead, and whose originals go with it. After this there is no undoing."""
+    """Records that the erasure goes ahead. If the originals go too, it can no longer be cancelled."""
     fleet = cluster.fleet
     deletion.require_receipts_to_fit(cluster, progresses, run.options.out)
     # Until every edge has been asked, an id may turn out to be ambiguous, so its file waits.
@@ -188,7 +204,7 @@ def roll_out(cluster: Cluster, run: Run, serving: Serving, version: Version) -> 
             serving.switch(edge, [], "its version was retired")
     elif serving.found.problems or any(versions != [version] for versions in serving.on.values()):
         rollout.roll_out(cluster, version, unverified=True, past_erasure=True)
-    run.has_reached("rolled-out", cluster)
+    run.record_stage("rolled-out", cluster)
 
 
 def retire(cluster: Cluster, run: Run, progresses: Sequence[ErasureProgress]) -> tuple[str, ...]:
@@ -196,7 +212,7 @@ def retire(cluster: Cluster, run: Run, progresses: Sequence[ErasureProgress]) ->
     retired = deletion.versions_to_retire(cluster, progresses)
     spared = frozenset(deletion.clean_versions(cluster, progresses))
     cluster.fleet.change(transitions.RetireAllBut(names=run.requests, spared=spared))
-    run.has_reached("retired", cluster)
+    run.record_stage("retired", cluster)
     return retired
 
 
@@ -207,49 +223,63 @@ def purge(cluster: Cluster, run: Run) -> None:
         erasures=run.requests,
         keep=tuple(sorted(cluster.fleet.registry().states)),
         originals=run.result.deleting,
-        keep_rosters=not run.evidence.is_exact,
+        keep_rosters=not run.basis.is_exact,
     )
     cluster.catch_up_replicas()
     cluster.tasks.each(
         lambda node: cluster.fleet.nodes[node].wipe(order), [*cluster.nodes, *cluster.replicas]
     )
-    run.has_reached("purged", cluster)
+    run.record_stage("purged", cluster)
 
 
 def sign(run: Run, cluster: Cluster, find: Finder) -> Erased:
     """Stage 7: has the nodes say what they still hold, and closes each request that all have confirmed."""
-    fleet, out = cluster.fleet, run.options.out
-    pending, receipts, reports = dict(run.result.open), dict[str, str](), dict[str, ReceiptReport]()
+    fleet, pending, reports = cluster.fleet, dict(run.result.open), dict[str, ReceiptReport]()
     with cluster.leases.alone():
         requests = read_open_requests(fleet, run.requests)
-        for progress in run.evidence.gather(cluster, requests, find.registered(run.version, retired=True)):
+        for progress in run.basis.gather(cluster, requests, find.registered(run.version, retired=True)):
             name = progress.request.name
             if steps := progress.pending_steps(cluster):
                 progress.leave_open(fleet, steps)
                 pending[name] = steps
             else:
-                path, reports[name] = issue_receipt(fleet, progress.request, progress.receipt(cluster), out)
-                receipts[name] = str(path)
-        closing = transitions.Close(
-            receipts={name: summary_of(report) for name, report in reports.items()},
-            opened={name: report.opened.isoformat() for name, report in reports.items()},
-            version=run.version,
-            sole=not run.evidence.is_exact,
-        )
-        fleet.change(closing)
+                reports[name] = draft_receipt(fleet, name, progress.receipt(cluster))
+        _close(fleet, run, reports)
         tell_nodes_of_closing(cluster, reports)
-    result = run.result.replacing(open=pending, receipts=receipts, away=run.result.away | cluster.away)
-    return _with_reports(result, reports, run.options.named)
+    result = run.result.replacing(open=pending, away=run.result.away | cluster.away)
+    return _with_receipts(fleet, result, run.options)
 
 
-def _with_reports(result: Erased, reports: Mapping[str, ReceiptReport], named: str | None) -> Erased:
-    """Adds what the new receipts say. With a `named` request, `complete` speaks of that one alone."""
+def _close(fleet: Fleet, run: Run, reports: Mapping[str, ReceiptReport]) -> None:
+    closing = transitions.Close(
+        receipts={name: summary_of(report) for name, report in reports.items()},
+        opened={name: report.opened.isoformat() for name, report in reports.items()},
+        version=run.version,
+        unmark_others=not run.basis.is_exact,
+    )
+    try:
+        fleet.change(closing)
+    except (InputError, NodeError) as error:
+        if not isinstance(error, OutageError):  # After an outage, the server may have closed them.
+            for name in reports:
+                discard_draft(fleet, name)
+        raise
+
+
+def _with_receipts(fleet: Fleet, result: Erased, options: ErasureOptions) -> Erased:
+    """Hands over the new receipts, with any that an interrupted run has left, and adds what they say.
+
+    If the command named a request, `complete` speaks of that one alone.
+    """
+    delivered, named = deliver_receipts(fleet, options.out), options.named
+    reports = {name: report for name, (_, report) in delivered.items()}
     asked_for = [named] if named else [*reports, *result.open]
     warnings = [*result.warnings, *(result.accuracy.warnings if result.accuracy else ())]
     warnings += [warning for report in reports.values() for warning in report.warnings]
     return result.replacing(
         closed=tuple(reports),
-        complete=all(name in reports and reports[name].complete for name in asked_for),
+        receipts={name: str(path) for name, (path, _) in delivered.items()},
+        complete=bool(asked_for) and all(name in reports and reports[name].complete for name in asked_for),
         remains={name: tuple(report.remains) for name, report in reports.items()},
         warnings=tuple(dict.fromkeys(warnings)),
     )

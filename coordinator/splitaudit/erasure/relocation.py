@@ -26,7 +26,7 @@ def relocate_on(cluster: Cluster, name: str, ids: tuple[str, ...]) -> None:
     request, no_others = Request.read(fleet, name), not ids or len(ids) >= filed.records > 0
 
     def ask_edges(trial: bool) -> list[Relocated]:
-        key = request.contents.key if request.contents else NO_KEY
+        key = request.known_samples.key if request.known_samples else NO_KEY
         order = Relocating(
             lease=cluster.leases.nonce, erasure=name, key=key, ids=ids, no_others=no_others, trial=trial
         )
@@ -68,7 +68,7 @@ def _unmark_readers(cluster: Cluster, name: str, rosters: Collection[str]) -> No
 
 def _add_samples(cluster: Cluster, request: Request, confirmed: set[str], no_others: bool) -> None:
     """Adds the `confirmed` samples to the request, so that other edges exclude their copies."""
-    if not (known := request.contents) or request.filed.contents is None:
+    if not (known := request.known_samples) or request.filed.contents is None:
         return
     released = set(known.doubtful) - confirmed if no_others else set()
     samples = known.replacing(
@@ -76,5 +76,5 @@ def _add_samples(cluster: Cluster, request: Request, confirmed: set[str], no_oth
         doubtful=sorted(set(known.doubtful) - confirmed - released),
         released=sorted({*known.released, *released} - confirmed),
     )
-    Request(request.name, request.filed, request.listed, samples).write(cluster.fleet)
+    Request(request.name, request.filed, request.id_list, samples).write(cluster.fleet)
     cluster.fleet.change(transitions.NoteRelocation(name=request.name, contents=len(samples.every)))

@@ -8,7 +8,7 @@ from pathlib import Path
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.erasure import pipeline
-from splitaudit.erasure.evidence import TESTS
+from splitaudit.erasure.basis import TESTS
 from splitaudit.erasure.filing import record_request
 from splitaudit.erasure.options import ErasureOptions
 from splitaudit.erasure.relocation import relocate_on
@@ -20,7 +20,9 @@ from splitaudit.reports.writing import check_out
 from splitaudit.requests.closing import (
     checked_receipt,
     copy_receipt,
-    note_old_receipts,
+    discard_draft,
+    settle_ended,
+    stored_receipt,
 )
 from splitaudit.requests.confirmation import unconfirmed_by
 from splitaudit.requests.folder import RequestFolder
@@ -66,22 +68,21 @@ def _listed(name: str, request: ErasureRequest, stage: Stage, what: str) -> List
 def list_requests(site: Coordinator) -> Requests:
     """Lists the requests, and needs only the server. Those that need work come first, by their due dates."""
     fleet, classes = site.fleet, site.fleet.server.describe().layout.classes
-    note_old_receipts(fleet)
+    settle_ended(fleet)
     filed, stage = fleet.registry().snapshot().erasures, fleet.database.requests.stage
     listed = [
         _listed(name, request, stage(name), what_it_names(fleet, name, request, classes))
         for name, request in filed.items()
     ]
     for queued in RequestQueue(fleet).all():
-        if queued.request.name not in filed:
-            listed.append(_listed(queued.request.name, queued.as_request, "queued", queued.request.what))
+        listed.append(_listed(queued.request.name, queued.as_request, "queued", queued.request.what))
     return Requests(
         requests=tuple(sorted(listed, key=lambda request: (request.age_days is None, request.due)))
     )
 
 
 def _status_of_ended(fleet: Fleet, known: ErasureStatus) -> ErasureStatus:
-    receipt = RequestFolder(fleet, known.name).receipt
+    receipt = stored_receipt(fleet, known.name)
     if not receipt.exists():
         return known
     remains = () if known.request.is_complete else checked_receipt(fleet, known.name)[2].remains
@@ -102,11 +103,8 @@ def _status_on(cluster: Cluster, name: str) -> ErasureStatus:
 def status(site: Coordinator, name: str | None = None) -> ErasureStatus:
     """Returns the status of this request, or of the one that was opened last. This changes nothing."""
     fleet, registry = site.fleet, site.fleet.registry()
-    note_old_receipts(fleet)
-    waiting = RequestQueue(fleet).all()
-    queued = {
-        queued.request.name: queued for queued in waiting if queued.request.name not in registry.erasures
-    }
+    settle_ended(fleet)
+    queued = {queued.request.name: queued for queued in RequestQueue(fleet).all()}
     if name is None and not (registry.erasures or queued):
         raise InputError("no erasure request has been opened")
     chosen = [*registry.erasures, *queued][-1] if name is None else name
@@ -179,18 +177,22 @@ def cancel(site: Coordinator, name: str) -> ErasureStatus:
     """Ends an open request, so that its data may be trained on again. It works even if its ids are lost."""
     if site.fleet.registry().site.restored:  # The nodes may know that it has been closed.
         bring_up_to_date(site)
-    queue = RequestQueue(site.fleet)
-    if name not in site.fleet.registry().erasures and (queued := queue.get(name)):
-        withdraw_unfiled(site, queued)
-        queue.remove(name)
-        return status(site, queued.request.name)
+    settle_ended(site.fleet)
+    if (queued := RequestQueue(site.fleet).get(name)) and queued.request.name == name:
+        withdraw_unfiled(
+            site, queued
+        )  # If a filed request has the same name, it is for other data, and stays.
+        return ErasureStatus(
+            name=name, request=queued.as_request.replacing(state="cancelled"), stage="cancelled"
+        )
     registry = site.fleet.registry()
     state, others = registry.named_request(name).state, set(registry.barred) - {name}
     if state == "open" and (hold := hold_on(site.fleet, registry, others)):
         raise InputError(f"{name} cannot be cancelled yet: {hold}")
     if state != "cancelled":
         site.fleet.change(transitions.Cancel(name=name))
-    RequestFolder(site.fleet, name).receipt.unlink(missing_ok=True)  # An interrupted `close` leaves one.
+    discard_draft(site.fleet, name)
+    RequestFolder(site.fleet, name).receipt.unlink(missing_ok=True)  # A restored backup may have brought one.
     bring_up_to_date(site)
     return status(site, name)
 
@@ -198,6 +200,7 @@ def cancel(site: Coordinator, name: str) -> ErasureStatus:
 def withdraw_unfiled(site: Coordinator, queued: QueuedRequest) -> None:
     """Cancels a request that was only queued. It is listed all the same, so that no restore revives it."""
     site.fleet.change(transitions.Cancel(name=queued.request.name, unfiled=queued.as_request))
+    RequestQueue(site.fleet).remove(queued.request.name)
     leave_notes_now(site.fleet.file)
 
 
@@ -209,7 +212,7 @@ def _take_step(site: Coordinator, name: str, step: Callable[[pipeline.Run, Clust
         with cluster.leases.alone():
             if site.fleet.registry().named_request(name).state == "open":
                 step(
-                    pipeline.Run(ErasureOptions.of(), (name,), last_live(cluster), Erased(), evidence=TESTS),
+                    pipeline.Run(ErasureOptions.of(), (name,), last_live(cluster), Erased(), basis=TESTS),
                     cluster,
                     find,
                 )

@@ -18,6 +18,7 @@ from splitaudit.reports.receipt_files import RECEIPT_FILE, receipts_in
 from splitaudit.reports.receipts import ErasureReport, ExactReport
 from splitaudit.requests.drafting import check_name
 from splitaudit.requests.folder import FOLDER
+from splitaudit.requests.queue import QueuedRequest, RequestQueue
 from splitaudit.store.database import DATABASE_FILE, SiteDatabase
 from splitaudit.store.migration import import_old_files
 from splitaudit.workflows.coordinator import Coordinator
@@ -199,3 +200,7 @@ def _adopt_requests(fleet: Fleet, file: Path) -> None:
         for name, summary in fleet.registry().summaries.items():
             if name in theirs and theirs[name].forget == summary.forget:
                 fleet.database.requests.adopt(name, other.requests.ids(name), other.requests.samples(name))
+        queue = RequestQueue(fleet)
+        for queued in other.requests.queued.where(QueuedRequest).values():
+            if not queue.get(queued.request.name):
+                queue.put(queued)

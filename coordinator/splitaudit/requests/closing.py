@@ -1,6 +1,7 @@
 """Checks, stores and hands over a request's receipt, and tells the nodes that the request has closed."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -10,9 +11,9 @@ from splitaudit.reports.checking import Checked, check_content
 from splitaudit.reports.receipt_files import hand_over
 from splitaudit.reports.receipts import ReceiptReport
 from splitaudit.requests.exclusions import tell_of_closing
-from splitaudit.requests.folder import RequestFolder
+from splitaudit.requests.folder import DRAFTS_FOLDER, FOLDER, RequestFolder
 from splitaudit.requests.notes import leave_notes
-from splitaudit.requests.request import Request
+from splitaudit.requests.queue import RequestQueue
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.evidence.version import ErasureRequest
@@ -32,8 +33,9 @@ def summary_of(report: ReceiptReport) -> transitions.ReceiptSummary:
     )
 
 
-def note_old_receipts(fleet: Fleet) -> None:
-    """Notes what remains of closed requests for which the registry lacks that, as after an upgrade."""
+def settle_ended(fleet: Fleet) -> None:
+    """Finishes any bookkeeping of ended requests that a crash, a restore or an upgrade has left."""
+    RequestQueue(fleet).forget_filed()
     for name, summary in fleet.registry().summaries.items():
         if summary.lacks_remains and (receipt := RequestFolder(fleet, name).receipt).exists():
             report = check_content(receipt.read_bytes(), fleet.keyring.trust).erasure
@@ -49,15 +51,54 @@ def check_new_receipt(fleet: Fleet, name: str, content: bytes) -> tuple[Checked,
     return checked, checked.erasure
 
 
-def issue_receipt(
-    fleet: Fleet, request: Request, content: bytes, out: Path | None
-) -> tuple[Path, ReceiptReport]:
-    """Checks a new receipt, and writes it to the request's folder and to `out`/NAME."""
-    checked, report = check_new_receipt(fleet, request.name, content)
-    folder = RequestFolder(fleet, request.name)
-    write_atomically(folder.receipt, content)
-    place = out / request.name if out else folder.path
-    return hand_over(place, content, checked, fleet.keyring.trust, request.key), report
+def _draft_of(fleet: Fleet, name: str) -> Path:
+    return fleet.folder / FOLDER / DRAFTS_FOLDER / name
+
+
+def draft_receipt(fleet: Fleet, name: str, content: bytes) -> ReceiptReport:
+    """Checks a new receipt and stores it as a draft, which nobody is given until the request is closed.
+
+    So a request that the registry refuses to close has no receipt, and a closed one cannot lose its own.
+    """
+    report = check_new_receipt(fleet, name, content)[1]
+    RequestFolder(fleet, name).receipt.unlink(missing_ok=True)  # An open request must not have one.
+    write_atomically(_draft_of(fleet, name), content, 0o600)
+    return report
+
+
+def discard_draft(fleet: Fleet, name: str) -> None:
+    _draft_of(fleet, name).unlink(missing_ok=True)
+
+
+def _publish_draft(fleet: Fleet, name: str) -> None:
+    """Makes the draft the request's receipt, if that is what the request was closed on."""
+    filed, receipt = fleet.database.registry.erasures[name], RequestFolder(fleet, name).receipt
+    if filed.state == "closed" and not receipt.exists():
+        with suppress(FileNotFoundError):
+            report = check_content(
+                content := _draft_of(fleet, name).read_bytes(), fleet.keyring.trust
+            ).erasure
+            if report and report.question.version and report.question.version.digest() == filed.version:
+                write_atomically(receipt, content)
+
+
+def stored_receipt(fleet: Fleet, name: str) -> Path:
+    """Returns the path that a closed request's receipt has, if this coordinator has it."""
+    _publish_draft(fleet, name)
+    return RequestFolder(fleet, name).receipt
+
+
+def deliver_receipts(fleet: Fleet, out: Path | None) -> dict[str, tuple[Path, ReceiptReport]]:
+    """Writes the receipts that are still drafts, of requests that are closed, to `out`/NAME."""
+    delivered, registry = {}, fleet.registry()
+    drafts = {draft.name for draft in (fleet.folder / FOLDER / DRAFTS_FOLDER).glob("*")}
+    for name in filter(drafts.__contains__, registry.erasures):
+        state = registry.erasures[name].state
+        if state == "closed" and stored_receipt(fleet, name).exists():
+            delivered[name] = copy_receipt(fleet, name, out and out / name)
+        if state != "open":
+            discard_draft(fleet, name)
+    return delivered
 
 
 def checked_receipt(fleet: Fleet, name: str) -> tuple[bytes, Checked, ReceiptReport]:
@@ -65,13 +106,15 @@ def checked_receipt(fleet: Fleet, name: str) -> tuple[bytes, Checked, ReceiptRep
     folder = RequestFolder(fleet, name)
     if fleet.registry().erasures[name].carried:
         raise InputError(f"{name} was closed on the site that came before this one, which has its receipt")
-    if not folder.receipt.exists():
+    if not stored_receipt(fleet, name).exists():
         raise InputError(
             f"{name} is closed, but its receipt is not here. Give it back with: splitaudit recover --receipt"
         )
     checked = check_content(content := read_bytes(folder.receipt), fleet.keyring.trust)
     if checked.erasure is None:
         raise IntegrityError(f"{folder.receipt} fails its check: {checked.problem}")
+    if checked.erasure.forget != fleet.database.registry.erasures[name].forget:
+        raise IntegrityError(f"{folder.receipt} is the receipt of another request")
     return content, checked, checked.erasure
 
 

@@ -114,7 +114,7 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         forget=filed.forget,
         opened=opened_by_now(filed),
         ids=request.keyed_ids,
-        key=keyed_id(request.key, "") if request.listed else "",
+        key=keyed_id(request.key, "") if request.id_list else "",
         contents=digest_of_contents(request.samples),
         delete_originals=filed.delete_originals,
         version=version,
@@ -137,8 +137,8 @@ def carried_by(cluster: Cluster, request: Request) -> Carried | None:
     if not request.key:
         return None
     unsure = {RECORD_MOVED}
-    if request.contents:
-        unsure |= {*request.contents.doubtful, *request.contents.released}
+    if request.known_samples:
+        unsure |= {*request.known_samples.doubtful, *request.known_samples.released}
     return Carried(
         key=keyed_id(request.key, ""),
         ids=request.keyed_names,

@@ -67,8 +67,8 @@ def _of_records(
     request = located(cluster, Request(name, filed, listed, contents), cluster.edges, waited)
     if request.ambiguity:
         raise InputError(request.ambiguity)
-    assert request.listed is not None
-    found = set(request.listed.found)
+    assert request.id_list is not None
+    found = set(request.id_list.found)
     hopeless = [
         repr(record)
         for position, record in enumerate(ids)

@@ -24,7 +24,7 @@ def seconds_since(opened: str) -> float:
 
 def located(cluster: Cluster, request: Request, edges: Sequence[str], waited: float = 0) -> Request:
     """Returns the request with the samples that it names on these edges. `waited` is as in Locating."""
-    contents, listed = request.contents, request.listed
+    contents, listed = request.known_samples, request.id_list
     assert contents is not None
     asked = Locating(
         lease=cluster.leases.nonce,
@@ -75,12 +75,14 @@ def exclude(
         order = Excluding(
             erasure=request.name,
             forget=request.filed.forget,
-            key=request.contents.key if request.contents else NO_KEY,
+            key=request.known_samples.key if request.known_samples else NO_KEY,
             contents=request.samples,
-            doubtful=request.contents.doubtful if request.contents else (),
-            released=request.contents.released if request.contents else (),
-            unplaced=request.contents.unplaced.get(edge, ()) if request.contents and request.listed else (),
-            ids=request.listed.salted if request.listed else (),
+            doubtful=request.known_samples.doubtful if request.known_samples else (),
+            released=request.known_samples.released if request.known_samples else (),
+            unplaced=request.known_samples.unplaced.get(edge, ())
+            if request.known_samples and request.id_list
+            else (),
+            ids=request.id_list.salted if request.id_list else (),
             # On an edge that joined later, the same id would name somebody else's record.
             keyed_ids=request.keyed_names
             if request.filed.state == "closed" and edge in request.filed.edges
@@ -136,16 +138,18 @@ def _note(cluster: Cluster, request: Request, edges: Sequence[str], grown: bool)
 
 
 def _with_record_moved(request: Request) -> Request:
-    contents = request.contents or new_request_samples()
+    contents = request.known_samples or new_request_samples()
     contents = contents.replacing(others=sorted({*contents.others, RECORD_MOVED}))
-    return replace(request, filed=request.filed.replacing(contents=len(contents.every)), contents=contents)
+    return replace(
+        request, filed=request.filed.replacing(contents=len(contents.every)), known_samples=contents
+    )
 
 
 def _edges_to_ask(cluster: Cluster, filed: ErasureRequest) -> list[str]:
     """Returns the edges at hand that must say which of their samples an open request names."""
     if filed.state != "open" or filed.forget.classes:
         return []
-    if _goes_by_id(filed):
+    if _is_of_format_1(filed):
         owing = (filed.forget.edge,) if filed.forget.edge else filed.edges
     else:  # An edge whose data is to go is asked each time, since more may have come.
         owing = (*filed.unasked, filed.forget.edge)
@@ -159,15 +163,17 @@ def _has_moved(cluster: Cluster, name: str) -> bool:
 def refreshed(cluster: Cluster, request: Request) -> Request:
     """Returns an open request with what the edges now know of its samples. This stores nothing."""
     filed, asking = request.filed, _edges_to_ask(cluster, request.filed)
-    if _goes_by_id(filed):
+    if _is_of_format_1(filed):
         unasked = (filed.forget.edge,) if filed.forget.edge else filed.edges
-        request = replace(request, filed=filed.replacing(unasked=unasked), contents=new_request_samples())
-    if request.contents and (asking or _goes_by_id(filed)):
+        request = replace(
+            request, filed=filed.replacing(unasked=unasked), known_samples=new_request_samples()
+        )
+    if request.known_samples and (asking or _is_of_format_1(filed)):
         request = located(cluster, request, asking, seconds_since(filed.opened))
     return _with_record_moved(request) if _has_moved(cluster, request.name) else request
 
 
-def _goes_by_id(filed: ErasureRequest) -> bool:
+def _is_of_format_1(filed: ErasureRequest) -> bool:
     """Whether it is an open request of format 1, whose records have yet to be looked up by their content."""
     return filed.state == "open" and filed.contents is None and not filed.forget.classes
 
@@ -175,7 +181,7 @@ def _goes_by_id(filed: ErasureRequest) -> bool:
 def _spread_open(cluster: Cluster, name: str, statuses: Mapping[str, ExclusionStatus | None]) -> None:
     """Learns what the edges now know of an open request, and tells each what it does not yet know."""
     fleet, filed = cluster.fleet, cluster.fleet.database.registry.erasures[name]
-    has_news = _goes_by_id(filed) or _edges_to_ask(cluster, filed) or _has_moved(cluster, name)
+    has_news = _is_of_format_1(filed) or _edges_to_ask(cluster, filed) or _has_moved(cluster, name)
     if not (has_news or any(is_behind(filed, status) for status in statuses.values())):
         return
     request = refreshed(cluster, Request.read(fleet, name))

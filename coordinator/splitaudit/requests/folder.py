@@ -8,6 +8,7 @@ from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Envelope
 
 FOLDER = "erasures"
+DRAFTS_FOLDER = "_drafts"  # No request's name starts with an underscore.
 SECRET_FILE = "_secret"  # Requests' keys follow from it, and so does the salt of a list outside a request.
 
 

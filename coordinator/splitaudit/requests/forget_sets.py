@@ -140,7 +140,7 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
         erasure = next((Requested(n) for n, each in requests.items() if lists(fleet, n, each, ids)), erasure)
     if isinstance(erasure, Requested):
         forget = fleet.registry().open_request(erasure.name).forget
-        listed = Request.read(fleet, erasure.name).listed
+        listed = Request.read(fleet, erasure.name).id_list
         cluster.evidence.records = listed.salted if listed else ()
         if listed:
             show_matches(listed.ids, set(listed.found))

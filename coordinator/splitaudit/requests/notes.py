@@ -51,7 +51,7 @@ def _fernet(seal: bytes) -> Fernet:
 
 def _of_request(fleet: Fleet, name: str) -> Note:
     request, known = Request.read(fleet, name), KnownRequest.of(fleet.database.registry, name)
-    return Note(format=1, listed=request.listed, contents=request.contents, **dict(known))
+    return Note(format=1, listed=request.id_list, contents=request.known_samples, **dict(known))
 
 
 def leave_notes(fleet: Fleet, nodes: Iterable[str]) -> None:

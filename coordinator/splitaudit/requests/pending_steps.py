@@ -46,7 +46,7 @@ def unresolved(request: Request) -> list[PendingStep]:
     reopen = f"correct the list after: splitaudit erasure cancel {request.name}"
     if request.ambiguity:
         return [PendingStep(step="exclude", what=request.ambiguity, fix=reopen)]
-    if request.listed and (unknown := request.listed.unknown):
+    if request.id_list and (unknown := request.id_list.unknown):
         fix = f"wait for edges that are away, or {reopen}"
         return [PendingStep(step="exclude", what=f"no edge has yet shown {listing(unknown)}", fix=fix)]
     return []

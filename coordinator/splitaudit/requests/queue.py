@@ -1,6 +1,7 @@
 """Requests that have been recorded, by the service or by a command, until the site can file them."""
 
 import re
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
@@ -148,11 +149,11 @@ def preview(fleet: Fleet, new: NewRequest) -> Preview:
     def work(cluster: Cluster) -> Preview:
         request = drafted(cluster, new.name, new.erasure, GENESIS, new.due_days)
         matched = exclude(cluster, request, cluster.edges, trial=True)
-        ids, found = (request.listed.ids, {*request.listed.found}) if request.listed else ((), set())
+        ids, found = (request.id_list.ids, {*request.id_list.found}) if request.id_list else ((), set())
         unmatched = tuple(each for position, each in enumerate(ids) if position not in found)
         return Preview(
             name=new.name,
-            what=counted(request.filed.records, "record") if request.listed else new.what,
+            what=counted(request.filed.records, "record") if request.id_list else new.what,
             matched=matched,
             away=tuple(cluster.away),
             unmatched=unmatched,
@@ -187,7 +188,7 @@ class RequestQueue:
     """The requests that wait to be filed."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self._table = fleet.database.requests
+        self._fleet, self._table = fleet, fleet.database.requests
 
     def get(self, name: str) -> QueuedRequest | None:
         """Returns the queued request of this name, in any letter case."""
@@ -202,6 +203,21 @@ class RequestQueue:
     def all(self) -> list[QueuedRequest]:
         """Returns every queued request, oldest first."""
         return sorted(self._table.queued.where(QueuedRequest).values(), key=lambda queued: queued.time)
+
+    def is_filed(self, queued: QueuedRequest) -> bool:
+        """Tells whether the registry has this very request, and not merely one of its name."""
+        filed = self._fleet.database.registry.erasures.get(queued.request.name)
+        if filed is None:
+            return False
+        was_withdrawn = filed.state == "cancelled" and filed.forget == Forget()
+        return was_withdrawn or queued.request.is_filed_as(self._fleet, filed)
+
+    def forget_filed(self) -> None:
+        """Drops the requests that have been filed, as by another coordinator, and with them their ids."""
+        for queued in self.all():
+            with suppress(InputError):  # It names a class that the site lacks, and so is not the filed one.
+                if self.is_filed(queued):
+                    self.remove(queued.request.name)
 
     def put(self, queued: QueuedRequest) -> None:
         self._table.queued.put(queued.request.name, queued)

@@ -27,8 +27,8 @@ class Request:
 
     name: str
     filed: ErasureRequest
-    listed: RecordList | None = None
-    contents: RequestSamples | None = None
+    id_list: RecordList | None = None  # A request for records has this until it ends.
+    known_samples: RequestSamples | None = None
 
     @classmethod
     def read(cls, fleet: Fleet, name: str) -> "Request":
@@ -50,37 +50,37 @@ class Request:
         return cls(name, filed, listed, contents)
 
     def write(self, fleet: Fleet) -> None:
-        fleet.database.requests.keep(self.name, self.listed, self.contents)
+        fleet.database.requests.keep(self.name, self.id_list, self.known_samples)
 
     @cached_property
     def samples(self) -> tuple[str, ...]:
-        return self.contents.every if self.contents else ()
+        return self.known_samples.every if self.known_samples else ()
 
     @cached_property
     def keyed_ids(self) -> tuple[str, ...]:
         """Returns the digests of the ids that the request lists, for as long as it has that list."""
-        return tuple(sorted({keyed_id(self.key, each) for each in self.listed.ids})) if self.listed else ()
+        return tuple(sorted({keyed_id(self.key, each) for each in self.id_list.ids})) if self.id_list else ()
 
     @property
     def keyed_names(self) -> tuple[str, ...]:
         """Returns digests by which an edge finds the records' ids, also under another suffix."""
-        if not (self.contents and self.listed):
-            return self.contents.ids if self.contents else ()
-        return self.listed.keyed_names(self.contents.key)
+        if not (self.known_samples and self.id_list):
+            return self.known_samples.ids if self.known_samples else ()
+        return self.id_list.keyed_names(self.known_samples.key)
 
     @property
     def key(self) -> str:
         """Returns the key that goes with its receipt. A class is known by its name, and needs none."""
-        return self.contents.key if self.contents and not self.filed.forget.classes else ""
+        return self.known_samples.key if self.known_samples and not self.filed.forget.classes else ""
 
     @property
     def ambiguity(self) -> str:
         """Returns a message if an id names different samples on two edges, and else an empty string."""
-        if not (self.listed and self.contents and self.contents.ambiguous):
+        if not (self.id_list and self.known_samples and self.known_samples.ambiguous):
             return ""
-        position, other = next(iter(self.contents.ambiguous.items()))
-        name, first = self.listed.ids[position], self.contents.holders[position]
-        more = len(self.contents.ambiguous) - 1
+        position, other = next(iter(self.known_samples.ambiguous.items()))
+        name, first = self.id_list.ids[position], self.known_samples.holders[position]
+        more = len(self.known_samples.ambiguous) - 1
         return (
             f"{name!r} names different samples on {first} and on "
             f"{other}{f', as do {more} more ids' if more else ''}. "

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from splitaudit.cluster.attesting import require_present
 from splitaudit.cluster.fleet import Fleet
+from splitaudit.cluster.registry_copy import renaming_notice
 from splitaudit.cluster.upkeep import Upkeep
 from splitaudit.judging.attestation import Attestation
 from splitaudit.provision.identity.replacing import refuse_keys
@@ -17,7 +18,7 @@ from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.evidence.version import Restored
 from splitaudit_common.registry import transitions
-from splitaudit_common.registry.merging import Knowledge, news
+from splitaudit_common.registry.merging import Knowledge, free_name, news
 from splitaudit_common.registry.tables import Registry
 
 logger = logging.getLogger("splitaudit.notes")
@@ -33,17 +34,10 @@ class _NodeKnowledge:
 
 def _renamed(registry: Registry, known: _NodeKnowledge) -> _NodeKnowledge:
     """Gives another name to each request whose own has meanwhile been given to other data."""
-    taken = [
-        note.name
-        for note in known.notes
-        if note.filed and registry.erasures.get(note.name, note.filed).forget != note.filed.forget
-    ]
-    names = {name: f"{name[:48]}.before-restore" for name in taken}
+    names = {note.name: free_name(registry, note.name, note.filed) for note in known.notes if note.filed}
     for name, other in names.items():
-        logger.warning(
-            f"An earlier request was also called {name}, and is now {other}. "
-            f"Cancel {name}, and open it under a new name."
-        )
+        if other != name:
+            logger.warning(renaming_notice(name, other))
     notes = [note.replacing(name=names.get(note.name, note.name)) for note in known.notes]
     return _NodeKnowledge(notes, {names.get(name, name): status for name, status in known.exclusions.items()})
 
@@ -152,12 +146,11 @@ def sync_after_restore(fleet: Fleet, present: Collection[str]) -> bool:
 def stop_erased(fleet: Fleet, found: Attestation) -> str | None:
     """Stops a server that serves a retired version, as only a restored one can, and returns a message."""
     registry, serving = fleet.registry(), found.serving(SERVER)
-    if not (serving and registry.is_retired(serving[0]) and registry.closed_names):
+    if not (serving and registry.is_retired(serving[0])):
         return None
     allowed = [version for version in serving if not registry.is_retired(version)]
     fleet.server.activate(allowed, serving, "its version was retired")
-    last, keep = registry.closed_names[-1], tuple(sorted(registry.states))
-    fleet.server.wipe(Wiping(lease="", erasures=(last,), keep=keep))
+    fleet.server.wipe(Wiping(lease="", erasures=(), keep=tuple(sorted(registry.states))))
     return (
         f"{SERVER} served version {short(serving[0].digest())}, which may know erased data. "
         "It was restored from an older copy, and has been stopped."

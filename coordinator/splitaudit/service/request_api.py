@@ -10,9 +10,9 @@ from splitaudit.cluster.site_lock import holding_site_lock
 from splitaudit.erasure import follow_up, step_by_step
 from splitaudit.reports.checking import Checked, check_content
 from splitaudit.reports.coverage import KEY_FORMAT
+from splitaudit.requests.closing import stored_receipt
 from splitaudit.requests.confirmation import unconfirmed_by
 from splitaudit.requests.drafting import NewClassError
-from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.forget_sets import what_it_names
 from splitaudit.requests.queue import NewRequest, Preview, QueuedRequest, RequestQueue, preview
 from splitaudit.service.views import RequestView
@@ -38,10 +38,10 @@ class ConflictError(InputError):
 class RequestApi:
     """What the HTTP routes and the pages do with erasure requests. The `Worker` files and erases them."""
 
-    def __init__(self, home: Fleet, worker: Worker) -> None:
-        self._home, self._worker, self._queue = home, worker, RequestQueue(home)
+    def __init__(self, fleet: Fleet, worker: Worker) -> None:
+        self._fleet, self._worker, self._queue = fleet, worker, RequestQueue(fleet)
         self._previews, self._queueing = threading.Semaphore(PREVIEWS_AT_ONCE), threading.Lock()
-        self._known = home.database.registry  # It is read as last seen, so that pages need no server.
+        self._known = fleet.database.registry  # It is read as last seen, so that pages need no server.
         self.classes: tuple[str, ...] = ()
 
     def _waiting(self, name: str, filed: ErasureRequest | None) -> tuple[str, str | None]:
@@ -59,8 +59,11 @@ class RequestApi:
             return f"Machines that are away: {away}." if away else "An engineer.", cause
         if worker.fault:
             return "Another run, since the last one stopped.", worker.fault
-        if self._home.database.requests.stage(name) == "confirming":
-            return f"A confirmation from {listing(unconfirmed_by(self._home, name)) or 'the machines'}.", None
+        if self._fleet.database.requests.stage(name) == "confirming":
+            return (
+                f"A confirmation from {listing(unconfirmed_by(self._fleet, name)) or 'the machines'}.",
+                None,
+            )
         if (due := worker.next_run) is None:
             return "Somebody to start a run.", None
         return f"The next run, at {datetime.fromtimestamp(due, timezone.utc):%Y-%m-%d %H:%M} UTC.", None
@@ -86,8 +89,8 @@ class RequestApi:
         return RequestView(
             name=name,
             state=filed.state,
-            stage=self._home.database.requests.stage(name),
-            what=what_it_names(self._home, name, filed, self.classes),
+            stage=self._fleet.database.requests.stage(name),
+            what=what_it_names(self._fleet, name, filed, self.classes),
             opened=datetime.fromisoformat(filed.opened),
             due=filed.due,
             delete_originals=filed.deletion_asked,
@@ -138,7 +141,7 @@ class RequestApi:
         if isinstance(known, QueuedRequest):
             same = known.request.essence == new.essence
         else:
-            same = name == new.name and new.is_filed_as(self._home, known)
+            same = name == new.name and new.is_filed_as(self._fleet, known)
         if not same:
             raise ConflictError(f"there is already an erasure request called {name}, which is not this one")
         return True
@@ -147,7 +150,7 @@ class RequestApi:
         if not self._previews.acquire(timeout=PREVIEW_WAIT_SECONDS):
             raise NodeError("the edges are busy with other previews. Try again in a moment.")
         try:
-            with closing(Fleet(self._home.file)) as fleet:
+            with closing(Fleet(self._fleet.file)) as fleet:
                 fleet.registry()  # Another coordinator may have used the name.
                 if self._is_repeat(new):
                     raise ConflictError(f"erasure request {new.name} has been opened already")
@@ -190,29 +193,19 @@ class RequestApi:
 
     def cancel(self, name: str) -> RequestView:
         self._named(name)
-        with self._worker.filing, Coordinator(self._home.file) as site:
-            filed, queued = site.fleet.registry().erasures.get(name), self._queue.get(name)
-            if queued and not filed:
-                step_by_step.withdraw_unfiled(site, queued)
-            is_for_other_data = (
-                queued
-                and filed
-                and filed.state != "cancelled"
-                and not queued.request.is_filed_as(site.fleet, filed)
-            )
-            self._queue.remove(name)
-            if is_for_other_data:
-                raise ConflictError(
-                    f"{name} is withdrawn. What now has that name is a command's, for other data."
-                )
+        with self._worker.filing, Coordinator(self._fleet.file) as site:
+            filed = site.fleet.registry().erasures.get(name)
             try:
-                if filed:
-                    step_by_step.cancel(site, name)
+                step_by_step.cancel(site, name)
             except InputError as error:
                 raise ConflictError(str(error)) from error
             if filed and self._worker.progress:  # That run may stop at the change.
                 self._worker.ask_for_run()
-        return self.request(name)
+        if (now_known := self.request(name)).state != "cancelled":
+            raise ConflictError(
+                f"{name} is withdrawn. What now has that name is a command's, for other data."
+            )
+        return now_known
 
     def finish(self, name: str, delete_originals: bool) -> RequestView:
         """Asks the edges again what remains of a closed request, and may have them delete the originals."""
@@ -220,7 +213,7 @@ class RequestApi:
             raise ConflictError(f"erasure request {name} is {state}, and only a closed one can be finished")
         if self._worker.progress:
             raise ConflictError("a run is under way. Try again when it has ended.")
-        with holding_site_lock(self._home.folder, service=True), Coordinator(self._home.file) as site:
+        with holding_site_lock(self._fleet.folder, service=True), Coordinator(self._fleet.file) as site:
             follow_up.finish(site, name, delete_originals=delete_originals)
         return self.request(name)
 
@@ -228,10 +221,10 @@ class RequestApi:
         """Returns the receipt of a closed request, if it passes its check, with what the check found."""
         if (state := self.request(name).state) != "closed":
             raise ConflictError(f"erasure request {name} is {state}, so it has no receipt")
-        if not (path := RequestFolder(self._home, name).receipt).exists():
+        if not (path := stored_receipt(self._fleet, name)).exists():
             raise UnknownError(f"the receipt of {name} is not on this machine. Copy it to {path}.")
-        self._home.keyring.follow()
-        checked = check_content(content := path.read_bytes(), self._home.keyring.trust)
+        self._fleet.keyring.follow()
+        checked = check_content(content := path.read_bytes(), self._fleet.keyring.trust)
         filed = self._known.erasures[name]
         if not (found := checked.erasure) or (found.question.name, found.forget) != (name, filed.forget):
             raise IntegrityError(
@@ -245,7 +238,7 @@ class RequestApi:
 
     def receipt_key(self, name: str) -> str:
         self.receipt(name)
-        samples = self._home.database.requests.samples(name)
+        samples = self._fleet.database.requests.samples(name)
         if not (samples and self.has_key(name)):
             raise UnknownError(f"the receipt of {name} has no key, since a class needs none")
         return f"{KEY_FORMAT}{samples.key}\n"

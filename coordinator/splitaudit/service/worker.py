@@ -35,15 +35,15 @@ class Worker:
     """The one thread of the service that changes the site, so that no new request can spoil a retrain."""
 
     def __init__(
-        self, home: Fleet, every: float, options: Mapping[str, Any], changed: Callable[[], None]
+        self, fleet: Fleet, every: float, options: Mapping[str, Any], changed: Callable[[], None]
     ) -> None:
         ErasureOptions.of(**options)  # A mistake must show at the start, and not at the first run.
-        self._home, self._every, self._options, self._changed = home, every, options, changed
-        self._queue, self._noting = RequestQueue(home), threading.Lock()
-        self._schedule = home.database.service.get(_Schedule, "schedule") or _Schedule(
+        self._fleet, self._every, self._options, self._changed = fleet, every, options, changed
+        self._queue, self._noting = RequestQueue(fleet), threading.Lock()
+        self._schedule = fleet.database.service.get(_Schedule, "schedule") or _Schedule(
             format=1, last=time.time()
         )
-        self._note()
+        self._save_schedule()
         self.filing = threading.Lock()  # It is held while a request leaves the queue.
         self.unfiled: dict[str, tuple[str, float]] = {}  # Why filing failed, and when to try again.
         self.progress: tuple[str, float] | None = None  # The stage and share of a run that is under way.
@@ -53,18 +53,18 @@ class Worker:
         self._present: set[str] = set()
         self.task = PeriodicTask(self._work)
 
-    def _note(self, **changes: float) -> None:
+    def _save_schedule(self, **changes: float) -> None:
         with self._noting:
             schedule = self._schedule.replacing(**changes)
-            self._home.database.service.put("schedule", schedule)
+            self._fleet.database.service.put("schedule", schedule)
             self._schedule = schedule
 
-    def _forget_the_future(self) -> None:
+    def _clamp_future_times(self) -> None:
         """Brings back any time that a fast clock has left in the future, where it would hold up every run."""
         now, schedule = time.time(), self._schedule
         if max(schedule.last, schedule.asked) > now:
             was_asked = schedule.asked > schedule.last
-            self._note(last=min(schedule.last, now - 1), asked=now if was_asked else 0)
+            self._save_schedule(last=min(schedule.last, now - 1), asked=now if was_asked else 0)
         self._not_before = min(self._not_before, now + LONGEST_PAUSE)
         for name, (cause, when) in list(self.unfiled.items()):
             self.unfiled[name] = cause, min(when, now + LONGEST_PAUSE)
@@ -78,8 +78,8 @@ class Worker:
 
     def ask_for_run(self) -> None:
         """Asks for a run as soon as possible. That is stored, so that it outlives a restart."""
-        self._forget_the_future()
-        self._note(asked=time.time())
+        self._clamp_future_times()
+        self._save_schedule(asked=time.time())
         self._not_before, self.unfiled = 0, {}
         self.task.wake()
 
@@ -88,15 +88,15 @@ class Worker:
         if not ((status := found.status) and status.registry):
             return
         registry, confirming = (
-            self._home.database.registry,
-            self._home.database.requests.at_stage("confirming"),
+            self._fleet.database.registry,
+            self._fleet.database.requests.at_stage("confirming"),
         )
         self._behind = bool((status.version and status.behind()) or status.untold or confirming)
         if set(status.everyone) - self._present:  # A node that was away may have missed a backup's notes.
             self._lacks_notes = True
         self._present = set(status.everyone)
         stopped = registry.site.restored and not status.version
-        if stopped and not (self._rebuilding or hold_on(self._home, registry, registry.open_erasures)):
+        if stopped and not (self._rebuilding or hold_on(self._fleet, registry, registry.open_erasures)):
             self._rebuilding = True
             self.ask_for_run()
 
@@ -106,9 +106,9 @@ class Worker:
         for name in (n for n in names if self.unfiled.get(n, ("", 0))[1] <= time.time()):
             try:
                 with (
-                    holding_site_lock(self._home.folder, service=True),
+                    holding_site_lock(self._fleet.folder, service=True),
                     self.filing,
-                    Coordinator(self._home.file) as site,
+                    Coordinator(self._fleet.file) as site,
                 ):
                     if taken := self._queue.get(name):
                         file_queued(site, taken)
@@ -126,12 +126,12 @@ class Worker:
 
     def _run(self, began: float) -> None:
         try:
-            with Coordinator(self._home.file, self._report) as site:
+            with Coordinator(self._fleet.file, self._report) as site:
                 if (registry := site.fleet.registry()).open_erasures or (
                     self._rebuilding and registry.site.restored
                 ):
                     self.progress = "Starting", 0
-                    with holding_site_lock(self._home.folder, service=True):
+                    with holding_site_lock(self._fleet.folder, service=True):
                         self.outcome = carry_out(site, ErasureOptions.of(**self._options))
                     if self.outcome.closed:
                         logger.info(f"Closed erasure request {listing(self.outcome.closed)}.")
@@ -148,19 +148,19 @@ class Worker:
                 return
         finally:
             self.progress = None
-        self._note(last=began)
+        self._save_schedule(last=began)
 
     def _catch_up(self) -> None:
         self._behind = False
-        with holding_site_lock(self._home.folder, service=True):
-            done = one_round(self._home.file, catch_up=True)
+        with holding_site_lock(self._fleet.folder, service=True):
+            done = one_round(self._fleet.file, catch_up=True)
         if done.caught_up or done.closed:
             logger.info("; ".join(done.lines[: len(done.caught_up) + len(done.closed)]))
             self._changed()
 
     def _work(self) -> float:
         """Does what is due, and returns the seconds until it is to be called again."""
-        self._forget_the_future()
+        self._clamp_future_times()
         # The time is read before filing, so that a run takes every request that came before it was due.
         began, due = time.time(), self.next_run
         pausing = any(0 < when - began <= FIRST_PAUSE for _, when in self.unfiled.values())
@@ -168,7 +168,7 @@ class Worker:
             self._run(began)
         if self._lacks_notes:
             self._lacks_notes = False
-            leave_notes_now(self._home.file)
+            leave_notes_now(self._fleet.file)
         if self._behind:
             self._catch_up()
         return 1

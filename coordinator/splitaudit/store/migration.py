@@ -63,7 +63,9 @@ def _import(database: SiteDatabase, site: Path) -> None:
     """Adds what the files hold. It replaces no newer knowledge, so it may be repeated after a crash."""
     if (site / _LEDGER).exists() and database.registry.head is None:
         # The server does not know the head that this gives the copy, and so will be told of all it lacks.
-        requests = _read(_Ledger, site / _LEDGER).requests
+        ledger = _read(_Ledger, site / _LEDGER)
+        requests = ledger.requests
+        database.runs.put("ledger", _Ledger(format=1, kept=ledger.kept))
         database.registry.write(Changes(erasures=requests))
         for name, request in requests.items():
             database.requests.follow(name, request.state)
@@ -81,6 +83,12 @@ def _import(database: SiteDatabase, site: Path) -> None:
         database.service.put_json(path.stem, read_text(path))
     for path in site.glob("runs/*.json"):
         database.runs.put_json(path.stem, path.read_text(errors="replace"))
+
+
+def versions_kept_by_old_ledger(database: SiteDatabase) -> tuple[str, ...]:
+    """Returns the versions that outlived the last erasure, for a copy that has yet to meet the server."""
+    ledger = database.runs.get(_Ledger, "ledger")
+    return ledger.kept if ledger else ()
 
 
 def import_old_files(database: SiteDatabase, site: Path) -> None:

@@ -156,6 +156,9 @@ class RequestTable:
             self._samples.put(name, samples.replacing(ids=listed.keyed_names(samples.key)))
         self._database.run("UPDATE requests SET ids = NULL, visits = NULL WHERE key = ?", name)
 
+    def rename(self, name: str, other: str) -> None:
+        self._database.run("UPDATE OR IGNORE requests SET key = ? WHERE key = ?", other, name)
+
     def unqueue(self, name: str) -> None:
         """Takes a request out of the queue. If it was never filed, nothing of it is left."""
         with self._database.transaction():

@@ -8,7 +8,7 @@ from splitaudit.cluster.classes import spread_classes
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster, run_on_present
 from splitaudit.cluster.tasks import Progress
-from splitaudit.requests.closing import note_old_receipts
+from splitaudit.requests.closing import settle_ended
 from splitaudit.requests.exclusions import spread_exclusions
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.restore_sync import stop_erased, sync_after_restore
@@ -39,7 +39,8 @@ def look_at(
 ) -> T:
     """Calls `work` on the nodes that are present, as they are.
 
-    This changes nothing, unless the server was restored and must be kept from serving what was erased.
+    This only notes where the nodes' logs end, unless the server was restored and must be kept from serving
+    what was erased.
     `edges` and `options` are as in `run_on_present`, which calls `work` again after an outage.
     """
 
@@ -63,7 +64,7 @@ def work_on(
 
     def update_and_work(cluster: Cluster, find: Finder) -> T:
         registry = site.fleet.change(transitions.Enlist(edges=site.fleet.edges()))
-        note_old_receipts(site.fleet)
+        settle_ended(site.fleet)
         leave_notes(site.fleet, (*cluster.edges, *cluster.replicas))
         spread_classes(cluster, registry)
         spread_exclusions(cluster)

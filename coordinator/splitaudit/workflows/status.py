@@ -8,7 +8,7 @@ from splitaudit.cluster.client import NodeClient
 from splitaudit.cluster.session import revoked_edges, run_on_present
 from splitaudit.judging.attestation import Attestation
 from splitaudit.reports.outcomes import Logs, Status
-from splitaudit.requests.closing import note_old_receipts
+from splitaudit.requests.closing import settle_ended
 from splitaudit.requests.exclusions import is_behind
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.queue import RequestQueue
@@ -36,6 +36,7 @@ def attest(
     attestation, stopped = _attest_and_guard(site, accept_logs)
     if SERVER not in attestation.nodes:
         return attestation
+    settle_ended(site.fleet)
     leave_notes(site.fleet, attestation.everyone)
     if missed := _missed_requests(site, attestation):
         with suppress(SplitAuditError):  # If this fails the edges are still behind, which is reported.
@@ -94,7 +95,7 @@ def status(site: Coordinator) -> Status:
     attestation, stopped = _attest_and_guard(site)
     registry, missed = None, {}
     if SERVER in attestation.nodes:
-        note_old_receipts(site.fleet)
+        settle_ended(site.fleet)
         missed = _missed_requests(site, attestation)
         attestation = _with_findings(site, attestation, stopped, missed)
         registry = site.fleet.database.registry.snapshot()
@@ -103,7 +104,6 @@ def status(site: Coordinator) -> Status:
     answers = site.fleet.on_each([name for name in attestation.nodes if name != SERVER], NodeClient.review)
     data = {edge: report for edge, report in answers.items() if isinstance(report, DataReport)}
     lost = {edge: f"{edge}: {report.lost}" for edge, report in data.items() if report.lost}
-    filed = registry.erasures if registry else {}
     return Status(
         **dict(attestation) | {"away": attestation.away | lost},
         registry=registry,
@@ -111,9 +111,7 @@ def status(site: Coordinator) -> Status:
         renew_within=soon,
         data=data,
         untold=tuple(missed),
-        queued=tuple(
-            entry.request.name for entry in RequestQueue(site.fleet).all() if entry.request.name not in filed
-        ),
+        queued=tuple(entry.request.name for entry in RequestQueue(site.fleet).all()),
     )
 
 

@@ -10,24 +10,15 @@ from typing import get_args
 import pytest
 
 import splitaudit
-from photos import Cameras, path_of
+from in_process import PERSON, small_site
+from photos import path_of
 from splitaudit import InputError, Records
 from splitaudit.cluster.client import NodeClient
 from splitaudit.requests import closing
 from splitaudit.store.requests import RequestTable, Stage
 
-TRAINING = {"epochs": 1, "batch_size": 64, "activate": True, "max_accuracy_drop": 1}
 READING = {"Check", "Probe", "Attest", "Describe", "ReadCapabilities", "ReadLog", "Read", "Hold", "Ask"}
 READING |= {"Review", "Locate", "Snapshot", "GetState", "PutState"}  # These make only scratch states.
-PERSON = path_of(3, "Ada Lovelace")
-
-
-def site_of(root, in_process, held, with_person=True):
-    cameras = Cameras(root, held, tests=range(900, 906))
-    if with_person:
-        cameras.save("gate", 3, name="Ada Lovelace")
-    nodes = in_process(cameras.folder)
-    return cameras, nodes, nodes.site.train(**TRAINING).version
 
 
 class Crash(BaseException):
@@ -45,7 +36,7 @@ class Crasher:
             (NodeClient, "apply", self._transition),
             (RequestTable, "keep", lambda *_: "keep"),
             (RequestTable, "advance", lambda _, names, stage: stage),
-            (closing, "write_atomically", lambda *_: "receipt"),
+            (closing, "write_atomically", lambda path, *_: "receipt" if path.suffix else "draft"),
             (closing, "hand_over", lambda *_: "page"),
         ]:
             monkeypatch.setattr(owner, name, self._guarded(getattr(owner, name), describe))
@@ -88,8 +79,8 @@ def files_with(text, folder):
 
 def test_a_crash_before_each_change_is_made_up_for_by_the_next_run(tmp_path, in_process, monkeypatch):
     held = {"gate": range(4, 16)}
-    clean = site_of(tmp_path / "twin", in_process, held, with_person=False)[2]
-    cameras, nodes, old = site_of(tmp_path / "real", in_process, held)
+    clean = small_site(tmp_path / "twin", in_process, held, with_person=False)[2]
+    cameras, nodes, old = small_site(tmp_path / "real", in_process, held)
     site, receipt = nodes.site, cameras.folder / "erasures" / "one" / "receipt.json"
     old_states, stages = site.fleet.registry().versions[old].version.states, []
     crasher, done = Crasher(monkeypatch), None
@@ -101,7 +92,8 @@ def test_a_crash_before_each_change_is_made_up_for_by_the_next_run(tmp_path, in_
         stages.append(site.fleet.database.requests.stage("one"))
         assert all(node.served for node in nodes.nodes.values()), crasher.crashed_at[-1]
         assert nodes.nodes["gate"].live.name in nodes.nodes["server"].served, crasher.crashed_at[-1]
-        if receipt.exists() or stages[-1] == "closed":
+        if receipt.exists():
+            assert stages[-1] == "closed"
             assert cameras.checked(receipt).complete and not cameras.holding(3), crasher.crashed_at[-1]
     changes = {change for change, _ in crasher.crashed_at}
     assert {
@@ -110,8 +102,9 @@ def test_a_crash_before_each_change_is_made_up_for_by_the_next_run(tmp_path, in_
         "RetireAllBut",
         "Wipe on gate",
         "Activate on server",
-        "receipt",
+        "draft",
         "Close",
+        "receipt",
     } <= changes
     assert list(dict.fromkeys(stages)) == [*get_args(Stage)[:-3], "closed"]
     assert done.complete and done.version == clean and not old_states & cameras.stored()
@@ -123,7 +116,7 @@ def contents_of(folder):
 
 
 def test_looking_changes_nothing_even_where_an_edge_has_missed_a_request(tmp_path, in_process):
-    cameras, nodes, _ = site_of(tmp_path, in_process, {"gate": range(4, 16), "yard": range(100, 112)})
+    cameras, nodes, _ = small_site(tmp_path, in_process, {"gate": range(4, 16), "yard": range(100, 112)})
     nodes.site.backup(tmp_path / "monday.bak")
     nodes.stop("yard")
     nodes.site.erasure.open("one", Records([f"gate:{PERSON}"]))
@@ -142,7 +135,7 @@ def test_looking_changes_nothing_even_where_an_edge_has_missed_a_request(tmp_pat
 
 
 def test_another_coordinator_takes_over_a_request_and_each_forgets_its_ids(tmp_path, in_process):
-    cameras, nodes, _ = site_of(tmp_path, in_process, {"gate": range(4, 16)})
+    cameras, nodes, _ = small_site(tmp_path, in_process, {"gate": range(4, 16)})
     other = shutil.copytree(cameras.folder, tmp_path / "other", ignore=shutil.ignore_patterns("store"))
     nodes.site.erasure.open("one", Records([PERSON]))
     assert files_with("Lovelace", cameras.folder) == [cameras.folder / "coordinator.db"]

@@ -6,6 +6,7 @@ import shutil
 import sys
 from datetime import datetime, timedelta, timezone
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from photos import CODE, FAST, Cameras, base_file, path_of, pixels
 from rig import Rig, png
 from splitaudit import EdgeData, InputError, NodeError, Records
 from splitaudit.provision.identity.membership import revoke
-from splitaudit.requests.folder import amend
+from splitaudit.requests import drafting
 from splitaudit_common.evidence.questions import Forget
 from support import cli, slow
 
@@ -267,8 +268,8 @@ def test_a_receipt_finds_machines_that_were_put_back(cameras, tmp_path):
 
 @slow
 def test_a_receipt_is_not_dated_before_its_request_and_names_a_revoked_device_until_that_is_wiped(cameras):
-    cameras.site.erasure.open("one", photo("gate", 3))
-    amend(cameras.site.fleet, "one", opened=(datetime.now(timezone.utc) + timedelta(days=2)).isoformat())
+    with patch.object(drafting, "now", lambda: (datetime.now(timezone.utc) + timedelta(days=2)).isoformat()):
+        cameras.site.erasure.open("one", photo("gate", 3))
     revoke(cameras.folder, "yard")
     cameras.reopen()
     done = cameras.site.erasure.run(delete_originals=True)

@@ -320,6 +320,7 @@ def test_step_by_step_a_copy_that_turns_up_late_calls_for_another_retrain(camera
     cameras.site.erasure.cancel("other")
     cameras.site.unlearn(forget=records, skip_away=True, **FAST)
     cameras.start("yard")
+    cameras.site.attest()  # This tells yard of the request, and learns of the copy.
     assert cameras.site.erasure.status("one").version is None
     cameras.site.unlearn(forget=records, tag="new", **FAST)
     cameras.site.erasure.accept("one")

@@ -9,7 +9,7 @@ from pathlib import Path
 from splitaudit.provision.doctor.checks import Check, failed, ok, warning
 from splitaudit_common.config import NodeConfig
 
-# An edge peaks at about 740 MiB on the compact model: see docs/results.md.
+# An edge peaks at about 730 MiB on the compact model: see docs/results.md.
 LEAST_MEMORY, AMPLE_MEMORY = 768 << 20, 1 << 30
 LEAST_DISK, AMPLE_DISK = 64 << 20, 1 << 30
 SET_CLOCK = "Synchronise the clock (sudo timedatectl set-ntp true), or set it by hand (sudo date -s)."

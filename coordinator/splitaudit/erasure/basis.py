@@ -31,11 +31,11 @@ class Progress(Protocol):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ClosingBasis:
     gather: Callable[[Cluster, Sequence[Request], Version], Sequence[Progress]]
     # Logs can clear any version. Tests clear only the one that was tested, and the data may still be in it.
     is_exact: bool
 
 
-LOGS = Evidence(confirmation.visit, is_exact=True)  # `erase`, `erasure run` and the service use this.
-TESTS = Evidence(tested.survey, is_exact=False)  # The step-by-step commands use this.
+LOGS = ClosingBasis(confirmation.visit, is_exact=True)  # `erase`, `erasure run` and the service use this.
+TESTS = ClosingBasis(tested.survey, is_exact=False)  # The step-by-step commands use this.

@@ -1,0 +1,33 @@
+"""Does once, in the process from which a rig's programs are forked, what each would do as it starts."""
+
+import gc
+
+import scipy.optimize  # noqa: F401
+import sklearn.datasets  # noqa: F401
+import torch.fx.experimental.symbolic_shapes  # noqa: F401 (The first backward pass would import it.)
+
+import splitaudit.api
+import splitaudit.cli.main
+import splitaudit.provision.launching
+import splitaudit.reports.page
+import splitaudit.service.web_server  # noqa: F401
+import splitaudit_edge.classifier
+import splitaudit_edge.process
+import splitaudit_edge.service  # noqa: F401
+import splitaudit_server.archive
+import splitaudit_server.compute
+import splitaudit_server.process
+import splitaudit_server.registry
+import splitaudit_server.relay
+import splitaudit_server.replication  # noqa: F401
+from splitaudit_common.documents import Document
+
+
+def _build(document):
+    document.model_rebuild()
+    for subclass in document.__subclasses__():
+        _build(subclass)
+
+
+_build(Document)
+gc.freeze()  # Otherwise a child's first collection touches, and so copies, every page of its parent.
