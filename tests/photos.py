@@ -5,6 +5,7 @@ import runpy
 
 import numpy as np
 import torch
+from PIL import Image
 
 import splitaudit
 from rig import Rig, png
@@ -87,3 +88,23 @@ def twin_version(root, held, *steps):
         for step in steps:
             step(twin)
         return twin.site.attest().version
+
+
+def scene(number, side=64):
+    """A colour picture with detail at every scale, as a photo has."""
+    random, layers = np.random.RandomState(number), []
+    for cells in (3, 6, 12):
+        coarse = random.uniform(0, 255, (cells, cells, 3)).astype(np.uint8)
+        layers.append(np.asarray(Image.fromarray(coarse).resize((side, side), Image.BICUBIC)))
+    return Image.fromarray(np.mean(layers, 0).astype(np.uint8))
+
+
+def put(image, file, **options):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    image.save(file, **options)
+    return file
+
+
+def retouched(number):
+    """The photo with its top painted over, so that it is neither a copy nor a look-alike."""
+    return np.concatenate([255 - pixels(number)[:3], pixels(number)[3:]])

@@ -6,7 +6,19 @@ import tempfile
 from pathlib import Path
 
 import splitaudit
-from speed import audits, cifar, dialling, erasures, links, parallel, registry, scale, serving, training
+from speed import (
+    audits,
+    cifar,
+    dialling,
+    erasures,
+    index,
+    links,
+    parallel,
+    registry,
+    scale,
+    serving,
+    training,
+)
 from speed.checkpoints import Checkpoints
 from speed.materials import Materials
 
@@ -15,6 +27,8 @@ PARTS = {
     "resnet": audits.resnet,
     "verify": audits.both_rules,
     "erase": erasures.against_a_retrain,
+    "scanning": index.scanning,
+    "lookups": index.lookups,
     "registry": registry.long_history,
     "training": training.against_torchslicer,
     "parallel": parallel.speed,

@@ -39,6 +39,16 @@ def _proxy(url: str) -> str:
     return url
 
 
+def _subject_pattern(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"it is no regular expression: {error}") from error
+    if pattern and groups != 1:
+        raise ValueError(r"it needs one pair of brackets, around the person's id, as in cust(\d+)_")
+    return pattern
+
+
 Address = Annotated[str, AfterValidator(_host_and_port)]
 Proxy = Annotated[str, AfterValidator(_proxy)]
 
@@ -92,6 +102,9 @@ class DataConfig(Document):
     shards: PositiveInt = 1
     # The column of a table, or the part of a factory's samples, that holds the label.
     label_column: str = added("")
+    # One of these says whose each record is: a regular expression for its path, or a column's heading.
+    subject_pattern: Annotated[str, AfterValidator(_subject_pattern)] = added("")
+    subject_column: str = added("")
     # A testbed refuses data with any fault, since its figures would cover only the rest. A site carries on.
     strict: bool = added(False)
 
@@ -99,6 +112,12 @@ class DataConfig(Document):
     def _shard_exists(self) -> "DataConfig":
         if self.shard >= self.shards:
             raise ValueError(f"shard counts from 0, so it must be less than shards ({self.shards})")
+        return self
+
+    @model_validator(mode="after")
+    def _one_source_of_subjects(self) -> "DataConfig":
+        if self.subject_pattern and self.subject_column:
+            raise ValueError("give subject_pattern or subject_column, and not both")
         return self
 
 
@@ -144,6 +163,7 @@ class NodeConfig(Document):
     # When an edge compresses the activations that it sends.
     compression: Literal["auto", "always", "never"] = "auto"
     methods: tuple[str, ...] = ()
+    previews: bool = added(False)  # An officer may see small previews of the look-alikes on this edge.
     limits: Limits = Limits()
     tls: Credentials
     tpm: TpmConfig | None = None

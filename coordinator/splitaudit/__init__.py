@@ -7,15 +7,12 @@ if TYPE_CHECKING:
     from splitaudit.api import Site as Site, testbed as testbed, testbed_for as testbed_for
     from splitaudit.cluster.local import Classifier as Classifier
     from splitaudit.erasure.new_site import init as init
+    from splitaudit.inputs.records import Photo as Photo, Records as Records, Subject as Subject
     from splitaudit.provision.options import Setup as Setup
     from splitaudit.recovery.restore import restore as restore
     from splitaudit.reports.checking import check as check
     from splitaudit.reports.findings import AuditReport as AuditReport, VerifyReport as VerifyReport
-    from splitaudit.requests.forget_sets import (
-        EdgeData as EdgeData,
-        Records as Records,
-        Requested as Requested,
-    )
+    from splitaudit.requests.forget_sets import EdgeData as EdgeData, Requested as Requested
     from splitaudit_common.errors import (
         InputError as InputError,
         IntegrityError as IntegrityError,
@@ -32,7 +29,8 @@ _HOMES = {
     "splitaudit.reports.checking": ("check",),
     "splitaudit.reports.findings": ("AuditReport", "VerifyReport"),
     "splitaudit.recovery.restore": ("restore",),
-    "splitaudit.requests.forget_sets": ("EdgeData", "Records", "Requested"),
+    "splitaudit.requests.forget_sets": ("EdgeData", "Requested"),
+    "splitaudit.inputs.records": ("Photo", "Records", "Subject"),
     "splitaudit_common.errors": ("InputError", "IntegrityError", "NodeError", "SplitAuditError"),
 }
 __all__ = [name for names in _HOMES.values() for name in names]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from splitaudit.cluster.tasks import Progress
-from splitaudit.erasure import commands, site_check, step_by_step
+from splitaudit.erasure import commands, look_alikes, site_check, step_by_step
 from splitaudit.provision.options import Setup
 from splitaudit.recovery import backup, restore
 from splitaudit.workflows import audit, recalibrate, replay, retire, rollout, status, train, unlearn, verify
@@ -34,6 +34,7 @@ class Erasures:
         self.accept, self.purge = partial(step_by_step.accept, site), partial(step_by_step.purge, site)
         self.close, self.cancel = partial(step_by_step.close, site), partial(step_by_step.cancel, site)
         self.relocate = partial(step_by_step.relocate, site)
+        self.decide, self.lift = partial(step_by_step.decide, site), partial(step_by_step.lift, site)
 
 
 class Site(Coordinator):
@@ -64,6 +65,7 @@ class Site(Coordinator):
     verify = verify.verify
     unlearn = unlearn.unlearn
     erase = commands.erase
+    find = look_alikes.find
     replay = replay.replay
     backups = backup.backups
     backup = backup.backup

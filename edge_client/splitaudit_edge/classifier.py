@@ -13,11 +13,11 @@ from splitaudit_common.errors import InputError, NodeError, OutageError
 from splitaudit_common.evidence.questions import MOST_SAMPLES
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.served import ServedModule
+from splitaudit_common.pictures.decoding import open_image
 from splitaudit_common.rpc import packets
 from splitaudit_common.rpc.serving import Context, caller_of
 from splitaudit_common.rpc.v1.node_pb2 import Packet, Predictions
 from splitaudit_common.rpc.v1.node_pb2_grpc import ClassifierServicer
-from splitaudit_edge.data.images import open_image
 from splitaudit_edge.link import Exchange, ServerLink
 from splitaudit_edge.preprocessing import fit, to_inputs
 

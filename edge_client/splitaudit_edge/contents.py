@@ -1,10 +1,13 @@
 """A sample's content is known by the first 16 bytes of the SHA-256 of its decoded values."""
 
+import hashlib
 from collections.abc import Iterable
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
+from splitaudit_common.pictures.signatures import SIGNATURE
 from splitaudit_edge.data.source import Array
 
 HASH = np.dtype("V16")
@@ -29,6 +32,11 @@ def among(hashes: Array, others: Array) -> Array:
     near = others[np.isin(_short(others), _short(hashes[matches]))]
     matches[matches] = np.isin(hashes[matches].view("S16"), near.view("S16"))
     return matches
+
+
+def first_places(hashes: Array) -> Array:
+    """Returns the place of the first of each different hash."""
+    return np.unique(_short(hashes), return_index=True)[1]
 
 
 def places_in(held: Array, wanted: Array) -> Array:
@@ -65,3 +73,18 @@ def keyed_numbers(key: str, numbers: Array) -> tuple[str, ...]:
 
 def unkeyed_numbers(key: str, digests: Iterable[str]) -> Array:
     return _short(unkeyed(key, digests))
+
+
+def _sealer(key: str) -> AESSIV:
+    return AESSIV(hashlib.sha256(f"signatures {key}".encode()).digest())
+
+
+def sealed(key: str, signatures: Array) -> tuple[str, ...]:
+    """Encrypts pictures' signatures. Equal ones give equal texts, so that edges can compare their lists."""
+    cipher = _sealer(key)
+    return tuple(cipher.encrypt(signature.tobytes(), None).hex() for signature in signatures)
+
+
+def unsealed(key: str, texts: Iterable[str]) -> Array:
+    cipher = _sealer(key)
+    return np.frombuffer(b"".join(cipher.decrypt(bytes.fromhex(text), None) for text in texts), SIGNATURE)

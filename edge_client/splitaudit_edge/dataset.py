@@ -1,7 +1,7 @@
 """Holds an edge's data as it was at one scan, with the exclusion list that it obeys."""
 
+import functools
 import secrets
-import shutil
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,19 +10,21 @@ from dataclasses import replace
 import numpy as np
 
 from splitaudit_common.config import NodeConfig
-from splitaudit_common.documents import digest_of
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_edge import classes, migration, row_changes, scans
-from splitaudit_edge.cache import DECODER, DecodedSplit
 from splitaudit_edge.census import Censuses, may_be_the_record, present_at, take_census
 from splitaudit_edge.contents import among, to_hex
 from splitaudit_edge.data.source import Array, Source
 from splitaudit_edge.exclusions import Exclusion, Exclusions, covered, read_exclusions, write_exclusions
 from splitaudit_edge.following import follow
 from splitaudit_edge.frozen_cache import FrozenCaches
+from splitaudit_edge.history import SIGNATURE_ROW, SUBJECT_ROW, History
+from splitaudit_edge.index import RecordIndex, Signatures
 from splitaudit_edge.originals import Originals
+from splitaudit_edge.recognising import Recogniser
 from splitaudit_edge.rosters import Rosters
+from splitaudit_edge.splits import DecodedSplit
 
 # An edge counts as away once it has lost more than this share of its training samples, and at least so many.
 MOST_LOST, FEWEST_LOST = 0.25, 5
@@ -50,16 +52,15 @@ class EdgeDataset:
         self.config, self.source, self._fault, store = config, source, fault, config.store
         self.exclusions = read_exclusions(store / "exclusions.json")
         self.added_classes = classes.read_added_classes(store / "classes.json")
-        key = [source.fingerprint, config.data.digest(), config.model.preprocessing.digest(), DECODER]
-        self.cache = store / "cache" / digest_of(key)
-        labels = self._model_labels()
-        numbered_apart = source.test.paths is None and source.test.read is not source.train.read
+        labels, train, test = self._model_labels(), source.train, source.test
+        prefix = "test/" if test.paths is None and test.read is not train.read else ""
+        self.index = index = RecordIndex(config, (train, test), ("", prefix))
         self.splits = (
-            DecodedSplit(self.cache / "train", source.train, labels[source.train.labels], config),
-            DecodedSplit(
-                self.cache / "test", source.test, labels[source.test.labels], config, "test/" * numbered_apart
-            ),
+            DecodedSplit(index, 0, train, labels[train.labels], config.name, ""),
+            DecodedSplit(index, len(train), test, labels[test.labels], config.name, prefix),
         )
+        self._former_subjects = History(store / "subjects.bin", SUBJECT_ROW)
+        self._former_signatures = History(store / "signatures.bin", SIGNATURE_ROW)
         self.held = self.splits
         self.rosters, self.frozen = Rosters(store / "rosters"), FrozenCaches(store / "frozen")
         self._censuses = Censuses(store / "censuses")
@@ -104,31 +105,78 @@ class EdgeDataset:
 
     # Scanning
 
-    def delete_stale_caches(self) -> None:
-        """Deletes the caches of other scans, which may hold samples that have since been erased."""
-        for stale in set(self.cache.parent.glob("*")) - {self.cache}:
-            shutil.rmtree(stale)
-
     @property
     def is_decoded(self) -> bool:
         return self._purged is not None
 
-    def decode(self, earlier: "EdgeDataset | None" = None) -> Iterator[tuple[int, int]]:
-        """Yields (done, total) until every sample is in the cache. What `earlier` has decoded is copied."""
+    def decode(self) -> Iterator[tuple[int, int]]:
+        """Yields (done, total) until every new sample is decoded, and then follows the exclusions."""
         with self.changing:
             if self.is_decoded:
                 return
-            train, test = self.splits
-            known = earlier.held if earlier and earlier.is_decoded else ()
-            purged, total = _purged_by(self.exclusions), len(train) + len(test)
-            yield from ((done, total) for done in test.decode(known, purged))
-            yield from ((len(test) + done, total) for done in train.decode(known, purged))
-            self._store(self.followed(self.exclusions))
+            (train, test), purged = self.splits, _purged_by(self.exclusions)
+
+            def is_purged(place: int, content: bytes, is_blank: bool) -> bool:
+                split, row = (train, place) if place < len(train) else (test, place - len(train))
+                return split.identity(row, content, is_blank) in purged or int(split.labels[row]) in purged
+
+            yield from self.index.update(is_purged if purged else lambda *_: False, self._remember_gone)
+            for split in self.splits:
+                split.take_entries()
+            self._former_subjects.add(*self.recogniser.subjects_today())
+            self._store(self.followed(self._with_arrivals(self.exclusions)))
             self._note_scan()
+
+    @functools.cached_property
+    def recogniser(self) -> Recogniser:
+        """It can be used once the samples are decoded."""
+        assert self.config.data is not None
+        histories = self._former_subjects, self._former_signatures
+        return Recogniser(self.config.data, self.source, self.index, self.splits, *histories)
+
+    @property
+    def knows_subjects(self) -> bool:
+        data = self.config.data
+        return bool(data and (data.subject_pattern or data.subject_column))
+
+    def _were_trained_on(self, hashes: Array) -> Array:
+        trained = np.zeros(len(hashes), bool)
+        for name in self.rosters.names() if len(hashes) else ():
+            roster = self.rosters.get(name)
+            trained |= roster is not None and among(hashes, roster["hash"])
+        return trained
+
+    def _remember_gone(self, hashes: Array, signatures_of: Signatures) -> None:
+        purged = [exclusion for exclusion in self.exclusions.values() if exclusion.purged]
+        wanted = self._were_trained_on(hashes) & ~covered(purged, hashes, np.full(len(hashes), -1))
+        self._former_signatures.add(hashes[wanted], signatures_of(wanted))
+
+    def _forget_what_is_not_needed(self, purged: Collection[Exclusion]) -> None:
+        def is_needed(hashes: Array, while_present: bool) -> Array:
+            present = among(hashes, self.hashes)
+            needed = present & while_present
+            needed[~present] = self._were_trained_on(hashes[~present])
+            return np.asarray(needed & ~covered(purged, hashes, np.full(len(hashes), -1)))
+
+        self._former_subjects.keep_only(lambda hashes: is_needed(hashes, while_present=True))
+        self._former_signatures.keep_only(lambda hashes: is_needed(hashes, while_present=False))
+
+    def _with_arrivals(self, exclusions: Exclusions) -> Exclusions:
+        if not any(exclusion.signatures for exclusion in exclusions.values()):
+            return exclusions
+        # The last scan is stored after the exclusions, and so still tells of arrivals after a crash.
+        scanned = self._last_scan.rows["hash"] if self._last_scan else self.hashes[:0]
+        arrived = np.concatenate([self.index.arrived, self.hashes[~among(self.hashes, scanned)]])
+        return {
+            name: self.recogniser.with_arrivals(exclusion, arrived) for name, exclusion in exclusions.items()
+        }
 
     def followed(self, exclusions: Exclusions) -> Exclusions:
         """Returns the exclusions with whatever has taken the place of their records since the last scan."""
         last = self._last_scan.rows if self._last_scan else np.empty(0, scans.ROW)
+        exclusions = {
+            name: self.recogniser.with_subjects(exclusion) for name, exclusion in exclusions.items()
+        }
         followed = follow(exclusions, self.splits, last)
         for name, exclusion in followed.items():
             if exclusion.moved and not exclusion.closed:
@@ -214,11 +262,6 @@ class EdgeDataset:
             exclusions = {
                 name: exclusion for name, exclusion in (self.exclusions | dict(changes)).items() if exclusion
             }
-            if _purged_by(self.exclusions) - _purged_by(exclusions):  # The wiped samples must come back.
-                for split in self.splits:
-                    split.discard()
-                    list(split.decode((), _purged_by(exclusions)))
-                self._purged = None
             self._store(exclusions)
 
     def _store(self, exclusions: Exclusions) -> None:
@@ -258,15 +301,15 @@ class EdgeDataset:
         gone = [exclusion for exclusion in exclusions.values() if exclusion.purged]
         purged = [covered(gone, split.hashes, split.labels) for split in self.splits]
         if self._purged is None or not all(map(np.array_equal, purged, self._purged)):
-            for split, mask in zip(self.splits, purged, strict=True):
-                if mask.any():  # The cache may have been filled again, from files that still hold them.
-                    split.subset(mask).wipe()
+            self.index.keep_wiped(np.concatenate(purged))
+            wiped = self.index.entries["wiped"]
             train, test = (
-                split.subset(~mask & ~split.unreadable)
+                split.subset(~mask & ~wiped[split.places] & ~split.unreadable)
                 for split, mask in zip(self.splits, purged, strict=True)
             )
             self.held = train, test
             self.frozen.keep_only(np.concatenate([train.hashes, test.hashes]))
+        self._forget_what_is_not_needed(gone)
         self._purged, self.exclusions = purged, exclusions
 
     def covered_by(self, exclusion: Exclusion) -> list[DecodedSplit]:
@@ -308,7 +351,8 @@ class EdgeDataset:
         then = present_at(self._census_of(exclusion))
         gone = np.unique(then[among(then, exclusion.hashes) & ~among(then, self.hashes)])
         # A row is followed only where nothing around it has moved. A file's name is weaker evidence.
-        followed = len(exclusion.altered) if self.splits[0].split.paths is None else 0
+        altered = set(exclusion.altered) - set(exclusion.look_alikes)
+        followed = len(altered) if self.splits[0].split.paths is None else 0
         return len(gone) > len(exclusion.deleted) + followed
 
     def cached(self, parts: Sequence[DecodedSplit]) -> int:
@@ -316,4 +360,4 @@ class EdgeDataset:
         hashes = np.concatenate([part.hashes for part in parts])
         # An identical sample with another label keeps the frozen output of a class's sample, as its own.
         alone = hashes[~among(hashes, np.concatenate([split.hashes for split in self.held]))]
-        return sum(len(part.on_disk()) for part in parts) + self.frozen.count(alone)
+        return sum(self.index.count_on_disk(part.places) for part in parts) + self.frozen.count(alone)

@@ -1,41 +1,44 @@
-"""In an erasure request, an edge finds the data, excludes it, wipes it, and accounts for it."""
+"""In an erasure request, an edge excludes the data, wipes it, and accounts for it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence import requests
-from splitaudit_common.evidence.answers import Accounted, Excluded
+from splitaudit_common.evidence.answers import Accounted, Excluded, Kinds
 from splitaudit_common.evidence.questions import Account, Forget
 from splitaudit_common.files import printable_name
 from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
-from splitaudit_edge.cache import key_of, stem_key_of
-from splitaudit_edge.contents import HASH, among, from_hex, keyed, keyed_numbers, to_hex, unkeyed
+from splitaudit_common.searches import search_in, takes_all
+from splitaudit_edge.contents import (
+    among,
+    from_hex,
+    keyed,
+    keyed_numbers,
+    sealed,
+    to_hex,
+    unkeyed,
+    unsealed,
+)
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.dataset import EdgeDataset, new_exclusion
 from splitaudit_edge.exclusions import Exclusion, covered
 from splitaudit_edge.following import later_forms
-from splitaudit_edge.record_ids import converted_keys, has_keyed_id, keys_named, paths_named, rows_named
+from splitaudit_edge.listing import found_records, how_found
+from splitaudit_edge.locating import Locator, as_hashes
+from splitaudit_edge.originals import Originals
+from splitaudit_edge.recognising import decided
+from splitaudit_edge.record_ids import has_keyed_id, paths_named
+from splitaudit_edge.splits import DecodedSplit, key_of, stem_key_of
 
 EXAMPLES = 20
 
 
 def _printable(paths: Sequence[str]) -> tuple[str, ...]:
     return tuple(path.encode(errors="replace").decode() for path in paths[:EXAMPLES])
-
-
-def _as_hashes(contents: Collection[bytes]) -> Array:
-    return np.frombuffer(b"".join(sorted(contents)), HASH)
-
-
-def _placed(hashes: Array, keys: Array) -> Array:
-    """Returns values that are equal only for the same sample under the same id."""
-    halves = np.ascontiguousarray(hashes).view(np.uint64).reshape(-1, 2).copy()
-    halves[:, 1] = keys
-    return halves.view(HASH).reshape(-1)
 
 
 def _keyed_paths(exclusion: Exclusion, paths: Sequence[str]) -> tuple[str, ...]:
@@ -46,9 +49,7 @@ class ErasureHandler:
     """Answers the coordinator's orders about erasure requests. Its data must have been decoded."""
 
     def __init__(self, node: Node, data: EdgeDataset) -> None:
-        self._node, self._data = node, data
-        self._has_files = data.splits[0].split.paths is not None
-        self._sharded = bool(node.config.data and node.config.data.shards > 1)
+        self._node, self._data, self._locator = node, data, Locator(data)
 
     def _known(self, name: str, lease: Lease | None = None) -> Exclusion:
         trials = lease.trials if lease else {}
@@ -56,101 +57,6 @@ class ErasureHandler:
         if exclusion is None:
             raise InputError(f"{name!r:.80} is not on its exclusion list")
         return exclusion
-
-    # Finding
-
-    def _named_today(self, ids: Sequence[str]) -> dict[int, Array]:
-        """Returns the hashes of the samples that each id names, by its position in `ids`."""
-        edge, (train, test) = self._node.name, self._data.splits
-        in_test = {position: test.hashes[rows] for position, rows in rows_named(ids, edge, test).items()}
-        in_train = {position: train.hashes[rows] for position, rows in rows_named(ids, edge, train).items()}
-        return in_test | in_train
-
-    def _trained_under(self, keys: dict[int, list[int]]) -> dict[int, set[bytes]]:
-        """Returns what any step read under these keys, which are by position in a list of ids."""
-        data, wanted = self._data, np.array([key for id_keys in keys.values() for key in id_keys], np.uint64)
-        rows_today = [split for split in data.splits if not split.prefix]
-        earlier: dict[int, set[bytes]] = {}
-        for _, roster in data.all_rosters():
-            rows = roster[np.isin(roster["key"], wanted)]
-            if not self._has_files:
-                # A row that is now under a number which it did not have then has only shifted.
-                for split in rows_today:
-                    moved = ~among(_placed(split.hashes, split.keys), _placed(roster["hash"], roster["key"]))
-                    rows = rows[~among(rows["hash"], split.hashes[moved])]
-            for key, content in rows[["key", "hash"]].tolist():
-                earlier.setdefault(key, set()).add(content)
-        trained = {
-            position: set[bytes]().union(*(earlier.get(key, ()) for key in id_keys))
-            for position, id_keys in keys.items()
-        }
-        return {position: contents for position, contents in trained.items() if contents}
-
-    def _named(self, ids: Sequence[str]) -> tuple[dict[int, Array], Array]:
-        """Returns the samples that each id names, and those among them that may be somebody else's.
-
-        An id also names what was trained on under it, even if that has since been altered or has gone.
-        """
-        edge, data = self._node.name, self._data
-        today = {position: set(hashes.tolist()) for position, hashes in self._named_today(ids).items()}
-        trained: dict[int, set[bytes]] = {}
-        if ids and (self._has_files or not self._sharded):  # A row that has gone may be on another shard.
-            trained = self._trained_under(
-                {position: keys_named(name, edge, data.splits[0]) for position, name in enumerate(ids)}
-            )
-        named = {
-            position: today.get(position, set()) | trained.get(position, set())
-            for position in today.keys() | trained.keys()
-        }
-        doubtful: set[bytes] = set()
-        if self._has_files:
-            for position in today.keys() & trained.keys():
-                # The name has passed from one photo that is still here to another, and may mean either.
-                if among(_as_hashes(trained[position] - today[position]), data.hashes).any():
-                    doubtful |= named[position]
-            keys = {
-                position: [key for path in paths_named(ids[position], edge) for key in converted_keys(path)]
-                for position in named
-            }
-            for position, contents in self._trained_under(keys).items():
-                doubtful |= contents - named[position]
-                named[position] |= contents
-            for position in named:  # Another id of the list may name one of them beyond doubt.
-                if not trained.get(position, set()) - today.get(position, set()):
-                    doubtful -= today.get(position, set())
-        return {position: _as_hashes(contents) for position, contents in named.items()}, _as_hashes(doubtful)
-
-    def _everything(self) -> Array:
-        """Returns all that the edge has to train on, or ever had."""
-        train, test = self._data.splits
-        # Held-out files would be dealt out again once the training files have gone, so they go too.
-        held_out = self._has_files and test.split.read is train.split.read and not self._sharded
-        today = [train.hashes, *([test.hashes] if held_out else [])]
-        return np.unique(
-            np.concatenate([*today, *(roster["hash"] for _, roster in self._data.all_rosters())])
-        )
-
-    def locate(self, asked: requests.Locating) -> requests.Located:
-        if (known := self._data.exclusions.get(asked.erasure)) and known.given is None:
-            # Rows may have shifted since an earlier release took the request.
-            return requests.Located(
-                named=dict.fromkeys(known.held, ()), others=keyed(asked.key, known.hashes)
-            )
-        if not self._has_files and self._data.was_renumbered_within(asked.waited):
-            splits, edge = self._data.splits, self._node.name
-            unplaced = [
-                position
-                for position, name in enumerate(asked.ids)
-                if any(keys_named(name, edge, split) for split in splits)
-            ]
-            if unplaced:
-                return requests.Located(named=dict.fromkeys(unplaced, ()), unplaced=tuple(unplaced))
-        named, doubtful = self._named(asked.ids)
-        return requests.Located(
-            named={position: keyed(asked.key, hashes) for position, hashes in named.items()},
-            others=keyed(asked.key, self._everything()) if asked.forget.edge == self._node.name else (),
-            doubtful=keyed(asked.key, doubtful),
-        )
 
     # Excluding
 
@@ -162,11 +68,14 @@ class ErasureHandler:
         hashes = np.unique(np.concatenate([certain, from_hex((*old.contents, *old.copies))]))
         own = {*old.contents, *to_hex(hashes[among(hashes, self._data.held[0].hashes)])}
         given, doubtful = set(to_hex(hashes)), set(to_hex(unkeyed(order.key, order.doubtful)))
-        named = self._named(order.ids)[0]
+        named = self._locator.named(order.ids)[0]
         matched = [
             position for position, samples in named.items() if given | doubtful >= set(to_hex(samples))
         ]
-        held = sorted({*old.held, *matched, *order.unplaced})
+        # The edge takes whatever a search matches, now or later, and so can vouch for it at once.
+        searches = [position for position, name in enumerate(order.ids) if takes_all(name)]
+        held = sorted({*old.held, *matched, *searches, *order.unplaced})
+        told = requests.all_that_is_told(order.contents, order.subjects, order.signatures)
         vouched = [requests.keyed_id(order.key, order.ids[position]) for position in held if order.ids]
         exclusion = old.replacing(
             contents=tuple(sorted(own)),
@@ -177,18 +86,41 @@ class ErasureHandler:
             unplaced=old.unplaced + len(set(order.unplaced) - set(old.held)),
             held=tuple(held),
             ids=tuple(sorted({*old.ids, *vouched})),
-            given=len(set(order.contents)),
-            given_digest=requests.digest_of_contents(order.contents),
+            given=len(told),
+            given_digest=requests.digest_of_contents(told),
             moved=requests.RECORD_MOVED in order.contents,
             purged=old.purged or order.closed,
             closed=order.closed,
+            subjects=sorted(keyed(old.secret, unkeyed(order.key, order.subjects))),
+            subjects_lifted=old.subjects_lifted or order.subjects_lifted,
         )
-        if not self._has_files:
+        if not self._locator.has_files:
             return exclusion
         # A named file may be gone already, and live on under the same name with another suffix.
         new_ids = [order.ids[position] for position in matched if position not in old.held]
+        new_ids = [name for name in new_ids if not search_in(name)]
         stems = [stem_key_of(path) for name in new_ids for path in paths_named(name, self._node.name)]
         return exclusion.with_stem_keys(np.concatenate([exclusion.stem_keys, np.array(stems, np.uint64)]))
+
+    def _with_signatures(self, exclusion: Exclusion, order: requests.Excluding) -> Exclusion:
+        """Searches for the pictures that are new to the edge, and keeps them for what may come later."""
+        given = sealed(exclusion.secret, unsealed(order.key, order.signatures))
+        new = set(given) - set(exclusion.signatures)
+        exclusion = self._data.recogniser.with_subjects(exclusion.adding("signatures", new))
+        return self._data.recogniser.with_alike(exclusion, unsealed(exclusion.secret, new))
+
+    def _counted(
+        self, exclusion: Exclusion, parts: Sequence[DecodedSplit], hows: Sequence[Array]
+    ) -> Exclusion:
+        """Notes how many records of each kind the edge has had, since they may be gone by the receipt."""
+        if not exclusion.forget.records or (exclusion.purged and exclusion.named_count is not None):
+            return exclusion
+        how = np.concatenate(hows)
+        was_look_alike = among(np.concatenate([part.hashes for part in parts]), from_hex(exclusion.confirmed))
+        return exclusion.replacing(
+            named_count=max(exclusion.named_count or 0, int((how == "named").sum())),
+            copy_count=max(exclusion.copy_count, int(((how == "copy") & ~was_look_alike).sum())),
+        )
 
     def _with_keyed_ids(self, exclusion: Exclusion, order: requests.Excluding) -> Exclusion:
         """Finds by their ids the records of a closed request that is new to this edge.
@@ -197,7 +129,7 @@ class ErasureHandler:
         """
         splits, edge = self._data.splits, self._node.name
         named = [split.subset(has_keyed_id(split, edge, order.key, order.keyed_ids)) for split in splits]
-        if self._has_files:
+        if self._locator.has_files:
             return exclusion.with_stem_keys(np.concatenate([split.stem_keys for split in named]))
         covered_rows = sum(map(len, self._data.covered_by(exclusion)))
         return exclusion.replacing(unplaced=max(0, sum(map(len, named)) - covered_rows))
@@ -249,18 +181,23 @@ class ErasureHandler:
             exclusion = self._with_keyed_ids(exclusion, order)
         if not known:
             exclusion = self._with_other_forms(exclusion)
+        exclusion = self._with_signatures(exclusion, order)
+        if order.decision:
+            only = None if order.decided is None else unkeyed(order.key, order.decided)
+            exclusion = decided(exclusion, order.decision, only, self._data.splits)
         exclusion = self._data.followed({order.erasure: exclusion})[order.erasure]
         originals, new_copies = self._data.originals(exclusion), self._newly_covered(exclusion, known)
+        train, test = parts = self._data.covered_by(exclusion)
+        hows = [how_found(part, exclusion, order, self._node.name) for part in parts]
+        exclusion = self._counted(exclusion, parts, hows)
         if trial:
             trial.trials[order.erasure] = exclusion
         elif exclusion != known:
             file_hashes = () if order.forget.classes else originals.file_hashes()
             self._data.set_exclusions({order.erasure: exclusion.adding("file_hashes", file_hashes)})
-            if not known or (known.given_digest, known.purged) != (exclusion.given_digest, exclusion.purged):
-                self._node.log.append("exclude", note=order.erasure)
+            self._log_changes(order.erasure, known, exclusion)
         if order.delete_originals and not trial:
             self.delete_originals([order.erasure])
-        train, test = self._data.covered_by(exclusion)
         return requests.Matched(
             train=len(train),
             test=len(test),
@@ -268,15 +205,31 @@ class ErasureHandler:
             files=len(originals.certain),
             examples=_printable([*originals.certain, *originals.altered]),
             protected=_printable(originals.protected()),
-            sharded=self._sharded,
+            sharded=self._locator.is_sharded,
+            records=tuple(found_records(parts, hows, order, self._node.config)) if order.listing else (),
+            found=keyed(
+                order.key, from_hex({*exclusion.recognised, *exclusion.confirmed, *exclusion.undecided})
+            ),
         )
+
+    def _log_changes(self, name: str, old: Exclusion | None, new: Exclusion) -> None:
+        log = self._node.log
+        if not old or (old.given_digest, old.purged) != (new.given_digest, new.purged):
+            log.append("exclude", note=name)
+        if old and (old.confirmed, old.released) != (new.confirmed, new.released):
+            log.append("decide", note=name)
+        if old and old.subjects_lifted != new.subjects_lifted:
+            log.append("unbar", note=name)
 
     def relocate(self, order: requests.Relocating) -> requests.Relocated:
         """Replaces the edge's own guesses about altered records by the operator's word."""
-        known, named = self._known(order.erasure), self._named_today(order.ids)
-        confirmed = _as_hashes({content for hashes in named.values() for content in hashes.tolist()})
+        known, named = self._known(order.erasure), self._locator.named_today(order.ids)
+        confirmed = as_hashes({content for hashes in named.values() for content in hashes.tolist()})
         if not order.trial:
-            doubtful = () if order.no_others else tuple(sorted(set(known.altered) - set(to_hex(confirmed))))
+            # The word is about what has taken the records' place, and says nothing of look-alikes.
+            doubtful = sorted(
+                (known.undecided if order.no_others else set(known.altered)) - set(to_hex(confirmed))
+            )
             exclusion = known.replacing(altered=doubtful).adding("copies", to_hex(confirmed))
             if order.no_others:  # A new census is taken, since what has arrived is no longer in doubt.
                 exclusion = exclusion.replacing(stems=(), unplaced=0, census="")
@@ -324,6 +277,20 @@ class ErasureHandler:
 
     # Accounting
 
+    def _kinds(self, exclusion: Exclusion, originals: Originals) -> Kinds | None:
+        if exclusion.named_count is None:
+            return None
+        return Kinds(
+            named=exclusion.named_count,
+            copies=exclusion.copy_count,
+            undecided=originals.look_alikes,
+            erased=len(exclusion.confirmed),
+            kept=len(exclusion.released),
+            pictures=len(exclusion.signatures),
+            bars_subjects=len(exclusion.barred_subjects) > 0,
+            lacks_subjects=bool(exclusion.subjects) and not self._data.knows_subjects,
+        )
+
     def excluded(self, name: str) -> Excluded:
         exclusion = self._known(name)
         originals = self._data.originals(exclusion)
@@ -334,6 +301,7 @@ class ErasureHandler:
             cached=self._data.cached(self._data.covered_by(exclusion)),
             purged=exclusion.purged,
             unplaced=self._data.unplaced(exclusion),
+            kinds=self._kinds(exclusion, originals),
         )
 
     def account(self, question: Account, lease: Lease) -> Accounted:
@@ -350,7 +318,7 @@ class ErasureHandler:
             contents=exclusion.given_digest or requests.digest_of_contents(()),
             ids=exclusion.ids,
             whole=exclusion.forget.edge == self._node.name
-            and among(self._everything(), exclusion.hashes).all(),
+            and among(self._locator.everything(), exclusion.hashes).all(),
             free=tuple(
                 name
                 for name, roster in rosters.items()
@@ -364,4 +332,5 @@ class ErasureHandler:
             deleted=len(set(exclusion.deleted) - set(still_there)),
             cached=data.cached(data.covered_by(exclusion)),
             purged=exclusion.purged,
+            kinds=self._kinds(exclusion, originals),
         )

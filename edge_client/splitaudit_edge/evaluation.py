@@ -19,10 +19,10 @@ from splitaudit_common.node.service import Work, progress
 from splitaudit_common.rpc.v1.node_pb2 import JobEvent, Packet
 from splitaudit_edge import counting
 from splitaudit_edge.batching import in_order, shuffled
-from splitaudit_edge.cache import DecodedSplit
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.driving import Driver
 from splitaudit_edge.footprints import footprints
+from splitaudit_edge.splits import DecodedSplit
 
 PROBE_SAMPLES = 3000
 # A sink is given a pair, what the server returned for it, and the labels of that batch.

@@ -11,11 +11,22 @@ from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.files import write_atomically
 from splitaudit_edge import migration
-from splitaudit_edge.cache import DecodedSplit
-from splitaudit_edge.contents import among, from_hex, keyed_numbers, unkeyed_numbers
+from splitaudit_edge.contents import among, from_hex, keyed_numbers, unkeyed, unkeyed_numbers
+from splitaudit_edge.data.columns import VALUE
 from splitaudit_edge.data.source import Array
+from splitaudit_edge.splits import DecodedSplit
 
-_Growing = Literal["copies", "altered", "file_hashes", "deleted"]
+_Growing = Literal[
+    "copies",
+    "altered",
+    "file_hashes",
+    "deleted",
+    "look_alikes",
+    "confirmed",
+    "released",
+    "recognised",
+    "signatures",
+]
 
 
 class Exclusion(Document):
@@ -46,6 +57,26 @@ class Exclusion(Document):
     unplaced: int = 0
     census: str = ""  # While the request is open, this names the census taken when the edge was told.
     moved: bool = False  # A record has gone from its place on some edge, while the request was open.
+
+    # By these the edge recognises further records, now and whenever more come. Both are keyed by `secret`.
+    subjects: tuple[str, ...] = ()
+    subjects_lifted: bool = False
+    signatures: tuple[str, ...] = ()
+    recognised: tuple[str, ...] = ()  # These are the hashes that it has added to `copies` in that way.
+    look_alikes: tuple[str, ...] = ()  # These it has added to `altered`, for a person to decide on.
+    confirmed: tuple[str, ...] = ()  # These look-alikes were decided to be the data, and are in `copies`.
+    released: tuple[str, ...] = ()  # These were decided to be other people's.
+    crowded: bool = False  # So many look alike that the erasure waits for the decision.
+    named_count: int | None = None  # It has had so many named records, and so many copies, until the purge.
+    copy_count: int = 0
+
+    @property
+    def undecided(self) -> set[str]:
+        return set(self.look_alikes).intersection(self.altered)
+
+    @property
+    def barred_subjects(self) -> Array:
+        return unkeyed(self.secret, () if self.subjects_lifted else self.subjects).view(VALUE)
 
     @property
     def hashes(self) -> Array:

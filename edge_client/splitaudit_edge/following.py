@@ -12,13 +12,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from splitaudit_edge import migration, scans
-from splitaudit_edge.cache import DecodedSplit
-from splitaudit_edge.contents import HASH, among, to_hex
+from splitaudit_edge.contents import HASH, among, from_hex, to_hex
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.exclusions import Exclusion, Exclusions
 from splitaudit_edge.originals import sha256_of
 from splitaudit_edge.record_ids import former_keys
 from splitaudit_edge.row_changes import by_number, stayed_in_place, were_deleted
+from splitaudit_edge.splits import DecodedSplit
 
 
 def follow(exclusions: Exclusions, splits: Sequence[DecodedSplit], last: Array) -> Exclusions:
@@ -55,7 +55,7 @@ def _follow_files(exclusion: Exclusion, splits: Sequence[DecodedSplit], last: Ar
         # A record that was known under another name has been renamed to this one, and is not the erased one.
         renamed = among(namesakes.hashes, last["hash"][~np.isin(last["key"], stems)])
         taken_over += namesakes.stem_keys[renamed].tolist()
-        suspects = namesakes.subset(~renamed)
+        suspects = namesakes.subset(~renamed & ~among(namesakes.hashes, from_hex(exclusion.released)))
         for path, content in zip(suspects.paths(), to_hex(suspects.hashes), strict=True):
             same_bytes = sha256_of(split.split.root / path) in exclusion.file_hashes
             additions["copies" if same_bytes else "altered"].append(content)

@@ -10,9 +10,8 @@ from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.answers import DataSummary, Roster
 from splitaudit_common.evidence.questions import Forget, TakeRoster
 from splitaudit_common.node.lease import Lease
-from splitaudit_edge.cache import DecodedSplit
+from splitaudit_common.pictures.decoding import warnings_about
 from splitaudit_edge.contents import among, places_in
-from splitaudit_edge.data.images import warnings_about
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.exclusions import Exclusion, covered
@@ -20,6 +19,7 @@ from splitaudit_edge.preprocessing import Augment, to_inputs
 from splitaudit_edge.record_ids import former_keys, rows_named
 from splitaudit_edge.rosters import ROW, name_of
 from splitaudit_edge.selection import Selection
+from splitaudit_edge.splits import DecodedSplit
 
 
 class JobData:

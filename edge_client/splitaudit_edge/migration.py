@@ -11,9 +11,9 @@ from pydantic import ConfigDict
 from splitaudit_common.documents import Document, digest_of, parse
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_edge.cache import DecodedSplit, key_of, stem_key_of
 from splitaudit_edge.contents import among, keyed_numbers, to_hex
 from splitaudit_edge.data.source import Array
+from splitaudit_edge.splits import DecodedSplit, key_of, stem_key_of
 
 
 class _AnyFormat(Document):

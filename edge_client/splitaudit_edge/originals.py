@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from splitaudit_common.files import sync_folder
-from splitaudit_edge.cache import DecodedSplit, stem_key_of
 from splitaudit_edge.contents import among, from_hex
 from splitaudit_edge.exclusions import Exclusion
+from splitaudit_edge.splits import DecodedSplit, stem_key_of
 
 
 def sha256_of(file: Path) -> str:
@@ -30,12 +30,14 @@ class Originals:
         self.certain: list[str] = []
         # These may be somebody else's, so they are spared.
         self.altered: list[str] = []
+        self.look_alikes = 0  # So many of the files and rows in doubt await a decision on their likeness.
         for part in parts:
+            self.look_alikes += int(among(part.hashes, from_hex(exclusion.undecided)).sum())
             in_doubt = among(part.hashes, from_hex(exclusion.altered))
             self.altered_rows += int(in_doubt.sum()) if part.split.paths is None else 0
-            for path, doubtful in zip(part.paths(), in_doubt, strict=False):
+            for row, (path, doubtful) in enumerate(zip(part.paths(), in_doubt, strict=False)):
                 if (self._root / path).exists():
-                    certain = not doubtful and part.is_as_decoded(path)
+                    certain = not doubtful and part.split.is_as_stamped(part.split.rows[row : row + 1])
                     (self.certain if certain else self.altered).append(path)
         stems = set(exclusion.stem_keys.tolist())
         for path in unlisted:

@@ -15,7 +15,7 @@ from PIL import Image
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.errors import InputError, not_installed
 from splitaudit_common.evidence.description import DataOutline, Outlining
-from splitaudit_edge.data.images import (
+from splitaudit_common.pictures.decoding import (
     Doubt,
     UnreadableImageError,
     check_one_scale,
@@ -77,6 +77,9 @@ def outline(source: Source, settings: Preprocessing = _COLOUR, strict: bool = Tr
         np.bincount(split.labels, minlength=len(source.classes)) for split in (source.train, source.test)
     )
     noticed = (f"Of the first {len(seen)}, {warning}" for warning in warnings_about(seen, settings))
+    subjects = source.train.subjects
+    if subjects and not len(subjects.table[0]):
+        set_aside.insert(0, "No training record has a subject, so a request for a person would find nothing.")
     return DataOutline(
         classes=source.classes,
         train=tuple(train.tolist()),

@@ -4,6 +4,7 @@ The first is cached, and the second runs on each batch.
 """
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.errors import InputError
-from splitaudit_edge.data.images import Doubt, in_8_bits
+from splitaudit_common.pictures.decoding import Doubt, in_8_bits
 from splitaudit_edge.data.source import Array, Sample
 
 
@@ -31,22 +32,29 @@ def _resized(image: Image.Image, settings: Preprocessing) -> Image.Image:
 
 def fit(sample: Sample, settings: Preprocessing) -> Array:
     """Returns an image as uint8 at the model's size with its channels last, and a ready array as it is."""
-    return fit_with_doubts(sample, settings)[0]
+    return prepare(sample, settings).array
 
 
-def fit_with_doubts(sample: Sample, settings: Preprocessing) -> tuple[Array, Doubt]:
+class Prepared(NamedTuple):
+    array: Array
+    doubts: Doubt
+    picture: Image.Image | None  # This is the whole picture in 8 bits, before it was resized or cropped.
+
+
+def prepare(sample: Sample, settings: Preprocessing) -> Prepared:
     if not isinstance(sample, Image.Image):
         if sample.shape != settings.shape:
             raise InputError(f"a sample has the shape {sample.shape}, but the model takes {settings.shape}")
         if not np.isfinite(sample).all():
             raise InputError("a sample holds NaN or infinite values")
-        return sample, Doubt(0)
+        return Prepared(sample, Doubt(0), None)
     if len(settings.shape) != 3 or settings.shape[0] not in (1, 3):
         raise InputError(f"the data are images, but the model takes inputs of shape {settings.shape}")
-    image, doubts = in_8_bits(sample, settings)
+    picture, doubts = in_8_bits(sample, settings)
+    image = picture
     if settings.resize or (image.height, image.width) != settings.shape[1:]:
         image, doubts = _resized(image, settings), doubts if settings.resize else doubts | Doubt.STRETCHED
-    return np.asarray(image).reshape(*settings.shape[1:], settings.shape[0]), doubts
+    return Prepared(np.asarray(image).reshape(*settings.shape[1:], settings.shape[0]), doubts, picture)
 
 
 class Augment:

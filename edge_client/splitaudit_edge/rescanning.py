@@ -46,7 +46,7 @@ class LiveData:
             if not in_use:
                 raise
             self.current = self._stand_in(error)
-        self.current.delete_stale_caches()
+        self.current.index.tidy()
 
     def _open(self, may_be_empty: bool) -> EdgeDataset:
         strict = self._data.strict
@@ -68,7 +68,14 @@ class LiveData:
         if self._path is None:
             return 0
         below = files_below(str(self._path), [], fault=lambda _: None)  # Reading the source reports faults.
-        return hash(frozenset((file, stamp_of(file)) for file in (str(self._path), *below)))
+        return hash(frozenset(map(stamp_of, (str(self._path), *below))))
+
+    def _listed_files_have_changed(self) -> bool:
+        """Looks at the files that a table lists, since those may lie outside the data's folder."""
+        splits = (
+            [decoded.split for decoded in self.current.splits] if self.current.source.is_a_listing else []
+        )
+        return not all(split.is_as_stamped(split.rows) for split in splits)
 
     def _is_unused(self, leases: Leases, but: str) -> bool:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -81,7 +88,7 @@ class LiveData:
     def _switch_to(self, dataset: EdgeDataset) -> Progress:
         """Decodes `dataset` if that has not been done, and makes it the current one."""
         try:
-            yield from dataset.decode(self.current)
+            yield from dataset.decode()
         except InputError as error:
             dataset = self._stand_in(error)
             yield from dataset.decode()
@@ -89,7 +96,7 @@ class LiveData:
 
     def _rescan(self, leases: Leases, thorough_for: str = "") -> Progress:
         stamp = self._stamp_of_path()
-        files_changed = stamp != self._stamp or any(split.has_changed() for split in self.current.splits)
+        files_changed = stamp != self._stamp or self._listed_files_have_changed()
         self.stale = False
         if not (files_changed or thorough_for):
             return
@@ -98,7 +105,8 @@ class LiveData:
             scanned = self._open(may_be_empty=True)
         except InputError as error:
             scanned = self._stand_in(error)
-        if (scanned.cache, scanned.source.set_aside) == (self.current.cache, self.current.source.set_aside):
+        new, old = scanned.source, self.current.source
+        if (new.fingerprint, new.set_aside) == (old.fingerprint, old.set_aside):
             return
         if not self._is_unused(leases, but=thorough_for):
             self.stale, self._stamp = True, None
@@ -108,7 +116,6 @@ class LiveData:
         finally:
             if self.current is not scanned:
                 self._stamp = None
-            self.current.delete_stale_caches()
 
     def decode(self, leases: Leases, thorough_for: str = "") -> Progress:
         """Brings the data up to date for the commands that have not used it yet.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from splitaudit_common.evidence.requests import DataReport
+from splitaudit_common.tables import heading
 from splitaudit_edge.classes import UNKNOWN
 from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.exclusions import covered
@@ -52,6 +53,10 @@ def report_on(data: EdgeDataset) -> DataReport:
     """Returns the report on `data`, which must have been decoded."""
     exclusions, originals = data.exclusions, _with_originals(data)
     reasons = [*data.source.set_aside, *(reason for split in data.splits for reason in split.reasons())]
+    altered = {name: remaining.in_doubt - remaining.look_alikes for name, remaining in originals.items()}
+    look_alikes = {
+        name: remaining.look_alikes for name, remaining in originals.items() if remaining.look_alikes
+    }
     return DataReport(
         lost=describe_loss(data),
         set_aside=len(data.source.set_aside) + sum(int(split.unreadable.sum()) for split in data.splits),
@@ -62,7 +67,12 @@ def report_on(data: EdgeDataset) -> DataReport:
             for name, exclusion in exclusions.items()
             if not data.loss and data.has_lost_track_of(exclusion)
         ),
-        altered={name: remaining.in_doubt for name, remaining in originals.items() if remaining.in_doubt},
+        columns=tuple(data.splits[0].split.columns),
+        subject_column=heading(data.config.data.subject_column if data.config.data else ""),
+        knows_subjects=data.knows_subjects,
+        altered={name: count for name, count in altered.items() if count},
+        look_alikes=look_alikes,
+        crowded=tuple(name for name in look_alikes if exclusions[name].crowded),
         unplaced={name: exclusion.unplaced for name, exclusion in exclusions.items() if exclusion.unplaced},
         originals={name: len(remaining) for name, remaining in originals.items()},
     )

@@ -8,9 +8,9 @@ import numpy as np
 
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.files import write_atomically
-from splitaudit_edge.cache import DecodedSplit
 from splitaudit_edge.contents import HASH
 from splitaudit_edge.data.source import Array
+from splitaudit_edge.splits import DecodedSplit
 
 FILE = "last-scan.bin"
 FORMAT = b"splitaudit scan 1"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from splitaudit_common.errors import InputError
-from splitaudit_edge.cache import DecodedSplit, digest_of_samples
 from splitaudit_edge.data.source import Array
+from splitaudit_edge.splits import DecodedSplit, digest_of_samples
 
 
 @dataclass(frozen=True)

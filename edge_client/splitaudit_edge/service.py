@@ -31,6 +31,7 @@ from splitaudit_edge.erasing import ErasureHandler
 from splitaudit_edge.evaluation import evaluate
 from splitaudit_edge.job_data import JobData
 from splitaudit_edge.link import ServerLink
+from splitaudit_edge.locating import Locator
 from splitaudit_edge.methods import load_methods
 from splitaudit_edge.recalibration import recalibrate
 from splitaudit_edge.rescanning import LiveData
@@ -68,7 +69,12 @@ class EdgeService(NodeService):
 
     def exclusions(self) -> dict[str, ExclusionStatus]:
         return {
-            name: ExclusionStatus(contents=exclusion.given, purged=exclusion.purged, closed=exclusion.closed)
+            name: ExclusionStatus(
+                contents=exclusion.given,
+                purged=exclusion.purged,
+                closed=exclusion.closed,
+                bars_subjects=bool(exclusion.subjects) and not exclusion.subjects_lifted,
+            )
             for name, exclusion in self._data.exclusions.items()
         }
 
@@ -104,7 +110,7 @@ class EdgeService(NodeService):
         yield from self._decoded(thorough_for=asked.lease)
         if asked.ids:  # An id might name a file that the edge has not taken in yet.
             self._refuse_if_stale()
-        yield from reply(self._erasing.locate(asked))
+        yield from reply(Locator(self._data).locate(asked))
 
     def ExcludeContent(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         order = received(Excluding, request_iterator)

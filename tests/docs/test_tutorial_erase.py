@@ -19,5 +19,5 @@ def test_the_tutorial_leads_to_a_complete_receipt_that_checks(tmp_path):
         position = said.find(line.removesuffix(" …"), position)
         assert position >= 0, f"{line!r} is missing or out of order in:\n{said}"
     assert (tmp_path / "receipts" / "ticket-41" / "receipt.html").exists()
-    for erased in ("1/1.png", "2/2.png", "1/copy.png"):
-        assert not (tmp_path / "photos" / "train" / erased).exists()
+    assert not [*tmp_path.glob("photos/*/*/cust0042_*"), *tmp_path.glob("photos/*/*/holiday.jpg")]
+    assert len(list(tmp_path.glob("photos/*/*/*"))) == 1797 - 4

@@ -1,108 +1,21 @@
 """An edge's data, changed between scans. These run in memory, with no node and no socket."""
 
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from one_edge import KEY, NONCE, Edge
 from PIL import Image
 
-from photos import TESTS, path_of, pixels
+from photos import TESTS, path_of, pixels, retouched
 from rig import png
-from splitaudit_common.config import Credentials, DataConfig, ModelConfig, NodeConfig, Preprocessing
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence import requests
-from splitaudit_common.evidence.questions import Account, Forget, TakeRoster
-from splitaudit_common.node.lease import Lease, Leases
-from splitaudit_common.states.provenance import ProvenanceLog
-from splitaudit_edge.cache import key_of
-from splitaudit_edge.erasing import ErasureHandler
-from splitaudit_edge.job_data import JobData
-from splitaudit_edge.rescanning import LiveData
-from splitaudit_edge.reviewing import report_on
-
-KEY, NONCE = "1" * 64, "n" * 32
-
-
-class Edge:
-    """Each method is one command, and so begins with a scan."""
-
-    def __init__(self, root, source):
-        model = ModelConfig(
-            source="x", cut="x", classes=("c0", "c1", "c2"), preprocessing=Preprocessing(shape=(1, 8, 8))
-        )
-        tls, data = Credentials(ca="x", certificate="x", key="x"), DataConfig(source=source)
-        self.root = root
-        self.config = NodeConfig(
-            format=1,
-            name="gate",
-            role="edge",
-            server="s:1",
-            store=root / "store",
-            tls=tls,
-            model=model,
-            data=data,
-        )
-        self.restart()
-
-    def restart(self):
-        self.live = LiveData(self.config, self.root)
-
-    def scan(self):
-        with (leases := Leases()).hold(NONCE):
-            list(self.live.decode(leases, NONCE))
-        return self.live.current
-
-    def erasing(self):
-        log = ProvenanceLog(self.root / "log")
-        return ErasureHandler(
-            SimpleNamespace(name="gate", config=self.config, log=log, serving=()), self.scan()
-        )
-
-    def roster(self, **how):
-        return JobData(self.scan(), ()).take_roster(TakeRoster(part="all", **how), Lease(""))
-
-    def open(self, *ids, forget=None, **how):
-        forget, erasing = forget or Forget.of_records(ids), self.erasing()
-        found = erasing.locate(requests.Locating(lease=NONCE, erasure="one", forget=forget, key=KEY, ids=ids))
-        contents = tuple(one for each in found.named.values() for one in each)
-        return erasing.exclude(
-            requests.Excluding(
-                erasure="one",
-                forget=forget,
-                key=KEY,
-                contents=contents,
-                ids=ids,
-                doubtful=found.doubtful,
-                **how,
-            ),
-            None,
-        )
-
-    def erase(self, *ids, delete=False, forget=None):
-        self.open(*ids, forget=forget)
-        self.erasing().wipe(
-            requests.Wiping(lease="", erasures=("one",), keep=(), originals=("one",) * delete)
-        )
-        order = requests.Excluding(erasure="one", forget=Forget(), key=KEY, only_close=True)
-        self.erasing().exclude(order, None)
-
-    def account(self, *rosters):
-        return self.erasing().account(Account(erasure="one", rosters=rosters), Lease(""))
-
-    def relocate(self, *ids):
-        self.erasing().relocate(
-            requests.Relocating(lease=NONCE, erasure="one", key=KEY, ids=ids, no_others=True)
-        )
-
-    def report(self):
-        return report_on(self.scan())
-
-    def would_train_on(self, image):
-        samples = JobData(self.scan(), ()).select(Forget(), Lease(""))
-        return any(np.array_equal(each[..., 0], image) for each in samples.read(samples.rows("all")))
+from splitaudit_common.evidence.questions import Forget
+from splitaudit_edge.locating import Locator
+from splitaudit_edge.splits import key_of
 
 
 def save(root, path, image):
@@ -121,7 +34,7 @@ def folder(tmp_path):
 
 
 def edited(number):
-    return pixels(number) ^ 1
+    return retouched(number)
 
 
 def test_a_roster_is_not_free_while_a_trained_sample_has_gone(folder, tmp_path):
@@ -440,7 +353,7 @@ def test_no_roster_is_free_while_a_row_that_was_named_late_has_not_been_placed(t
     trained = edge.roster().roster
     export(tmp_path, SHUFFLED[1:])
     asked = requests.Locating(lease=NONCE, erasure="one", forget=forget, key=KEY, ids=("0",), waited=60)
-    found = edge.erasing().locate(asked)
+    found = Locator(edge.scan()).locate(asked)
     order = requests.Excluding(erasure="one", forget=forget, key=KEY, ids=("0",), unplaced=found.unplaced)
     edge.erasing().exclude(order, None)
     assert (found.named, edge.account(trained).free) == ({0: ()}, ())

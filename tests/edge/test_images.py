@@ -8,11 +8,12 @@ from PIL import Image, features
 from splitaudit_common.config import Credentials, DataConfig, ModelConfig, NodeConfig, Preprocessing
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_edge.cache import hash_of
-from splitaudit_edge.data.images import open_image
+from splitaudit_common.pictures.decoding import open_image
+from splitaudit_edge import index
 from splitaudit_edge.data.opening import open_source
 from splitaudit_edge.dataset import EdgeDataset, new_exclusion
 from splitaudit_edge.exclusions import write_exclusions
+from splitaudit_edge.index import hash_of
 from splitaudit_edge.job_data import JobData
 from splitaudit_edge.outline import outline
 from splitaudit_edge.preprocessing import fit
@@ -146,8 +147,7 @@ def test_a_record_that_was_erased_while_it_was_misread_stays_erased(tmp_path):
     write_exclusions({"r": erased}, tmp_path / "exclusions.json")
     edge = edge_of(tmp_path, images, "tiff")
     assert (
-        edge.held[0].paths() == ["train/b/1.tiff"]
-        and edge.covered_by(edge.exclusions["r"])[0].on_disk() == []
+        edge.held[0].paths() == ["train/b/1.tiff"] and edge.cached(edge.covered_by(edge.exclusions["r"])) == 0
     )
 
 
@@ -166,12 +166,12 @@ def test_files_of_one_size_and_date_that_swap_names_are_decoded_again(tmp_path):
     assert hashes_by_path(edge_of(tmp_path, [], "bmp"))["train/a/0.bmp"] == before["train/a/2.bmp"]
 
 
-def test_erased_pixels_are_not_written_by_a_decoding_that_fails(tmp_path):
+def test_erased_pixels_are_not_written_by_a_decoding_that_fails(tmp_path, monkeypatch):
     erased = new_exclusion(Forget.of_records(["x"])).replacing(contents=(hash_of(GREY).hex(),), purged=True)
     write_exclusions({"r": erased}, tmp_path / "exclusions.json")
-    (tmp_path / "data" / "train" / "a").mkdir(parents=True)
-    (tmp_path / "data" / "train" / "a" / "cut.png").touch()
-    with pytest.raises(InputError, match="cut"):
+    monkeypatch.setattr(index, "check_one_scale", lambda _: 1 / 0)
+    monkeypatch.setattr(index.RecordIndex, "tidy", lambda _: None)  # After a power cut, nothing tidies up.
+    with pytest.raises(ZeroDivisionError):
         edge_of(tmp_path, [GREY, 255 - GREY], "png")
     [cached] = (file.read_bytes() for file in tmp_path.glob("cache/*/*.bin"))
     assert GREY.tobytes() not in cached and (255 - GREY).tobytes() in cached

@@ -39,7 +39,7 @@ def test_an_edge_takes_in_changed_files_but_not_under_a_running_command(tmp_path
         broken.unlink()
         rig.kill("gate")
         (cache,) = (rig.folder / "gate" / "store" / "cache").iterdir()
-        (cache / "train.json").unlink()  # so that every file is decoded afresh
+        (cache / "index.bin").unlink()  # so that every file is decoded afresh
         rig.start("gate")
         assert rig.site.train(**FAST).version == version
 

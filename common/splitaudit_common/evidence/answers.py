@@ -195,6 +195,21 @@ class Measurement(Document):
     log_head: Digest
 
 
+class Kinds(Document):
+    """Counts what one edge has found for a request, by how it found it."""
+
+    named: Number = 0
+    copies: Number = 0
+    undecided: Number = 0  # These look-alikes are in its source, and are counted in `altered` too.
+    erased: Number = 0  # A person has decided that so many look-alikes are the data.
+    kept: Number = 0  # A person has decided that so many are not.
+    pictures: Number = 0  # It looks for the copies and look-alikes of so many pictures.
+    bars_subjects: bool = False
+    lacks_subjects: bool = (
+        False  # The request is for a person, but the edge cannot tell whose its records are.
+    )
+
+
 class Excluded(Document):
     """Says how far one edge has carried out an erasure request."""
 
@@ -204,6 +219,7 @@ class Excluded(Document):
     purged: bool
     altered: Number = added(0)  # This and `unplaced` have the same meanings as in Accounted.
     unplaced: Number = added(0)
+    kinds: Kinds | None = added(None)
 
 
 class StoreListing(Document):
@@ -258,6 +274,7 @@ class Accounted(Document):
     altered: Number = added(0)
     # This many erased rows may still be in its data, altered and at another place.
     unplaced: Number = added(0)
+    kinds: Kinds | None = added(None)  # Only a request for records has this.
 
 
 class Excerpt(Document):
@@ -295,7 +312,18 @@ class Fact(Document):
 
 
 Event = Literal[
-    "import", "derive", "snapshot", "activate", "drop", "exclude", "lift", "purge", "backup", "export"
+    "import",
+    "derive",
+    "snapshot",
+    "activate",
+    "drop",
+    "exclude",
+    "lift",
+    "unbar",
+    "decide",
+    "purge",
+    "backup",
+    "export",
 ]
 
 

@@ -45,6 +45,7 @@ class ExclusionStatus(Document):
     contents: int | None  # It was given this many digests of samples, or None if it was given only ids.
     purged: bool
     closed: bool
+    bars_subjects: bool = False
 
 
 class Capabilities(Document):

@@ -4,11 +4,11 @@ import hashlib
 import hmac
 import posixpath
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from splitaudit_common.documents import Digest, Document, digest_of
+from splitaudit_common.documents import Digest, Document, added, digest_of
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.names import as_posix, record_id
 
@@ -18,6 +18,12 @@ Keyed = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 # This is listed among a request's samples once one of them has gone from its place while the request is open.
 # It may have come back altered on any edge, so every edge must then distrust what has arrived since.
 RECORD_MOVED = "f" * 32
+MOST_LISTED = 10_000  # An edge lists no more records than this in one answer.
+
+
+# A picture's signature, encrypted under a request's key. Its first 32 digits are a keyed digest of it.
+Sealed = Annotated[str, Field(pattern=r"^[0-9a-f]{32,1024}$")]
+Decision = Literal["erase", "keep"]
 
 
 def keyed_id(key: str, name: str) -> str:
@@ -32,6 +38,11 @@ def any_suffix(name: str) -> str:
 def salt_of(key: str) -> str:
     """Returns an extra entry for a list of ids, so that the list cannot be guessed from its digest."""
     return f"#{digest_of(key)}"
+
+
+def all_that_is_told(samples: Iterable[str], subjects: Iterable[str], signatures: Iterable[str]) -> set[str]:
+    """Returns keyed digests of all that an edge must look for. A receipt shows that each edge got them."""
+    return {*samples, *subjects, *(sealed[:32] for sealed in signatures)}
 
 
 def digest_of_contents(contents: Iterable[str]) -> str:
@@ -49,6 +60,7 @@ class Locating(Document):
     key: Digest
     ids: tuple[str, ...] = ()
     waited: float = 0  # The seconds since the request was recorded, if its ids could not be looked up then.
+    by_likeness: bool = True  # The edge also gives the signatures of the samples.
 
 
 class Located(Document):
@@ -60,6 +72,9 @@ class Located(Document):
     doubtful: tuple[Keyed, ...] = ()
     # The positions of the ids whose rows may have shifted while the request waited.
     unplaced: tuple[int, ...] = ()
+    subjects: tuple[Keyed, ...] = ()  # The subjects that the ids name, whether or not they have records here.
+    signatures: tuple[Sealed, ...] = ()
+    other_spellings: tuple[str, ...] = ()  # These subjects differ from a named one only in their capitals.
 
 
 class Excluding(Document):
@@ -83,6 +98,23 @@ class Excluding(Document):
     # The edge was told of this request before, so if it does not know the request, it has lost its list.
     again: bool = False
     trial: str = ""  # In a dry run, this names the only lease under which the exclusion applies.
+    subjects: tuple[Keyed, ...] = ()  # Every record of these people is excluded, whenever it comes.
+    subjects_lifted: bool = False  # Their records that come from now on may be used.
+    signatures: tuple[Sealed, ...] = ()  # So is every copy and look-alike of these pictures.
+    decision: Decision | None = None  # This settles the look-alikes that the edge has found so far.
+    decided: tuple[Keyed, ...] | None = None  # If this is set, the decision is for these samples only.
+    listing: bool = False  # The answer is to list the records.
+    previews: bool = False  # It is to show some of them too, if the edge's configuration allows that.
+
+
+class FoundRecord(Document):
+    """One record that an exclusion covers, and why."""
+
+    edge: str
+    id: str
+    how: Literal["named", "copy", "look-alike"]
+    sample: str = added("")  # A decision names it by this keyed digest, which comes with the previews.
+    preview: str = added("")  # A small JPEG, in base64.
 
 
 class Matched(Document):
@@ -96,6 +128,9 @@ class Matched(Document):
     protected: tuple[str, ...] = ()  # Some of the files that the edge may not delete.
     # The edge reads one shard of a data set, so deleting a file would move the later ones to other edges.
     sharded: bool = False
+    records: tuple[FoundRecord, ...] = added(())  # These are the first MOST_LISTED, if they were asked for.
+    # The edge has found these samples by their subject or their likeness.
+    found: tuple[Keyed, ...] = added(())
 
 
 class Reviewing(Document):
@@ -115,12 +150,17 @@ class DataReport(Document):
     set_aside_examples: tuple[str, ...] = ()  # Some of the unreadable files and rows, each with the reason.
     # The number of training samples in each class that is not in node.toml.
     new_classes: dict[str, int] = Field(default_factory=dict)
+    columns: tuple[str, ...] = ()  # The headings of the columns in which a record can be looked up.
+    subject_column: str = ""
+    knows_subjects: bool = False
     # The remaining fields name erasure requests, or are keyed by their names.
     moved: tuple[str, ...] = ()  # The open requests that have a sample which has gone from this edge.
     # This and `unplaced` have the same meanings as in Accounted.
     altered: dict[str, int] = Field(default_factory=dict)
     unplaced: dict[str, int] = Field(default_factory=dict)
     originals: dict[str, int] = Field(default_factory=dict)
+    look_alikes: dict[str, int] = Field(default_factory=dict)  # Nobody has decided on these yet.
+    crowded: tuple[str, ...] = ()  # These have so many look-alikes that they wait for the decision.
 
 
 class AddingClasses(Document):

@@ -166,6 +166,8 @@ class ErasureRequest(Document):
     # What the receipt says is left of the data, once the request is closed. None means that this is not yet
     # known.
     remains: tuple[str, ...] | None = added(None)
+    by: Literal["subject", "photo"] | None = added(None)  # It names a person or a photo, and not records.
+    lifted: str = added("")  # At this time its subject was allowed to be trained on again.
     retiring: bool = added(False)  # The versions that may know its data have been retired.
     revision: int = added(0)  # This counts its changes, so that the later of two copies can be told.
     tested: bool = added(False)  # Its receipt rests on tests alone, and so does not call the data erased.

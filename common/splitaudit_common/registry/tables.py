@@ -88,6 +88,7 @@ class RequestSummary(Document):
     forget: Forget
     contents: int | None
     version: str
+    lifted: str
     lacks_remains: bool  # It is closed, and the registry has yet to note what its receipt says.
     stamp: str  # This changes whenever the request does.
 
@@ -361,6 +362,7 @@ def _columns_of(changes: Changes) -> Iterator[tuple[str, str, str, str, str]]:
             forget=request.forget,
             contents=request.contents,
             version=request.version,
+            lifted=request.lifted,
             lacks_remains=request.state == "closed" and request.remains is None,
             stamp=hashlib.sha256(body.encode()).hexdigest(),
         )

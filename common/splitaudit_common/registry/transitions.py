@@ -265,7 +265,7 @@ class AskForDeletion(Transition):
     names: tuple[str, ...]
 
     def changes(self, registry: Registry) -> Changes:
-        asked = {name: registry.open_request(name).replacing(deletion_asked=True) for name in self.names}
+        asked = {name: registry.named_request(name).replacing(deletion_asked=True) for name in self.names}
         return Changes(erasures=asked)
 
 
@@ -358,6 +358,18 @@ class NoteReceipt(Transition):
         return Changes(
             erasures={self.name: registry.named_request(self.name).replacing(**dict(self.receipt))}
         )
+
+
+class Lift(Transition):
+    """Lets the site use the records that come from a closed request's subject from now on."""
+
+    name: str
+
+    def changes(self, registry: Registry) -> Changes:
+        request = registry.named_request(self.name)
+        if (request.state, request.by) != ("closed", "subject"):
+            raise InputError(f"{self.name} is no closed request for a subject, and so has no bar to lift")
+        return Changes(erasures={self.name: request.replacing(lifted=request.lifted or self.time)})
 
 
 class Cancel(Transition):

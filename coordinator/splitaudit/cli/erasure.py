@@ -1,17 +1,20 @@
-"""Defines `splitaudit erase`, `erasure` and `replay`."""
+"""Defines `splitaudit erase`, `erasure`, `find` and `replay`."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
 import splitaudit
 from splitaudit.cli import options as opts, show_erasure
-from splitaudit.cli.commands import OpenSite, Shown, flag, option
+from splitaudit.cli.commands import OpenSite, Shown, flag, option, required
 from splitaudit.cli.options import Forgetting, Out
 from splitaudit.cli.terminal import agrees, say
 from splitaudit_common.errors import InputError
+
+if TYPE_CHECKING:
+    from splitaudit_common.evidence.requests import Decision
 
 Name = Annotated[str, Argument(help="The request's name, such as a ticket number.")]
 DueDays = Annotated[int | None, Option(metavar="N", help="Until it is overdue. Default: 30.")]
@@ -25,6 +28,7 @@ class Running:
     out: Path | None = option("Write each receipt to DIR/NAME.", "DIR")
     dry_run: bool = flag("--dry-run", "Show what matches, the cost and what would be deleted.")
     delete_originals: bool = flag("--delete-originals", "Also delete the source files of the records.")
+    look_alikes: str | None = option("Whether the look-alikes found so far are the data.", "erase|keep")
     skip_away: bool = flag("--skip-away", "Retrain without the data of edges that are away.")
 
     def settings(self, *groups: Any) -> dict[str, Any]:
@@ -82,6 +86,35 @@ def run(
 ) -> Shown:
     """Take every open request to its end, with one retrain. Run it again after an interruption."""
     return Shown(site.erasure.run(**running.settings(limit, basing, schedule)), show_erasure.erased)
+
+
+def find(
+    site: OpenSite,
+    subject: str | None = option("Every record of this person.", "ID"),
+    like: Path | None = option("Every copy of this picture. Faces are not compared.", "FILE"),
+    match: str | None = option("Every record whose id fits this pattern, such as '*/cat/*.jpg'.", "GLOB"),
+    erasure: str | None = option("What the edges still have of this request.", "NAME"),
+) -> Shown:
+    """List records with their edge, and say which are named, which are copies, and which only look alike."""
+    found = site.find(subject=subject, like=like, match=match, erasure=erasure)
+    return Shown(found, lambda _: show_erasure.found(found, by_likeness=match is None))
+
+
+def decide(
+    name: Name,
+    site: OpenSite,
+    look_alikes: str = required("Whether they are the request's data.", "erase|keep"),
+    only: list[str] | None = option("Decide on this one only. Repeatable.", "EDGE:ID"),
+) -> Shown:
+    """Decide on a request's look-alikes, which `find --erasure` lists. Those that are kept are used again."""
+    return Shown(
+        site.erasure.decide(name, cast("Decision", look_alikes), only or None), show_erasure.status, 0
+    )
+
+
+def lift(name: Name, site: OpenSite) -> Shown:
+    """Let the site train on what comes from an erased subject from now on. What was erased stays erased."""
+    return Shown(site.erasure.lift(name), show_erasure.status, 0)
 
 
 def replay(site: OpenSite, version: str = Argument("live", help="A tag or an id.")) -> Shown:

@@ -32,6 +32,8 @@ def add(
     proxy: str | None = option("Through which it reaches the server.", "http://HOST:PORT"),
     data: str = required("Its data, as the device sees it.", "PATH"),
     holdout: float | None = option("The share to test on, if there is no test split."),
+    subject_pattern: str = option("Finds whose a record is in its path, as in `init`.", "REGEX", default=""),
+    subject_column: str = option("The column that says whose a record is.", "NAME", default=""),
     device: str = option("Where the edge computes.", "cpu|cuda", default="cpu"),
     server: str | None = option("Default: as in site.toml.", "HOST:PORT"),
     out: Path | None = option("Default: NAME, beside site.toml.", "DIR"),
@@ -45,8 +47,20 @@ def add(
         then = "start it, and run: splitaudit rollout"
         say(f"Copy the files of {made.folder} beside its key.pem, {then}", "bold")
 
-    where = {"address": address, "proxy": proxy, "server": server}
-    made = add_edge(site, name, signing_request, data=data, holdout=holdout, device=device, out=out, **where)
+    made = add_edge(
+        site,
+        name,
+        signing_request,
+        address=address,
+        proxy=proxy,
+        data=data,
+        holdout=holdout,
+        subject_pattern=subject_pattern,
+        subject_column=subject_column,
+        device=device,
+        server=server,
+        out=out,
+    )
     return Shown(made, render)
 
 

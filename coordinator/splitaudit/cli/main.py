@@ -34,7 +34,7 @@ COMMANDS: dict[str, list[Callable[..., Any]]] = {
     "Site": [operating.init, operating.status, operating.attest, operating.log, operating.train,
              operating.recalibrate, operating.snapshot, operating.import_checkpoint, operating.export,
              operating.exports, operating.tag],
-    "Erasure": [erasure.erase, erasure.replay],
+    "Erasure": [erasure.find, erasure.erase, erasure.replay],
     "Fleet": [releasing.versions, releasing.rollout, releasing.rollback, releasing.retire, releasing.watch],
     "Unattended": [coordinator.coordinator, backups.backup, backups.backups, backups.restore,
                    backups.recover],
@@ -43,7 +43,8 @@ COMMANDS: dict[str, list[Callable[..., Any]]] = {
 GROUPS: dict[str, tuple[str, str, list[Callable[..., Any]]]] = {
     "erasure": ("Erasure", "Open requests, and take them to their end together or step by step.",
                 [erasure.open_request, erasure.list_requests, erasure.run, erasure.status, erasure.accept,
-                 erasure.purge, erasure.close, erasure.cancel, erasure.relocate]),
+                 erasure.purge, erasure.close, erasure.cancel, erasure.relocate,
+                 erasure.decide, erasure.lift]),
     "identity": ("Fleet", "Add an edge, renew certificates, replace keys, or revoke an edge.",
                  [identity.request, identity.add, identity.renew, identity.replace, identity.revoke]),
     "tpm": ("On a node", "Enrol a node's TPM: `key` on the node, then `enrol` on the coordinator.",

@@ -23,7 +23,10 @@ def check(
     trust: Path = required("The site's ca.pem, from a source that you trust.", "FILE"),
     records: Path | None = option("Record ids that the receipt must cover.", "FILE"),
     id_column: str | None = option("The column of --records that holds the ids.", "NAME"),
-    key: Path | None = option("For --records. Default: receipt.key, beside the receipt.", "FILE"),
+    subject: str | None = option("The person that the receipt must be for.", "ID"),
+    key: Path | None = option(
+        "For --records and --subject. Default: receipt.key, beside the receipt.", "FILE"
+    ),
     site: Path | None = option("Also ask this site whether it is still as the receipt says.", "FILE"),
 ) -> Shown:
     """Check a record's signatures, and recompute its verdict. Exits 0 if it is genuine, whatever it found."""
@@ -54,7 +57,10 @@ def check(
                     "rely only on a copy that you had before."
                 ]
             )
-        if (covered := result.records) and covered.missing:
+        if (covered := result.records) and subject is not None:
+            is_for, style = ("NOT ", "bold red") if covered.missing else ("", "bold green")
+            say(f"Subject: the receipt is {is_for}for {subject}.", style)
+        elif covered and covered.missing:
             missing = f"{len(covered.missing)} of the {covered.listed} ids: {listing(covered.missing)}"
             say(
                 f"Records: NOT covered, {missing}. Write each as the request did, with or without its edge.",
@@ -65,7 +71,10 @@ def check(
         if result.site:
             _on_site(result.site)
 
-    ids = splitaudit.Records.read(records, id_column).ids if records else None
+    if records and subject is not None:
+        raise InputError("give --records or --subject, and not both")
+    ids = splitaudit.Records.read(records, id_column) if records else None
+    ids = ids if subject is None else splitaudit.Subject(subject)
     checked = checking.check(record, trust, ids, key)
     if site:
         with open_site(site) as opened:

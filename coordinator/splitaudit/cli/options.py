@@ -76,6 +76,10 @@ class ModelOptions:
     alpha: str | None = _model("What to do with transparency.", "white|black|only|drop")
     pixel_range: str | None = _model("Black and white, in images of over 8 bits.", "LOW,HIGH")
     label_column: str | None = _model("Where a table or a sample has its label.", "NAME")
+    subject_pattern: str | None = _model(
+        r"Finds whose a record is in its path, as 'cust(\d+)_' does.", "REGEX"
+    )
+    subject_column: str | None = _model("The column that says whose a record is.", "NAME")
     holdout: float | None = _model("The share to test on, if there is no test split.", "0.2")
     holdout_seed: int | None = _model("Chooses that share.", "N")
     edges: int | None = _model("Edges that share the training data.", "N")
@@ -138,6 +142,8 @@ class Forgetting:
 
     forget: list[str] | None = option("Classes, by name or index.", "CLASS,...")
     forget_records: Path | None = option("A list of ids: PATH, ROW, EDGE:PATH or EDGE:ROW.", "FILE")
+    forget_subject: str | None = option("Every record of this person.", "ID")
+    forget_like: Path | None = option("Every copy of this picture. Faces are not compared.", "FILE")
     forget_edge: str | None = option("All training data of this edge.", "NAME")
     erasure: str | None = option("The data of this open erasure request.", "NAME")
     id_column: str | None = option("The column of --forget-records that holds the ids.", "NAME")
@@ -150,10 +156,15 @@ class Forgetting:
             raise InputError("--id-column goes with --forget-records")
         if len(given(**vars(self)).keys() - {"id_column"}) != 1:
             raise InputError(
-                "say what to forget with one of --forget, --forget-records, --forget-edge and --erasure"
+                "say what to forget with one of --forget, --forget-records, --forget-subject, --forget-like, "
+                "--forget-edge and --erasure"
             )
         if self.erasure:
             return splitaudit.Requested(self.erasure)
+        if self.forget_subject is not None:
+            return splitaudit.Subject(self.forget_subject)
+        if self.forget_like:
+            return splitaudit.Photo(self.forget_like)
         if self.forget_records:
             return splitaudit.Records.read(self.forget_records, self.id_column)
         return self.forget or splitaudit.EdgeData(self.forget_edge or "")

@@ -9,8 +9,11 @@ from splitaudit.cli.terminal import say, table, warn
 from splitaudit_common.errors import listing, short
 
 if TYPE_CHECKING:
-    from splitaudit.reports.outcomes import Erased, ErasureStatus, Requests
+    from splitaudit.reports.outcomes import Erased, ErasureStatus, Found, Requests
     from splitaudit.reports.remains import Remnant
+    from splitaudit_common.evidence.requests import FoundRecord
+
+MOST_SHOWN = 200  # A dry run prints no more records than this.
 
 
 def _remains(remains: Sequence[Remnant]) -> None:
@@ -34,6 +37,8 @@ def status(status: ErasureStatus) -> None:
             f"Request {status.name} is {status.state}{', but not complete' * bool(status.remains)}.{receipt}",
             "bold",
         )
+        if status.request.lifted:
+            say(f"Records that have come from its subject since {status.request.lifted[:10]} may be used.")
         _remains(status.remains)
     elif status.left:
         say(
@@ -87,17 +92,43 @@ def _training(result: Erased, verb: str) -> None:
     return say(f"{verb} from {start}, {exactness}: {cost}.")
 
 
+def _records(records: Sequence[FoundRecord], more: int) -> None:
+    if records:
+        table(
+            ["edge", "record", "found as"],
+            [[record.edge, record.id, record.how] for record in records],
+            words=3,
+        )
+    if more:
+        say(f"There are {more:,} more. --json lists up to 10,000 for each edge.")
+
+
+def found(result: Found, by_likeness: bool) -> None:
+    _records(result.records, result.unlisted)
+    warn(
+        [
+            *result.away.values(),
+            *(f"{edge} cannot tell whose its records are." for edge in result.without_subjects),
+        ]
+    )
+    say(f"Found {len(result.records) + result.unlisted:,}.", "bold")
+    if by_likeness:
+        say("A copy or a look-alike is the same picture. Other pictures of the same face are not found.")
+
+
 def _preview(result: Erased) -> None:
     matches = [
         (name, edge, matched) for name, edges in result.matched.items() for edge, matched in edges.items()
     ]
     if not matches:
         return say("No erasure request is open.", "bold")
-    rows = [
-        [name, edge, listing(matched.examples, 3), matched.train, matched.test]
-        for name, edge, matched in matches
-    ]
-    table(["request", "edge", "files", "training samples", "test samples"], rows, words=3)
+    rows = [[name, edge, matched.train, matched.test] for name, edge, matched in matches]
+    table(["request", "edge", "training samples", "test samples"], rows, words=2)
+    records = [record for _, _, matched in matches for record in matched.records]
+    _records(
+        records[:MOST_SHOWN],
+        sum(matched.train + matched.test for _, _, matched in matches) - len(records[:MOST_SHOWN]),
+    )
     if result.blocked:
         say(f"As things stand, {result.blocked}", "red")
     elif result.before:
@@ -139,6 +170,8 @@ def erased(result: Erased) -> None:
     for name, receipt in result.receipts.items():
         state = "closed, but not complete" if result.remains[name] else "complete"
         style = "bold" if result.remains[name] else "bold green"
+        if tally := result.tallies.get(name):
+            say(tally)
         say(f"Request {name} is {state}. The receipt is {receipt}, with receipt.html beside it.", style)
         _remains(result.remains[name])
     if still_open := [name for name in result.open if name not in result.closed]:

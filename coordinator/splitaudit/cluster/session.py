@@ -105,7 +105,9 @@ class Cluster:
         matched = self.evidence.exchange(edge, "ExcludeContent", order, Matched)
         if not order.trial:
             self.descriptions[edge] = self.fleet.nodes[edge].describe()
-        if order.unplaced:  # The edge's report must now tell of these rows.
+        if order.unplaced or (
+            not order.trial and (matched.found or order.decision)
+        ):  # Its report has changed.
             self.reports.clear()
         return matched
 

@@ -39,15 +39,16 @@ def erase(
         if state == "cancelled":
             raise InputError(f"erasure request {name} was cancelled")
         if state == "closed":
-            return finish(site, name, chosen.out, chosen.delete_originals)
+            return finish(site, name, chosen.out, chosen.delete_originals, chosen.look_alikes)
         return carry_out(site, chosen)
 
 
 def run(site: Coordinator, **options: Any) -> Erased:
     """Takes every open request to its end, with one retrain. Writes each receipt to `out`/NAME.
 
-    The options are out, dry_run, skip_away, delete_originals and max_accuracy_drop. Where the live version's
-    lineage cannot be repeated, `base` and the fields of Training say how to train a new one.
+    The options are out, dry_run, skip_away, delete_originals, look_alikes and max_accuracy_drop.
+    Where the live version's lineage cannot be repeated, `base` and the fields of Training say
+    how to train a new one.
     """
     chosen = ErasureOptions.of(**options)
     if chosen.dry_run:

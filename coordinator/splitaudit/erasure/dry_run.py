@@ -36,7 +36,14 @@ def preview_erase(
     filed = cluster.fleet.registry().erasures[name]
     if filed.state == "open":
         return preview_run(cluster, options)
-    matched = exclude(cluster, Request.read(cluster.fleet, name), cluster.edges, trial=True)
+    matched = exclude(
+        cluster,
+        Request.read(cluster.fleet, name),
+        cluster.edges,
+        trial=True,
+        listing=True,
+        decision=options.look_alikes,
+    )
     deleting = (name,) if options.delete_originals else ()
     return Erased(dry_run=True, matched={name: matched}, deleting=deleting, away=cluster.away)
 
@@ -64,7 +71,12 @@ def preview_run(cluster: Cluster, options: ErasureOptions, drafts: Sequence[Requ
     """Previews a run over the open requests and the `drafts`, which are not filed."""
     filed = [refreshed(cluster, request) for request in read_open_requests(cluster.fleet)]
     requests, live = [*filed, *drafts], last_live(cluster)
-    matched = {request.name: exclude(cluster, request, cluster.edges, trial=True) for request in requests}
+    matched = {
+        request.name: exclude(
+            cluster, request, cluster.edges, trial=True, listing=True, decision=options.decision_on(request)
+        )
+        for request in requests
+    }
     pending = obstacles_to_excluding(cluster, requests)
     ready = [request for request in requests if request.name not in pending]
     progresses = visit(cluster, ready, cluster.fleet.registry().versions[live].version)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from splitaudit.cluster.session import Cluster
 from splitaudit.erasure.deletion import require_deletable
+from splitaudit.erasure.look_alikes import decide_on
 from splitaudit.judging.follow_up import ask_about_originals
 from splitaudit.judging.questions import FollowUpQuestion, Participants
 from splitaudit.judging.results import PendingStep
@@ -28,16 +29,32 @@ from splitaudit.requests.request import Request
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import IntegrityError
+from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Envelope
 from splitaudit_common.registry import transitions
 
 
-def finish(site: Coordinator, name: str, out: Path | None = None, delete_originals: bool = False) -> Erased:
-    """Asks the edges what is left, and signs a new receipt if that has changed. Writes it to `out`/NAME."""
+def finish(
+    site: Coordinator,
+    name: str,
+    out: Path | None = None,
+    delete_originals: bool = False,
+    look_alikes: Decision | None = None,
+    samples: Sequence[str] | None = None,
+) -> Erased:
+    """Asks the edges what is left, and signs a new receipt if that has changed. Writes it to `out`/NAME.
+
+    `look_alikes` is a decision on all of them, or on these `samples`.
+    """
     fleet = site.fleet
+    if delete_originals or look_alikes:
+        checked_receipt(fleet, name)  # Nothing is changed unless a new receipt can tell of it.
+    if look_alikes:
+        work_on(site, lambda cluster, _: decide_on(cluster, name, look_alikes, samples))
+    # The files of look-alikes go as those of the request's other records did.
+    delete_originals |= look_alikes == "erase" and fleet.registry().erasures[name].deletion_asked
     if delete_originals:
-        checked_receipt(fleet, name)  # Nothing is deleted unless a new receipt can tell of it.
         work_on(site, lambda cluster, _: _delete_originals(cluster, name))
     away = work_on(site, lambda cluster, _: _follow_up(cluster, name))
     receipt, report = copy_receipt(fleet, name, out and out / name)
@@ -49,6 +66,7 @@ def finish(site: Coordinator, name: str, out: Path | None = None, delete_origina
     return Erased(
         closed=(name,),
         complete=report.complete,
+        tallies={name: report.tally},
         remains={name: tuple(report.remains)},
         receipts={name: str(receipt)},
         open={name: tuple(waiting)} if waiting else {},
@@ -62,6 +80,7 @@ def finish(site: Coordinator, name: str, out: Path | None = None, delete_origina
 def _delete_originals(cluster: Cluster, name: str) -> None:
     request = Request.read(cluster.fleet, name)
     require_deletable(cluster, request)
+    cluster.fleet.change(transitions.AskForDeletion(names=(name,)))
     exclude(cluster, request, cluster.edges, delete_originals=True)
 
 
@@ -100,7 +119,7 @@ def _follow_up(cluster: Cluster, name: str) -> dict[str, str]:
         )
         content = signed(cluster, FollowUpStatement.about(follow_up)).to_json()
         _, latest = check_new_receipt(fleet, name, content)
-        if (latest.remains, latest.originals) != (report.remains, report.originals):
+        if (latest.remains, latest.holdings) != (report.remains, report.holdings):
             write_atomically(RequestFolder(fleet, name).receipt, content)
         fleet.change(transitions.NoteReceipt(name=name, receipt=summary_of(latest)))
         leave_notes(fleet, (*cluster.edges, *cluster.replicas))

@@ -62,7 +62,10 @@ def _read(file: Path) -> _OldRequest:
     key = read_key(file.with_name(KEY_FILE), f"{RECEIPT_FILE} says which data it erased only with its key")
     if keyed_id(key, "") != carried.key:
         raise InputError(f"{file.with_name(KEY_FILE)} is not the key of the receipt beside it")
-    return _OldRequest(report, RequestSamples(format=1, key=key, others=carried.samples, ids=carried.ids))
+    return _OldRequest(
+        report,
+        RequestSamples(format=1, key=key, others=carried.samples, ids=carried.ids, subjects=carried.subjects),
+    )
 
 
 def _ids_alone(report: ReceiptReport, file: Path) -> Carried:
@@ -99,6 +102,7 @@ def _exclude(old: dict[str, _OldRequest], site: Path, model: ModelConfig) -> lis
             state="closed",
             contents=len(contents.every) if contents else None,
             records=report.records,
+            by=report.by,
             class_names=report.class_names,
             carried=True,
             remains=(),

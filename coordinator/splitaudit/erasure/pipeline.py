@@ -20,6 +20,7 @@ from splitaudit.cluster.site_lock import holding_site_lock
 from splitaudit.erasure import deletion, retraining
 from splitaudit.erasure.basis import LOGS, ClosingBasis, Progress
 from splitaudit.erasure.holding_back import reason_to_hold_back, ways_forward
+from splitaudit.erasure.look_alikes import decide_on
 from splitaudit.erasure.options import ErasureOptions
 from splitaudit.judging.results import PendingStep
 from splitaudit.reports.outcomes import Erased
@@ -109,6 +110,9 @@ def exclude(cluster: Cluster, options: ErasureOptions) -> Run:
     The edges were told of them by `work_on`, as they are before any other work.
     """
     requests, live = read_open_requests(cluster.fleet, options.only), last_live(cluster)
+    for request in requests:
+        if decision := options.decision_on(request):
+            decide_on(cluster, request.name, decision)
     pending = obstacles_to_excluding(cluster, requests)
     # What would stop a later stage is looked for now, so that no retrain is wasted.
     deletion.require_room_for_receipts(cluster, requests, options.out)
@@ -280,6 +284,7 @@ def _with_receipts(fleet: Fleet, result: Erased, options: ErasureOptions) -> Era
         closed=tuple(reports),
         receipts={name: str(path) for name, (path, _) in delivered.items()},
         complete=bool(asked_for) and all(name in reports and reports[name].complete for name in asked_for),
+        tallies={name: report.tally for name, report in reports.items()},
         remains={name: tuple(report.remains) for name, report in reports.items()},
         warnings=tuple(dict.fromkeys(warnings)),
     )

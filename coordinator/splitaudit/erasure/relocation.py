@@ -43,7 +43,7 @@ def relocate_on(cluster: Cluster, name: str, ids: tuple[str, ...]) -> None:
 
 def _require_each_found_once(ids: Sequence[str], answers: Sequence[Relocated]) -> None:
     holders = Counter(position for answer in answers for position in answer.found)
-    if unknown := [repr(each) for position, each in enumerate(ids) if not holders[position]]:
+    if unknown := [each for position, each in enumerate(ids) if not holders[position]]:
         raise not_found(unknown, len(ids), "records")
     if shared := [repr(each) for position, each in enumerate(ids) if holders[position] > 1]:
         raise InputError(f"several edges have {listing(shared)}. Put the edge in front, as in edge-1:7.")

@@ -1,6 +1,6 @@
 """`erasure`: a request, step by step. Each step can be run again after an interruption."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -10,8 +10,11 @@ from splitaudit.cluster.session import Cluster
 from splitaudit.erasure import pipeline
 from splitaudit.erasure.basis import TESTS
 from splitaudit.erasure.filing import record_request
-from splitaudit.erasure.options import ErasureOptions
+from splitaudit.erasure.follow_up import finish
+from splitaudit.erasure.look_alikes import decide_on, find
+from splitaudit.erasure.options import ErasureOptions, check_decision
 from splitaudit.erasure.relocation import relocate_on
+from splitaudit.inputs.records import Records
 from splitaudit.judging.results import PendingStep
 from splitaudit.judging.rules.v1.receipt import could_be_accepted
 from splitaudit.reports.outcomes import Erased, ErasureStatus, ListedRequest, Requests
@@ -26,7 +29,7 @@ from splitaudit.requests.closing import (
 )
 from splitaudit.requests.confirmation import unconfirmed_by
 from splitaudit.requests.folder import RequestFolder
-from splitaudit.requests.forget_sets import Erasure, Records, ids_of, what_it_names
+from splitaudit.requests.forget_sets import Erasure, ids_of, what_it_names
 from splitaudit.requests.notes import leave_notes_now
 from splitaudit.requests.pending_steps import survey_request
 from splitaudit.requests.queue import QueuedRequest, RequestQueue
@@ -37,6 +40,7 @@ from splitaudit.versions.activation import last_live
 from splitaudit.versions.finder import Finder
 from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, look_at, work_on
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
 from splitaudit_common.registry import transitions
 
@@ -124,8 +128,42 @@ def status(site: Coordinator, name: str | None = None) -> ErasureStatus:
 
 def relocate(site: Coordinator, name: str, records: Records | None = None) -> ErasureStatus:
     """Takes the operator's word for the ids that a request's records have now. None means they are gone."""
-    ids = ids_of(records) if records else ()
-    work_on(site, lambda cluster, _: relocate_on(cluster, name, ids))
+    work_on(site, lambda cluster, _: relocate_on(cluster, name, ids_of(cluster, records) if records else ()))
+    return status(site, name)
+
+
+def decide(
+    site: Coordinator, name: str, look_alikes: Decision, ids: Sequence[str] | None = None
+) -> ErasureStatus:
+    """Says whether a request's look-alikes are its data: all, or those in `ids`, each as `EDGE:ID`."""
+    check_decision(look_alikes)
+    samples = None
+    if ids is not None:
+        records = find(site, erasure=name, previews=True).records
+        waiting = {
+            f"{record.edge}:{record.id}": record.sample for record in records if record.how == "look-alike"
+        }
+        if unknown := [repr(each) for each in ids if each not in waiting]:
+            raise InputError(f"{name} has no look-alike {listing(unknown)}. Write each as EDGE:ID.")
+        samples = [waiting[each] for each in ids]
+    decide_on_samples(site, name, look_alikes, samples)
+    return status(site, name)
+
+
+def decide_on_samples(
+    site: Coordinator, name: str, decision: Decision, samples: Sequence[str] | None
+) -> None:
+    if site.fleet.registry().named_request(name).state == "closed":
+        finish(site, name, look_alikes=decision, samples=samples)
+    else:
+        work_on(site, lambda cluster, _: decide_on(cluster, name, decision, samples))
+
+
+def lift(site: Coordinator, name: str) -> ErasureStatus:
+    """Lets the site train on what comes from a closed request's subject from now on."""
+    bring_up_to_date(site)  # What has come so far must be seen while the bar still holds.
+    site.fleet.change(transitions.Lift(name=name))
+    bring_up_to_date(site)
     return status(site, name)
 
 
@@ -145,10 +183,10 @@ def accept(site: Coordinator, name: str) -> ErasureStatus:
 def purge(site: Coordinator, name: str) -> ErasureStatus:
     """Deletes leftover states, optimisers and decoded copies, on the nodes that are present."""
 
-    def step(run: pipeline.Run, cluster: Cluster, find: Finder) -> None:
+    def step(run: pipeline.Run, cluster: Cluster, finder: Finder) -> None:
         requests = read_open_requests(site.fleet, run.requests)
         pipeline.verify(
-            cluster, run, TESTS.gather(cluster, requests, find.registered(run.version, retired=True))
+            cluster, run, TESTS.gather(cluster, requests, finder.registered(run.version, retired=True))
         )
         pipeline.purge(cluster, run)
 
@@ -208,13 +246,13 @@ def _take_step(site: Coordinator, name: str, step: Callable[[pipeline.Run, Clust
     """Takes one request through a stage, while no other coordinator can change what is served."""
     site.fleet.registry().open_request(name)
 
-    def work(cluster: Cluster, find: Finder) -> None:
+    def work(cluster: Cluster, finder: Finder) -> None:
         with cluster.leases.alone():
             if site.fleet.registry().named_request(name).state == "open":
                 step(
                     pipeline.Run(ErasureOptions.of(), (name,), last_live(cluster), Erased(), basis=TESTS),
                     cluster,
-                    find,
+                    finder,
                 )
 
     work_on(site, work)

@@ -28,7 +28,8 @@ _NAMES_SAMPLES = re.compile(
 _KEYS = "keys"
 _NAMES_OTHERS = re.compile("retain|remain|keep", re.I)
 _AS_SAVETXT_WRITES = re.compile(r"\d\.\d{18}e\+\d\d")
-Columns = list[tuple[str, Sequence[Any]]]
+Column = tuple[str, Sequence[Any]]  # A heading, and the cells below it.
+Columns = list[Column]
 
 
 def _too_long(path: Path) -> InputError:
@@ -159,7 +160,7 @@ def _is_default_index(keys: Iterable[Any]) -> bool:
     return all(str(key) == str(number) for number, key in enumerate(keys))
 
 
-def _from_table(path: Path, wanted: str) -> Sequence[Any]:
+def _from_table(path: Path, wanted: str) -> Column:
     text = read_text(path)
     one_column = not any(separator in text for separator in ",;\t|")
     if max(map(text.count, "\r\n")) > MOST_IDS or (one_column and len(text) > MOST_RECORD_BYTES * 3 // 2):
@@ -184,7 +185,7 @@ def _from_table(path: Path, wanted: str) -> Sequence[Any]:
     _check_none_is_lost(path, Table(header, rows, comments), columns.index(column))
     if "" in cells:
         raise InputError(f"{path}, line {rows[cells.index('')][0]}: the id is missing")
-    return cells
+    return column
 
 
 def _flat(path: Path, value: Any) -> list[Any]:
@@ -278,29 +279,30 @@ def _content(path: Path) -> Any:
     return content
 
 
-def _from_values(path: Path, wanted: str) -> Sequence[Any]:
+def _from_values(path: Path, wanted: str) -> Column:
     columns = _columns_in(path, _content(path))
-    cells = columns[_chosen(path, columns, wanted) if wanted else _likeliest(path, columns)][1]
+    title, cells = columns[_chosen(path, columns, wanted) if wanted else _likeliest(path, columns)]
     # A column of booleans is a mask, which chooses rows.
     if cells and all(isinstance(cell, bool) for cell in cells):
         indices = [keys for name, keys in columns if name == _KEYS] or [range(len(cells))]
         if len(indices) == 1 and len(indices[0]) == len(cells):
-            return [row for row, chosen in zip(indices[0], cells, strict=True) if chosen]
+            return "", [row for row, chosen in zip(indices[0], cells, strict=True) if chosen]
     if any(isinstance(cell, bool) or not isinstance(cell, str | bytes | int | float) for cell in cells):
         raise InputError(
             f"{path} holds something other than numbers or text. Save one flat list of ids, or a tensor."
         )
-    return cells
+    return title, cells
 
 
-def read_ids(path: Path, column: str | None = None) -> list[str]:
-    """Returns the ids in a file. `column` is a heading or a key, or a number from 1."""
+def read_ids(path: Path, column: str | None = None) -> tuple[str, list[str]]:
+    """Returns a file's ids after their heading. `column` is a heading or a key, or a number from 1."""
     if not path.is_file() and not path.is_fifo() and not path.is_char_device():
         raise InputError(f"there is no file {path}")
     if path.stat().st_size > _MOST_FILE_BYTES:
         raise _too_long(path)
     values = path.suffix.lower() in (".json", ".npy", ".npz", ".pt", ".pth", ".safetensors")
-    ids = [_text(cell) for cell in (_from_values if values else _from_table)(path, tidy(column or ""))]
+    title, cells = (_from_values if values else _from_table)(path, tidy(column or ""))
+    ids = [_text(cell) for cell in cells]
     if len(ids) > 2 and set(ids) == {"0", "1"}:
         raise InputError(f"{path} holds only 0 and 1, as a mask does. Save the numbers of the rows instead.")
-    return ids
+    return title, ids

@@ -70,6 +70,7 @@ class Carried(Document):
     key: str  # This is the keyed digest of the empty id, which shows whether a key is the right one.
     ids: tuple[Keyed, ...]
     samples: tuple[Keyed, ...]
+    subjects: tuple[Keyed, ...] = added(())
     preprocessing: Digest  # A sample has another digest on a site that prepares its inputs differently.
 
 
@@ -125,6 +126,7 @@ class ExactQuestion(Document):
     exports: tuple[Export, ...] = added(())  # These are of a version which may know the data.
     destroyed: tuple[str, ...] = added(())  # The operator says that these revoked nodes' disks are wiped.
     records: int = added(0)  # `ids` name this many different records.
+    by: Literal["subject", "photo"] | None = added(None)  # The request names a person or a photo.
     class_names: tuple[str, ...] = added(())
     carried: Carried | None = added(None)
 

@@ -25,7 +25,7 @@ from splitaudit.judging.questions import (
 from splitaudit.judging.site_summary import SiteSummary
 from splitaudit.judging.verdicts import Doubt, Verdict
 from splitaudit_common.documents import Document, added
-from splitaudit_common.evidence.answers import Accounted, Distribution
+from splitaudit_common.evidence.answers import Accounted, Distribution, Kinds
 from splitaudit_common.evidence.questions import Forget, Location
 
 StepName = Literal["exclude", "unlearn", "verify", "rollout", "away", "retire", "purge"]
@@ -262,6 +262,7 @@ class ErasureResult(Document):
     in_source: dict[str, int]  # Each edge's own files still hold this many erased samples.
     altered: dict[str, int] = added({})  # This and the next mean the same as in Accounted.
     unplaced: dict[str, int] = added({})
+    kinds: dict[str, Kinds] = added({})
     left: tuple[PendingStep, ...]
     attestation: Attestation
 

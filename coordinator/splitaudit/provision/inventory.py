@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from splitaudit_common.config import SERVER, Address, Proxy
-from splitaudit_common.documents import Document, NodeName
+from splitaudit_common.config import SERVER, Address, DataConfig, Proxy
+from splitaudit_common.documents import Document, NodeName, checked
 from splitaudit_common.errors import InputError
 
 MOST_SERVERS = 16
@@ -65,6 +65,8 @@ class EdgeHost(Host):
     name: NodeName
     data: str | None = None  # This is the path as that device sees it.
     proxy: Proxy | None = None
+    subject_pattern: str | None = None  # Either of these replaces what `init` was given, for this edge.
+    subject_column: str | None = None
 
     @field_validator("data")
     @classmethod
@@ -74,6 +76,12 @@ class EdgeHost(Host):
                 "in double quotes, TOML reads \\t or \\n as a control character. Write / in a path"
             )
         return data
+
+    def with_own_subjects(self, data: DataConfig) -> DataConfig:
+        if self.subject_pattern is None and self.subject_column is None:
+            return data
+        own = {"subject_pattern": self.subject_pattern or "", "subject_column": self.subject_column or ""}
+        return checked(DataConfig, **dict(data) | own)
 
     @model_validator(mode="after")
     def _listens_only_at_an_address(self) -> "EdgeHost":

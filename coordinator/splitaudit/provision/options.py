@@ -30,6 +30,8 @@ class Setup(Document):
     alpha: Alpha | None = None
     pixel_range: tuple[float, float] | None = None
     label_column: str = ""
+    subject_pattern: str = ""
+    subject_column: str = ""
     holdout: float | None = Field(None, gt=0, lt=1)
     holdout_seed: Seed = 0
     edges: int = Field(1, ge=1, le=256)
@@ -37,13 +39,16 @@ class Setup(Document):
     methods: tuple[str, ...] = ()
 
     def data_config(self, source: str | Path, shard: int = 0, shards: int = 1) -> DataConfig:
-        return DataConfig(
+        return checked(
+            DataConfig,
             source=str(source),
             holdout=self.holdout,
             holdout_seed=self.holdout_seed,
             shard=shard,
             shards=shards,
             label_column=self.label_column,
+            subject_pattern=self.subject_pattern,
+            subject_column=self.subject_column,
         )
 
     def preprocessing(self, **more: Any) -> Preprocessing:

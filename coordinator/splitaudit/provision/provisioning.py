@@ -68,7 +68,7 @@ def _data_of(setup: Setup, inventory: Inventory) -> dict[str, DataConfig]:
     source = _located(str(setup.data or "digits"))
     shards = {name: setup.data_config(source, shard, len(sharing)) for shard, name in enumerate(sharing)}
     return {
-        edge.name: setup.data_config(edge.data) if edge.data else shards[edge.name]
+        edge.name: edge.with_own_subjects(setup.data_config(edge.data) if edge.data else shards[edge.name])
         for edge in inventory.edges
     }
 
@@ -81,7 +81,10 @@ def _outline(setup: Setup, data: dict[str, DataConfig], strict: bool) -> DataOut
         if config.source in BUILT_IN_DATA or Path(config.source).exists()
     ]
     if given or at_hand:
-        return first_look(setup, (given + at_hand)[0], strict=strict)
+        source = (given + at_hand)[0]
+        own = next((config for config in data.values() if config.source == source), setup.data_config(source))
+        subjects = {"subject_pattern": own.subject_pattern, "subject_column": own.subject_column}
+        return first_look(setup.replacing(**subjects), source, strict=strict)
     if not (setup.classes and (setup.resize or setup.crop)):
         raise InputError(
             "no edge's data is on this machine. Give a sample as --data, or --classes and --resize."

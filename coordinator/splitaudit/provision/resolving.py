@@ -48,7 +48,7 @@ def outline_of(
 
 
 def first_look(setup: Setup, source: str | Path, need_test: bool = True, strict: bool = True) -> DataOutline:
-    data = DataConfig(**dict(setup.data_config(source)) | {"strict": strict})
+    data = setup.data_config(source).replacing(strict=strict)
     return outline_of(data, need_test, setup.preprocessing(shape=ANY_IMAGE))
 
 

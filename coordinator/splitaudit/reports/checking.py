@@ -18,6 +18,7 @@ from typing import Any, Literal
 from cryptography import x509
 from pydantic import AliasPath, AwareDatetime, ConfigDict, Field, ValidationError
 
+from splitaudit.inputs.records import Records
 from splitaudit.judging.evidence import Evidence
 from splitaudit.judging.excerpts import excerpts_for
 from splitaudit.judging.follow_up import ask_about_originals
@@ -329,7 +330,7 @@ def check_content(content: bytes, ca: Trusted) -> Checked:
 def check(
     record: Path | str,
     trust: Path | str,
-    records: Sequence[str | int] | None = None,
+    records: Sequence[str | int] | Records | None = None,
     key: Path | str | None = None,
 ) -> Checked:
     """Checks the file of a record or a receipt.
@@ -351,7 +352,7 @@ def check(
         return checked
     covered = covered_by(
         checked.erasure,
-        [str(record_id) for record_id in records],
+        records if isinstance(records, Records) else Records(records),
         Path(key or Path(record).with_name(KEY_FILE)),
     )
-    return checked.model_copy(update={"records": covered})
+    return checked.replacing(records=covered)

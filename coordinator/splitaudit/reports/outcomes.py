@@ -17,7 +17,7 @@ from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed
 from splitaudit_common.errors import SplitAuditError, listing, short
 from splitaudit_common.evidence.answers import Drift
-from splitaudit_common.evidence.requests import DataReport, Matched
+from splitaudit_common.evidence.requests import DataReport, FoundRecord, Matched
 from splitaudit_common.evidence.version import (
     ErasureRequest,
     Export,
@@ -88,6 +88,11 @@ class Status(Attestation):
                         f"{edge} has data of request {name} again, which its receipt does not tell of. "
                         f"Run: splitaudit erase {name} --delete-originals"
                     )
+            for name, count in report.look_alikes.items():
+                lines.append(
+                    f"{edge} keeps {counted(count, 'look-alike')} of the data of request {name} out of "
+                    f"training, until somebody decides. See: splitaudit find --erasure {name}"
+                )
             for name in report.unplaced:
                 lines.append(
                     f"{edge} cannot train, since the rows that request {name} erased may have shifted. "
@@ -294,6 +299,7 @@ class Erased(Document):
     complete: bool = False
     remains: dict[str, tuple[Remnant, ...]] = Field(default_factory=dict)  # The keys are closed requests.
     receipts: dict[str, str] = Field(default_factory=dict)
+    tallies: dict[str, str] = Field(default_factory=dict)  # Each counts a receipt's records, in a sentence.
     # This gives the steps that each open request still needs.
     open: dict[str, tuple[PendingStep, ...]] = Field(default_factory=dict)
     # The keys are requests, and then edges.
@@ -320,6 +326,19 @@ class Erased(Document):
     def exit_code(self) -> int:
         away = any(pending.step == "away" for steps in self.open.values() for pending in steps)
         return 0 if self.dry_run else 4 if self.held_back else 3 if away else 5 if self.open else 0
+
+
+class Found(Document):
+    """Lists the records that `find` has found."""
+
+    records: tuple[FoundRecord, ...]
+    unlisted: int = 0  # So many more were found than an edge lists.
+    away: dict[str, str] = Field(default_factory=dict)
+    without_subjects: tuple[str, ...] = ()  # These edges cannot tell whose their records are.
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if self.away else 0
 
 
 class BackedUp(Document):

@@ -9,6 +9,8 @@ from splitaudit_common.states.provenance import Entry
 
 _ERASURE_STEPS = {
     "exclude": "excluded the data of",
+    "unbar": "takes new records again from the subject of",
+    "decide": "was given a decision on the look-alikes of",
     "lift": "no longer excludes the data of the cancelled",
     "purge": "deleted old states, optimisers and decoded copies for",
 }

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
@@ -16,11 +17,18 @@ from splitaudit.reports.remains import Holding, Remnant, counted
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, added, computed
 from splitaudit_common.errors import listing, short
+from splitaudit_common.evidence.answers import Kinds
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import Backup, Export
 
+_ONLY_IDENTICAL = (
+    "A copy under another name that was resized, cropped or compressed again. It is not recognised."
+)
+_ONLY_THE_SAME_PICTURE = (
+    "Another picture of the same person, or a copy that was much altered. The search finds the same picture, "
+    "and not the same face."
+)
 _ALWAYS = (
-    "A copy under another name that was resized, cropped or compressed again. It is not recognised.",
     "Copies that were made outside this system, and files that are no part of a device's data.",
     "Blocks that a disk keeps after they were deleted or overwritten.",
     "A dishonest device. A signature shows which machine gave an answer, and not that the answer is true.",
@@ -48,6 +56,15 @@ class _Receipt(Document):
     @abstractmethod
     def _caveats(self) -> Iterator[str]:
         """Gives the reservations that belong to this kind of receipt."""
+
+    @property
+    @abstractmethod
+    def by(self) -> Literal["subject", "photo"] | None:
+        """Says whether the request named a person or a photo, and not records."""
+
+    @property
+    @abstractmethod
+    def records(self) -> int: ...
 
     @property
     def rests_on_tests(self) -> bool:
@@ -78,6 +95,45 @@ class _Receipt(Document):
         return {edge: holding.in_words for edge, holding in self.holdings.items()}
 
     @computed
+    def found(self) -> Kinds:
+        """Returns what all the edges have found between them, by how they found it."""
+        edges = [holding.kinds for holding in self.holdings.values() if holding.kinds]
+        counts = ("named", "copies", "undecided", "erased", "kept")
+        return Kinds(
+            **{name: sum(getattr(kinds, name) for kinds in edges) for name in counts},
+            pictures=max((kinds.pictures for kinds in edges), default=0),
+            bars_subjects=bool(edges) and all(kinds.bars_subjects for kinds in edges),
+            lacks_subjects=any(kinds.lacks_subjects for kinds in edges),
+        )
+
+    @property
+    def tally(self) -> str:
+        """Counts the records of each kind in a sentence, if the edges have counted them."""
+        found = self.found
+        if not any(holding.kinds for holding in self.holdings.values()):
+            return ""
+        look_alikes = found.undecided + found.erased + found.kept
+        copies = f"{found.copies:,} {'copy' if found.copies == 1 else 'copies'}"
+        decisions = f" ({found.erased:,} erased, {found.kept:,} kept, {found.undecided:,} undecided)" * bool(
+            look_alikes
+        )
+        barred = (
+            " Any record of the person that comes later is kept out of training too." * found.bars_subjects
+        )
+        if self.matched_nothing:
+            return f"No record matched.{barred}"
+        named = counted(found.named, "named record")
+        return f"Found: {named}, {copies} and {counted(look_alikes, 'look-alike')}{decisions}.{barred}"
+
+    @property
+    def matched_nothing(self) -> bool:
+        found = self.found
+        has_any = found.named or found.copies or found.undecided or found.erased
+        return self.by is not None and not (
+            self.records or has_any or any(holding.deleted for holding in self.holdings.values())
+        )
+
+    @computed
     def remains(self) -> list[Remnant]:
         revoked = [node for node in self._question().revoked if node not in self.destroyed]
         return [
@@ -95,6 +151,8 @@ class _Receipt(Document):
     def headline(self) -> str:
         if self.rests_on_tests:
             return "The model has passed tests, which is no proof that the data has gone from it."
+        if self.complete and self.matched_nothing:
+            return "No record matched the request, so there was nothing to erase."
         if self.complete:
             return "The erasure is complete."
         if self.later and self.later.question.models:
@@ -108,23 +166,31 @@ class _Receipt(Document):
 
     @property
     def not_covered(self) -> list[str]:
-        return [*self.caveats, *_ALWAYS]
+        return [*self.caveats, _ONLY_THE_SAME_PICTURE if self.found.pictures else _ONLY_IDENTICAL, *_ALWAYS]
 
     def _outcome(self, subject: str) -> str:
         opening = f"Erasure request {self._question().name}, for {subject}, is"
         if self.complete:
-            return f"{opening} complete."
-        return " ".join([f"{opening} not complete.", *(remnant.sentence for remnant in self.remains)])
+            return f"{opening} complete. {self.tally}".strip()
+        parts = [f"{opening} not complete.", self.tally, *(remnant.sentence for remnant in self.remains)]
+        return " ".join(filter(None, parts))
 
 
-def _subject(forget: Forget, class_names: tuple[str, ...], records: int) -> str:
+def _subject(forget: Forget, class_names: tuple[str, ...], records: int, by: str | None, alike: bool) -> str:
     if forget.classes:
         return f"every sample of class {listing(class_names)}"
     if forget.edge:
         return f"all the training data of the device {forget.edge}"
+    copy = "copy" if alike else "identical copy"
+    if by:
+        return (
+            f"every record of one person, and every {copy} of those"
+            if by == "subject"
+            else "every copy of one picture"
+        )
     if not records:
         return "the records that the request lists"
-    return f"{counted(records, 'record')}, and every identical copy of {'it' if records == 1 else 'them'}"
+    return f"{counted(records, 'record')}, and every {copy} of {'it' if records == 1 else 'them'}"
 
 
 class ErasureReport(results.ErasureResult, _Receipt):
@@ -139,6 +205,7 @@ class ErasureReport(results.ErasureResult, _Receipt):
                 originals=count - self.altered.get(edge, 0),
                 altered=self.altered.get(edge, 0),
                 unplaced=self.unplaced.get(edge, 0),
+                kinds=self.kinds.get(edge),
             )
             for edge, count in self.in_source.items()
         }
@@ -158,6 +225,10 @@ class ErasureReport(results.ErasureResult, _Receipt):
     @property
     def records(self) -> int:
         return self.question.request.records
+
+    @property
+    def by(self) -> Literal["subject", "photo"] | None:
+        return self.question.request.by
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -184,7 +255,7 @@ class ErasureReport(results.ErasureResult, _Receipt):
 
     @property
     def subject(self) -> str:
-        return _subject(self.forget, self.class_names, self.records)
+        return _subject(self.forget, self.class_names, self.records, self.by, bool(self.found.pictures))
 
     @property
     def grounds(self) -> list[str]:
@@ -265,7 +336,11 @@ class ExactReport(results.ExactResult, _Receipt):
 
     @property
     def records(self) -> int:
-        return self.question.records or len(self.question.ids)
+        return self.question.records or (0 if self.by else len(self.question.ids))
+
+    @property
+    def by(self) -> Literal["subject", "photo"] | None:
+        return self.question.by
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -297,7 +372,7 @@ class ExactReport(results.ExactResult, _Receipt):
 
     @property
     def subject(self) -> str:
-        return _subject(self.forget, self.class_names, self.records)
+        return _subject(self.forget, self.class_names, self.records, self.by, bool(self.found.pictures))
 
     def _how_the_model_changed(self) -> str:
         retraining = self.question.retraining

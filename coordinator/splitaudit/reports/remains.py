@@ -5,7 +5,7 @@ from typing import Literal
 
 from splitaudit_common.documents import Document
 from splitaudit_common.errors import listing, short
-from splitaudit_common.evidence.answers import Accounted
+from splitaudit_common.evidence.answers import Accounted, Kinds
 from splitaudit_common.evidence.version import Backup, Export
 
 MOST_NAMED = 8  # The receipt's first lines name so many places of one kind, and its last page names all.
@@ -23,6 +23,11 @@ class Holding(Document):
     unplaced: int = 0  # These rows may still be there, altered and at another place.
     deleted: int = 0
     source: str = "its data files"
+    kinds: Kinds | None = None  # An edge of an earlier release, or a request for a class, has no such counts.
+
+    @property
+    def look_alikes(self) -> int:
+        return self.kinds.undecided if self.kinds else 0
 
     @classmethod
     def of(cls, account: Accounted) -> "Holding":
@@ -32,6 +37,7 @@ class Holding(Document):
             unplaced=account.unplaced,
             deleted=account.deleted,
             source=account.source,
+            kinds=account.kinds,
         )
 
     @property
@@ -39,7 +45,8 @@ class Holding(Document):
         parts = (
             (self.deleted, f"{counted(self.deleted, 'file')} deleted"),
             (self.originals, f"{self.originals:,} still in {self.source}"),
-            (self.altered, f"{self.altered:,} that may be the same"),
+            (self.altered - self.look_alikes, f"{self.altered - self.look_alikes:,} that may be the same"),
+            (self.look_alikes, f"{counted(self.look_alikes, 'look-alike')} undecided"),
             (self.unplaced, f"{self.unplaced:,} unaccounted for"),
         )
         return "; ".join(words for count, words in parts if count) or "none"
@@ -48,7 +55,18 @@ class Holding(Document):
 class Remnant(Document):
     """Describes one kind of thing that keeps an erasure from being complete."""
 
-    kind: Literal["model", "kept models", "originals", "altered", "unplaced", "revoked", "backups", "exports"]
+    kind: Literal[
+        "model",
+        "kept models",
+        "originals",
+        "altered",
+        "look-alikes",
+        "no subjects",
+        "unplaced",
+        "revoked",
+        "backups",
+        "exports",
+    ]
     where: tuple[str, ...]  # These are devices, files or versions.
     sentence: str  # This is written for the person who asked.
     advice: str  # This is written for the operator.
@@ -88,13 +106,36 @@ def on_edges(name: str, holdings: Mapping[str, Holding]) -> list[Remnant]:
         )
         remnants.append(Remnant(kind="originals", where=tuple(counts), sentence=sentence, advice=advice))
     relocate = f"splitaudit erasure relocate {name} --forget-records FILE, or --gone"
-    if counts := {edge: holding.altered for edge, holding in holdings.items() if holding.altered}:
+    altered = {edge: holding.altered - holding.look_alikes for edge, holding in holdings.items()}
+    if counts := {edge: count for edge, count in altered.items() if count}:
         sentence = (
             "Data that may be the same, changed or under another name, is still stored on "
             f"{_devices(counts)}. No training may use it."
         )
         advice = f"Delete it yourself, or say whether it is the same: {relocate}"
         remnants.append(Remnant(kind="altered", where=tuple(counts), sentence=sentence, advice=advice))
+    if counts := {edge: holding.look_alikes for edge, holding in holdings.items() if holding.look_alikes}:
+        sentence = (
+            f"Pictures or records that may be the same are still stored on {_devices(counts)}, "
+            "until somebody has looked at them. No training may use them."
+        )
+        advice = (
+            f"List them with `splitaudit find --erasure {name}`. "
+            f"Then: splitaudit erase {name} --look-alikes erase, or keep"
+        )
+        remnants.append(Remnant(kind="look-alikes", where=tuple(counts), sentence=sentence, advice=advice))
+    if blind := [
+        edge for edge, holding in holdings.items() if holding.kinds and holding.kinds.lacks_subjects
+    ]:
+        sentence = (
+            f"Records of the person may still be on {listing(blind, MOST_NAMED)}, "
+            "which cannot tell whose its records are."
+        )
+        advice = (
+            "Set subject_pattern or subject_column in its node.toml, "
+            "and erase the subject again under a new name."
+        )
+        remnants.append(Remnant(kind="no subjects", where=tuple(blind), sentence=sentence, advice=advice))
     if counts := {edge: holding.unplaced for edge, holding in holdings.items() if holding.unplaced}:
         sentence = f"Originals may still be stored on {_devices(counts)}, whose data has been rearranged."
         advice = f"Say where the records are now: {relocate}"
@@ -102,8 +143,15 @@ def on_edges(name: str, holdings: Mapping[str, Holding]) -> list[Remnant]:
     return remnants
 
 
-def _files(files: Sequence[Backup | Export]) -> str:
-    return listing([f"{copy.file} of {copy.time[:10]}" for copy in files], MOST_NAMED // 2)
+def _copied(
+    kind: Literal["backups", "exports"], noun: str, files: Sequence[Backup | Export]
+) -> list[Remnant]:
+    if not files:
+        return []
+    names = listing([f"{copy.file} of {copy.time[:10]}" for copy in files], MOST_NAMED // 2)
+    sentence = f"A model that may know the data is still in {counted(len(files), noun)}: {names}."
+    advice = f"Once every copy of one is gone, say so: splitaudit {kind} --destroyed NAME"
+    return [Remnant(kind=kind, where=tuple(copy.file for copy in files), sentence=sentence, advice=advice)]
 
 
 def out_of_reach(
@@ -117,16 +165,4 @@ def out_of_reach(
         )
         advice = f"Once its disk is wiped, say so: splitaudit identity revoke {revoked[0]} --destroyed"
         remnants.append(Remnant(kind="revoked", where=tuple(revoked), sentence=sentence, advice=advice))
-    if backups:
-        files = counted(len(backups), "backup")
-        sentence = f"A model that may know the data is still in {files}: {_files(backups)}."
-        advice = "Once every copy of one is gone, say so: splitaudit backups --destroyed NAME"
-        where = tuple(backup.file for backup in backups)
-        remnants.append(Remnant(kind="backups", where=where, sentence=sentence, advice=advice))
-    if exports:
-        files = counted(len(exports), "exported file")
-        sentence = f"A model that may know the data is still in {files}: {_files(exports)}."
-        advice = "Once every copy of one is gone, say so: splitaudit exports --destroyed NAME"
-        where = tuple(export.file for export in exports)
-        remnants.append(Remnant(kind="exports", where=where, sentence=sentence, advice=advice))
-    return remnants
+    return remnants + _copied("backups", "backup", backups) + _copied("exports", "exported file", exports)

@@ -19,7 +19,7 @@ from splitaudit.requests.request import Request
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document
 from splitaudit_common.errors import IntegrityError, listing, short
-from splitaudit_common.evidence.requests import RECORD_MOVED, digest_of_contents, keyed_id
+from splitaudit_common.evidence.requests import RECORD_MOVED, keyed_id
 from splitaudit_common.evidence.version import Retraining, Version
 from splitaudit_common.registry.tables import Registry
 
@@ -115,7 +115,7 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         opened=opened_by_now(filed),
         ids=request.keyed_ids,
         key=keyed_id(request.key, "") if request.id_list else "",
-        contents=digest_of_contents(request.samples),
+        contents=request.digest_of_all_told,
         delete_originals=filed.delete_originals,
         version=version,
         edges=tuple(dict.fromkeys((*cluster.fleet.edges(), *filed.edges, *site.edges))),
@@ -127,6 +127,7 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         exports=site.exports_beyond(clean),
         destroyed=site.destroyed,
         records=filed.records,
+        by=filed.by,
         class_names=filed.class_names,
         carried=carried_by(cluster, request),
     )
@@ -136,13 +137,16 @@ def carried_by(cluster: Cluster, request: Request) -> Carried | None:
     """Returns what a receipt holds so that a new site can keep the same samples out."""
     if not request.key:
         return None
-    unsure = {RECORD_MOVED}
-    if request.known_samples:
-        unsure |= {*request.known_samples.doubtful, *request.known_samples.released}
+    known = request.known_samples
+    assert known is not None
+    recognised = (sample for samples in known.recognised.values() for sample in samples)
     return Carried(
         key=keyed_id(request.key, ""),
         ids=request.keyed_names,
-        samples=tuple(each for each in request.samples if each not in unsure),
+        samples=tuple(
+            sorted({*request.samples, *recognised} - {RECORD_MOVED, *known.doubtful, *known.released})
+        ),
+        subjects=known.subjects,
         preprocessing=cluster.first_layout(SERVER).preprocessing.digest(),
     )
 

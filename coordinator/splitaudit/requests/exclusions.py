@@ -5,14 +5,15 @@ from dataclasses import replace
 from datetime import datetime, timezone
 
 from splitaudit.cluster.session import Cluster
-from splitaudit.requests.request import Request
-from splitaudit.store.requests import new_request_samples
+from splitaudit.requests.request import WHOLE_LIST, Request
+from splitaudit.store.requests import RequestSamples, new_request_samples
 from splitaudit_common.errors import listing
 from splitaudit_common.evidence.description import ExclusionStatus
-from splitaudit_common.evidence.requests import RECORD_MOVED, Excluding, Locating, Matched, Wiping
+from splitaudit_common.evidence.requests import RECORD_MOVED, Excluding, Located, Locating, Matched, Wiping
 from splitaudit_common.evidence.version import ErasureRequest
 from splitaudit_common.registry import transitions
 from splitaudit_common.registry.tables import Registry, RequestSummary
+from splitaudit_common.searches import kinds_in, takes_all
 
 NO_KEY = "0" * 64  # A class is known by its label, so its request needs no key.
 
@@ -22,42 +23,60 @@ def seconds_since(opened: str) -> float:
     return max(0, (datetime.now(timezone.utc) - datetime.fromisoformat(opened)).total_seconds() - 1)
 
 
-def located(cluster: Cluster, request: Request, edges: Sequence[str], waited: float = 0) -> Request:
-    """Returns the request with the samples that it names on these edges. `waited` is as in Locating."""
-    contents, listed = request.known_samples, request.id_list
-    assert contents is not None
+def _with_answer(contents: RequestSamples, edge: str, found: Located) -> RequestSamples:
+    named, holders, ambiguous = dict(contents.named), dict(contents.holders), dict(contents.ambiguous)
+    for position, samples in found.named.items():
+        holders.setdefault(position, edge)
+        if position in contents.searches:
+            named[position] = tuple(sorted({*named.get(position, ()), *samples}))
+        elif set(named.setdefault(position, samples)) != set(samples):
+            ambiguous[position] = edge
+    return contents.replacing(
+        named=named,
+        holders=holders,
+        ambiguous=ambiguous,
+        others=sorted({*contents.others, *found.others}),
+        doubtful=sorted({*contents.doubtful, *found.doubtful}),
+        unplaced=contents.unplaced | ({edge: found.unplaced} if found.unplaced else {}),
+        subjects=sorted({*contents.subjects, *found.subjects}),
+        signatures=sorted({*contents.signatures, *found.signatures}),
+    )
+
+
+def locate_on(
+    cluster: Cluster, request: Request, edges: Sequence[str], waited: float = 0
+) -> dict[str, Located]:
+    """Asks these edges which samples the request names. `waited` is as in Locating."""
+    assert request.known_samples is not None
+    ids = request.id_list.ids if request.id_list else ()
     asked = Locating(
         lease=cluster.leases.nonce,
         erasure=request.name,
         forget=request.filed.forget,
-        key=contents.key,
-        ids=listed.ids if listed else (),
+        key=request.known_samples.key,
+        ids=ids,
         waited=waited,
+        by_likeness="match" not in kinds_in(ids),
     )
-    named, holders, ambiguous = dict(contents.named), dict(contents.holders), dict(contents.ambiguous)
-    others, doubtful, unplaced = set(contents.others), set(contents.doubtful), dict(contents.unplaced)
-    for edge, found in zip(edges, cluster.tasks.each(lambda e: cluster.locate(e, asked), edges), strict=True):
-        others.update(found.others)
-        doubtful.update(found.doubtful)
-        unplaced |= {edge: found.unplaced} if found.unplaced else {}
-        for position, samples in found.named.items():
-            holders.setdefault(position, edge)
-            if set(named.setdefault(position, samples)) != set(samples):
-                ambiguous[position] = edge
-    contents = contents.replacing(
-        named=named,
-        holders=holders,
-        ambiguous=ambiguous,
-        others=sorted(others),
-        doubtful=sorted(doubtful),
-        unplaced=unplaced,
-    )
-    listed = listed and listed.replacing(found=sorted({*listed.found, *named}))
+    return dict(zip(edges, cluster.tasks.each(lambda edge: cluster.locate(edge, asked), edges), strict=True))
+
+
+def located(cluster: Cluster, request: Request, answers: Mapping[str, Located]) -> Request:
+    """Returns the request with the samples that these edges have found."""
+    contents, listed = request.known_samples, request.id_list
+    assert contents is not None
+    searches = [position for position, name in enumerate(listed.ids if listed else ()) if takes_all(name)]
+    contents = contents.replacing(searches=searches)
+    for edge, found in answers.items():
+        contents = _with_answer(contents, edge, found)
+        if listed and listed.heading and listed.heading in cluster.review()[edge].columns:
+            contents = contents.replacing(ambiguous=contents.ambiguous | {WHOLE_LIST: edge})
+    listed = listed and listed.replacing(found=sorted({*listed.found, *contents.named}))
     filed = request.filed.replacing(
         contents=len(contents.every),
         # An id that no edge has shown yet is taken for one more record.
         records=contents.records + len(listed.unknown if listed else ()),
-        unasked=[edge for edge in request.filed.unasked if edge not in edges],
+        unasked=[edge for edge in request.filed.unasked if edge not in answers],
     )
     return Request(request.name, filed, listed, contents)
 
@@ -67,35 +86,46 @@ def exclude(
     request: Request,
     edges: Sequence[str],
     trial: bool = False,
-    delete_originals: bool = False,
+    **more: object,
 ) -> dict[str, Matched]:
-    """Puts the request on these edges' exclusion lists. A `trial` lasts only as long as the command."""
+    """Puts the request on these edges' exclusion lists. A `trial` lasts only as long as the command.
+
+    `more` are further fields of Excluding.
+    """
+    filed, known = request.filed, request.known_samples or RequestSamples(format=1, key=NO_KEY)
+    order = Excluding(
+        erasure=request.name,
+        forget=filed.forget,
+        key=known.key,
+        contents=request.samples,
+        doubtful=known.doubtful,
+        released=known.released,
+        subjects=known.subjects,
+        subjects_lifted=bool(filed.lifted),
+        signatures=known.signatures,
+        ids=request.id_list.salted if request.id_list else (),
+        lift=filed.state == "cancelled",
+        closed=filed.state == "closed",
+        trial=cluster.leases.nonce if trial else "",
+    ).replacing(**more)
 
     def tell(edge: str) -> Matched:
-        order = Excluding(
-            erasure=request.name,
-            forget=request.filed.forget,
-            key=request.known_samples.key if request.known_samples else NO_KEY,
-            contents=request.samples,
-            doubtful=request.known_samples.doubtful if request.known_samples else (),
-            released=request.known_samples.released if request.known_samples else (),
-            unplaced=request.known_samples.unplaced.get(edge, ())
-            if request.known_samples and request.id_list
-            else (),
-            ids=request.id_list.salted if request.id_list else (),
+        own = order.replacing(
+            unplaced=known.unplaced.get(edge, ()) if request.id_list else (),
             # On an edge that joined later, the same id would name somebody else's record.
-            keyed_ids=request.keyed_names
-            if request.filed.state == "closed" and edge in request.filed.edges
-            else (),
-            delete_originals=delete_originals,
-            lift=request.filed.state == "cancelled",
-            closed=request.filed.state == "closed",
-            again=edge in request.filed.told,
-            trial=cluster.leases.nonce if trial else "",
+            keyed_ids=request.keyed_names if filed.state == "closed" and edge in filed.edges else (),
+            again=edge in filed.told,
         )
-        return cluster.exclude_content(edge, order)
+        return cluster.exclude_content(edge, own)
 
-    return dict(zip(edges, cluster.tasks.each(tell, edges), strict=True))
+    matched = dict(zip(edges, cluster.tasks.each(tell, edges), strict=True))
+    recognised = known.recognised | {
+        edge: found.found for edge, found in matched.items() if found.found or edge in known.recognised
+    }
+    if not trial and filed.state == "open" and recognised != known.recognised:
+        # A receipt carries these, so that a new site keeps them out too.
+        cluster.fleet.database.requests.keep(request.name, None, known.replacing(recognised=recognised))
+    return matched
 
 
 def why_undeletable(matched: Mapping[str, Matched]) -> str | None:
@@ -117,6 +147,8 @@ def is_behind(request: ErasureRequest | RequestSummary, status: ExclusionStatus 
     if status is None:
         return True
     stale = request.contents is not None and status.contents != request.contents
+    if request.lifted and status.bars_subjects:
+        return True
     return stale or (request.state == "closed" and not status.purged)
 
 
@@ -151,7 +183,9 @@ def _edges_to_ask(cluster: Cluster, filed: ErasureRequest) -> list[str]:
         return []
     if _is_of_format_1(filed):
         owing = (filed.forget.edge,) if filed.forget.edge else filed.edges
-    else:  # An edge whose data is to go is asked each time, since more may have come.
+    elif filed.by == "subject":  # Every edge is asked each time, since more of theirs may have come.
+        owing = cluster.edges
+    else:  # So is an edge whose data is to go.
         owing = (*filed.unasked, filed.forget.edge)
     return [edge for edge in cluster.edges if edge in owing]
 
@@ -169,7 +203,7 @@ def refreshed(cluster: Cluster, request: Request) -> Request:
             request, filed=filed.replacing(unasked=unasked), known_samples=new_request_samples()
         )
     if request.known_samples and (asking or _is_of_format_1(filed)):
-        request = located(cluster, request, asking, seconds_since(filed.opened))
+        request = located(cluster, request, locate_on(cluster, request, asking, seconds_since(filed.opened)))
     return _with_record_moved(request) if _has_moved(cluster, request.name) else request
 
 

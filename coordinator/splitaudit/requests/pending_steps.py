@@ -21,6 +21,7 @@ from splitaudit.requests.request import Request
 from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.registry.tables import Registry
+from splitaudit_common.searches import spoken
 
 
 def filed_results(fleet: Fleet, name: str) -> list[VerifyResult]:
@@ -48,7 +49,13 @@ def unresolved(request: Request) -> list[PendingStep]:
         return [PendingStep(step="exclude", what=request.ambiguity, fix=reopen)]
     if request.id_list and (unknown := request.id_list.unknown):
         fix = f"wait for edges that are away, or {reopen}"
-        return [PendingStep(step="exclude", what=f"no edge has yet shown {listing(unknown)}", fix=fix)]
+        return [
+            PendingStep(
+                step="exclude",
+                what=f"no edge has yet shown {listing([repr(spoken(each)) for each in unknown])}",
+                fix=fix,
+            )
+        ]
     return []
 
 
@@ -64,13 +71,31 @@ def unplaced(cluster: Cluster, name: str) -> list[PendingStep]:
     ]
 
 
+def crowded(cluster: Cluster, name: str) -> list[PendingStep]:
+    """Returns a step if a request would take much of an edge's data for its likeness alone."""
+    counts = [
+        f"{report.look_alikes[name]:,} on {edge}"
+        for edge, report in cluster.review().items()
+        if name in report.crowded
+    ]
+    if not counts:
+        return []
+    what = (
+        f"over 1% of an edge's records look like its data ({listing(counts)}). "
+        f"See: splitaudit find --erasure {name}"
+    )
+    return [
+        PendingStep(step="exclude", what=what, fix=f"splitaudit erase {name} --look-alikes erase, or keep")
+    ]
+
+
 def obstacles_to_excluding(
     cluster: Cluster, requests: Sequence[Request]
 ) -> dict[str, tuple[PendingStep, ...]]:
     """Returns, by name, the requests of which it is not yet known which samples they mean."""
     revoked, obstacles = cluster.fleet.registry().site.revoked, {}
     for request in requests:
-        steps = unresolved(request) + unplaced(cluster, request.name)
+        steps = unresolved(request) + unplaced(cluster, request.name) + crowded(cluster, request.name)
         away = [edge for edge in request.filed.unasked if edge not in revoked]
         if away and not request.ambiguity and (steps or request.filed.forget.edge):
             what = f"{listing(away)} has yet to say which samples it names"
@@ -132,7 +157,7 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
     cluster.evidence.question = question.digest()
     judged = judge_erasure(cluster.evidence, question, filed_results(cluster.fleet, name))
     report = explained(ErasureReport, judged)
-    left = [*report.left, *unresolved(whole), *unplaced(cluster, name)]
+    left = [*report.left, *unresolved(whole), *unplaced(cluster, name), *crowded(cluster, name)]
     if all(each.step != "unlearn" for each in left):
         left += _rejected_elsewhere(registry, name, question.version)
     if old := listing(

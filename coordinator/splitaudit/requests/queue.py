@@ -1,5 +1,6 @@
 """Requests that have been recorded, by the service or by a command, until the site can file them."""
 
+import base64
 import re
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -9,25 +10,19 @@ from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster, run_on_present
 from splitaudit.inputs.id_lists import MOST_IDS
+from splitaudit.inputs.records import Photo, Records, Subject
 from splitaudit.reports.remains import counted
 from splitaudit.requests import forget_sets
 from splitaudit.requests.drafting import check_name, drafted
 from splitaudit.requests.exclusions import exclude, why_undeletable
-from splitaudit.requests.forget_sets import (
-    EdgeData,
-    Erasure,
-    Records,
-    Requested,
-    as_list,
-    class_indices,
-    ids_of,
-)
-from splitaudit_common.documents import Document, checked
+from splitaudit.requests.forget_sets import EdgeData, Erasure, Requested, as_list, class_indices
+from splitaudit_common.documents import Document, added, checked
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import Matched
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
 from splitaudit_common.names import tidy
+from splitaudit_common.searches import kinds_in, spoken
 from splitaudit_common.states.provenance import GENESIS
 
 # Checking stops at the first bad item, since an error for each of a million would take gigabytes.
@@ -53,12 +48,17 @@ class OversizedError(InputError):
 
 
 class NewRequest(Document):
-    """Exactly one of `records`, `classes` and `edge` says what is to be erased."""
+    """Exactly one of `subject`, `photo`, `records`, `classes` and `edge` says what is to be erased."""
 
     model_config = ConfigDict(defer_build=False)  # FastAPI warns of a model that is built late.
 
     name: str = Field(description="Such as a ticket number: up to 64 letters, digits and . _ -")
+    subject: StrictStr | StrictInt | None = added(None, description="A person's id: all their records")
+    photo: StrictStr | None = added(None, description="An image file in base64: all copies of that picture")
     records: _Names | None = Field(None, description="PATH, ROW, EDGE:PATH or EDGE:ROW")
+    column: str = added(
+        "", max_length=300, description="If the data has this column, `records` are its cells"
+    )
     classes: _Names | None = Field(None, description="Names, or indices")
     edge: str | None = Field(None, description="All that this edge trains on")
     due_days: StrictInt = Field(DUE_DAYS, ge=0, le=3650)
@@ -66,15 +66,21 @@ class NewRequest(Document):
 
     @model_validator(mode="after")
     def _one_kind(self) -> "NewRequest":
-        if sum(each is not None for each in (self.records, self.classes, self.edge)) != 1:
-            raise ValueError("give exactly one of records, classes and edge")
+        if (
+            sum(
+                each is not None for each in (self.subject, self.photo, self.records, self.classes, self.edge)
+            )
+            != 1
+        ):
+            raise ValueError("give exactly one of subject, photo, records, classes and edge")
         return self
 
     @classmethod
     def of(cls, name: str, erasure: Erasure, due_days: int, delete_originals: bool) -> "NewRequest":
         data: dict[str, object]
         if isinstance(erasure, Records):
-            data = {"records": ids_of(erasure)}
+            erasure.as_given()  # This refuses a list that is empty or too long.
+            data = {"records": tuple(map(str, erasure.ids)), "column": erasure.column}
         elif isinstance(erasure, EdgeData):
             data = {"edge": erasure.name}
         else:
@@ -82,16 +88,29 @@ class NewRequest(Document):
             data = {"classes": as_list(erasure)}
         return checked(cls, name=name, due_days=due_days, delete_originals=delete_originals, **data)
 
+    def reduced(self) -> "NewRequest":
+        """Returns it with a subject or a photo as a list of one id. So the photo itself is never stored."""
+        if self.subject is not None:
+            return self.replacing(subject=None, records=Subject(self.subject).ids, column="")
+        if self.photo is None:
+            return self
+        try:
+            content = base64.b64decode(self.photo.rpartition(",")[2])
+        except ValueError as error:
+            raise InputError("the photo is not in base64") from error
+        return self.replacing(photo=None, records=Photo(content).ids, column="")
+
     @property
     def erasure(self) -> Erasure:
         if self.records is not None:
-            return Records([tidy(str(each)) for each in self.records])
+            return Records([tidy(str(each)) for each in self.records], self.column)
         return EdgeData(self.edge) if self.edge is not None else self.classes or ()
 
     @property
     def what(self) -> str:
         if isinstance(erasure := self.erasure, Records):
-            return counted(len(set(erasure.ids)), "record")
+            kinds, records = kinds_in(map(str, erasure.ids)), counted(len(set(erasure.ids)), "record")
+            return "a person" if "subject" in kinds else "a photo" if "photo" in kinds else records
         return (
             f"the data of {self.edge}" if self.edge else f"class {listing([*map(str, self.classes or ())])}"
         )
@@ -100,7 +119,7 @@ class NewRequest(Document):
     def data(self) -> object:
         """Is equal for two requests that name the same data."""
         if isinstance(erasure := self.erasure, Records):
-            return ids_of(erasure)
+            return erasure.as_given()
         return {*(self.classes or ())}, self.edge
 
     @property
@@ -115,7 +134,7 @@ class NewRequest(Document):
             "[\ud800-\udfff]", "".join(map(str, (*(self.records or self.classes or ()), self.edge)))
         ):
             raise InputError("the request holds half of a Unicode character")
-        if isinstance(erasure := self.erasure, Records) and "" in ids_of(erasure):
+        if isinstance(erasure := self.erasure, Records) and "" in erasure.as_given():
             raise InputError("one of the ids is empty")
         if self.classes == () or self.edge == "":
             raise InputError("the forget set is empty: name a class, or an edge")
@@ -124,7 +143,7 @@ class NewRequest(Document):
         if self.delete_originals and not filed.deletion_asked:
             return False
         if isinstance(erasure := self.erasure, Records):
-            return forget_sets.lists(fleet, self.name, filed, ids_of(erasure))
+            return forget_sets.lists(fleet, self.name, filed, erasure)
         if self.classes and filed.forget.classes:
             server = fleet.server.describe()
             classes = (*(server.first_layout or server.layout).classes, *fleet.registry().site.added_classes)
@@ -148,12 +167,14 @@ def preview(fleet: Fleet, new: NewRequest) -> Preview:
 
     def work(cluster: Cluster) -> Preview:
         request = drafted(cluster, new.name, new.erasure, GENESIS, new.due_days)
-        matched = exclude(cluster, request, cluster.edges, trial=True)
+        matched = exclude(cluster, request, cluster.edges, trial=True, listing=True)
         ids, found = (request.id_list.ids, {*request.id_list.found}) if request.id_list else ((), set())
-        unmatched = tuple(each for position, each in enumerate(ids) if position not in found)
+        unmatched = tuple(spoken(each) for position, each in enumerate(ids) if position not in found)
         return Preview(
             name=new.name,
-            what=counted(request.filed.records, "record") if request.id_list else new.what,
+            what=counted(request.filed.records, "record")
+            if request.id_list and not request.filed.by
+            else new.what,
             matched=matched,
             away=tuple(cluster.away),
             unmatched=unmatched,

@@ -6,12 +6,14 @@ from functools import cached_property
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.store.requests import RecordList, RequestSamples
-from splitaudit_common.errors import InputError, IntegrityError
+from splitaudit_common.errors import InputError, IntegrityError, listing
 from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.requests import keyed_id
+from splitaudit_common.evidence.requests import MOST_LISTED, digest_of_contents, keyed_id
 from splitaudit_common.evidence.version import ErasureRequest
 from splitaudit_common.registry.tables import Registry
+from splitaudit_common.searches import spoken
 
+WHOLE_LIST = -1  # This stands for a position in the list, when every id is ambiguous.
 _FETCH = "Get it from the coordinator that last had it: splitaudit recover --requests-from coordinator.db"
 
 
@@ -54,7 +56,11 @@ class Request:
 
     @cached_property
     def samples(self) -> tuple[str, ...]:
-        return self.known_samples.every if self.known_samples else ()
+        return self.known_samples.samples if self.known_samples else ()
+
+    @property
+    def digest_of_all_told(self) -> str:
+        return digest_of_contents(self.known_samples.every if self.known_samples else ())
 
     @cached_property
     def keyed_ids(self) -> tuple[str, ...]:
@@ -78,14 +84,19 @@ class Request:
         """Returns a message if an id names different samples on two edges, and else an empty string."""
         if not (self.id_list and self.known_samples and self.known_samples.ambiguous):
             return ""
-        position, other = next(iter(self.known_samples.ambiguous.items()))
-        name, first = self.id_list.ids[position], self.known_samples.holders[position]
-        more = len(self.known_samples.ambiguous) - 1
-        return (
-            f"{name!r} names different samples on {first} and on "
-            f"{other}{f', as do {more} more ids' if more else ''}. "
-            f"Put the edge in front, as in {first}:{name}"
-        )
+        ids, holders, ambiguous = self.id_list.ids, self.known_samples.holders, self.known_samples.ambiguous
+        if ambiguous.get(WHOLE_LIST):
+            return (
+                f"the list has the heading {self.id_list.heading}, and {ambiguous[WHOLE_LIST]} "
+                "has turned out to have a column of that name, so its ids may have been misread"
+            )
+        cases = [
+            f"{spoken(ids[position])!r} names different samples on {holders[position]} and on {other}"
+            for position, other in ambiguous.items()
+        ]
+        first = next(iter(ambiguous))
+        example = f"{holders[first]}:{spoken(ids[first])}"
+        return f"{listing(cases, MOST_LISTED)}. Put the edge in front, as in {example}"
 
 
 def read_open_requests(fleet: Fleet, names: Collection[str] | None = None) -> list[Request]:

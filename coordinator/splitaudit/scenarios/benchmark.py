@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from splitaudit.cluster.session import Cluster
 from splitaudit.cluster.tasks import Progress
+from splitaudit.inputs.records import Records
 from splitaudit.judging.rules import NEWEST
 from splitaudit.provision.launching import running
 from splitaudit.provision.options import Setup
@@ -19,7 +20,7 @@ from splitaudit.provision.provisioning import write_site
 from splitaudit.provision.resolving import child_environment
 from splitaudit.reports.comparison import Benchmark, Run, rows_of, write_benchmark
 from splitaudit.reports.writing import check_out
-from splitaudit.requests.forget_sets import Erasure, Records, resolve
+from splitaudit.requests.forget_sets import Erasure, resolve
 from splitaudit.training.references import FIRST_SEED
 from splitaudit.training.run import Training, plan_of
 from splitaudit.versions.finder import Finder

@@ -22,8 +22,8 @@ MOST_BYTES, MOST_SIGN_IN_BYTES = 16 << 20, 4 << 10
 BURST_SECONDS = 5  # A caller may use this many seconds' worth of its rate at once.
 SESSION_SECONDS, MOST_SESSIONS = 12 * 3600, 1000
 HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; "
-    "frame-ancestors 'none'; base-uri 'none'",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",

@@ -6,22 +6,23 @@ import secrets
 import tempfile
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import escape
 from starlette.datastructures import FormData, UploadFile
 
+from splitaudit.inputs.records import Photo, Records, Subject
 from splitaudit.reports.receipt_files import page_of
 from splitaudit.reports.rendering import environment_of
-from splitaudit.requests.forget_sets import Records
 from splitaudit.requests.queue import NewRequest, refuse_if_oversized
 from splitaudit.service import routes
 from splitaudit.service.access import MOST_BYTES, SESSION_SECONDS, SIGN_IN, SIGN_OUT
-from splitaudit.service.routes import TheService
+from splitaudit.service.routes import Decided, IsOfficer, TheService
 from splitaudit_common.documents import checked, parse
 from splitaudit_common.errors import InputError, NodeError
+from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.evidence.version import DUE_DAYS
 
 ENDED_AT_ONCE = 100
@@ -50,7 +51,7 @@ def refusal(request: Request, status: int, cause: str) -> Response:
 
 
 async def _form(request: Request) -> FormData:
-    form, csrf = await request.form(max_files=1, max_part_size=MOST_BYTES), request.state.caller.csrf
+    form, csrf = await request.form(max_files=2, max_part_size=MOST_BYTES), request.state.caller.csrf
     if csrf and not secrets.compare_digest(str(form.get("csrf")).encode(errors="replace"), csrf.encode()):
         raise HTTPException(403, "that form is out of date. Go back, reload the page, and send it again.")
     return form
@@ -107,7 +108,10 @@ def requests(request: Request, service: TheService, every: bool = False, still: 
 
 
 def _new_form(request: Request, form: FormData, status: int = 200, cause: str = "") -> Response:
-    given = {name: str(form.get(name, "")) for name in ("name", "column", "due_days", "delete_originals")}
+    given = {
+        name: str(form.get(name, ""))
+        for name in ("name", "subject", "column", "due_days", "delete_originals")
+    }
     ids = escape(form.get("ids", ""))  # It is markup, so that its line breaks stay line breaks.
     return page(request, "new", status, given=given, ids=ids, due_days=DUE_DAYS, cause=cause)
 
@@ -119,22 +123,31 @@ def new(request: Request) -> Response:
     return _new_form(request, FormData())
 
 
-def _ids_in(form: FormData) -> list[str | int]:
-    """Reads the form's ids as `--forget-records` does, so that a list means the same in both."""
-    pasted, file = str(form.get("ids", "")), form.get("file")
-    if isinstance(file, UploadFile) and file.filename:
-        if pasted.strip():
-            raise InputError("there are pasted ids, and a file too. Give one of the two.")
-        label, content = file.filename, file.file.read()
-    elif pasted.strip():
-        label, content = "the pasted list", pasted.encode(errors="replace")
-    else:
-        raise InputError("paste the ids, or choose a file that lists them")
+def _upload(form: FormData, field: str) -> UploadFile | None:
+    file = form.get(field)
+    return file if isinstance(file, UploadFile) and file.filename else None
+
+
+def _records_in(form: FormData) -> Records:
+    """Reads the form's subject, photo or ids as the command line does, so that both mean the same."""
+    subject, pasted = (str(form.get(field, "")) for field in ("subject", "ids"))
+    photo, file = _upload(form, "photo"), _upload(form, "file")
+    if sum(map(bool, (subject.strip(), photo, pasted.strip(), file))) != 1:
+        raise InputError("give one of these: a person's id, a photo, pasted ids, or a file that lists them")
+    if subject.strip():
+        return Subject(subject)
+    if photo:
+        return Photo(photo.file.read())
+    label, content = (
+        (str(file.filename), file.file.read())
+        if file
+        else ("the pasted list", pasted.encode(errors="replace"))
+    )
     with tempfile.TemporaryDirectory() as folder:
         suffix = re.search(r"\.\w{1,12}$", label, re.ASCII)
         (path := Path(folder, f"ids{suffix[0] if suffix else ''}")).write_bytes(content)
         try:
-            return list(Records.read(path, str(form.get("column", "")).strip()).ids)
+            return Records.read(path, str(form.get("column", "")).strip())
         except InputError as error:
             said = str(error).replace(str(path), label).replace("--id-column", "the column")
             raise InputError(said) from error
@@ -145,8 +158,8 @@ def preview(request: Request, service: TheService, form: Form) -> Response:
     try:
         if not re.fullmatch(r"\d{1,4}", days := str(form.get("due_days") or DUE_DAYS).strip()):
             raise InputError("the days until it is due must be a whole number")
-        options = {"due_days": int(days), "delete_originals": "delete_originals" in form}
-        new = checked(NewRequest, name=str(form.get("name", "")).strip(), records=_ids_in(form), **options)
+        name = str(form.get("name", "")).strip()
+        new = NewRequest.of(name, _records_in(form), int(days), "delete_originals" in form)
         found = service.requests.preview(new)
     except (InputError, NodeError) as error:
         return _new_form(request, form, 422 if isinstance(error, InputError) else 503, str(error))
@@ -189,6 +202,29 @@ def cancel(service: TheService, name: str, _: Form) -> Response:
 @router.post("/requests/{name}/finish")
 def finish(service: TheService, name: str, form: Form) -> Response:
     service.requests.finish(name, "delete_originals" in form)
+    return _see(f"/requests/{name}")
+
+
+@router.get("/requests/{name}/look-alikes")
+def look_alikes(request: Request, service: TheService, officer: IsOfficer, name: str) -> Response:
+    found = routes.erasure_records(service, officer, name)
+    return page(
+        request,
+        "look_alikes",
+        name=name,
+        found=found,
+        deleting=service.requests.request(name).delete_originals,
+    )
+
+
+@router.post("/requests/{name}/look-alikes")
+def decide(service: TheService, name: str, form: Form) -> Response:
+    """Takes a decision for each look-alike that the page showed, and so none for one that has come since."""
+    for decision in get_args(Decision):
+        if samples := [sample for sample, choice in form.items() if choice == decision]:
+            service.requests.decide(
+                name, decision, checked(Decided, decision=decision, samples=samples).samples
+            )
     return _see(f"/requests/{name}")
 
 

@@ -2,14 +2,16 @@
 
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime, timedelta, timezone
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.site_lock import holding_site_lock
-from splitaudit.erasure import follow_up, step_by_step
+from splitaudit.erasure import follow_up, look_alikes, step_by_step
 from splitaudit.reports.checking import Checked, check_content
 from splitaudit.reports.coverage import KEY_FORMAT
+from splitaudit.reports.outcomes import Found
 from splitaudit.requests.closing import stored_receipt
 from splitaudit.requests.confirmation import unconfirmed_by
 from splitaudit.requests.drafting import NewClassError
@@ -20,6 +22,7 @@ from splitaudit.service.worker import Worker
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
+from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.evidence.version import ErasureRequest
 
 MOST_QUEUED = 10_000
@@ -146,25 +149,29 @@ class RequestApi:
             raise ConflictError(f"there is already an erasure request called {name}, which is not this one")
         return True
 
-    def _matches(self, new: NewRequest) -> Preview:
+    @contextmanager
+    def _previewing(self) -> Iterator[None]:
         if not self._previews.acquire(timeout=PREVIEW_WAIT_SECONDS):
             raise NodeError("the edges are busy with other previews. Try again in a moment.")
         try:
-            with closing(Fleet(self._fleet.file)) as fleet:
-                fleet.registry()  # Another coordinator may have used the name.
-                if self._is_repeat(new):
-                    raise ConflictError(f"erasure request {new.name} has been opened already")
-                return preview(fleet, new)
+            yield
         finally:
             self._previews.release()
 
+    def _matches(self, new: NewRequest) -> Preview:
+        with self._previewing(), closing(Fleet(self._fleet.file)) as fleet:
+            fleet.registry()  # Another coordinator may have used the name.
+            if self._is_repeat(new):
+                raise ConflictError(f"erasure request {new.name} has been opened already")
+            return preview(fleet, new)
+
     def preview(self, new: NewRequest) -> Preview:
-        new.check()
+        (new := new.reduced()).check()
         return self._matches(new)
 
     def open(self, new: NewRequest) -> tuple[RequestView, bool]:
         """Queues a request, and returns it with whether it is new. The nodes need not be reachable."""
-        new.check()
+        (new := new.reduced()).check()
         if self._is_repeat(new):
             return self.request(new.name), False
         try:
@@ -215,6 +222,22 @@ class RequestApi:
             raise ConflictError("a run is under way. Try again when it has ended.")
         with holding_site_lock(self._fleet.folder, service=True), Coordinator(self._fleet.file) as site:
             follow_up.finish(site, name, delete_originals=delete_originals)
+        return self.request(name)
+
+    def records(self, name: str, previews: bool) -> Found:
+        """Lists what the edges still have of a request. The previews are passed on, and stored nowhere."""
+        if self.request(name).stage in ("queued", "cancelled"):
+            raise ConflictError(f"no edge has erasure request {name} on its list")
+        with self._previewing(), Coordinator(self._fleet.file) as site:
+            return look_alikes.find(site, erasure=name, previews=previews)
+
+    def decide(self, name: str, decision: Decision, samples: Sequence[str] | None) -> RequestView:
+        if self.request(name).stage in ("queued", "cancelled"):
+            raise ConflictError(f"no edge has erasure request {name} on its list")
+        if self._worker.progress:
+            raise ConflictError("a run is under way. Try again when it has ended.")
+        with holding_site_lock(self._fleet.folder, service=True), Coordinator(self._fleet.file) as site:
+            step_by_step.decide_on_samples(site, name, decision, samples)
         return self.request(name)
 
     def receipt(self, name: str) -> tuple[bytes, Checked]:

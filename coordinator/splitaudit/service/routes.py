@@ -5,20 +5,31 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import ConfigDict, Field
 
 from splitaudit.reports.coverage import KEY_FILE
 from splitaudit.reports.kept_records import KeptRecord, kept_records, record_file
-from splitaudit.reports.outcomes import Versions
+from splitaudit.reports.outcomes import Found, Versions
 from splitaudit.reports.receipt_files import PAGE_FILE, RECEIPT_FILE, page_of
 from splitaudit.requests.queue import NewRequest, Preview
 from splitaudit.service.access import HEALTH
 from splitaudit.service.service import Service
 from splitaudit.service.views import RequestView, RunStatus, SiteView
 from splitaudit_common.documents import Document
+from splitaudit_common.evidence.requests import Decision, Keyed
 
 
 class Refusal(Document):
     error: str
+
+
+class Decided(Document):
+    model_config = ConfigDict(defer_build=False)  # FastAPI warns of a model that is built late.
+
+    decision: Decision
+    samples: Annotated[tuple[Keyed, ...], Field(fail_fast=True)] | None = Field(
+        None, description="Each one's `sample`. Default: all"
+    )
 
 
 class Erasures(Document):
@@ -136,6 +147,20 @@ def cancel_erasure(service: TheService, name: str) -> RequestView:
 def finish_erasure(service: TheService, name: str, delete_originals: bool = False) -> RequestView:
     """Asks the edges again what remains of a closed request, and signs a new receipt if that has changed."""
     return service.requests.finish(name, delete_originals)
+
+
+@router.get("/v1/erasures/{name}/records")
+def erasure_records(service: TheService, officer: IsOfficer, name: str) -> Found:
+    """What the edges still have of a request, with previews where they allow those. Not for auditors."""
+    if not officer:
+        raise HTTPException(403, "this token may not see which records a request has")
+    return service.requests.records(name, previews=True)
+
+
+@router.post("/v1/erasures/{name}/look-alikes")
+def decide_on_look_alikes(service: TheService, name: str, decided: Decided) -> RequestView:
+    """Says whether the request's look-alikes are its data. Those that are kept are trained on again."""
+    return service.requests.decide(name, decided.decision, decided.samples)
 
 
 @router.get("/v1/erasures/{name}/receipt", response_class=Response)

@@ -12,7 +12,8 @@ from pydantic import Field
 from splitaudit.store.documents import DocumentColumn
 from splitaudit_common.database import Database
 from splitaudit_common.documents import Digest, Document, added
-from splitaudit_common.evidence.requests import Keyed, any_suffix, keyed_id
+from splitaudit_common.evidence.requests import Keyed, Sealed, all_that_is_told, any_suffix, keyed_id
+from splitaudit_common.searches import search_in
 
 # Each stage names the last thing that was done. In "confirming", only nodes that were away have yet to sign.
 Stage = Literal[
@@ -49,6 +50,7 @@ class RecordList(Document):
     ids: tuple[str, ...]
     found: tuple[int, ...]  # The positions of the ids that some edge has turned out to hold.
     salt: str = added("")
+    heading: str = added("")  # The ids stood under this, but no edge that was asked has such a column.
 
     @property
     def salted(self) -> tuple[str, ...]:
@@ -57,12 +59,21 @@ class RecordList(Document):
 
     def keyed_names(self, key: str) -> tuple[str, ...]:
         """Returns digests by which an edge finds the records' ids, also under another suffix."""
-        return tuple(sorted({keyed_id(key, name) for each in self.ids for name in (each, any_suffix(each))}))
+        return tuple(
+            sorted(
+                {
+                    keyed_id(key, name)
+                    for each in self.ids
+                    if not search_in(each)
+                    for name in (each, any_suffix(each))
+                }
+            )
+        )
 
     @property
     def unknown(self) -> list[str]:
         found = set(self.found)
-        return [repr(each) for position, each in enumerate(self.ids) if position not in found]
+        return [each for position, each in enumerate(self.ids) if position not in found]
 
 
 class RequestSamples(Document):
@@ -78,15 +89,30 @@ class RequestSamples(Document):
     released: tuple[Keyed, ...] = added(())  # Samples that the operator has said to be other people's.
     unplaced: dict[str, tuple[int, ...]] = added({})  # By edge, as in Located.
     ids: tuple[Keyed, ...] = added(())  # Once the request is closed, its ids are kept only in this form.
+    subjects: tuple[Keyed, ...] = added(())
+    signatures: tuple[Sealed, ...] = added(())  # The edges look for copies and look-alikes of these pictures.
+    searches: tuple[int, ...] = added(())  # At these positions, an id names any number of records.
+    recognised: dict[str, tuple[Keyed, ...]] = added(
+        {}
+    )  # By edge: what it last found by subject or likeness.
 
     @property
-    def every(self) -> tuple[str, ...]:
+    def samples(self) -> tuple[str, ...]:
         return tuple(sorted({*self.others, *(one for each in self.named.values() for one in each)}))
+
+    @property
+    def every(self) -> set[str]:
+        """Returns the digests of all that the edges are told to look for."""
+        return all_that_is_told(self.samples, self.subjects, self.signatures)
 
     @property
     def records(self) -> int:
         """Counts the records that have been found. Two spellings of one id, or two copies, are one record."""
-        return len({frozenset(samples) or position for position, samples in self.named.items()})
+        searched = {sample for position in self.searches for sample in self.named.get(position, ())}
+        listed = {
+            position: samples for position, samples in self.named.items() if position not in self.searches
+        }
+        return len(searched) + len({frozenset(samples) or position for position, samples in listed.items()})
 
 
 def new_request_samples() -> RequestSamples:

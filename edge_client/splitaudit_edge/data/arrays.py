@@ -1,14 +1,19 @@
 """Reads npz files a row at a time."""
 
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.tables import heading
+from splitaudit_edge.data.columns import Column
 from splitaudit_edge.data.labels import number_labels
 from splitaudit_edge.data.source import (
     TEST_NAMES,
@@ -17,12 +22,14 @@ from splitaudit_edge.data.source import (
     Source,
     Split,
     at_rows,
+    column_in,
     fingerprint_of,
     from_array,
     unused,
 )
 
 _INPUTS, _LABELS = ("x", "images", "data", "inputs"), ("y", "labels", "targets")
+_CLASSES = ("classes", "class_names")
 _UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
@@ -59,9 +66,28 @@ def _flat(labels: Array) -> list[object]:
     return list((labels.argmax(1) if one_hot else labels.reshape(-1)).tolist())
 
 
+def _columns(file: Path, keys: list[str], split: str, count: int) -> dict[str, Column]:
+    """Returns the file's other arrays for this split, such as `id_train`, by their headings."""
+
+    def cells(key: str) -> list[object]:
+        try:
+            with np.load(file) as archive:
+                values = archive[key]
+        except _UNREADABLE as error:
+            raise InputError(f"cannot read {key} from {file}: {error}") from error
+        if values.shape[:1] != (count,):
+            raise InputError(f"{key} in {file} has the shape {values.shape}, and not {count} rows")
+        return list(values.tolist())
+
+    stems = {re.sub(f"^{split}_|_{split}$", "", key.lower()): key for key in keys if split in key.lower()}
+    others = {stem: key for stem, key in stems.items() if stem not in (*_INPUTS, *_LABELS, *_CLASSES)}
+    return {heading(stem): column_in([file], partial(cells, key)) for stem, key in others.items()}
+
+
 def read_npz(files: dict[str, Path]) -> Source:
     """Reads npz files. Each key of `files` is the split of that file's arrays whose names give none."""
     by_split: dict[str, tuple[Path, str, list[object]]] = {}
+    columns: dict[tuple[Path, str], dict[str, Column]] = {}  # The keys are a file, and the key of its inputs.
     names: tuple[str, ...] = ()
     for default, file in files.items():
         if not zipfile.is_zipfile(file):
@@ -73,7 +99,10 @@ def read_npz(files: dict[str, Path]) -> Source:
                     inputs, labels = _key(keys, _INPUTS, split), _key(keys, _LABELS, split)
                     if inputs and labels:
                         by_split[split or default] = (file, inputs, _flat(archive[labels]))
-                if named := _key(keys, ("classes", "class_names"), ""):
+                        columns[file, inputs] = _columns(
+                            file, keys, split, len(by_split[split or default][2])
+                        )
+                if named := _key(keys, _CLASSES, ""):
                     names = tuple(archive[named].astype(str).tolist())
         except _UNREADABLE as error:
             raise InputError(f"cannot read {file}: {error}") from error
@@ -94,7 +123,7 @@ def read_npz(files: dict[str, Path]) -> Source:
         def read(rows: Array) -> Iterator[Sample]:
             return map(from_array, at_rows(_rows(file, key, len(labels)), rows))
 
-        return Split.of(labels, read)
+        return replace(Split.of(labels, read), columns=columns[file, key])
 
     train, *test = (split_of(*part[:2], labels) for part, labels in zip(parts, numbered, strict=True))
     warnings = unused([f"{key} in {file.name}" for file, key, _ in tests[1:]])

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from PIL import Image
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.models.building import GENERATOR_LOCK
+from splitaudit_common.tables import heading
 from splitaudit_common.user_code import blame, load_object
+from splitaudit_edge.data.columns import Column
 from splitaudit_edge.data.labels import CODES_FROM, number_labels
 from splitaudit_edge.data.source import TEST_NAMES, Array, Sample, Source, Split, from_array
 
@@ -146,7 +149,7 @@ def _read(reference: str, labels_in: str) -> Source:
     groups = [split_columns.get(part, []) for split_columns in columns]
     classes, labels = number_labels(*groups, indices=len(names) > CODES_FROM)
 
-    def split_of(data_set: Any, numbered: Array) -> Split:
+    def split_of(data_set: Any, numbered: Array, parts: dict[str, list[Any]]) -> Split:
         def read(rows: Array) -> Iterator[Sample]:
             for row in rows.tolist():
                 sample = _parts(data_set, row)[inputs]
@@ -156,11 +159,12 @@ def _read(reference: str, labels_in: str) -> Source:
                     sample = from_array(array) if array.dtype == np.uint8 else array.astype(np.float32)
                 yield sample
 
-        return Split.of(numbered, read)
+        others = {heading(key): Column.of(values) for key, values in parts.items() if key != part}
+        return replace(Split.of(numbered, read), columns=others)
 
-    train, *test = map(split_of, data_sets, labels)
+    train, *test = map(split_of, data_sets, labels, columns)
     use_names = len(names) >= len(classes) and classes == tuple(map(str, range(len(classes))))
-    contents.update(ascii((names, groups)).encode())
+    contents.update(ascii((names, columns)).encode())
     return Source(
         names if use_names else classes, train, test[0] if test else None, contents.hexdigest(), warnings
     )

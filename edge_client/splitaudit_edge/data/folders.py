@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from splitaudit_common.documents import digest_of
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.names import as_posix, find_name, folded, tidy
+from splitaudit_common.pictures.decoding import NO_HEIC
 from splitaudit_common.tables import read_table
-from splitaudit_edge.data.images import NO_HEIC
 from splitaudit_edge.data.source import (
     TEST_NAMES,
     TRAIN_NAMES,
@@ -35,7 +35,7 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _place_in_order(relative: str) -> tuple[bytes, str]:
     """Returns a sort key that survives a copy and a change of file type, since a folder has no order."""
-    stem = str(PurePosixPath(relative).with_suffix(""))
+    stem = relative.rpartition(".")[0]
     return hashlib.sha256(os.fsencode(stem)).digest(), relative
 
 
@@ -82,15 +82,18 @@ class _Reader:
     def split(self, folder: Path) -> tuple[Split, str]:
         images, annotated = [], _is_annotated(folder)
         for file, label in self._by_annotation(folder) if annotated else self._by_folder(folder):
-            if PurePosixPath(file).suffix.lower() in IMAGE_SUFFIXES:
+            if file[file.rfind(".") :].lower() in IMAGE_SUFFIXES:
                 images.append((file, label))
             else:
                 (self.strays if file.endswith("_boxes.txt") else self.skipped).append(file)
         self.note_loose_files(folder)
-        images.sort(key=lambda image: _place_in_order(as_posix(os.path.relpath(image[0], folder))))
-        paths = [os.path.relpath(file, self.root) for file, _ in images]
-        read = [*(self.root / path for path in paths), *([folder / _ANNOTATIONS] if annotated else [])]
-        return Split.of_files([label for _, label in images], self.root, paths), fingerprint_of(read)
+        # Each file's path starts with its folder's, and cutting that off is far quicker than `relpath`.
+        in_folder, in_root = (len(str(start / "x")) - 1 for start in (folder, self.root))
+        images.sort(key=lambda image: _place_in_order(as_posix(image[0][in_folder:])))
+        split = Split.of_files(
+            [label for _, label in images], self.root, [file[in_root:] for file, _ in images]
+        )
+        return split, fingerprint_of([folder / _ANNOTATIONS] if annotated else [], split)
 
     def warnings(self) -> tuple[str, ...]:
         hidden = [

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.names import as_posix, folded
 from splitaudit_common.tables import Row, read_table
+from splitaudit_edge.data.columns import Column
 from splitaudit_edge.data.folders import is_a_picture
 from splitaudit_edge.data.labels import (
     about_split_column,
@@ -21,6 +24,13 @@ from splitaudit_edge.data.walking import files_below
 _PATH = ("path", "filepath", "imagepath", "filename", "file", "image", "img")
 _LABEL = ("label", "class", "classname", "category", "target", "labels")
 _SPLIT = ("split", "set", "subset")
+
+
+class _Entry(NamedTuple):
+    path: str
+    label: str
+    split: str
+    others: dict[str, str]  # These are the row's other cells, by their headings.
 
 
 def _column(file: Path, header: list[str], names: tuple[str, ...]) -> int | None:
@@ -59,8 +69,8 @@ def _entries(
     labels_in: str,
     warnings: list[str],
     holding_out: bool,
-) -> Iterator[tuple[str, str, str]]:
-    """Yields each row's path, label and split. `split` is that of a file which is one of several."""
+) -> Iterator[_Entry]:
+    """Yields the table's rows. `split` is that of a file which is one of several."""
     header, rows = read_table(file, _PATH)
     for line, cells in rows:
         if any(cells[len(header) or 2 :]):
@@ -80,14 +90,19 @@ def _entries(
         }
         parts = _splits(file, others, warnings, holding_out)
     columns = (*(_cells(rows, column) for column in used), parts or [split or "train"] * len(rows))
-    for (line, _), path, label, part in zip(rows, *columns, strict=True):
+    for (line, cells), path, label, part in zip(rows, *columns, strict=True):
         if not (path and label):
             raise InputError(f"{file}, line {line}: the {'label' if path else 'path'} is missing")
         if folded(part) not in TRAIN_NAMES + TEST_NAMES:
             raise InputError(f"{file}, line {line}: the split is {part!r}, and not train, val or test")
         if not (lenient or (file.parent / as_posix(path)).is_file()):
             raise InputError(f"{file}, line {line}: there is no file {file.parent / as_posix(path)}")
-        yield as_posix(path), label, folded(part)
+        others_in_row = {
+            name: cell
+            for column, (name, cell) in enumerate(zip(names, cells, strict=False))
+            if column not in used
+        }
+        yield _Entry(as_posix(path), label, folded(part), others_in_row)
 
 
 def read_listings(
@@ -103,22 +118,27 @@ def read_listings(
         )
     ]
     root = next(iter(files.values())).parent
-    classes, [labels] = number_labels([label for _, label, _ in entries])
-    present = {part for _, _, part in entries}
+    classes, [labels] = number_labels([entry.label for entry in entries])
+    present = {entry.split for entry in entries}
 
     def split_of(names: tuple[str, ...]) -> Split:
-        chosen = [number for number, entry in enumerate(entries) if entry[2] in names]
-        return Split.of_files(labels[chosen], root, [entries[number][0] for number in chosen])
+        numbers = [number for number, entry in enumerate(entries) if entry.split in names]
+        chosen = [entries[number] for number in numbers]
+        headings = {name for entry in chosen for name in entry.others}
+        columns = {name: Column.of([entry.others.get(name) for entry in chosen]) for name in headings}
+        return replace(
+            Split.of_files(labels[numbers], root, [entry.path for entry in chosen]), columns=columns
+        )
 
     tests = [name for name in TEST_NAMES if name in present]
     warnings += unused([f"the rows marked {name}" for name in tests[1:]])
-    fingerprint = fingerprint_of([*files.values(), *(root / path for path, _, _ in entries)])
-    test = split_of((tests[0],)) if tests else None
+    train, test = split_of(TRAIN_NAMES), split_of((tests[0],)) if tests else None
+    fingerprint = fingerprint_of(files.values(), train, *([test] if test else []))
 
     def unlisted() -> list[str]:
         """Returns the pictures that no row lists, since removing a photo's line does not delete it."""
-        listed = {path for path, _, _ in entries}
+        listed = {entry.path for entry in entries}
         below = (os.path.relpath(file, root) for file in files_below(str(root), [], fault=lambda _: None))
         return [path for path in below if is_a_picture(path) and as_posix(path) not in listed]
 
-    return Source(classes, split_of(TRAIN_NAMES), test, fingerprint, tuple(warnings), unlisted=unlisted)
+    return Source(classes, train, test, fingerprint, tuple(warnings), is_a_listing=True, unlisted=unlisted)

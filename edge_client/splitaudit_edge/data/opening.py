@@ -5,13 +5,24 @@ from pathlib import Path
 
 from splitaudit_common.config import BUILT_IN_DATA, DataConfig
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.tables import heading
 from splitaudit_common.user_code import anchored, split_reference
 from splitaudit_edge.data import builtin
 from splitaudit_edge.data.arrays import read_npz
+from splitaudit_edge.data.columns import Column
 from splitaudit_edge.data.downloads import CIFAR_FOLDER, downloads_in, is_mnist, read_cifar, read_mnist
 from splitaudit_edge.data.folders import read_folders, split_folder
 from splitaudit_edge.data.listings import read_listings
-from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, hold_out, unused, words_of
+from splitaudit_edge.data.source import (
+    TEST_NAMES,
+    TRAIN_NAMES,
+    Source,
+    Split,
+    hold_out,
+    stamps_of_rows,
+    unused,
+    words_of,
+)
 from splitaudit_edge.data.walking import is_stray
 
 
@@ -126,6 +137,30 @@ def _warned(source: Source, *warnings: str) -> Source:
     return replace(source, warnings=(*source.warnings, *warnings))
 
 
+def _subjects_of(split: Split, config: DataConfig) -> Column | None:
+    if config.subject_pattern and split.paths is None:
+        raise InputError(
+            f"{config.source} has rows and no paths. Name a column of subjects in place of a pattern."
+        )
+    if config.subject_pattern:
+        return Column.in_paths(config.subject_pattern, split.paths or ())
+    if config.subject_column and len(split) and heading(config.subject_column) not in split.columns:
+        others = listing(sorted(split.columns)) or "none"
+        raise InputError(
+            f"a split of {config.source} has no column of subjects called {config.subject_column}. "
+            f"Besides its samples and labels it has: {others}."
+        )
+    return split.columns.get(heading(config.subject_column), Column.of(())) if config.subject_column else None
+
+
+def _completed(split: Split, fingerprint: str, config: DataConfig) -> Split:
+    """Gives a split its subjects and, if its reader has made none, its stamps."""
+    stamps = (
+        split.stamps if len(split.stamps) else stamps_of_rows(fingerprint, int(split.rows.max(initial=0)) + 1)
+    )
+    return replace(split, stamps=stamps, subjects=_subjects_of(split, config))
+
+
 def is_factory(config: DataConfig, folder: Path) -> bool:
     """Returns whether the data comes from the user's code, so that no file tells when it has changed."""
     is_a_path = (folder / Path(config.source).expanduser()).exists()
@@ -146,6 +181,11 @@ def open_source(
     """
     opener = _Opener(config.label_column, lenient, may_be_empty, config.holdout is not None)
     source = opener.open(config.source, folder)
+    source = replace(
+        source,
+        train=_completed(source.train, f"train {source.fingerprint}", config),
+        test=source.test and _completed(source.test, f"test {source.fingerprint}", config),
+    )
     if not (len(source.train) or may_be_empty):
         raise InputError(f"{config.source} holds no training samples")
     need_test = need_test and not may_be_empty

@@ -2,14 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from splitaudit_common.errors import InputError, listing
-from splitaudit_edge.data.images import open_image
+from splitaudit_common.pictures.decoding import open_image
+from splitaudit_common.tables import heading
+from splitaudit_edge.data.columns import Column
 from splitaudit_edge.data.labels import about_split_column, label_column, may_be_a_split, number_labels
 from splitaudit_edge.data.source import (
     Array,
@@ -17,7 +21,9 @@ from splitaudit_edge.data.source import (
     Source,
     Split,
     at_rows,
+    column_in,
     fingerprint_of,
+    stamps_of_rows,
 )
 
 _LABELS = ("label", "labels", "fine_label", "class", "target")
@@ -77,6 +83,7 @@ def is_labelled(files: list[Path], labels_in: str = "") -> bool:
 
 def read_parquet(train: list[Path], test: list[Path], labels_in: str = "") -> Source:
     image_column, labels_in, names = _layout(train[0], labels_in)
+    fingerprint = fingerprint_of(train + test)
     groups = [[cell for _, _, cell in _cells(files, labels_in)] for files in (train, test)]
     if any(isinstance(cell, list | dict) for group in groups for cell in group):
         raise InputError(
@@ -101,9 +108,14 @@ def read_parquet(train: list[Path], test: list[Path], labels_in: str = "") -> So
         def read(rows: Array) -> Iterator[Sample]:
             return map(image_in, at_rows(_cells(files, image_column), rows))
 
-        return Split.of(numbered, read)
+        def column(name: str) -> Column:
+            return column_in(files, lambda: (cell for _, _, cell in _cells(files, name)))
+
+        # Each file has its own stamps, so that a new one costs only its own decoding.
+        stamps = [stamps_of_rows(fingerprint_of([file]), pq.read_metadata(file).num_rows) for file in files]
+        others = [name for name in pq.read_schema(files[0]).names if name not in (image_column, labels_in)]
+        columns = {heading(name): column(name) for name in others}
+        return replace(Split.of(numbered, read), stamps=np.concatenate(stamps), columns=columns)
 
     held_out = split_of(test, labels[1]) if test else None
-    return Source(
-        tuple(names or classes), split_of(train, labels[0]), held_out, fingerprint_of(train + test), warnings
-    )
+    return Source(tuple(names or classes), split_of(train, labels[0]), held_out, fingerprint, warnings)

@@ -1,9 +1,10 @@
 """Every kind of data set is opened as a `Source`, which has a training and a test `Split`."""
 
+import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from splitaudit_common.documents import digest_of
-from splitaudit_common.errors import InputError, listing
-from splitaudit_edge.data.images import open_image
+from splitaudit_common.errors import InputError, NodeError, listing
+from splitaudit_common.pictures.decoding import open_image
+from splitaudit_edge.data.columns import Column
 
 Array = NDArray[Any]
+STAMP = np.dtype("V16")
 # A sample is an image, or a float32 array that is ready for the model but for its mean and std.
 Sample = Image.Image | Array
 TRAIN_NAMES = ("train", "training")
@@ -33,6 +35,10 @@ class Split:
     # These are indexed by row. Without them, a record's id is its row number.
     paths: Sequence[str] | None = None
     root: Path = Path()  # The paths start at this folder.
+    # By row, these change whenever a sample may have. `open_source` fills them in if the reader has not.
+    stamps: Array = field(default_factory=lambda: np.empty(0, STAMP))
+    columns: Mapping[str, Column] = field(default_factory=dict)  # The keys are their plain headings.
+    subjects: Column | None = None
 
     @classmethod
     def of(
@@ -45,7 +51,15 @@ class Split:
         def image_at(row: int) -> Sample:
             return open_image(root / paths[row], root / paths[row])
 
-        return replace(cls.of(labels, lambda rows: map(image_at, rows), paths), root=root)
+        split = cls.of(labels, lambda rows: map(image_at, rows), paths)
+        return replace(split, root=root, stamps=stamps_of_files(root, paths))
+
+    def is_as_stamped(self, rows: Array) -> bool:
+        """Returns whether these rows' files are untouched since they were listed."""
+        paths = self.paths or ()
+        return np.array_equal(
+            stamps_of_files(self.root, [paths[row] for row in rows.tolist()]), self.stamps[rows]
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -69,6 +83,8 @@ class Source:
     skipped: tuple[str, ...] = ()  # These files are no samples. They include those that systems leave behind.
     set_aside: tuple[str, ...] = ()  # These say why some files that hold many samples could not be read.
 
+    is_a_listing: bool = False  # A table names its files, which may lie anywhere.
+
     # This gives the paths of the pictures that lie among the samples' files, and are no samples.
     unlisted: Callable[[], Sequence[str]] = tuple
 
@@ -83,23 +99,48 @@ def words_of(name: object) -> list[str]:
     return re.split(r"[^a-z]+", str(name).lower())
 
 
-def stamp_of(file: str) -> tuple[int, ...] | None:
-    """Returns values that change whenever a file does, or None if it cannot be reached.
+def stamp_of(file: str) -> bytes:
+    """Returns a hash that changes whenever a file does, or can no longer be reached.
 
     Size and date are not enough: files from an archive may share both, and then swap names.
     """
     try:
         status = os.stat(file)  # noqa: PTH116
+        facts = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
     except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        facts = ""
+    return hashlib.blake2b(os.fsencode(f"{facts}:{file}"), digest_size=STAMP.itemsize).digest()
 
 
-def fingerprint_of(files: Iterable[Path]) -> str:
-    digest = ""
-    for file in map(str, files):
-        digest = digest_of([digest, ascii((file, stamp_of(file)))])
-    return digest
+def stamps_of_files(root: Path, paths: Iterable[str]) -> Array:
+    start = f"{root}/"
+    return np.frombuffer(
+        b"".join(stamp_of(path if path[0] == "/" else start + path) for path in paths), STAMP
+    )
+
+
+def stamps_of_rows(fingerprint: str, count: int) -> Array:
+    """Returns the stamps of rows that change together, when `fingerprint` does."""
+    halves = np.frombuffer(hashlib.sha256(fingerprint.encode()).digest()[:16], np.uint64)
+    return (halves + np.arange(count, dtype=np.uint64)[:, None]).view(STAMP).reshape(-1)
+
+
+def fingerprint_of(files: Iterable[Path], *splits: Split) -> str:
+    stamps = [*(stamp_of(str(file)) for file in files), *(split.stamps.tobytes() for split in splits)]
+    return hashlib.sha256(b"".join(stamps)).hexdigest()
+
+
+def column_in(files: Sequence[Path], read: Callable[[], Iterable[object]]) -> Column:
+    """Returns a column that is read later. If its files have changed by then, its rows could be others'."""
+    fingerprint = fingerprint_of(files)
+
+    def read_unchanged() -> list[object]:
+        cells = list(read())
+        if fingerprint_of(files) != fingerprint:
+            raise NodeError("its data has just changed. Run the command again.")
+        return cells
+
+    return Column(read_unchanged)
 
 
 def unused(what: Sequence[object], why: str = "another split is tested on") -> tuple[str, ...]:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator
 
 from splitaudit_common.errors import InputError
-from splitaudit_common.names import folded
 
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "@eadir"}
 _SYSTEM_NAMES |= {"system volume information", "lost+found", "__pycache__"}
@@ -12,7 +11,11 @@ Fault = Callable[[InputError], None]
 
 
 def is_stray(name: str) -> bool:
-    return name.startswith(".") or folded(name) in _SYSTEM_NAMES or name.endswith(("Zone.Identifier", "\r"))
+    return (
+        name.startswith(".")
+        or name.strip().lower() in _SYSTEM_NAMES
+        or name.endswith(("Zone.Identifier", "\r"))
+    )
 
 
 def _refuse(error: InputError) -> None:
@@ -37,7 +40,8 @@ def files_below(folder: str, strays: list[str], fault: Fault = _refuse) -> Itera
             )
             children.clear()
             continue
-        strays += [f"{parent}/{name}" for name in (*children, *names) if is_stray(name)]
-        children[:] = [child for child in children if not is_stray(child)]
+        stray_names = dict.fromkeys(filter(is_stray, (*children, *names)))
+        strays += [f"{parent}/{name}" for name in stray_names]
+        children[:] = [child for child in children if child not in stray_names]
         above |= {os.path.join(parent, child): (*ancestors, real) for child in children}  # noqa: PTH118
-        yield from (f"{parent}/{name}" for name in names if not is_stray(name))
+        yield from (f"{parent}/{name}" for name in names if name not in stray_names)

@@ -82,7 +82,7 @@ def test_a_flipped_bit_is_named_never_served_and_mended_from_memory(rig):
 
 
 def test_a_flipped_bit_in_the_decoded_cache_changes_no_result(rig):
-    flip(next((rig.folder / "edge-1").glob("store/cache/*/test.bin")))
+    flip(next((rig.folder / "edge-1").glob("store/cache/*/samples-*.bin")))
     with pytest.raises(IntegrityError, match=r"edge-1: .*test\.bin has changed"):
         rig.site.audit(forget=1)
 

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image
 
 import splitaudit
 from forging import Forger
-from photos import CODE, FAST, Cameras, base_file, path_of, pixels
+from photos import CODE, FAST, Cameras, base_file, path_of, pixels, retouched
 from rig import Rig, png
 from splitaudit import EdgeData, InputError, NodeError, Records
 from splitaudit.provision.identity.membership import revoke
@@ -219,7 +219,7 @@ def test_a_new_site_starts_with_the_exclusions_of_an_old_one(tmp_path):
         old.site.erasure.open("class", "c1")
         old.site.erase("edge", EdgeData("shed"), out=tmp_path / "receipts")
     (tmp_path / "gate" / path_of(3)).rename(tmp_path / "yard" / path_of(3, "moved"))
-    (tmp_path / "gate" / path_of(6)).write_bytes(png(pixels(6) ^ 1))
+    (tmp_path / "gate" / path_of(6)).write_bytes(png(retouched(6)))
     setup = splitaudit.Setup(model=f"{CODE}:net", cut="b", classes=("c2", "c0", "c1"))
     splitaudit.init(tmp_path / "new", setup, tmp_path / "hosts.toml", receipts=[tmp_path / "receipts"])
     with Rig(tmp_path / "new") as new:

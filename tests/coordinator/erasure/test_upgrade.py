@@ -17,7 +17,7 @@ import pytest
 import splitaudit
 from attended import Inbox, until
 from conftest import moved
-from photos import CODE, FAST, path_of, pixels
+from photos import CODE, FAST, path_of, retouched
 from rig import Rig, png
 from splitaudit import Records
 from splitaudit.cluster.config import SiteConfig
@@ -99,7 +99,7 @@ def test_a_site_of_the_second_release_closes_its_requests_and_finishes_those_tha
     folder = stored_site("site-2.tar.xz", tmp_path)
     kept = genuine(folder / "evidence" / "kept" / "receipt.json", folder)
     assert (kept.verdict, kept.complete) == ("complete", False)
-    (folder / "gate-photos" / path_of(3)).write_bytes(png(pixels(3) ^ 1))
+    (folder / "gate-photos" / path_of(3)).write_bytes(png(retouched(3)))
     with Rig(folder) as rig:
         done = rig.site.erasure.run(max_accuracy_drop=1)
         assert (done.closed, done.missing) == (("open", "queued"), {}), "the blank photos are still known"

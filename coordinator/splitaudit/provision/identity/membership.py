@@ -47,6 +47,8 @@ def add_edge(
     proxy: str | None = None,
     data: str,
     holdout: float | None = None,
+    subject_pattern: str = "",
+    subject_column: str = "",
     device: str = "cpu",
     server: str | None = None,
     out: Path | str | None = None,
@@ -56,7 +58,13 @@ def add_edge(
     Without an `address`, it dials out.
     """
     host = checked(EdgeHost, name=name, address=address, proxy=proxy)
-    source = checked(DataConfig, source=data, holdout=holdout)
+    source = checked(
+        DataConfig,
+        source=data,
+        holdout=holdout,
+        subject_pattern=subject_pattern,
+        subject_column=subject_column,
+    )
     key, authority = read_request(Path(request), name), authority_of(Path(site))
     with closing(Fleet(Path(site))) as fleet:
         folder = Path(out) if out else fleet.folder / name

@@ -160,6 +160,7 @@ def judge_erasure(
         },
         altered={edge: entry.altered for edge, entry in erasure.excluding.items() if entry.altered},
         unplaced={edge: entry.unplaced for edge, entry in erasure.excluding.items() if entry.unplaced},
+        kinds={edge: entry.kinds for edge, entry in erasure.excluding.items() if entry.kinds},
         left=tuple(step for check in CHECKS for step in check(erasure)),
         attestation=attestation,
     )

@@ -1,0 +1,1 @@
+"""Reads pictures, and recognises one picture in another form."""
