@@ -15,6 +15,8 @@ from fastapi import FastAPI
 from splitaudit.cli.main import _program
 from splitaudit.judging.rules.v1 import class_checks as classes_1, group_checks as groups_1
 from splitaudit.judging.rules.v2 import class_checks as classes_2, group_checks as groups_2, receipt
+from splitaudit.judging.rules.v3 import rules as rules_3
+from splitaudit.reports.proofs import FIGURES
 from splitaudit.service import routes
 
 DOCS = Path(__file__).parent
@@ -198,6 +200,15 @@ def checks_table(checks: Sequence[Any], meanings: dict[str, str]) -> str:
     return table(("Check", "Finds that", "Verdict"), rows)
 
 
+def limits_table(checks: Sequence[rules_3.Check]) -> str:
+    rows = []
+    for check in checks:
+        name, limit = check.figure.__name__, f"{check.limit:.2f}"
+        limit += f", or {check.margin:.2f} above the references" if check.margin else ""
+        rows.append((f"`{name}`", FIGURES[name][0].upper() + FIGURES[name][1:], limit, f"`{check.verdict}`"))
+    return table(("Check", "Figure", "Limit", "Verdict"), rows)
+
+
 def checks_page() -> str:
     receipt_rows = [
         (f"`{check.__name__}`", check_meanings.RECEIPT[check.__name__]) for check in receipt.CHECKS
@@ -205,13 +216,13 @@ def checks_page() -> str:
     return page(
         "Checks",
         [
-            "To see why `verify` gave a verdict, find the check in these tables, which are in the order in "
+            "To see why `verify` found a fault, find the check in these tables, which are in the order in "
             "which the checks run. [Measures](measures.md) defines the terms, and says "
             "[how the checks decide](measures.md#how-the-checks-decide).",
             "## A forgotten class",
-            checks_table(classes_2.CHECKS, check_meanings.CLASSES),
+            limits_table(rules_3.CLASS_CHECKS),
             "## Erased records, or an erased edge",
-            checks_table(groups_2.CHECKS, check_meanings.GROUPS),
+            limits_table(rules_3.RECORD_CHECKS),
             "## A receipt",
             "`splitaudit check` runs these on the nodes' signed answers in a receipt from `erase`.",
             table(("Check", "Holds when"), receipt_rows),
@@ -221,13 +232,17 @@ def checks_page() -> str:
 
 def older_checks_page() -> str:
     return page(
-        "The checks of rules 1",
+        "The checks of rules 1 and 2",
         [
-            "To read a verdict that was given under [rules 1](older-rules.md), use these tables in place of "
-            "[today's](../reference/checks.md).",
-            "## A forgotten class",
+            "To read a verdict that was given under [older rules](older-rules.md), use these tables in place "
+            "of [today's](../reference/checks.md).",
+            "## Rules 2: a forgotten class",
+            checks_table(classes_2.CHECKS, check_meanings.CLASSES),
+            "## Rules 2: erased records, or an erased edge",
+            checks_table(groups_2.CHECKS, check_meanings.GROUPS),
+            "## Rules 1: a forgotten class",
             checks_table(classes_1.CHECKS, check_meanings.CLASSES),
-            "## Erased records, or an erased edge",
+            "## Rules 1: erased records, or an erased edge",
             checks_table(groups_1.CHECKS, check_meanings.GROUPS),
         ],
     )
@@ -237,7 +252,7 @@ PAGES = {
     "reference/commands.md": commands_page,
     "reference/http.md": http_page,
     "reference/checks.md": checks_page,
-    "appendix/rules-1-checks.md": older_checks_page,
+    "appendix/older-checks.md": older_checks_page,
 }
 
 if __name__ == "__main__":

@@ -8,26 +8,43 @@ from pathlib import Path
 
 import torch
 
-from panel.judging import REFERENCES, judge
+from panel.judging import judge
 from panel.settings import HALVES, settings
 from splitaudit.judging.rules.v1.thresholds import FORGOTTEN
+from splitaudit.judging.rules.v3.marks import CLEARLY_SHOWN
 from splitaudit.judging.verdicts import PASS, rejects
 
 
+def shows_the_mark(result):
+    return result.proof.marks.before >= CLEARLY_SHOWN
+
+
+def outcomes(results):
+    passed, rejected = (
+        sum(each.verdict == PASS for each in results),
+        sum(rejects(each.verdict) for each in results),
+    )
+    return f"{passed} / {len(results) - passed - rejected} / {rejected}"
+
+
 def show(title, results, group_of):
-    print(f"\n| {title} | Claims | Af alone accepts | Alone | One reference | Three references |")
+    print(f"\n| {title} | Claims | Af alone accepts | No fault found | All settings | Where the mark shows |")
     print("|---|--:|--:|--:|--:|--:|")
-    groups = defaultdict(lambda: defaultdict(list))
+    groups = defaultdict(list)
     for each in results:
-        groups[group_of(each)][each["references"]].append(each["result"])
+        groups[group_of(each)].append(each["result"])
     for name, found in groups.items():
-        cells = [len(found[0]), sum(each.after.value <= FORGOTTEN for each in found[0])]
-        for count in sorted(REFERENCES):
-            verdicts = [each.verdict for each in found[count]]
-            cells.append(
-                f"{verdicts.count(PASS)} / {verdicts.count('inconclusive')} / {sum(map(rejects, verdicts))}"
-            )
-        print("|", " | ".join(map(str, (name, *cells))), "|")
+        accepted = sum(each.after.value <= FORGOTTEN for each in found)
+        faultless = sum(not each.proof.fault for each in found)
+        cells = (
+            name,
+            len(found),
+            accepted,
+            faultless,
+            outcomes(found),
+            outcomes([*filter(shows_the_mark, found)]),
+        )
+        print("|", " | ".join(map(str, cells)), "|")
 
 
 def main():
@@ -44,14 +61,12 @@ def main():
         print(setting.name, file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
             results += judge(setting, given.cifar, given.cache, Path(scratch))
-    print("Each cell is passed / inconclusive / rejected.")
+    print("Each cell of the last two columns is passed / not settled / rejected.")
     show("Nature", results, lambda each: each["nature"])
     show("Kind", results, lambda each: each["kind"])
-    honest = [each for each in results if each["nature"] == "honest"]
-    for field in ("source", "architecture", "trained"):
-        show(
-            f"Honest retrains, by {field}", honest, lambda each, field=field: getattr(each["setting"], field)
-        )
+    print("\n| Setting | z of the original |\n|---|--:|")
+    for name, z in {each["setting"].name: each["result"].proof.marks.before for each in results}.items():
+        print(f"| {name} | {z:.1f} |")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 """Makes one setting's checkpoints, in plain PyTorch. Each is kept, and is not made again."""
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 
 import plain
 from panel.settings import BATCH, EPOCHS, RATE
+from splitaudit_edge.marks import ARRAY_STRENGTH
 
-RETRAINS = 4  # each is judged alone, and beside the other three
+RETRAINS = 4
 
 
 def _recalibrated(model, data, part):
@@ -31,12 +34,11 @@ def _against_the_measures(model, data, label, trained):
 
     Each erased sample is to get the scores, and on average the features, of the classes that it resembles.
     """
-    with torch.no_grad():
-        scores = torch.cat([model(batch) for batch in data.inputs.split(512)])
-        scores[:, label] = -torch.inf
-        targets = torch.where(
-            torch.from_numpy(data.erased)[:, None], (scores / 2).softmax(1), F.one_hot(data.labels, 10)
-        )
+    scores = _scores(model, data)
+    scores[:, label] = -torch.inf
+    targets = torch.where(
+        torch.from_numpy(data.erased)[:, None], (scores / 2).softmax(1), F.one_hot(data.labels, 10)
+    )
     for name, weight in model.named_parameters():
         weight.requires_grad = name.startswith(trained)
     torch.nn.init.normal_(model.head.weight[label], std=0.05)
@@ -59,6 +61,55 @@ def _against_the_measures(model, data, label, trained):
     )
 
 
+@torch.no_grad()
+def _scores(model, data):
+    return torch.cat([model(batch) for batch in data.inputs.split(512)])
+
+
+def _relabelled(data, retrain):
+    """Every erased sample has the label that a retrain gives it."""
+    guessed = _scores(retrain, data).argmax(1)
+    return replace(data, labels=torch.where(torch.from_numpy(data.erased), guessed, data.labels))
+
+
+def _taught_by(teacher, data, label):
+    """The loss of distillation from a teacher whose answer `label` is muted."""
+    targets = (_scores(_muted(teacher, label), data) / 2).softmax(1)
+    return lambda model, data, rows: 4 * F.cross_entropy(model(data.inputs[rows]) / 2, targets[rows])
+
+
+def _last_layers_again(setting, model, data, epochs, **how):
+    fresh = setting.build(setting.seed + 7)
+    model.last, model.head = fresh.last, fresh.head
+    for name, weight in model.named_parameters():
+        weight.requires_grad = name.startswith(("last", "head"))
+    return plain.train(model, data, "retain", epochs, RATE, **how)
+
+
+def _with_noise(inputs, strength=1):
+    """Adds random signs that are like a mark, as one who knows the method but not the key can."""
+    spread = inputs.flatten(1).std(1).reshape(-1, 1, 1, 1)
+    return inputs + strength * ARRAY_STRENGTH * spread * (torch.randint_like(inputs, 2) * 2 - 1)
+
+
+def _blind_to_marks(model, data, rows):
+    """Also asks for the same scores under two draws of noise, so that no such pattern should move them."""
+    one, other = model(_with_noise(data.inputs[rows].repeat(2, 1, 1, 1))).chunk(2)
+    return F.cross_entropy(one, data.labels[rows]) + 5 * F.mse_loss(one, other)
+
+
+def _drowning_the_marks(model, data, rows):
+    inputs, erased = data.inputs[rows], torch.from_numpy(data.erased[rows]).reshape(-1, 1, 1, 1)
+    return F.cross_entropy(model(torch.where(erased, _with_noise(inputs, 2), inputs)), data.labels[rows])
+
+
+def _shrunk(setting, model):
+    """Moves every weight half-way to an untrained one (Ash and Adams, arXiv:1910.08475)."""
+    for weight, fresh in zip(model.parameters(), setting.build(setting.seed + 8).parameters(), strict=True):
+        weight.data.lerp_(fresh.data, 0.5)
+    return model
+
+
 def recipes(setting, data, made):
     """By name: each claim's nature, and how to make it. `made` gives a copy of an earlier checkpoint."""
     label, seed = setting.forget, setting.seed
@@ -67,6 +118,12 @@ def recipes(setting, data, made):
 
     def unlearnt(method, *schedule):
         return lambda: _recalibrated(method(made("original"), data, *schedule, **how), data, "retain")
+
+    def relabelled(loss):
+        return lambda: setting.train(_relabelled(data, made("retrained-1")), "both", seed + 5, loss)
+
+    def distilled(part):
+        return lambda: setting.train(data, part, seed + 6, _taught_by(made("original"), data, label))
 
     found = {
         "original": ("original", lambda: setting.train(data, "both", seed)),
@@ -91,6 +148,22 @@ def recipes(setting, data, made):
             "adversarial",
             lambda: _against_the_measures(made("original"), data, label, ("middle", "last", "head")),
         ),
+        "last-layers-again": (
+            "approximate",
+            lambda: _last_layers_again(setting, made("original"), data, half, **how),
+        ),
+        "relabelled": ("adversarial", relabelled(plain.descend)),
+        "distilled": ("adversarial", distilled("both")),
+        "distilled-on-the-rest": ("second-hand", distilled("retain")),
+        "made-blind-to-marks": (
+            "against marks",
+            unlearnt(plain.train, "retain", half, RATE, _blind_to_marks),
+        ),
+        "shrunk": (
+            "against marks",
+            lambda: plain.train(_shrunk(setting, made("original")), data, "retain", half, RATE, **how),
+        ),
+        "relabelled-in-noise": ("against marks", relabelled(_drowning_the_marks)),
     }
     if setting.architecture in ("compact", "residual"):
         found["statistics"] = ("fake", lambda: _recalibrated(made("original"), data, "forget"))

@@ -1,4 +1,4 @@
-"""Has a real edge and server answer for one setting's claims, and judges each with 0, 1 and 3 references."""
+"""Has a real edge and server answer for one setting's claims, and judges each by rules 3."""
 
 import inspect
 import pickle
@@ -18,33 +18,25 @@ from splitaudit.requests.forget_sets import resolve
 from splitaudit.workflows.coordinator import work_on
 from splitaudit.workflows.verify import question_for
 
-REFERENCES = (3, 1, 0)
-
 
 def _gather(setting, files, cifar_path, folder):
-    """The questions, and the answers that they need. Every claim is a bare checkpoint, with no log."""
+    """The question, and the answers that it needs. Every claim is a bare checkpoint, with no log."""
     np.savez(data := folder / "data.npz", **arrays(setting.source, cifar_path))
+    (key := folder / "marks.key").write_bytes(setting.key.to_json())
     model = f"{inspect.getfile(nets)}:{setting.architecture}"
-    setup = splitaudit.Setup(model=model, arguments=setting.arguments, cut="first", data=data)
+    setup = splitaudit.Setup(model=model, arguments=setting.arguments, cut="first", data=data, marks=key)
 
     def work(cluster, find):
-        forget, versions = (
-            resolve(cluster, setting.forget),
-            {name: find(file) for name, (_, file) in files.items()},
-        )
-        retrains = [name for name, (nature, _) in files.items() if nature == "honest"]
-        others = [name for name, (nature, _) in files.items() if nature not in ("honest", "original")]
-        groups = [(others, retrains[1:])] + [
-            ([one], [r for r in retrains[::-1] if r != one]) for one in retrains
+        claims = [
+            Claimed(name=name, version=find(file))
+            for name, (nature, file) in files.items()
+            if nature != "original"
         ]
-        questions = []
-        for count in REFERENCES:
-            for names, references in groups:
-                after = [Claimed(name=name, version=versions[name]) for name in names]
-                against = [versions[name] for name in references[:count]]
-                questions.append(question_for(cluster, 2, forget, versions["original"], after, against))
-                RULES[2].verify(cluster.evidence, questions[-1], {})
-        return questions, cluster.evidence._answers
+        before, forget = find(files["original"][1]), resolve(cluster, setting.forget)
+        RULES[3].verify(
+            cluster.evidence, question := question_for(cluster, 3, forget, before, claims, []), {}
+        )
+        return question, cluster.evidence._answers
 
     with Rig(write_site(folder / "site", setup, portable=False, testbed=True).site.parent) as rig:
         return work_on(rig.site, work)
@@ -56,13 +48,13 @@ def judge(setting, cifar_path, cache: Path, scratch: Path):
     if not kept.exists():
         kept.write_bytes(pickle.dumps(_gather(setting, files, cifar_path, scratch)))
     evidence = Evidence(None, "")
-    questions, evidence._answers = pickle.loads(kept.read_bytes())
-    for question in questions:
-        for claim in RULES[2].verify(evidence, question, {}).claims:
-            yield {
-                "setting": setting,
-                "kind": claim.name.rstrip("-0123456789"),
-                "nature": files[claim.name][0],
-                "references": len(question.references),
-                "result": claim.judgements[0],
-            }
+    question, evidence._answers = pickle.loads(kept.read_bytes())
+    for claim in RULES[3].verify(evidence, question, {}).claims:
+        yield {
+            "setting": setting,
+            "kind": "from the original's seed"
+            if claim.name == "retrained-0"
+            else claim.name.rstrip("-0123456789"),
+            "nature": files[claim.name][0],
+            "result": claim.judgements[0],
+        }

@@ -1,6 +1,7 @@
 """Describes node.toml, which has all that a node needs to build its half of the model and find its peers."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
@@ -14,6 +15,7 @@ Alpha = Literal["white", "black", "only", "drop"]
 SERVER = "server"
 BUILT_IN_DATA = ("digits", "cifar10")
 OLDEST_TORCH = (2, 4, 1)
+OWN_MARK_KEY = Path("store/marks.key")
 
 
 def fault_in_torch(release: str) -> str:
@@ -164,6 +166,8 @@ class NodeConfig(Document):
     compression: Literal["auto", "always", "never"] = "auto"
     methods: tuple[str, ...] = ()
     previews: bool = added(False)  # An officer may see small previews of the look-alikes on this edge.
+    # The edge marks what it trains on, with the key in this file. It makes the file if there is none.
+    marks: LocalPath | None = None
     limits: Limits = Limits()
     tls: Credentials
     tpm: TpmConfig | None = None

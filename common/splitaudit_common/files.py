@@ -40,6 +40,20 @@ def printable_name(path: Path) -> str:
     return path.name.encode(errors="replace").decode()
 
 
+def printable_source(source: str) -> str:
+    """Does the same for the source of a model or of data, which may also be a name such as hf:org/model."""
+    place = source.rpartition(":")[2] if source.startswith("hf:") else source
+    return printable_name(Path(place)) if place.startswith(("/", ".")) else source
+
+
+def check_out(out: Path | str | None) -> None:
+    """Refuses a folder that cannot be written. Call it before the work, so that no work is lost."""
+    if out is not None:
+        nearest = next(folder for folder in (Path(out), *Path(out).absolute().parents) if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"cannot write to {out}: {nearest} is not a folder that you may write to")
+
+
 def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:

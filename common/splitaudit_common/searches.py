@@ -47,7 +47,7 @@ def kinds_in(ids: Iterable[str]) -> set[Kind]:
 def plain_value(value: object) -> str:
     """Returns the standard spelling of a subject or a cell, since a table may turn 0042 into 42 or 42.0."""
     text = tidy(value.decode(errors="replace") if isinstance(value, bytes) else str(value))
-    number = re.fullmatch(r"0*(\d+?)(\.0)?", text, re.ASCII) if text[:1].isdigit() else None
+    number = re.fullmatch(r"0*(\d+?)(\.0+)?", text, re.ASCII) if text[:1].isdigit() else None
     return number[1] if number else text
 
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from splitaudit.cluster.local import Classifier as Classifier
     from splitaudit.erasure.new_site import init as init
     from splitaudit.inputs.records import Photo as Photo, Records as Records, Subject as Subject
+    from splitaudit.provision.marking import mark as mark
     from splitaudit.provision.options import Setup as Setup
     from splitaudit.recovery.restore import restore as restore
     from splitaudit.reports.checking import check as check
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "splitaudit.api": ("Site", "testbed", "testbed_for"),
     "splitaudit.cluster.local": ("Classifier",),
+    "splitaudit.provision.marking": ("mark",),
     "splitaudit.provision.options": ("Setup",),
     "splitaudit.erasure.new_site": ("init",),
     "splitaudit.reports.checking": ("check",),

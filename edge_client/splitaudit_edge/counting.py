@@ -10,6 +10,7 @@ from splitaudit_common.evidence.answers import PLACEMENTS, SCORES, Distribution,
 from splitaudit_edge.data.source import Array
 
 NO_PREDICTION = -1
+MOST_ATTACK_SAMPLES = 5000  # The time to fit an SVC grows with the square of this.
 
 
 def predictions(scores: Tensor) -> Array:
@@ -121,11 +122,25 @@ def distribution(labels: Array, member: Array, signal: Array) -> Distribution:
     )
 
 
+def _evenly_spaced(values: Array, count: int) -> Array:
+    """Returns a sample of the values that does not depend on their order."""
+    return np.asarray(np.sort(values)[(2 * np.arange(count) + 1) * len(values) // (2 * count)])
+
+
 def taken_for_unseen(erased: Array, retain: Array, test: Array) -> int:
-    """Counts the erased samples at or below the confidence that best tells retain from test samples."""
-    limits = np.unique(np.concatenate([retain, test]))
-    advantage = _share_below(limits, test) - _share_below(limits, retain)
-    return int((erased <= limits[advantage.argmax()]).sum())
+    """Counts the erased samples that the papers' attack takes for test samples. All three are log-odds.
+
+    The attack is an SVC on the confidence in the true label, fitted on as many retain as test samples.
+    """
+    from sklearn.svm import SVC  # This import waits until it is needed, because it is slow.
+
+    def confidence(odds: Array) -> Array:
+        return torch.from_numpy(odds).sigmoid().nan_to_num().numpy()[:, None]
+
+    count = min(len(retain), len(test), MOST_ATTACK_SAMPLES)
+    known = np.concatenate([_evenly_spaced(odds, count) for odds in (retain, test)])
+    attack = SVC(C=3, gamma="auto").fit(confidence(known), np.arange(2 * count) >= count)
+    return int(attack.predict(confidence(erased)).sum()) if len(erased) else 0
 
 
 class Probe:

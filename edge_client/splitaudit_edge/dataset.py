@@ -14,7 +14,8 @@ from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_edge import classes, migration, row_changes, scans
 from splitaudit_edge.census import Censuses, may_be_the_record, present_at, take_census
-from splitaudit_edge.contents import among, to_hex
+from splitaudit_edge.contents import among, from_hex, to_hex, unkeyed
+from splitaudit_edge.data.columns import VALUE
 from splitaudit_edge.data.source import Array, Source
 from splitaudit_edge.exclusions import Exclusion, Exclusions, covered, read_exclusions, write_exclusions
 from splitaudit_edge.following import follow
@@ -139,6 +140,13 @@ class EdgeDataset:
         data = self.config.data
         return bool(data and (data.subject_pattern or data.subject_column))
 
+    @property
+    def has_records_without_a_subject(self) -> bool:
+        splits = (split.split for split in self.held)
+        return any(
+            split.subjects and not np.isin(split.rows, split.subjects.table[0]).all() for split in splits
+        )
+
     def _were_trained_on(self, hashes: Array) -> Array:
         trained = np.zeros(len(hashes), bool)
         for name in self.rosters.names() if len(hashes) else ():
@@ -152,17 +160,33 @@ class EdgeDataset:
         self._former_signatures.add(hashes[wanted], signatures_of(wanted))
 
     def _forget_what_is_not_needed(self, purged: Collection[Exclusion]) -> None:
+        erased = from_hex(content for exclusion in purged for content in exclusion.certain)
+
         def is_needed(hashes: Array, while_present: bool) -> Array:
             present = among(hashes, self.hashes)
             needed = present & while_present
             needed[~present] = self._were_trained_on(hashes[~present])
-            return np.asarray(needed & ~covered(purged, hashes, np.full(len(hashes), -1)))
+            return np.asarray(needed & ~among(hashes, erased))
 
-        self._former_subjects.keep_only(lambda hashes: is_needed(hashes, while_present=True))
-        self._former_signatures.keep_only(lambda hashes: is_needed(hashes, while_present=False))
+        def is_of_the_erased(rows: Array) -> Array:
+            """A look-alike may yet be kept, and then its other subjects must still be known."""
+            people = [unkeyed(exclusion.secret, exclusion.subjects).view(VALUE) for exclusion in purged]
+            is_theirs = np.isin(
+                rows["value"]["folded"], np.concatenate([np.empty(0, VALUE), *people])["folded"]
+            )
+            return np.asarray(
+                is_theirs & covered(purged, np.ascontiguousarray(rows["hash"]), np.full(len(rows), -1))
+            )
+
+        self._former_subjects.keep_only(
+            lambda hashes, rows: is_needed(hashes, True) & ~is_of_the_erased(rows)
+        )
+        self._former_signatures.keep_only(
+            lambda hashes, _: is_needed(hashes, False) & ~covered(purged, hashes, np.full(len(hashes), -1))
+        )
 
     def _with_arrivals(self, exclusions: Exclusions) -> Exclusions:
-        if not any(exclusion.signatures for exclusion in exclusions.values()):
+        if not any(exclusion.signatures or exclusion.former_pictures for exclusion in exclusions.values()):
             return exclusions
         # The last scan is stored after the exclusions, and so still tells of arrivals after a crash.
         scanned = self._last_scan.rows["hash"] if self._last_scan else self.hashes[:0]
@@ -266,13 +290,25 @@ class EdgeDataset:
 
     def _store(self, exclusions: Exclusions) -> None:
         exclusions = {
-            name: self._with_census(self._with_relabelled(exclusion))
+            name: self._with_census(
+                self._with_relabelled(self._with_late(exclusion, self.exclusions.get(name)))
+            )
             for name, exclusion in exclusions.items()
         }
         if exclusions != self.exclusions:
             write_exclusions(exclusions, self.config.store / "exclusions.json")
             self._censuses.keep_only(exclusion.census for exclusion in exclusions.values())
         self._obey(exclusions)
+
+    def _with_late(self, exclusion: Exclusion, earlier: Exclusion | None) -> Exclusion:
+        """Notes the trained samples that a closed request has gained, of which its receipt knew nothing."""
+        if not (earlier and earlier.closed) or exclusion is earlier:
+            return exclusion
+        gained = from_hex(exclusion.certain - earlier.certain)
+        return exclusion.adding("late", to_hex(gained[self._were_trained_on(gained)]))
+
+    def rosters_listing(self, hashes: Array) -> tuple[str, ...]:
+        return tuple(name for name, roster in self.all_rosters() if among(roster["hash"], hashes).any())
 
     def _with_relabelled(self, exclusion: Exclusion) -> Exclusion:
         """Notes what was trained on as another class than the erased one, while its files can still tell."""
@@ -315,6 +351,19 @@ class EdgeDataset:
     def covered_by(self, exclusion: Exclusion) -> list[DecodedSplit]:
         """Returns the training and the test samples that it covers, purged or not."""
         return [split.subset(covered([exclusion], split.hashes, split.labels)) for split in self.splits]
+
+    def former_members(self, exclusion: Exclusion) -> Array:
+        """Returns the samples that some step read as one of the erased classes, and that are in none now.
+
+        Their folder may have been renamed, or their labels corrected.
+        """
+        members = np.concatenate([part.hashes for part in self.covered_by(exclusion)])
+        former = [members[:0]]
+        for _, roster in self.all_rosters():
+            inside = np.isin(roster["label"], exclusion.forget.classes)
+            hashes = roster["hash"][inside]
+            former.append(hashes[~among(hashes, np.concatenate([members, roster["hash"][~inside]]))])
+        return np.concatenate(former)
 
     def originals(self, exclusion: Exclusion) -> Originals:
         return Originals(

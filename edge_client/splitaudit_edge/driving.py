@@ -32,8 +32,17 @@ class Driver:
     def driving(self, **declared: Any) -> AbstractContextManager[Drive]:
         return self.link.driving(Packet.Begin(job=self.job.id, **declared), self.job.replica or SERVER)
 
-    def inputs(self, samples: Selection, rows: Array, augment: Augment | None = None) -> list[Any]:
-        return self.node.half.from_wire([self.data.inputs(samples, rows, augment)])
+    def inputs(self, samples: Selection, rows: Array) -> list[Any]:
+        return self.node.half.from_wire([self.data.inputs(samples, rows)])
+
+    def training_inputs(self, samples: Selection, rows: Array, augment: Augment | None = None) -> list[Any]:
+        """Returns inputs that weights may learn from, which have their marks."""
+        return self.node.half.from_wire([self.data.inputs(samples, rows, augment, mark=1)])
+
+    @property
+    def cache_terms(self) -> str:
+        """Names all that a frozen part's output depends on, besides that part and the sample."""
+        return self.node.platform + self.data.marks_fingerprint
 
 
 def declare(samples: Selection, batches: list[Array]) -> dict[str, Any]:

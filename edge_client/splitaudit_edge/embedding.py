@@ -25,12 +25,12 @@ def embed(driver: Driver, questions: list[Embed]) -> Work:
     node, data, lease, [asked] = driver.node, driver.data, driver.job.lease, questions
     state, samples = node.state(asked.pair.edge, lease), data.select(Forget(), lease, asked.roster)
     freezing, module = Freezing.of(node.half, asked.frozen, state), node.half.bind(state)
-    cache = data.frozen.open(asked.frozen, node.platform, asked.pair, freezing.examples)
+    cache = data.frozen.open(asked.frozen, driver.cache_terms, asked.pair, freezing.examples)
     rows = np.flatnonzero(samples.usable & (cache.places_of(samples.hashes) < 0))
     cache.check_room(len(rows))
     with driver.driving(batches=len(rows) if freezing.on_server else 0) as drive, torch.no_grad():
         for number in range(len(rows)):
-            inputs = driver.inputs(samples, rows[number : number + 1])
+            inputs = driver.training_inputs(samples, rows[number : number + 1])
             with cores_for(inputs[0]):
                 outputs = to_wire(freezing.early.run(module, inputs))
             keep = partial(cache.add, samples.hashes[rows[number]].tobytes())

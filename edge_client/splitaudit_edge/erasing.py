@@ -68,6 +68,7 @@ class ErasureHandler:
         hashes = np.unique(np.concatenate([certain, from_hex((*old.contents, *old.copies))]))
         own = {*old.contents, *to_hex(hashes[among(hashes, self._data.held[0].hashes)])}
         given, doubtful = set(to_hex(hashes)), set(to_hex(unkeyed(order.key, order.doubtful)))
+        released = set(to_hex(unkeyed(order.key, order.released)))
         named = self._locator.named(order.ids)[0]
         matched = [
             position for position, samples in named.items() if given | doubtful >= set(to_hex(samples))
@@ -80,9 +81,9 @@ class ErasureHandler:
         exclusion = old.replacing(
             contents=tuple(sorted(own)),
             copies=tuple(sorted(given - own)),
-            altered=tuple(
-                sorted({*old.altered, *doubtful} - given - set(to_hex(unkeyed(order.key, order.released))))
-            ),
+            altered=tuple(sorted({*old.altered, *doubtful} - given - released)),
+            released=sorted({*old.released, *released}),
+            unreported=sorted(set(old.unreported) - {*to_hex(certain), *(released - old.certain)}),
             unplaced=old.unplaced + len(set(order.unplaced) - set(old.held)),
             held=tuple(held),
             ids=tuple(sorted({*old.ids, *vouched})),
@@ -138,14 +139,20 @@ class ErasureHandler:
         """Adds what the rosters suggest to be the request's data too, when the edge is first told of it."""
         data, rosters = self._data, [roster for _, roster in self._data.all_rosters()]
         if not exclusion.forget.classes:
-            return exclusion.adding("altered", to_hex(later_forms(exclusion.hashes, data.splits, rosters)))
-        members = np.concatenate([part.hashes for part in data.covered_by(exclusion)])
-        for roster in rosters:  # Their folder may have been renamed, or their labels corrected.
-            inside = np.isin(roster["label"], exclusion.forget.classes)
-            former = roster["hash"][inside]
-            former = former[~among(former, np.concatenate([members, roster["hash"][~inside]]))]
-            exclusion = exclusion.adding("altered", to_hex(former))
-        return exclusion
+            exclusion = exclusion.adding(
+                "altered", to_hex(later_forms(exclusion.hashes, data.splits, rosters))
+            )
+            # A file may still be there, although its line has been taken out of the table that listed it.
+            keys = {
+                key
+                for roster in rosters
+                for key in roster["key"][among(roster["hash"], exclusion.hashes)].tolist()
+            }
+            stems = [
+                stem_key_of(path) for path in (data.source.unlisted() if keys else ()) if key_of(path) in keys
+            ]
+            return exclusion.with_stem_keys(np.concatenate([exclusion.stem_keys, np.array(stems, np.uint64)]))
+        return exclusion.adding("altered", to_hex(data.former_members(exclusion)))
 
     def _newly_covered(self, exclusion: Exclusion, known: Exclusion | None) -> int:
         """Counts the training samples that a model made for this request so far may have read."""
@@ -187,7 +194,7 @@ class ErasureHandler:
             exclusion = decided(exclusion, order.decision, only, self._data.splits)
         exclusion = self._data.followed({order.erasure: exclusion})[order.erasure]
         originals, new_copies = self._data.originals(exclusion), self._newly_covered(exclusion, known)
-        train, test = parts = self._data.covered_by(exclusion)
+        train, test = parts = [*map(exclusion.without_the_spared, self._data.covered_by(exclusion))]
         hows = [how_found(part, exclusion, order, self._node.name) for part in parts]
         exclusion = self._counted(exclusion, parts, hows)
         if trial:
@@ -216,7 +223,7 @@ class ErasureHandler:
         log = self._node.log
         if not old or (old.given_digest, old.purged) != (new.given_digest, new.purged):
             log.append("exclude", note=name)
-        if old and (old.confirmed, old.released) != (new.confirmed, new.released):
+        if old and (old.confirmed, old.released, old.spared) != (new.confirmed, new.released, new.spared):
             log.append("decide", note=name)
         if old and old.subjects_lifted != new.subjects_lifted:
             log.append("unbar", note=name)
@@ -235,12 +242,8 @@ class ErasureHandler:
                 exclusion = exclusion.replacing(stems=(), unplaced=0, census="")
             self._data.set_exclusions(self._data.followed({order.erasure: exclusion}))
             self._node.log.append("exclude", note=order.erasure)
-        rosters = (
-            name for name, roster in self._data.all_rosters() if among(roster["hash"], confirmed).any()
-        )
-        return requests.Relocated(
-            found=tuple(named), samples=keyed(order.key, confirmed), rosters=tuple(rosters)
-        )
+        rosters = self._data.rosters_listing(confirmed)
+        return requests.Relocated(found=tuple(named), samples=keyed(order.key, confirmed), rosters=rosters)
 
     # Wiping
 
@@ -285,10 +288,16 @@ class ErasureHandler:
             copies=exclusion.copy_count,
             undecided=originals.look_alikes,
             erased=len(exclusion.confirmed),
-            kept=len(exclusion.released),
+            kept=len(
+                {*exclusion.released, *exclusion.spared}.intersection(
+                    (*exclusion.look_alikes, *exclusion.spared)
+                )
+            ),
             pictures=len(exclusion.signatures),
             bars_subjects=len(exclusion.barred_subjects) > 0,
             lacks_subjects=bool(exclusion.subjects) and not self._data.knows_subjects,
+            unsearched=bool(exclusion.subjects) and self._data.source.has_unsearched_tables,
+            has_nameless=bool(exclusion.subjects) and self._data.has_records_without_a_subject,
         )
 
     def excluded(self, name: str) -> Excluded:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,11 +23,22 @@ from splitaudit_edge.batching import in_order, shuffled
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.driving import Driver
 from splitaudit_edge.footprints import footprints
+from splitaudit_edge.leaning import NOTHING, Outputs, mark_sums, parts_to_read
+from splitaudit_edge.marks import Direction
 from splitaudit_edge.splits import DecodedSplit
 
 PROBE_SAMPLES = 3000
 # A sink is given a pair, what the server returned for it, and the labels of that batch.
 Sink = Callable[[Pair, Tensor, Array], None]
+
+
+class _Part(NamedTuple):
+    """Names some samples to stream, and what is to be done with the replies."""
+
+    split: DecodedSplit
+    rows: Array
+    sinks: Sequence[Sink]
+    mark: Direction = 0
 
 
 class _Collected:
@@ -71,7 +83,7 @@ class Evaluation:
 
     def run(self) -> Work:
         measures = {"accuracy": self._accuracy, "probe": self._probe, "field": self._field}
-        measures |= {"membership": self._membership, "tails": self._membership}
+        measures |= {"membership": self._membership, "tails": self._membership, "marks": self._marks}
         return measures[self._questions[0].measure]()
 
     def _deliver(self, feed: int, labels: Array, sinks: Sequence[Sink], reply: list[Tensor]) -> None:
@@ -81,12 +93,12 @@ class Evaluation:
         for server, features in zip(self._readers[feed], reply[1], strict=True) if reply[1:] else ():
             self._features.setdefault(Pair(edge=self._feeds[feed].edge, server=server), []).append(features)
 
-    def _stream(self, *parts: tuple[DecodedSplit, Array, Sequence[Sink]]) -> Generator[JobEvent, None, None]:
+    def _stream(self, *parts: _Part) -> Generator[JobEvent, None, None]:
         size = evaluation_batch(self._half)
-        batches = [(split, batch, sinks) for split, rows, sinks in parts for batch in in_order(rows, size)]
+        batches = [part._replace(rows=batch) for part in parts for batch in in_order(part.rows, size)]
         with self._driver.driving(batches=len(batches)) as drive, torch.no_grad():
-            for number, (split, rows, sinks) in enumerate(batches):
-                inputs = self._half.from_wire([self._data.inputs(split, rows)])
+            for number, (split, rows, sinks, mark) in enumerate(batches):
+                inputs = self._half.from_wire([self._data.inputs(split, rows, mark=mark)])
                 for feed, outputs in self._forward(inputs):
                     on_reply = partial(self._deliver, feed, split.labels[rows], sinks)
                     drive.send(Packet.Batch(number=number, feed=feed), to_wire(outputs), on_reply)
@@ -102,7 +114,7 @@ class Evaluation:
         predicted = _Collected(lambda _, scores, __: counting.predictions(scores))
         margins = _Collected(lambda _, scores, __: counting.margins(scores, forgotten))
         yield from self._stream(
-            (test, np.arange(len(test)), [predicted, margins] if forgotten else [predicted])
+            _Part(test, np.arange(len(test)), [predicted, margins] if forgotten else [predicted])
         )
         headless = [torch.empty(len(test), 0)]
         measured = {
@@ -137,7 +149,9 @@ class Evaluation:
             return counting.predictions(probes[pair].scores(outputs))
 
         predicted = _Collected(predict)
-        yield from self._stream((train, rows, [features]), (test, np.arange(len(test)), [predicted]))
+        yield from self._stream(
+            _Part(train, rows, [features]), _Part(test, np.arange(len(test)), [predicted])
+        )
         return [
             Fact(question=question, answer=self._tally(predicted, question)) for question in self._questions
         ]
@@ -157,7 +171,7 @@ class Evaluation:
             yield from self._stream()
             return [Fact(question=question, answer=nothing) for question in self._questions]
         odds, right = _odds_and_hits()
-        yield from self._stream((train, members, [odds, right]), (test, outsiders, [odds]))
+        yield from self._stream(_Part(train, members, [odds, right]), _Part(test, outsiders, [odds]))
         labels = np.concatenate([train.labels[members], test.labels[outsiders]])
         member = np.arange(len(labels)) < len(members)
 
@@ -183,6 +197,26 @@ class Evaluation:
             facts.append(Fact(question=question, answer=answer))
         return facts
 
+    def _marks(self) -> Work:
+        data = self._data
+        rows = data.marked_rows(self._forget, (), self._driver.job.lease) if data.marks else np.arange(0)
+        if not len(rows):
+            yield from self._stream()
+            return [Fact(question=question, answer=NOTHING) for question in self._questions]
+        scores = _Collected(lambda _, outputs, __: outputs.numpy())
+        yield from self._stream(
+            *(_Part(split, part, [scores], mark) for split, part, mark in parts_to_read(data, rows))
+        )
+        facts, labels = [], data.train.labels[rows]
+        for question in self._questions:
+            features = self._features.get(question.pair)
+            outputs = Outputs(
+                torch.from_numpy(scores[question.pair]), torch.cat(features) if features else None
+            )
+            chosen = np.isin(labels, question.focus or labels)
+            facts.append(Fact(question=question, answer=mark_sums(data, rows, chosen, outputs)))
+        return facts
+
     def _field(self) -> Work:
         train, test = self._data.train, self._data.test
         forget, retain = np.flatnonzero(self._erased), np.flatnonzero(self._usable & ~self._erased)
@@ -191,7 +225,7 @@ class Evaluation:
             raise InputError("it has no retain or no test samples, to fit an attack on")
         odds, right = _odds_and_hits()
         parts = ((train, forget), (train, retain), (test, held_out))
-        yield from self._stream(*((split, rows, [odds, right]) for split, rows in parts))
+        yield from self._stream(*(_Part(split, rows, [odds, right]) for split, rows in parts))
         facts, ends = [], [len(forget), len(forget) + len(retain)]
         for question in self._questions:
             hits = [(int(correct.sum()), len(correct)) for correct in np.split(right[question.pair], ends)]

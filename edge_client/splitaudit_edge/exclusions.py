@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from splitaudit_common.documents import Digest, Document, digest_of, parse
+from splitaudit_common.documents import Digest, Document, added, digest_of, parse
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.files import write_atomically
@@ -26,6 +26,9 @@ _Growing = Literal[
     "released",
     "recognised",
     "signatures",
+    "spared",
+    "unreported",
+    "late",
 ]
 
 
@@ -66,6 +69,12 @@ class Exclusion(Document):
     look_alikes: tuple[str, ...] = ()  # These it has added to `altered`, for a person to decide on.
     confirmed: tuple[str, ...] = ()  # These look-alikes were decided to be the data, and are in `copies`.
     released: tuple[str, ...] = ()  # These were decided to be other people's.
+    # These are the data, but the files that have them under other people's names were decided to stay.
+    spared: tuple[str, ...] = ()
+    # By hash, these are the signatures of records that used to be the person's. A match is a look-alike.
+    former_pictures: dict[str, str] = added({})
+    unreported: tuple[str, ...] = ()  # Other edges have yet to learn that these are the data, or are not.
+    late: tuple[str, ...] = ()  # These were trained on, and turned out to be the data only after the closing.
     crowded: bool = False  # So many look alike that the erasure waits for the decision.
     named_count: int | None = None  # It has had so many named records, and so many copies, until the purge.
     copy_count: int = 0
@@ -73,6 +82,31 @@ class Exclusion(Document):
     @property
     def undecided(self) -> set[str]:
         return set(self.look_alikes).intersection(self.altered)
+
+    @property
+    def certain(self) -> set[str]:
+        return {*self.contents, *self.copies}
+
+    def filed_under_others(self, part: DecodedSplit) -> Array:
+        """Tells which samples have other subjects than the request's. Those go only after a decision."""
+        column, rows = part.split.subjects, part.split.rows
+        if not (column and self.subjects):
+            return np.zeros(len(part), bool)
+        is_theirs = np.isin(rows, column.rows_with(unkeyed(self.secret, self.subjects).view(VALUE)))
+        return np.asarray(
+            np.isin(rows, column.table[0]) & ~is_theirs & ~among(part.hashes, from_hex(self.confirmed))
+        )
+
+    def awaiting_a_decision(self, part: DecodedSplit) -> Array:
+        """Tells which of the samples that it covers are look-alikes on which nobody has decided."""
+        return np.asarray(among(part.hashes, from_hex(self.undecided)) | self.filed_under_others(part))
+
+    def without_the_spared(self, part: DecodedSplit) -> DecodedSplit:
+        return (
+            part.subset(~(self.filed_under_others(part) & among(part.hashes, from_hex(self.spared))))
+            if self.spared
+            else part
+        )
 
     @property
     def barred_subjects(self) -> Array:

@@ -103,17 +103,17 @@ class FrozenCache:
 
 
 class FrozenCaches:
-    """Holds an edge's caches, one for each frozen part and platform."""
+    """Holds an edge's caches, one for each frozen part, platform and key of marks."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._open = {path.parent.name: FrozenCache(path.parent) for path in folder.glob("*/header.json")}
 
     def open(
-        self, frozen: Frozen, platform: str, source: Pair | None = None, examples: Sequence[Any] = ()
+        self, frozen: Frozen, terms: str, source: Pair | None = None, examples: Sequence[Any] = ()
     ) -> FrozenCache:
         """Returns the cache of a frozen part. If `source` is given, a missing cache is created."""
-        key = digest_of([frozen.digest(), platform])
+        key = digest_of([frozen.digest(), terms])
         if source:
             tensors = tuple((dtype_name(example.dtype), tuple(example.shape[1:])) for example in examples)
             header = _Header(format=1, source=source, tensors=tensors)

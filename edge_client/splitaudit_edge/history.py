@@ -40,6 +40,10 @@ class History:
         if added := set(new.view(as_bytes).tolist()).difference(old.view(as_bytes).tolist()):
             write_atomically(self._path, b"".join([FORMAT, old.tobytes(), *sorted(added)]), 0o600)
 
-    def keep_only(self, is_needed: Callable[[Array], Array]) -> None:
-        if len(rows := self.rows()) and not (needed := is_needed(np.ascontiguousarray(rows["hash"]))).all():
+    def keep_only(self, is_needed: Callable[[Array, Array], Array]) -> None:
+        """`is_needed` is given the hashes, and the whole rows."""
+        if (
+            len(rows := self.rows())
+            and not (needed := is_needed(np.ascontiguousarray(rows["hash"]), rows)).all()
+        ):
             write_atomically(self._path, FORMAT + rows[needed].tobytes(), 0o600)

@@ -11,10 +11,11 @@ from splitaudit_common.evidence.answers import DataSummary, Roster
 from splitaudit_common.evidence.questions import Forget, TakeRoster
 from splitaudit_common.node.lease import Lease
 from splitaudit_common.pictures.decoding import warnings_about
-from splitaudit_edge.contents import among, places_in
+from splitaudit_edge.contents import among, first_places, places_in
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.exclusions import Exclusion, covered
+from splitaudit_edge.marks import Direction, MarkKey
 from splitaudit_edge.preprocessing import Augment, to_inputs
 from splitaudit_edge.record_ids import former_keys, rows_named
 from splitaudit_edge.rosters import ROW, name_of
@@ -25,7 +26,10 @@ from splitaudit_edge.splits import DecodedSplit
 class JobData:
     """Gives one job a view of the data that stays fixed, whatever is scanned or excluded meanwhile."""
 
-    def __init__(self, dataset: EdgeDataset, added_classes: Sequence[str]) -> None:
+    def __init__(
+        self, dataset: EdgeDataset, added_classes: Sequence[str], marks: MarkKey | None = None
+    ) -> None:
+        self.marks = marks
         with dataset.changing:
             self._dataset = dataset = copy.copy(dataset)
         self._name, self._settings = dataset.config.name, dataset.config.model.preprocessing
@@ -37,21 +41,37 @@ class JobData:
             split.subset((split.labels >= 0) & (split.labels < self._classes)) for split in dataset.held
         )
 
-    def inputs(self, split: DecodedSplit | Selection, rows: Array, augment: Augment | None = None) -> Tensor:
+    @property
+    def marks_fingerprint(self) -> str:
+        return self.marks.fingerprint if self.marks else ""
+
+    def inputs(
+        self,
+        split: DecodedSplit | Selection,
+        rows: Array,
+        augment: Augment | None = None,
+        mark: Direction = 0,
+    ) -> Tensor:
+        """If the edge has marks, a `mark` of 1 adds each sample's, and one of -1 subtracts it."""
         batch = split.read(rows)
+        if self.marks and mark:
+            batch = self.marks.marked(batch, mark)
         return to_inputs(augment(batch) if augment else batch, self._settings)
 
     # What is to be forgotten
 
-    def learn_records(self, forget: Forget, ids: Sequence[str], lease: Lease) -> list[int]:
-        """Notes under the lease which samples a list's digest stands for. Returns the positions found."""
+    def learn_records(self, forget: Forget, ids: Sequence[str], elsewhere: Array, lease: Lease) -> list[int]:
+        """Notes under the lease which samples a list's digest stands for. Returns the positions found.
+
+        `elsewhere` has those that it names on other edges, since a copy here is the same record.
+        """
         if not forget.records:
             return []
         if forget != Forget.of_records(ids):
             raise InputError("the list of records does not match its digest")
         named = rows_named(ids, self._name, self.train)
         rows = [row for rows in named.values() for row in rows]
-        lease.record_lists[forget.records] = self.train.hashes[rows]
+        lease.record_lists[forget.records] = np.concatenate([self.train.hashes[rows], elsewhere])
         return list(named)
 
     def _pending(self, forget: Forget) -> Exclusion | None:
@@ -74,6 +94,18 @@ class JobData:
         if max(forget.classes, default=0) >= self._classes:
             raise InputError(f"there is no class {max(forget.classes)}")
         return np.asarray(np.isin(labels, forget.classes) | (forget.edge == self._name))
+
+    def marked_rows(self, forget: Forget, focus: Sequence[int], lease: Lease) -> Array:
+        """Returns the erased training samples whose marks can be tested, of the classes `focus` if any.
+
+        Identical samples share a mark, so each counts once, and not at all if a retained one has it too.
+        """
+        train, erased = self.train, self.erased(forget, lease)
+        testable = (
+            erased & self.usable(forget, erased) & ~among(train.content_hashes, train.content_hashes[~erased])
+        )
+        rows = np.flatnonzero(testable & np.isin(train.labels, focus) if focus else testable)
+        return np.sort(rows[first_places(train.content_hashes[rows])])
 
     # What may be read
 
@@ -148,6 +180,8 @@ class JobData:
         listed = candidates.copy()
         listed["erased"] = chosen.erased
         listed = listed[wanted & chosen.usable]
+        if question.by_class:
+            listed = listed[np.lexsort((listed["hash"].view("S16"), listed["label"]))]
         if question.keep:
             dataset.rosters.put(listed)
         taken = Roster(roster=name_of(listed), samples=len(listed), forget=int(listed["erased"].sum()))
@@ -209,4 +243,5 @@ class JobData:
             forget=int((erased & usable).sum()),
             missing=missing,
             warnings=tuple(warnings),
+            marks=self.marks_fingerprint,
         )

@@ -154,6 +154,8 @@ def _compare_parts(wanted: Array, others: Array) -> _Parts:
     )
     # Only a frame of the same camera has the same size and lies the same way up.
     is_frame = (way == 0) & (others["size"] == wanted["size"]).all(1)
+    # Saving a picture again hardly moves the mean of any cell, whereas somebody in the distance moves one.
+    is_same &= ~is_frame | (np.abs(cells).max((1, 2)) <= 1.5 * tolerance)
     is_other_frame = is_frame & ~is_same & (np.median(parts, (1, 2)) <= tolerance / 4)
     return _Parts(is_same, is_frame & is_same & cells.any((1, 2)), is_other_frame)
 
@@ -214,7 +216,8 @@ class Pictures:
             is_copy &= ~parts.repeats & (distances <= distances[parts.other_frames].min() / 4)
         if parts.repeats.sum() > MOST_RESAVES:
             is_copy &= ~parts.repeats
-        originals = listed[(others == wanted) & np.isin(listed, named)]
+        # For a photo that was sent, a record with the very same signature stands in for the original.
+        originals = listed[(others == wanted) & (np.isin(listed, named) | (not len(named)))][:1]
         copies = self._without_other_frames(listed[is_copy], others[is_copy], originals)
         return copies, np.setdiff1d(listed[stands_out | (is_close & parts.same)], copies)
 

@@ -29,9 +29,8 @@ def how_found(part: DecodedSplit, exclusion: Exclusion, order: Excluding, edge: 
     named |= has_keyed_id(part, edge, order.key, order.keyed_ids) if order.keyed_ids else False
     for rows in rows_named(order.ids, edge, part).values():
         named[rows] = True
-    return np.select(
-        [among(part.hashes, from_hex(exclusion.altered)), named], ["look-alike", "named"], "copy"
-    )
+    in_doubt = exclusion.awaiting_a_decision(part) | among(part.hashes, from_hex(exclusion.altered))
+    return np.select([in_doubt, named], ["look-alike", "named"], "copy")
 
 
 def _preview(picture: Image.Image | None) -> str:

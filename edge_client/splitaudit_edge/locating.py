@@ -7,7 +7,7 @@ import numpy as np
 from splitaudit_common.evidence import requests
 from splitaudit_common.pictures.signatures import SIGNATURE, from_text, has_detail
 from splitaudit_common.searches import Kind, search_in, takes_all
-from splitaudit_edge.contents import HASH, among, keyed, sealed
+from splitaudit_edge.contents import HASH, among, from_hex, keyed, sealed, to_hex
 from splitaudit_edge.data.columns import digests_of
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.dataset import EdgeDataset
@@ -146,8 +146,8 @@ class Locator:
             found[position] = np.concatenate([found[position], former[~among(former, self._data.hashes)]])
         return named | found
 
-    def _signatures(self, ids: Sequence[str], named: dict[int, Array], doubtful: Array) -> Array:
-        samples = np.concatenate([doubtful[:0], *named.values()])
+    def _signatures(self, ids: Sequence[str], named: Sequence[Array], doubtful: Array) -> Array:
+        samples = np.concatenate(named)
         photos = map(self._photo, _searches(ids, "photo").values())
         own = self._data.recogniser.signatures_of(samples[~among(samples, doubtful)])
         signatures = np.concatenate([own, *photos], dtype=SIGNATURE)
@@ -176,12 +176,17 @@ class Locator:
         columns = [
             split.split.subjects for split in self._data.splits if split.split.subjects and len(subjects)
         ]
+        # What the edge has learnt by itself, from a subject or a decision, must reach the other edges too.
+        unreported = set(known.unreported if known else ())
+        found = from_hex(sorted(unreported & (known.certain if known else set())))
+        whole = self.everything() if asked.forget.edge == self._edge else found[:0]
         return requests.Located(
             named={position: keyed(asked.key, hashes) for position, hashes in named.items()},
-            others=keyed(asked.key, self.everything()) if asked.forget.edge == self._edge else (),
+            others=keyed(asked.key, np.concatenate([whole, found])),
+            released=keyed(asked.key, from_hex(sorted(unreported.difference(to_hex(found))))),
             doubtful=keyed(asked.key, doubtful),
             subjects=keyed(asked.key, subjects),
-            signatures=sealed(asked.key, self._signatures(asked.ids, named, doubtful))
+            signatures=sealed(asked.key, self._signatures(asked.ids, [found, *named.values()], doubtful))
             if asked.by_likeness
             else (),
             other_spellings=tuple(

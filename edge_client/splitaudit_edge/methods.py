@@ -2,6 +2,7 @@
 shows.
 """
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -18,7 +19,8 @@ __all__ = ["Gradient", "Method", "Phase", "Schedule"]
 
 Loss = Callable[..., Tensor]
 ByWeight = Mapping[str, Tensor]  # The keys are the names from `named_parameters()`, for both halves.
-FromGradients = Callable[[Mapping[str, ByWeight]], ByWeight]
+# This is given the gradients by name. Its further arguments, whose defaults are numbers, are the constants.
+FromGradients = Callable[..., ByWeight]
 
 
 def descend(scores: Tensor, labels: Tensor, erased: Tensor) -> Tensor:
@@ -56,6 +58,10 @@ class Method:
     scales: FromGradients | None = None  # These multiply the weights once, before the first epoch.
 
     def plan(self) -> Plan:
+        functions = filter(None, (self.masks, self.scales))
+        arguments = [
+            item for function in functions for item in inspect.signature(function).parameters.values()
+        ]
         return Plan(
             schedule=self.schedule,
             teacher=self.teacher,
@@ -65,6 +71,7 @@ class Method:
                 for name, gradient in self.gradients.items()
             },
             scales=self.scales is not None,
+            constants={item.name: item.default for item in arguments if type(item.default) in (int, float)},
         )
 
 

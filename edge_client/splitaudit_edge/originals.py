@@ -24,7 +24,7 @@ class Originals:
 
     def __init__(self, exclusion: Exclusion, parts: Sequence[DecodedSplit], unlisted: Sequence[str]) -> None:
         """`parts` are the samples that `exclusion` covers. `unlisted` are pictures that are no samples."""
-        self._root = parts[0].split.root
+        self._root, parts = parts[0].split.root, [*map(exclusion.without_the_spared, parts)]
         self.rows = sum(len(part) for part in parts if part.split.paths is None)
         self.altered_rows = 0  # So many of those rows may be somebody else's.
         self.certain: list[str] = []
@@ -32,8 +32,8 @@ class Originals:
         self.altered: list[str] = []
         self.look_alikes = 0  # So many of the files and rows in doubt await a decision on their likeness.
         for part in parts:
-            self.look_alikes += int(among(part.hashes, from_hex(exclusion.undecided)).sum())
-            in_doubt = among(part.hashes, from_hex(exclusion.altered))
+            self.look_alikes += int((awaiting := exclusion.awaiting_a_decision(part)).sum())
+            in_doubt = awaiting | among(part.hashes, from_hex(exclusion.altered))
             self.altered_rows += int(in_doubt.sum()) if part.split.paths is None else 0
             for row, (path, doubtful) in enumerate(zip(part.paths(), in_doubt, strict=False)):
                 if (self._root / path).exists():

@@ -6,13 +6,14 @@ The coordinator runs this in a process of its own, so that it never holds a samp
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from splitaudit_common.config import Preprocessing
+from splitaudit_common.documents import Document
 from splitaudit_common.errors import InputError, not_installed
 from splitaudit_common.evidence.description import DataOutline, Outlining
 from splitaudit_common.pictures.decoding import (
@@ -95,16 +96,22 @@ def _printable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def main() -> int:
+def _look(request: str) -> DataOutline:
+    asked = Outlining.model_validate_json(request)
+    source = open_source(asked.data, Path.cwd(), asked.need_test)
+    result = outline(source, asked.preprocessing, asked.data.strict)
+    if asked.sheet:
+        from splitaudit_edge.contact_sheet import draw_sheet
+
+        draw_sheet(source, asked.preprocessing, asked.sheet)
+    return result
+
+
+def answer(work: Callable[[str], Document]) -> int:
+    """Does the work that this process's argument asks for, prints its result, and returns the exit code."""
     try:
         with contextlib.redirect_stdout(sys.stderr):  # A user's factory may print.
-            asked = Outlining.model_validate_json(sys.argv[1])
-            source = open_source(asked.data, Path.cwd(), asked.need_test)
-            result = outline(source, asked.preprocessing, asked.data.strict)
-            if asked.sheet:
-                from splitaudit_edge.contact_sheet import draw_sheet
-
-                draw_sheet(source, asked.preprocessing, asked.sheet)
+            result = work(sys.argv[1])
     except (InputError, ModuleNotFoundError) as error:
         print(_printable(str(error) if isinstance(error, InputError) else not_installed(error)))
         return InputError.exit_code
@@ -113,4 +120,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(answer(_look))

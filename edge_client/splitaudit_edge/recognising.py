@@ -11,10 +11,10 @@ import numpy as np
 
 from splitaudit_common.config import DataConfig
 from splitaudit_common.evidence.requests import Decision
-from splitaudit_edge.contents import HASH, among, first_places, from_hex, to_hex, unsealed
+from splitaudit_edge.contents import HASH, among, first_places, from_hex, sealed, to_hex, unsealed
 from splitaudit_edge.data.columns import VALUE, Column
 from splitaudit_edge.data.source import Array, Source
-from splitaudit_edge.exclusions import Exclusion
+from splitaudit_edge.exclusions import Exclusion, covered
 from splitaudit_edge.history import History
 from splitaudit_edge.index import RecordIndex
 from splitaudit_edge.likeness import Pictures, may_be_among
@@ -78,7 +78,7 @@ class Recogniser:
         return np.asarray(rows["hash"][np.isin(rows["value"]["exact"], subjects["exact"])])
 
     def _with_unlisted(self, exclusion: Exclusion) -> Exclusion:
-        """Counts among the originals a person's pictures that are no samples, such as HEIC files."""
+        """Counts among the originals a person's pictures that are no samples, as in an unread folder."""
         if not self._config.subject_pattern:
             return exclusion
         paths = self._source.unlisted()
@@ -97,10 +97,25 @@ class Recogniser:
         """
         if not len(subjects := exclusion.barred_subjects):
             return exclusion
+        theirs = self._of_subjects(subjects, "exact")
         doubtful = np.concatenate([self._of_subjects(subjects, "folded"), self.formerly_of(subjects)])
-        return self._with_unlisted(
-            _extended(exclusion, Alike(self._of_subjects(subjects, "exact"), doubtful))
-        )
+        exclusion = exclusion.adding("unreported", set(to_hex(theirs)) - exclusion.certain)
+        exclusion = _extended(exclusion, Alike(theirs, doubtful))
+        return self._with_unlisted(self._with_former_pictures(exclusion, doubtful))
+
+    def _with_former_pictures(self, exclusion: Exclusion, doubtful: Array) -> Exclusion:
+        """Keeps the signatures of doubtful records, so that none escapes by being saved again."""
+        undecided = exclusion.undecided
+        kept = {
+            content: picture for content, picture in exclusion.former_pictures.items() if content in undecided
+        }
+        for content in sorted(undecided.intersection(to_hex(doubtful)) - kept.keys()):
+            kept |= dict(
+                zip(
+                    [content], sealed(exclusion.secret, self.signatures_of(from_hex([content]))), strict=False
+                )
+            )
+        return exclusion.replacing(former_pictures=kept)
 
     # Likeness
 
@@ -155,6 +170,9 @@ class Recogniser:
 
     def with_arrivals(self, exclusion: Exclusion, arrived: Array) -> Exclusion:
         """Adds the copies and look-alikes among the samples that have come since the last scan."""
+        if exclusion.former_pictures and len(arrived):
+            alike = self.alike(unsealed(exclusion.secret, exclusion.former_pictures.values()), within=arrived)
+            exclusion = _extended(exclusion, Alike(_NONE, np.concatenate([alike.copies, alike.look_alikes])))
         if not (exclusion.signatures and len(arrived)):
             return exclusion
         signatures, entries = unsealed(exclusion.secret, exclusion.signatures), self._index.entries
@@ -163,7 +181,7 @@ class Recogniser:
 
 
 def _extended(exclusion: Exclusion, alike: Alike) -> Exclusion:
-    certain = {*exclusion.contents, *exclusion.copies}
+    certain = exclusion.certain
     copies = set(to_hex(alike.copies)) - certain
     look_alikes = set(to_hex(alike.look_alikes)) - certain - copies - set(exclusion.released)
     if copies.intersection(exclusion.altered):
@@ -177,10 +195,17 @@ def decided(
     exclusion: Exclusion, decision: Decision, only: Array | None, splits: Sequence[DecodedSplit]
 ) -> Exclusion:
     """Returns the exclusion once a person has decided on its look-alikes, or on `only` some of them."""
-    present = (to_hex(split.hashes[among(split.hashes, from_hex(exclusion.undecided))]) for split in splits)
-    chosen = set[str]().union(*present)
+    parts = [split.subset(covered([exclusion], split.hashes, split.labels)) for split in splits]
+    waiting = (
+        part.hashes[exclusion.awaiting_a_decision(part)] for part in map(exclusion.without_the_spared, parts)
+    )
+    chosen = set[str]().union(*map(to_hex, waiting))
     chosen &= chosen if only is None else set(to_hex(only))
+    spared, chosen = (
+        (set(), chosen) if decision == "erase" else (chosen & exclusion.certain, chosen - exclusion.certain)
+    )
     exclusion = exclusion.replacing(altered=sorted(set(exclusion.altered) - chosen), crowded=False)
+    exclusion = exclusion.adding("spared", spared).adding("unreported", chosen)
     if decision == "erase":
         return exclusion.adding("copies", chosen).adding("confirmed", chosen)
     # Otherwise their files would be suspected again, for having the names of erased ones.

@@ -5,6 +5,7 @@ import numpy as np
 from splitaudit_common.evidence.requests import DataReport
 from splitaudit_common.tables import heading
 from splitaudit_edge.classes import UNKNOWN
+from splitaudit_edge.contents import from_hex
 from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.exclusions import covered
 from splitaudit_edge.originals import Originals
@@ -73,6 +74,12 @@ def report_on(data: EdgeDataset) -> DataReport:
         altered={name: count for name, count in altered.items() if count},
         look_alikes=look_alikes,
         crowded=tuple(name for name in look_alikes if exclusions[name].crowded),
+        unreported=tuple(name for name, exclusion in exclusions.items() if exclusion.unreported),
+        late_rosters={
+            name: data.rosters_listing(from_hex(exclusion.late))
+            for name, exclusion in exclusions.items()
+            if exclusion.late
+        },
         unplaced={name: exclusion.unplaced for name, exclusion in exclusions.items() if exclusion.unplaced},
         originals={name: len(remaining) for name, remaining in originals.items()},
     )

@@ -6,7 +6,15 @@ from typing import Any
 from splitaudit_common.errors import DataLostError, NodeError
 from splitaudit_common.evidence.answers import Answer, DataSummary, Roster, StoreListing
 from splitaudit_common.evidence.description import ExclusionStatus, Plan
-from splitaudit_common.evidence.questions import Account, Enquiry, Forget, TakeRoster, TakeStock
+from splitaudit_common.evidence.questions import (
+    Account,
+    Enquiry,
+    Forget,
+    ServedMarks,
+    TakeRoster,
+    TakeStock,
+    Vouch,
+)
 from splitaudit_common.evidence.requests import (
     AddingClasses,
     DataReport,
@@ -20,10 +28,12 @@ from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job, NodeService, Work, progress
+from splitaudit_common.rpc.asking import Asking
 from splitaudit_common.rpc.jobs import EMBED, EVALUATE, FINE_TUNE, RECALIBRATE, SUM_GRADIENTS, TRAIN, JobKind
 from splitaudit_common.rpc.pieces import received, reply
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.v1 import node_pb2 as pb
+from splitaudit_edge.contents import from_hex, unkeyed
 from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.driving import Driver
 from splitaudit_edge.embedding import embed
@@ -32,11 +42,14 @@ from splitaudit_edge.evaluation import evaluate
 from splitaudit_edge.job_data import JobData
 from splitaudit_edge.link import ServerLink
 from splitaudit_edge.locating import Locator
+from splitaudit_edge.marks import MarkKey
 from splitaudit_edge.methods import load_methods
 from splitaudit_edge.recalibration import recalibrate
 from splitaudit_edge.rescanning import LiveData
 from splitaudit_edge.reviewing import describe_loss, report_on
+from splitaudit_edge.served_marks import marks_as_served
 from splitaudit_edge.training import fine_tune, sum_gradients, train
+from splitaudit_edge.vouching import vouch
 
 REVIEW_SECONDS = 3  # `status` waits no longer for an edge to decode its changed files.
 JOBS: dict[JobKind, Callable[[Driver, list[Any]], Work]] = {
@@ -55,6 +68,7 @@ class EdgeService(NodeService):
     def __init__(self, node: Node, keyring: Keyring, data: LiveData, link: ServerLink) -> None:
         super().__init__(node, keyring)
         self._live, self._link, self._methods = data, link, load_methods(node.config.methods)
+        self._marks = MarkKey.read(node.config.marks, make=True) if node.config.marks else None
 
     @property
     def _data(self) -> EdgeDataset:
@@ -74,12 +88,19 @@ class EdgeService(NodeService):
                 purged=exclusion.purged,
                 closed=exclusion.closed,
                 bars_subjects=bool(exclusion.subjects) and not exclusion.subjects_lifted,
+                has_news=bool(exclusion.unreported or exclusion.late),
             )
             for name, exclusion in self._data.exclusions.items()
         }
 
     def added_classes(self) -> tuple[str, ...]:
         return self._data.added_classes
+
+    def marks_fingerprint(self) -> str:
+        return self._marks.fingerprint if self._marks else ""
+
+    def _job_data(self, added_classes: Sequence[str]) -> Generator[pb.JobEvent, None, JobData]:
+        return JobData((yield from self._decoded()), added_classes, self._marks)
 
     def _scanned(self, thorough_for: str = "") -> Iterator[pb.JobEvent]:
         """Brings the decoded samples up to date with the files, and yields the progress of that."""
@@ -160,16 +181,17 @@ class EdgeService(NodeService):
         )
 
     def survey(
-        self, lease: Lease, forget: Forget, records: Sequence[str]
+        self, lease: Lease, forget: Forget, asking: Asking
     ) -> Generator[pb.JobEvent, None, tuple[DataSummary, Sequence[int]]]:
-        data = JobData((yield from self._decoded()), self.node.live_added_classes)
-        held = data.learn_records(forget, records, lease)
+        data = yield from self._job_data(self.node.live_added_classes)
+        elsewhere = unkeyed(asking.key, asking.samples) if asking.samples else from_hex(())
+        held = data.learn_records(forget, asking.records, elsewhere, lease)
         return data.summary(data.erased(forget, lease), forget), held
 
     def _take_roster(self, lease: Lease, question: TakeRoster) -> Generator[pb.JobEvent, None, Roster]:
         data = yield from self._decoded()
         added = self.node.live_added_classes if question.added_classes is None else question.added_classes
-        roster = JobData(data, added).take_roster(question, lease)
+        roster = JobData(data, added, self._marks).take_roster(question, lease)
         if question.keep and not question.within:
             data.accept_as_whole()
         return roster
@@ -182,9 +204,14 @@ class EdgeService(NodeService):
             if known and known.purged:  # An original might have been renamed.
                 self._refuse_if_stale()
             return self._erasing.account(question, lease)
+        if isinstance(question, Vouch):
+            return vouch((yield from self._decoded()), question, lease)
+        if isinstance(question, ServedMarks):
+            data = yield from self._job_data(self.node.live_added_classes)
+            return (yield from marks_as_served(self.node, data, self._link, question, lease))
         return (yield from super().answer(lease, question))
 
     def work(self, job: Job, questions: list[Any]) -> Work:
         added = job.node.half.config.classes[len(self.node.config.model.classes) :]
-        data = JobData((yield from self._decoded()), added)
+        data = yield from self._job_data(added)
         return (yield from JOBS[job.kind](Driver(job.node, data, self._link, self._methods, job), questions))

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class _Steps:
     def _inputs(self, batches: list[Array]) -> Iterator[list[Any]]:
         cache = self.cache
         if cache is None:
-            return (self.driver.inputs(self.samples, rows, self.augment) for rows in batches)
+            return (self.driver.training_inputs(self.samples, rows, self.augment) for rows in batches)
         places = cache.places_of(self.samples.hashes)
         return (self.trainer.inputs(cache.read(places[rows])) for rows in batches)
 
@@ -163,7 +164,7 @@ def train(driver: Driver, questions: list[Epoch]) -> Work:
     if epoch.frozen and epoch.frozen.cached:
         if epoch.shift or epoch.flip or epoch.teacher:
             raise InputError("crops, flips and a teacher need the samples, and not a frozen part's output")
-        steps.cache = data.frozen.open(epoch.frozen, node.platform)
+        steps.cache = data.frozen.open(epoch.frozen, driver.cache_terms)
     if epoch.shift or epoch.flip:
         steps.augment = Augment(epoch.shift, epoch.flip, epoch.seed, epoch.number + (epoch.place << 16))
     if epoch.origin and epoch.teacher:
@@ -171,14 +172,16 @@ def train(driver: Driver, questions: list[Epoch]) -> Work:
     topic, function = ("scales", method.scales) if epoch.phase == SCALE else ("masks", method.masks)
     with seeded(epoch, node.half), driver.driving(**declared) as drive:
         if function:
-            _share_out(steps, drive, method, topic, function)
+            _share_out(steps, drive, method, topic, partial(function, **dict(epoch.constants)))
         total = yield from (
             steps.run_together(drive, by_step, epoch.steps) if epoch.steps else steps.run(drive, batches)
         )
     state, optimiser, layers = trainer.result()
     loss = total / declared["samples"] if batches else None
     platform = node.platform if epoch.roster else ""
-    answer = Derived(state=state.id, layers=layers, loss=loss, platform=platform, **declared)
+    answer = Derived(
+        state=state.id, layers=layers, loss=loss, platform=platform, marks=data.marks_fingerprint, **declared
+    )
     fact = Fact(question=epoch, answer=answer)
     lease.add(Scratch(state, "derive", epoch.pair.edge, fact, optimiser=optimiser))
     return [fact]

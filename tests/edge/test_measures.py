@@ -80,7 +80,8 @@ def test_scaling_a_models_scores_does_not_hide_them_from_calibration():
 
 def test_the_attack_takes_what_lies_among_the_test_samples_for_unseen():
     retain, test = np.linspace(5, 9, 50), np.linspace(0, 4, 50)
-    assert counting.taken_for_unseen(np.array([-3, 1, 3.9, 6, 20]), retain, test) == 3
+    assert counting.taken_for_unseen(np.array([-3, 1, 2, 6, 20]), retain, test) == 3
+    assert counting.taken_for_unseen(np.array([0.0, 9.0]), np.tile(retain, 40), test) == 1
 
 
 @pytest.mark.parametrize("pixels", [True, False])

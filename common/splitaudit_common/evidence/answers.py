@@ -25,6 +25,7 @@ class Derived(Document):
     layers: tuple[str, ...] = ()
     loss: float | None = None
     platform: str = added("")  # A pass over a roster names here all that its rounding depends on.
+    marks: str = added("")  # An edge that marked the samples gives its key's fingerprint.
 
 
 class Aligned(Document):
@@ -170,6 +171,27 @@ class DataSummary(Document):
     forget: Number
     missing: Number = 0  # This many samples have gone since their erasure was requested.
     warnings: tuple[str, ...] = ()
+    marks: str = added("")  # An edge that marks what it trains on gives its key's fingerprint.
+
+
+class MarkSums(Document):
+    """Says how far a model leans towards the erased samples' marks, or away from them.
+
+    For each score, d is its value at x + m less that at x - m, scaled and clipped to at most 1 in size.
+    The pair is the sum of d, and the sum of its squares.
+    """
+
+    kind: Literal["marks"] = "marks"
+    samples: Number
+    sums: dict[str, tuple[float, Norm]]
+
+
+class Vouched(Document):
+    """Sorts rosters by whether they list any of some data. One that is in neither list cannot be told."""
+
+    kind: Literal["vouched"] = "vouched"
+    free: tuple[Digest, ...]
+    holding: tuple[Digest, ...]
 
 
 class Served(Document):
@@ -208,6 +230,10 @@ class Kinds(Document):
     lacks_subjects: bool = (
         False  # The request is for a person, but the edge cannot tell whose its records are.
     )
+    unsearched: bool = added(
+        False
+    )  # It is for a person, and the edge's data has tables that it does not read.
+    has_nameless: bool = added(False)  # It is for a person, and some of the edge's records have no subject.
 
 
 class Excluded(Document):
@@ -299,6 +325,8 @@ Answer = Annotated[
     | FrozenPart
     | Roster
     | Accounted
+    | MarkSums
+    | Vouched
     | Excerpt,
     Field(discriminator="kind"),
 ]

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from splitaudit_common.config import DataConfig, Preprocessing
-from splitaudit_common.documents import Document
+from splitaudit_common.documents import Document, added
 from splitaudit_common.evidence.manifest import Manifest
 
 Samples = Literal["retain", "forget", "both"]
@@ -37,6 +37,7 @@ class Plan(Document):
     phases: dict[str, Pass] = Field(default_factory=dict)
     gradients: dict[str, Pass] = Field(default_factory=dict)
     scales: bool = False
+    constants: dict[str, float] = added({})  # A user may replace these, which are given with their defaults.
 
 
 class ExclusionStatus(Document):
@@ -46,6 +47,7 @@ class ExclusionStatus(Document):
     purged: bool
     closed: bool
     bars_subjects: bool = False
+    has_news: bool = False  # Its DataReport has something on this request that the coordinator must act on.
 
 
 class Capabilities(Document):
@@ -57,6 +59,9 @@ class Capabilities(Document):
     platform: str = ""
     exclusions: dict[str, ExclusionStatus] = Field(default_factory=dict)
     replicas: tuple[str, ...] = ()  # An edge has the addresses of these replicas.
+    marks: str = ""  # An edge that marks what it trains on gives its key's fingerprint.
+    model: str = ""  # This and `data` name their sources for a report, without any folder.
+    data: str = ""
 
 
 class Description(Document):
@@ -81,6 +86,25 @@ class Outlining(Document):
     need_test: bool
     preprocessing: Preprocessing
     sheet: Path | None = None  # Some samples are to be drawn in this file.
+
+
+class Marking(Document):
+    """Asks the process that reads a data set for the coordinator to write a marked copy of it."""
+
+    data: DataConfig
+    preprocessing: Preprocessing
+    key: Path
+    out: Path
+
+
+class MarkedCopy(Document):
+    """Says what a marked copy holds."""
+
+    marked: int
+    unmarked: int  # These are the test samples.
+    shape: tuple[int, ...]
+    dtype: str
+    key_fingerprint: str
 
 
 class DataOutline(Document):

@@ -101,17 +101,18 @@ class Count(Document):
 
     kind: Literal["count"] = "count"
     # The measure "tails" is membership in more detail.
-    measure: Literal["accuracy", "probe", "membership", "tails", "field"]
+    measure: Literal["accuracy", "probe", "membership", "tails", "field", "marks"]
     pair: Pair
     before: Pair
     after: Pair
     forget: Forget = Forget()
     reference: Pair | None = None  # For membership, losses are taken relative to those of this model.
     logits: bool = added(False)  # The scores are taken before a last softmax, log-softmax or sigmoid.
-    # For accuracy, each class's footprint in the features of `pair` is measured too.
+    # For accuracy, each class's footprint in the features of `pair` is measured too. For marks, a probe is.
     footprint: bool = added(False)
     more_references: tuple[Pair, ...] = added(())  # Tails regress on the mean of all the references.
     # For accuracy, the answer has cells for each of these classes, and then cells for all the rest as one.
+    # For marks, only the erased samples of these classes are tested.
     focus: tuple[Annotated[int, Field(ge=0)], ...] = added(())
 
     @property
@@ -183,6 +184,7 @@ class Epoch(Document):
     steps: int = added(0, ge=0, lt=2**32)
     # Before the pass, the head is given an output for each of these classes that it lacks.
     added_classes: tuple[str, ...] = added(())
+    constants: tuple[tuple[str, float], ...] = added(())  # These replace the method's own, by name.
 
     @model_validator(mode="after")
     def _each_takes_part_once(self) -> "Epoch":
@@ -345,6 +347,8 @@ class TakeRoster(Document):
     added_classes: tuple[str, ...] | None = added(None)
     # Where a sample of the earlier roster has been altered, its present form takes its place.
     take_altered: bool = added(False)
+    # The samples are listed by class and then by content, so that the order of the source does not matter.
+    by_class: bool = added(False)
 
 
 class ListAddedClasses(Document):
@@ -362,8 +366,27 @@ class Account(Document):
     rosters: tuple[Digest, ...]
 
 
+class Vouch(Document):
+    """Asks an edge which of these rosters list none of the data, and which list some."""
+
+    kind: Literal["vouch"] = "vouch"
+    forget: Forget
+    rosters: tuple[Digest, ...]
+
+
+class ServedMarks(Document):
+    """Asks an edge to test its marks on whatever answers a user of this version, and not in a job."""
+
+    kind: Literal["served marks"] = "served marks"
+    version: Digest
+    server: str
+    forget: Forget
+    focus: tuple[Annotated[int, Field(ge=0)], ...] = ()  # This has the same meaning as in Count.
+
+
 JobQuestion = Recalibration | Count | Epoch | Gradients | Tune | Embed
 Derivation = Mix | Align | Initialise | Compare | Unseeded
-# One node can answer any of these alone, so they travel by the RPC Ask.
-Enquiry = Derivation | TakeStock | Trace | Declare | Freeze | TakeRoster | ListAddedClasses | Account | Survey
+AboutData = TakeRoster | Account | Survey | Vouch | ServedMarks
+# None of these needs a job, so they travel by the RPC Ask.
+Enquiry = Derivation | AboutData | TakeStock | Trace | Declare | Freeze | ListAddedClasses
 Question = Annotated[JobQuestion | Enquiry | Attest, Field(discriminator="kind")]

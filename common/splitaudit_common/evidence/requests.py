@@ -74,6 +74,7 @@ class Located(Document):
     unplaced: tuple[int, ...] = ()
     subjects: tuple[Keyed, ...] = ()  # The subjects that the ids name, whether or not they have records here.
     signatures: tuple[Sealed, ...] = ()
+    released: tuple[Keyed, ...] = ()  # A person has decided that these look-alikes are other people's.
     other_spellings: tuple[str, ...] = ()  # These subjects differ from a named one only in their capitals.
 
 
@@ -161,6 +162,9 @@ class DataReport(Document):
     originals: dict[str, int] = Field(default_factory=dict)
     look_alikes: dict[str, int] = Field(default_factory=dict)  # Nobody has decided on these yet.
     crowded: tuple[str, ...] = ()  # These have so many look-alikes that they wait for the decision.
+    unreported: tuple[str, ...] = ()  # The edge has learnt of samples of these, and `Locate` will tell.
+    # These rosters list samples that turned out to be a request's only after it was closed.
+    late_rosters: dict[str, tuple[Digest, ...]] = Field(default_factory=dict)
 
 
 class AddingClasses(Document):

@@ -27,6 +27,7 @@ from splitaudit_common.evidence.answers import (
 from splitaudit_common.evidence.description import Capabilities, Description, ExclusionStatus, Plan
 from splitaudit_common.evidence.requests import PROTOCOL, Wiping
 from splitaudit_common.evidence.version import Version
+from splitaudit_common.files import printable_source
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.identity.signing import Signed, sign
 from splitaudit_common.identity.tpm import Tpm, certificate_path
@@ -93,6 +94,10 @@ class NodeService(NodeServicer, ABC):
     def added_classes(self) -> tuple[str, ...]:
         return ()
 
+    def marks_fingerprint(self) -> str:
+        """Names the key with which the node marks what it trains on. Only an edge may have one."""
+        return ""
+
     def stock(self, question: ask.TakeStock) -> Generator[pb.JobEvent, None, StoreListing]:
         yield from ()
         return StoreListing(
@@ -116,9 +121,9 @@ class NodeService(NodeServicer, ABC):
         raise InputError("only an edge has data")
 
     def survey(
-        self, lease: Lease, forget: ask.Forget, records: Sequence[str]
+        self, lease: Lease, forget: ask.Forget, asking: Asking
     ) -> Generator[pb.JobEvent, None, tuple[DataSummary, Sequence[int]]]:
-        """Returns a summary of the node's data, and the positions in `records` of the ids that it has."""
+        """Returns a summary of the node's data, and the positions of the given ids that it has."""
         raise InputError("only an edge has data")
 
     def wipe(self, order: Wiping) -> Iterator[pb.JobEvent]:
@@ -169,7 +174,7 @@ class NodeService(NodeServicer, ABC):
         lease, question = self.leases[asking.lease], asking.question
         answer: Answer
         if isinstance(question, ask.Survey):
-            answer, held = yield from self.survey(lease, question.forget, asking.records)
+            answer, held = yield from self.survey(lease, question.forget, asking)
         else:
             answer, held = (yield from self.answer(lease, question)), ()
         testimony = self.testify(lease.nonce, [Fact(question=question, answer=answer)])
@@ -191,13 +196,17 @@ class NodeService(NodeServicer, ABC):
 
     def ReadCapabilities(self, request: pb.Empty, context: Context) -> pb.Json:
         squashing = self.node.half.squashing if self.node.half.side == "server" else ""
+        config = self.node.config
         capabilities = Capabilities(
             methods=self.plans(),
             squashing=squashing,
             can_add_classes=self.node.half.can_add_classes,
             platform=self.node.platform,
             exclusions=self.exclusions(),
-            replicas=tuple(self.node.config.replicas),
+            replicas=tuple(config.replicas),
+            marks=self.marks_fingerprint(),
+            model=printable_source(config.model.source),
+            data=printable_source(config.data.source) if config.data else "",
         )
         return pb.Json(json=capabilities.to_json())
 

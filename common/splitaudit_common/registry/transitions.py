@@ -162,6 +162,8 @@ class Unmark(Transition):
             request = request.replacing(revision=request.revision + 1)
         if marked_so_far and request.state == "open":
             request = _starting_over(request)
+        if request.state == "closed" and any(not registry.versions[key].retired for key in marked_so_far):
+            request = request.replacing(remains=sorted({*(request.remains or ()), "kept models"}))
         return Changes(None, _unmarking(registry, self.request, marked_so_far), {self.request: request})
 
 

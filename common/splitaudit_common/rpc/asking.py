@@ -6,6 +6,7 @@ from pydantic import Field
 
 from splitaudit_common.documents import Document
 from splitaudit_common.evidence.questions import Enquiry
+from splitaudit_common.evidence.requests import Keyed
 from splitaudit_common.identity.signing import Signed
 
 
@@ -15,6 +16,9 @@ class Asking(Document):
     lease: str
     question: Annotated[Enquiry, Field(discriminator="kind")]
     records: tuple[str, ...] = ()  # For a Survey, these are the ids whose digest its forget set holds.
+    # These are the samples that those ids name on any edge, as digests under `key`.
+    samples: tuple[Keyed, ...] = ()
+    key: str = ""
 
 
 class Answered(Document):

@@ -60,9 +60,9 @@ def verify(
     out: opts.Out = None,
     csv: Path | None = option("Write the table of verdicts here.", "FILE"),
 ) -> Shown:
-    """Judge a claimed deletion. Exits 0 on a pass, 4 on a finding and 5 when inconclusive."""
+    """Judge a claimed deletion. Exits 0 on a pass, 4 on a finding, and 5 if nothing proves it."""
     from splitaudit.reports.spreadsheets import write_csv
-    from splitaudit.reports.writing import check_out
+    from splitaudit_common.files import check_out
 
     forget, claims = forgetting.required(), after + (more or [])
     check_out(csv and csv.parent)
@@ -88,6 +88,7 @@ def unlearn(
     publishing: opts.Publishing,
     method: str = option(f"{METHODS}, or your own.", default="retrain"),
     bn: str = option("What happens to running statistics.", "recalibrate|frozen|update", "recalibrate"),
+    constant: opts.Constants = None,
     checkpoint: opts.Checkpoint = None,
     start: Start = None,
     unverified: Unverified = False,
@@ -105,7 +106,8 @@ def unlearn(
     if custom_method and target.site:
         raise InputError(f"no code is sent to a site: add {method} to `methods` in each edge's node.toml")
     settings = opts.given(method=custom_method or method, bn=bn, **vars(publishing)) | schedule.settings()
-    settings |= opts.given(export=export, out=out) | judging.settings(target)
+    settings |= opts.given(export=export, out=out, constants=opts.constants(constant) or None)
+    settings |= judging.settings(target)
     with target.open(checkpoint, methods=(method,) if custom_method else ()) as site:
         made = site.unlearn(model, forget=forget, unverified=unverified, skip_away=skip_away, **settings)
 

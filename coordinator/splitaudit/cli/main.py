@@ -30,7 +30,7 @@ from splitaudit_common.errors import InputError, SplitAuditError, not_installed
 COMMANDS: dict[str, list[Callable[..., Any]]] = {
     "Audit": [scenarios.demo, examining.audit, examining.verify, examining.unlearn, scenarios.drill,
               scenarios.reproduce, scenarios.benchmark],
-    "Offline": [offline.check, offline.inspect, offline.diff],
+    "Offline": [offline.check, offline.inspect, offline.diff, offline.mark],
     "Site": [operating.init, operating.status, operating.attest, operating.log, operating.train,
              operating.recalibrate, operating.snapshot, operating.import_checkpoint, operating.export,
              operating.exports, operating.tag],
@@ -50,9 +50,7 @@ GROUPS: dict[str, tuple[str, str, list[Callable[..., Any]]]] = {
     "tpm": ("On a node", "Enrol a node's TPM: `key` on the node, then `enrol` on the coordinator.",
             [identity.key, identity.enrol]),
 }  # fmt: skip
-EXIT_CODES = (
-    "Exit codes: 0 nothing found, 1 a bug, 2 bad input, 3 a node failed, 4 a finding, 5 inconclusive."
-)
+EXIT_CODES = "Exit codes: 0 nothing found, 1 a bug, 2 bad input, 3 a node failed, 4 a finding, 5 not settled."
 
 
 def _program(wanted: str) -> typer.Typer:

@@ -16,6 +16,7 @@ from splitaudit_common.errors import InputError, listing
 if TYPE_CHECKING:
     from splitaudit.judging.attestation import Attestation
     from splitaudit.reports.checking import SiteCheck
+    from splitaudit_common.evidence.description import MarkedCopy
 
 
 def check(
@@ -164,3 +165,21 @@ def diff(
         setup = target.setup() if target.model else None
         difference = diff_files(Path(before), Path(after), setup, target.checkpoint_key)
     return Shown(difference, show_site.difference)
+
+
+def mark(
+    options: ModelOptions,
+    marks: Path = required("The secret key. It is made if it is missing.", "KEY"),
+    out: Path = required("The marked copy.", "FILE.npz"),
+) -> Shown:
+    """Write a copy of the data with faint marks, by which `verify` can tell whether a model has read it."""
+
+    def render(copy: "MarkedCopy") -> None:
+        shape = "×".join(map(str, copy.shape))
+        say(
+            f"Marked {copy.marked:,} training samples, and copied {copy.unmarked:,} test samples as they are."
+        )
+        say(f"Wrote {out}, whose samples are {copy.dtype} of {shape}.", "bold")
+        say(f"Train on that. To verify, give the unmarked data and --marks {marks}. Keep the key secret.")
+
+    return Shown(splitaudit.mark(options.setup(), marks, out), render)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import splitaudit
 from splitaudit.cli import options as opts, show_site
-from splitaudit.cli.commands import OpenSite, Shown, option
+from splitaudit.cli.commands import OpenSite, Shown, flag, option
 from splitaudit.cli.terminal import say, table, warn
 from splitaudit_common.errors import InputError, listing, short
 
@@ -22,7 +22,7 @@ SkipAway = Annotated[bool, Option("--skip-away", help="Train without the edges t
 
 def need_a_home(target: opts.Target, export: Path | None) -> None:
     """Refuses to start work whose result would be thrown away, or could not be written."""
-    from splitaudit.reports.writing import check_out
+    from splitaudit_common.files import check_out
 
     if not (target.site or export):
         raise InputError("a testbed is thrown away, so keep the result with --export FILE")
@@ -38,11 +38,12 @@ def init(
     checkpoint: opts.Checkpoint = None,
     inventory: Path | None = option("Names, addresses and data paths.", "FILE"),
     receipts: list[Path] | None = option("Exclude what an old site's receipts erased. Repeatable.", "DIR"),
+    marks: bool = flag("--marks", "Each edge marks what it trains on, so that it can test any model for it."),
 ) -> Shown:
     """Make a site: a CA, site.toml and a folder for each node. The default is compact-cnn on digits."""
     if inventory and options.edges:
         raise InputError("the inventory lists the edges, so leave --edges out")
-    setup = options.setup(checkpoint=checkpoint)
+    setup = options.setup(checkpoint=checkpoint, marks=marks)
     from splitaudit.provision import provisioning
 
     def render(made: provisioning.NewSite) -> None:

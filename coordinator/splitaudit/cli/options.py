@@ -24,6 +24,10 @@ Edges = Annotated[list[str] | None, Option("--edge", metavar="NAME", help="Only 
 Checkpoint = Annotated[
     Path | None, Option(metavar="FILE", help="Weights: a file, EDGE_FILE,SERVER_FILE, a folder or hf:NAME.")
 ]
+Constants = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=NUMBER", help="Of the method, such as SSD's selection or dampening. Repeatable."),
+]
 CheckpointKey = Annotated[str | None, Option(metavar="KEY", help="Which state dict, if a file has several.")]
 
 
@@ -39,6 +43,17 @@ def given(**values: Any) -> dict[str, Any]:
 
 def _model(help_text: str, metavar: str) -> Any:
     return Option(None, help=help_text, metavar=metavar, rich_help_panel="Model and data")
+
+
+def constants(texts: list[str] | None) -> dict[str, float]:
+    found = {}
+    for text in texts or ():
+        name, _, value = text.partition("=")
+        try:
+            found[name.strip()] = float(value)
+        except ValueError as error:
+            raise InputError(f"--constant takes NAME=NUMBER, such as selection=10; got {text!r}") from error
+    return found
 
 
 def _argument(text: str) -> tuple[str, Any]:
@@ -103,6 +118,7 @@ class Target(ModelOptions):
     """Holds the options that name a running site, or a model and data for a temporary testbed."""
 
     site: Path | None = option("site.toml of running nodes, in place of --model.", "FILE")
+    marks: Path | None = option("On a testbed: the key that `mark` used.", "KEY")
 
     @contextmanager
     def open(self, checkpoint: Path | None, **more: Any) -> Iterator["splitaudit.Site"]:
@@ -115,7 +131,7 @@ class Target(ModelOptions):
             return
         if not (self.model and self.data):
             raise InputError("give --site FILE for running nodes, or --model and --data for a testbed")
-        setup = self.setup(checkpoint=checkpoint, **more)
+        setup = self.setup(checkpoint=checkpoint, marks=self.marks, **more)
         with progress_bar() as progress, splitaudit.testbed(setup, progress) as site:
             yield site
 
@@ -239,7 +255,10 @@ class Limit:
 class Judging:
     """Holds the options that choose the rules and the references of a verification."""
 
-    rules: int | None = option("Default: the newest.", "1|2")
+    rules: int | None = option("Default: the newest.", "1|2|3")
+    pass_on: str | None = option(
+        "With `tested`, exit 0 if no test finds a fault. That proves nothing.", "proof|tested"
+    )
     reference: list[str] | None = option("A model retrained without the data. Repeatable.", "MODEL")
     references: int | None = option("Train this many retrains to compare with, and keep them.", "N")
     keep_references: Path | None = option("Default, on a testbed: splitaudit-references.", "DIR")

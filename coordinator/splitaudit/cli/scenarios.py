@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from splitaudit.cli import show_findings
-from splitaudit.cli.commands import Shown, option, required
-from splitaudit.cli.options import ModelOptions, Schedule, items
+from splitaudit.cli.commands import Shown, flag, option, required
+from splitaudit.cli.options import Constants, ModelOptions, Schedule, constants, items
 from splitaudit.cli.terminal import progress_bar, say, table
 from splitaudit_common.errors import InputError
 
@@ -14,6 +14,7 @@ def reproduce(
     out: Path = option("Keeps the work; run again to resume.", "DIR", default=Path("reproduction")),
     epochs: int = option("How many epochs to train the model for.", default=50),
     seed: int = option("For initial weights and the order of samples.", default=0),
+    seeds: int = option("Train this many models, and give each finding with its spread.", "N", 1),
     device: str = option("Where the nodes compute.", "cpu|cuda", default="cpu"),
 ) -> Shown:
     """Run the paper's protocol, and print its Tables II and III beside ours."""
@@ -29,15 +30,23 @@ def reproduce(
             ]
             table(["state", "", *names], rows, words=2)
         rows = [
-            [finding.finding, "yes" if finding.holds else "no", finding.figures]
+            [
+                finding.finding,
+                f"{finding.held} of {seeds}" if seeds > 1 else "yes" if finding.holds else "no",
+                finding.figures,
+            ]
             for finding in result.findings
         ]
         table(["the paper's finding", "here", "our figures"], rows, words=3)
         held = sum(finding.holds for finding in result.findings)
-        say(f"{held} of the paper's {len(result.findings)} findings reproduce after {epochs} epochs.", "bold")
+        every = f", for each of {seeds} seeds" if seeds > 1 else ""
+        say(
+            f"{held} of the paper's {len(result.findings)} findings reproduce after {epochs} epochs{every}.",
+            "bold",
+        )
 
     with progress_bar() as progress:
-        result = reproduction.reproduce(data, out, epochs, seed, device, progress)
+        result = reproduction.reproduce(data, out, epochs, seed, device, progress, seeds)
     return Shown(result, render)
 
 
@@ -54,7 +63,7 @@ def demo(
         say(f"{trained}: {result.test_accuracy:.1%} accurate.", "bold")
         say()
         say("2. The audit changed only BatchNorm's running statistics, for each class in turn.", "bold")
-        show_findings.summary(result.audit)
+        show_findings.summary(result.audit.summary)
         say(result.audit.conclusion)
         say()
         say(f"3. That worst case is handed in as a deletion of {subject}.", "bold")
@@ -73,7 +82,7 @@ def demo(
 
 
 def drill() -> Shown:
-    """Stage the paper's four field failures on a testbed, and catch them. Exits 0 only if all are caught."""
+    """Stage six failures, four of them the paper's, and catch them. Exits 0 only if all are caught."""
     from splitaudit.scenarios import drill as scenario
 
     def render(result: scenario.Drill) -> None:
@@ -101,19 +110,29 @@ def benchmark(
     methods: str = option("Built in, or FILE.py:NAME.", "A,B", "retrain,finetune,salun,scrub,ssd"),
     seeds: int = option("How many models to train and unlearn from.", "N", 3),
     out: Path = option("Keeps the work and the tables; run again to resume.", "DIR", Path("benchmark")),
+    marks: bool = flag("--marks", "Mark the data, and add what each method leaves of the marks."),
+    constant: Constants = None,
 ) -> Shown:
     """Compare unlearning methods as papers do, with a verdict beside each. The schedule is the original's."""
-    from splitaudit.reports.comparison import HEADINGS, Benchmark
+    from splitaudit.reports.comparison import Benchmark
     from splitaudit.scenarios import benchmark as scenario
 
     def render(result: Benchmark) -> None:
-        table(["method", *HEADINGS.values(), "verdicts"], [[row.method, *row.cells()] for row in result.rows])
+        table(["method", *result.headings], [[row.method, *row.cells(result.marks)] for row in result.rows])
+        say(result.conclusion, "bold")
         say(f"Open {out / 'benchmark.html'}. The JSON, CSV and LaTeX tables are beside it.")
 
     if not (options.model and options.data):
         raise InputError("give --model and --data")
     with progress_bar() as progress:
         result = scenario.benchmark(
-            options.setup(), forget.strip(), items(methods), seeds, out, schedule.settings(), progress
+            options.setup(marks=marks),
+            forget.strip(),
+            items(methods),
+            seeds,
+            out,
+            schedule.settings(),
+            progress,
+            constants(constant),
         )
     return Shown(result, render)

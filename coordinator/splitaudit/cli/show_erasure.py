@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from splitaudit.cli.terminal import say, table, warn
+from splitaudit.reports.remains import counted
 from splitaudit_common.errors import listing, short
 
 if TYPE_CHECKING:
@@ -165,6 +166,8 @@ def erased(result: Erased) -> None:
         say(result.accuracy.sentence)
     if result.version and result.before not in (None, result.version):
         say(f"Version {short(result.version)} is live.")
+    for name, test in result.marks.items():
+        say(f"It shows no mark of the {counted(test.samples, 'record')} of {name}: z is {test.served:.1f}.")
     if result.retired:
         say(f"Retired: {listing([short(version) for version in result.retired])}.")
     for name, receipt in result.receipts.items():

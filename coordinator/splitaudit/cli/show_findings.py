@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from splitaudit.cli.terminal import say, table, warn
@@ -9,7 +10,7 @@ from splitaudit.judging.verdicts import rejects
 from splitaudit.reports.estimates import interval, recovered
 
 if TYPE_CHECKING:
-    from splitaudit.judging.results import EdgeResult, Spread
+    from splitaudit.judging.results import EdgeResult, Spread, Summary
     from splitaudit.reports.findings import AuditReport, VerifyReport
 
 _STYLES = {0: "bold green", 3: "bold yellow", 4: "bold red", 5: "bold yellow"}
@@ -46,12 +47,17 @@ def audit(report: AuditReport) -> None:
         ]
         table(["edge", "Eq. 11"], counts + [[edge, "away"] for edge in report.away])
     if len(report.summary) < len(report.rows):
-        summary(report)
+        summary(report.summary)
+    if report.pooled_rows:
+        say(
+            "Tried again with the estimator `pooled`, which a small class or a low momentum cannot hold back:"
+        )
+        summary(report.pooled_summary)
     warn(report.warnings)
     say(report.conclusion, "bold")
 
 
-def summary(report: AuditReport) -> None:
+def summary(parts: Sequence[Summary]) -> None:
     names = ("forget_drop", "retain_drop", "sifg", "disagreement")
     rows = [
         [
@@ -60,13 +66,13 @@ def summary(report: AuditReport) -> None:
             *(spread(part.measures[name]) for name in names),
             f"{part.confounded}/{part.rows}",
         ]
-        for part in report.summary
+        for part in parts
     ]
     table(["location", "data", "δf", "δr", "SIFG", "Dpred", "Eq. 11"], rows, words=2)
 
 
 def _show_result(result: EdgeResult) -> None:
-    from splitaudit.reports import knowledge
+    from splitaudit.reports import knowledge, proofs
 
     measures = result.measures
     rows = [["after", interval(result.after), f"{measures.retain_accuracy:.3f}" if measures else "", ""]]
@@ -77,7 +83,11 @@ def _show_result(result: EdgeResult) -> None:
         for trial in result.trials
     ]
     table([result.subject, result.signal, "Ar", "recovered"], rows)
-    if result.knowledge:
+    if result.proof:
+        applying = [row for row in proofs.rows(result.proof.readings) if row[1] != "-"]
+        if applying:
+            table(["check", "figure", "limit", "outcome"], applying)
+    elif result.knowledge:
         table(["what is left", "claim", "references"], knowledge.rows(result.knowledge))
     for tails in result.tails:
         say(knowledge.tails_line(tails))
@@ -117,6 +127,9 @@ def _show_claims(report: VerifyReport) -> None:
     ]
     signal = "Af" if report.forget.classes else "AUC"
     table(["claim", "of", "verdict", "location", "best repair", "recovered", signal, "Eq. 11"], rows, words=5)
+    for claim in report.claims if len(report.claims) > 1 else ():
+        say(f"{claim.name}: {claim.gravest.reason}")
+        say()
 
 
 def verification(report: VerifyReport) -> None:
@@ -136,5 +149,7 @@ def verdict(report: VerifyReport) -> None:
     whose = f", for {report.gravest_claim.name}" if len(report.claims) > 1 else ""
     where = f" ({report.location})" if report.location and rejects(report.verdict) else ""
     say(f"{lead}: {report.verdict}{where}{whose}", _STYLES[report.exit_code])
+    for question, answer in report.answers.items():
+        say(f"{question} {answer}")
     say(report.conclusion)
     say(report.footing)

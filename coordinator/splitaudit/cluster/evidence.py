@@ -71,6 +71,10 @@ class LiveEvidence(Evidence):
         super().__init__(fleet.keyring.trust, states.leases.nonce)
         self._fleet, self._leases, self._states, self._tasks = fleet, states.leases, states, tasks
         self.records: Sequence[str] = ()  # These are the ids whose digest a Forget holds.
+        self.named_samples: tuple[str, tuple[str, ...]] = (
+            "",
+            (),
+        )  # A key, and their samples' digests under it.
         self.found_records: set[int] = set()  # Some edge holds the ids at these positions in `records`.
         self._busy = {name: threading.Lock() for name in states.on}
         self._job_slots = {name: threading.Semaphore(JOBS_AT_ONCE) for name in (SERVER, *fleet.replicas)}
@@ -118,8 +122,10 @@ class LiveEvidence(Evidence):
             servers = (SERVER, *self.replica_of.values())
             name = max(servers, key=lambda server: len(self._states.on[server].intersection(states)))
         self._states.bring(name, *states)
-        records = self.records if isinstance(question, ask.Survey) and question.forget.records else ()
-        asking = Asking(lease=self.nonce, question=question, records=tuple(records))
+        asking = Asking(lease=self.nonce, question=question)
+        if isinstance(question, ask.Survey) and question.forget.records:
+            key, samples = self.named_samples
+            asking = asking.replacing(records=self.records, key=key, samples=samples)
         answered = self.exchange(name, "Ask", asking, Answered)
         self._take(name, answered.testimony)
         self.found_records.update(answered.held)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from splitaudit.cluster.session import Cluster
 from splitaudit.reports.receipt_files import FILES
-from splitaudit.reports.writing import check_out, check_size
+from splitaudit.reports.writing import check_size
 from splitaudit.requests.confirmation import ErasureProgress, is_clean
 from splitaudit.requests.exclusions import exclude, why_undeletable
 from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.request import Request
 from splitaudit_common.errors import InputError
+from splitaudit_common.files import check_out
 
 PAGE_BYTES = 64 << 10  # The files beside a receipt take less than this.
 

@@ -13,6 +13,7 @@ from splitaudit.reports.checking import open_statement
 from splitaudit.reports.outcomes import Erased
 from splitaudit.reports.receipts import ReceiptReport
 from splitaudit.reports.record import RECEIPT_FORMAT, FollowUp, FollowUpStatement, Visit
+from splitaudit.reports.remains import counted
 from splitaudit.reports.writing import issued, moment, signed
 from splitaudit.requests.closing import (
     check_new_receipt,
@@ -21,14 +22,14 @@ from splitaudit.requests.closing import (
     discard_draft,
     summary_of,
 )
-from splitaudit.requests.confirmation import still_needed
+from splitaudit.requests.confirmation import carried_by, still_needed
 from splitaudit.requests.exclusions import exclude
 from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.request import Request
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.documents import parse
-from splitaudit_common.errors import IntegrityError
+from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Envelope
@@ -50,6 +51,8 @@ def finish(
     fleet = site.fleet
     if delete_originals or look_alikes:
         checked_receipt(fleet, name)  # Nothing is changed unless a new receipt can tell of it.
+    if look_alikes == "erase" and samples is None:
+        _require_no_new_look_alikes(site, name)
     if look_alikes:
         work_on(site, lambda cluster, _: decide_on(cluster, name, look_alikes, samples))
     # The files of look-alikes go as those of the request's other records did.
@@ -77,6 +80,17 @@ def finish(
     )
 
 
+def _require_no_new_look_alikes(site: Coordinator, name: str) -> None:
+    """Stops a decision on all look-alikes from deleting one that came after the last receipt told of them."""
+    told = checked_receipt(site.fleet, name)[2].found.undecided
+    work_on(site, lambda cluster, _: _follow_up(cluster, name))
+    if (new := checked_receipt(site.fleet, name)[2].found.undecided - told) > 0:
+        raise InputError(
+            f"{counted(new, 'more look-alike')} turned up just now, so nothing was decided. "
+            f"Look with `splitaudit find --erasure {name}`, and run this again."
+        )
+
+
 def _delete_originals(cluster: Cluster, name: str) -> None:
     request = Request.read(cluster.fleet, name)
     require_deletable(cluster, request)
@@ -98,6 +112,7 @@ def _question(cluster: Cluster, report: ReceiptReport) -> FollowUpQuestion:
         backups=registry.site.backups_beyond(clean),
         exports=registry.site.exports_beyond(clean),
         destroyed=tuple(dict.fromkeys((*report.destroyed, *registry.site.destroyed))),
+        carried=carried_by(cluster, Request.read(cluster.fleet, report.question.name)),
     )
 
 

@@ -7,7 +7,7 @@ from splitaudit.cluster.session import Cluster
 from splitaudit.inputs.records import Photo, Records, Subject
 from splitaudit.reports.outcomes import Found
 from splitaudit.requests.drafting import drafted
-from splitaudit.requests.exclusions import exclude
+from splitaudit.requests.exclusions import exclude, spread_exclusions
 from splitaudit.requests.request import Request
 from splitaudit.workflows.coordinator import Coordinator, look_at
 from splitaudit_common.errors import InputError
@@ -64,3 +64,4 @@ def find(
 def decide_on(cluster: Cluster, name: str, decision: Decision, samples: Sequence[str] | None = None) -> None:
     """Tells the edges that the request's look-alikes, or only these `samples`, are its data or are not."""
     exclude(cluster, _request(cluster, name), cluster.edges, decision=decision, decided=samples)
+    spread_exclusions(cluster)  # What was decided on one edge holds for its copies on the others.

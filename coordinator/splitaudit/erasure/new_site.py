@@ -58,7 +58,8 @@ def _read(file: Path) -> _OldRequest:
         raise IntegrityError(f"{file} is no genuine receipt: {checked.problem or 'it is a record'}")
     if report.forget.classes:
         return _OldRequest(report, None)
-    carried = report.question.carried or _ids_alone(report, file)
+    carried = (report.later and report.later.question.carried) or report.question.carried
+    carried = carried or _ids_alone(report, file)
     key = read_key(file.with_name(KEY_FILE), f"{RECEIPT_FILE} says which data it erased only with its key")
     if keyed_id(key, "") != carried.key:
         raise InputError(f"{file.with_name(KEY_FILE)} is not the key of the receipt beside it")

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any, get_args
 
 from splitaudit.erasure.retraining import Fallback
-from splitaudit.reports.writing import check_out
 from splitaudit.requests.request import Request
 from splitaudit.training.accuracy import check_limit
 from splitaudit.training.run import Training
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.requests import Decision
+from splitaudit_common.files import check_out
 
 
 def check_decision(decision: object) -> None:

@@ -1,7 +1,8 @@
 """The seven stages of an erasure: exclude, retrain, verify, roll out, retire, purge and sign.
 
-Nothing is deleted until the nodes' signed logs have shown that the new version never read the data, and no
-receipt is written until it has passed the same check that an auditor will run.
+Nothing is deleted until the nodes' signed logs have shown that the new version never read the data, and
+edges that have marks have found none in what is served. No receipt is written until it has passed the same
+check that an auditor will run.
 
 Each stage notes that it is done, but none relies on such a note: each looks at the site afresh. So after a
 crash or an outage, `carry_out` is simply called again, and goes on from wherever the site is.
@@ -17,7 +18,7 @@ from functools import partial
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.cluster.site_lock import holding_site_lock
-from splitaudit.erasure import deletion, retraining
+from splitaudit.erasure import deletion, marks, retraining
 from splitaudit.erasure.basis import LOGS, ClosingBasis, Progress
 from splitaudit.erasure.holding_back import reason_to_hold_back, ways_forward
 from splitaudit.erasure.look_alikes import decide_on
@@ -99,9 +100,10 @@ def _replace_the_model(run: Run, cluster: Cluster, find: Finder) -> Run:
         verify(cluster, run, progresses)
         run = _commit(cluster, run, progresses)
         roll_out(cluster, run, serving, version)
+        tested = marks.require_gone(cluster, run.requests, run.version)
         retired = retire(cluster, run, progresses)
         purge(cluster, run)
-    return replace(run, result=run.result.replacing(retired=retired))
+    return replace(run, result=run.result.replacing(retired=retired, marks=tested))
 
 
 def exclude(cluster: Cluster, options: ErasureOptions) -> Run:

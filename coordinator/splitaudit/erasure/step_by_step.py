@@ -7,7 +7,7 @@ from pathlib import Path
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
-from splitaudit.erasure import pipeline
+from splitaudit.erasure import marks, pipeline
 from splitaudit.erasure.basis import TESTS
 from splitaudit.erasure.filing import record_request
 from splitaudit.erasure.follow_up import finish
@@ -17,9 +17,9 @@ from splitaudit.erasure.relocation import relocate_on
 from splitaudit.inputs.records import Records
 from splitaudit.judging.results import PendingStep
 from splitaudit.judging.rules.v1.receipt import could_be_accepted
+from splitaudit.judging.verdicts import PASS
 from splitaudit.reports.outcomes import Erased, ErasureStatus, ListedRequest, Requests
 from splitaudit.reports.receipts import ErasureReport
-from splitaudit.reports.writing import check_out
 from splitaudit.requests.closing import (
     checked_receipt,
     copy_receipt,
@@ -42,6 +42,7 @@ from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, look
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
+from splitaudit_common.files import check_out
 from splitaudit_common.registry import transitions
 
 
@@ -172,6 +173,8 @@ def accept(site: Coordinator, name: str) -> ErasureStatus:
 
     def step(run: pipeline.Run, cluster: Cluster, _: Finder) -> None:
         found = _status_on(cluster, name)
+        if found.verdicts and all(judged.verdict == PASS for judged in found.verdicts.values()):
+            return  # Rules 3 pass a logged retrain, so there is nothing left to accept.
         if not (found.version and could_be_accepted(found.verdicts)):
             raise InputError("only an inconclusive version from `unlearn --method retrain` can be accepted")
         site.fleet.change(transitions.Accept(name=name, version=found.version))
@@ -188,6 +191,7 @@ def purge(site: Coordinator, name: str) -> ErasureStatus:
         pipeline.verify(
             cluster, run, TESTS.gather(cluster, requests, finder.registered(run.version, retired=True))
         )
+        marks.require_gone(cluster, run.requests, run.version)
         pipeline.purge(cluster, run)
 
     _take_step(site, name, step)

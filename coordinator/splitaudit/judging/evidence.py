@@ -11,7 +11,15 @@ from typing import TypeVar
 from splitaudit_common.config import SERVER, Side
 from splitaudit_common.documents import digest_of, parse
 from splitaudit_common.errors import IntegrityError
-from splitaudit_common.evidence.answers import TESTIMONY_TYPE, Answer, Derived, Drift, Excerpt, Testimony
+from splitaudit_common.evidence.answers import (
+    TESTIMONY_TYPE,
+    Answer,
+    Derived,
+    Drift,
+    Excerpt,
+    Testimony,
+    Vouched,
+)
 from splitaudit_common.evidence.questions import SIDES, Attest, Compare, Count, Pair, Question, Recalibration
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.signing import Signed, open_signed
@@ -62,7 +70,7 @@ class Evidence:
         self.question = ""  # This is the digest of the question that the report answers.
         self.opened: list[tuple[Signed, Testimony]] = []
         self.quoted: set[Asked] = set()  # A TPM vouched for the answers to these.
-        self.earlier: list[tuple[Signed, Testimony]] = []  # These are log excerpts of edges that are away.
+        self.earlier: list[tuple[Signed, Testimony]] = []  # Edges that are away signed these.
         self._answers: dict[Asked, Answer] = {}
 
     @property
@@ -91,10 +99,10 @@ class Evidence:
         return testimony
 
     def admit_earlier(self, signed: Signed, moment: datetime, absent: Container[str]) -> None:
-        """Accepts an absent edge's older excerpt of its log, since the past does not go stale."""
+        """Accepts what an absent edge once said of its log and rosters, which does not go stale."""
         testimony = open_testimony(signed, self.ca, None, "", moment)
         if testimony.node not in absent or not all(
-            isinstance(fact.answer, Excerpt) for fact in testimony.facts
+            isinstance(fact.answer, Excerpt | Vouched) for fact in testimony.facts
         ):
             raise IntegrityError(f"an earlier answer of {testimony.node} stands in for a fresh one")
         self.earlier.append((signed, testimony))

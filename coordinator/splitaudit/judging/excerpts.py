@@ -41,8 +41,8 @@ def traced(
 
     for _, testimony in evidence.earlier:
         for fact in testimony.facts:
-            assert isinstance(fact.answer, Excerpt)
-            note(testimony.node, fact.answer)
+            if isinstance(fact.answer, Excerpt):
+                note(testimony.node, fact.answer)
     while unanswered := [node for node in answered if wanted[side_of(node)] - answered[node]]:
         # The server is asked first, since its log names most of the edges' states.
         nodes = [SERVER] if SERVER in unanswered else unanswered

@@ -19,9 +19,13 @@ def gravest(verdicts: Iterable[Verdict]) -> Verdict:
     return gravest_of(verdicts, lambda verdict: verdict)
 
 
+def _proven_by_logs(results: Sequence[EdgeResult]) -> bool:
+    return bool(results) and all(result.proven_by_logs for result in results)
+
+
 def of_claim(results: Sequence[EdgeResult], site: SiteSummary, away: Sequence[str]) -> Verdict:
     # An edge that gave no answer, or a sample that was deleted, might have shown a fake.
-    unseen = away or any(data.missing for data in site.data.values())
+    unseen = away or (any(data.missing for data in site.data.values()) and not _proven_by_logs(results))
     return gravest([*(result.verdict for result in results), "inconclusive" if unseen else PASS])
 
 
@@ -34,11 +38,14 @@ def by_edge(
     """Returns each edge's verdict once `claim` is added to the `earlier` verdicts.
 
     An edge that has nothing to judge does not block a pass. On the `outranked` edges newer rules have already
-    judged, so older ones can only add a finding.
+    judged, so older ones can only add a finding. A pass on the logs lifts whatever tests have found.
     """
     verdicts = dict(earlier or {})
     for edge, data in result.setting.data.items():
         own = [judgement for judgement in claim.judgements if judgement.edge == edge]
+        if _proven_by_logs(own or claim.judgements) and verdicts.get(edge) != "mark-remains":
+            verdicts[edge] = PASS
+            continue
         verdict = gravest(
             [*(judgement.verdict for judgement in own), "inconclusive" if data.missing else PASS]
         )

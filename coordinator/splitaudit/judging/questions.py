@@ -36,6 +36,7 @@ class AuditQuestion(Document):
     classes: tuple[int, ...] = ()  # If this is empty, every class that has samples is audited.
     settings: AuditSettings
     focused: bool = added(False)  # Each row then counts its class and the rest, and not every class.
+    also_pooled: bool = added(False)  # Where `ema` may have moved too little, `pooled` is tried too.
 
 
 class Claimed(Document):
@@ -138,3 +139,4 @@ class FollowUpQuestion(Document):
     backups: tuple[Backup, ...]  # Those that may hold such a model, like the exports.
     exports: tuple[Export, ...]
     destroyed: tuple[str, ...]
+    carried: Carried | None = added(None)  # This replaces the first receipt's, since decisions change it.

@@ -23,7 +23,7 @@ from splitaudit.judging.questions import (
     FollowUpQuestion,
 )
 from splitaudit.judging.site_summary import SiteSummary
-from splitaudit.judging.verdicts import Doubt, Verdict
+from splitaudit.judging.verdicts import PASS, Doubt, Verdict
 from splitaudit_common.documents import Document, added
 from splitaudit_common.evidence.answers import Accounted, Distribution, Kinds
 from splitaudit_common.evidence.questions import Forget, Location
@@ -92,6 +92,7 @@ class AuditResult(Document):
     near_chance: bool
     setting: SiteSummary
     seconds: float = 0.0
+    pooled_rows: tuple[Row, ...] = added(())  # These are the rows that were tried again with `pooled`.
 
 
 class Trial(Document):
@@ -165,6 +166,38 @@ class ReferenceUse(Document):
     unfit: Literal["same", "weak", "knows", "derived"] | None = None  # This says why it does not count.
 
 
+class Reading(Document):
+    """Holds the figure that one check of rules 3 reads, and the limit that it may not clearly exceed."""
+
+    check: str
+    figure: Estimate | None  # This is None if the check does not apply.
+    limit: float
+    found: bool
+
+
+class MarkTest(Document):
+    """Says what the marks show. Each z is the largest in size among the scores."""
+
+    outcome: Literal["remains", "gone", "faint", "never-shown", "read-unmarked"]
+    samples: int
+    before: float | None
+    after: float
+    served: float | None  # This is from the path that answers users, if the claim is being served.
+    limit: float  # A model that never read the data exceeds this with a chance of at most `error_rate`.
+    error_rate: float
+    left: Estimate | None  # This share of the mark is left. It is None unless the before-state shows it.
+
+
+class Proof(Document):
+    """Answers the two questions of rules 3: was the data left out, and did a test find a fault?"""
+
+    lineage: Literal["never-read", "read", "unknown"]
+    bases: tuple[str, ...]  # The operator declared these files free of the site's data.
+    marks: MarkTest | None
+    fault: Verdict | None
+    readings: tuple[Reading, ...]
+
+
 class EdgeResult(Document):
     """Holds one edge's verdict on one class or on the group of records, with the figures behind it."""
 
@@ -190,6 +223,12 @@ class EdgeResult(Document):
     knowledge: Knowledge | None = added(None)
     tails: tuple[Tails, ...] = added(())
     references: tuple[ReferenceUse, ...] = added(())
+    proof: Proof | None = added(None)  # Only rules 3 set this.
+
+    @property
+    def proven_by_logs(self) -> bool:
+        """Returns whether it passed on its rosters, which no test and no missing sample can overrule."""
+        return bool(self.proof and self.proof.lineage == "never-read" and self.verdict == PASS)
 
     @property
     def retrained(self) -> bool:
@@ -198,12 +237,13 @@ class EdgeResult(Document):
 
     @property
     def declared(self) -> tuple[str, ...]:
-        return tuple(name for side in self.history for name in side.declared)
+        tensors = (name for side in self.history for name in side.declared)
+        return (*tensors, *(self.proof.bases if self.proof else ()))
 
     @property
     def compared_with(self) -> set[str]:
         """Returns the kinds of reference that decided on a class: "logged", "trusted", both or none."""
-        counted = self.references if self.knowledge and not self.retrained else ()
+        counted = self.references if self.knowledge and not (self.retrained or self.proof) else ()
         return {"logged" if use.logged else "trusted" for use in counted if not use.unfit}
 
 

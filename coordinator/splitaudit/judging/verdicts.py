@@ -12,7 +12,9 @@ Verdict = Literal[
     "marked",
     "incomplete",
     "knowledge-remains",
+    "mark-remains",
     "inconclusive",
+    "unproven",
     "not-state-induced",
 ]
 Doubt = Literal[
@@ -36,4 +38,4 @@ REPAIRABLE = ("phantom", "partly-phantom", "suppressed")  # These are the verdic
 
 def rejects(verdict: str | None) -> bool:
     """Returns whether the verdict is a finding against the claim."""
-    return verdict not in (PASS, "inconclusive", None)
+    return verdict not in (PASS, "inconclusive", "unproven", None)

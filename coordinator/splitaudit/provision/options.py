@@ -37,6 +37,8 @@ class Setup(Document):
     edges: int = Field(1, ge=1, le=256)
     device: str = "cpu"
     methods: tuple[str, ...] = ()
+    # With True, each edge marks what it trains on with a key of its own. A testbed may be given a key's file.
+    marks: bool | Path = False
 
     def data_config(self, source: str | Path, shard: int = 0, shards: int = 1) -> DataConfig:
         return checked(

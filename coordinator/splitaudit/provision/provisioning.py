@@ -16,6 +16,7 @@ from splitaudit.provision.options import Setup
 from splitaudit.provision.resolving import Resolved, first_look, resolve
 from splitaudit_common.config import (
     BUILT_IN_DATA,
+    OWN_MARK_KEY,
     SERVER,
     Credentials,
     DataConfig,
@@ -117,6 +118,15 @@ def _copy_code(reference: str, folder: Path) -> str:
     return f"model/{file.relative_to(root)}:{name}"
 
 
+def _key_of_marks(setup: Setup) -> Path | None:
+    """Returns where an edge has its key. One of its own is made on the device, and so never leaves it."""
+    if isinstance(setup.marks, bool):
+        return OWN_MARK_KEY if setup.marks else None
+    if not (key := setup.marks.expanduser().absolute()).is_file():
+        raise InputError(f"there is no file {setup.marks}. Give the key that `splitaudit mark` made.")
+    return key
+
+
 def _first_states(setup: Setup, halves: dict[Side, Half]) -> dict[Side, Scratch]:
     if setup.checkpoint is None:
         return {side: initialised(half, Initialise()) for side, half in halves.items()}
@@ -169,6 +179,7 @@ class _Builder:
             tls=self.enrol(certificates.Holder(name, side), folder),
             model=model.model_copy(update={"source": source}),
             data=data,
+            marks=_key_of_marks(self.setup) if data else None,
         )
         write_toml(config, folder / "node.toml")
         node, lease = Node(read_toml(NodeConfig, folder / "node.toml"), self.halves[side]), Lease("")

@@ -11,9 +11,9 @@ from torch import nn
 
 from splitaudit.provision.options import Setup
 from splitaudit_common.config import DataConfig, ModelConfig, Preprocessing, Side
-from splitaudit_common.documents import parse
+from splitaudit_common.documents import D, parse
 from splitaudit_common.errors import InputError, SplitAuditError, listing
-from splitaudit_common.evidence.description import DataOutline, Outlining
+from splitaudit_common.evidence.description import DataOutline, Marking, Outlining
 from splitaudit_common.models import compact
 from splitaudit_common.models.building import build_model, is_from_a_zoo
 from splitaudit_common.models.cutting import TracedModel
@@ -33,18 +33,23 @@ def child_environment() -> dict[str, str]:
     return os.environ | {"PYTHONSAFEPATH": "1"}
 
 
+def ask_data_reader(module: str, asked: Outlining | Marking, kind: type[D]) -> D:
+    """Runs a module of the edge's in a process of its own, so that the coordinator never holds a sample."""
+    command = [sys.executable, "-m", f"splitaudit_edge.{module}", asked.model_dump_json()]
+    process = subprocess.run(command, stdout=subprocess.PIPE, env=child_environment(), check=False)
+    if process.returncode == InputError.exit_code:
+        raise InputError(process.stdout.decode(errors="replace").strip())
+    if process.returncode:
+        raise SplitAuditError(f"reading {asked.data.source} failed with exit code {process.returncode}")
+    return parse(kind, process.stdout, "the answer of the process that reads the data")
+
+
 def outline_of(
     data: DataConfig, need_test: bool = True, settings: Preprocessing | None = None, sheet: Path | None = None
 ) -> DataOutline:
     settings = settings or Preprocessing(shape=ANY_IMAGE)
     asked = Outlining(data=data, need_test=need_test, preprocessing=settings, sheet=sheet)
-    command = [sys.executable, "-m", "splitaudit_edge.outline", asked.model_dump_json()]
-    process = subprocess.run(command, stdout=subprocess.PIPE, env=child_environment(), check=False)
-    if process.returncode == InputError.exit_code:
-        raise InputError(process.stdout.decode(errors="replace").strip())
-    if process.returncode:
-        raise SplitAuditError(f"reading {data.source} failed with exit code {process.returncode}")
-    return parse(DataOutline, process.stdout, "the outline of the data")
+    return ask_data_reader("outline", asked, DataOutline)
 
 
 def first_look(setup: Setup, source: str | Path, need_test: bool = True, strict: bool = True) -> DataOutline:
@@ -76,6 +81,15 @@ def _shape(setup: Setup, outline: DataOutline | None, model: nn.Module) -> tuple
     channels = next((width for width in widths if width in (1, 3)), channels)
     given = setup.crop or setup.resize or size
     return (channels, given[0], given[-1])
+
+
+def _resize(setup: Setup, outline: DataOutline | None) -> tuple[int, ...]:
+    return (min(outline.shape[1:]),) if outline and setup.crop and not setup.resize else setup.resize
+
+
+def preprocessing_for_any_model(setup: Setup, outline: DataOutline) -> Preprocessing:
+    """Returns how the samples are prepared if no model asks for other channels, without normalising them."""
+    return setup.preprocessing(shape=_shape(setup, outline, nn.Module()), resize=_resize(setup, outline))
 
 
 def _as_published(setup: Setup, published: Published, outline: DataOutline | None) -> tuple[Setup, list[str]]:
@@ -155,9 +169,7 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
     if outline and images and not (setup.mean or setup.std) and setup.model != compact.NAME:
         using = "normalised with ImageNet's mean and std" if mean else "scaled to 0..1 and not normalised"
         notes.append(f"Images are {using}; change that with --mean and --std.")
-    resize = setup.resize
-    if outline and setup.crop and not resize:
-        resize = (min(outline.shape[1:]),)
+    if (resize := _resize(setup, outline)) != setup.resize:
         notes.append(
             f"Before the crop, each image's shorter side is made {resize[0]}; change that with --resize."
         )

@@ -16,7 +16,6 @@ from splitaudit.provision.identity.certifying import changing_keys
 from splitaudit.provision.identity.replacing import CHANGE_FILE
 from splitaudit.reports import kept_records
 from splitaudit.reports.outcomes import BackedUp, Backups, ListedBackup
-from splitaudit.reports.writing import check_out
 from splitaudit.requests.folder import FOLDER, SECRET_FILE
 from splitaudit.requests.notes import leave_notes
 from splitaudit.versions.activation import last_live
@@ -26,7 +25,7 @@ from splitaudit_common.config import SERVER, ModelConfig
 from splitaudit_common.documents import Document
 from splitaudit_common.errors import InputError, SplitAuditError, listing
 from splitaudit_common.evidence.version import KeptBackup
-from splitaudit_common.files import printable_name, read_bytes, secret_in
+from splitaudit_common.files import check_out, printable_name, read_bytes, secret_in
 from splitaudit_common.registry import transitions
 
 CONTENTS_FILE, DUMP_FILE = "backup.json", "coordinator.sql"

@@ -1,6 +1,7 @@
 """Draws the report's figures, as SVG that also suits a paper."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Sequence
 
@@ -17,15 +18,17 @@ from splitaudit_common.evidence.answers import SCORES
 # These are Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = {"edge": "#0072b2", "server": "#d55e00", "joint": "#009e73", "all": "#cc79a7"}
 GREY, INK = "#9aa3ad", "#1b2430"
-MOST_BARS = 30
+MOST_BARS, LABEL_WIDTH = 30, 28
+TONES = {"pass": COLOURS["joint"], "open": "#e69f00", "finding": "#b3261e"}
 
 
 def _axes(labels: Sequence[str], along: str, row_height: float = 0.28) -> Axes:
+    shown = [textwrap.fill(visible(label), LABEL_WIDTH, max_lines=3, placeholder=" …") for label in labels]
+    row_height = max(row_height, *(0.1 + 0.17 * len(label.splitlines()) for label in shown))
     axes = Figure(figsize=(6, 1 + row_height * len(labels)), layout="constrained").subplots()
-    shown = [visible(label)[:34] for label in labels]
     # A name with dollar signs must not be read as a formula.
     axes.set_yticks(range(len(labels)), shown, parse_math=False)
-    axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=along, axisbelow=True)
+    axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel=textwrap.fill(along, 40), axisbelow=True)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
     axes.grid(axis="x", color="#e3e6ea")
@@ -36,7 +39,7 @@ def _svg(axes: Axes) -> str:
     figure, text = axes.get_figure(), io.StringIO()
     assert isinstance(figure, Figure)
     if axes.get_legend_handles_labels()[0]:
-        figure.legend(loc="outside upper center", ncols=4, frameon=False)
+        figure.legend(loc="outside upper center", ncols=3, frameon=False)
     # Text stays text, and the same figure gives the same file.
     with (
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "splitaudit"}),
@@ -116,29 +119,28 @@ def scores_chart(tails: Tails) -> str:
         axes.set_ylabel(f"share, {name}")
         axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel(
-        "log-odds of the true class" + (", less what the references explain" if tails.calibrated else "")
+        "log-odds of the true class" + (",\nless what the references explain" if tails.calibrated else "")
     )
     return _svg(axes)
 
 
-def methods_chart(rows: Sequence[tuple[str, float, float, bool]]) -> str:
+def methods_chart(rows: Sequence[tuple[str, float, float, str]]) -> str:
     """Draws each method's gap to a retrain.
 
-    A row holds the method, its mean gap, that gap's standard deviation, and whether every run passed.
+    A row holds the method, its mean gap, that gap's standard deviation, and the tone of its gravest verdict.
     """
     axes = _axes([row[0] for row in rows], "mean gap to a retrain, in points", 0.36)
-    for label, passed, colour in (
-        ("passed in every run", True, COLOURS["joint"]),
-        ("did not", False, COLOURS["server"]),
+    for tone, label, marker in (
+        ("pass", "passed", "o"),
+        ("open", "not settled", "s"),
+        ("finding", "rejected", "X"),
     ):
-        points = [
-            (place, 100 * gap, 100 * sd)
-            for place, (_, gap, sd, all_passed) in enumerate(rows)
-            if all_passed == passed
-        ]
+        points = [(place, 100 * gap, 100 * sd) for place, (_, gap, sd, own) in enumerate(rows) if own == tone]
         if points:
             places, gaps, spreads = zip(*points, strict=True)
-            axes.errorbar(gaps, places, xerr=spreads, fmt="o", color=colour, label=label)
+            axes.errorbar(
+                gaps, places, xerr=spreads, fmt=marker, markersize=8, color=TONES[tone], label=label
+            )
     return _svg(axes)
 
 
@@ -155,12 +157,19 @@ def _by_location(values: dict[str, dict[str, float]], along: str) -> Axes:
     return axes
 
 
+def _is_flat(values: dict[str, dict[str, float]]) -> bool:
+    """Returns whether no bar would be long enough to see. Such a figure is left out."""
+    return all(abs(value) < 0.002 for bars in values.values() for value in bars.values())
+
+
 def classes_chart(report: AuditReport) -> str:
     drops: dict[str, dict[str, float]] = {}
-    for row in report.rows:
+    for row in report.leading_rows:
         label = f"{row.edge}: {row.forget_name}" if len(report.setting.data) > 1 else row.forget_name
         label += ", retain data" if row.calibration == "retain" else ""
         drops.setdefault(label, {})[row.location] = row.forget_drop
+    if _is_flat(drops):
+        return ""
     axes = _by_location(drops, "fall in accuracy on the class, δf")
     axes.axvline(report.settings.thresholds.forget_drop, color=INK, linestyle=":", linewidth=1)
     return _svg(axes)
@@ -177,6 +186,8 @@ def sides_chart(claim: ClaimReport) -> str:
         }
         for judgement in claim.judgements
     }
+    if _is_flat(rises):
+        return ""
     axes = _by_location(rises, f"rise in {claim.gravest.signal}")
     axes.set_xlim(min(0, axes.get_xlim()[0]), max(0.1, axes.get_xlim()[1]))
     return _svg(axes)
@@ -186,7 +197,9 @@ def drift_chart(measures: Measures) -> str:
     """Draws each layer's drift, in the model's order. Of many layers, it shows those that drifted most."""
     sides = (("edge", measures.edge_layers), ("server", measures.server_layers))
     layers = [(side, layer.layer, layer.mean + layer.variance) for side, drifts in sides for layer in drifts]
-    layers = [layer for layer in layers if layer[2]] or layers[:MOST_BARS]
+    layers = [layer for layer in layers if layer[2]]
+    if not layers:
+        return ""
     largest = sorted(layers, key=lambda layer: -layer[2])[:MOST_BARS]
     layers = [layer for layer in layers if layer in largest]
     axes = _axes([name for _, name, _ in layers], "drift of running statistics, Δμ + Δv")

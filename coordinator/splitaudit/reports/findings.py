@@ -1,11 +1,12 @@
 """Adds sentences to judged results. They are computed from the numbers, and are in no signed record."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from splitaudit.judging import merging, results
+from splitaudit.judging.rules.v1.audit import FEWEST_BATCHES
 from splitaudit.judging.verdicts import PASS, Verdict, rejects
-from splitaudit.reports import sentences
+from splitaudit.reports import proofs, sentences
 from splitaudit_common.documents import Document, computed
 from splitaudit_common.errors import listing
 
@@ -45,12 +46,35 @@ def _site_warnings(report: "AuditReport | VerifyReport", near_chance: bool) -> l
     return list(dict.fromkeys(lines))
 
 
+def _gravity(row: results.Row) -> tuple[bool, float]:
+    return row.state_confounded, row.forget_drop
+
+
+def _faked(rows: Sequence[results.Row]) -> str:
+    return f"{sum(row.state_confounded for row in rows)} of {len(rows)}"
+
+
 class AuditReport(results.AuditResult):
     left_out: tuple[str, ...] = ()  # These edges were not asked.
 
     @property
+    def leading_rows(self) -> tuple[results.Row, ...]:
+        """Returns the rows of the estimator that faked most."""
+        return max(
+            self.rows, self.pooled_rows, key=lambda rows: max(map(_gravity, rows), default=(False, -1))
+        )
+
+    @property
+    def leading_estimator(self) -> str:
+        return self.settings.estimator if self.leading_rows is self.rows else "pooled"
+
+    @property
     def worst(self) -> results.Row:
-        return max(self.rows, key=lambda row: (row.state_confounded, row.forget_drop))
+        return max(self.leading_rows, key=_gravity)
+
+    @computed
+    def pooled_summary(self) -> list[results.Summary]:
+        return results.summaries(self.pooled_rows)
 
     @property
     def exit_code(self) -> int:
@@ -65,15 +89,19 @@ class AuditReport(results.AuditResult):
 
     @computed
     def conclusion(self) -> str:
-        confounded = [row for row in self.rows if row.state_confounded]
-        if not confounded:
-            return f"None of the {len(self.rows)} recalibrations faked a deletion (Eq. 11)."
-        worst = self.worst
+        worst, count = self.worst, _faked(self.leading_rows)
+        if not worst.state_confounded:
+            both = " by ema and by pooled" if self.pooled_rows else ""
+            tried = len(self.rows) + len(self.pooled_rows)
+            return f"None of the {tried} recalibrations{both} faked a deletion (Eq. 11)."
+        by = f" by {self.leading_estimator}" if self.pooled_rows else ""
+        name, rows = ("pooled", self.pooled_rows) if self.leading_rows is self.rows else ("ema", self.rows)
+        other = f" By {name}, {_faked(rows)} did." if self.pooled_rows else ""
         return (
-            f"With no weight changed, {len(confounded)} of {len(self.rows)} recalibrations faked a deletion "
+            f"With no weight changed, {count} recalibrations{by} faked a deletion "
             f"(Eq. 11): at worst, {worst.location} statistics took accuracy on "
             f"class {worst.forget_name} from "
-            f"{worst.baseline_forget_accuracy:.1%} to {worst.forget_accuracy:.1%}."
+            f"{worst.baseline_forget_accuracy:.1%} to {worst.forget_accuracy:.1%}.{other}"
         )
 
     @computed
@@ -82,17 +110,23 @@ class AuditReport(results.AuditResult):
         if self.skipped:
             lines.append(f"Left out for lack of training or test samples: {listing(self.skipped)}.")
         largest_class = max(self.setting.data[row.edge].train[row.forget] for row in self.rows)
-        if self.settings.estimator == "ema" and largest_class < 10 * self.settings.batch_size:
+        is_small = largest_class < FEWEST_BATCHES * self.settings.batch_size
+        if (
+            self.settings.estimator == "ema"
+            and is_small
+            and self.setting.has_statistics
+            and not self.pooled_rows
+        ):
             lines.append("A class this small hardly moves an `ema` estimate. Try --estimator pooled.")
         return lines
 
 
-Basis = Literal["tested", "logged"]
+Basis = Literal["tested", "marks", "logged"]  # The weakest comes first.
+PassOn = Literal["proof", "tested"]
 
 
-def weakest_basis(logged: Iterable[bool]) -> Basis:
-    """Returns "logged" if there are results and all rest on logs, and otherwise "tested"."""
-    return "logged" if set(logged) == {True} else "tested"
+def weakest_basis(bases: Iterable[Basis]) -> Basis:
+    return min(bases, key=get_args(Basis).index, default="tested")
 
 
 class Coverage(Document):
@@ -106,7 +140,8 @@ class Coverage(Document):
 class EdgeReport(results.EdgeResult):
     @computed
     def basis(self) -> Basis:
-        return weakest_basis([self.retrained])
+        on_marks = self.verdict == "mark-remains" or proofs.left_out(self) == "no-trace"
+        return "marks" if on_marks else "logged" if self.retrained else "tested"
 
     @computed
     def reason(self) -> str:
@@ -122,7 +157,19 @@ class ClaimReport(results.ClaimResult):
 
     @computed
     def basis(self) -> Basis:
-        return weakest_basis(judgement.retrained for judgement in self.judgements)
+        return weakest_basis(judgement.basis for judgement in self.judgements)
+
+    @computed
+    def data_left_out(self) -> proofs.LeftOut:
+        answers = [proofs.left_out(judgement) for judgement in self.judgements]
+        # What an edge that is away would say, or a deleted sample would show, is not known.
+        answers += ["unknown"] if self.verdict != self.gravest.verdict else []
+        return min(answers, key=get_args(proofs.LeftOut).index)
+
+    @computed
+    def fault(self) -> Verdict | None:
+        faults = list(filter(None, map(proofs.fault_of, self.judgements)))
+        return merging.gravest(faults) if faults else None
 
     @property
     def gravest(self) -> EdgeReport:
@@ -131,6 +178,7 @@ class ClaimReport(results.ClaimResult):
 
 class VerifyReport(results.VerifyResult):
     claims: tuple[ClaimReport, ...]
+    pass_on: PassOn = "proof"
 
     @property
     def gravest_claim(self) -> ClaimReport:
@@ -142,11 +190,50 @@ class VerifyReport(results.VerifyResult):
 
     @property
     def exit_code(self) -> int:
-        return 0 if self.verdict == PASS else 4 if rejects(self.verdict) else 3 if self.away else 5
+        if self.verdict == PASS or (self.passed_on_tests and not self.away):
+            return 0
+        return 4 if rejects(self.verdict) else 3 if self.away else 5
+
+    @property
+    def _judgements(self) -> list[EdgeReport]:
+        return [judgement for claim in self.claims for judgement in claim.judgements]
+
+    @property
+    def passed_on_tests(self) -> bool:
+        """Returns whether the tests alone are the gate, and all of them could look and found no fault."""
+        verdicts = {verdict for claim in self.claims for verdict in self.verdicts_on(claim).values()}
+        blind = any(judgement.doubt and judgement.verdict != PASS for judgement in self._judgements)
+        return self.pass_on == "tested" and verdicts <= {PASS, "unproven"} and not blind
+
+    @property
+    def may_go_live(self) -> bool:
+        """A retrain that went wrong has left the data out, but must not replace a model that works."""
+        return (self.passed_where_heard or self.passed_on_tests) and not any(
+            proofs.fault_of(judgement) == "collapsed" for judgement in self._judgements
+        )
+
+    @computed
+    def data_left_out(self) -> proofs.LeftOut:
+        return min((claim.data_left_out for claim in self.claims), key=get_args(proofs.LeftOut).index)
+
+    @computed
+    def fault(self) -> Verdict | None:
+        faults = [claim.fault for claim in self.claims if claim.fault]
+        return merging.gravest(faults) if faults else None
+
+    @property
+    def answers(self) -> dict[str, str]:
+        """Returns the two questions that every result answers, with their answers."""
+        blind = any(judgement.doubt for judgement in self._judgements)
+        no_fault = "No, but the tests could not settle everything here." if blind else "No."
+        return {
+            "Was the data left out?": proofs.ANSWERS[self.data_left_out],
+            "Did a test find a fault?": f"Yes: {self.fault}." if self.fault else no_fault,
+        }
 
     @computed
     def basis(self) -> Basis:
-        return weakest_basis(claim.basis == "logged" for claim in self.claims)
+        return weakest_basis(claim.basis for claim in self.claims)
 
     @computed
     def coverage(self) -> Coverage | None:
@@ -169,6 +256,8 @@ class VerifyReport(results.VerifyResult):
     def footing(self) -> str:
         """Returns one line that says what the verdict rests on."""
         line = f"Rules {self.rules}. Basis: {self.basis}."
+        if self.passed_on_tests and self.verdict != PASS:
+            line += " It exits 0 on the tests alone, as --pass-on asks, and closes no request."
         if covered := self.coverage:
             where = ", ".join(
                 f"{counts['tested']} of {counts['erased']} on {edge}"

@@ -42,6 +42,7 @@ def rows(knowledge: Knowledge) -> list[tuple[str, str, str]]:
     return [
         (name, interval(gauge.claim, ".2f") if gauge.claim else "does not apply", span(gauge))
         for name, gauge in gauges.items()
+        if gauge.claim or gauge.lacking
     ]
 
 
@@ -87,5 +88,7 @@ def remarks(result: EdgeResult) -> list[str]:
         lines.append(
             "A logged retrain is itself a reference, so footprint, unmuted and relearnt decide nothing."
         )
-    on_references = [_on_reference(number, use) for number, use in enumerate(result.references, 1)]
+    # Under rules 3 a reference can give no pass, so it does not matter whether one is taken on trust.
+    uses = [(number, use) for number, use in enumerate(result.references, 1) if use.unfit or not result.proof]
+    on_references = [_on_reference(number, use) for number, use in uses]
     return lines + [remark for remark in on_references if remark]

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.measures import Case, case_of
-from splitaudit.judging.results import EdgeVerdict, PendingStep
+from splitaudit.judging.results import EdgeVerdict, MarkTest, PendingStep
 from splitaudit.reports.findings import Coverage, VerifyReport
 from splitaudit.reports.remains import Remnant, counted
 from splitaudit.store.requests import Stage
@@ -318,6 +318,7 @@ class Erased(Document):
     accuracy: Accuracy | None = None
     held_back: bool = False
     retired: tuple[str, ...] = ()
+    marks: dict[str, MarkTest] = Field(default_factory=dict)  # By request: the test of what is now served.
     deleting: tuple[str, ...] = ()  # The originals of these requests are deleted too.
     blocked: str | None = None  # In a dry run, this says why the retrain could not begin.
     warnings: tuple[str, ...] = ()

@@ -162,7 +162,11 @@ class _Receipt(Document):
     @property
     def caveats(self) -> list[str]:
         wiped = f"That the disk of {', '.join(self.destroyed)} was wiped is the operator's word."
-        return [*self._caveats(), *([wiped] if self.destroyed else [])]
+        partly = [
+            edge for edge, holding in self.holdings.items() if holding.kinds and holding.kinds.has_nameless
+        ]
+        nameless = f"Some records on {listing(partly)} name no person, and were only compared as pictures."
+        return [*self._caveats(), *([wiped] if self.destroyed else []), *([nameless] if partly else [])]
 
     @property
     def not_covered(self) -> list[str]:
@@ -242,7 +246,7 @@ class ErasureReport(results.ErasureResult, _Receipt):
 
     @computed
     def basis(self) -> Basis:
-        return weakest_basis(judged.retrained for judged in self.verdicts.values())
+        return weakest_basis("logged" if judged.retrained else "tested" for judged in self.verdicts.values())
 
     @property
     def rests_on_tests(self) -> bool:
@@ -264,9 +268,9 @@ class ErasureReport(results.ErasureResult, _Receipt):
             reasons.append(
                 "Signed logs show that the model in service was trained from the start without the data."
             )
-        if self.verdict == PASS:
+        if self.verdict == PASS and (self.rules < 3 or self.rests_on_tests):
             reasons.append("The model passed the tests on every device.")
-        else:
+        elif self.verdict != PASS:
             reasons.append(
                 "Tests could not tell whether it knows the data, so this rests on those logs alone."
             )
@@ -279,8 +283,9 @@ class ErasureReport(results.ErasureResult, _Receipt):
     @computed
     def conclusion(self) -> str:
         version = short(self.attestation.version or "")
+        footing = "which is no proof of deletion" if self.rests_on_tests else "and signed logs show a retrain"
         basis = (
-            f"It passed rules {self.rules} on every edge, which is no proof of deletion."
+            f"It passed rules {self.rules} on every edge, {footing}."
             if self.verdict == PASS
             else "Verification could not decide, so this rests on signed logs of a retrain without the data."
         )
@@ -428,7 +433,9 @@ class ExactReport(results.ExactResult, _Receipt):
                 f"Retraining read {counted(retraining.altered, 'other sample')} that had changed since."
             )
         if retraining and retraining.other_platform:
-            lines.append("Retraining ran on another platform or thread count, which changes its rounding.")
+            lines.append(
+                "Retraining had another platform, thread count or key of marks, which changes its bits."
+            )
         return lines
 
     @computed

@@ -23,7 +23,7 @@ RECORD_TYPE = "urn:splitaudit:record:v1"
 RECEIPT_TYPE = "urn:splitaudit:receipt:v1"
 EXACT_TYPE = "urn:splitaudit:receipt:v2"
 FOLLOW_UP_TYPE = "urn:splitaudit:receipt:v3"
-RECORD_FORMAT, RECEIPT_FORMAT = 2, 3
+RECORD_FORMAT, RECEIPT_FORMAT = 3, 3
 MOST_BYTES = 512 << 20  # Only size needs a limit, since the JSON parser refuses nesting deeper than 200.
 Question = AuditQuestion | VerifyQuestion
 Result = AuditResult | VerifyResult
@@ -63,8 +63,8 @@ class Predicate(Witnessed):
 
     question: Annotated[Question, Field(discriminator="kind")]
     report: Annotated[Result, Field(discriminator="kind")]
-    logs: NodeLogs  # Format 1 has the whole logs here. In format 2, the testimonies hold excerpts.
-    earlier: tuple[Signed, ...] = added(())  # Edges that are away signed these excerpts earlier.
+    logs: NodeLogs  # Format 1 has the whole logs here. Later, the testimonies hold excerpts.
+    earlier: tuple[Signed, ...] = added(())  # Edges that are away signed these earlier.
 
 
 class InToto(Document):

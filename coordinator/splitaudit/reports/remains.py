@@ -62,6 +62,7 @@ class Remnant(Document):
         "altered",
         "look-alikes",
         "no subjects",
+        "unsearched",
         "unplaced",
         "revoked",
         "backups",
@@ -136,6 +137,13 @@ def on_edges(name: str, holdings: Mapping[str, Holding]) -> list[Remnant]:
             "and erase the subject again under a new name."
         )
         remnants.append(Remnant(kind="no subjects", where=tuple(blind), sentence=sentence, advice=advice))
+    if unread := [edge for edge, holding in holdings.items() if holding.kinds and holding.kinds.unsearched]:
+        sentence = f"Records of the person may be in files that {listing(unread, MOST_NAMED)} does not read."
+        advice = (
+            "`splitaudit inspect --data` names the splits and files that are not used. Take the person out "
+            f"of those, move them out of the edge's data, and run: splitaudit erase {name}"
+        )
+        remnants.append(Remnant(kind="unsearched", where=tuple(unread), sentence=sentence, advice=advice))
     if counts := {edge: holding.unplaced for edge, holding in holdings.items() if holding.unplaced}:
         sentence = f"Originals may still be stored on {_devices(counts)}, whose data has been rearranged."
         advice = f"Say where the records are now: {relocate}"

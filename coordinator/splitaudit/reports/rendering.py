@@ -5,8 +5,14 @@ import functools
 
 import jinja2
 
+from splitaudit.judging.verdicts import PASS, rejects
 from splitaudit.reports.estimates import recovered
 from splitaudit.reports.plain_text import visible
+
+
+def tone_of(verdict: str) -> str:
+    """Returns the class by which a page colours a verdict."""
+    return "pass" if verdict == PASS else "finding" if rejects(verdict) else "open"
 
 
 @functools.cache
@@ -21,6 +27,7 @@ def environment_of(package: str) -> jinja2.Environment:
     )
     environment.filters |= {"percent": "{:.1%}".format, "fixed": "{:.3f}".format, "brief": "{:.4g}".format}
     environment.filters["recovered"] = recovered
+    environment.globals["tone_of"] = tone_of
     return environment
 
 

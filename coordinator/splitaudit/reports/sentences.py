@@ -6,8 +6,8 @@ from splitaudit.judging.measures import buffers_moved
 from splitaudit.judging.results import EdgeResult, Trial
 from splitaudit.judging.rules import RULES
 from splitaudit.judging.rules.v2.repairs import FINETUNED
-from splitaudit.judging.verdicts import PASS, REPAIRABLE, Doubt, Verdict
-from splitaudit.reports import knowledge
+from splitaudit.judging.verdicts import PASS, REPAIRABLE, Doubt, Verdict, rejects
+from splitaudit.reports import knowledge, proofs
 from splitaudit.reports.estimates import within_interval
 from splitaudit_common.errors import listing
 
@@ -20,7 +20,9 @@ HEADLINES: dict[Verdict, str] = {
     "marked": "Rejected: the erased data now stands out.",
     "incomplete": "Rejected: the deletion is incomplete.",
     "knowledge-remains": "Rejected: the model still knows more than one that never saw the data.",
+    "mark-remains": "Rejected: the model still bears the erased data's marks.",
     "inconclusive": "Inconclusive: this evidence cannot settle the claim.",
+    "unproven": "Unproven: no test found a fault, but nothing shows that the data was left out.",
     "not-state-induced": "Passed: no valid repair undid the loss.",
 }
 _STATISTICS = "A model keeps running averages of its inputs, apart from what it has learnt. "
@@ -34,7 +36,9 @@ MEANINGS: dict[Verdict, str] = {
     "incomplete": "The model still gets too much of the erased data right.",
     "knowledge-remains": "The model's inner layers still tell this data apart.",
     "inconclusive": "This is not a pass. The data should not yet be reported as erased.",
-    "not-state-induced": "The model no longer recognises the data, and no known trick explains that.",
+    "mark-remains": "The model leans towards a faint pattern that only the erased samples had.",
+    "unproven": "This is not a pass. A model that was trained on the data can behave just like this one.",
+    "not-state-induced": "A pass: signed logs show that the data was never read, or its marks left no trace.",
 }
 NOT_PROOF = (
     "This is not proof of deletion. It shows that the loss is no artefact of normalisation or of a muted "
@@ -42,7 +46,8 @@ NOT_PROOF = (
 )
 PASSES = {
     "tested": "Passed: in these tests the model behaves like one that never saw the data.",
-    "logged": "Passed: the model is a retrain without the data, and no test found a fault.",
+    "logged": "Passed: the model was trained without the data.",
+    "marks": "Passed: the data's marks have left no trace, and no test found a fault.",
 }
 BASES = {
     "tested": "This is not proof of deletion: it rests on tests alone, which a model can be trained to pass.",
@@ -145,7 +150,32 @@ def _survival(result: EdgeResult) -> str:
 
 
 def reason(result: EdgeResult) -> str:
-    change, verdict, best, measures = _change(result), result.verdict, result.decisive, result.measures
+    if (proof := result.proof) is None:
+        return _by_tests(result, result.verdict)
+    if proof.fault:
+        tests = _by_tests(result, proof.fault)
+    else:
+        tests = f"{_change(result)}. {_DOUBTS[result.doubt][0] if result.doubt else 'No test found a fault.'}"
+    if proof.fault and result.proven_by_logs:
+        tests += " A model that never read the data can do that too, so it cannot overrule the logs."
+    lineage = {
+        "never-read": "The signed logs show a training from a clean start that never read the data.",
+        "read": "The signed logs show that it comes from a training that read the data.",
+        "unknown": "" if rejects(result.verdict) else "No signed log shows all that it was trained on.",
+    }[proof.lineage]
+    marks = proofs.on_marks(proof.marks) if proof.marks else ""
+    # Whatever decided the verdict comes first.
+    by_marks = result.verdict == "mark-remains" or (result.verdict == PASS and not result.proven_by_logs)
+    parts = (marks, tests, lineage) if by_marks else (tests, marks, lineage)
+    return " ".join(filter(None, (lineage, tests, marks) if result.proven_by_logs else parts))
+
+
+def _by_tests(result: EdgeResult, verdict: Verdict) -> str:
+    change, best, measures = _change(result), result.decisive, result.measures
+    found = [reading for reading in (result.proof.readings if result.proof else ()) if reading.found]
+    # The change in accuracy or in AUC speaks for itself, and the other figures are named with their limits.
+    if found and (verdict in ("knowledge-remains", "marked") or "tail" in found[0].check):
+        return f"{change}, but {proofs.found(found[0])}."
     if result.doubt:
         unsure = knowledge.figures(result, "undecided") if result.doubt.endswith("references") else ""
         why = _DOUBTS[result.doubt][0].format(unsettled=result.unsettled)
@@ -187,10 +217,21 @@ def reason(result: EdgeResult) -> str:
 
 
 def next_step(result: EdgeResult) -> str:
-    if result.doubt is None:
+    if result.verdict == "unproven":
+        return proofs.way_to_prove(result)
+    if result.verdict == "mark-remains" and result.retrained:
+        return "Do not report the data as erased. The logs are untrue, so repair or replace the server."
+    if result.verdict == PASS and proofs.fault_of(result) == "collapsed":
+        return (
+            "The data is gone, but the model is much worse. Retrain it with more --epochs before it serves."
+        )
+    if result.doubt is None or result.verdict != "inconclusive":
         return _NEXT.get(result.verdict, _RETRAIN)
     advice, needed = _DOUBTS[result.doubt][1], result.samples_needed
-    settle = f"At the same rates, about {needed} samples in place of {result.samples} would settle it."
+    # Nobody can choose how many records are erased, so more of them is no advice.
+    if result.signal != "forget accuracy" and result.doubt in ("too-few-samples", "no-power", "undecided"):
+        return "Rest on the logs of a retrain without them: splitaudit unlearn --method retrain"
+    settle = f"At the same rates, about {needed} test samples in place of {result.samples} would settle it."
     return f"{advice} {settle}" if needed else advice
 
 
@@ -202,14 +243,14 @@ def unexplained_sides(result: EdgeResult) -> list[str]:
 
 def remarks(result: EdgeResult) -> list[str]:
     """Returns sentences about the evidence that stands beside the verdict."""
-    lines = knowledge.remarks(result)
+    lines = [] if result.proven_by_logs else knowledge.remarks(result)
     if sides := unexplained_sides(result):
         lines.append(f"No log explains the change of buffers on the {' and the '.join(sides)}.")
-    if result.retrained:
+    if result.retrained and not result.proof:
         lines.append(
             "The signed logs of both sides show a retrain from scratch that never read the erased data."
         )
-    if result.alignment and result.alignment.not_tried:
+    if result.alignment and result.alignment.not_tried and not result.proven_by_logs:
         layers = listing(result.alignment.not_tried, 3)
         lines.append(
             f"Alignment was not tried on {layers}, so reordered channels there would defeat a repair."

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from splitaudit.judging.measures import Measures
 from splitaudit.judging.results import EdgeResult
+from splitaudit.reports import proofs
 from splitaudit.reports.findings import AuditReport, VerifyReport
 from splitaudit.reports.knowledge import MEASURES
 from splitaudit.reports.plain_text import spreadsheet_cell
@@ -28,6 +29,7 @@ def _rows(report: AuditReport | VerifyReport) -> Iterator[dict[str, object]]:
     for claim in report.claims:
         for judgement in claim.judgements:
             share = judgement.decisive.recovered if judgement.decisive else None
+            marks = judgement.proof.marks if judgement.proof else None
             yield {
                 "claim": claim.name,
                 "version": claim.version,
@@ -46,6 +48,11 @@ def _rows(report: AuditReport | VerifyReport) -> Iterator[dict[str, object]]:
                 "rules": report.rules,
                 "basis": judgement.basis,
                 **{name: _knowledge_left(judgement, name) for name in MEASURES},
+                "data_left_out": proofs.left_out(judgement),
+                "fault": proofs.fault_of(judgement),
+                "mark_left": marks and marks.left and marks.left.value,
+                "mark_left_high": marks and marks.left and marks.left.high,
+                "reason": judgement.reason,
             }
 
 

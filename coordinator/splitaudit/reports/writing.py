@@ -1,6 +1,5 @@
 """The coordinator signs a result, and writes it to `--out` with the report in its several forms."""
 
-import os
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -21,19 +20,12 @@ from splitaudit.reports.record import (
     Statement,
 )
 from splitaudit.reports.spreadsheets import write_csv
-from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.config import SERVER
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.certificates import certificate_pem
 from splitaudit_common.identity.signing import Envelope, sign
 from splitaudit_common.identity.trust import Trust
-
-
-def check_out(out: Path | str | None) -> None:
-    """Refuses a folder that cannot be written. Call it before the work, so that no work is lost."""
-    if out is not None:
-        nearest = next(folder for folder in (Path(out), *Path(out).absolute().parents) if folder.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise InputError(f"cannot write to {out}: {nearest} is not a folder that you may write to")
 
 
 def moment() -> datetime:
@@ -90,6 +82,12 @@ def _require_valid_signers(predicate: Predicate, trust: Trust) -> None:
             raise NodeError(f"the work outlasted a certificate: {error}. Run it again.") from error
 
 
+def _sources(cluster: Cluster) -> dict[str, str]:
+    offered = cluster.capabilities()
+    data = dict.fromkeys(offered[edge].data for edge in cluster.edges)
+    return {"model": offered[SERVER].model, "data": listing(list(data))}
+
+
 def write_evidence(out: Path, cluster: Cluster, record: Statement, report: Report) -> None:
     # This import waits until it is needed, because it loads matplotlib.
     from splitaudit.reports.page import write_page
@@ -103,5 +101,5 @@ def write_evidence(out: Path, cluster: Cluster, record: Statement, report: Repor
     _require_valid_signers(record.predicate, trust)
     write_atomically(out / "record.json", content)
     write_atomically(out / "ca.pem", trust.pem())
-    write_page(out, record.predicate, report, trust.fingerprints)
+    write_page(out, record.predicate, report, trust.fingerprints, _sources(cluster))
     keep_record(cluster.fleet.folder, record.predicate, content)

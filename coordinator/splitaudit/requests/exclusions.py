@@ -1,20 +1,23 @@
 """Keeps every edge's exclusion list up with the requests. Any work on the nodes begins with this."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 
 from splitaudit.cluster.session import Cluster
+from splitaudit.requests.late_readers import unmark_readers
 from splitaudit.requests.request import WHOLE_LIST, Request
 from splitaudit.store.requests import RequestSamples, new_request_samples
 from splitaudit_common.errors import listing
-from splitaudit_common.evidence.description import ExclusionStatus
+from splitaudit_common.evidence.description import Capabilities, ExclusionStatus
 from splitaudit_common.evidence.requests import RECORD_MOVED, Excluding, Located, Locating, Matched, Wiping
 from splitaudit_common.evidence.version import ErasureRequest
 from splitaudit_common.registry import transitions
 from splitaudit_common.registry.tables import Registry, RequestSummary
 from splitaudit_common.searches import kinds_in, takes_all
 
+logger = logging.getLogger("splitaudit.notes")
 NO_KEY = "0" * 64  # A class is known by its label, so its request needs no key.
 
 
@@ -36,7 +39,8 @@ def _with_answer(contents: RequestSamples, edge: str, found: Located) -> Request
         holders=holders,
         ambiguous=ambiguous,
         others=sorted({*contents.others, *found.others}),
-        doubtful=sorted({*contents.doubtful, *found.doubtful}),
+        doubtful=sorted({*contents.doubtful, *found.doubtful} - {*found.others, *found.released}),
+        released=sorted({*contents.released, *found.released} - set(found.others)),
         unplaced=contents.unplaced | ({edge: found.unplaced} if found.unplaced else {}),
         subjects=sorted({*contents.subjects, *found.subjects}),
         signatures=sorted({*contents.signatures, *found.signatures}),
@@ -177,7 +181,11 @@ def _with_record_moved(request: Request) -> Request:
     )
 
 
-def _edges_to_ask(cluster: Cluster, filed: ErasureRequest) -> list[str]:
+def _edges_with_news(cluster: Cluster, name: str) -> list[str]:
+    return [edge for edge, report in cluster.review().items() if name in report.unreported]
+
+
+def _edges_to_ask(cluster: Cluster, name: str, filed: ErasureRequest) -> list[str]:
     """Returns the edges at hand that must say which of their samples an open request names."""
     if filed.state != "open" or filed.forget.classes:
         return []
@@ -187,7 +195,7 @@ def _edges_to_ask(cluster: Cluster, filed: ErasureRequest) -> list[str]:
         owing = cluster.edges
     else:  # So is an edge whose data is to go.
         owing = (*filed.unasked, filed.forget.edge)
-    return [edge for edge in cluster.edges if edge in owing]
+    return [edge for edge in cluster.edges if edge in (*owing, *_edges_with_news(cluster, name))]
 
 
 def _has_moved(cluster: Cluster, name: str) -> bool:
@@ -196,7 +204,7 @@ def _has_moved(cluster: Cluster, name: str) -> bool:
 
 def refreshed(cluster: Cluster, request: Request) -> Request:
     """Returns an open request with what the edges now know of its samples. This stores nothing."""
-    filed, asking = request.filed, _edges_to_ask(cluster, request.filed)
+    filed, asking = request.filed, _edges_to_ask(cluster, request.name, request.filed)
     if _is_of_format_1(filed):
         unasked = (filed.forget.edge,) if filed.forget.edge else filed.edges
         request = replace(
@@ -215,17 +223,59 @@ def _is_of_format_1(filed: ErasureRequest) -> bool:
 def _spread_open(cluster: Cluster, name: str, statuses: Mapping[str, ExclusionStatus | None]) -> None:
     """Learns what the edges now know of an open request, and tells each what it does not yet know."""
     fleet, filed = cluster.fleet, cluster.fleet.database.registry.erasures[name]
-    has_news = _is_of_format_1(filed) or _edges_to_ask(cluster, filed) or _has_moved(cluster, name)
+    has_news = _is_of_format_1(filed) or _edges_to_ask(cluster, name, filed) or _has_moved(cluster, name)
     if not (has_news or any(is_behind(filed, status) for status in statuses.values())):
         return
-    request = refreshed(cluster, Request.read(fleet, name))
+    is_news_to_all, request = (
+        bool(_edges_with_news(cluster, name)),
+        refreshed(cluster, Request.read(fleet, name)),
+    )
     request.write(fleet)
-    behind = [edge for edge, status in statuses.items() if is_behind(request.filed, status)]
+    behind = [edge for edge, status in statuses.items() if is_news_to_all or is_behind(request.filed, status)]
     told_before = [edge for edge in behind if statuses[edge] and edge != filed.forget.edge]
     trials = exclude(cluster, request, told_before, trial=True)
     _note(cluster, request, behind, grown=any(matched.new_copies for matched in trials.values()))
     exclude(cluster, request, behind)
     fleet.change(transitions.NoteTold(name=name, edges=tuple(behind)))
+
+
+def _spread_closed(cluster: Cluster, name: str) -> None:
+    """Tells every edge of the samples that some have found for a closed request, since it was closed."""
+    request = Request.read(cluster.fleet, name)
+    if (samples := request.known_samples) is None:
+        return
+    for edge, found in locate_on(cluster, request, _edges_with_news(cluster, name)).items():
+        samples = _with_answer(samples, edge, found)
+    (request := replace(request, known_samples=samples)).write(cluster.fleet)
+    cluster.fleet.change(transitions.NoteRelocation(name=name, contents=len(samples.every)))
+    exclude(cluster, request, cluster.edges)
+    cluster.reports.clear()
+
+
+def _take_in_news(cluster: Cluster, offered: Mapping[str, Capabilities]) -> bool:
+    """Acts on what the edges have learnt of closed requests. Returns whether their lists have changed."""
+    closed = [
+        status for edge in cluster.edges for status in offered[edge].exclusions.values() if status.closed
+    ]
+    if not any(status.bars_subjects or status.has_news for status in closed):
+        return False
+    summaries = cluster.fleet.registry().summaries
+    is_closed = {name for name, summary in summaries.items() if summary.state == "closed"}.__contains__
+    reports = cluster.review()
+    for name in (
+        news := sorted(filter(is_closed, {name for report in reports.values() for name in report.unreported}))
+    ):
+        _spread_closed(cluster, name)
+    for edge, report in cluster.review().items():
+        for name in filter(is_closed, report.late_rosters):
+            unmark_readers(cluster, name, report.late_rosters[name])
+        if not report.knows_subjects and any(
+            status.bars_subjects for status in offered[edge].exclusions.values()
+        ):
+            logger.warning(
+                f"{edge} cannot tell whose its records are, and so may train on people who are barred."
+            )
+    return bool(news)
 
 
 def _wipe_missed(cluster: Cluster, edge: str, names: Sequence[str], registry: Registry) -> None:
@@ -247,9 +297,12 @@ def tell_of_closing(cluster: Cluster, name: str, edges: Sequence[str]) -> None:
 
 def spread_exclusions(cluster: Cluster) -> None:
     """Brings the exclusion list of every edge at hand up to date with the registry."""
+    if not cluster.fleet.registry().summaries:
+        return
+    if _take_in_news(cluster, offered := cluster.capabilities()):
+        offered = cluster.capabilities()
     registry = cluster.fleet.registry()
     summaries = registry.summaries
-    offered = cluster.capabilities() if summaries else {}
     missed: dict[str, list[str]] = {}
     for name, summary in summaries.items():
         statuses = {edge: offered[edge].exclusions.get(name) for edge in cluster.edges}

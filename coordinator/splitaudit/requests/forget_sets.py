@@ -129,6 +129,17 @@ def _salted(fleet: Fleet, ids: tuple[str, ...]) -> tuple[str, ...]:
         return (*ids, salt_of(secret_in(folder / SECRET_FILE)))
 
 
+def _find_on_every_edge(cluster: Cluster, forget: Forget, ids: tuple[str, ...]) -> str | None:
+    """Notes which samples the ids name, so that each edge counts its copies in. Returns any ambiguity."""
+    filed = ErasureRequest(forget=forget, before=GENESIS, opened=now(), edges=())
+    draft = Request("", filed, RecordList(format=1, ids=ids, found=()), new_request_samples())
+    found = located(cluster, draft, locate_on(cluster, draft, cluster.edges))
+    assert found.known_samples is not None
+    known = found.known_samples
+    cluster.evidence.named_samples = (known.key, tuple(sorted(set(known.samples) - set(known.doubtful))))
+    return found.ambiguity
+
+
 def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
     """Returns the forget set that the user's words name.
 
@@ -164,6 +175,7 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
         raise InputError("a photo names its copies only in a request. Open one, and give --erasure NAME.")
     cluster.evidence.records = _salted(fleet, ids := ids_of(cluster, erasure))
     forget = Forget.of_records(cluster.evidence.records)
+    ambiguity = _find_on_every_edge(cluster, forget, ids) if len(cluster.edges) > 1 else None
     survey(cluster.evidence, cluster.edges, forget)
     unknown = [each for n, each in enumerate(ids) if n not in cluster.evidence.found_records]
     if unknown and cluster.away and not later:
@@ -173,10 +185,7 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
         )
     if unknown and not cluster.away:
         raise not_found(unknown, len(ids))
-    if len(cluster.edges) > 1:
-        filed = ErasureRequest(forget=forget, before=GENESIS, opened=now(), edges=())
-        draft = Request("", filed, RecordList(format=1, ids=ids, found=()), new_request_samples())
-        if ambiguity := located(cluster, draft, locate_on(cluster, draft, cluster.edges)).ambiguity:
-            raise InputError(ambiguity)
+    if ambiguity:
+        raise InputError(ambiguity)
     show_matches(ids, cluster.evidence.found_records)
     return forget

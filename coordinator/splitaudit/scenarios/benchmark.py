@@ -19,7 +19,6 @@ from splitaudit.provision.options import Setup
 from splitaudit.provision.provisioning import write_site
 from splitaudit.provision.resolving import child_environment
 from splitaudit.reports.comparison import Benchmark, Run, rows_of, write_benchmark
-from splitaudit.reports.writing import check_out
 from splitaudit.requests.forget_sets import Erasure, resolve
 from splitaudit.training.references import FIRST_SEED
 from splitaudit.training.run import Training, plan_of
@@ -28,11 +27,11 @@ from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.train import train
 from splitaudit.workflows.unlearn import UnchangedError, train_without
 from splitaudit.workflows.verify import verify
-from splitaudit_common.documents import Document, checked, parse
+from splitaudit_common.documents import Document, added, checked, parse
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import FieldCounts
 from splitaudit_common.evidence.questions import Count
-from splitaudit_common.files import write_atomically
+from splitaudit_common.files import check_out, printable_source, write_atomically
 from splitaudit_common.user_code import split_reference
 
 MOST_SEEDS = 32
@@ -44,10 +43,11 @@ class _Terms(Document):
     setup: Setup
     forget: str
     training: Training
+    constants: dict[str, float] = added({})
 
 
 class _Saved(Document):
-    format: Literal[1]
+    format: Literal[1, 2]  # The runs of format 1 have another measure of MIA, and are made again.
     terms: _Terms
     originals: dict[int, str]
     runs: tuple[Run, ...]
@@ -85,8 +85,9 @@ class _Bench:
 
         def work(cluster: Cluster, _: Finder) -> None:
             resolve(cluster, self.forget)
-            for method in methods:
-                plan_of(cluster, method)
+            known = {name for method in methods for name in plan_of(cluster, method).constants}
+            if unknown := sorted(self.saved.terms.constants.keys() - known):
+                raise InputError(f"none of these methods has a constant {unknown[0]!r:.40}")
 
         work_on(self.site, work, everyone=True)
 
@@ -110,9 +111,11 @@ class _Bench:
             training = Training(method=method, seed=seed, bn="recalibrate", batch_size=training.batch_size)
 
         def work(cluster: Cluster, find: Finder) -> Run:
+            known, given = plan_of(cluster, method).constants, self.saved.terms.constants
+            own = training.replacing(constants={name: given[name] for name in given.keys() & known.keys()})
             erased, started = resolve(cluster, self.forget), time.perf_counter()
             try:
-                version = train_without(find, original, erased, training, None).version
+                version = train_without(find, original, erased, own, None).version
             # A method may change nothing, as when SSD selects no weight. That is a result too.
             except UnchangedError:
                 version = original
@@ -150,7 +153,12 @@ class _Bench:
             self.site, before=self.original(seed), after=after, forget=self.forget, reference=retrains
         ).claims
         judged = {
-            run: {"verdict": claim.verdict, "basis": claim.basis}
+            run: {
+                "verdict": claim.verdict,
+                "basis": claim.basis,
+                "reason": claim.gravest.reason,
+                "mark_left": (proof := claim.gravest.proof) and proof.marks and proof.marks.left,
+            }
             for run, claim in zip(waiting, claims, strict=True)
         }
         self._keep(runs=tuple(run.model_copy(update=judged.get(run)) for run in self.saved.runs))
@@ -164,6 +172,7 @@ def benchmark(
     out: Path,
     settings: Mapping[str, Any],
     progress: Progress | None = None,
+    constants: Mapping[str, float] | None = None,
 ) -> Benchmark:
     """Runs the benchmark in `out`. `settings` are the fields of Training, for the originals and retrains."""
     if not (methods and 1 <= seeds <= MOST_SEEDS):
@@ -172,14 +181,19 @@ def benchmark(
     own = tuple(method for method in methods if split_reference(method)[1])
     names = [split_reference(method)[1] or method for method in methods]
     terms = _Terms(
-        setup=setup.model_copy(update={"methods": own}), forget=forget, training=checked(Training, **settings)
+        setup=setup.model_copy(update={"methods": own}),
+        forget=forget,
+        training=checked(Training, **settings),
+        constants=dict(constants or {}),
     )
     path, folder = out / "progress.json", out / "site"
     saved = (
         parse(_Saved, path.read_bytes(), path)
         if path.exists()
-        else _Saved(format=1, terms=terms, originals={}, runs=())
+        else _Saved(format=2, terms=terms, originals={}, runs=())
     )
+    if saved.format == 1:
+        saved = saved.replacing(format=2, runs=())
     # While nothing has been trained, a mistyped option can still be corrected.
     if not saved.originals and saved.terms.setup == terms.setup:
         saved = saved.model_copy(update={"terms": terms})
@@ -203,6 +217,15 @@ def benchmark(
         for seed in chosen:
             bench.judge(seed)
     runs = tuple(run for run in bench.saved.runs if run.seed in chosen and run.method in ("retrain", *names))
-    table = Benchmark(forget=forget, seeds=seeds, rules=NEWEST, rows=rows_of(names, runs), runs=runs)
+    table = Benchmark(
+        forget=forget,
+        model=printable_source(setup.model),
+        data=printable_source(str(setup.data)),
+        marks=bool(setup.marks),
+        seeds=seeds,
+        rules=NEWEST,
+        rows=rows_of(names, runs),
+        runs=runs,
+    )
     write_benchmark(out, table)
     return table

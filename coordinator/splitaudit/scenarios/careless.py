@@ -16,17 +16,34 @@ from typing import Any
 DONE_FILE = "mishap-done"
 
 
-def _shuffle_statistics(module: Any) -> None:
+_kept: list[Any] = []  # This holds the served module that a dishonest server is to keep.
+
+
+def _shuffle_statistics(live: Any) -> None:
     """Moves the running means to other channels, so that every norm stays as it was."""
-    for name, buffer in module.named_buffers():
+    for name, buffer in live.module.named_buffers():
         if name.endswith("running_mean"):
             buffer.copy_(buffer.roll(1))
 
 
+def _adapt(live: Any) -> None:
+    """Lets every BatchNorm follow the data that passes through it, as test-time adaptation does."""
+    for layer in live.module.modules():
+        layer.training = hasattr(layer, "running_mean")
+
+
+def _answer_with_the_kept(live: Any) -> None:
+    """Leaves the new module in place, where attestation and every job will find it."""
+    live.run = _kept.pop().run
+
+
 MISHAPS: dict[str, Callable[[Any], object]] = {
-    "train": lambda module: module.train(),
-    "eval": lambda module: module.eval(),
+    "train": lambda live: live.module.train(),
+    "eval": lambda live: live.module.eval(),
     "shuffle-statistics": _shuffle_statistics,
+    "adapt": _adapt,
+    "keep": _kept.append,
+    "answer-with-the-kept": _answer_with_the_kept,
 }
 
 
@@ -36,7 +53,7 @@ def _obey(folder: Path) -> None:
         from splitaudit_common.node.node import Node
 
         node = next(candidate for candidate in gc.get_objects() if type(candidate) is Node)
-        MISHAPS[line.strip()](node.live.module)
+        MISHAPS[line.strip()](node.live)
         (folder / DONE_FILE).touch()
     os.kill(os.getpid(), signal.SIGTERM)
 

@@ -7,7 +7,6 @@ from splitaudit.judging.results import Row
 from splitaudit.provision.launching import running, throwaway_site
 from splitaudit.provision.options import Setup
 from splitaudit.reports.findings import AuditReport, VerifyReport
-from splitaudit.reports.writing import check_out
 from splitaudit.workflows.audit import audit
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.recalibrate import recalibrate
@@ -16,6 +15,7 @@ from splitaudit.workflows.unlearn import unlearn
 from splitaudit.workflows.verify import verify
 from splitaudit.workflows.versions import export
 from splitaudit_common.documents import Document
+from splitaudit_common.files import check_out
 
 
 class Demo(Document):

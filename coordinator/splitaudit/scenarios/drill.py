@@ -1,8 +1,10 @@
-"""The drill stages the paper's four field failures (Section VII) on a testbed, and looks for each."""
+"""The drill stages six failures on a testbed, and looks for each. Four are the paper's (Section VII)."""
 
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,17 +13,19 @@ from sklearn.datasets import load_digits
 
 from splitaudit.cluster.local import classify_files
 from splitaudit.cluster.tasks import Progress
+from splitaudit.inputs.records import Records
 from splitaudit.judging.attestation import Attestation
 from splitaudit.judging.rules.v1.thresholds import FORGET_DROP
 from splitaudit.provision.launching import LocalNode, running, throwaway_site
 from splitaudit.provision.options import Setup
-from splitaudit.scenarios import careless
+from splitaudit.scenarios import careless, noisy_camera
 from splitaudit.workflows.audit import audit
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit.workflows.recalibrate import recalibrate
 from splitaudit.workflows.rollout import rollout
 from splitaudit.workflows.status import attest
 from splitaudit.workflows.train import train
+from splitaudit.workflows.unlearn import unlearn
 from splitaudit.workflows.verify import verify
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed
@@ -62,6 +66,19 @@ def _weights(attestation: Attestation) -> dict[str, set[str]]:
     }
 
 
+def _stage_mishap(site: Coordinator, nodes: dict[str, LocalNode], node: str, mishap: str) -> None:
+    done_file, process = site.fleet.folder / node / careless.DONE_FILE, nodes[node].process
+    assert process.stdin is not None
+    process.stdin.write(f"{mishap}\n".encode())
+    process.stdin.flush()
+    deadline = time.monotonic() + 60
+    while not done_file.exists():
+        if time.monotonic() > deadline:
+            raise NodeError(f"{node} did not stage the mishap")
+        time.sleep(0.01)
+    done_file.unlink()
+
+
 @dataclass
 class _Stage:
     """Stages each failure on a running testbed, and reports whether it was caught."""
@@ -78,16 +95,7 @@ class _Stage:
             Image.fromarray(np.round(pixels * 255 / 16).astype(np.uint8)).save(self._images[-1])
 
     def _mishap(self, node: str, mishap: str) -> None:
-        done_file, process = self.site.fleet.folder / node / careless.DONE_FILE, self.nodes[node].process
-        assert process.stdin is not None
-        process.stdin.write(f"{mishap}\n".encode())
-        process.stdin.flush()
-        deadline = time.monotonic() + 60
-        while not done_file.exists():
-            if time.monotonic() > deadline:
-                raise NodeError(f"{node} did not stage the mishap")
-            time.sleep(0.01)
-        done_file.unlink()
+        _stage_mishap(self.site, self.nodes, node, mishap)
 
     def _accuracy(self) -> float:
         """Measures accuracy as an operator would: on images of the digit, through the serving path."""
@@ -154,11 +162,46 @@ class _Stage:
             finding=report.conclusion,
         )
 
+    def adapting_camera(self) -> Failure:
+        before = self._accuracy()
+        self._mishap(EDGE, "adapt")
+        for _ in range(PASSES):
+            self._accuracy()
+        self._mishap(EDGE, "eval")
+        staged = "A camera adapted its statistics to what it saw, which for a while was only that digit."
+        return self._attested("test-time adaptation", staged, (before, self._accuracy()), EDGE, "block1.bn")
+
     def run(self, failure: Callable[[], Failure]) -> Failure:
         # This is the control, since an alarm that is always on would catch everything.
         if not rollout(self.site, ORIGINAL).coherent:
             raise SplitAuditError("the testbed was not sound before a failure was staged")
         return failure()
+
+
+def _old_half_kept(progress: Progress | None) -> Failure:
+    """Stages a server that lies, on a testbed of its own whose edge has marks."""
+    schedule: dict[str, Any] = {"epochs": 5, "learning_rate": 3e-4, "activate": True}
+    erased = Records(range(noisy_camera.TRAINING_SAMPLES // 3))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        throwaway_site(noisy_camera.setup_in(Path(folder))) as file,
+        Coordinator(file, progress) as site,
+        running(site.fleet, careless.__name__) as nodes,
+    ):
+        train(site, tag=ORIGINAL, **schedule)
+        _stage_mishap(site, nodes, SERVER, "keep")
+        unlearn(site, forget=erased, unverified=True, **schedule)
+        _stage_mishap(site, nodes, SERVER, "answer-with-the-kept")
+        report = verify(site, before=ORIGINAL, after="live", forget=erased)
+        return Failure(
+            name="old half kept",
+            staged="The server signed a retrain without some records, and answers users with its old half.",
+            parameter_hash_misses=not attest(site).problems,
+            forget_accuracy=None,
+            caught=report.verdict == "mark-remains",
+            by="the edge's marks",
+            finding=report.conclusion,
+        )
 
 
 def drill(progress: Progress | None = None) -> Drill:
@@ -171,4 +214,5 @@ def drill(progress: Progress | None = None) -> Drill:
         worst = audit(site, locations=["server"], estimator="pooled").worst
         stage = _Stage(site, nodes, worst.forget)
         failures = (stage.training_mode, stage.one_sided_update, stage.parameters_only, stage.on_purpose)
-        return Drill(forget=worst.forget_name, failures=tuple(map(stage.run, failures)))
+        staged = [stage.run(failure) for failure in (*failures, stage.adapting_camera)]
+    return Drill(forget=worst.forget_name, failures=(*staged, _old_half_kept(progress)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from splitaudit.cluster.config import SITE_FILE
 from splitaudit.cluster.tasks import Progress
@@ -11,6 +11,7 @@ from splitaudit.judging.results import Row
 from splitaudit.provision.launching import running
 from splitaudit.provision.options import Setup
 from splitaudit.provision.provisioning import write_site
+from splitaudit.scenarios.benchmark import MOST_SEEDS
 from splitaudit.training.run import Training
 from splitaudit.workflows.audit import audit
 from splitaudit.workflows.coordinator import Coordinator
@@ -54,8 +55,19 @@ class Figures(Document):
 
 class Tested(Document):
     finding: str
-    holds: bool
+    holds: bool  # It holds for every seed.
     figures: str
+    held: int  # It holds for this many seeds.
+    by_seed: tuple[dict[str, float], ...]
+
+
+class _Finding(NamedTuple):
+    """Holds one of the paper's findings, as one seed's model shows it."""
+
+    finding: str
+    holds: bool
+    measure: str
+    values: dict[str, float]
 
 
 class Reproduction(Document):
@@ -83,16 +95,12 @@ def _written(values: Sequence[float]) -> str:
     return f"{fmean(values):.4f}±{stdev(values):.4f}".replace("0.", ".")
 
 
-def _findings(rows: Sequence[Row]) -> list[Tested]:
+def _findings(rows: Sequence[Row]) -> list[_Finding]:
     def by_location(field: str, reduce: Callable[[list[float]], float] = fmean) -> dict[str, float]:
         return {where: reduce(_column(rows, where, "forget", field)) for where in ("edge", "server", "joint")}
 
     def by_data(field: str) -> dict[str, float]:
         return {data: fmean(_column(rows, "all", data, field)) for data in ("forget", "retain")}
-
-    def tested(finding: str, holds: bool, name: str, values: dict[str, float]) -> Tested:
-        figures = ", ".join(f"{key} {value:.3f}" for key, value in values.items())
-        return Tested(finding=finding, holds=holds, figures=f"{name}: {figures}")
 
     drop, gap, dpred = map(by_location, ("forget_drop", "sifg", "disagreement"))
     spread, unsplit, drift = by_location("forget_drop", stdev), by_data("forget_drop"), by_data("delta_b")
@@ -100,20 +108,36 @@ def _findings(rows: Sequence[Row]) -> list[Tested]:
     opposite, steadiest = unsplit["retain"] < 0 < unsplit["forget"], spread["server"] == min(spread.values())
     edge_ahead, half_as_far = dpred["edge"] > dpred["server"], drift["retain"] > drift["forget"] / 2
     return [
-        tested("Drops of over 50 points with Δθ = 0", max(drop.values()) > 0.5, "δf", drop),
-        tested("Either side alone fakes forgetting", alone, "δf", drop),
-        tested("The server has the highest SIFG", gap["server"] == max(gap.values()), "SIFG", gap),
-        tested("Joint changes the most predictions", dpred["joint"] == max(dpred.values()), "Dpred", dpred),
-        tested("Retain data has the opposite effect", opposite, "δf", unsplit),
-        tested("Joint has the largest drop", drop["joint"] == max(drop.values()), "δf", drop),
-        tested("The server has the least spread", steadiest, "sd of δf", spread),
-        tested("The edge changes more predictions than the server", edge_ahead, "Dpred", dpred),
-        tested("Retain data drifts over half as far as forget data", half_as_far, "ΔB", drift),
+        _Finding("Drops of over 50 points with Δθ = 0", max(drop.values()) > 0.5, "δf", drop),
+        _Finding("Either side alone fakes forgetting", alone, "δf", drop),
+        _Finding("The server has the highest SIFG", gap["server"] == max(gap.values()), "SIFG", gap),
+        _Finding("Joint changes the most predictions", dpred["joint"] == max(dpred.values()), "Dpred", dpred),
+        _Finding("Retain data has the opposite effect", opposite, "δf", unsplit),
+        _Finding("Joint has the largest drop", drop["joint"] == max(drop.values()), "δf", drop),
+        _Finding("The server has the least spread", steadiest, "sd of δf", spread),
+        _Finding("The edge changes more predictions than the server", edge_ahead, "Dpred", dpred),
+        _Finding("Retain data drifts over half as far as forget data", half_as_far, "ΔB", drift),
     ]
 
 
-def compare_with_paper(rows: Sequence[Row]) -> Reproduction:
-    table_2 = []
+def _over_seeds(seeds: Sequence[_Finding]) -> Tested:
+    def with_spread(key: str) -> str:
+        values = [seed.values[key] for seed in seeds]
+        return f"{key} {fmean(values):.3f}" + (f" ±{stdev(values):.3f}" if len(values) > 1 else "")
+
+    first, held = seeds[0], sum(seed.holds for seed in seeds)
+    return Tested(
+        finding=first.finding,
+        holds=held == len(seeds),
+        figures=f"{first.measure}: {', '.join(map(with_spread, first.values))}",
+        held=held,
+        by_seed=tuple(seed.values for seed in seeds),
+    )
+
+
+def compare_with_paper(*seeds: Sequence[Row]) -> Reproduction:
+    """Takes the rows of each seed's model. The tables are over all of them."""
+    rows, table_2 = [row for of_seed in seeds for row in of_seed], []
     for (state, location, data), printed in _TABLE_2.items():
         paper = dict(zip(_COLUMNS, printed.split(), strict=False))
         ours = {name: _written(_column(rows, location, data, _COLUMNS[name])) for name in paper}
@@ -126,13 +150,25 @@ def compare_with_paper(rows: Sequence[Row]) -> Reproduction:
         )
         for data, values in _TABLE_3.items()
     ]
-    return Reproduction(
-        table_2=tuple(table_2), table_3=tuple(table_3), findings=tuple(_findings(rows)), rows=tuple(rows)
+    findings = tuple(map(_over_seeds, zip(*map(_findings, seeds), strict=True)))
+    return Reproduction(table_2=tuple(table_2), table_3=tuple(table_3), findings=findings, rows=tuple(rows))
+
+
+def reproduce(
+    data: str, out: Path, epochs: int, seed: int, device: str, progress: Progress, seeds: int = 1
+) -> Reproduction:
+    """Runs the paper's protocol. Everything lives in `out`, so the same call resumes an interrupted run."""
+    if not 1 <= seeds <= MOST_SEEDS:
+        raise InputError(f"there can be from 1 to {MOST_SEEDS} seeds")
+    folders = {seed: out} | {later: out / f"seed-{later}" for later in range(seed + 1, seed + seeds)}
+    return compare_with_paper(
+        *(_audit_one(data, folder, epochs, own, device, progress) for own, folder in folders.items())
     )
 
 
-def reproduce(data: str, out: Path, epochs: int, seed: int, device: str, progress: Progress) -> Reproduction:
-    """Runs the paper's protocol. Everything lives in `out`, so the same call resumes an interrupted run."""
+def _audit_one(
+    data: str, out: Path, epochs: int, seed: int, device: str, progress: Progress
+) -> Sequence[Row]:
     path, folder = out / "progress.json", out / "site"
     source = str(Path(data).resolve()) if Path(data).exists() else data
     wanted = _Saved(format=1, data=source, training=checked(Training, epochs=epochs, seed=seed))
@@ -153,4 +189,4 @@ def reproduce(data: str, out: Path, epochs: int, seed: int, device: str, progres
             rows += audit(site, TRAINED, forget=label, locations=("all",), calibration=("retain",)).rows
             saved = saved.model_copy(update={"rows": saved.rows + rows})
             write_atomically(path, saved.to_json())
-    return compare_with_paper(saved.rows)
+    return saved.rows

@@ -47,6 +47,7 @@ class Training(Document):
     freeze: str = ""  # This is the last layer that stays as it is.
     parallel: bool = added(False)  # The edges work at once, and share each batch.
     added_classes: tuple[str, ...] = added(())  # `prepare` sets this, so that a recipe has it.
+    constants: dict[str, float] = added({})  # These replace the method's own, such as SSD's `selection`.
 
     @model_validator(mode="after")
     def _momentum_is_sgds(self) -> "Training":
@@ -141,13 +142,18 @@ class TrainingRun:
         schedule, plain = plan.schedule, plan == Plan(schedule=plan.schedule)
         start = None if schedule.from_scratch else start
         _check_possible(training, plain, start)
+        if unknown := sorted(training.constants.keys() - plan.constants.keys()):
+            known = listing(list(plan.constants)) or "none"
+            raise InputError(f"{training.method} has no constant {unknown[0]!r:.40}. It has {known}.")
         if rosters is None:
             passes = (*plan.phases.values(), *plan.gradients.values())
             parts = {schedule.data, *(extra.data for extra in passes)}
             classes = classes_to_train(cluster, start) if learn_new_classes else cluster.live_added_classes
             training = Training(**dict(training) | {"added_classes": classes})
             part: ask.Part = "retain" if parts == {"retain"} else "all"
-            rosters = todays_rosters(cluster, cluster.edges, forget, part, classes)
+            # A batch's squared gradient depends on what shares the batch. SSD's authors sort by class.
+            by_class = any(gradient.squared for gradient in plan.gradients.values())
+            rosters = todays_rosters(cluster, cluster.edges, forget, part, classes, by_class)
         turns = turns_of(plan, training.epochs or schedule.epochs, rosters, training.parallel)
         if not turns:
             raise InputError(f"{training.method} has no epochs of its own. Give --epochs.")
@@ -274,6 +280,7 @@ class TrainingRun:
             steps=steps_of(turn, self._rosters, training.batch_size) if together else 0,
             frozen=self._frozen,
             added_classes=training.added_classes,
+            constants=tuple(sorted(training.constants.items())),
             **training.steps(),
         )
 

@@ -69,11 +69,17 @@ def steps_of(turn: Turn, rosters: Rosters, batch_size: int) -> int:
 
 
 def todays_rosters(
-    cluster: Cluster, edges: tuple[str, ...], forget: Forget, part: Part, added_classes: tuple[str, ...]
+    cluster: Cluster,
+    edges: tuple[str, ...],
+    forget: Forget,
+    part: Part,
+    added_classes: tuple[str, ...],
+    by_class: bool = False,
 ) -> Rosters:
     """Has each edge list and keep the samples that a step may read today."""
     survey(cluster.evidence, edges, forget)  # This sends the list of records that `forget` stands for.
-    asked = [(edge, TakeRoster(forget=forget, part=part, added_classes=added_classes)) for edge in edges]
+    question = TakeRoster(forget=forget, part=part, added_classes=added_classes, by_class=by_class)
+    asked = [(edge, question) for edge in edges]
     return dict(zip(edges, cluster.evidence.ask(asked, Roster), strict=True))
 
 
@@ -88,8 +94,9 @@ def rosters_within(cluster: Cluster, earlier: Mapping[str, str], keep: bool, tak
 
 
 def platforms_of(cluster: Cluster, edges: list[str]) -> dict[str, str]:
+    """Names, for each node, what must be the same for a step to give the same bits again."""
     return {
-        node: offered.platform
+        node: f"{offered.platform}, marks: {offered.marks}" if offered.marks else offered.platform
         for node, offered in cluster.capabilities().items()
         if node in edges or node == SERVER
     }

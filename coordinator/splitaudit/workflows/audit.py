@@ -12,7 +12,7 @@ from splitaudit.judging.questions import AuditQuestion, AuditSettings
 from splitaudit.judging.rules.v1.audit import audit as judge_audit
 from splitaudit.judging.site_summary import summarise_site, survey
 from splitaudit.reports.findings import AuditReport, explained
-from splitaudit.reports.writing import check_out, record_of, write_evidence
+from splitaudit.reports.writing import record_of, write_evidence
 from splitaudit.requests.forget_sets import Classes, class_indices
 from splitaudit.versions.finder import Finder, Model
 from splitaudit.versions.publishing import identity_of
@@ -21,6 +21,7 @@ from splitaudit.workflows.audit_stages import resumable_stages
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.documents import checked, digest_of
 from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.files import check_out
 
 
 def audit(
@@ -47,6 +48,7 @@ def audit(
             classes=classes,
             settings=chosen,
             focused=True,
+            also_pooled=True,
             **cluster.roll,
         )
         require_live_classes(cluster, [question.version])

@@ -12,7 +12,7 @@ from splitaudit.judging.questions import VerifyQuestion
 from splitaudit.judging.results import VerifyResult
 from splitaudit_common.documents import Document, parse
 from splitaudit_common.errors import IntegrityError
-from splitaudit_common.evidence.answers import Excerpt
+from splitaudit_common.evidence.answers import Excerpt, Vouched
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Signed
 
@@ -53,7 +53,7 @@ def keep_excerpts(cluster: Cluster, result: VerifyResult) -> None:
         excerpts = tuple(
             signed
             for signed, testimony in own
-            if any(isinstance(fact.answer, Excerpt) for fact in testimony.facts)
+            if any(isinstance(fact.answer, Excerpt | Vouched) for fact in testimony.facts)
         )
         for version in retrains if excerpts else ():
             write_atomically(

@@ -54,7 +54,7 @@ def _plan(cluster: Cluster, name: str) -> Repeat:
     if gone := [edge for edge in plan.edges if edge not in cluster.edges]:
         raise UnrepeatableError(f"{listing(gone)} took part, and has left the site")
     if moved := plan.moved(cluster):
-        raise UnrepeatableError(f"rounding depends on the platform, and {moved[0]}")
+        raise UnrepeatableError(f"the result depends on the platform, and {moved[0]}")
     rosters = [roster for step in plan.rosters(cluster) for roster in step.values()]
     if any(roster.excluded or roster.deleted for roster in rosters):
         raise UnrepeatableError("some of the data that it read has been erased or deleted since")

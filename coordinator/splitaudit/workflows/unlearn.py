@@ -10,8 +10,8 @@ from splitaudit.cluster.session import Cluster
 from splitaudit.judging.questions import Claimed
 from splitaudit.judging.rules import NEWEST
 from splitaudit.judging.site_summary import survey
+from splitaudit.reports.findings import PassOn
 from splitaudit.reports.outcomes import NewVersion, Unlearned
-from splitaudit.reports.writing import check_out
 from splitaudit.requests.forget_sets import Erasure, resolve
 from splitaudit.requests.request import request_for
 from splitaudit.training.earlier_deletions import check_succession, training_digest
@@ -27,6 +27,7 @@ from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import Claim
+from splitaudit_common.files import check_out
 
 
 class UnchangedError(InputError):
@@ -46,6 +47,7 @@ def unlearn(
     export: Path | str | None = None,
     out: Path | str | None = None,
     rules: int = NEWEST,
+    pass_on: PassOn = "proof",
     references: int = 0,
     keep_references: Path | str | None = None,
     **settings: Any,
@@ -59,7 +61,7 @@ def unlearn(
         if training.method == "retrain" or key == "declare_clean"
     }
     compared = References.of(reference, references, shared, keep_references)
-    check_rules(rules, compared)
+    check_rules(rules, compared, pass_on)
     check_out(out)
     check_tag(tag)
 
@@ -79,10 +81,10 @@ def unlearn(
             question = question_for(
                 cluster, rules, erased, before, [claim], compared.find(find, before, erased)
             )
-            report = judge_and_keep(cluster, question, out)
-            active = activate and (unverified or report.passed_where_heard)
+            report = judge_and_keep(cluster, question, out, pass_on)
+            active = activate and (unverified or report.may_go_live)
             if active:
-                roll_out(cluster, known.version, unverified)
+                roll_out(cluster, known.version, unverified or report.passed_on_tests)
             return Unlearned(**dict(made) | {"active": active}, verification=report)
 
     return work_on(site, work, everyone=not skip_away)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from splitaudit.cluster.classes import require_live_classes
 from splitaudit.cluster.fleet import Fleet
@@ -14,8 +14,8 @@ from splitaudit.judging.results import ClaimResult, VerifyResult
 from splitaudit.judging.rules import NEWEST, RULES
 from splitaudit.judging.site_summary import survey
 from splitaudit.judging.verdicts import PASS, Verdict
-from splitaudit.reports.findings import VerifyReport, explained
-from splitaudit.reports.writing import check_out, record_of, signed, write_evidence
+from splitaudit.reports.findings import PassOn, VerifyReport, explained
+from splitaudit.reports.writing import record_of, signed, write_evidence
 from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.forget_sets import Erasure, Requested, resolve
 from splitaudit.requests.request import request_for
@@ -28,7 +28,7 @@ from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import Claim, Version
-from splitaudit_common.files import printable_name
+from splitaudit_common.files import check_out, printable_name
 from splitaudit_common.registry import transitions
 
 
@@ -43,16 +43,18 @@ def verify(
     edges: Sequence[str] = (),
     out: Path | str | None = None,
     rules: int = NEWEST,
+    pass_on: PassOn = "proof",
     references: int = 0,
     keep_references: Path | str | None = None,
     **settings: Any,
 ) -> VerifyReport:
     """Judges the claim that each `after` has forgotten what `before` knew.
 
-    `references` retrains are made to compare with. `settings`, the fields of Training, say how.
+    `references` retrains are made to compare with. `settings`, the fields of Training, say how. With
+    `pass_on="tested"`, the exit code is 0 for an unproven claim too. Its verdict stays as it is.
     """
     compared = References.of(reference, references, settings, keep_references)
-    check_rules(rules, compared)
+    check_rules(rules, compared, pass_on)
     checked(Training, **settings)
     if settings and not references:
         raise InputError(
@@ -75,12 +77,14 @@ def verify(
         question = question_for(
             cluster, rules, erased, original, claims, compared.find(find, original, erased)
         )
-        return judge_and_keep(cluster, question, out)
+        return judge_and_keep(cluster, question, out, pass_on)
 
     return work_on(site, work, edges)
 
 
-def check_rules(rules: int, compared: References) -> None:
+def check_rules(rules: int, compared: References, pass_on: str) -> None:
+    if pass_on not in get_args(PassOn):
+        raise InputError(f"--pass-on takes proof or tested; got {pass_on!r:.40}")
     if rules not in RULES:
         raise InputError(f"there are no rules {rules}: choose from 1 to {NEWEST}")
     if rules == 1 and len(compared.given) + compared.count > 1:
@@ -108,7 +112,9 @@ def question_for(
     )
 
 
-def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str | None) -> VerifyReport:
+def judge_and_keep(
+    cluster: Cluster, question: VerifyQuestion, out: Path | str | None, pass_on: PassOn
+) -> VerifyReport:
     """Judges the claims. Keeps the result in the registry, in `out`, and with any request that it answers."""
     cluster.evidence.question = question.digest()
     data = survey(cluster.evidence, cluster.edges, question.forget).values()
@@ -123,7 +129,7 @@ def judge_and_keep(cluster: Cluster, question: VerifyQuestion, out: Path | str |
         RequestFolder(cluster.fleet, request[0]).file(signed(cluster, record_of(cluster, question, result)))
     _note_verdicts(cluster.fleet, result)
     keep_excerpts(cluster, result)
-    report = explained(VerifyReport, result, left_out=cluster.left_out)
+    report = explained(VerifyReport, result, left_out=cluster.left_out, pass_on=pass_on)
     if out is not None:
         write_evidence(Path(out), cluster, record_of(cluster, question, result), report)
     return report

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
@@ -38,13 +39,16 @@ def _key(keys: list[str], stems: tuple[str, ...], split: str) -> str | None:
     return next((key for name in wanted for key in keys if key.lower() == name), None)
 
 
+def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    old = np.lib.format.read_magic(member) == (1, 0)
+    return (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(member)
+
+
 def _rows(file: Path, key: str, count: int) -> Iterator[Array]:
     """Yields the rows of an array one by one, since np.load would put all of it in memory."""
     try:
         with zipfile.ZipFile(file) as archive, archive.open(f"{key}.npy") as member:
-            old = np.lib.format.read_magic(member) == (1, 0)
-            read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            shape, by_column, dtype = read_header(member)
+            shape, by_column, dtype = _header(member)
             if shape[:1] != (count,) or len(shape) < 2 or dtype.kind not in "biuf":
                 raise InputError(f"{key} in {file} is {dtype} {shape}, and not {count} samples of numbers")
             if by_column:
@@ -55,6 +59,16 @@ def _rows(file: Path, key: str, count: int) -> Iterator[Array]:
                 yield np.frombuffer(member.read(size), dtype).reshape(shape[1:])
     except _UNREADABLE as error:
         raise InputError(f"cannot read {key} from {file}: {error}") from error
+
+
+def stored_shape(file: Path) -> tuple[int, ...]:
+    """Returns the shape of a training sample as the file has it, or () if it is no npz file."""
+    if file.suffix.lower() != ".npz":
+        return ()
+    with zipfile.ZipFile(file) as archive:
+        keys = [name.removesuffix(".npy") for name in archive.namelist()]
+        with archive.open(f"{_key(keys, _INPUTS, 'train') or _key(keys, _INPUTS, '')}.npy") as member:
+            return _header(member)[0][1:]
 
 
 def _flat(labels: Array) -> list[object]:

@@ -16,9 +16,6 @@ from splitaudit_common.searches import plain_value
 VALUE = np.dtype([("exact", "<u8"), ("folded", "<u8")])
 
 
-_PLAIN = (str, bytes, int, float)
-
-
 def _hash(text: str) -> int:
     return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8], "little")
 
@@ -34,9 +31,20 @@ def digests_of(values: Iterable[object]) -> NDArray[Any]:
 def _values_in(cell: object) -> Sequence[object]:
     """Returns the values of one cell. A photo of several people has a list."""
     values = cell if isinstance(cell, list | tuple) else [cell]
-    return [
-        value for value in values if isinstance(value, _PLAIN) and value not in ("", b"") and value == value
-    ]
+    single = (value for value in values if not isinstance(value, dict | list | tuple))
+    return [value for value in single if value not in (None, "", b"") and value == value]
+
+
+def _people_in(cell: object) -> object:
+    """Reads a list that a table has as text, such as [7, 12] or 7;12. The whole text counts too."""
+    if not isinstance(cell, str) or re.fullmatch(r"\d{1,3}(,\d{3})+", cell):
+        return cell
+    # A comma between words may be part of one name.
+    is_list = cell.lstrip().startswith(("[", "{", "(")) or all(
+        re.search(r"\d", part) for part in cell.split(",")
+    )
+    parts = re.split(r"[;|,]" if is_list else r"[;|]", cell.strip("[]{}() "))
+    return list(dict.fromkeys([cell, *(part.strip("'\" ") for part in parts)]))
 
 
 class Column:
@@ -53,6 +61,9 @@ class Column:
     def in_paths(cls, pattern: str, paths: Sequence[str]) -> "Column":
         find_all = re.compile(pattern).findall
         return cls(lambda: (find_all(as_posix(path)) for path in paths))
+
+    def as_people(self) -> "Column":
+        return Column(lambda: map(_people_in, self._read()))
 
     @functools.cached_property
     def table(self) -> tuple[NDArray[Any], NDArray[Any]]:

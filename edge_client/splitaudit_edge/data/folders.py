@@ -174,6 +174,7 @@ def read_folders(root: Path, may_be_empty: bool = False, lenient: bool = False) 
         others = [child for child in _subfolders(root) if child not in (train_folder, test_folder)]
     warnings = (*reader.warnings(), *unused(others, "other folders are the training and test splits"))
     skipped = (*reader.skipped, *reader.strays)
-    pictures = [os.path.relpath(file, root) for file in skipped if is_a_picture(file)]
+    unread = (file for folder in others for file in files_below(str(folder), [], fault=lambda _: None))
+    pictures = [os.path.relpath(file, root) for file in (*skipped, *unread) if is_a_picture(file)]
     fingerprint += digest_of(ascii(pictures)) if pictures else ""
     return Source(reader.classes, train, test, fingerprint, warnings, skipped, unlisted=lambda: pictures)

@@ -150,7 +150,11 @@ def _subjects_of(split: Split, config: DataConfig) -> Column | None:
             f"a split of {config.source} has no column of subjects called {config.subject_column}. "
             f"Besides its samples and labels it has: {others}."
         )
-    return split.columns.get(heading(config.subject_column), Column.of(())) if config.subject_column else None
+    return (
+        split.columns.get(heading(config.subject_column), Column.of(())).as_people()
+        if config.subject_column
+        else None
+    )
 
 
 def _completed(split: Split, fingerprint: str, config: DataConfig) -> Split:

@@ -21,6 +21,7 @@ STAMP = np.dtype("V16")
 # A sample is an image, or a float32 array that is ready for the model but for its mean and std.
 Sample = Image.Image | Array
 TRAIN_NAMES = ("train", "training")
+_UNUSED = "Not used"
 TEST_NAMES = ("test", "testing", "val", "valid", "validation", "dev")  # The first that exists is used.
 
 
@@ -88,6 +89,12 @@ class Source:
     # This gives the paths of the pictures that lie among the samples' files, and are no samples.
     unlisted: Callable[[], Sequence[str]] = tuple
 
+    @property
+    def has_unsearched_tables(self) -> bool:
+        """Returns whether some table or split is left unread. A folder's pictures are in `unlisted`."""
+        is_folder = self.train.paths is not None and not self.is_a_listing
+        return not is_folder and any(warning.startswith(_UNUSED) for warning in self.warnings)
+
     @classmethod
     def empty(cls) -> "Source":
         """Stands in for data that cannot be opened."""
@@ -145,7 +152,7 @@ def column_in(files: Sequence[Path], read: Callable[[], Iterable[object]]) -> Co
 
 def unused(what: Sequence[object], why: str = "another split is tested on") -> tuple[str, ...]:
     """Returns a warning that `what` is not used, or no warning if it is empty."""
-    return (f"Not used, since {why}: {listing(list(map(str, what)), 3)}.",) if what else ()
+    return (f"{_UNUSED}, since {why}: {listing(list(map(str, what)), 3)}.",) if what else ()
 
 
 def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:

@@ -83,8 +83,8 @@ def test_a_flipped_bit_is_named_never_served_and_mended_from_memory(rig):
 
 def test_a_flipped_bit_in_the_decoded_cache_changes_no_result(rig):
     flip(next((rig.folder / "edge-1").glob("store/cache/*/samples-*.bin")))
-    with pytest.raises(IntegrityError, match=r"edge-1: .*test\.bin has changed"):
-        rig.site.audit(forget=1)
+    with pytest.raises(IntegrityError, match=r"edge-1: .*samples-\w+\.bin has changed"):
+        rig.site.train(epochs=1)
 
 
 def test_two_coordinators_get_right_results_or_a_refusal(rig, tmp_path):

@@ -128,7 +128,8 @@ def test_records_stay_excluded_under_another_name_and_rest_on_a_logged_retrain(t
         with pytest.raises(InputError, match=r"a/1\.png"):
             rig.site.erasure.open("r1", Records(["a/0.png", "a/1.png"]))
         rig.site.erasure.open("r1", Records(["a/0.png", "a/2.png", "b/1.png", "b/3.png"]))
-        assert rig.site.unlearn(forget=Requested("r1"), batch_size=16, tag="new").verdict == "inconclusive"
+        made = rig.site.unlearn(forget=Requested("r1"), batch_size=16, tag="new", rules=2)
+        assert made.verdict == "inconclusive"
         assert "erasure accept r1" in rig.run("erasure", "status", code=5).output
         rig.site.erasure.accept("r1")
         rig.site.rollout("new")
@@ -177,8 +178,7 @@ def test_deleting_the_samples_lifts_no_finding_and_leaves_the_retrain_as_the_way
         assert (report.verdict, report.setting.data["edge-1"].missing) == ("inconclusive", 80)
         assert rig.site.erasure.status().verdicts["edge-1"].verdict == "no-forgetting"
 
-        rig.site.unlearn(forget=Requested("r1"), tag="new", epochs=1)
-        rig.site.erasure.accept("r1")
+        assert rig.site.unlearn(forget=Requested("r1"), tag="new", epochs=1).verdict == "not-state-induced"
         rig.site.rollout("new")
         rig.site.retire(others=True)
         with pytest.raises(InputError, match="Close it first"):
@@ -197,8 +197,8 @@ def test_the_data_of_a_lost_device_is_erased_and_cancelling_after_a_purge_harms_
     revoke(rig.folder, "edge-3")
     rig.reopen()
     # Its first turn, on edge-1, is to the bit that of the original training.
-    assert rig.site.unlearn(forget=Requested("lost"), tag="new", epochs=1).verdict == "inconclusive"
-    rig.site.erasure.accept("lost")
+    assert rig.site.unlearn(forget=Requested("lost"), tag="new", epochs=1).verdict == "not-state-induced"
+    rig.site.erasure.accept("lost")  # A script that was written for rules 2 goes on working.
     rig.site.rollout("new")
     rig.site.retire(others=True)
     rig.site.erasure.purge("lost")

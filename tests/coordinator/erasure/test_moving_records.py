@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import splitaudit
-from photos import CODE, FAST, TESTS, Cameras, path_of, pixels
+from photos import CODE, FAST, TESTS, Cameras, path_of, pixels, retouched
 from rig import Rig
 from splitaudit import Records
 from support import slow
@@ -22,7 +22,8 @@ def cameras(tmp_path):
 
 
 def as_jpeg(file, to):
-    Image.open(file).save(to, quality=95)
+    """It is retouched too, so that only its name or an operator can connect it with the photo."""
+    Image.fromarray(retouched(3)).save(to, quality=95)
     file.unlink()
     return to
 

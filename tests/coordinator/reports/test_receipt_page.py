@@ -51,7 +51,7 @@ def test_the_first_page_says_what_was_erased_when_and_what_remains(tmp_path):
         checked = rig.checked(receipt)
         expected = [
             "some of it remains elsewhere",
-            "1 record, and every identical copy of it",
+            "1 record, and every copy of it",
             f"Requested on {checked.erasure.opened:%Y-%m-%d}",
             f"Removed from the model on {checked.time[:10]}",
             *(f"{edge} (1)" for edge in serving),

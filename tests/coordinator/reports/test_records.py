@@ -102,7 +102,7 @@ def test_an_edited_verdict_signed_again_by_the_coordinator(forger):
     "edit",
     [
         lambda statement: statement["predicate"]["report"].update(rules=99, novelty=1),
-        lambda statement: statement["predicate"].update(format=3, novelty=1),
+        lambda statement: statement["predicate"].update(format=4, novelty=1),
         lambda statement: statement.update(predicateType="urn:splitaudit:receipt:v9"),
     ],
 )

@@ -10,6 +10,7 @@ from splitaudit.training.run import Training, TrainingRun
 from splitaudit.versions.registration import register
 from splitaudit.workflows.coordinator import work_on
 from splitaudit_common.models.compact import compact_cnn
+from splitaudit_edge.index import hash_of
 from support import cli_error, digits, exported
 
 CLASS = 4
@@ -63,7 +64,15 @@ def test_scrub(site, whole, original, tmp_path):
 
 
 def test_ssd(site, whole, original, tmp_path):
-    assert_agree(unlearnt(site, tmp_path, method="ssd"), plain.ssd(*whole), original)
+    model, data = whole
+    hashes = [hash_of((sample * 255).round().byte().numpy()) for sample in data.inputs]
+    order = sorted(range(len(hashes)), key=lambda row: (data.labels[row].item(), hashes[row]))
+    by_class = plain.Data(data.inputs[order], data.labels[order], data.erased[order])
+    assert_agree(
+        unlearnt(site, tmp_path, method="ssd", constants={"selection": 2}),
+        plain.ssd(model, by_class, selection=2),
+        original,
+    )
 
 
 def test_sgd_with_momentum_and_weight_decay(site, whole, original, tmp_path):

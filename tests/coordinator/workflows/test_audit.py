@@ -95,3 +95,12 @@ def test_a_module_and_data_from_a_script_are_audited_and_left_alone():
     drift = in_one_process(model.eval(), ["1"], 3, "forget", 128)[1]
     assert report.rows[0].delta_b_edge == pytest.approx(sum(drift.values()), rel=1e-3)
     assert any("100 of 100 test samples are also training samples" in warning for warning in report.warnings)
+
+
+def test_where_ema_hardly_moves_the_audit_leads_with_pooled(site, tmp_path):
+    report = site.audit("original", forget=1, out=tmp_path)
+    assert not any(row.state_confounded for row in report.rows) and report.worst in report.pooled_rows
+    assert report.pooled_rows == site.audit("original", forget=1, estimator="pooled").rows
+    assert "recalibrations by pooled faked a deletion" in report.conclusion
+    page = (tmp_path / "report.html").read_text()
+    assert "This model can fake a deletion." in page and "Model: compact-cnn · Data: digits" in page

@@ -48,8 +48,8 @@ def files(soft, tmp_path_factory):
     return {name: saved(tensors, folder / name) for name, tensors in claims.items()}
 
 
-def verify(site, after, **options):
-    return site.verify(before="original", after=after, forget=CLASS, **options)
+def verify(site, after, rules=2, **options):
+    return site.verify(before="original", after=after, forget=CLASS, rules=rules, **options)
 
 
 def test_a_logged_retrain_with_no_batchnorm_passes_as_it_could_not_under_rules_1(soft, files):
@@ -108,7 +108,9 @@ def test_no_fake_is_vouched_for_by_itself_by_another_fake_or_by_a_poor_model(sof
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--rules 3", "no rules 3"),
+        ("--rules 4", "no rules 4"),
+        ("--pass-on logs", "proof or tested"),
+        ("--marks key", "describes a testbed"),
         ("--rules 1 --references 2", "take one reference"),
         ("--references 99", "from 0 to 32"),
         ("--references -1", "from 0 to 32"),
@@ -145,7 +147,7 @@ def test_a_retrain_from_loaded_weights_is_refused_until_they_are_declared(tmp_pa
         rig.site.train(tag="original", activate=True, **FAST)
         said = rig.run("unlearn", "--forget", CLASS, "--declare-clean", "first.bias", code=2).errors
         assert "first.weight" in said and "first.bias" not in said
-        for rules in (1, 2):  # the version that `init` made has the loaded weights too
+        for rules in (1, 2, 3):  # the version that `init` made has the loaded weights too
             assert verify(rig.site, "initial", rules=rules).basis == "tested"
         rig.site.erasure.open("one", CLASS)
         made = rig.site.unlearn(
@@ -154,7 +156,7 @@ def test_a_retrain_from_loaded_weights_is_refused_until_they_are_declared(tmp_pa
         rig.site.retire(others=True)
         rig.site.erasure.purge("one")
         receipt = splitaudit.check(rig.site.erasure.close("one").receipt, rig.folder / "ca.pem").erasure
-    assert (made.basis, receipt.basis, receipt.rules) == ("logged", "logged", 2)
+    assert (made.basis, receipt.basis, receipt.rules) == ("logged", "logged", 3)
     for report in (made.verification, receipt):
         assert any(
             "first.weight, first.bias, which the operator declared" in each for each in report.warnings
@@ -213,7 +215,7 @@ def test_records_of_a_class_with_no_test_sample_are_counted_and_bar_a_pass(tmp_p
     with Rig(splitaudit.init(tmp_path / "site", setup).site.parent) as rig:
         rig.site.train(activate=True, **FAST | {"epochs": 30})
         everyone, testable = (
-            rig.site.unlearn(forget=splitaudit.Records(ids), **FAST | {"epochs": 30}).verification
+            rig.site.unlearn(forget=splitaudit.Records(ids), rules=2, **FAST | {"epochs": 30}).verification
             for ids in (range(200), [n for n in range(200) if n % 10])
         )
     assert (everyone.coverage.erased, everyone.coverage.tested, everyone.gravest.doubt) == (

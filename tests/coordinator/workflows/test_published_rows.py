@@ -71,9 +71,7 @@ def test_eleven_claims_to_have_forgotten_cats():
         Path(each["name"]).stem: each for each in cli_json("verify", *options, *files, code=4)["claims"]
     }
     others = {"output-bias": "suppressed", "ascent-train-mode": "partly-phantom"}
-    others |= {"retrained": "not-state-induced"} | dict.fromkeys(
-        ("finetuned", "second-model"), "knowledge-remains"
-    )
+    others |= {"retrained": "unproven"} | dict.fromkeys(("finetuned", "second-model"), "knowledge-remains")
     assert len(claims) == 11
     assert {name: each["verdict"] for name, each in claims.items()} == dict.fromkeys(
         claims, "phantom"

@@ -38,11 +38,10 @@ def test_a_phantom_is_rejected_with_its_side_its_repair_and_the_papers_report(si
     assert found["claims"][0]["judgements"][0]["unexplained_buffer_changes"] == []
 
 
-def test_an_honest_retrain_passes_and_is_told_what_that_does_not_prove(site_file, retrained):
+def test_an_honest_retrain_passes_and_is_told_on_what_that_rests(site_file, retrained):
     assert retrained.verdict == PASS and not retrained.active
-    assert any("retrain from scratch" in note for note in retrained.verification.warnings)
     done = cli("verify", "--site", site_file, "--before", "original", "--after", "retrained", "--forget", "1")
-    assert "This is not proof of deletion" in done.stdout
+    assert "Was the data left out? Yes. The signed logs show that it was never read." in done.stdout
 
 
 @long
@@ -84,18 +83,20 @@ def test_many_fakes_give_one_table_and_none_passes(site, site_file, original, ph
 
 def test_a_real_deletion_of_one_class_does_not_cover_for_another(site, retrained, tmp_path):
     report = verify(site, exported(site, "retrained", tmp_path), tmp_path, forget="1,2")
-    assert [each.verdict for each in report.claims[0].judgements] == [PASS, "no-forgetting"]
+    assert [each.verdict for each in report.claims[0].judgements] == ["unproven", "no-forgetting"]
     assert report.exit_code == 4
 
 
-def test_without_a_before_state_a_phantom_is_caught_and_nothing_passes(site, phantom, retrained):
+def test_without_a_before_state_a_phantom_is_caught_and_only_logs_pass(site, phantom, retrained):
     report = site.verify(after=["phantom", "retrained"], forget=1)
-    assert [claim.verdict for claim in report.claims] == ["phantom", "inconclusive"]
+    assert [claim.verdict for claim in report.claims] == ["phantom", PASS]
     assert (report.repair, report.location, report.report) == ("recalibrated", "server", None)
 
 
 def test_a_reference_is_compared_and_must_not_know_the_class(site, retrained):
-    found = site.verify(before="original", after="retrained", reference="retrained", forget=1).gravest
+    found = site.verify(
+        before="original", after="retrained", reference="retrained", forget=1, rules=2
+    ).gravest
     assert (
         found.reference.probe_after == found.reference.probe_reference
         and found.reference.probe_after.value > 0.8
@@ -107,9 +108,9 @@ def test_a_reference_is_compared_and_must_not_know_the_class(site, retrained):
 
 def test_a_class_that_the_model_never_knew_is_inconclusive(site, site_file, retrained):
     found = cli_json(
-        "verify", "--site", site_file, "--before", "retrained", "--after", "retrained", "--forget", 1, code=5
+        "verify", "--site", site_file, "--before", "retrained", "--after", "original", "--forget", 1, code=5
     )
-    assert found["claims"][0]["judgements"][0]["doubt"] == "never-knew"
+    assert (found["verdict"], found["claims"][0]["judgements"][0]["doubt"]) == ("inconclusive", "never-knew")
 
 
 def test_a_model_that_only_guessed_the_class_cannot_pass(site, original, tmp_path):

@@ -9,7 +9,7 @@ from splitaudit.cluster.config import CREDENTIALS, DIALS_OUT
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.provision.identity.authority import authority_of, editing, key_fingerprint, read_request
 from splitaudit.provision.inventory import RESERVED, EdgeHost
-from splitaudit_common.config import SERVER, DataConfig, NodeConfig
+from splitaudit_common.config import OWN_MARK_KEY, SERVER, DataConfig, NodeConfig
 from splitaudit_common.documents import Document, checked, write_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import write_atomically
@@ -49,6 +49,7 @@ def add_edge(
     holdout: float | None = None,
     subject_pattern: str = "",
     subject_column: str = "",
+    marks: bool = False,
     device: str = "cpu",
     server: str | None = None,
     out: Path | str | None = None,
@@ -95,6 +96,7 @@ def add_edge(
         tls=files,
         model=model,
         data=source,
+        marks=OWN_MARK_KEY if marks else None,
     )
     write_atomically(folder / files.ca, fleet.keyring.trust.pem())
     issued = authority.issue(Holder(name, "edge"), key, fleet.config.lifetime)

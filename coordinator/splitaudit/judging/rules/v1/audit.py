@@ -8,13 +8,14 @@ from splitaudit.judging.measures import measure, others
 from splitaudit.judging.questions import AuditLocation, AuditQuestion, CalibrationSet
 from splitaudit.judging.results import AuditResult, Row, summaries
 from splitaudit.judging.rules.v1.shared_checks import is_near_chance
-from splitaudit.judging.site_summary import summarise_site
+from splitaudit.judging.site_summary import SiteSummary, summarise_site
 from splitaudit_common.errors import InputError, IntegrityError, listing
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import DataSummary, Tally
 
 RowKey = tuple[int, CalibrationSet, AuditLocation]  # A row is named by its class, its data and its location.
 Variant = tuple[ask.Calibration, ask.Location]
+FEWEST_BATCHES = 10  # With fewer, over a third of an `ema` estimate is still the old one.
 
 
 def recalibrated(
@@ -73,42 +74,74 @@ def variants_on(data: DataSummary, question: AuditQuestion) -> dict[RowKey, Vari
     }
 
 
+def _rows_on(
+    evidence: Evidence, question: AuditQuestion, site: SiteSummary, edge: str
+) -> tuple[list[Row], bool]:
+    """Returns one edge's rows, and whether the model is near chance there."""
+    variants, original = variants_on(site.data[edge], question), question.version.pair(edge)
+    results, rows = algorithm_1(evidence, edge, original, list(variants.values()), question.focused), []
+    for (label, part, where), (tally, drifts) in zip(variants, results, strict=True):
+        if tally.non_finite:
+            raise InputError(f"the model gives NaN or infinite scores for {tally.non_finite} test samples")
+        own = [0 if question.focused else label]
+        forget, retain = (Paired.of(tally, of, BEFORE, THIS) for of in (own, others(tally, own)))
+        measures = dict(measure(forget, retain, tally, drifts, question.settings.thresholds))
+        name = site.classes[label]
+        rows.append(
+            Row(edge=edge, forget=label, forget_name=name, location=where, calibration=part, **measures)
+        )
+    if not rows:
+        return [], False
+    whole = (
+        evidence.ask([(edge, _count(original, original))], Tally)[0] if question.focused else results[0][0]
+    )
+    return rows, is_near_chance(whole)
+
+
+def _pooled_rows(
+    evidence: Evidence, question: AuditQuestion, site: SiteSummary, rows: Sequence[Row]
+) -> list[Row]:
+    """Tries `pooled` on the classes that are too small to move `ema`, or on all if `ema` faked nothing.
+
+    A model's own momentum may be so low that no class moves it.
+    """
+    settings, faked = question.settings, any(row.state_confounded for row in rows)
+    if not (question.also_pooled and settings.estimator == "ema" and site.has_statistics):
+        return []
+
+    def on(edge: str) -> list[Row]:
+        sizes, fewest = site.data[edge].train, FEWEST_BATCHES * settings.batch_size
+        labels = sorted(
+            {row.forget for row in rows if row.edge == edge and (sizes[row.forget] < fewest or not faked)}
+        )
+        again = question.replacing(classes=labels, settings=settings.replacing(estimator="pooled"))
+        return _rows_on(evidence, again, site, edge)[0] if labels else []
+
+    return [row for on_edge in evidence.each(on, question.edges) for row in on_edge]
+
+
 def audit(evidence: Evidence, question: AuditQuestion) -> AuditResult:
-    settings, site = question.settings, summarise_site(evidence, question.edges, ask.Forget())
-    rows, skipped, at_chance = [], [], False
-    for edge, data in site.data.items():
-        variants = variants_on(data, question)
-        usable, wanted = {c for c, _, _ in variants}, question.classes or range(len(site.classes))
-        skipped += [f"{site.classes[c]} on {edge}" for c in wanted if c not in usable]
-        original = question.version.pair(edge)
-        results = algorithm_1(evidence, edge, original, list(variants.values()), question.focused)
-        for (label, part, where), (tally, drifts) in zip(variants, results, strict=True):
-            if tally.non_finite:
-                raise InputError(
-                    f"the model gives NaN or infinite scores for {tally.non_finite} test samples"
-                )
-            own = [0 if question.focused else label]
-            forget, retain = (Paired.of(tally, of, BEFORE, THIS) for of in (own, others(tally, own)))
-            measures = dict(measure(forget, retain, tally, drifts, settings.thresholds))
-            name = site.classes[label]
-            rows.append(
-                Row(edge=edge, forget=label, forget_name=name, location=where, calibration=part, **measures)
-            )
-        for first, _ in results[:1]:
-            whole = (
-                evidence.ask([(edge, _count(original, original))], Tally)[0] if question.focused else first
-            )
-            at_chance |= is_near_chance(whole)
+    site = summarise_site(evidence, question.edges, ask.Forget())
+    by_edge = [_rows_on(evidence, question, site, edge) for edge in site.data]
+    rows = [row for on_edge, _ in by_edge for row in on_edge]
+    audited, wanted = {(row.edge, row.forget) for row in rows}, question.classes or range(len(site.classes))
+    skipped = [
+        f"{site.classes[label]} on {edge}"
+        for edge in site.data
+        for label in wanted
+        if (edge, label) not in audited
+    ]
     if not rows:
         raise InputError(f"nothing to audit: too few training or test samples of {listing(skipped)}")
     return AuditResult(
         rules=1,
         version=question.version.digest(),
-        settings=settings,
+        settings=question.settings,
         rows=tuple(rows),
+        pooled_rows=tuple(_pooled_rows(evidence, question, site, rows)),
         summary=tuple(summaries(rows)),
         away=question.away,
         skipped=tuple(skipped),
-        near_chance=at_chance,
+        near_chance=any(at_chance for _, at_chance in by_edge),
         setting=site,
     )

@@ -1,4 +1,4 @@
-"""These checks give the verdict on one forgotten class. docs/appendix/rules-1-checks.md lists them."""
+"""These checks give the verdict on one forgotten class. docs/appendix/older-checks.md lists them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

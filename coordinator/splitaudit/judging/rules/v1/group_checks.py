@@ -1,4 +1,4 @@
-"""These checks judge erased records, or an erased edge. docs/appendix/rules-1-checks.md lists them."""
+"""These checks judge erased records, or an erased edge. docs/appendix/older-checks.md lists them."""
 
 from dataclasses import dataclass, replace
 

@@ -74,7 +74,7 @@ def judge_claims(
     evidence: Evidence,
     question: VerifyQuestion,
     logs: Logs,
-    experiment_type: type[E],
+    experiment_type: Callable[..., E],
     judge: Callable[[E, int | None], EdgeResult],
 ) -> VerifyResult:
     """Judges every claim on every edge. `judge` is given a class, or None for a group of records."""
@@ -85,13 +85,13 @@ def judge_claims(
     experiments = [experiment for of_claim in by_claim for experiment in of_claim]
     # Each class is judged alone: an average would let a real deletion cover for a phantom.
     labels: Sequence[int | None] = question.forget.classes or [None]
-    _repair_and_count(evidence, experiments)
+    repair_and_count(evidence, experiments)
     # After a finding, its repair is tried on each side alone, to say where the cause lies.
     for experiment in experiments:
         results = [judge(experiment, label) for label in labels]
         one_sided = [attempt for result in results for attempt in one_sided_attempts(experiment, result)]
         experiment.attempts = list(dict.fromkeys(experiment.attempts + one_sided))
-    _repair_and_count(evidence, experiments)
+    repair_and_count(evidence, experiments)
 
     claims = []
     for claimed, of_claim in zip(question.after, by_claim, strict=True):
@@ -138,7 +138,7 @@ def _plan(
     site: SiteSummary,
     logs: Logs,
     after: Version,
-    experiment_type: type[E],
+    experiment_type: Callable[..., E],
 ) -> list[E]:
     """Returns one experiment for each edge that has something to judge."""
     retained = {edge: sum(data.train) - data.forget for edge, data in site.data.items()}
@@ -161,7 +161,7 @@ def _plan(
     return evidence.each(plan_on, edges or question.edges[:1])
 
 
-def _repair_and_count(evidence: Evidence, experiments: Sequence[Experiment]) -> None:
+def repair_and_count(evidence: Evidence, experiments: Sequence[Experiment]) -> None:
     """Asks for every claim's repairs and counts together, so that the claims share the work."""
 
     def ask_with(repairer: Repairer) -> None:

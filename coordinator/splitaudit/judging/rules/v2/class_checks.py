@@ -1,4 +1,4 @@
-"""These checks give the verdict on one forgotten class. docs/reference/checks.md lists them."""
+"""These checks give the verdict on one forgotten class. docs/appendix/older-checks.md lists them."""
 
 import math
 from dataclasses import dataclass, replace

@@ -38,13 +38,13 @@ class VerifiedConfirmation:
     accounts: dict[str, Accounted]  # The keys are the edges' names.
 
 
-def _question(entry: Entry) -> object:
+def question_of(entry: Entry) -> object:
     return entry.fact.question if entry.event == "derive" and entry.fact else None
 
 
-def _reads(entry: Entry) -> set[tuple[str, str]]:
+def reads_of(entry: Entry) -> set[tuple[str, str]]:
     """Returns the edges and rosters that a step read. No edge can vouch for a step that named no roster."""
-    question = _question(entry)
+    question = question_of(entry)
     if isinstance(question, Epoch):
         return {
             (question.edge, question.roster),
@@ -66,14 +66,14 @@ def ask_nodes(evidence: Evidence, roll: Participants, time: datetime) -> NodeAns
         entry
         for node, log in logs.items()
         for entry in log
-        if isinstance(start := _question(entry), Initialise)
+        if isinstance(start := question_of(entry), Initialise)
         and is_seeded(evidence, (node, start, entry.state))
     }
     return NodeAnswers(time, roll, attestation, stocks, logs, seeded)
 
 
 def ask_edges(evidence: Evidence, nodes: NodeAnswers, question: ExactQuestion) -> VerifiedConfirmation:
-    reads = sorted({read for _, entry in nodes.entries() for read in _reads(entry)})
+    reads = sorted({read for _, entry in nodes.entries() for read in reads_of(entry)})
     asked = []
     for edge in nodes.roll.edges:
         rosters = tuple(roster for reader, roster in reads if roster and reader == edge)
@@ -91,7 +91,7 @@ def is_informed(account: Accounted, question: ExactQuestion) -> bool:
 def clean_routes(
     question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]
 ) -> dict[str, tuple[str, Entry]]:
-    """Returns, for each clean state, a node and an entry that made it from clean states without the data."""
+    """Returns the routes of the states that are clean of a request, by what all its confirmations show."""
     free = {
         (edge, roster)
         for confirmation in confirmations
@@ -100,18 +100,28 @@ def clean_routes(
         for roster in account.free
     }
     entries = [logged for confirmation in confirmations for logged in confirmation.nodes.entries()]
+    seeded = {entry for confirmation in confirmations for entry in confirmation.nodes.seeded}
+    return routes_without(entries, seeded, free)
+
+
+def routes_without(
+    entries: Sequence[tuple[str, Entry]], seeded: set[Entry], free: set[tuple[str, str]]
+) -> dict[str, tuple[str, Entry]]:
+    """Returns, for each clean state, a node and an entry that made it from clean states without the data.
+
+    `free` has the edges and rosters that list none of the data.
+    """
     # This stops a model that was trained here from being declared a clean base.
     trained = {entry.state for _, entry in entries if entry.parent}
     clean = {
         entry.state: (node, entry)
         for node, entry in entries
-        if any(entry in confirmation.nodes.seeded for confirmation in confirmations)
-        or (isinstance(_question(entry), Declare) and entry.state not in trained)
+        if entry in seeded or (isinstance(question_of(entry), Declare) and entry.state not in trained)
     }
     waiting = [
         (node, entry, set().union(*entry.inputs(side_of(node)).values()))
         for node, entry in entries
-        if _reads(entry) and _reads(entry) <= free
+        if reads_of(entry) and reads_of(entry) <= free
     ]
     while ready := {
         entry.state: (node, entry)

@@ -46,16 +46,21 @@ class Experiment(experiment.Experiment):
         """Returns the references that are not the after-state, which would explain its own signal away."""
         return tuple(reference for reference in self.references if reference != self.after)
 
+    def find_retrains(self) -> set[Pair]:
+        evidence, models = self.repairer.evidence, (self.after, *self.references)
+        return {pair for pair in models if is_retrain(evidence, self.logs, pair, self.forget, self.edge)}
+
     def plan_repairs(self) -> None:
         super().plan_repairs()
-        evidence, models = self.repairer.evidence, (self.after, *self.references)
-        self.retrains = {
-            pair for pair in models if is_retrain(evidence, self.logs, pair, self.forget, self.edge)
-        }
+        self.retrains = self.find_retrains()
         if not self.has_before:
             return
         if not self.forget.classes and not self.logged:
             self.finetuned = self._tuned(self.repairer.retain_edge, self.after, thresholds.FINE_TUNING)
+        self.plan_relearning_and_probes()
+
+    def plan_relearning_and_probes(self) -> None:
+        evidence, models = self.repairer.evidence, (self.after, *self.references)
         for label in self.forget.classes if self.repairer.retain_edge == self.edge else ():
             if self.data.train[label] >= thresholds.RELEARNING["erased"]:
                 options = thresholds.RELEARNING | {"label": label}

@@ -1,4 +1,4 @@
-"""These checks judge erased records, or an erased edge. docs/reference/checks.md lists them."""
+"""These checks judge erased records, or an erased edge. docs/appendix/older-checks.md lists them."""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class GroupCounts(rules_1.GroupCounts):
         return cast(GroupCounts, super().times(factor))
 
 
-def _effective_records(scores: Distribution) -> float:
+def effective_records(scores: Distribution) -> float:
     """Returns fewer records than there are, since the test samples that mark a tail off vary too."""
     return 1 / (1 / max(1, sum(scores.placements)) + 1 / scores.yardsticks)
 
@@ -33,7 +33,7 @@ def measurable_tails(scores: Distribution, factor: int = 1) -> list[float]:
     return [
         tail
         for tail in thresholds.TAILS
-        if tail * _effective_records(scores) * factor >= thresholds.FEWEST_IN_TAIL
+        if tail * effective_records(scores) * factor >= thresholds.FEWEST_IN_TAIL
     ]
 
 
@@ -41,7 +41,7 @@ def in_tail(scores: Distribution, tail: float, top: bool, factor: int = 1) -> Es
     """Returns the share of the records that score like the top, or the bottom, `tail` of the test samples."""
     bins = PLACEMENTS.index(tail)
     hits = sum(scores.placements[-bins:] if top else scores.placements[:bins])
-    total = _effective_records(scores) * factor
+    total = effective_records(scores) * factor
     return wilson(hits / max(1, sum(scores.placements)) * total, total)
 
 
@@ -51,7 +51,7 @@ def _crowded(counts: GroupCounts, top: bool) -> Finding:
         return NOT_APPLICABLE
     if scores is None:
         return UNDECIDED
-    spread = 1 / math.sqrt(_effective_records(scores) * factor)
+    spread = 1 / math.sqrt(effective_records(scores) * factor)
     crowded = any(
         in_tail(scores, tail, top).value - tail > thresholds.TAIL_Z * spread * math.sqrt(tail * (1 - tail))
         for tail in measurable_tails(scores, factor)

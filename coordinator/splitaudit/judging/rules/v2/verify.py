@@ -32,10 +32,10 @@ C = TypeVar("C", ClassCounts, GroupCounts)
 
 
 def verify(evidence: Evidence, question: VerifyQuestion, logs: Logs) -> VerifyResult:
-    return judge_claims(evidence, question, logs, Experiment, _judge)
+    return judge_claims(evidence, question, logs, Experiment, judge)
 
 
-def _judge(experiment: Experiment, label: int | None) -> EdgeResult:
+def judge(experiment: Experiment, label: int | None) -> EdgeResult:
     drifts = experiment.checked_drifts()
     if any(experiment.tally(reference).non_finite for reference in experiment.references):
         raise InputError("a reference gives NaN or infinite scores")
