@@ -14,6 +14,7 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.models.building import TwoModules
 from splitaudit_common.models.cutting import TracedModel
 from splitaudit_common.models.half import Half, to_wire
+from support import slow
 
 SHAPE = (1, 4, 4)
 Named = namedtuple("Named", "features scores")
@@ -197,6 +198,7 @@ def test_a_model_follows_its_nodes_device_whichever_its_code_names(paired):
     assert across(elsewhere, torch.randn(2, *SHAPE)).is_meta
 
 
+@slow
 @pytest.mark.parametrize("kind", ["ResNet", "ViT"])
 def test_a_transformers_model(kind, tiny_transformer):
     model = tiny_transformer(kind)

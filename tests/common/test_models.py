@@ -17,7 +17,7 @@ from splitaudit_common.models.half import Half, to_wire
 from splitaudit_common.models.norms import statistics_layers
 from splitaudit_common.models.recalibration import CalibrationPass
 from splitaudit_common.models.sharing import Lane, SharedForward
-from support import USER_MODEL
+from support import USER_MODEL, slow
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -59,6 +59,7 @@ def by_plain_pytorch(model, batches):
     return model.state_dict()
 
 
+@slow
 @pytest.mark.parametrize(
     ("name", "inside"),
     [

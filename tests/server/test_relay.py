@@ -61,6 +61,7 @@ def listening_ports(pid):
     return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
 
 
+@slow
 def test_an_edge_that_opens_no_port_does_all_that_another_does(rig, tmp_path):
     assert [len(listening_ports(rig.nodes[edge].process.pid)) for edge in HELD] == [0, 0, 1]
     rig.site.train(tag="v1", **FAST)

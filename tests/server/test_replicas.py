@@ -10,7 +10,7 @@ from forging import Forger, payload_of
 from photos import FAST, Cameras, path_of
 from splitaudit import NodeError, Records
 from splitaudit.provision.identity.membership import revoke
-from support import cli, slow
+from support import cli, long, slow
 
 HELD = {"edge-1": range(30), "edge-2": range(100, 130)}
 
@@ -30,6 +30,7 @@ def states_on(rig, node):
     return {path.stem for path in (rig.folder / node / "store" / "states").iterdir()}
 
 
+@slow
 def test_edges_and_audits_are_spread_and_no_answer_is_lost_when_a_server_is(rig, tmp_path):
     report = rig.site.audit(out=tmp_path / "out")
     signed = [payload_of(each["envelope"]) for each in Forger(rig.folder, tmp_path / "out").testimonies]
@@ -116,7 +117,7 @@ def test_a_replica_does_not_follow_a_restored_primary_back_past_an_erasure(rig, 
     assert "edge-2" in (rig.folder / "server-2" / "store" / "standing.json").read_text()
 
 
-@slow
+@long
 def test_step_by_step_a_replica_must_answer_or_be_revoked(rig):
     rig.site.erasure.open("one", photo(3))
     rig.site.unlearn(forget=photo(3), tag="new", **FAST)

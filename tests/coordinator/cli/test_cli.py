@@ -114,6 +114,7 @@ def test_bad_input_exits_2(site_file, tmp_path):
         assert message in cli_error(*arguments, code=2)
 
 
+@long
 @pytest.mark.parametrize(
     "ending",
     [

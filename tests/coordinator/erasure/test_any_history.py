@@ -56,6 +56,7 @@ class Operator:
         assert done.closed == (name,), done.open
 
 
+@slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
     "kind", [pytest.param(kind, marks=() if kind == "folder" else slow) for kind in WRITERS]

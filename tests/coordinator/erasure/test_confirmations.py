@@ -49,6 +49,7 @@ def test_a_node_that_one_coordinator_does_not_list_is_away(rig, node):
         assert other.erasure.run().closed == ("one",)
 
 
+@long
 @pytest.mark.parametrize("seen_elsewhere", [False, True])
 def test_an_edge_that_was_seen_restored_must_confirm_again(rig, seen_elsewhere):
     rig.site.train(activate=True, **FAST)
@@ -66,6 +67,7 @@ def test_an_edge_that_was_seen_restored_must_confirm_again(rig, seen_elsewhere):
     assert not done.closed and "gate has changed" in done.open["one"][0].what
 
 
+@long
 def test_a_replica_that_followed_a_rollout_unseen_must_confirm_again(rig):
     rig.kill("yard")
     rig.site.train(activate=True, skip_away=True, **FAST)

@@ -16,6 +16,7 @@ from splitaudit import InputError, Records
 from splitaudit.cluster.client import NodeClient
 from splitaudit.requests import closing
 from splitaudit.store.requests import RequestTable, Stage
+from support import slow
 
 READING = {"Check", "Probe", "Attest", "Describe", "ReadCapabilities", "ReadLog", "Read", "Hold", "Ask"}
 READING |= {"Review", "Locate", "Snapshot", "GetState", "PutState"}  # These make only scratch states.
@@ -77,6 +78,7 @@ def files_with(text, folder):
     return [path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
 
 
+@slow
 def test_a_crash_before_each_change_is_made_up_for_by_the_next_run(tmp_path, in_process, monkeypatch):
     held = {"gate": range(4, 16)}
     clean = small_site(tmp_path / "twin", in_process, held, with_person=False)[2]

@@ -21,7 +21,7 @@ from splitaudit import EdgeData, InputError, NodeError, Records
 from splitaudit.provision.identity.membership import revoke
 from splitaudit.requests import drafting
 from splitaudit_common.evidence.questions import Forget
-from support import cli, slow
+from support import cli, long, slow
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
 WELL = {"epochs": 8, "batch_size": 8, "learning_rate": 0.01, "activate": True}
@@ -41,6 +41,7 @@ def kinds(done, name="one"):
     return [each.kind for each in done.remains[name]]
 
 
+@slow
 def test_an_erasure_is_complete_only_when_nothing_remains(cameras, tmp_path):
     site, out = cameras.site, tmp_path / "out"
     cameras.save("gate", 99, name="Ada Lovelace")
@@ -211,7 +212,7 @@ def test_on_a_terminal_erasing_a_class_or_an_edge_asks_first(cameras):
     assert cameras.site.erasure.status("two").state == "closed"
 
 
-@slow
+@long
 def test_a_new_site_starts_with_the_exclusions_of_an_old_one(tmp_path):
     held = HELD | {"shed": range(200, 212)}
     with Cameras(tmp_path, held) as old:
@@ -236,7 +237,7 @@ def test_a_new_site_starts_with_the_exclusions_of_an_old_one(tmp_path):
     assert not (tmp_path / "third").exists()
 
 
-@slow
+@long
 def test_a_receipt_finds_machines_that_were_put_back(cameras, tmp_path):
     cameras.site.train(activate=True, **FAST)
     shutil.copytree(cameras.folder, tmp_path / "snapshot")

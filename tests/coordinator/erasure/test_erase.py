@@ -130,6 +130,7 @@ def test_only_the_steps_since_the_data_came_are_taken_again(cameras, tmp_path):
     assert cameras.site.rollout(first).coherent
 
 
+@slow
 @pytest.mark.parametrize(
     ("layer", "more"),
     [("pool", {}), pytest.param("a", {}, marks=long), pytest.param("c", {"flip": True}, marks=long)],
@@ -238,7 +239,7 @@ def test_an_id_that_turns_out_to_be_ambiguous_gets_no_receipt_and_deletes_no_fil
     assert (cameras.holding(6), cameras.holding(204)) == ({"gate"}, {"yard"})
 
 
-@slow
+@long
 def test_a_site_that_is_restored_stops_serving_and_is_built_again(cameras, tmp_path):
     train(cameras)
     for node in cameras.nodes:
@@ -309,7 +310,7 @@ def test_a_class_an_edge_and_a_lost_edge_are_erased_and_an_earlier_deletion_is_r
         assert ("revoked", ("yard",)) in [(each.kind, each.where) for each in done.remains["lost"]]
 
 
-@slow
+@long
 def test_step_by_step_a_copy_that_turns_up_late_calls_for_another_retrain(cameras, tmp_path):
     cameras.save("gate", 100, name="copy")
     cameras.restart("gate")
@@ -366,7 +367,7 @@ def test_a_path_names_what_was_trained_on_under_it(cameras, tmp_path):
     assert not any(map(cameras.holding, (3, 6, 303))) and cameras.holding(204)
 
 
-@slow
+@long
 def test_what_moves_into_an_erased_class_or_edge_goes_with_it(cameras, tmp_path):
     train(cameras)
     (tmp_path / "gate" / path_of(3)).rename(tmp_path / "gate" / path_of(1, "moved"))
@@ -386,7 +387,7 @@ def test_what_moves_into_an_erased_class_or_edge_goes_with_it(cameras, tmp_path)
     assert "was replaced" in cameras.checked(done.receipts["edge"]).erasure.conclusion
 
 
-@slow
+@long
 def test_a_request_that_waits_tells_of_every_retrain_and_keeps_its_wish(cameras, tmp_path):
     train(cameras)
     (tmp_path / "gate" / path_of(20)).unlink()

@@ -115,7 +115,7 @@ def test_a_phantom_cannot_close_a_request_and_a_cancelled_one_frees_its_data(rig
     assert samples_read(rig.site, seed=3) == everything
 
 
-@slow
+@long
 def test_records_stay_excluded_under_another_name_and_rest_on_a_logged_retrain(tmp_path):
     random, data = np.random.RandomState(0), tmp_path / "data"
     for number in range(80):
@@ -147,7 +147,7 @@ def test_records_stay_excluded_under_another_name_and_rest_on_a_logged_retrain(t
         assert samples_read(rig.site) == {"edge-1": 56}
 
 
-@slow
+@long
 def test_deleting_the_samples_lifts_no_finding_and_leaves_the_retrain_as_the_way_out(tmp_path):
     random = np.random.RandomState(0)
     labels = random.randint(0, 2, 600)

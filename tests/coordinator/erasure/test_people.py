@@ -15,6 +15,7 @@ from photos import CODE, Cameras, path_of, pixels, put, scene
 from rig import png
 from splitaudit import InputError, Photo, Records, Subject
 from splitaudit_common.pictures.signatures import signatures_of, thumbnail_of
+from support import slow
 
 HELD = {"gate": range(4, 16), "yard": range(100, 112)}
 PATTERN = r"cust(\w+?)_"
@@ -95,6 +96,7 @@ def test_a_request_that_takes_much_of_an_edge_waits_for_a_decision(tmp_path, in_
     assert nodes.site.erase("one", look_alikes="erase", delete_originals=True, **ANY_FALL).complete
 
 
+@slow
 def test_a_subject_with_no_records_gets_a_receipt_and_is_barred_on_a_new_site_too(tmp_path, in_process):
     cameras, nodes, old = shop(tmp_path / "old", in_process, with_person=False)
     done = nodes.site.erase("one", Subject("Ada"), out=tmp_path / "receipts")
@@ -123,6 +125,7 @@ def test_a_subject_is_never_answered_for_by_an_edge_that_cannot_know(tmp_path, i
     assert [(remnant.kind, remnant.where) for remnant in done.remains["one"]] == [("no subjects", ("yard",))]
 
 
+@slow
 def test_an_edge_that_was_away_gives_its_records_and_gets_the_others_pictures(tmp_path, in_process):
     _, nodes, _ = shop(tmp_path, in_process)
     put(resized(scene(1), np.random.RandomState(1)), copy := tmp_path / "gate/train/c1/small.png")
@@ -145,6 +148,7 @@ def test_one_error_names_every_id_that_is_unknown_or_ambiguous(tmp_path, in_proc
     assert all(f"'{path_of(number)}' names different samples" in said for number in (4, 5))
 
 
+@slow
 @pytest.mark.parametrize(
     ("text", "rows"),
     [

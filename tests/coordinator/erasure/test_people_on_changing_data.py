@@ -15,6 +15,7 @@ from in_process import ANY_FALL, TRAINING
 from photos import CODE, Cameras, pixels, put, scene
 from rig import png
 from splitaudit import InputError, Photo, Subject
+from support import slow
 
 HELD = {"gate": range(4, 16), "yard": range(100, 112)}
 PATTERN = r"cust(\w+?)_"
@@ -79,6 +80,7 @@ def test_a_record_that_comes_while_barred_takes_its_copies_too(shop, tmp_path):
     assert site.erase("one", **DELETING).complete and not copy.exists()
 
 
+@slow
 @pytest.mark.parametrize("decision", ["keep", "erase"])
 def test_a_copy_under_somebody_elses_name_waits_for_a_decision(shop, tmp_path, decision):
     site = shop(
@@ -92,6 +94,7 @@ def test_a_copy_under_somebody_elses_name_waits_for_a_decision(shop, tmp_path, d
     assert [file.exists() for file in others] == [decision == "keep"] * 2
 
 
+@slow
 @pytest.mark.parametrize("by_photo", [True, False])
 def test_a_frame_with_somebody_else_far_away_is_spared_on_another_edge(shop, tmp_path, by_photo):
     def frame(left):
@@ -103,12 +106,14 @@ def test_a_frame_with_somebody_else_far_away_is_spared_on_another_edge(shop, tmp
     assert (tmp_path / "yard/train/c0/IMG1.png").exists() and not (tmp_path / THEIRS).exists()
 
 
+@slow
 def test_their_files_in_folders_that_are_not_read_go_too(shop, tmp_path):
     unread = {"gate/val/c0/cust7731_v.png": scene(1), "gate/inbox/cust7731_i.png": scene(2)}
     assert shop(**unread).site.erase("one", Subject(7731), **DELETING).complete
     assert not list(tmp_path.glob("gate/**/cust7731*"))
 
 
+@slow
 def test_a_look_alike_cannot_escape_its_decision_by_being_converted(shop, tmp_path):
     site = shop().site
     (tmp_path / THEIRS).rename(renamed := tmp_path / "gate/train/c0/IMG1.png")
@@ -119,6 +124,7 @@ def test_a_look_alike_cannot_escape_its_decision_by_being_converted(shop, tmp_pa
     assert remains(site.erase("one")) == ["look-alikes"]
 
 
+@slow
 def test_a_decision_on_all_does_not_delete_one_that_came_after_the_receipt(shop, tmp_path):
     site = shop(**{"yard/train/c0/frame1.png": a_frame_of_the_burst(1)}).site
     site.erase("one", Subject(7731), **DELETING)
@@ -142,6 +148,7 @@ def test_a_look_alike_that_is_kept_is_still_its_owners_here_and_on_a_new_site(sh
     assert not in_process(tmp_path / "new").site.find(erasure="one").records
 
 
+@slow
 def test_an_edge_that_cannot_keep_a_bar_is_named_and_so_are_records_of_nobody(shop, caplog):
     nodes = shop()
     assert "on gate, yard name no person" in " ".join(

@@ -54,6 +54,7 @@ def rig(tmp_path):
         yield started
 
 
+@slow
 def test_a_restored_site_attests_and_after_a_later_erasure_never_serves_the_old_model(rig, tmp_path):
     content, answer = rig.file.read_bytes(), rig.classify("gate")
     assert not any(each in content for each in (b"PRIVATE KEY", b"site.toml", b"safetensors"))
@@ -89,7 +90,7 @@ def test_a_restored_site_attests_and_after_a_later_erasure_never_serves_the_old_
     assert rig.site.replay().outcome == "same" and rig.site.status().registry.restored is None
 
 
-@slow
+@long
 def test_the_service_trains_the_lost_model_again_and_a_replica_can_tell_of_the_erasure(tmp_path):
     with Backed(tmp_path, HELD, replicas=2) as rig:
         version = rig.erase("one", 3).version
@@ -104,7 +105,7 @@ def test_the_service_trains_the_lost_model_again_and_a_replica_can_tell_of_the_e
             assert rig.checked(service.receipt("one")) and rig.classify("yard")[0] == version
 
 
-@slow
+@long
 @pytest.mark.parametrize(
     "ancestor", [False, pytest.param(True, marks=long)], ids=["a lost version", "a retired ancestor"]
 )
@@ -129,7 +130,7 @@ def test_attesting_does_not_delete_a_model_that_is_being_trained_again(rig, monk
     assert rig.site.attest().coherent and rig.classify("yard")[0] == version
 
 
-@slow
+@long
 @pytest.mark.parametrize("number", [3, pytest.param(4, marks=long)], ids=["posted again", "its name reused"])
 def test_it_waits_for_the_one_edge_that_knows(rig, number):
     again, name = Records([f"gate:{path_of(number)}"]), "one" if number == 3 else "one.before-restore"
@@ -155,7 +156,7 @@ def test_it_waits_for_the_one_edge_that_knows(rig, number):
     assert rig.site.attest().coherent and rig.holding(3) == set()
 
 
-@slow
+@long
 def test_a_receipt_alone_holds_the_site_until_its_request_is_taken_again(rig, tmp_path):
     for edge in HELD:
         shutil.copytree(rig.folder / edge / "store", tmp_path / "stores" / edge)
@@ -178,7 +179,7 @@ def test_a_receipt_alone_holds_the_site_until_its_request_is_taken_again(rig, tm
     assert rig.site.attest().version not in (rig.old, version) and rig.holding(3) == set()
 
 
-@slow
+@long
 def test_a_revocation_a_new_key_and_an_erasure_that_changed_no_model_are_all_learnt(rig):
     rig.save("gate", 40)
     assert rig.erase("unread", 40).version == rig.old
@@ -195,7 +196,7 @@ def test_a_revocation_a_new_key_and_an_erasure_that_changed_no_model_are_all_lea
         NodeClient("server", Direct(rig.site.fleet.server.address), thief).ping()
 
 
-@slow
+@long
 def test_what_was_cancelled_before_it_was_filed_stays_cancelled(rig):
     with Service(rig, "--erase-every", "0") as service:
         rig.kill(*HELD)

@@ -9,6 +9,7 @@ from in_process import ANY_FALL, PERSON, small_site
 from photos import path_of
 from splitaudit import InputError, NodeError, Records, Requested, SplitAuditError
 from splitaudit.erasure import pipeline
+from support import slow
 
 TWO_EDGES = {"gate": range(4, 16), "yard": range(100, 112)}
 
@@ -49,6 +50,7 @@ def test_a_model_that_was_retired_for_an_open_request_stays_retired(tmp_path, in
     assert not nodes.nodes["server"].served and nodes.site.fleet.registry().versions[old].retired
 
 
+@slow
 @pytest.mark.parametrize("copied_back", [False, True])
 def test_a_retrain_that_read_a_relocated_record_closes_nothing(tmp_path, in_process, copied_back):
     cameras, nodes, _ = small_site(tmp_path, in_process, {"gate": range(4, 60)}, tests=range(900, 930))

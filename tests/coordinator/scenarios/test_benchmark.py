@@ -37,7 +37,7 @@ def test_the_gap_is_to_the_same_seeds_retrain_and_names_stay_text(tmp_path):
 OPTIONS = ["benchmark", "--model", f"{VARIED}:Plain", "--cut", "first", "--data", "digits", "--epochs", 6]
 
 
-@slow
+@long
 def test_it_resumes_after_an_interruption_and_takes_more_methods(tmp_path):
     def interrupt(label, share):
         progress = tmp_path / "progress.json"

@@ -1,6 +1,7 @@
 import pytest
 
-from support import cli_error, cli_json, slow
+from splitaudit.scenarios.reproduction import compare_with_paper
+from support import cli_error, cli_json, long, slow
 
 
 @slow
@@ -13,7 +14,7 @@ def test_the_drill_stages_and_catches_all_six_failures():
     assert "in what the server answers users with" in found["failures"][5]["finding"]
 
 
-@slow
+@long
 def test_reproduce_sets_our_figures_beside_the_papers_and_resumes(tmp_path):
     options = ["reproduce", "--data", "digits", "--epochs", "2", "--out", tmp_path]
     found = cli_json(*options)
@@ -30,3 +31,15 @@ def test_reproduce_sets_our_figures_beside_the_papers_and_resumes(tmp_path):
     assert both["rows"][: len(found["rows"])] == found["rows"]
     assert (tmp_path / "site" / "server" / "store" / "log.jsonl").read_bytes() == log
     assert "other data or settings" in cli_error(*options, "--seed", "1", code=2)
+
+
+def test_findings_are_given_with_their_spread_over_seeds(site):
+    rows = site.audit(
+        "original", forget=[1, 2], locations=("edge", "server", "joint", "all"), estimator="pooled"
+    ).rows
+    rows += site.audit(
+        "original", forget=[1, 2], locations=("all",), calibration=("retain",), estimator="pooled"
+    ).rows
+    harmless = [row.replacing(forget_drop=0.0) for row in rows]
+    first = compare_with_paper(rows, harmless).findings[0]
+    assert (first.holds, first.held, first.by_seed[1]["joint"]) == (False, 1, 0) and "±" in first.figures

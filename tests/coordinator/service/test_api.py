@@ -13,7 +13,7 @@ from photos import FAST, Cameras, path_of
 from rig import Rig
 from splitaudit.provision.inventory import free_addresses
 from splitaudit.service import pages, routes
-from support import cli, slow
+from support import cli, long, slow
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
 ON_DEMAND = ("--erase-every", "0", "--attest-every", "2")
@@ -146,7 +146,7 @@ def test_bodies_are_limited_whether_or_not_they_say_their_size(service):
     assert service.stranger.post("/sign-in", data={"token": "x" * 5000}).status_code == 413
 
 
-@slow
+@long
 def test_commands_and_the_service_share_the_requests_and_the_records(service, inbox, tmp_path):
     rig = service.rig
     assert service.officer.post("/v1/erasures", json={"name": "slip", "classes": ["c1"]}).status_code == 202
@@ -199,7 +199,7 @@ def test_what_was_acknowledged_outlives_the_server_and_the_service(service):
     )
 
 
-@slow
+@long
 def test_a_run_and_a_rollout_that_an_edge_missed_are_made_good_when_it_is_back(service):
     rig = service.rig
     rig.kill("yard")

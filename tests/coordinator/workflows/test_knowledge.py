@@ -52,6 +52,7 @@ def verify(site, after, rules=2, **options):
     return site.verify(before="original", after=after, forget=CLASS, rules=rules, **options)
 
 
+@slow
 def test_a_logged_retrain_with_no_batchnorm_passes_as_it_could_not_under_rules_1(soft, files):
     report = verify(soft, "retrained")
     assert (report.rules, report.verdict, report.basis, report.coverage) == (2, PASS, "logged", None)
@@ -72,7 +73,7 @@ def test_a_second_model_with_its_row_erased_keeps_its_footprint(soft, files):
     assert report.verdict != PASS and report.gravest.knowledge.footprint.claim.value > 0.85
 
 
-@slow
+@long
 def test_references_are_trained_by_the_recipe_kept_and_settle_both_ways(soft, files, tmp_path):
     report = verify(soft, [files["honest"], files["row-erased"]], references=3, out=tmp_path)
     assert (report.claims[0].verdict, report.exit_code) == (PASS, 4)

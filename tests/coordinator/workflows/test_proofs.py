@@ -107,6 +107,7 @@ def test_marks_catch_fine_tuning_and_check_recomputes_them_from_sums(marked, tmp
     assert "marks.after is 0.5" in forger.problem()
 
 
+@slow
 def test_an_erasure_is_exact_with_marks_and_deletes_nothing_while_a_server_keeps_its_old_half(marked):
     site, server = marked.site, marked.nodes["server"]
     retrain = site.unlearn(forget=ERASED, bn="update", **SCHEDULE).version
@@ -130,6 +131,7 @@ def test_an_erasure_is_exact_with_marks_and_deletes_nothing_while_a_server_keeps
     assert done.version == retrain and done.marks["one"].samples == 500 and "one" in done.closed
 
 
+@slow
 def test_marks_that_came_after_the_data_was_first_read_give_no_pass(tmp_path, in_process):
     setup = noisy_camera.setup_in(tmp_path).replacing(marks=False)
     nodes = in_process(splitaudit.init(tmp_path / "site", setup).site.parent)

@@ -19,6 +19,7 @@ def stored(rig, node):
     return {path.stem for path in (rig.folder / node / "store" / "states").iterdir()}
 
 
+@slow
 def test_rollouts_and_rollbacks_under_load_mix_no_versions_and_fail_no_request(rig):
     answers = true_answers(rig)
     counts = under_load(rig, answers, moves=4)

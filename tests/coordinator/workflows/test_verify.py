@@ -9,7 +9,7 @@ from splitaudit.judging.verdicts import PASS
 from splitaudit_common.config import DataConfig
 from splitaudit_common.errors import InputError, IntegrityError
 from splitaudit_edge.data.opening import open_source
-from support import cli, cli_error, cli_json, exported, long, saved
+from support import cli, cli_error, cli_json, exported, long, saved, slow
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +150,7 @@ def test_records_that_left_no_trace_give_a_test_with_no_power(site, site_file, t
     assert found["claims"][0]["judgements"][0]["doubt"] == "no-power"
 
 
+@slow
 def test_an_edges_data_is_judged_by_membership(two_edges):
     edge = splitaudit.EdgeData("edge-2")
     kept = two_edges.verify(before="original", after="original", forget=edge)
@@ -161,6 +162,7 @@ def test_an_edges_data_is_judged_by_membership(two_edges):
     assert all(each.retrained_without for each in honest.history)
 
 
+@slow
 @pytest.mark.parametrize("method", ["finetune", "gradient-ascent", "neggrad+", "random-labels"])
 def test_each_method_lowers_the_class_and_leaves_no_phantom_by_default(site, method):
     # One class of digits is a single batch, so the methods need more steps than their defaults give.
