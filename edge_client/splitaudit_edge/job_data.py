@@ -13,7 +13,7 @@ from splitaudit_common.node.lease import Lease
 from splitaudit_common.pictures.decoding import warnings_about
 from splitaudit_edge.contents import among, first_places, places_in
 from splitaudit_edge.data.source import Array
-from splitaudit_edge.dataset import EdgeDataset
+from splitaudit_edge.dataset import EdgeDataset, new_exclusion
 from splitaudit_edge.exclusions import Exclusion, covered
 from splitaudit_edge.marks import Direction, MarkKey
 from splitaudit_edge.preprocessing import Augment, to_inputs
@@ -60,18 +60,16 @@ class JobData:
 
     # What is to be forgotten
 
-    def learn_records(self, forget: Forget, ids: Sequence[str], elsewhere: Array, lease: Lease) -> list[int]:
-        """Notes under the lease which samples a list's digest stands for. Returns the positions found.
+    def learn_samples(self, forget: Forget, ids: Sequence[str], elsewhere: Array, lease: Lease) -> list[int]:
+        """Notes under the lease which samples `forget` stands for. Returns the positions of the ids found.
 
         `elsewhere` has those that it names on other edges, since a copy here is the same record.
         """
-        if not forget.records:
-            return []
-        if forget != Forget.of_records(ids):
+        if forget.records and forget != Forget.of_records(ids):
             raise InputError("the list of records does not match its digest")
         named = rows_named(ids, self._name, self.train)
         rows = [row for rows in named.values() for row in rows]
-        lease.record_lists[forget.records] = np.concatenate([self.train.hashes[rows], elsewhere])
+        lease.named_samples[forget.digest()] = np.concatenate([self.train.hashes[rows], elsewhere])
         return list(named)
 
     def _pending(self, forget: Forget) -> Exclusion | None:
@@ -87,13 +85,12 @@ class JobData:
     def _named(self, forget: Forget, lease: Lease, hashes: Array, labels: Array) -> Array:
         if exclusion := self._pending(forget):
             return covered([exclusion], hashes, labels)
-        if forget.records:
-            if forget.records not in lease.record_lists:
-                raise InputError("the list of records was not sent under this lease")
-            return among(hashes, lease.record_lists[forget.records])
+        if forget.records and forget.digest() not in lease.named_samples:
+            raise InputError("the list of records was not sent under this lease")
         if max(forget.classes, default=0) >= self._classes:
             raise InputError(f"there is no class {max(forget.classes)}")
-        return np.asarray(np.isin(labels, forget.classes) | (forget.edge == self._name))
+        named = among(hashes, lease.named_samples.get(forget.digest(), hashes[:0]))
+        return np.asarray(named | np.isin(labels, forget.classes) | (forget.edge == self._name))
 
     def marked_rows(self, forget: Forget, focus: Sequence[int], lease: Lease) -> Array:
         """Returns the erased training samples whose marks can be tested, of the classes `focus` if any.
@@ -175,6 +172,10 @@ class JobData:
         if earlier is None:
             return Roster(roster=None)
         candidates = self._with_altered(earlier) if question.take_altered else earlier
+        if question.forget.classes and not question.within:  # What was once trained on as the class goes too.
+            candidates["erased"] = among(
+                candidates["hash"], dataset.former_members(new_exclusion(question.forget))
+            )
         chosen = self._select(question.forget, lease, candidates, True)
         wanted = chosen.of_part(question.part)
         listed = candidates.copy()

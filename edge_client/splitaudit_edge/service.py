@@ -185,7 +185,7 @@ class EdgeService(NodeService):
     ) -> Generator[pb.JobEvent, None, tuple[DataSummary, Sequence[int]]]:
         data = yield from self._job_data(self.node.live_added_classes)
         elsewhere = unkeyed(asking.key, asking.samples) if asking.samples else from_hex(())
-        held = data.learn_records(forget, asking.records, elsewhere, lease)
+        held = data.learn_samples(forget, asking.records, elsewhere, lease)
         return data.summary(data.erased(forget, lease), forget), held
 
     def _take_roster(self, lease: Lease, question: TakeRoster) -> Generator[pb.JobEvent, None, Roster]:

@@ -13,22 +13,19 @@ from splitaudit_edge.exclusions import Exclusion
 
 
 def _as_if_requested(data: EdgeDataset, forget: Forget, lease: Lease) -> Exclusion:
-    """Returns an exclusion for data that no request names. It is never stored."""
+    """Returns an exclusion for data that no open request names. It is never stored."""
     exclusion = new_exclusion(forget)
     if forget.classes:
-        # A sample that has gone cannot be another form of a class, so there is no census to take.
-        return exclusion.replacing(altered=to_hex(data.former_members(exclusion)), closed=True)
-    if forget.edge:
-        own = [roster["hash"] for _, roster in data.all_rosters() if forget.edge == data.config.name]
-        return exclusion.replacing(contents=to_hex(np.concatenate([data.hashes[:0], *own])), closed=True)
-    if forget.records not in lease.record_lists:
-        raise InputError("the list of records was not sent under this lease")
-    return exclusion.replacing(contents=to_hex(lease.record_lists[forget.records]))
+        return exclusion.replacing(altered=to_hex(data.former_members(exclusion)))
+    if forget.digest() not in lease.named_samples:
+        raise InputError("what is to be forgotten was not sent under this lease")
+    own = [roster["hash"] for _, roster in data.all_rosters()] if forget.edge == data.config.name else []
+    return exclusion.replacing(contents=to_hex(np.concatenate([lease.named_samples[forget.digest()], *own])))
 
 
 def vouch(data: EdgeDataset, question: Vouch, lease: Lease) -> Vouched:
     forget = question.forget
-    requested = [exclusion for exclusion in data.exclusions.values() if exclusion.forget == forget]
+    requested = [each for each in data.exclusions.values() if each.forget == forget and not each.closed]
     exclusions = requested or [_as_if_requested(data, forget, lease)]
     rosters = {name: roster for name in question.rosters if (roster := data.roster(name)) is not None}
 
@@ -41,6 +38,7 @@ def vouch(data: EdgeDataset, question: Vouch, lease: Lease) -> Vouched:
         return bool(data.covered(exclusions, roster["hash"], roster["label"]).any())
 
     return Vouched(
+        about="classes" if forget.classes else "".join(exclusion.given_digest for exclusion in requested),
         free=tuple(name for name, roster in rosters.items() if is_free(roster)),
         holding=tuple(name for name, roster in rosters.items() if holds_some(roster)),
     )

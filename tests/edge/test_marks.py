@@ -35,6 +35,7 @@ def test_the_pattern_of_format_1_never_changes():
 
 def test_a_key_is_made_once_and_read_as_an_editor_saves_it(tmp_path):
     made = MarkKey.read(file := tmp_path / "key", make=True)
+    assert file.stat().st_mode & 0o077 == 0
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes() + b"\r\n")
     assert MarkKey.read(file, make=True) == made
     file.write_text("my password")

@@ -190,6 +190,8 @@ class Vouched(Document):
     """Sorts rosters by whether they list any of some data. One that is in neither list cannot be told."""
 
     kind: Literal["vouched"] = "vouched"
+    # This is the same whenever the question means the same samples. It is empty where that cannot be told.
+    about: str
     free: tuple[Digest, ...]
     holding: tuple[Digest, ...]
 

@@ -50,8 +50,8 @@ class Lease:
     most_mib: float = math.inf
     states: dict[str, Scratch] = field(default_factory=dict)
     loaded: dict[str, State] = field(default_factory=dict)  # These stored states were read lately.
-    # An edge notes here the hashes of the samples that each list of records names, by the list's digest.
-    record_lists: dict[str, Any] = field(default_factory=dict)
+    # An edge notes here the hashes of the samples that a list of records or an edge stands for.
+    named_samples: dict[str, Any] = field(default_factory=dict)
     trials: dict[str, Any] = field(default_factory=dict)  # An edge keeps a dry run's exclusions here.
     gradients: dict[Hashable, Any] = field(default_factory=dict)  # The server sums a method's gradients here.
     rounds: dict[Hashable, Any] = field(default_factory=dict)  # Edges that train together meet here.

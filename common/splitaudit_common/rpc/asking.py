@@ -16,7 +16,7 @@ class Asking(Document):
     lease: str
     question: Annotated[Enquiry, Field(discriminator="kind")]
     records: tuple[str, ...] = ()  # For a Survey, these are the ids whose digest its forget set holds.
-    # These are the samples that those ids name on any edge, as digests under `key`.
+    # These are the samples that it names on any edge, as digests under `key`.
     samples: tuple[Keyed, ...] = ()
     key: str = ""
 

@@ -123,9 +123,9 @@ class LiveEvidence(Evidence):
             name = max(servers, key=lambda server: len(self._states.on[server].intersection(states)))
         self._states.bring(name, *states)
         asking = Asking(lease=self.nonce, question=question)
-        if isinstance(question, ask.Survey) and question.forget.records:
-            key, samples = self.named_samples
-            asking = asking.replacing(records=self.records, key=key, samples=samples)
+        if isinstance(question, ask.Survey) and (question.forget.records or question.forget.edge):
+            (key, samples), records = self.named_samples, self.records if question.forget.records else ()
+            asking = asking.replacing(records=records, key=key, samples=samples)
         answered = self.exchange(name, "Ask", asking, Answered)
         self._take(name, answered.testimony)
         self.found_records.update(answered.held)

@@ -93,6 +93,8 @@ def of_request(
             for judgement in claim.judgements:
                 if rejects(judgement.verdict) and "logged" in judgement.compared_with:
                     final.add(judgement.edge)
+                if judgement.proof and judgement.proof.lineage == "read":
+                    retrained.pop(judgement.edge, None)
                 if judgement.retrained and judgement.edge not in outranked:
                     retrained[judgement.edge] = judgement.declared
     return {

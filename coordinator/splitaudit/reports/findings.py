@@ -140,7 +140,7 @@ class Coverage(Document):
 class EdgeReport(results.EdgeResult):
     @computed
     def basis(self) -> Basis:
-        on_marks = self.verdict == "mark-remains" or proofs.left_out(self) == "no-trace"
+        on_marks = self.verdict == "mark-remains" or proofs.was_left_out(self) == "no-trace"
         return "marks" if on_marks else "logged" if self.retrained else "tested"
 
     @computed
@@ -161,7 +161,7 @@ class ClaimReport(results.ClaimResult):
 
     @computed
     def data_left_out(self) -> proofs.LeftOut:
-        answers = [proofs.left_out(judgement) for judgement in self.judgements]
+        answers = [proofs.was_left_out(judgement) for judgement in self.judgements]
         # What an edge that is away would say, or a deleted sample would show, is not known.
         answers += ["unknown"] if self.verdict != self.gravest.verdict else []
         return min(answers, key=get_args(proofs.LeftOut).index)
@@ -209,7 +209,7 @@ class VerifyReport(results.VerifyResult):
     def may_go_live(self) -> bool:
         """A retrain that went wrong has left the data out, but must not replace a model that works."""
         return (self.passed_where_heard or self.passed_on_tests) and not any(
-            proofs.fault_of(judgement) == "collapsed" for judgement in self._judgements
+            proofs.is_damaged(judgement) for judgement in self._judgements
         )
 
     @computed

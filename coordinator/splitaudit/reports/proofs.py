@@ -39,7 +39,16 @@ def fault_of(result: EdgeResult) -> Verdict | None:
     return result.proof.fault if result.proof else result.verdict if rejects(result.verdict) else None
 
 
-def left_out(result: EdgeResult) -> LeftOut:
+def is_damaged(result: EdgeResult) -> bool:
+    """Returns whether it has lost much on other data, whichever fault names the verdict."""
+    readings = result.proof.readings if result.proof else ()
+    return any(
+        reading.found and reading.check in ("fall_on_the_rest", "share_of_the_rest_lost")
+        for reading in readings
+    )
+
+
+def was_left_out(result: EdgeResult) -> LeftOut:
     if rejects(result.verdict) and result.verdict != "collapsed":  # Damage says nothing either way.
         return "no"
     if result.retrained:
@@ -89,11 +98,13 @@ def way_to_prove(result: EdgeResult) -> str:
     """Returns the cheapest way to prove a claim that is unproven."""
     assert result.proof is not None
     marks = result.proof.marks
+    if result.proof.lineage == "read":
+        return _RETRAIN
     if marks and marks.before is None:
         return "Give the model from before the deletion as --before, so that its marks can be compared."
     if marks and marks.outcome == "never-shown" and marks.samples >= 300 and marks.left is None:
         check = "Check that the key, the unmarked data and its options are those that were marked."
         return f"{check} If so, {_RETRAIN.lower()}"
-    if marks or result.proof.lineage == "read":
+    if marks:
         return _RETRAIN
     return f"{_RETRAIN}. For models that are trained elsewhere, mark their data first: splitaudit mark"

@@ -160,7 +160,7 @@ def reason(result: EdgeResult) -> str:
         tests += " A model that never read the data can do that too, so it cannot overrule the logs."
     lineage = {
         "never-read": "The signed logs show a training from a clean start that never read the data.",
-        "read": "The signed logs show that it comes from a training that read the data.",
+        "read": "The signed logs show that a step of its making read the data.",
         "unknown": "" if rejects(result.verdict) else "No signed log shows all that it was trained on.",
     }[proof.lineage]
     marks = proofs.on_marks(proof.marks) if proof.marks else ""
@@ -213,15 +213,17 @@ def _by_tests(result: EdgeResult, verdict: Verdict) -> str:
         caveat = BASES["logged" if result.retrained else "tested"] if result.checks else NOT_PROOF
         return f"{change}. {_survival(result)} {caveat}"
     by_class = result.signal == "forget accuracy"
-    return f"{change}." if by_class else f"{change}. At 0.5 they could not be told from unseen ones."
+    return f"{change}." if by_class else f"{change}. An AUC of 0.5 would mean that they are like unseen ones."
 
 
 def next_step(result: EdgeResult) -> str:
-    if result.verdict == "unproven":
+    if result.verdict == "unproven" or (
+        result.verdict == "inconclusive" and result.proof and result.proof.lineage == "read"
+    ):
         return proofs.way_to_prove(result)
     if result.verdict == "mark-remains" and result.retrained:
         return "Do not report the data as erased. The logs are untrue, so repair or replace the server."
-    if result.verdict == PASS and proofs.fault_of(result) == "collapsed":
+    if result.verdict == PASS and proofs.is_damaged(result):
         return (
             "The data is gone, but the model is much worse. Retrain it with more --epochs before it serves."
         )

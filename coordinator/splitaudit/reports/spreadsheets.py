@@ -48,7 +48,7 @@ def _rows(report: AuditReport | VerifyReport) -> Iterator[dict[str, object]]:
                 "rules": report.rules,
                 "basis": judgement.basis,
                 **{name: _knowledge_left(judgement, name) for name in MEASURES},
-                "data_left_out": proofs.left_out(judgement),
+                "data_left_out": proofs.was_left_out(judgement),
                 "fault": proofs.fault_of(judgement),
                 "mark_left": marks and marks.left and marks.left.value,
                 "mark_left_high": marks and marks.left and marks.left.high,

@@ -130,7 +130,7 @@ def _salted(fleet: Fleet, ids: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _find_on_every_edge(cluster: Cluster, forget: Forget, ids: tuple[str, ...]) -> str | None:
-    """Notes which samples the ids name, so that each edge counts its copies in. Returns any ambiguity."""
+    """Notes which samples are meant, so that each edge counts its copies in. Returns any ambiguity."""
     filed = ErasureRequest(forget=forget, before=GENESIS, opened=now(), edges=())
     draft = Request("", filed, RecordList(format=1, ids=ids, found=()), new_request_samples())
     found = located(cluster, draft, locate_on(cluster, draft, cluster.edges))
@@ -164,6 +164,8 @@ def resolve(cluster: Cluster, erasure: Erasure, later: bool = False) -> Forget:
             raise NodeError(cluster.away[erasure.name])
         if erasure.name not in edges or len(edges) < 2:
             raise InputError(f"forgetting {erasure.name} needs that edge, and another whose data remains")
+        if not later:
+            _find_on_every_edge(cluster, Forget(edge=erasure.name), ())
         return Forget(edge=erasure.name)
     if not isinstance(erasure, Records):
         names = site_classes(cluster) if later else cluster.classes

@@ -1,13 +1,13 @@
 """What is left to do for a request, from the nodes' signed answers, the registry and its verifications."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.judging import merging
 from splitaudit.judging.questions import ErasureQuestion
-from splitaudit.judging.results import PendingStep, StepName, VerifyResult
+from splitaudit.judging.results import EdgeVerdict, PendingStep, StepName, VerifyResult
 from splitaudit.judging.rules.v1.receipt import judge_erasure, left_to_verify
 from splitaudit.judging.verdicts import PASS, rejects
 from splitaudit.reports.checking import verification_in
@@ -19,6 +19,8 @@ from splitaudit.requests.confirmation import carried_by
 from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.request import Request
 from splitaudit_common.errors import listing, short
+from splitaudit_common.evidence.answers import Vouched
+from splitaudit_common.evidence.questions import Vouch
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.registry.tables import Registry
 from splitaudit_common.searches import spoken
@@ -116,6 +118,28 @@ def _rejected_elsewhere(registry: Registry, name: str, version: Version | None) 
     return [PendingStep(step="unlearn", what=f"its recorded verdict is {claim.verdict}", fix=fix)]
 
 
+def _read_after_all(
+    cluster: Cluster, name: str, version: Version | None, verdicts: Mapping[str, EdgeVerdict]
+) -> list[PendingStep]:
+    """Returns a step if a retrain read samples that have become the request's since it was verified."""
+    if version is None or not any(verdict.retrained for verdict in verdicts.values()):
+        return []
+    registry = cluster.fleet.registry()
+    steps = [
+        known.recipe for key in registry.lineage(version.digest()) if (known := registry.versions.get(key))
+    ]
+    rosters = {
+        edge: tuple(step.rosters[edge] for step in steps if step and edge in step.rosters)
+        for edge in cluster.edges
+    }
+    told = [edge for edge in cluster.edges if name in cluster.descriptions[edge].exclusions]
+    asked = [(edge, Vouch(forget=registry.erasures[name].forget, rosters=rosters[edge])) for edge in told]
+    if not any(answer.holding for answer in cluster.evidence.ask(asked, Vouched)):
+        return []
+    what = f"version {short(version.digest())} read samples that are now the request's"
+    return [PendingStep(step="unlearn", what=what, fix="splitaudit erasure run")]
+
+
 def is_verified(fleet: Fleet, registry: Registry, name: str, version: Version) -> bool:
     """Whether `version` has passed, on every edge, the verifications that were filed with this request."""
     request = registry.erasures[name]
@@ -159,7 +183,9 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
     report = explained(ErasureReport, judged)
     left = [*report.left, *unresolved(whole), *unplaced(cluster, name), *crowded(cluster, name)]
     if all(each.step != "unlearn" for each in left):
-        left += _rejected_elsewhere(registry, name, question.version)
+        left += _rejected_elsewhere(registry, name, version) + _read_after_all(
+            cluster, name, version, report.verdicts
+        )
     if old := listing(
         [short(key) for key, known in registry.kept_versions.items() if known.version != version]
     ):

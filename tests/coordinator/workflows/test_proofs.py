@@ -8,18 +8,20 @@ import torch.nn.functional as F
 import fakes
 import splitaudit
 from forging import Forger
-from in_process import ANY_FALL, small_site
+from in_process import ANY_FALL, TRAINING, small_site
 from photos import CODE, base_file, path_of, pixels, retouched
 from rig import png
 from splitaudit import EdgeData, InputError, IntegrityError, Records, Requested
 from splitaudit.judging.verdicts import PASS
 from splitaudit.scenarios import noisy_camera
+from splitaudit_edge.marks import MarkKey
 from support import cli, cli_error, cli_json, exported, saved, slow
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
 QUICK = {"epochs": 1, "batch_size": 64}
 SCHEDULE = {"epochs": 5, "learning_rate": 3e-4}
 ERASED = Records(range(500))
+KEY = MarkKey(format=1, secret="1" * 64)  # With a random key, an honest model would be "faint" now and then.
 
 
 @pytest.fixture
@@ -81,6 +83,55 @@ def test_a_class_that_was_read_under_other_labels_does_not_pass(photos, tmp_path
     assert lineage(site, site.train(**QUICK).version, "c1") == "read"
 
 
+def test_a_retrain_leaves_out_a_sample_whose_label_was_corrected(photos, tmp_path):
+    _, site = photos
+    (tmp_path / "gate" / path_of(4)).rename(tmp_path / "gate/train/c2/4.png")
+    retrain = site.unlearn(forget="c1", **QUICK)
+    assert retrain.verdict == PASS
+    (tmp_path / "yard" / path_of(101)).rename(tmp_path / "gate/train/c1/101.png")
+    assert lineage(site, retrain.version, "c1") == "unknown"
+
+
+def test_an_edges_data_counts_on_other_edges_and_after_an_earlier_erasure(photos):
+    cameras, site = photos
+    cameras.save("gate", 100)
+    site.erase("old", EdgeData("yard"), **ANY_FALL)
+    cameras.save("yard", 200, 201, 202)
+    cameras.save("gate", 200)
+    site.train(tag="original", **TRAINING)
+    assert lineage(site, "live", EdgeData("yard")) == "read"
+    assert site.unlearn(forget=EdgeData("yard"), **QUICK).verdict == PASS
+    assert [entry.fact.answer.samples for entry in site.log().logs["gate"] if entry.parent][-1] == 30
+
+
+def test_the_half_of_an_edge_that_no_longer_has_the_record_counts_too(photos, tmp_path):
+    cameras, site = photos
+    cameras.save("yard", 40)
+    adapted = site.recalibrate(edge="yard", location="edge", activate=False).version
+    (tmp_path / "yard" / path_of(40)).rename(tmp_path / "gate" / path_of(40))
+    assert lineage(site, adapted, Records([path_of(40)])) == "read"
+
+
+def test_what_an_absent_edge_once_said_of_a_list_of_ids_is_not_used_again(photos, tmp_path):
+    _, site = photos
+    record = Records([f"gate:{path_of(3)}"])
+    retrain = site.unlearn(forget=record, **QUICK).version
+    (tmp_path / "yard" / path_of(102)).replace(tmp_path / "gate" / path_of(3))
+    assert site.verify(before="original", after=retrain, forget=record, edges=["gate"]).exit_code
+
+
+def test_a_request_does_not_close_on_a_retrain_that_read_what_has_since_joined_its_class(photos, tmp_path):
+    _, site = photos
+    site.erasure.open("one", "c1")
+    retrain = site.unlearn(forget=Requested("one"), activate=True, unverified=True, **QUICK).version
+    site.retire(others=True)
+    (tmp_path / "gate" / path_of(5)).rename(tmp_path / "gate/train/c1/5.png")
+    with pytest.raises(IntegrityError, match="read samples that are now the request's"):
+        site.erasure.purge("one")
+    done = site.erasure.run(**ANY_FALL)
+    assert done.closed == ("one",) and done.version != retrain
+
+
 def test_a_retrain_that_went_wrong_passes_but_does_not_go_live(site):
     made = site.unlearn("original", forget=4, epochs=1, learning_rate=1e-7, activate=True)
     assert (made.verdict, made.verification.fault, made.active) == (PASS, "collapsed", False)
@@ -138,11 +189,18 @@ def test_marks_that_came_after_the_data_was_first_read_give_no_pass(tmp_path, in
     unmarked = nodes.site.train(epochs=1, learning_rate=1e-6).version
     settings = nodes.folder / "edge-1/node.toml"
     settings.write_text(f'marks = "store/marks.key"\n{settings.read_text()}')
+    (nodes.folder / "edge-1/store/marks.key").write_bytes(KEY.to_json())
     nodes.start("edge-1")
     nodes.site.train(tag="original", activate=True, **SCHEDULE)
     report = nodes.site.verify(before="original", after=unmarked, forget=ERASED)
     assert report.gravest.proof.marks.outcome == "read-unmarked" and report.exit_code
     assert nodes.site.replay(unmarked).outcome == "inconclusive"
+
+    retrain = nodes.site.unlearn(forget=ERASED, **SCHEDULE).verification
+    assert retrain.fault in (None, "collapsed") and retrain.gravest.proof.marks.outcome == "gone"
+    recalibrated = nodes.site.recalibrate(retrain.claims[0].version, activate=False).version
+    report = nodes.site.verify(before="original", after=recalibrated, forget=ERASED)
+    assert report.gravest.proof.marks.outcome == "read-unmarked"
 
 
 def fit(inputs, labels):
@@ -160,6 +218,7 @@ def fit(inputs, labels):
 @slow
 def test_data_that_is_marked_here_and_trained_on_elsewhere(tmp_path):
     setup, key, copy = noisy_camera.setup_in(tmp_path), tmp_path / "key", tmp_path / "marked.npz"
+    key.write_bytes(KEY.to_json())
     assert "name it marked.npz" in cli_error(
         "mark", "--data", setup.data, "--marks", key, "--out", "marked", code=2
     )
@@ -171,7 +230,7 @@ def test_data_that_is_marked_here_and_trained_on_elsewhere(tmp_path):
         in cli("mark", "--data", setup.data, "--marks", key, "--out", copy).stdout
     )
     plain, data = np.load(setup.data), np.load(copy)
-    assert np.array_equal(plain["x_test"], data["x_test"]) and key.stat().st_mode & 0o077 == 0
+    assert np.array_equal(plain["x_test"], data["x_test"])
     assert np.abs(data["x_train"].astype(int) - plain["x_train"]).max() == 8
 
     inputs, labels = data["x_train"], data["y_train"]

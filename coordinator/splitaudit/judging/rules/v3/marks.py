@@ -43,7 +43,9 @@ def judge_marks(
     shown, now = max(then, default=0.0), max((*in_jobs, *as_served), default=0.0)
     left = None
     if shown > limit:
-        left = Estimate(value=now / shown, low=max(0.0, now - limit) / shown, high=(now + Z) / shown)
+        left = Estimate(
+            value=now / shown, low=max(0.0, now - limit) / shown, high=max(now, min(shown, now + Z)) / shown
+        )
     return MarkTest(
         outcome="remains"
         if now > limit

@@ -133,8 +133,11 @@ def _test(
         return readings, measured.verdict if rejects(measured.verdict) else None
     if not any(reading.found for reading in readings):
         return readings, None
-    # Some fault is certain, so the first that the figures themselves show may name the verdict.
-    likely = (_above(reading.figure, "value", reading.limit) for reading in readings)
+    # Some fault is certain, so the first that the figures themselves show may name the verdict. That is not
+    # so for records, where an honest model lies right on some of the limits.
+    likely = (
+        _above(reading.figure, "low" if label is None else "value", reading.limit) for reading in readings
+    )
     return readings, next(check.verdict for check, shown in zip(checks, likely, strict=True) if shown)
 
 
@@ -171,8 +174,10 @@ def _test_marks(claim: Experiment, label: int | None) -> MarkTest | None:
         in_a_job(version),
         evidence.ask([(edge, as_served) for edge in serving], MarkSums),
     )
+    keys = {edge: site.data[edge].marks for edge in marking}
     if test.outcome == "gone" and (
-        marking != holders or claim.lineages.may_have_read_unmarked(claim.after, claim.before, claim.edge)
+        marking != holders
+        or claim.lineages.may_have_read_unmarked(claim.after, claim.before, claim.edge, keys)
     ):
         return test.replacing(outcome="read-unmarked")
     return test
