@@ -47,6 +47,10 @@ def outputs(model, pixels):
     return Outputs(scores.double(), torch.cat(features).double())
 
 
+def accuracy(model, test):
+    return (outputs(model, test.pixels).scores.argmax(1).numpy() == test.labels).mean()
+
+
 def show_power(name, model, train, test):
     """Draws sets of records at random, and prints how often their marks are found."""
     tested, probe, random = (
@@ -82,8 +86,10 @@ def main():
         for name, images in copies.items()
     }
     for name, model in models.items():
-        is_right = outputs(model, test.pixels).scores.argmax(1).numpy() == test.labels
-        print(f"Test accuracy, {name}: {is_right.mean():.2%}")
+        as_trained = accuracy(model, test)
+        with torch.no_grad():  # A marked site's training ends so too.
+            torch.optim.swa_utils.update_bn(train.tensors()[0].split(128), model)
+        print(f"Test accuracy, {name}: {as_trained:.2%}, and {accuracy(model.eval(), test):.2%} recalibrated")
     print("| Trained on | Records | Median z | Found | Enough for a pass |\n|---|--:|--:|--:|--:|")
     for name, model in models.items():
         show_power(name, model, train, test)

@@ -180,6 +180,7 @@ def mark(
             f"Marked {copy.marked:,} training samples, and copied {copy.unmarked:,} test samples as they are."
         )
         say(f"Wrote {out}, whose samples are {copy.dtype} of {shape}.", "bold")
-        say(f"Train on that. To verify, give the unmarked data and --marks {marks}. Keep the key secret.")
+        say("Train on that, and end by estimating any BatchNorm statistics again on unmarked data.")
+        say(f"To verify, give the unmarked data and --marks {marks}. Keep the key secret.")
 
     return Shown(splitaudit.mark(options.setup(), marks, out), render)

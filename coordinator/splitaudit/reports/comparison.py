@@ -100,7 +100,7 @@ class Benchmark(Document):
         standing = (
             "It passed in every run."
             if best.gravest == PASS
-            else "It was rejected too, as every method was but a retrain."
+            else "Even so, it was rejected, as all were but the retrain."
             if rejects(best.gravest)
             else "No test found a fault in it, but nothing proves that it left the data out."
         )

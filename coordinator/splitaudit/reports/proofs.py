@@ -26,7 +26,7 @@ FIGURES = {
     "footprint_left": "the class's footprint that is left in the features",
     "accuracy_once_unmuted": "the old accuracy that returns when the class's score is raised",
     "membership_auc": "the AUC with which the records can be told from unseen ones",
-    "reversed_auc": "that AUC, for records that score too low",
+    "reversed_auc": "1 less the AUC, which is high if the records score too low",
     "excess_in_a_top_tail": "the excess of records among the highest scores",
     "excess_in_a_bottom_tail": "the excess of records among the lowest scores",
     "undone_by_fine_tuning": "the share of the loss that a short fine-tune on other data brings back",
@@ -49,7 +49,8 @@ def is_damaged(result: EdgeResult) -> bool:
 
 
 def was_left_out(result: EdgeResult) -> LeftOut:
-    if rejects(result.verdict) and result.verdict != "collapsed":  # Damage says nothing either way.
+    mark_remains = result.proof and result.proof.marks and result.proof.marks.outcome == "remains"
+    if mark_remains or (rejects(result.verdict) and result.verdict != "collapsed"):  # Damage says nothing.
         return "no"
     if result.retrained:
         return "never-read"
@@ -67,6 +68,8 @@ def on_marks(test: MarkTest) -> str:
     left = (
         f" Of the mark, {test.left.value:.0%} is left, and at most {test.left.high:.0%}." if test.left else ""
     )
+    if test.left and test.left.value >= 1:
+        left = " All of the mark is left."
     why = {
         "faint": " That is too much for a pass, and too little for a finding.",
         "never-shown": f" A pass on marks needs z of {CLEARLY_SHOWN:.0f} or more before.",
@@ -86,7 +89,7 @@ def rows(readings: tuple[Reading, ...]) -> list[tuple[str, str, str, str]]:
     return [
         (
             FIGURES[reading.check],
-            interval(reading.figure, ".2f"),
+            interval(reading.figure, ".2f").replace("-0.00", "0.00"),
             f"{reading.limit:.2f}",
             "fault" if reading.found else "no fault" if reading.figure else "does not apply",
         )

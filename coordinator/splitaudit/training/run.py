@@ -1,6 +1,6 @@
 """Trains epoch by epoch, with the edges in turn or together, and can resume after any turn."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -24,7 +24,7 @@ from splitaudit_common.documents import Document, added, checked, digest_of
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Derived, FrozenPart
-from splitaudit_common.evidence.description import Plan
+from splitaudit_common.evidence.description import Capabilities, Plan
 from splitaudit_common.evidence.version import Recipe, Version
 
 
@@ -95,6 +95,19 @@ def _frozen(cluster: Cluster, pair: ask.Pair, edge: str, training: Training) -> 
     return ask.Frozen(layer=training.freeze, edge=on_edge.tensors, server=on_server.tensors, cached=cached)
 
 
+def _for_marked_data(cluster: Cluster, offered: Mapping[str, Capabilities], training: Training) -> Training:
+    """Has a training on marked samples end with a recalibration, since what is served has no marks.
+
+    Statistics of marked samples cost over a point of accuracy on CIFAR-10.
+    """
+    has_statistics = any(node.measurement.statistics for node in cluster.attestation.nodes.values())
+    is_plain = (training.method, training.bn) == ("train", "update") and not (
+        training.freeze or training.parallel
+    )
+    is_marked = any(node.marks for node in offered.values())
+    return training.replacing(bn="recalibrate") if has_statistics and is_plain and is_marked else training
+
+
 def _check_possible(training: Training, plain: bool, start: Version | None) -> None:
     if training.freeze and (start is None or not plain or training.bn == "recalibrate"):
         raise InputError(
@@ -149,7 +162,7 @@ class TrainingRun:
             passes = (*plan.phases.values(), *plan.gradients.values())
             parts = {schedule.data, *(extra.data for extra in passes)}
             classes = classes_to_train(cluster, start) if learn_new_classes else cluster.live_added_classes
-            training = Training(**dict(training) | {"added_classes": classes})
+            training = _for_marked_data(cluster, offered, training).replacing(added_classes=classes)
             part: ask.Part = "retain" if parts == {"retain"} else "all"
             # A batch's squared gradient depends on what shares the batch. SSD's authors sort by class.
             by_class = any(gradient.squared for gradient in plan.gradients.values())

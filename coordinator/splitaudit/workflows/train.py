@@ -30,8 +30,9 @@ def _settings_of(registry: Registry, version: str) -> dict[str, Any]:
         known = registry.versions.get(name)
         recipe = known.recipe if known else None
         if recipe and recipe.kind == "train" and recipe.settings["method"] in ("train", "retrain"):
-            # A retrain has a method, and a way with BatchNorm, that only an erasure needs.
-            own = ("method", "bn") if recipe.settings["method"] == "retrain" else ()
+            # A retrain, or a site with marks, chooses its closing recalibration for itself.
+            chose_bn = recipe.settings["method"] == "retrain" or recipe.settings["bn"] == "recalibrate"
+            own = ("method", "bn") if chose_bn else ()
             return {key: value for key, value in recipe.settings.items() if key not in own}
     return {}
 

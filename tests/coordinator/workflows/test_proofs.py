@@ -161,7 +161,7 @@ def test_marks_catch_fine_tuning_and_check_recomputes_them_from_sums(marked, tmp
 @slow
 def test_an_erasure_is_exact_with_marks_and_deletes_nothing_while_a_server_keeps_its_old_half(marked):
     site, server = marked.site, marked.nodes["server"]
-    retrain = site.unlearn(forget=ERASED, bn="update", **SCHEDULE).version
+    retrain = site.unlearn(forget=ERASED, **SCHEDULE).version
     old, load = server.live, server._load
 
     def load_but_answer_with_the_old(versions):
