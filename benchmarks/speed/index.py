@@ -84,7 +84,6 @@ def lookups(materials):
         print("The sites are ready", file=sys.stderr)
         for name, value in (("subject", "19"), ("like", photo)):
             command = [
-                sys.executable,
                 "-m",
                 "splitaudit",
                 "find",
