@@ -26,10 +26,18 @@ def _short(hashes: Array) -> Array:
     return np.ascontiguousarray(hashes).view(np.uint64)[::2]
 
 
+def _begin_alike(hashes: Array, others: Array) -> Array:
+    """Tells which of `hashes` share their first half with one of `others`, far faster than `np.isin`."""
+    if not len(others):
+        return np.zeros(len(hashes), bool)
+    wanted, held = _short(hashes), np.sort(_short(others))
+    return np.asarray(held[np.searchsorted(held, wanted).clip(max=len(held) - 1)] == wanted)
+
+
 def among(hashes: Array, others: Array) -> Array:
     """Returns a mask that tells which of `hashes` are in `others`."""
-    matches = np.isin(_short(hashes), _short(others))
-    near = others[np.isin(_short(others), _short(hashes[matches]))]
+    matches = _begin_alike(hashes, others)
+    near = others[_begin_alike(others, hashes[matches])]
     matches[matches] = np.isin(hashes[matches].view("S16"), near.view("S16"))
     return matches
 

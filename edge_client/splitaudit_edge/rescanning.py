@@ -8,7 +8,7 @@ from pathlib import Path
 
 from splitaudit_common.config import BUILT_IN_DATA, NodeConfig
 from splitaudit_common.errors import InputError, SplitAuditError
-from splitaudit_common.node.lease import Lease, Leases
+from splitaudit_common.node.lease import Leases
 from splitaudit_edge import scans
 from splitaudit_edge.data.opening import is_factory, open_source
 from splitaudit_edge.data.source import Source, stamp_of
@@ -33,7 +33,6 @@ class LiveData:
         self._path = (
             None if self._data.source in BUILT_IN_DATA else folder / Path(self._data.source).expanduser()
         )
-        self._folder_stamps: dict[str, bytes] = {}  # These are from the last walk through the files.
         self._stamp: int | None = self._stamp_of_path()
         self.stale = False  # Files have changed, and had to wait for another command.
         self._background = threading.Thread()
@@ -65,30 +64,14 @@ class LiveData:
         return EdgeDataset(self._config, Source.empty(), str(error).encode(errors="replace").decode())
 
     def _stamp_of_path(self) -> int:
-        """Returns a hash of the files' stamps, which is far cheaper than reading the source again."""
+        """Returns a hash of the files' stamps, which is far cheaper than reading the source again.
+
+        Folders' stamps would not do, since they stay the same when a file is overwritten in place.
+        """
         if self._path is None:
             return 0
-        folders = {str(self._path): stamp_of(str(self._path))}
-
-        def note(folder: str) -> None:
-            folders[folder] = stamp_of(folder)
-
-        # Reading the source reports any fault.
-        below = files_below(str(self._path), [], fault=lambda _: None, on_folder=note)
-        stamp = hash(frozenset(map(stamp_of, (str(self._path), *below))))
-        self._folder_stamps = folders
-        return stamp
-
-    def glance(self, lease: Lease) -> None:
-        """Spares a mere lookup the walk through every file, if no folder has gained or lost any.
-
-        That misses a file which was overwritten in place, so no command that acts on the data may do this.
-        """
-        with self._lock:
-            source = self.current.source
-            is_tree = source.train.paths is not None and not source.is_a_listing
-            is_same = all(stamp_of(folder) == stamp for folder, stamp in self._folder_stamps.items())
-            lease.saw_data |= is_tree and is_same and self._stamp is not None
+        below = files_below(str(self._path), [], fault=lambda _: None)  # Reading the source reports faults.
+        return hash(frozenset(map(stamp_of, (str(self._path), *below))))
 
     def _listed_files_have_changed(self) -> bool:
         """Looks at the files that a table lists, since those may lie outside the data's folder."""
@@ -145,11 +128,10 @@ class LiveData:
         """
         with self._lock:
             thorough_for = thorough_for if is_factory(self._data, self._folder) else ""
-            waiting = [lease for lease in leases if not lease.saw_data]
-            if thorough_for or waiting:
+            if thorough_for or not all(lease.saw_data for lease in leases):
                 yield from self._rescan(leases, thorough_for)
             yield from self._switch_to(self.current)
-            for lease in waiting:
+            for lease in leases:
                 lease.saw_data = True
 
     def refresh(self, leases: Leases, seconds: float) -> bool:

@@ -142,8 +142,6 @@ class EdgeService(NodeService):
 
     def Review(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         order = received(Reviewing, request_iterator)
-        if order.glance:
-            self._live.glance(self.leases[order.lease])
         if order.lease:
             yield from self._scanned(thorough_for=order.lease)
         elif not (self._live.refresh(self.leases, REVIEW_SECONDS) and self._data.is_decoded):

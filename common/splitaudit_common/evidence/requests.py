@@ -140,7 +140,6 @@ class Reviewing(Document):
     # Without a lease, the edge waits only a moment for its data, and holds up no other command.
     lease: str = ""
     accept_loss: bool = False  # The operator says that what is missing has gone for good.
-    glance: bool = False  # The lease will only look records up, so the edge need not examine every file.
 
 
 class DataReport(Document):

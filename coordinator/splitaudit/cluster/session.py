@@ -111,12 +111,11 @@ class Cluster:
             self.reports.clear()
         return matched
 
-    def review(self, glance: bool = False) -> dict[str, DataReport]:
+    def review(self) -> dict[str, DataReport]:
         """Has each edge look at its data again, once in a command, and returns their reports."""
 
         def review_on(edge: str) -> DataReport:
-            order = Reviewing(lease=self.leases.nonce, glance=glance)
-            return self.evidence.exchange(edge, "Review", order, DataReport)
+            return self.evidence.exchange(edge, "Review", Reviewing(lease=self.leases.nonce), DataReport)
 
         if not self.reports:
             self.reports.update(zip(self.edges, self.tasks.each(review_on, self.edges), strict=True))

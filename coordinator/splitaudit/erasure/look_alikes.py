@@ -45,7 +45,6 @@ def find(
         records = Photo(like) if like is not None else Subject(str(subject))
 
     def work(cluster: Cluster, _: object) -> Found:
-        cluster.review(glance=True)
         if erasure is None:
             request = drafted(cluster, _NO_NAME, records, GENESIS, DUE_DAYS)
         else:

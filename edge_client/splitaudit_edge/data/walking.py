@@ -22,13 +22,10 @@ def _refuse(error: InputError) -> None:
     raise error
 
 
-def files_below(
-    folder: str, strays: list[str], fault: Fault = _refuse, on_folder: Callable[[str], None] = lambda _: None
-) -> Iterator[str]:
+def files_below(folder: str, strays: list[str], fault: Fault = _refuse) -> Iterator[str]:
     """Yields the path of every file below `folder`.
 
     Hidden files and folders go to `strays`, and `fault` is told of a loop or of a folder that cannot be read.
-    `on_folder` is told of each subfolder before that is listed.
     """
     above: dict[str, tuple[str, ...]] = {folder: ()}
 
@@ -46,7 +43,5 @@ def files_below(
         stray_names = dict.fromkeys(filter(is_stray, (*children, *names)))
         strays += [f"{parent}/{name}" for name in stray_names]
         children[:] = [child for child in children if child not in stray_names]
-        for child in children:
-            on_folder(f"{parent}/{child}")
         above |= {os.path.join(parent, child): (*ancestors, real) for child in children}  # noqa: PTH118
         yield from (f"{parent}/{name}" for name in names if name not in stray_names)

@@ -199,10 +199,10 @@ def test_a_photo_whose_line_has_gone_and_a_split_that_is_not_read_both_remain(tm
     )
 
 
-def test_find_sees_a_new_file_at_once_and_an_erasure_one_that_was_overwritten(shop, tmp_path):
+def test_find_sees_a_new_file_and_one_that_was_overwritten_in_place(shop, tmp_path):
     site = shop().site
     put(scene(1), tmp_path / "yard/train/c2/new/cust7731_b.png")
     assert len(site.find(subject=7731).records) == 2
     overwritten = put(scene(0), tmp_path / "yard/train/c1/100.png")
-    site.find(subject=7731)
+    assert len(site.find(subject=7731).records) == 3
     assert site.erase("one", Subject(7731), **DELETING).complete and not overwritten.exists()
