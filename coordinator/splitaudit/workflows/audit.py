@@ -57,8 +57,8 @@ def audit(
         survey(cluster.evidence, cluster.edges, Forget())
         started = time.perf_counter()
         # This refuses at once a site that is not whole.
-        summarise_site(cluster.evidence, cluster.edges, Forget())
-        stages.run(cluster, question)
+        summary = summarise_site(cluster.evidence, cluster.edges, Forget())
+        stages.run(cluster, question, summary)
         result = judge_audit(cluster.evidence, question)
         result = result.model_copy(update={"seconds": time.perf_counter() - started})
         report = explained(AuditReport, result, left_out=cluster.left_out)

@@ -15,13 +15,21 @@ from pydantic import AwareDatetime
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.judging.questions import AuditQuestion
-from splitaudit.judging.rules.v1.audit import Variant, algorithm_1, recalibrated, variants_on
-from splitaudit.judging.site_summary import survey
+from splitaudit.judging.results import Row
+from splitaudit.judging.rules.v1.audit import (
+    Variant,
+    algorithm_1,
+    pooled_question,
+    recalibrated,
+    rows_on,
+    variants_on,
+)
+from splitaudit.judging.site_summary import SiteSummary
 from splitaudit.store.database import SiteDatabase
 from splitaudit_common.documents import Document
 from splitaudit_common.errors import InputError, IntegrityError
-from splitaudit_common.evidence.answers import Testimony
-from splitaudit_common.evidence.questions import Compare, Count, Forget, Recalibration
+from splitaudit_common.evidence.answers import DataSummary, Testimony
+from splitaudit_common.evidence.questions import Compare, Count, Recalibration
 from splitaudit_common.files import locked
 from splitaudit_common.identity.signing import Signed
 
@@ -71,32 +79,46 @@ class Stages:
             if self._key:
                 self._runs.put(self._key, self._saved)
 
-    def _run_on(self, cluster: Cluster, question: AuditQuestion, edge: str) -> None:
-        data = survey(cluster.evidence, [edge], Forget())[edge]
+    def _resume(self, cluster: Cluster, edge: str, data: DataSummary) -> None:
         saved = self._saved.edges.get(edge)
         for signed in saved.testimonies if saved and saved.data == data.digest() else ():
             with suppress(IntegrityError):
                 cluster.evidence.admit(signed, datetime.now(timezone.utc))
+
+    def _run_on(
+        self, cluster: Cluster, question: AuditQuestion, edge: str, data: DataSummary, label: str = ""
+    ) -> None:
         original, variants = question.version.pair(edge), list(variants_on(data, question).values())
         stage: list[Variant] = []
         finished, started, steps = 0, time.monotonic(), 2 * len(variants)
         for _, sharing in itertools.groupby(variants, lambda variant: variant[0]):
             together = list(sharing)
-            with cluster.tasks.part_of("", 2 * finished + len(stage), steps, len(together)):
+            with cluster.tasks.part_of(label, 2 * finished + len(stage), steps, len(together)):
                 recalibrated(cluster.evidence, edge, original, together)
             stage += together
             if time.monotonic() - started > STAGE_SECONDS or finished + len(stage) == len(variants):
-                with cluster.tasks.part_of("", 2 * finished + len(stage), steps, len(stage)):
+                with cluster.tasks.part_of(label, 2 * finished + len(stage), steps, len(stage)):
                     algorithm_1(cluster.evidence, edge, original, stage, question.focused)
                 self._save(cluster, edge, data.digest())
                 finished, started, stage = finished + len(stage), time.monotonic(), []
 
-    def run(self, cluster: Cluster, question: AuditQuestion) -> None:
+    def run(self, cluster: Cluster, question: AuditQuestion, site: SiteSummary) -> None:
         """Runs the stages on every edge.
 
         Afterwards `cluster` holds every answer that the audit will ask for.
         """
-        cluster.tasks.each(lambda edge: self._run_on(cluster, question, edge), cluster.edges)
+
+        def as_asked(edge: str) -> list[Row]:
+            self._resume(cluster, edge, site.data[edge])
+            self._run_on(cluster, question, edge, site.data[edge])
+            return rows_on(cluster.evidence, question, site, edge)[0]
+
+        def with_pooled(edge: str) -> None:
+            if again := pooled_question(question, site, rows, edge):
+                self._run_on(cluster, again, edge, site.data[edge], "Trying the pooled estimator")
+
+        rows = [row for on_edge in cluster.tasks.each(as_asked, cluster.edges) for row in on_edge]
+        cluster.tasks.each(with_pooled, cluster.edges)
 
 
 @contextmanager

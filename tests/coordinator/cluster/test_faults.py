@@ -52,9 +52,9 @@ def test_a_node_that_cannot_write_is_named_and_goes_on_serving(rig):
     assert rig.site.recalibrate(edge="edge-1", activate=True).version == rig.classify("edge-2")[0]
 
 
-def flip(path):
+def flip(path, at=0.5):
     content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
+    content[int(at * len(content))] ^= 1
     path.write_bytes(content)
 
 
@@ -82,7 +82,7 @@ def test_a_flipped_bit_is_named_never_served_and_mended_from_memory(rig):
 
 
 def test_a_flipped_bit_in_the_decoded_cache_changes_no_result(rig):
-    flip(next((rig.folder / "edge-1").glob("store/cache/*/samples-*.bin")))
+    flip(next((rig.folder / "edge-1").glob("store/cache/*/samples-*.bin")), at=0)  # The first sample is here.
     with pytest.raises(IntegrityError, match=r"edge-1: .*samples-\w+\.bin has changed"):
         rig.site.train(epochs=1)
 

@@ -74,7 +74,7 @@ def variants_on(data: DataSummary, question: AuditQuestion) -> dict[RowKey, Vari
     }
 
 
-def _rows_on(
+def rows_on(
     evidence: Evidence, question: AuditQuestion, site: SiteSummary, edge: str
 ) -> tuple[list[Row], bool]:
     """Returns one edge's rows, and whether the model is near chance there."""
@@ -98,31 +98,37 @@ def _rows_on(
     return rows, is_near_chance(whole)
 
 
-def _pooled_rows(
-    evidence: Evidence, question: AuditQuestion, site: SiteSummary, rows: Sequence[Row]
-) -> list[Row]:
-    """Tries `pooled` on the classes that are too small to move `ema`, or on all if `ema` faked nothing.
+def pooled_question(
+    question: AuditQuestion, site: SiteSummary, rows: Sequence[Row], edge: str
+) -> AuditQuestion | None:
+    """Returns what to ask an edge again with `pooled`, given every edge's rows, or None if nothing.
 
-    A model's own momentum may be so low that no class moves it.
+    That is the classes that are too small to move `ema`, or all if `ema` faked nothing, since a model's own
+    momentum may be so low that no class moves it.
     """
     settings, faked = question.settings, any(row.state_confounded for row in rows)
     if not (question.also_pooled and settings.estimator == "ema" and site.has_statistics):
-        return []
+        return None
+    sizes, fewest = site.data[edge].train, FEWEST_BATCHES * settings.batch_size
+    labels = {row.forget for row in rows if row.edge == edge and (sizes[row.forget] < fewest or not faked)}
+    if not labels:
+        return None
+    return question.replacing(classes=sorted(labels), settings=settings.replacing(estimator="pooled"))
 
+
+def _pooled_rows(
+    evidence: Evidence, question: AuditQuestion, site: SiteSummary, rows: Sequence[Row]
+) -> list[Row]:
     def on(edge: str) -> list[Row]:
-        sizes, fewest = site.data[edge].train, FEWEST_BATCHES * settings.batch_size
-        labels = sorted(
-            {row.forget for row in rows if row.edge == edge and (sizes[row.forget] < fewest or not faked)}
-        )
-        again = question.replacing(classes=labels, settings=settings.replacing(estimator="pooled"))
-        return _rows_on(evidence, again, site, edge)[0] if labels else []
+        again = pooled_question(question, site, rows, edge)
+        return rows_on(evidence, again, site, edge)[0] if again else []
 
     return [row for on_edge in evidence.each(on, question.edges) for row in on_edge]
 
 
 def audit(evidence: Evidence, question: AuditQuestion) -> AuditResult:
     site = summarise_site(evidence, question.edges, ask.Forget())
-    by_edge = [_rows_on(evidence, question, site, edge) for edge in site.data]
+    by_edge = [rows_on(evidence, question, site, edge) for edge in site.data]
     rows = [row for on_edge, _ in by_edge for row in on_edge]
     audited, wanted = {(row.edge, row.forget) for row in rows}, question.classes or range(len(site.classes))
     skipped = [
