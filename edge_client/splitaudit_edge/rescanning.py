@@ -11,8 +11,8 @@ from splitaudit_common.errors import InputError, SplitAuditError
 from splitaudit_common.node.lease import Leases
 from splitaudit_edge import scans
 from splitaudit_edge.data.opening import is_factory, open_source
-from splitaudit_edge.data.source import Source, stamp_of
-from splitaudit_edge.data.walking import files_below
+from splitaudit_edge.data.source import Source
+from splitaudit_edge.data.walking import stamp_of_tree
 from splitaudit_edge.dataset import EdgeDataset
 
 logger = logging.getLogger("splitaudit")
@@ -64,14 +64,8 @@ class LiveData:
         return EdgeDataset(self._config, Source.empty(), str(error).encode(errors="replace").decode())
 
     def _stamp_of_path(self) -> int:
-        """Returns a hash of the files' stamps, which is far cheaper than reading the source again.
-
-        Folders' stamps would not do, since they stay the same when a file is overwritten in place.
-        """
-        if self._path is None:
-            return 0
-        below = files_below(str(self._path), [], fault=lambda _: None)  # Reading the source reports faults.
-        return hash(frozenset(map(stamp_of, (str(self._path), *below))))
+        """Returns a number that tells of any change, and is far cheaper than reading the source again."""
+        return stamp_of_tree(str(self._path)) if self._path else 0
 
     def _listed_files_have_changed(self) -> bool:
         """Looks at the files that a table lists, since those may lie outside the data's folder."""

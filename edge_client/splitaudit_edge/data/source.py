@@ -15,6 +15,7 @@ from PIL import Image
 from splitaudit_common.errors import InputError, NodeError, listing
 from splitaudit_common.pictures.decoding import open_image
 from splitaudit_edge.data.columns import Column
+from splitaudit_edge.data.walking import facts_of
 
 Array = NDArray[Any]
 STAMP = np.dtype("V16")
@@ -107,15 +108,8 @@ def words_of(name: object) -> list[str]:
 
 
 def stamp_of(file: str) -> bytes:
-    """Returns a hash that changes whenever a file does, or can no longer be reached.
-
-    Size and date are not enough: files from an archive may share both, and then swap names.
-    """
-    try:
-        status = os.stat(file)  # noqa: PTH116
-        facts = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-    except OSError:
-        facts = ""
+    """Returns a hash that changes whenever a file does, or can no longer be reached."""
+    facts = " ".join(map(str, facts_of(file)))
     return hashlib.blake2b(os.fsencode(f"{facts}:{file}"), digest_size=STAMP.itemsize).digest()
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 
 from splitaudit_common.errors import InputError
 
@@ -22,11 +23,7 @@ def _refuse(error: InputError) -> None:
     raise error
 
 
-def files_below(folder: str, strays: list[str], fault: Fault = _refuse) -> Iterator[str]:
-    """Yields the path of every file below `folder`.
-
-    Hidden files and folders go to `strays`, and `fault` is told of a loop or of a folder that cannot be read.
-    """
+def _folders_below(folder: str, strays: list[str], fault: Fault) -> Iterator[tuple[str, list[str]]]:
     above: dict[str, tuple[str, ...]] = {folder: ()}
 
     def unreadable(error: OSError) -> None:
@@ -44,4 +41,39 @@ def files_below(folder: str, strays: list[str], fault: Fault = _refuse) -> Itera
         strays += [f"{parent}/{name}" for name in stray_names]
         children[:] = [child for child in children if child not in stray_names]
         above |= {os.path.join(parent, child): (*ancestors, real) for child in children}  # noqa: PTH118
-        yield from (f"{parent}/{name}" for name in names if name not in stray_names)
+        yield parent, [name for name in names if name not in stray_names]
+
+
+def files_below(folder: str, strays: list[str], fault: Fault = _refuse) -> Iterator[str]:
+    """Yields the path of every file below `folder`.
+
+    Hidden files and folders go to `strays`, and `fault` is told of a loop or of a folder that cannot be read.
+    """
+    return (f"{parent}/{name}" for parent, names in _folders_below(folder, strays, fault) for name in names)
+
+
+def facts_of(file: str, folder: int | None = None) -> tuple[int, ...]:
+    """Returns numbers that change whenever a file does, or none if it cannot be reached.
+
+    Size and date are not enough: files from an archive may share both, and then swap names.
+    """
+    try:
+        status = os.stat(file, dir_fd=folder)
+    except OSError:
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def stamp_of_tree(path: str) -> int:
+    """Returns a number that changes whenever `path` or a file below it does. It holds in this process only.
+
+    Folders' own dates would not do, since they stay the same when a file is overwritten in place. Every
+    command waits for this, so each file is asked for by its name in an open folder, which is quickest.
+    """
+    stamp = hash(facts_of(path))
+    for parent, names in _folders_below(path, [], fault=lambda _: None):  # Reading the data reports faults.
+        with suppress(OSError), ExitStack() as stack:
+            folder = os.open(parent, os.O_RDONLY)
+            stack.callback(os.close, folder)
+            stamp += hash((parent, frozenset((name, facts_of(name, folder)) for name in names)))
+    return stamp
