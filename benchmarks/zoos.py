@@ -16,7 +16,6 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from PIL import Image
-from torchvision import transforms
 
 import splitaudit
 from rig import Rig
@@ -27,25 +26,24 @@ from splitaudit_common.models.half import Half, to_wire
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.process import read_config
 
-PHOTOS, CLASSES = 16, tuple(map(str, range(1000)))
+PHOTOS, CLASSES = 40, tuple(map(str, range(1000)))
 
 
 def models():
-    for name in ("microsoft/resnet-50", "google/vit-base-patch16-224"):
+    """Yields each model's name, its setup, and its library's own preprocessing and scores."""
+    for name in ("microsoft/resnet-50", "google/vit-base-patch16-224", "timm/resnet18.a1_in1k"):
         model = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
-        setup = {"model": f"hf:{name}", "checkpoint": f"hf:{name}", "classes": CLASSES}
-        yield name, setup, lambda x, model=model: model(x).logits
-    name = "resnet18.a1_in1k"
+        processor = transformers.AutoImageProcessor.from_pretrained(name)
+        yield (
+            f"hf:{name}",
+            {"model": f"hf:{name}", "checkpoint": f"hf:{name}", "classes": CLASSES},
+            lambda image, processor=processor: processor(image, return_tensors="pt")["pixel_values"][0],
+            lambda x, model=model: model(x).logits,
+        )
+    model = timm.create_model(name := "resnet18.a1_in1k", pretrained=True).eval()
     setup = {"model": f"timm:{name}", "checkpoint": hf_hub_download(f"timm/{name}", "model.safetensors")}
-    setup |= {"classes": CLASSES, "resize": (235,), "crop": (224,)}
-    yield name, setup, timm.create_model(name, pretrained=True).eval()
-
-
-def inputs_of(files, settings):
-    size = settings.resize if len(settings.resize) > 1 else settings.resize[0]
-    steps = [transforms.Resize(size), transforms.CenterCrop(settings.shape[1:]), transforms.ToTensor()]
-    prepare = transforms.Compose([*steps, transforms.Normalize(settings.mean, settings.std)])
-    return torch.stack([prepare(Image.open(file).convert("RGB")) for file in files])
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    yield f"timm:{name}", setup | {"classes": CLASSES}, prepare, model
 
 
 def scores_of_halves(folder, inputs):
@@ -57,10 +55,10 @@ def scores_of_halves(folder, inputs):
     return values[0]
 
 
-def compare(root, setup, plain, files):
+def compare(root, setup, prepare, plain, files):
     folder = splitaudit.init(root / "site", splitaudit.Setup(data="digits", **setup)).site.parent
     model = read_toml(NodeConfig, folder / "edge-1" / "node.toml").model
-    expected = plain(inputs := inputs_of(files, model.preprocessing))
+    expected = plain(inputs := torch.stack([prepare(Image.open(file)) for file in files]))
     gap = (scores_of_halves(folder, inputs) - expected).abs().max().item()
     with Rig(folder):
         answers = classify_files(folder / "edge-1" / "node.toml", files).predictions
@@ -74,12 +72,12 @@ def compare(root, setup, plain, files):
 def main():
     cells = pq.read_table(sorted(Path(sys.argv[1]).glob("test-*.parquet")))["img"][:PHOTOS].to_pylist()
     print("| Model | Cut | Scores differ by | Same class | Probabilities differ by |\n|---|---|--:|--:|--:|")
-    for name, setup, plain in models():
+    for name, setup, prepare, plain in models():
         with tempfile.TemporaryDirectory() as scratch:
             files = [Path(scratch, f"{number}.png") for number in range(PHOTOS)]
             for file, cell in zip(files, cells, strict=True):
                 Image.open(io.BytesIO(cell["bytes"])).save(file)
-            print(f"| {name} | {compare(Path(scratch), setup, plain, files)} |", flush=True)
+            print(f"| {name} | {compare(Path(scratch), setup, prepare, plain, files)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ COPY common /source/common
 COPY coordinator /source/coordinator
 COPY edge_client /source/edge_client
 COPY server /source/server
-RUN pip install /source && rm -r /source
+RUN pip install "/source[hf,timm]" && rm -r /source
 
 COPY deploy/compose /etc/splitaudit
 # A new volume takes the owner of the folder that it is mounted on.

@@ -55,10 +55,19 @@ Address = Annotated[str, AfterValidator(_host_and_port)]
 Proxy = Annotated[str, AfterValidator(_proxy)]
 
 
+class Processor(Document):
+    """Names the code that was published with a model to prepare its images, so that no hub is needed."""
+
+    name: str = Field(pattern=r"^(timm|\w+ImageProcessor\w*)$")  # Any but `timm` is a class of transformers.
+    settings: str  # This is JSON, which only that library reads.
+
+
 class Preprocessing(Document):
     """Images are resized, cropped at the centre to `shape`, scaled to 0..1 and normalised."""
 
     shape: tuple[PositiveInt, ...]
+    processor: Processor | None = added(None)  # It resizes and crops, in place of `resize`.
+    bgr: bool = added(False)  # The channels are reversed, before `mean` and `std` apply.
     # The size to resize to: either the shorter side, or the height and the width.
     resize: tuple[PositiveInt, ...] = Field((), max_length=2)
     mean: tuple[float, ...] = ()
@@ -67,6 +76,8 @@ class Preprocessing(Document):
     alpha: Alpha | None = added(None)
     # The values of black and of white, in images of over 8 bits.
     pixel_range: tuple[float, float] | None = added(None)
+    # The values that become 0 and 1, in arrays that are no images. Without it they are used as they are.
+    array_range: tuple[float, float] | None = added(None)
 
     @model_validator(mode="after")
     def _black_is_below_white(self) -> "Preprocessing":

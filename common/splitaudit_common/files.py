@@ -86,8 +86,11 @@ def write_atomically(path: Path, content: bytes | str, mode: int = 0o644) -> Non
 
 @contextmanager
 def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Locks `path` against other threads and processes. It is a file or a folder, and must exist."""
-    descriptor = os.open(path, os.O_RDONLY)
+    """Locks a file against other threads and processes, and makes it if it is missing.
+
+    On NFS, an exclusive lock needs a file that is open for writing. So a folder cannot be the lock.
+    """
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         fcntl.flock(descriptor, how)
         yield

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
@@ -100,7 +101,23 @@ def parse_table(path: Path, text: str, is_heading: Callable[[str], bool]) -> Tab
     return _table(path, text, separator, (place, header))
 
 
+def _json_lines(path: Path) -> tuple[list[str], list[Row]]:
+    def text_of(value: object) -> str:
+        return "" if value is None else tidy(value) if isinstance(value, str) else json.dumps(value)
+
+    objects: dict[int, dict[str, object]] = {}
+    for line, text in enumerate(read_text(path).split("\n"), 1):
+        try:
+            objects |= {line: dict(json.loads(text).items())} if text.strip() else {}
+        except (ValueError, AttributeError, RecursionError) as error:
+            raise InputError(f"{path}, line {line}: it is no JSON object") from error
+    header = list(dict.fromkeys(key for cells in objects.values() for key in cells))
+    return header, [(line, [text_of(cells.get(key)) for key in header]) for line, cells in objects.items()]
+
+
 def read_table(path: Path, headings: Collection[str]) -> tuple[list[str], list[Row]]:
-    """Returns a table's headings, reduced to lower-case letters and digits, and its rows."""
+    """Returns a table's header, which is empty unless it has one of `headings`, and its rows."""
+    if path.suffix.lower() == ".jsonl":
+        return _json_lines(path)
     header, rows, _ = parse_table(path, read_text(path), lambda cell: heading(cell) in headings)
-    return [heading(cell) for cell in header], rows
+    return header, rows

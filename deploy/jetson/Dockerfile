@@ -7,6 +7,8 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=igno
 # NVIDIA's images point pip at an index that no longer answers. With none set, pip uses its own default.
 ARG INDEX_URL=
 ENV PIP_INDEX_URL=$INDEX_URL PIP_EXTRA_INDEX_URL= PIP_TRUSTED_HOST=
+# They also pin every package that they hold, some of them below the releases that an edge needs.
+ENV PIP_CONSTRAINT=/dev/null
 RUN for scope in global user site; do for key in index-url extra-index-url; do \
     python3 -m pip config --$scope unset global.$key >/dev/null 2>&1 || true; done; done
 COPY deploy/edge-requirements.txt deploy/jetson/check_torch.py /source/deploy/

@@ -12,6 +12,8 @@ python3 -I "$SOURCE/deploy/jetson/check_torch.py" || fail "this torch cannot be 
 numpy=$(python3 -I -c 'import numpy; print(numpy.__version__)') && dpkg --compare-versions "$numpy" ge 1.24 ||
   fail "python3 needs NumPy 1.24 or later. For a torch built for NumPy 1: sudo pip3 install 'numpy>=1.24,<2'"
 
+# NVIDIA's setups pin every package that they hold, some of them below the releases that an edge needs.
+export PIP_CONSTRAINT=/dev/null
 make_user video render tss
 python3 -m venv --system-site-packages $VENV
 # Unless NumPy is pinned, pip upgrades it to suit the newest SciPy, and NVIDIA's torch can no longer use it.

@@ -24,19 +24,19 @@ from splitaudit_common.pictures.decoding import (
     warnings_about,
 )
 from splitaudit_edge.data.opening import open_source
-from splitaudit_edge.data.source import Sample, Source
+from splitaudit_edge.data.source import UNSURE_AXES, Sample, Source
 
 _LOOKED_AT = 200
 _MOST_SKIPPED = 1000
 _COLOUR = Preprocessing(shape=(3, 1, 1))
 
 
-def _check_images(doubts: np.ndarray, blank: bool) -> None:
+def _check_images(doubts: np.ndarray, dark: bool) -> None:
     check_one_scale(doubts)
-    if blank and (doubts & Doubt.DARK).any():
+    if dark and (doubts & Doubt.DARK).any():
         raise InputError(
-            "the images have 16 bits, but values so small that all would be black. "
-            "Say which are black and white, as in --pixel-range 0,255."
+            "the images have 16 bits, but values so small that all would be nearly black. "
+            "Say which are black and white, as in --pixel-range 0,4095."
         )
 
 
@@ -59,21 +59,26 @@ def _first_samples(source: Source, strict: bool, set_aside: list[str]) -> Iterat
 def outline(source: Source, settings: Preprocessing = _COLOUR, strict: bool = True) -> DataOutline:
     assert source.test is not None
     shapes: Counter[tuple[int, ...]] = Counter()
-    doubts, colour, ready, blank = [], False, False, True
+    doubts, colour, ready, eight_bits, dark = [], False, False, False, True
     set_aside: list[str] = []
     for sample in _first_samples(source, strict, set_aside):
         if isinstance(sample, Image.Image):
+            if shape := sample.info.get(UNSURE_AXES):
+                raise InputError(
+                    f"the samples are uint8 of shape {shape}, so their channels could be first or last. "
+                    "Save them as floats, in the shape and scale that the model takes."
+                )
             colour |= Image.getmodebase(sample.mode) != "L" and settings.alpha != "only"
             image, image_doubts = in_8_bits(sample, settings)
             doubts.append(image_doubts)
-            blank &= image.getbbox() is None
+            dark &= bool(image_doubts & Doubt.DARK) or image.getbbox() is None
             shapes[image.height, image.width] += 1
         else:
-            ready = True
+            ready, eight_bits = True, sample.dtype == np.uint8
             shapes[sample.shape] += 1
     seen = np.array(doubts, np.uint8)
-    _check_images(seen, blank)
-    shape = shapes.most_common(1)[0][0]
+    _check_images(seen, dark)
+    commonest = shapes.most_common(1)[0][0]
     train, test = (
         np.bincount(split.labels, minlength=len(source.classes)) for split in (source.train, source.test)
     )
@@ -85,8 +90,9 @@ def outline(source: Source, settings: Preprocessing = _COLOUR, strict: bool = Tr
         classes=source.classes,
         train=tuple(train.tolist()),
         test=tuple(test.tolist()),
-        shape=shape if ready else (3 if colour else 1, *shape),
+        shape=commonest if ready else (3 if colour else 1, *commonest),
         ready=ready,
+        eight_bits=eight_bits,
         warnings=tuple(map(_printable, (*source.warnings, *noticed, *set_aside[:3]))),
         skipped=tuple(map(_printable, source.skipped[:_MOST_SKIPPED])),
     )

@@ -14,6 +14,7 @@ from torch import Tensor
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.errors import InputError
 from splitaudit_common.pictures.decoding import Doubt, in_8_bits
+from splitaudit_common.pictures.processors import own_processor
 from splitaudit_edge.data.source import Array, Sample
 
 
@@ -30,6 +31,21 @@ def _resized(image: Image.Image, settings: Preprocessing) -> Image.Image:
     return image.crop((left, top, left + width, top + height))
 
 
+def _as_the_model_takes(array: Array, settings: Preprocessing) -> Array:
+    """Moves an array's channels first only if it then has the shape that the model was found to take."""
+    if array.shape != settings.shape:
+        if array.ndim != 3 or array.transpose(2, 0, 1).shape != settings.shape:
+            raise InputError(f"a sample has the shape {array.shape}, but the model takes {settings.shape}")
+        array = array.transpose(2, 0, 1)
+    values = np.asarray(array, np.float32)
+    if not np.isfinite(values).all():
+        raise InputError("a sample holds NaN or infinite values")
+    if settings.array_range:
+        low, high = settings.array_range
+        values = (values - np.float32(low)) / np.float32(high - low)
+    return values
+
+
 def fit(sample: Sample, settings: Preprocessing) -> Array:
     """Returns an image as uint8 at the model's size with its channels last, and a ready array as it is."""
     return prepare(sample, settings).array
@@ -43,14 +59,17 @@ class Prepared(NamedTuple):
 
 def prepare(sample: Sample, settings: Preprocessing) -> Prepared:
     if not isinstance(sample, Image.Image):
-        if sample.shape != settings.shape:
-            raise InputError(f"a sample has the shape {sample.shape}, but the model takes {settings.shape}")
-        if not np.isfinite(sample).all():
-            raise InputError("a sample holds NaN or infinite values")
-        return Prepared(sample, Doubt(0), None)
+        return Prepared(_as_the_model_takes(sample, settings), Doubt(0), None)
     if len(settings.shape) != 3 or settings.shape[0] not in (1, 3):
         raise InputError(f"the data are images, but the model takes inputs of shape {settings.shape}")
     picture, doubts = in_8_bits(sample, settings)
+    if settings.processor:
+        framed = own_processor(settings.processor, settings.shape[0]).framed(picture)
+        if framed.shape[:2] != settings.shape[1:]:
+            raise InputError(
+                f"the model's processor gives {framed.shape[:2]} pixels, not {settings.shape[1:]}"
+            )
+        return Prepared(framed, doubts, picture)
     image = picture
     if settings.resize or (image.height, image.width) != settings.shape[1:]:
         image, doubts = _resized(image, settings), doubts if settings.resize else doubts | Doubt.STRETCHED
@@ -91,6 +110,7 @@ def _for_each_value(per_channel: tuple[float, ...], shape: tuple[int, ...], chan
 
 def to_inputs(batch: Array, settings: Preprocessing) -> Tensor:
     pixels = batch.dtype == np.uint8
+    batch = batch[..., ::-1] if settings.bgr else batch
     inputs = np.divide(batch, 255, dtype=np.float32) if pixels else batch
     if settings.mean:
         inputs -= _for_each_value(settings.mean, batch.shape[1:], pixels)

@@ -1,3 +1,5 @@
+import fcntl
+import os
 import shutil
 from contextlib import suppress
 
@@ -8,7 +10,7 @@ from hypothesis import given, strategies as st
 from splitaudit_common.config import ModelConfig, NodeConfig, Preprocessing
 from splitaudit_common.documents import read_toml
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
-from splitaudit_common.files import replacing
+from splitaudit_common.files import locked, replacing
 from splitaudit_common.models.half import Half
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
@@ -168,3 +170,10 @@ def test_scratch_memory_counts_a_shared_tensor_once(state):
     for each in list(lease.states):
         lease.remove(each)
     assert lease.add(Scratch(other, "import")) == other.id
+
+
+def test_a_lock_is_taken_on_a_file_that_is_open_for_writing_as_nfs_demands(tmp_path, monkeypatch):
+    modes = []
+    monkeypatch.setattr(fcntl, "flock", lambda file, _: modes.append(fcntl.fcntl(file, fcntl.F_GETFL)))
+    with locked(tmp_path / "lock"):
+        assert [mode & os.O_ACCMODE for mode in modes] == [os.O_RDWR]

@@ -26,6 +26,7 @@ HEAVY = {
     "starlette",
     "uvicorn",
     "matplotlib",
+    "openpyxl",
     "prometheus-client",
     "pyarrow",
     "scikit-learn",
@@ -149,3 +150,10 @@ def test_a_strict_verifier_accepts_a_node(site):
     with context.wrap_socket(socket.socket(), server_hostname="server.server.splitaudit") as connection:
         connection.connect((host, int(port)))
         assert connection.selected_alpn_protocol() == "h2"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_edge_that_follows_the_manual_may_delete_originals(device):
+    [writable] = [line for line in lines_of(unit_of(device)) if line.startswith("ReadWritePaths=")]
+    manual = (ROOT / "docs" / "devices.md").read_text() + (ROOT / "docs" / "runbook.md").read_text()
+    assert "-/srv" in re.split("[= ]", writable) and "/srv/images" in manual and "images:ro" not in manual

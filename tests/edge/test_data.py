@@ -356,7 +356,7 @@ def test_a_split_column_that_cannot_be_used_is_named(tmp_path):
     (tmp_path / "list.csv").write_text(
         listing(tmp_path).replace(",split", ",Usage").replace(",test", ",Public")
     )
-    with pytest.raises(InputError, match=r"no test split.*column usage may give the splits"):
+    with pytest.raises(InputError, match=r"no test split.*column Usage may give the splits"):
         read(tmp_path / "list.csv")
 
 

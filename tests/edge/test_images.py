@@ -136,7 +136,7 @@ def test_a_dark_image_is_not_brightened_and_a_black_data_set_is_refused(tmp_path
     with pytest.raises(InputError, match="up to 255, and some up to 65535"):
         edge_of(tmp_path / "mixed", [GREY.astype("i4"), GREY.astype("i4") * 257], "tiff")
     edge_of(tmp_path, [GREY.astype("u2")] * 2, "png")
-    with pytest.raises(InputError, match="all would be black"):
+    with pytest.raises(InputError, match="all would be nearly black"):
         outline(open_source(DataConfig(source="data"), tmp_path))
 
 

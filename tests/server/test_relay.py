@@ -176,13 +176,16 @@ def test_an_edge_joins_through_a_proxy_and_is_shut_out_when_revoked(rig, monkeyp
         host, _, port = rig.site.fleet.config.server.rpartition(":")
         proxy.asked, proxy.target, proxy.daemon_threads = [], (host, int(port)), True
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        how = {"server": "server.invalid:443", "proxy": f"http://me:pw@127.0.0.1:{proxy.server_address[1]}"}
+        how = {
+            "server": "server.invalid:443",
+            "proxy": f"http://me%40shop:pw@127.0.0.1:{proxy.server_address[1]}",
+        }
         request = write_request("shop", rig.folder / "shop").file
         add_edge(rig.folder, "shop", request, data=str(rig.root / "shed"), **how)
         rig.reopen()
         rig.start("shop")
         assert rig.site.rollout().coherent and rig.classify("shop") == rig.classify("gate")
-        assert proxy.asked and all("Basic bWU6cHc=" in head for head in proxy.asked)
+        assert proxy.asked and all("Basic bWVAc2hvcDpwdw==" in head for head in proxy.asked)
 
         revoke(rig.folder, "shop")
         with pytest.raises(NodeError):

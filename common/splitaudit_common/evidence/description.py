@@ -114,6 +114,7 @@ class DataOutline(Document):
     train: tuple[int, ...]
     test: tuple[int, ...]
     shape: tuple[int, ...]  # This is the commonest shape among the first samples.
-    ready: bool  # The samples are tensors that need no preprocessing.
+    ready: bool  # The samples are arrays of numbers, and not images.
+    eight_bits: bool = added(False)  # Those numbers are uint8.
     warnings: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()  # These are the first few files that are not samples.

@@ -18,6 +18,9 @@ class TensorEntry(Document):
     shape: tuple[Annotated[int, Field(ge=0, lt=2**53)], ...]  # Canonical JSON cannot hold a larger integer.
     sha256: Digest
 
+    def has_the_values_of(self, other: "TensorEntry") -> bool:
+        return (self.sha256, self.dtype, self.shape) == (other.sha256, other.dtype, other.shape)
+
 
 class NormSettings(Document):
     """Holds the settings of a BatchNorm layer, which change its output but are in no checkpoint."""

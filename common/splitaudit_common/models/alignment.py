@@ -82,7 +82,7 @@ class _Chain:
     def links(self) -> list[_Link]:
         links = []
         for node in self._modules:
-            if node.op != "call_module" or node.target not in self._half.statistics:
+            if node.op != "call_module" or node.target not in self._half.statistics.layers:
                 continue
             source, end = node.all_input_nodes[0], self.follow(node)
             affine = f"{node.target}.bias" in self._half.layout.tensors
@@ -192,11 +192,11 @@ def align(half: Half, base: State, target: State, question: Align) -> tuple[Stat
     state = base.replacing({k: new for k, new in changes.items() if not close(new, base.tensors[k], 1e-5)})
     crossing = (order, scale.float()) if len(scale) and len(scale) == len(order) else None
     if not _same_function(half, base, state, crossing):
-        return base, Aligned(state=base.id, layers=(), skipped=half.statistics)
+        return base, Aligned(state=base.id, layers=(), skipped=half.statistics.names)
     return state, Aligned(
         state=state.id,
         layers=tuple(done),
-        skipped=tuple(layer for layer in half.statistics if layer not in done),
+        skipped=tuple(layer for layer in half.statistics.names if layer not in done),
         order=tuple(order.tolist()),
         scale=tuple(scale.tolist()),
     )

@@ -98,6 +98,7 @@ def _factory(source: str, classes: int, channels: int) -> Callable[..., Any]:
 def build_model(
     source: str, arguments: Mapping[str, Any], classes: int, channels: int, seed: int = 0
 ) -> nn.Module:
+    """Returns the model as its code builds it. `eval` is not called, since that may depend on the weights."""
     factory = _factory(source, classes, channels)
     try:
         inspect.signature(factory).bind(**arguments)
@@ -121,4 +122,4 @@ def build_model(
     model = getattr(model, "_orig_mod", model)  # This unwraps a model from torch.compile.
     if not isinstance(model, nn.Module):
         raise InputError(f"{source} returned a {type(model).__name__}, not an nn.Module or two of them")
-    return model.cpu().float().eval()
+    return model.cpu().float()

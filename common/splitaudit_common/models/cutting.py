@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.models.building import GENERATOR_LOCK, TwoModules
 from splitaudit_common.models.devices import OnDevice
+from splitaudit_common.models.failures import ModelFailsError
 from splitaudit_common.models.graph import Graph
-from splitaudit_common.models.logits import LastSquash, squashing_in
-from splitaudit_common.models.norms import kind_of, statistics_layers, tensors_of
-from splitaudit_common.models.outputs import choose_output, outputs_of, two_scores
+from splitaudit_common.models.logits import squashing_in
+from splitaudit_common.models.modes import Modes, twin_of
+from splitaudit_common.models.norms import tensors_of
+from splitaudit_common.models.outputs import choose_output, outputs_of
+from splitaudit_common.models.statistics import find_statistics
 from splitaudit_common.models.tracing import Ending, graph_of_two, trace
-from splitaudit_common.user_code import blame
 
 SAMPLES = 2
 
@@ -85,75 +88,96 @@ class TracedModel:
         If it has several outputs, `output` names the scores, or else the number of `classes` helps to find
         them.
         """
-        self.model = model
+        self.model = model  # This is never run, so that it keeps nothing that was made from its weights.
         self.sample = sample_like((SAMPLES, *shape))
+        self._size_lazy_tensors()
+        self.modes = Modes(model)
         with OnDevice(torch.device("cpu")):
             self.ending, self.scores = self._find_scores(classes, output)
+        self.statistics = find_statistics(model, self.modes, self.sample)
         with torch.no_grad():
             self._example: Tensor | None = None
             self.graph = self._trace()
-            self.values, self.overwritten = self.graph.values(model, self.sample)
+            self.values, self.overwritten = self.graph.values(self.runnable(), self.sample)
         self.training = self._trace_training()
-        self._kinds = {key: kind_of(model, key) for key in tensors_of(model)}
+        self.modes.set_flags(model, training=False)
+        for name, weight in model.named_parameters():
+            weight.requires_grad_(name in self.modes.learnable)
         self._sizes = {key: tensor.numel() for key, tensor in model.named_parameters()}
-        self._norms = {f"{name}.running_mean" for name in statistics_layers(model)}
+        self._norms = {key for key, kind in self.statistics.kinds.items() if kind == "mean"}
 
-    def _outputs(self) -> dict[str, Tensor]:
+    def _size_lazy_tensors(self) -> None:
+        """Runs a model once if that is what gives some of its tensors their shapes or first values."""
+        if any(is_lazy(t) or not t.numel() or t.isinf().all() for t in tensors_of(self.model).values()):
+            self.model.eval()
+            with torch.no_grad(), OnDevice(torch.device("cpu")):
+                self._outputs(self.model)
+
+    def runnable(self) -> nn.Module:
+        """Returns a copy of the model in evaluation mode, with the same weights."""
+        return self.modes.enter(twin_of(self.model), training=False)
+
+    def _outputs(self, model: nn.Module) -> dict[str, Tensor]:
         try:
-            return outputs_of(self.model(self.sample.clone()))
+            return outputs_of(model(self.sample.clone()))
         except Exception as error:
-            raise InputError(
-                f"the model fails on inputs of shape {tuple(self.sample.shape[1:])}: {blame(error)}. "
-                "Check --resize and --crop."
-            ) from error
+            raise ModelFailsError(model, tuple(self.sample.shape[1:]), error) from error
 
     def _find_scores(self, classes: int | None, wanted: str) -> tuple[Ending, Tensor]:
+        model = self.runnable()
         with torch.no_grad():
-            outputs = self._outputs()
+            outputs = self._outputs(model)
         with torch.enable_grad():
-            place = choose_output(self._outputs() if len(outputs) > 1 else outputs, SAMPLES, classes, wanted)
+            place = choose_output(
+                self._outputs(model) if len(outputs) > 1 else outputs, SAMPLES, classes, wanted
+            )
         self.outputs = {at: tuple(tensor.shape[1:]) for at, tensor in outputs.items()}
         scores = outputs.get(place, torch.empty(0))
         if scores.shape not in ((SAMPLES,), (SAMPLES, 1)):
             if scores.ndim != 2:
-                raise InputError("the model does not return one score for each sample and class")
+                raise InputError(
+                    f"the model returns a tensor of shape {tuple(scores.shape)} for {SAMPLES} samples, "
+                    "and not one score for each sample and class"
+                )
             return Ending(place), scores.detach()
-        squashing = squashing_in(lambda: self._outputs()[place])
+        squashing = squashing_in(lambda: self._outputs(model)[place])
         if "softmax" in squashing:
             raise InputError("the model takes the softmax of one score, which is the same for every sample")
-        with torch.no_grad(), LastSquash() as last:
-            scores = self._outputs()[place]
-        return Ending(place, True, bool(squashing)), two_scores(last.inputs if squashing else scores)
+        ending = Ending(place, True, bool(squashing))
+        return ending, ending.scores(model, self.sample)
 
     def _trace(self) -> Graph:
         """Traces without an example input if it can, since an example changes what crosses a cut."""
         if isinstance(self.model, TwoModules):
-            return graph_of_two(self.model, self.sample, self.ending)
+            return graph_of_two(self.runnable(), self.sample, self.ending)
         with suppress(InputError):
-            return trace(self.model, self.ending)
+            return trace(self.model, self.modes, self.statistics.own_rule, self.ending)
         self._example = self.sample
-        return trace(self.model, self.ending, self._example)
+        return trace(self.model, self.modes, self.statistics.own_rule, self.ending, self._example)
 
     def _trace_training(self) -> Graph | InputError:
         """Returns the graph in training mode, or the error that tracing gave.
 
         An audit needs no training graph, so the error is raised only when someone trains.
         """
+        if rewritten := self.modes.rewritten[True]:
+            return InputError(
+                f"the model's train() overwrites {listing(rewritten, 3)}, so it cannot be trained here"
+            )
         if isinstance(self.model, TwoModules):
             return self.graph
         try:
             with GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
-                return trace(self.model.train(), self.ending, self._example, like=self.graph)
+                whole = self.statistics.own_rule
+                return trace(self.model, self.modes, whole, self.ending, self._example, like=self.graph)
         except InputError as error:
             return error
-        finally:
-            self.model.eval()
 
     def cut(self, layer: str) -> tuple[Graph, Graph]:
         edge, server = halve(self.graph, layer)
         if shared := sorted(edge.keys & server.keys):
             raise InputError(f"cannot cut after {layer}: both sides would use {listing(shared)}")
-        if not any(self._kinds[key] == "parameter" for key in server.keys):
+        if not any(self.statistics.kinds[key] == "parameter" for key in server.keys):
             raise InputError(f"cannot cut after {layer}: that leaves the server no weights")
         if stuck := [node.name for node in edge.outputs if not _can_cross(self.values[node])]:
             raise InputError(f"cannot cut after {layer}: {listing(stuck)} would cross, and is no tensor")

@@ -14,6 +14,20 @@ def device_of(model: nn.Module) -> torch.device:
     return next(itertools.chain(model.parameters(), model.buffers(), [torch.empty(0)])).device
 
 
+def move_attributes(layer: nn.Module, device: torch.device) -> None:
+    """Moves the tensors that `Module.to` leaves behind: plain attributes, and those in lists and dicts."""
+
+    def moved(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(moved, value))
+        if type(value) is dict:
+            return {key: moved(item) for key, item in value.items()}
+        return value.to(device) if isinstance(value, Tensor) else value
+
+    own = vars(layer).keys() - vars(nn.Module()).keys()
+    vars(layer).update({name: moved(vars(layer)[name]) for name in own})
+
+
 def names_a_device(node: fx.Node) -> bool:
     return (node.op == "call_method" and node.target in _MOVES) or "device" in node.kwargs
 

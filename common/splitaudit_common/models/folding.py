@@ -6,7 +6,7 @@ from splitaudit_common.models.half import Half
 
 
 def notes_on(half: Half) -> tuple[str, ...]:
-    if half.statistics:
+    if half.statistics.keys:
         return ()
     note = f"The {half.side} has no running statistics, so recalibrating it changes nothing."
     modules = [half.module_at(number) for number in range(len(half.graph.steps))]

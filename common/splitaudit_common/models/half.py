@@ -15,13 +15,15 @@ from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.manifest import Manifest, NormSettings, TensorEntry, layer_of
 from splitaudit_common.evidence.questions import MOST_SAMPLES
 from splitaudit_common.models import seeding
-from splitaudit_common.models.building import build_model
+from splitaudit_common.models.building import TwoModules, build_model
 from splitaudit_common.models.cutting import TracedModel, close, halve, sample_like
+from splitaudit_common.models.devices import move_attributes
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.head import find_head, grow_head, with_rows
 from splitaudit_common.models.in_place import in_place
 from splitaudit_common.models.logits import squashing_in
-from splitaudit_common.models.norms import kind_of, normalises, statistics_layers, tensors_of
+from splitaudit_common.models.modes import layers_of
+from splitaudit_common.models.norms import normalises, statistics_layers, tensors_of
 from splitaudit_common.models.outputs import USUAL
 from splitaudit_common.models.pooling import pooling_before_norms
 from splitaudit_common.states.state import State, entry_of
@@ -56,8 +58,9 @@ class Half:
         if traced.scores.shape[1] != classes:
             width = 1 if traced.ending.one_logit else traced.scores.shape[1]
             raise InputError(
-                f"the model has {width} outputs, but there are {classes} "
-                "classes. Set its size with --arg, or name its classes in order with --classes."
+                f"the model has {width} outputs, but there are {classes} classes "
+                f"({listing(config.classes, 4)}). Set its size with --arg, or name its classes in order "
+                "with --classes."
             )
         self.one_logit = traced.ending.one_logit
         self.config, self.side, self.device = config, side, torch.device(device)
@@ -81,8 +84,9 @@ class Half:
         # These hold the tensors that some state or module still uses, as they are stored and as they are run.
         self._stored: _InUse = WeakValueDictionary()
         self._running: _InUse = WeakValueDictionary()
+        self._modes, self.statistics = traced.modes, traced.statistics.within(tensors_of(self._template))
+        self.has_own_modes = traced.modes.have_own_code
         self.layout = self.capture(self._template).manifest
-        self.statistics = tuple(statistics_layers(self._template))
         self._model_head = find_head(traced.model, server, 1 if self.one_logit else classes)
         self.head = self._model_head if side == "server" else ""
         learnable = {name: weight for name, weight in traced.model.named_parameters() if weight.requires_grad}
@@ -150,7 +154,13 @@ class Half:
         norms = {
             n for n, module in self._template.named_modules(remove_duplicate=False) if normalises(module)
         }
-        return [key for key, entry in entries.items() if entry.kind == "parameter" and layer_of(key) in norms]
+        unusual = set(self.statistics.names) - norms  # Such a layer may hold a convolution's filters too.
+        return [
+            key
+            for key, entry in entries.items()
+            if entry.kind == "parameter"
+            and (layer_of(key) in norms or (layer_of(key) in unusual and len(entry.shape) == 1))
+        ]
 
     def training_graph(self) -> Graph:
         if isinstance(self.whole_training, InputError):
@@ -168,9 +178,13 @@ class Half:
         """Returns the state that `module` holds, hashing every tensor. Any that `like` has too are shared."""
         entries, tensors = {}, {}
         for key, live in tensors_of(module).items():
-            entries[key] = entry_of(live, kind_of(module, key))
-            unchanged = like is not None and like.manifest.tensors.get(key) == entries[key]
-            tensors[key] = like.tensors[key] if like and unchanged else live.detach().cpu().clone()
+            # A stored state keeps its id, though it may count as a plain buffer what is now a statistic.
+            old = like.manifest.tensors.get(key) if like else None
+            entries[key] = entry_of(live, self.statistics.kinds.get(key, "buffer"))
+            if like and old and old.has_the_values_of(entries[key]):
+                entries[key], tensors[key] = old, like.tensors[key]
+            else:
+                tensors[key] = live.detach().cpu().clone()
         norms = {
             name: NormSettings(epsilon=getattr(norm, "eps", 0.0), momentum=getattr(norm, "momentum", 0.1))
             for name, norm in statistics_layers(module).items()
@@ -240,8 +254,8 @@ class Half:
         vars(weight)["placed"] = placed
         return weight
 
-    def bind(self, state: State, private: bool = False) -> nn.Module:
-        """Returns a module that runs `state`, in evaluation mode.
+    def bind(self, state: State, private: bool = False, training: bool = False) -> nn.Module:
+        """Returns a module that runs `state`.
 
         Only a `private` one has weights of its own, and may train.
         """
@@ -254,6 +268,13 @@ class Half:
             new = self._placed(state.tensors[key], private=True)
             memo[id(old)] = nn.Parameter(new, old.requires_grad) if learnable else new
         module = copy.deepcopy(self._template, memo).to(self.device)
+        if self.device.type != "cpu":
+            for layer in layers_of(module):
+                move_attributes(layer, self.device)
+        if isinstance(module, TwoModules):  # Its halves were not traced, so their own code must run now.
+            self._modes.enter(module, training, part=module.halves[self.side == "server"])
+        elif training:
+            self._modes.set_flags(module, training)
         for name, norm in statistics_layers(module).items():
             settings = state.manifest.norms[name]
             norm.eps, norm.momentum = settings.epsilon, settings.momentum  # type: ignore[assignment]
@@ -334,13 +355,13 @@ def _check_cut(traced: TracedModel, edge: Graph, server: Graph, cut: str) -> boo
         ]
         return close(server.run(model, crossing)[0], traced.scores)
 
-    if not agrees(traced.model, traced.sample.clone()):
+    if not agrees(traced.runnable(), traced.sample.clone()):
         raise InputError(
             f"cut after {cut}, the model gives other scores than it gives whole. It may be random in "
             "evaluation mode, or depend on hooks. Try another cut, or give it as two modules."
         )
     try:
-        faster = copy.deepcopy(traced.model).to(memory_format=torch.channels_last)
+        faster = copy.deepcopy(traced.runnable()).to(memory_format=torch.channels_last)
         return agrees(faster, traced.sample.clone(memory_format=torch.channels_last))
     except RuntimeError:
         return False  # The model takes no images, or calls .view() on one.

@@ -65,38 +65,19 @@ class Published:
     """Holds what a model's files say of its classes and inputs."""
 
     classes: tuple[str, ...]
-    size: tuple[int, ...]  # The size of the input, which is empty if the files name none.
-    resize: tuple[int, ...]
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-
-
-def _sides(size: Any) -> tuple[int, ...]:
-    if isinstance(size, dict):
-        return tuple(size[key] for key in ("shortest_edge", "height", "width") if size.get(key))
-    return (size,) if isinstance(size, int) else tuple(size or ())
+    size: tuple[int, ...]  # The model was built for images of this size, if its configuration names one.
+    processor: Any  # This is the library's own object, or None if the files have no image processor.
 
 
 def read_published(name: str) -> Published:
     with _library(name) as library:
-        config, steps = library.AutoConfig.from_pretrained(name, **_SAFELY), {}
+        config, processor = library.AutoConfig.from_pretrained(name, **_SAFELY), None
         with suppress(OSError):  # A folder need not have an image processor.
-            steps = library.ImageProcessingMixin.get_image_processor_dict(name)[0]
-        size, resize = _sides(steps.get("size") or getattr(config, "image_size", None)), tuple[int, ...]()
-        if steps.get("do_center_crop") and steps.get("crop_size"):
-            size, resize = _sides(steps["crop_size"]), size
-        # From 384 pixels up, ConvNeXt's processor resizes the image without cropping it.
-        elif steps.get("crop_pct") and len(size) == 1 and size[0] < 384:
-            resize = (int(size[0] / steps["crop_pct"]),)
-        mean, std = (
-            steps.get(key, ()) if steps.get("do_normalize", True) else ()
-            for key in ("image_mean", "image_std")
-        )
-        names = [str(config.id2label[index]) for index in sorted(config.id2label)]
-        # A repeated name gets its index added, since ImageNet has two classes called "crane".
-        classes = tuple(
-            f"{each} {n}" if each.lower() in map(str.lower, names[:n]) else each
-            for n, each in enumerate(names)
-        )
-        values = [tuple(each) if isinstance(each, list | tuple) else (each,) for each in (mean, std)]
-        return Published(classes, size, resize, *values)
+            processor = library.AutoImageProcessor.from_pretrained(name, **_SAFELY)
+    size = getattr(config, "image_size", None) or ()
+    names = [str(config.id2label[index]) for index in sorted(config.id2label)]
+    # A repeated name gets its index added, since ImageNet has two classes called "crane".
+    classes = tuple(
+        f"{each} {n}" if each.lower() in map(str.lower, names[:n]) else each for n, each in enumerate(names)
+    )
+    return Published(classes, (size,) if isinstance(size, int) else tuple(size), processor)

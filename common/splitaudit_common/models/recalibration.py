@@ -1,19 +1,19 @@
 """Runs the paper's Algorithm 1 on one side of the cut. It changes the running statistics and nothing else."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
-from torch.overrides import TorchFunctionMode
 
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.manifest import layer_of
 from splitaudit_common.evidence.questions import Estimator
 from splitaudit_common.models.half import Half
-from splitaudit_common.models.norms import statistics_layers
 from splitaudit_common.models.sharing import Lane, SharedForward
+from splitaudit_common.models.statistics import Arguments, BatchNormCalls, Statistics, memory_of
 from splitaudit_common.states.state import State
 
 
@@ -29,21 +29,60 @@ def _moments(batch: Tensor) -> tuple[Tensor, Tensor]:
     return means.mean(0), variances.mean(0) + means.var(0, correction=0)
 
 
-class _BatchNormWatch(TorchFunctionMode):
-    """Shows `observe` the input of each call of batch_norm."""
+class _Estimate:
+    """Keeps the new running mean and variance of one pair of buffers, in float64."""
 
-    def __init__(self, observe: Callable[[Tensor], None]) -> None:
-        super().__init__()
-        self._observe, self.seen = observe, False
+    def __init__(
+        self,
+        mean: Tensor,
+        variance: Tensor,
+        counter: Tensor | None,
+        momentum: float | None,
+        estimator: Estimator,
+    ) -> None:
+        self._buffers, self._counter = (mean, variance), counter
+        self._momentum, self._estimator = momentum, estimator
+        self._mean, self._variance = mean.double(), variance.double()
+        self._batches = int(counter) if counter is not None and estimator == "ema" else 0
+        self.values = 0
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is nn.functional.batch_norm:
-            self.seen = True
-            self._observe(args[0])
-        return func(*args, **(kwargs or {}))
+    def observe(self, batch: Tensor) -> None:
+        """Takes a batch in, and puts its own moments in the buffers, to normalise it as training would."""
+        count, (mean, variance) = batch.numel() // batch.shape[1], _moments(batch)
+        self._buffers[0].copy_(mean)
+        self._buffers[1].copy_(variance)
+        if count > 1:  # One value has no variance, and PyTorch would raise an error.
+            self._record(mean, variance * count / (count - 1), count, pooling=self._estimator == "pooled")
+
+    def observe_instances(self, batch: Tensor) -> None:
+        variances, means = torch.var_mean(batch.flatten(2), dim=2)
+        count = batch.numel() // batch.shape[1]
+        self._record(means.mean(0).double(), variances.mean(0).double(), count, pooling=False)
+
+    def _record(self, mean: Tensor, variance: Tensor, count: int, pooling: bool) -> None:
+        """Adds one batch's moments to the estimate. `variance` is unbiased, as PyTorch stores it."""
+        seen, self.values, self._batches = self.values, self.values + count, self._batches + 1
+        if self._estimator == "ema":
+            weight = 1 / self._batches if self._momentum is None else self._momentum
+        else:
+            weight = count / self.values
+        if pooling and seen:
+            within = (seen - 1) * self._variance + (count - 1) * variance
+            between = seen * weight * (mean - self._mean) ** 2
+            self._variance = (within + between) / (self.values - 1)
+        else:
+            self._variance = self._variance.lerp(variance, weight)
+        self._mean = self._mean.lerp(mean, weight)
+
+    def write(self) -> None:
+        """Puts the estimate in the buffers. If nothing was measured, that is what they held at first."""
+        self._buffers[0].copy_(self._mean)
+        self._buffers[1].copy_(self._variance)
+        if self.values and self._counter is not None:
+            self._counter.fill_(self._batches)
 
 
-class _Recorder:
+class _LayerRecorder:
     """Puts one layer in training mode, as far as normalisation goes, and keeps its new statistics.
 
     The layer stays in evaluation mode, and is handed each batch's own moments just before it runs.
@@ -51,70 +90,81 @@ class _Recorder:
     """
 
     def __init__(self, layer: Any, estimator: Estimator) -> None:
-        self._layer, self._estimator = layer, estimator
-        self._per_instance = isinstance(layer, _InstanceNorm)
-        self._mean, self._variance = layer.running_mean.double(), layer.running_var.double()
-        counter = getattr(layer, "num_batches_tracked", None)
-        self._counts_batches = counter is not None and not self._per_instance
-        self._batches = int(counter) if counter is not None and estimator == "ema" else 0
-        self._values = 0
-        # An InstanceNorm must really be in training mode, since no buffer can hold each instance's own
-        # moments.
-        layer.training = self._per_instance
+        self._layer, per_instance = layer, isinstance(layer, _InstanceNorm)
+        counter = None if per_instance else getattr(layer, "num_batches_tracked", None)
+        self.estimate = _Estimate(layer.running_mean, layer.running_var, counter, layer.momentum, estimator)
+        self._observe = self.estimate.observe_instances if per_instance else self.estimate.observe
+        # An InstanceNorm must really be in training mode, since no buffer can hold each instance's moments.
+        layer.training = per_instance
         self._forward, layer.forward = layer.forward, self._run
         layer.observe = self._observe  # A step that pools first bypasses `forward`, and calls this.
-        self._may_reshape = isinstance(layer, _BatchNorm) and type(layer).forward is not _BatchNorm.forward
+        self._may_reshape = not per_instance and type(layer).forward is not _BatchNorm.forward
+        self._intercepted = False
+
+    def _intercept(self, function: Any, arguments: Arguments) -> Any:
+        if memory_of(arguments["running_mean"]) == memory_of(self._layer.running_mean):
+            self._intercepted = True
+            self._observe(arguments["input"])
+        return function(**arguments)
 
     def _run(self, *arguments: Any, **options: Any) -> Any:
         """Runs the layer, and observes what reaches batch_norm, since a subclass may transpose its input."""
         if self._may_reshape:
-            with _BatchNormWatch(self._observe) as watch:
+            with BatchNormCalls(self._intercept):
                 output = self._forward(*arguments, **options)
-            if watch.seen:
-                return output
-            self._may_reshape = False  # The subclass does the arithmetic itself.
-        self._observe(arguments[0])
-        return self._forward(*arguments, **options)
+            self._may_reshape = self._intercepted  # Otherwise the layer does the arithmetic itself.
+        if not self._may_reshape:
+            self._observe(arguments[0])
+            output = self._forward(*arguments, **options)
+        self.estimate.write()  # Other code may read the buffers, as a fused convolution does.
+        return output
 
-    def _observe(self, batch: Tensor) -> None:
-        layer = self._layer
-        count = batch.numel() // batch.shape[1]
-        if self._per_instance:
-            variances, means = torch.var_mean(batch.flatten(2), dim=2)
-            self._record(means.mean(0).double(), variances.mean(0).double(), count)
-            return
-        mean, variance = _moments(batch)
-        layer.running_mean.copy_(mean)
-        layer.running_var.copy_(variance)
-        if count > 1:  # One value has no variance, and PyTorch would raise an error.
-            self._record(mean, variance * count / (count - 1), count)
-
-    def _record(self, mean: Tensor, variance: Tensor, count: int) -> None:
-        """Adds one batch's moments to the estimate. `variance` is unbiased, as PyTorch stores it."""
-        seen, self._values, self._batches = self._values, self._values + count, self._batches + 1
-        if self._estimator == "ema":
-            weight = 1 / self._batches if self._layer.momentum is None else self._layer.momentum
-        else:
-            weight = count / self._values
-        if self._estimator == "pooled" and seen and not self._per_instance:
-            within = (seen - 1) * self._variance + (count - 1) * variance
-            between = seen * weight * (mean - self._mean) ** 2
-            self._variance = (within + between) / (self._values - 1)
-        else:
-            self._variance = self._variance.lerp(variance, weight)
-        self._mean = self._mean.lerp(mean, weight)
-
-    def finish(self) -> bool:
-        """Writes the new statistics and returns True, or restores the old ones if nothing was measured."""
+    def finish(self) -> None:
         self._layer.training = False
         # These make reference cycles, which would keep the module in memory.
         for name in ("forward", "observe"):
             vars(self._layer).pop(name, None)
-        self._layer.running_mean.copy_(self._mean)
-        self._layer.running_var.copy_(self._variance)
-        if self._values and self._counts_batches:
-            self._layer.num_batches_tracked.fill_(self._batches)
-        return self._values > 0
+        self.estimate.write()
+
+
+class _Recalibration:
+    """Moves every statistic of one module, each in the way that suits it."""
+
+    def __init__(self, module: nn.Module, statistics: Statistics, estimator: Estimator) -> None:
+        self._module, self._statistics, self._estimator = module, statistics, estimator
+        self._recorders = {
+            name: _LayerRecorder(module.get_submodule(name), estimator) for name in statistics.layers
+        }
+        self.passed = {memory_of(module.get_buffer(call.mean)): call for call in statistics.passed}
+        # The keys are a buffer and the place of the slice of it that is used.
+        self._estimates: dict[tuple[str, int, int], _Estimate] = {}
+        for name in statistics.own_rule:
+            module.get_submodule(name).training = True
+
+    def intercept(self, function: Any, arguments: Arguments) -> Any:
+        mean = arguments["running_mean"]
+        call = self.passed[memory_of(mean)]
+        if (place := (call.mean, mean.storage_offset(), len(mean))) not in self._estimates:
+            counter = self._module.get_buffer(call.counter) if call.counter else None
+            self._estimates[place] = _Estimate(
+                mean, arguments["running_var"], counter, call.momentum, self._estimator
+            )
+        self._estimates[place].observe(arguments["input"])
+        output = function(**arguments | {"training": False})
+        self._estimates[place].write()
+        return output
+
+    def finish(self) -> set[str]:
+        """Leaves the module in evaluation mode, and returns the layers that were updated."""
+        for recorder in self._recorders.values():
+            recorder.finish()
+        for name in self._statistics.own_rule:
+            self._module.get_submodule(name).training = False
+        return {
+            *(name for name, recorder in self._recorders.items() if recorder.estimate.values),
+            *(layer_of(key) for (key, _, _), estimate in self._estimates.items() if estimate.values),
+            *(layer_of(key) for keys in self._statistics.own_rule.values() for key in keys),
+        }
 
 
 class CalibrationPass:
@@ -123,34 +173,42 @@ class CalibrationPass:
     def __init__(
         self, half: Half, lanes: Sequence[tuple[State, bool]], estimator: Estimator, outputs: bool
     ) -> None:
-        self._half = half
-        means = frozenset(f"{layer}.running_mean" for layer in half.statistics)
+        self._half, statistics = half, half.statistics
         self._lanes = [
-            Lane(state, half.bind(state), means if update else frozenset()) for state, update in lanes
+            Lane(state, half.bind(state), statistics.keys if update else frozenset())
+            for state, update in lanes
         ]
-        self._recorders = [
-            {name: _Recorder(layer, estimator) for name, layer in statistics_layers(lane.module).items()}
+        self._updates = {
+            number: _Recalibration(lane.module, statistics, estimator)
+            for number, lane in enumerate(self._lanes)
             if lane.private
-            else {}
-            for lane in self._lanes
-        ]
+        }
+        self._is_watched = bool(statistics.passed or statistics.own_rule)
         # Nothing past the last layer that is updated can change the result.
-        last = max((n + 1 for n, step in enumerate(half.inference.steps) if step.keys & means), default=0)
-        self._forward = SharedForward(half, self._lanes, None if outputs else last)
+        steps = half.inference.steps
+        last = max((n + 1 for n, step in enumerate(steps) if step.keys & statistics.keys), default=0)
+        self._forward = SharedForward(half, self._lanes, None if outputs or statistics.passed else last)
+
+    def _intercept(self, function: Any, arguments: Arguments) -> Any:
+        for update in self._updates.values():
+            if memory_of(arguments["running_mean"]) in update.passed:
+                return update.intercept(function, arguments)
+        return function(**arguments)
 
     def feed(self, inputs: Sequence[Any]) -> Iterator[tuple[int, list[Any]]]:
-        return self._forward(inputs)
+        if not self._is_watched:  # Watching slows every call of torch down.
+            return self._forward(inputs)
+        with BatchNormCalls(self._intercept, dropout=False):
+            return iter(list(self._forward(inputs)))
 
     def result(self, number: int) -> tuple[State, tuple[str, ...]]:
         """Returns a lane's new state, hashed afresh from the module that ran, and the updated layers."""
         lane = self._lanes[number]
-        layers = tuple(name for name, recorder in self._recorders[number].items() if recorder.finish())
+        updated = self._updates[number].finish() if number in self._updates else set()
         state = self._half.capture(lane.module, like=lane.state)
-        _check_finite(lane.module, layers)
-        return state, layers
-
-
-def _check_finite(module: nn.Module, layers: Sequence[str]) -> None:
-    for name in layers:
-        if not module.get_buffer(f"{name}.running_var").isfinite().all():
-            raise InputError(f"the activations at {name} overflow or are NaN, so the model is broken")
+        for key, tensor in state.tensors.items():
+            if key in lane.private and not tensor.isfinite().all():
+                raise InputError(
+                    f"the activations at {layer_of(key)} overflow or are NaN, so the model is broken"
+                )
+        return state, tuple(name for name in self._half.statistics.names if name in updated)

@@ -6,7 +6,7 @@ import functools
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from types import CodeType
 from typing import Any
@@ -28,13 +28,16 @@ class Tracer(fx.Tracer):
     # Otherwise arithmetic on a buffer is done once, while tracing, and no state could change it.
     proxy_buffer_attributes = True
 
-    def __init__(self) -> None:
+    def __init__(self, whole: Collection[str]) -> None:
+        """`whole` names more layers that are not to be traced into."""
         super().__init__()
+        self._whole = whole
         self.scopes: dict[fx.Node, tuple[str, ...]] = {}
         self._inside: list[str] = []
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        return normalises(m) or super().is_leaf_module(m, module_qualified_name)
+        is_whole = module_qualified_name.partition(".")[2] in self._whole
+        return is_whole or normalises(m) or super().is_leaf_module(m, module_qualified_name)
 
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         try:
@@ -82,8 +85,10 @@ class GuidedTracer(Tracer):
     first batch, and is noted in `decisions`. The branch at `flipped` goes the other way.
     """
 
-    def __init__(self, root: nn.Module, sample: Tensor, flipped: Site | None = None) -> None:
-        super().__init__()
+    def __init__(
+        self, root: nn.Module, whole: Collection[str], sample: Tensor, flipped: Site | None = None
+    ) -> None:
+        super().__init__(whole)
         self._twin, self._batches = copy.deepcopy(root).eval(), (sample.clone(), sample[:1].clone())
         self.examples: dict[fx.Node, tuple[Any, Any]] = {}
         self.decisions: dict[Site, int] = {}  # Each branch that was decided, with its line number.
@@ -174,26 +179,28 @@ def _lengths_traced(module: nn.Module) -> Iterator[None]:
         yield
 
 
-def _only_checks(root: nn.Module, sample: Tensor, site: Site) -> bool:
+def _only_checks(root: nn.Module, whole: Collection[str], sample: Tensor, site: Site) -> bool:
     """Returns whether the branch's other way leads to a `raise` in the same function, as in an assertion."""
     try:
-        GuidedTracer(root, sample, site).trace(root)
+        GuidedTracer(root, whole, sample, site).trace(root)
     except Exception as error:
         frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
         return frame.f_code is site[0] and dis.opname[site[0].co_code[frame.f_lasti]] == "RAISE_VARARGS"
     return False
 
 
-def trace_by_example(root: nn.Module, sample: Tensor) -> tuple[Tracer, fx.Graph]:
+def trace_by_example(
+    fresh_root: Callable[[], nn.Module], whole: Collection[str], sample: Tensor
+) -> tuple[Tracer, fx.Graph]:
     """Traces the model with an example input, and leaves its checks out of the graph.
 
     Any other branch on the data is an error, since the graph would fix its outcome for ever.
     """
-    tracer = GuidedTracer(root, sample)
+    tracer = GuidedTracer(root := fresh_root(), whole, sample)
     graph = tracer.trace(root)
     tracer.examples.clear()
     for site, line in tracer.decisions.items():
-        if not _only_checks(root, sample, site):
+        if not _only_checks(fresh_root(), whole, sample, site):
             where = place_in_code(site[0].co_filename, line)
             raise InputError(f"{where}: what it computes depends on the data, or on the size of the batch")
     return tracer, graph

@@ -1,7 +1,8 @@
 """Turns a user's module, or a pair of them, into a graph whose one output is the class scores."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from splitaudit_common.models.building import TwoModules
 from splitaudit_common.models.devices import OnDevice, names_a_device
 from splitaudit_common.models.graph import Graph, Step, attribute
 from splitaudit_common.models.logits import LastSquash
+from splitaudit_common.models.modes import Modes, twin_of
 from splitaudit_common.models.norms import tensors_of
 from splitaudit_common.models.outputs import outputs_of, scores_of, two_scores
 from splitaudit_common.models.tracers import Tracer, trace_by_example
@@ -28,15 +30,26 @@ class Ending:
     one_logit: bool = False
     squashed: bool = False  # The model's one logit has been through a sigmoid.
 
+    @torch.no_grad()
+    def scores(self, model: nn.Module, inputs: Tensor) -> Tensor:
+        """Runs the whole model as plain PyTorch does, and returns its class scores."""
+        with OnDevice(_CPU), LastSquash() as last:
+            scores: Tensor = scores_of(model(inputs.clone()), self.place)
+        return two_scores(last.inputs if self.squashed else scores) if self.one_logit else scores
+
 
 class _OneInput(nn.Module):
-    """Lets optional arguments of `forward` keep their defaults while it is traced."""
+    """Wraps a copy of a model for one trace, which leaves proxies in whatever the model's code keeps.
 
-    def __init__(self, model: nn.Module) -> None:
+    Optional arguments of `forward` keep their defaults, and what `eval` or `train` works out is traced too.
+    """
+
+    def __init__(self, model: nn.Module, modes: Modes, training: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self._enter_mode = twin_of(model), partial(modes.enter, training=training)
 
     def forward(self, inputs: Tensor) -> Any:
+        self._enter_mode(self.model)
         return outputs_of(self.model(inputs))
 
 
@@ -53,12 +66,12 @@ def _names_by_tensor(model: nn.Module) -> dict[int, list[str]]:
     return names
 
 
-def _adopt_constant(model: nn.Module, wrapper: nn.Module, node: fx.Node) -> None:
+def _adopt_constant(model: nn.Module, wrapper: nn.Module, node: fx.Node, training: bool) -> None:
     """Moves a constant that fx made onto the model.
 
     A tensor becomes a buffer, so that it follows the device.
     """
-    name, value = f"{node.target}_{model.training}", getattr(wrapper, str(node.target))
+    name, value = f"{node.target}_{training}", getattr(wrapper, str(node.target))
     if isinstance(value, Tensor):
         model.register_buffer(name, value, persistent=False)
     else:
@@ -93,21 +106,45 @@ def _before_sigmoid(graph: Graph, scores: fx.Node, model: nn.Module) -> fx.Node:
     return scores
 
 
+def _in_order_of_need(nodes: Sequence[fx.Node], scopes: dict[fx.Node, tuple[str, ...]]) -> list[fx.Node]:
+    """Moves what `eval` or `train` worked out into the layer that uses it, and so to that side of the cut."""
+    waiting = {node for node in nodes if not scopes[node]}
+    ordered: list[fx.Node] = []
+
+    def place(node: fx.Node) -> None:
+        for needed in node.all_input_nodes:
+            if needed in waiting:
+                waiting.remove(needed)
+                scopes[needed] = scopes[node]
+                place(needed)
+        ordered.append(node)
+
+    for node in [node for node in nodes if node not in waiting]:
+        place(node)
+    return ordered
+
+
 def trace(
-    model: nn.Module, ending: Ending, example: Tensor | None = None, like: Graph | None = None
+    model: nn.Module,
+    modes: Modes,
+    whole_layers: Collection[str],
+    ending: Ending,
+    example: Tensor | None = None,
+    like: Graph | None = None,
 ) -> Graph:
-    """Returns the graph of `model` in its present mode.
+    """Returns the graph of `model` in evaluation mode, or in training mode if it is to be `like` that one.
 
     Each mode needs its own graph, since fx freezes `self.training`. With an `example` of its input, the model
     may look at shapes and make checks.
     """
-    wrapper = _OneInput(model)
+    training = like is not None
+    wrapped = partial(_OneInput, model, modes, training)
     try:
         with torch.no_grad(), OnDevice(_CPU):
             if example is None:
-                traced = (tracer := Tracer()).trace(wrapper)
+                traced = (tracer := Tracer(whole_layers)).trace(wrapped())
             else:
-                tracer, traced = trace_by_example(wrapper, example)
+                tracer, traced = trace_by_example(wrapped, whole_layers, example)
     except Exception as error:
         cause = error if isinstance(error, InputError) else blame(error)
         raise InputError(
@@ -116,12 +153,12 @@ def trace(
         ) from error
     first, *nodes, last = traced.nodes
     names, steps = _names_by_tensor(model), []
-    for node in nodes:
+    for node in _in_order_of_need(nodes, tracer.scopes):
         keys: frozenset[str] = frozenset()
         if node.op in ("call_module", "get_attr"):
-            if node.target.split(".")[0] != "model":
-                _adopt_constant(model, wrapper, node)
-            node.target = node.target.partition(".")[2]
+            if str(node.target).split(".")[0] != "model":
+                _adopt_constant(model, tracer.root, node, training)
+            node.target = str(node.target).partition(".")[2]
             keys = _keys_read(model, node.target, names)
         scopes = tuple(scope.partition(".")[2] for scope in tracer.scopes[node][1:])
         steps.append(Step(node, scopes, keys, moves=names_a_device(node)))
@@ -146,8 +183,9 @@ def _call_to_its_sigmoid(place: str, half: nn.Module, *inputs: Any) -> Any:
     return last.logits(scores_of(output, place))
 
 
-def graph_of_two(model: TwoModules, sample: Tensor, ending: Ending) -> Graph:
+def graph_of_two(model: nn.Module, sample: Tensor, ending: Ending) -> Graph:
     """Returns the graph of a model whose halves are opaque. Its one cut is called "edge"."""
+    assert isinstance(model, TwoModules)
     graph, names = fx.Graph(), _names_by_tensor(model)
     first = graph.placeholder("inputs")
     steps: list[Step] = []

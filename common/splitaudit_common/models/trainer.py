@@ -9,13 +9,15 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from splitaudit_common.errors import InputError, NodeError
+from splitaudit_common.evidence.manifest import layer_of
 from splitaudit_common.evidence.questions import Epoch, Gradients, Tune
 from splitaudit_common.models.building import GENERATOR_LOCK
 from splitaudit_common.models.freezing import Freezing
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.half import Half
 from splitaudit_common.models.logits import LastSquash
-from splitaudit_common.models.norms import statistics_layers, tensors_of
+from splitaudit_common.models.norms import tensors_of
+from splitaudit_common.models.statistics import hold_still
 from splitaudit_common.states.state import State
 
 _SLOTS = ("exp_avg", "exp_avg_sq", "step")
@@ -57,19 +59,17 @@ class Trainer:
         self._half, self._state, self._how = half, state, how
         self._epoch = how if isinstance(how, Epoch) else None
         self.graph = half.training_graph() if self._epoch else half.graph
-        self._module = half.bind(state, private=True).train(bool(self._epoch))
-        for layer in (
-            statistics_layers(self._module).values() if self._epoch and self._epoch.freeze_buffers else ()
-        ):
-            layer.eval()
+        self._module = half.bind(state, private=True, training=bool(self._epoch))
+        held = half.statistics.keys if self._epoch and self._epoch.freeze_buffers else frozenset()
         self.edge_learns, self._examples = True, list[Any]()
         if self._epoch and (frozen := self._epoch.frozen):
             freezing = Freezing.of(half, frozen, state)
             freezing.apply(self._module)
-            self.edge_learns = freezing.edge_learns
+            self.edge_learns, held = freezing.edge_learns, held | freezing.keys
             if frozen.cached:
                 self.graph = freezing.late
                 self._examples = freezing.examples if freezing.on_server or half.side == "edge" else []
+        self._holding = hold_still(self._module, half.statistics.within(held))
         self._weights = {name: p for name, p in self._module.named_parameters() if p.requires_grad}
         self._unsquash = half.side == "server" and (isinstance(how, Tune) or how.logits) and half.squashing
         self._masks: dict[str, Tensor] = {}
@@ -93,7 +93,8 @@ class Trainer:
     def forward(self, inputs: Sequence[Any]) -> list[Any]:
         self._module.zero_grad()
         try:
-            return self.run(self.graph, self._module, inputs)
+            with self._holding:
+                return self.run(self.graph, self._module, inputs)
         except ValueError as error:  # BatchNorm raises this if it is given one value per channel.
             raise InputError(f"{error}. Use a larger --batch-size.") from error
 
@@ -196,5 +197,5 @@ class Trainer:
             if state.id != self._state.id
         }
         old, new = self._state.manifest.tensors, state.manifest.tensors
-        moved = [n for n in self._half.statistics if old[f"{n}.running_mean"] != new[f"{n}.running_mean"]]
-        return state, optimiser, tuple(moved)
+        moved = (layer_of(key) for key, entry in new.items() if entry.kind == "mean" and entry != old[key])
+        return state, optimiser, tuple(dict.fromkeys(moved))

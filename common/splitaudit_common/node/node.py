@@ -121,7 +121,9 @@ class Node:
         order = {key: stored.manifest.tensors[key] for key in half.layout.tensors}
         stored = half.sharing(State(stored.manifest.model_copy(update={"tensors": order}), stored.tensors))
         computed = self._sample_output(stored)
-        if not close(torch.tensor(computed), torch.tensor(sample_output), tolerance=1e-2):
+        agrees = close(torch.tensor(computed), torch.tensor(sample_output), tolerance=1e-2)
+        # In format 1, the output was computed without what a model's own `eval` makes of its weights.
+        if not agrees and not (half.has_own_modes and self.store.format_of(state) == 1):
             raise IntegrityError(
                 f"state {short(state)} no longer gives the output that it gave when it was stored: "
                 f"the code of {self.config.model.source} has changed"
@@ -243,7 +245,7 @@ class Node:
         return Measurement(
             served=served,
             classes=(*self.config.model.classes, *self.live_added_classes),
-            statistics=self.half.statistics,
+            statistics=self.half.statistics.names,
             notes=notes_on(self.half),
             log_length=length,
             log_head=head,

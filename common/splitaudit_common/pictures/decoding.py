@@ -2,6 +2,7 @@
 
 import enum
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from splitaudit_common.errors import InputError
 
 NO_HEIC = "HEIC is not read. Convert such photos to JPEG or PNG"
 _BRANDS = {b"heic": NO_HEIC, b"heix": NO_HEIC, b"mif1": NO_HEIC, b"avif": "AVIF needs Pillow 11.3 or later"}
-_NAME = "splitaudit.name"
+_NAME, _DEEP_COLOUR = "splitaudit.name", "splitaudit.deep"
 _FLAT = 8  # Colours that differ by no more than this, out of 255, hold no picture.
 _DARK = 16  # An image with no value above this, out of 255, is nearly black.
 
@@ -72,6 +73,7 @@ def open_image(file: Path | bytes, name: object) -> Image.Image:
             image = Image.open(opened)
             # A camera's JPEG may hold a preview as a second frame.
             frames = image.format != "MPO" and getattr(image, "is_animated", False)
+            image.info[_DEEP_COLOUR] = image.mode[0] != "I" and bool(re.search(";16[BLN]", str(image.tile)))
             image.load()
             image.info[_NAME] = (name, frames, image.getexif().get(ExifTags.Base.Orientation))
             return image
@@ -115,6 +117,17 @@ def _scaled(image: Image.Image, settings: Preprocessing, name: object) -> tuple[
     return Image.fromarray(values.astype(np.uint8)), doubts
 
 
+def _require_upper_bytes_suffice(image: Image.Image, settings: Preprocessing, name: object) -> None:
+    """Pillow keeps the upper byte of a 16-bit colour, which is right only if white is 65535."""
+    if settings.pixel_range == (0, 65535):
+        return
+    if settings.pixel_range or np.asarray(image.convert("RGB")).max() < _DARK:
+        raise InputError(
+            f"the image {name} has 16 bits for each colour, of which only the upper 8 can be read. Unless "
+            "white is 65535, convert it to 8 bits. If it is, give --pixel-range 0,65535."
+        )
+
+
 def _opaque(image: Image.Image, settings: Preprocessing, name: object) -> tuple[Image.Image, Doubt]:
     """Applies --alpha to an image. By default alpha is dropped, as it is by torchvision's loader."""
     both = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
@@ -135,6 +148,8 @@ def in_8_bits(image: Image.Image, settings: Preprocessing) -> tuple[Image.Image,
     """Returns the image with one 8-bit channel or three, as the model takes, and any doubts about it."""
     name, frames, orientation = image.info.get(_NAME, ("that the data holds", False, None))
     doubts, more = Doubt.FRAMES if frames else Doubt(0), Doubt(0)
+    if image.info.get(_DEEP_COLOUR):
+        _require_upper_bytes_suffice(image, settings, name)
     if settings.exif:
         ImageOps.exif_transpose(image, in_place=True)
     elif orientation in range(2, 9):

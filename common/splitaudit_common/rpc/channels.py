@@ -1,10 +1,12 @@
 """Calls another node over mutual TLS with keepalive, and turns gRPC's failures into our own errors."""
 
+import base64
 import os
 import resource
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
+from urllib.parse import unquote_to_bytes
 
 import grpc
 from grpc.experimental import ChannelOptions
@@ -71,6 +73,18 @@ def allow_many_connections() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
+def _through(proxy: str | None) -> list[tuple[str, str | int]]:
+    if not proxy:
+        return [("grpc.enable_http_proxy", 0)]  # A proxy variable would capture even 127.0.0.1.
+    login, _, address = proxy.removeprefix("http://").rstrip("/").rpartition("@")
+    # The login is sent apart, since gRPC 1.70 silently goes round a proxy whose login has an escaped @.
+    header = f"Proxy-Authorization:Basic {base64.b64encode(unquote_to_bytes(login)).decode()}"
+    return [
+        ("grpc.http_proxy", f"http://{address}"),
+        *([("grpc.http_connect_headers", header)] if login else []),
+    ]
+
+
 def open_channel(
     address: str, peer: Holder, keyring: Keyring, proxy: str | None = None, use: Options = KEEPALIVE
 ) -> grpc.Channel:
@@ -83,8 +97,7 @@ def open_channel(
     options = [
         *use,
         ("grpc.default_authority", peer.hostname),
-        # A proxy variable would capture even 127.0.0.1.
-        ("grpc.http_proxy", proxy.rstrip("/")) if proxy else ("grpc.enable_http_proxy", 0),
+        *_through(proxy),
         # The default back-off grows to two minutes, long after a node is back.
         ("grpc.initial_reconnect_backoff_ms", 200),
         ("grpc.max_reconnect_backoff_ms", 1000),

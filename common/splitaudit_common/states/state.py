@@ -70,7 +70,7 @@ def compare(before: State, after: State) -> Drift:
     """
     layers: dict[str, dict[str, Any]] = defaultdict(lambda: {"theta": 0.0, "other": []})
     for name, entry in after.manifest.tensors.items():
-        if entry.kind != "mean" and entry == before.manifest.tensors[name]:
+        if entry.kind != "mean" and entry.has_the_values_of(before.manifest.tensors[name]):
             continue
         layer, old, new = layers[layer_of(name)], before.tensors[name], after.tensors[name]
         if entry.kind == "parameter":
@@ -80,7 +80,7 @@ def compare(before: State, after: State) -> Drift:
         elif entry.kind == "buffer":
             layer["other"].append(name)
         else:
-            layer[entry.kind] = _distance(old, new)
+            layer[entry.kind] = layer.get(entry.kind, 0.0) + _distance(old, new)
     for name, settings in after.manifest.norms.items():
         if settings != before.manifest.norms.get(name):
             layers[name]["other"].append(f"{name} (epsilon or momentum)")

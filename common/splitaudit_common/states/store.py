@@ -16,7 +16,7 @@ from splitaudit_common.states.state import State, content_digest, entry_of
 
 
 class _Header(Document):
-    format: Literal[1]
+    format: Literal[1, 2]
     manifest: Manifest
     sample_output: tuple[float, ...]
     sample_digest: str = ""  # Without this, a flipped digit would be blamed on the model's code.
@@ -84,12 +84,16 @@ class Store:
 
     def put(self, state: State, sample_output: tuple[float, ...]) -> None:
         header = _Header(
-            format=1,
+            format=2,
             manifest=state.manifest,
             sample_output=sample_output,
             sample_digest=digest_of(sample_output),
         )
         self._write(self._path("states", state.id), state.tensors, header)
+
+    def format_of(self, state: str) -> int:
+        path = self._path("states", state)
+        return parse(_Header, self._read(path)[1], f"the header of {path}", IntegrityError).format
 
     def get(self, state: str) -> tuple[State, tuple[float, ...]]:
         """Returns the state and its sample output. It hashes each tensor, as safetensors does not."""

@@ -24,11 +24,11 @@ def holding_site_lock(site: Path, service: bool = False) -> Iterator[None]:
         if (folder := site / SERVICE_FOLDER).is_dir() and not getattr(_thread, "has_turn", False):
             mode = fcntl.LOCK_EX if service else fcntl.LOCK_SH
             try:
-                stack.enter_context(locked(folder, mode | fcntl.LOCK_NB))
+                stack.enter_context(locked(folder / "turn.lock", mode | fcntl.LOCK_NB))
             except BlockingIOError:
                 other = "a command" if service else "the service"
                 logging.getLogger("splitaudit.notes").warning(f"Waiting until {other} has changed the site.")
-                stack.enter_context(locked(folder, mode))
+                stack.enter_context(locked(folder / "turn.lock", mode))
             _thread.has_turn = True
             stack.callback(setattr, _thread, "has_turn", False)
         yield

@@ -1,4 +1,4 @@
-"""Reads record ids from text, a table, JSON, or a saved array or tensor."""
+"""Reads record ids from text, a table, a workbook, JSON, or a saved array or tensor."""
 
 import json
 import logging
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from splitaudit.inputs import workbooks
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.files import read_text
 from splitaudit_common.names import is_id, tidy
@@ -35,6 +36,13 @@ Columns = list[Column]
 def _too_long(path: Path) -> InputError:
     limit = f"{MOST_RECORD_BYTES >> 20} MiB of ids, in a file of {_MOST_FILE_BYTES >> 20} MiB"
     return InputError(f"{path} is over the limit of one list, which is {limit}. Divide it.")
+
+
+def _refuse_a_large_archive(path: Path) -> None:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MOST_FILE_BYTES:
+                raise _too_long(path)
 
 
 def _text(cell: Any) -> str:
@@ -118,7 +126,7 @@ def _own_header(path: Path, rows: list[Row], wanted: str) -> bool:
     if first[0] == "0" and not any(first[1:]) and not wanted:
         if not all(cell.isdecimal() for cell in below):
             return "0" not in below and not any(cell.isdecimal() for cell in below)
-        if "0" not in below and (path.suffix.lower() == ".csv" or below != sorted(below, key=int)):
+        if "0" not in below and (path.suffix.lower() in (".csv", ".xlsx") or below != sorted(below, key=int)):
             raise InputError(
                 f"{path} starts with 0, which is either row 0 or the header that pandas gives a Series. "
                 "If it is a header, add --id-column 0. If it is an id, put the line `record` above it."
@@ -161,7 +169,9 @@ def _is_default_index(keys: Iterable[Any]) -> bool:
 
 
 def _from_table(path: Path, wanted: str) -> Column:
-    text = read_text(path)
+    if path.suffix.lower() == ".xlsx":
+        _refuse_a_large_archive(path)
+    text = workbooks.as_csv(path) if path.suffix.lower() == ".xlsx" else read_text(path)
     one_column = not any(separator in text for separator in ",;\t|")
     if max(map(text.count, "\r\n")) > MOST_IDS or (one_column and len(text) > MOST_RECORD_BYTES * 3 // 2):
         raise _too_long(path)
@@ -264,10 +274,7 @@ def _content(path: Path) -> Any:
             return json.loads(read_text(path))
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not valid JSON: {error}") from error
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _MOST_FILE_BYTES:
-                raise _too_long(path)
+    _refuse_a_large_archive(path)
     if path.suffix.lower() in (".npy", ".npz"):
         return _arrays(path)
     from splitaudit.inputs.checkpoints.reading import read_checkpoint

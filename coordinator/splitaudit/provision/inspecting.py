@@ -4,7 +4,6 @@ from pathlib import Path
 
 from pydantic import Field
 
-from splitaudit.inputs.checkpoints.matching import Reading, match_checkpoint
 from splitaudit.provision.options import Setup
 from splitaudit.provision.resolving import outline_of, resolve_loosely
 from splitaudit_common.config import Preprocessing
@@ -34,11 +33,8 @@ def inspect(setup: Setup, sheet: Path | None = None) -> Inspection:
     if sheet and (not setup.data or sheet.suffix.lower() != ".png"):
         raise InputError("--sheet needs --data, and the name of a .png file to write")
     resolved, outline = resolve_loosely(setup)
-    edge, server = resolved.halves().values()
-    ignored: tuple[str, ...] = ()
-    if path := setup.checkpoint:
-        reading = Reading(setup.checkpoint_key, server.head)
-        ignored = match_checkpoint(path, [edge.layout, server.layout], reading)[1]
+    halves = resolved.halves()
+    (edge, server), (_, ignored) = halves.values(), resolved.load(halves, setup)
     if sheet and setup.data:
         outline_of(setup.data_config(setup.data), False, resolved.config.preprocessing, sheet)
     return Inspection(

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
 from splitaudit_common.config import Alpha, DataConfig, Preprocessing
-from splitaudit_common.documents import Document, checked
+from splitaudit_common.documents import Document, checked, problems
+from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Seed
 from splitaudit_common.user_code import HUGGING_FACE
 
@@ -39,6 +40,12 @@ class Setup(Document):
     methods: tuple[str, ...] = ()
     # With True, each edge marks what it trains on with a key of its own. A testbed may be given a key's file.
     marks: bool | Path = False
+
+    def __init__(self, /, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            raise InputError(problems(error)) from error
 
     def data_config(self, source: str | Path, shard: int = 0, shards: int = 1) -> DataConfig:
         return checked(

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from splitaudit.cluster.config import CA_KEY_FILE, DIALS_OUT, SITE_FILE, SiteConfig
-from splitaudit.inputs.checkpoints.matching import Reading, load_checkpoint
 from splitaudit.provision.identity.authority import enrol
 from splitaudit.provision.inventory import EdgeHost, Host, Inventory, on_loopback
 from splitaudit.provision.options import Setup
@@ -127,11 +126,10 @@ def _key_of_marks(setup: Setup) -> Path | None:
     return key
 
 
-def _first_states(setup: Setup, halves: dict[Side, Half]) -> dict[Side, Scratch]:
+def _first_states(setup: Setup, resolved: Resolved, halves: dict[Side, Half]) -> dict[Side, Scratch]:
+    tensors, _ = resolved.load(halves, setup)
     if setup.checkpoint is None:
         return {side: initialised(half, Initialise()) for side, half in halves.items()}
-    reading = Reading(setup.checkpoint_key, halves["server"].head)
-    tensors = load_checkpoint(setup.checkpoint, [half.layout for half in halves.values()], reading)
     return {
         side: Scratch(half.adopt(half_tensors), "import", note=printable_name(setup.checkpoint))
         for (side, half), half_tensors in zip(halves.items(), tensors, strict=True)
@@ -155,7 +153,7 @@ class _Builder:
         )
         self.addresses = {name: host.address for name, host in self.replicas.items()}
         self.halves = self.resolved.halves()
-        self.states = _first_states(self.setup, self.halves)
+        self.states = _first_states(self.setup, self.resolved, self.halves)
         self.version = Version.of(Pair(**{side: scratch.state.id for side, scratch in self.states.items()}))
 
     def enrol(self, holder: certificates.Holder, folder: Path) -> Credentials:

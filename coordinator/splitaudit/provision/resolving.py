@@ -5,27 +5,28 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
-from torch import nn
+from torch import Tensor
 
+from splitaudit.inputs.checkpoints.matching import Reading, match_checkpoint
 from splitaudit.provision.options import Setup
+from splitaudit.provision.shaping import shaping_of, usual_axes
 from splitaudit_common.config import DataConfig, ModelConfig, Preprocessing, Side
 from splitaudit_common.documents import D, parse
 from splitaudit_common.errors import InputError, SplitAuditError, listing
 from splitaudit_common.evidence.description import DataOutline, Marking, Outlining
 from splitaudit_common.models import compact
-from splitaudit_common.models.building import build_model, is_from_a_zoo
+from splitaudit_common.models.agreement import require_agreement
+from splitaudit_common.models.building import build_model
 from splitaudit_common.models.cutting import TracedModel
 from splitaudit_common.models.half import Half
-from splitaudit_common.models.hugging_face import Published, read_published
+from splitaudit_common.models.hugging_face import read_published
 from splitaudit_common.models.outputs import usual_place
 from splitaudit_common.names import find_name, folded
 from splitaudit_common.user_code import HUGGING_FACE
 
 ANY_IMAGE = (3, 1, 1)  # This stands in until the model's input shape is known.
-CIFAR = ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616))
-IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 def child_environment() -> dict[str, str]:
@@ -68,47 +69,25 @@ class Resolved:
     def halves(self) -> dict[Side, Half]:
         return {side: Half(self.config, side, traced=self.traced) for side in get_args(Side)}
 
+    def load(self, halves: dict[Side, Half], setup: Setup) -> tuple[list[dict[str, Tensor]], tuple[str, ...]]:
+        """Reads any checkpoint, and refuses the model unless its halves do what plain PyTorch does.
 
-def _shape(setup: Setup, outline: DataOutline | None, model: nn.Module) -> tuple[int, ...]:
-    if outline and outline.ready:
-        if setup.resize or setup.crop:
-            raise InputError("--resize and --crop work on images, but this data is arrays of numbers")
-        return outline.shape
-    usual = (3, 224, 224) if is_from_a_zoo(setup.model) else (3, 32, 32)
-    channels, *size = outline.shape if outline else usual
-    # Grey images feed a colour model, and the reverse. The stem need not be the first layer declared.
-    widths = [module.in_channels for module in model.modules() if isinstance(module, nn.Conv2d)]
-    channels = next((width for width in widths if width in (1, 3)), channels)
-    given = setup.crop or setup.resize or size
-    return (channels, given[0], given[-1])
-
-
-def _resize(setup: Setup, outline: DataOutline | None) -> tuple[int, ...]:
-    return (min(outline.shape[1:]),) if outline and setup.crop and not setup.resize else setup.resize
+        Returns the tensors of each half, and the names of what was ignored in the checkpoint.
+        """
+        tensors, ignored = list[dict[str, Tensor]](), tuple[str, ...]()
+        if setup.checkpoint:
+            reading = Reading(setup.checkpoint_key, halves["server"].head)
+            tensors, ignored = match_checkpoint(
+                setup.checkpoint, [half.layout for half in halves.values()], reading
+            )
+        whole = {key: tensor for half in tensors for key, tensor in half.items()}
+        require_agreement(self.traced, list(halves.values()), whole)
+        return tensors, ignored
 
 
 def preprocessing_for_any_model(setup: Setup, outline: DataOutline) -> Preprocessing:
     """Returns how the samples are prepared if no model asks for other channels, without normalising them."""
-    return setup.preprocessing(shape=_shape(setup, outline, nn.Module()), resize=_resize(setup, outline))
-
-
-def _as_published(setup: Setup, published: Published, outline: DataOutline | None) -> tuple[Setup, list[str]]:
-    """Fills in a Hugging Face model's own classes and preprocessing, where the user left them out."""
-    defaults: dict[str, Any] = {}
-    in_data = outline.classes if outline else ()
-    if not setup.classes and all(find_name(name, published.classes) is not None for name in in_data):
-        defaults["classes"] = published.classes
-    images = not (outline and outline.ready)
-    if images and not (setup.resize or setup.crop) and published.size:
-        size = (published.size[0], published.size[-1])
-        defaults |= {"resize": published.resize, "crop": size} if published.resize else {"resize": size}
-    if images and not (setup.mean or setup.std) and published.mean:
-        defaults |= {"mean": published.mean, "std": published.std}
-    options = [
-        f"--{name} {','.join(map(str, value))}" for name, value in defaults.items() if name != "classes"
-    ]
-    notes = [f"The model's files give {' '.join(options)}. Resizing is always bilinear."] if options else []
-    return setup.model_copy(update=defaults), notes
+    return shaping_of(setup, outline, None).preprocessing.replacing(mean=(), std=())
 
 
 def _classes_that_fit(traced: TracedModel, outline: DataOutline) -> tuple[str, ...]:
@@ -127,11 +106,21 @@ def _classes_that_fit(traced: TracedModel, outline: DataOutline) -> tuple[str, .
     return tuple(map(str, range(width))) if width == max(map(int, classes)) + 1 else classes
 
 
-def _normalisation(setup: Setup, images: bool, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    if setup.mean or setup.std or not images or channels != 3:
-        return setup.mean, setup.std
-    zoo = is_from_a_zoo(setup.model) and not setup.model.startswith(HUGGING_FACE)
-    return CIFAR if setup.model == compact.NAME else IMAGENET if zoo else ((), ())
+def _require_real_classes(traced: TracedModel, outline: DataOutline, classes: tuple[str, ...]) -> None:
+    """Explains labels that cannot be this model's classes, where its size is not what is wrong."""
+    width, used = traced.scores.shape[1], sum(map(bool, outline.train))
+    if width == len(classes):
+        return
+    if used > max(width, sum(outline.train) / 2):
+        raise InputError(
+            f"the {sum(outline.train)} training samples have {used} labels ({listing(classes, 3)}), "
+            "so those are ids or measurements and not classes. Check the layout, or --label-column."
+        )
+    if used < len(classes) and all(name.isdecimal() for name in classes):
+        raise InputError(
+            f"the labels are {used} different numbers up to {classes[-1]}, for {width} outputs. "
+            "Give the label of each output, in order, with --classes."
+        )
 
 
 def _about_outputs(traced: TracedModel, classes: tuple[str, ...]) -> list[str]:
@@ -148,40 +137,36 @@ def _about_outputs(traced: TracedModel, classes: tuple[str, ...]) -> list[str]:
 
 
 def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
-    setup, notes = setup.model_copy(update={"model": setup.source}), list[str]()
+    setup, published = setup.replacing(model=setup.source), None
     if setup.model.startswith(HUGGING_FACE):
-        setup, notes = _as_published(setup, read_published(setup.model.removeprefix(HUGGING_FACE)), outline)
+        published = read_published(setup.model.removeprefix(HUGGING_FACE))
+        in_data = outline.classes if outline else ()
+        if not setup.classes and all(find_name(name, published.classes) is not None for name in in_data):
+            setup = setup.replacing(classes=published.classes)
     classes = setup.classes or (outline.classes if outline else ())
     if len(classes) == 1 or len({folded(name) for name in classes}) < len(classes):
         raise InputError("a classifier needs two or more classes, with different names")
-    model = build_model(setup.model, setup.arguments, len(classes) or 10, outline.shape[0] if outline else 3)
-    shape = _shape(setup, outline, model)
-    traced = TracedModel(model, shape, len(classes) or None, setup.output)
+    model = build_model(
+        setup.model, setup.arguments, len(classes) or 10, usual_axes(outline)[0] if outline else 3
+    )
+    preprocessing, about_inputs = shaping_of(setup, outline, model, published)
+    traced = TracedModel(model, preprocessing.shape, len(classes) or None, setup.output)
     if outline and not setup.classes:
         classes = _classes_that_fit(traced, outline)
-    images = not (outline and outline.ready)
-    setup = setup if images else setup.model_copy(update={"exif": False})
-    mean, std = _normalisation(setup, images, shape[0])
+        _require_real_classes(traced, outline, classes)
     cut = setup.cut or (compact.CUT if setup.model == compact.NAME else traced.choose_cut())
-    notes += _about_outputs(traced, classes)
+    notes = _about_outputs(traced, classes)
     if not setup.cut and setup.model != compact.NAME:
         notes.append(f"Cutting after {cut}; choose another layer with --cut.")
-    if outline and images and not (setup.mean or setup.std) and setup.model != compact.NAME:
-        using = "normalised with ImageNet's mean and std" if mean else "scaled to 0..1 and not normalised"
-        notes.append(f"Images are {using}; change that with --mean and --std.")
-    if (resize := _resize(setup, outline)) != setup.resize:
-        notes.append(
-            f"Before the crop, each image's shorter side is made {resize[0]}; change that with --resize."
-        )
     config = ModelConfig(
         source=setup.model,
         arguments=setup.arguments,
         cut=cut,
         output="" if traced.ending.place == usual_place(traced.outputs) else traced.ending.place,
         classes=classes or tuple(map(str, range(traced.scores.shape[1]))),
-        preprocessing=setup.preprocessing(shape=shape, resize=resize, mean=mean, std=std),
+        preprocessing=preprocessing,
     )
-    return Resolved(config, traced, tuple(notes))
+    return Resolved(config, traced, (*notes, *(about_inputs if outline or published else ())))
 
 
 def resolve_loosely(setup: Setup) -> tuple[Resolved, DataOutline | None]:

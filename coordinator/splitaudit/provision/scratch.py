@@ -20,7 +20,7 @@ def sweep() -> None:
     for marker in Path(tempfile.gettempdir()).glob(f"{PREFIX}*/{MARKER}"):
         with suppress(OSError):
             if marker.parent.lstat().st_uid == os.getuid() and not marker.parent.is_symlink():
-                with marker.open() as file:
+                with marker.open("r+") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     _delete(marker.parent)
 

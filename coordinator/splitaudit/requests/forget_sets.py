@@ -125,7 +125,7 @@ def _salted(fleet: Fleet, ids: tuple[str, ...]) -> tuple[str, ...]:
     if any(claim.forget == Forget.of_records(ids) for claim in claims):
         return ids  # An earlier release unlearnt this very list, and its claim must still be recognised.
     (folder := fleet.folder / FOLDER).mkdir(exist_ok=True)
-    with locked(folder):
+    with locked(fleet.folder / ".secret.lock"):
         return (*ids, salt_of(secret_in(folder / SECRET_FILE)))
 
 

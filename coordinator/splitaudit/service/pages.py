@@ -75,7 +75,9 @@ async def sign_in(request: Request) -> Response:
     if (session := access.sign_in(str(form.get("token", "")))) is None:
         return page(request, "sign_in", 401, then=_local(form.get("then")), wrong=True)
     response = _see(_local(form.get("then")))
-    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    # Each proxy on the way adds its own scheme to the list, and the browser's comes first.
+    forwarded = request.headers.get("x-forwarded-proto", "").partition(",")[0].strip().lower()
+    secure = "https" in (request.url.scheme, forwarded)
     response.set_cookie(access.cookie, session, SESSION_SECONDS, secure=secure, httponly=True, samesite="lax")
     return response
 

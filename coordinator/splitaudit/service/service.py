@@ -55,7 +55,7 @@ class Service:
             raise InputError(
                 "--attest-every and --erase-every take seconds, up to a year. Only the second may be 0."
             )
-        (lock := own_folder(site) / "lock").touch()
+        lock = own_folder(site) / "lock"
         self._held, self._started = ExitStack(), time.time()
         try:
             self._held.enter_context(locked(lock, fcntl.LOCK_EX | fcntl.LOCK_NB))

@@ -97,7 +97,7 @@ def import_old_files(database: SiteDatabase, site: Path) -> None:
     if database.registry.head and not any((site / sign).exists() for sign in signs):
         return
     patterns = (*(f"erasures/*/{name}" for name in _REQUEST_FILES), _QUEUE, _OUTBOX, "runs/*.json", *signs)
-    with locked(site):
+    with locked(site / ".import.lock"):
         if files := [path for pattern in patterns for path in site.glob(pattern)]:
             with database.transaction():
                 _import(database, site)

@@ -1,5 +1,6 @@
 """Takes the steps of a lineage again, each on what is left of the data that it had."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,9 @@ from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.questions import Calibration, Forget
 from splitaudit_common.evidence.version import Recipe, Registered, Version
 from splitaudit_common.registry.tables import Registry
+
+# Recipes that were stored by earlier releases name their platforms without this part.
+_WITHIN_A_PLATFORM = re.compile(r", (processor|attention): \w+")
 
 
 class UnrepeatableError(InputError):
@@ -64,8 +68,14 @@ class Repeat:
         return [
             f"{node} had {then}, and has {today[node]}"
             for node, then in logged
-            if today.get(node, then) != then
+            if then not in (today.get(node, then), _WITHIN_A_PLATFORM.sub("", today.get(node, then)))
         ]
+
+    @property
+    def names_its_processors(self) -> bool:
+        return all(
+            _WITHIN_A_PLATFORM.search(then) for step in self.steps for then in step.recipe.platforms.values()
+        )
 
 
 def _why_not(name: str, known: Registered | None) -> str:

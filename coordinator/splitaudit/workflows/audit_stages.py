@@ -126,13 +126,10 @@ def resumable_stages(fleet: Fleet, key: str) -> Iterator[Stages]:
     """Yields the stages that an interrupted audit with this `key` has left, or else new ones."""
     key = f"audit-{key}"
     with ExitStack() as stack:
-        (lock := fleet.folder / f".{key}.lock").touch()
+        lock = fleet.folder / f".{key}.lock"
         try:
             stack.enter_context(locked(lock, fcntl.LOCK_EX | fcntl.LOCK_NB))
-        except (
-            BlockingIOError,
-            FileNotFoundError,
-        ):  # The same audit is running, and the entry is that one's.
+        except BlockingIOError:  # The same audit is running, and the entry is that one's.
             is_mine = False
         else:
             stack.callback(lock.unlink, missing_ok=True)

@@ -31,6 +31,11 @@ def replay(site: Coordinator, model: str = LIVE) -> Replayed:
             return result(
                 outcome="same", reason=f"{steps_taken} gave the same id.", replayed=name, passes=plan.passes
             )
+        if not plan.names_its_processors:
+            reason = (
+                f"{steps_taken} gave {short(replayed)}, but it may have been trained on another processor."
+            )
+            return result(outcome="inconclusive", reason=reason, replayed=replayed, passes=plan.passes)
         reason = (
             f"{steps_taken} gave {short(replayed)}. "
             "Its recipe is not all that made it, or some code has changed."

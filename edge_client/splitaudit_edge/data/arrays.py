@@ -15,7 +15,7 @@ import numpy as np
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.tables import heading
 from splitaudit_edge.data.columns import Column
-from splitaudit_edge.data.labels import number_labels
+from splitaudit_edge.data.labels import labels_by_name
 from splitaudit_edge.data.source import (
     TEST_NAMES,
     Array,
@@ -102,7 +102,7 @@ def read_npz(files: dict[str, Path]) -> Source:
     """Reads npz files. Each key of `files` is the split of that file's arrays whose names give none."""
     by_split: dict[str, tuple[Path, str, list[object]]] = {}
     columns: dict[tuple[Path, str], dict[str, Column]] = {}  # The keys are a file, and the key of its inputs.
-    names: tuple[str, ...] = ()
+    names: dict[Path, tuple[str, ...]] = {}
     for default, file in files.items():
         if not zipfile.is_zipfile(file):
             raise InputError(f"{file} is not a whole npz file")
@@ -117,7 +117,7 @@ def read_npz(files: dict[str, Path]) -> Source:
                             file, keys, split, len(by_split[split or default][2])
                         )
                 if named := _key(keys, _CLASSES, ""):
-                    names = tuple(archive[named].astype(str).tolist())
+                    names[file] = tuple(archive[named].astype(str).tolist())
         except _UNREADABLE as error:
             raise InputError(f"cannot read {file}: {error}") from error
     if "train" not in by_split:
@@ -127,11 +127,9 @@ def read_npz(files: dict[str, Path]) -> Source:
     tests = [by_split[name] for name in TEST_NAMES if name in by_split]
     parts = [by_split["train"], *tests[:1]]
     signs = {label for _, _, labels in parts for label in labels} == {-1, 1}
-    classes, numbered = number_labels(*(labels for _, _, labels in parts), indices=bool(names) and not signs)
-    if names and not (signs or classes[0].isdecimal()):
-        names = ()  # The labels are names themselves.
-    if names and len(classes) > len(names):
-        raise InputError(f"{file} names {len(names)} classes, but the labels reach {len(classes) - 1}")
+    classes, numbered = labels_by_name(
+        [(file, names.get(file, ()), labels) for file, _, labels in parts], not signs
+    )
 
     def split_of(file: Path, key: str, labels: Array) -> Split:
         def read(rows: Array) -> Iterator[Sample]:
@@ -141,6 +139,4 @@ def read_npz(files: dict[str, Path]) -> Source:
 
     train, *test = (split_of(*part[:2], labels) for part, labels in zip(parts, numbered, strict=True))
     warnings = unused([f"{key} in {file.name}" for file, key, _ in tests[1:]])
-    return Source(
-        names or classes, train, test[0] if test else None, fingerprint_of(files.values()), warnings
-    )
+    return Source(classes, train, test[0] if test else None, fingerprint_of(files.values()), warnings)

@@ -16,7 +16,7 @@ from splitaudit_common.models.building import GENERATOR_LOCK
 from splitaudit_common.tables import heading
 from splitaudit_common.user_code import blame, load_object
 from splitaudit_edge.data.columns import Column
-from splitaudit_edge.data.labels import CODES_FROM, number_labels
+from splitaudit_edge.data.labels import CODES_FROM, labels_by_name, number_labels
 from splitaudit_edge.data.source import TEST_NAMES, Array, Sample, Source, Split, from_array
 
 _INPUTS = ("image", "img", "pixel_values", "x", "input", "inputs")
@@ -145,9 +145,13 @@ def _read(reference: str, labels_in: str) -> Source:
     part, warnings = _label_part(columns[0], labels_in)
     if any(size and part not in split_columns for split_columns, size in zip(columns, sizes, strict=True)):
         raise InputError(f"the test samples of {reference} have no label in their part {part}")
-    names = tuple(map(str, getattr(data_sets[0], "classes", ())))
+    names = [tuple(map(str, getattr(data_set, "classes", ()))) for data_set in data_sets]
     groups = [split_columns.get(part, []) for split_columns in columns]
-    classes, labels = number_labels(*groups, indices=len(names) > CODES_FROM)
+    classes, labels = number_labels(*groups, indices=len(names[0]) > CODES_FROM)
+    # A data set may keep a list of classes that its labels no longer follow.
+    if classes == tuple(map(str, range(len(classes)))) and len(names[0]) >= len(classes):
+        places = [f"the {split} split of {reference}" for split in ("training", "test")]
+        classes, labels = labels_by_name(list(zip(places, names, groups, strict=False)))
 
     def split_of(data_set: Any, numbered: Array, parts: dict[str, list[Any]]) -> Split:
         def read(rows: Array) -> Iterator[Sample]:
@@ -163,8 +167,5 @@ def _read(reference: str, labels_in: str) -> Source:
         return replace(Split.of(numbered, read), columns=others)
 
     train, *test = map(split_of, data_sets, labels, columns)
-    use_names = len(names) >= len(classes) and classes == tuple(map(str, range(len(classes))))
     contents.update(ascii((names, columns)).encode())
-    return Source(
-        names if use_names else classes, train, test[0] if test else None, contents.hexdigest(), warnings
-    )
+    return Source(classes, train, test[0] if test else None, contents.hexdigest(), warnings)

@@ -33,7 +33,7 @@ def _subfolders(folder: Path) -> list[Path]:
     return sorted(folders, key=lambda child: tidy(child.name))
 
 
-def _place_in_order(relative: str) -> tuple[bytes, str]:
+def place_in_order(relative: str) -> tuple[bytes, str]:
     """Returns a sort key that survives a copy and a change of file type, since a folder has no order."""
     stem = relative.rpartition(".")[0]
     return hashlib.sha256(os.fsencode(stem)).digest(), relative
@@ -89,7 +89,7 @@ class _Reader:
         self.note_loose_files(folder)
         # Each file's path starts with its folder's, and cutting that off is far quicker than `relpath`.
         in_folder, in_root = (len(str(start / "x")) - 1 for start in (folder, self.root))
-        images.sort(key=lambda image: _place_in_order(as_posix(image[0][in_folder:])))
+        images.sort(key=lambda image: place_in_order(as_posix(image[0][in_folder:])))
         split = Split.of_files(
             [label for _, label in images], self.root, [file[in_root:] for file, _ in images]
         )

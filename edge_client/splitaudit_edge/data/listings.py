@@ -1,14 +1,16 @@
 """Reads CSV files of image paths and labels."""
 
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from splitaudit_common.errors import InputError, listing
-from splitaudit_common.names import as_posix, folded
-from splitaudit_common.tables import Row, read_table
+from splitaudit_common.names import as_posix, folded, tidy
+from splitaudit_common.tables import Row, heading, read_table
 from splitaudit_edge.data.columns import Column
 from splitaudit_edge.data.folders import is_a_picture
 from splitaudit_edge.data.labels import (
@@ -22,11 +24,11 @@ from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, Split, 
 from splitaudit_edge.data.walking import files_below
 
 _PATH = ("path", "filepath", "imagepath", "filename", "file", "image", "img")
-_LABEL = ("label", "class", "classname", "category", "target", "labels")
+LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "labels")
 _SPLIT = ("split", "set", "subset")
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     path: str
     label: str
     split: str
@@ -34,11 +36,54 @@ class _Entry(NamedTuple):
 
 
 def _column(file: Path, header: list[str], names: tuple[str, ...]) -> int | None:
-    return label_column(file, header, names, "") if set(names) & set(header) else None
+    return label_column(file, header, names, "") if set(names) & set(map(heading, header)) else None
 
 
 def _cells(rows: list[Row], column: int) -> list[str]:
     return ["".join(cells[column : column + 1]) for _, cells in rows]
+
+
+def table_in(file: Path, labels_in: str) -> tuple[list[str], list[Row]]:
+    """Returns the header as it was typed, and the rows. Only a table of paths and labels needs no header."""
+    known = {*_PATH, *LABEL_COLUMNS, *filter(None, [heading(labels_in)])}
+    header, rows = read_table(file, _PATH)
+    first = rows[0][1] if rows and not header else []
+    if not any(map(is_a_picture, first)) and (len(first) > 2 or known & set(map(heading, first))):
+        return first, rows[1:]
+    if any(first[2:]):
+        raise InputError(
+            f"{file} has several columns and no header. Give it one: path, label and, if wanted, split."
+        )
+    return header, rows
+
+
+def _path_column(file: Path, header: list[str], rows: list[Row]) -> int:
+    """Returns the column called `path` or the like, or else the only one that holds pictures' names."""
+    if (named := _column(file, header, _PATH)) is not None:
+        return named
+    fitting = [column for column in range(len(header)) if all(map(is_a_picture, _cells(rows, column)))]
+    if len(fitting) != 1:
+        raise InputError(
+            f"{file} needs one column of image files, with their folders and endings. "
+            f"It has {listing(header, 12)}: call the right one `path`, or add it."
+        )
+    return fitting[0]
+
+
+def _names_in(folder: Path) -> dict[str, str]:
+    with suppress(OSError):
+        return {tidy(child.name): child.name for child in folder.iterdir()}
+    return {}
+
+
+def _as_on_disk(folder: Path, path: str, names_in: Callable[[Path], dict[str, str]]) -> str:
+    """Spells a path's accents as the disk does. A Mac may store them apart from their letters."""
+    if path.isascii() or (folder / path).exists():
+        return path
+    found = Path()
+    for part in Path(path).parts:
+        found /= names_in(folder / found).get(part, part)
+    return str(found)
 
 
 def _splits(
@@ -62,24 +107,23 @@ def _splits(
     return next(iter(by_column.values()), None)
 
 
-def _entries(
+def entries_in(
     file: Path,
     split: str | None,
     lenient: bool,
     labels_in: str,
     warnings: list[str],
     holding_out: bool,
-) -> Iterator[_Entry]:
+) -> Iterator[Entry]:
     """Yields the table's rows. `split` is that of a file which is one of several."""
-    header, rows = read_table(file, _PATH)
+    header, rows = table_in(file, labels_in)
     for line, cells in rows:
         if any(cells[len(header) or 2 :]):
             raise InputError(
-                f"{file}, line {line}: more cells than columns. Quote a cell that holds the separator, "
-                "and give the columns a header: path, label and, if wanted, split."
+                f"{file}, line {line}: more cells than columns. Quote a cell that holds the separator."
             )
     names = header or ["path", "label"]
-    used = [label_column(file, names, _PATH, ""), label_column(file, names, _LABEL, labels_in)]
+    used = [_path_column(file, names, rows), label_column(file, names, LABEL_COLUMNS, labels_in)]
     if (named := _column(file, names, _SPLIT)) is not None:
         parts: list[str] | None = _cells(rows, named)
     else:
@@ -89,20 +133,22 @@ def _entries(
             if column not in used and not split
         }
         parts = _splits(file, others, warnings, holding_out)
+    names_in = functools.cache(_names_in)
     columns = (*(_cells(rows, column) for column in used), parts or [split or "train"] * len(rows))
     for (line, cells), path, label, part in zip(rows, *columns, strict=True):
         if not (path and label):
             raise InputError(f"{file}, line {line}: the {'label' if path else 'path'} is missing")
         if folded(part) not in TRAIN_NAMES + TEST_NAMES:
             raise InputError(f"{file}, line {line}: the split is {part!r}, and not train, val or test")
-        if not (lenient or (file.parent / as_posix(path)).is_file()):
-            raise InputError(f"{file}, line {line}: there is no file {file.parent / as_posix(path)}")
+        path = _as_on_disk(file.parent, as_posix(path), names_in)
+        if not (lenient or (file.parent / path).is_file()):
+            raise InputError(f"{file}, line {line}: there is no file {file.parent / path}")
         others_in_row = {
-            name: cell
+            heading(name): cell
             for column, (name, cell) in enumerate(zip(names, cells, strict=False))
             if column not in used
         }
-        yield _Entry(as_posix(path), label, folded(part), others_in_row)
+        yield Entry(path, label, folded(part), others_in_row)
 
 
 def read_listings(
@@ -113,11 +159,14 @@ def read_listings(
     entries = [
         entry
         for split, file in files.items()
-        for entry in _entries(
+        for entry in entries_in(
             file, split if len(files) > 1 else None, lenient, labels_in, warnings, holding_out
         )
     ]
-    root = next(iter(files.values())).parent
+    return source_of(entries, next(iter(files.values())).parent, list(files.values()), warnings)
+
+
+def source_of(entries: Sequence[Entry], root: Path, tables: Sequence[Path], warnings: list[str]) -> Source:
     classes, [labels] = number_labels([entry.label for entry in entries])
     present = {entry.split for entry in entries}
 
@@ -133,11 +182,11 @@ def read_listings(
     tests = [name for name in TEST_NAMES if name in present]
     warnings += unused([f"the rows marked {name}" for name in tests[1:]])
     train, test = split_of(TRAIN_NAMES), split_of((tests[0],)) if tests else None
-    fingerprint = fingerprint_of(files.values(), train, *([test] if test else []))
+    fingerprint = fingerprint_of(tables, train, *([test] if test else []))
 
     def unlisted() -> list[str]:
         """Returns the pictures that no row lists, since removing a photo's line does not delete it."""
-        listed = {entry.path for entry in entries}
+        listed = {as_posix(entry.path) for entry in entries}
         below = (os.path.relpath(file, root) for file in files_below(str(root), [], fault=lambda _: None))
         return [path for path in below if is_a_picture(path) and as_posix(path) not in listed]
 

@@ -13,6 +13,7 @@ from splitaudit_edge.data.columns import Column
 from splitaudit_edge.data.downloads import CIFAR_FOLDER, downloads_in, is_mnist, read_cifar, read_mnist
 from splitaudit_edge.data.folders import read_folders, split_folder
 from splitaudit_edge.data.listings import read_listings
+from splitaudit_edge.data.metadata import read_with_metadata, require_one_configuration
 from splitaudit_edge.data.source import (
     TEST_NAMES,
     TRAIN_NAMES,
@@ -72,7 +73,12 @@ class _Opener:
         return read_listings(single, self.lenient, self.labels_in, self.holding_out)
 
     def _tables(self, folder: Path, has_train_folder: bool) -> Source | None:
-        for suffix, pattern in ((".parquet", "**/*.parquet"), (".npz", "*.npz"), (".csv", "*.csv")):
+        for suffix, pattern in (
+            (".parquet", "**/*.parquet"),
+            (".npz", "*.npz"),
+            (".csv", "*.csv"),
+            (".jsonl", "*.jsonl"),
+        ):
             files = sorted(
                 file
                 for file in folder.glob(pattern)
@@ -81,7 +87,9 @@ class _Opener:
             # Beside a train folder, a file such as train_log.csv is no list of samples.
             if has_train_folder:
                 files = [
-                    file for file in files if suffix == ".parquet" or file.stem in TRAIN_NAMES + TEST_NAMES
+                    file
+                    for file in files
+                    if suffix == ".parquet" or (suffix != ".jsonl" and file.stem in TRAIN_NAMES + TEST_NAMES)
                 ]
             splits = self._by_split(folder, files)
             if suffix == ".parquet" and not splits["train"]:
@@ -96,15 +104,18 @@ class _Opener:
         if path.is_file():
             if is_mnist(path):
                 return read_mnist(path)
-            if path.suffix.lower() not in (".parquet", ".npz", ".csv", ".tsv", ".txt"):
-                raise InputError(f"{path} is no folder, and no Parquet, npz or CSV file")
+            if path.suffix.lower() not in (".parquet", ".npz", ".csv", ".tsv", ".txt", ".jsonl"):
+                raise InputError(f"{path} is no folder, and no Parquet, npz, CSV or JSON Lines file")
             return self._files(path.suffix.lower(), {"train": [path]})
         cifar = [folder for folder in (path, path / CIFAR_FOLDER) if (folder / "data_batch_1").exists()]
         if cifar:
             others = [download for download in downloads_in(path) if download != cifar[0]]
             return _warned(read_cifar(cifar[0]), *unused(others, "CIFAR-10 is there too"))
+        require_one_configuration(path)
         has_train_folder = split_folder(path, TRAIN_NAMES) is not None
-        if source := self._tables(path, has_train_folder):
+        if source := self._tables(path, has_train_folder) or read_with_metadata(
+            path, self.lenient, self.labels_in
+        ):
             return source
         readers = {} if has_train_folder else downloads_in(path, self.labels_in)
         if len(readers) > 1:

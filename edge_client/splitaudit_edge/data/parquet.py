@@ -14,7 +14,7 @@ from splitaudit_common.errors import InputError, listing
 from splitaudit_common.pictures.decoding import open_image
 from splitaudit_common.tables import heading
 from splitaudit_edge.data.columns import Column
-from splitaudit_edge.data.labels import about_split_column, label_column, may_be_a_split, number_labels
+from splitaudit_edge.data.labels import about_split_column, label_column, labels_by_name, may_be_a_split
 from splitaudit_edge.data.source import (
     Array,
     Sample,
@@ -82,21 +82,20 @@ def is_labelled(files: list[Path], labels_in: str = "") -> bool:
 
 
 def read_parquet(train: list[Path], test: list[Path], labels_in: str = "") -> Source:
-    image_column, labels_in, names = _layout(train[0], labels_in)
+    image_column, labels_in, _ = _layout(train[0], labels_in)
     fingerprint = fingerprint_of(train + test)
-    groups = [[cell for _, _, cell in _cells(files, labels_in)] for files in (train, test)]
-    if any(isinstance(cell, list | dict) for group in groups for cell in group):
+    parts = [
+        (file, _layout(file, labels_in)[2], [cell for _, _, cell in _cells([file], labels_in)])
+        for file in train + test
+    ]
+    if any(isinstance(cell, list | dict) for _, _, cells in parts for cell in cells):
         raise InputError(
             f"the column {labels_in} of {train[0]} holds lists, and not one label for each image"
         )
-    classes, labels = number_labels(*groups, indices=bool(names))
-    if names and not classes[0].isdecimal():
-        names = []  # The labels are names themselves.
+    classes, labels = labels_by_name(parts)
     others = [] if test else [name for name in pq.read_schema(train[0]).names if may_be_a_split(name, ())]
     advice = "To use it, save its splits as train.parquet and test.parquet."
     warnings = about_split_column(train[0], others, advice)
-    if names and len(classes) > len(names):
-        raise InputError(f"{train[0]} names {len(names)} classes, but the labels reach {len(classes) - 1}")
 
     def image_in(entry: tuple[Path, int, Any]) -> Sample:
         file, row, cell = entry
@@ -117,5 +116,7 @@ def read_parquet(train: list[Path], test: list[Path], labels_in: str = "") -> So
         columns = {heading(name): column(name) for name in others}
         return replace(Split.of(numbered, read), stamps=np.concatenate(stamps), columns=columns)
 
-    held_out = split_of(test, labels[1]) if test else None
-    return Source(tuple(names or classes), split_of(train, labels[0]), held_out, fingerprint, warnings)
+    held_out = split_of(test, np.concatenate(labels[len(train) :])) if test else None
+    return Source(
+        classes, split_of(train, np.concatenate(labels[: len(train)])), held_out, fingerprint, warnings
+    )

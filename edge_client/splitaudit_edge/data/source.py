@@ -19,7 +19,10 @@ from splitaudit_edge.data.walking import facts_of
 
 Array = NDArray[Any]
 STAMP = np.dtype("V16")
-# A sample is an image, or a float32 array that is ready for the model but for its mean and std.
+UNSURE_AXES = (
+    "splitaudit.axes"  # An image has its array's shape under this key, if that can be read two ways.
+)
+# A sample is an image, or an array of numbers.
 Sample = Image.Image | Array
 TRAIN_NAMES = ("train", "training")
 _UNUSED = "Not used"
@@ -174,13 +177,14 @@ def at_rows(items: Iterable[Any], rows: Array) -> Iterator[Any]:
 def from_array(array: Array) -> Sample:
     """Returns an 8-bit array as an image, whether its channels are first, last or absent.
 
-    Any other array is returned as float32.
+    Any other array is returned as it is.
     """
-    channels_first = array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] not in (1, 3)
+    may_be_first = array.ndim == 3 and array.shape[0] in (1, 3)
+    channels_first = may_be_first and array.shape[2] not in (1, 3)
     channels_last = array.ndim == 3 and not channels_first and array.shape[2] in (1, 3, 4)
     if array.dtype != np.uint8 or not (array.ndim == 2 or channels_first or channels_last):
-        return np.asarray(
-            array.transpose(2, 0, 1) if channels_last and array.shape[2] < 4 else array, np.float32
-        )
+        return array
     pixels = array.transpose(1, 2, 0) if channels_first else array
-    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
+    image = Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
+    image.info[UNSURE_AXES] = array.shape if may_be_first and channels_last else None
+    return image

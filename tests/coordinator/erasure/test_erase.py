@@ -334,13 +334,17 @@ def test_step_by_step_a_copy_that_turns_up_late_calls_for_another_retrain(camera
 
 
 @slow
-def test_a_replay_tells_another_result_from_another_platform(cameras):
+def test_a_replay_tells_another_result_from_another_platform(cameras, monkeypatch):
     version = train(cameras).version
     config = cameras.folder / "gate" / "node.toml"
     config.write_text(f"threads = {torch.get_num_threads() + 1}\n{(plain := config.read_text())}")
     cameras.restart("gate")
     assert "threads" in cameras.run("replay", version, code=5).output
     config.write_text(plain)
+    with monkeypatch.context() as patch:
+        patch.setenv("MKL_CBWR", "COMPATIBLE")  # This stands in for another processor.
+        cameras.restart("gate")
+    assert "processor" in cameras.run("replay", version, code=5).output
     cameras.restart("gate")
 
     known = cameras.site.fleet.registry().versions[version]
@@ -349,6 +353,13 @@ def test_a_replay_tells_another_result_from_another_platform(cameras):
     stored = cameras.stored()
     cameras.run("replay", code=4)
     assert cameras.stored() == stored
+
+    unnamed = {node: platform.partition(", processor")[0] for node, platform in misstated.platforms.items()}
+    older = transitions.Register(
+        version=known.version, origin="", recipe=misstated.replacing(platforms=unnamed)
+    )
+    cameras.site.fleet.change(older)
+    assert "may have been trained on another processor" in cameras.run("replay", code=5).output
 
 
 @slow

@@ -314,3 +314,26 @@ def test_diff_names_the_side_the_layer_and_the_case(tmp_path):
     assert diff_files(before, before).case == "nothing-changed"
     assert diff_files(before, saved(OTHER, tmp_path / "other.pt")).case == "weights-only"
     assert diff_files(after, tmp_path / "other.pt").case == "mixed"
+
+
+@pytest.mark.parametrize(
+    ("tensors", "cause"),
+    [
+        (without("running_"), "no running statistics"),
+        ({key: tensor for key, tensor in CLEAN.items() if key.startswith(("block1", "block2"))}, "one half"),
+        ({"base_model.fc.lora_A.weight": torch.ones(1)}, "only an adapter"),
+        (without("block2.conv"), r"Missing: block2\.conv[\w., ]*$"),
+    ],
+)
+def test_missing_keys_are_put_down_to_their_true_cause(tensors, cause, load, tmp_path):
+    with pytest.raises(InputError, match=cause) as raised:
+        load(saved(tensors, tmp_path / "a.pt"))
+    assert ("one half" in str(raised.value)) == (cause == "one half")
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_weight_norm_is_read_under_its_old_names_as_pytorch_does(tmp_path):
+    old, new = torch.nn.utils.weight_norm(torch.nn.Linear(2, 3)), torch.nn.Linear(2, 3)
+    torch.nn.utils.parametrizations.weight_norm(new).load_state_dict(old.state_dict())
+    found = find_tensors(tmp_path, old.state_dict(), list(new.state_dict()), None)
+    torch.testing.assert_close(found, dict(new.state_dict()))

@@ -2,6 +2,7 @@ import json
 import tracemalloc
 
 import numpy as np
+import openpyxl
 import pytest
 import torch
 from hypothesis import given, strategies as st
@@ -190,3 +191,39 @@ def test_no_text_gives_a_traceback(tmp_path_factory, text, column):
         )
     except InputError as error:
         assert str(tmp_path_factory.getbasetemp()) in str(error)
+
+
+def workbook(path, *sheets, hidden=None):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    if hidden:
+        sheet.row_dimensions[hidden].hidden = True
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[17], [4.0], ["230"]],
+        [["Requests"], [], [None, "Record ID", "Note"], [None, 17, "a, b"], [None, 4], [None, 230]],
+    ],
+)
+def test_a_workbook_is_read_as_its_table(rows, tmp_path):
+    assert list(Records.read(workbook(tmp_path / "ids.xlsx", rows)).ids) == IDS
+
+
+def test_a_workbook_that_may_hide_ids_is_refused(tmp_path):
+    path, rows = tmp_path / "ids.xlsx", [["id"], [17], [4]]
+    with pytest.raises(InputError, match="several sheets"):
+        Records.read(workbook(path, rows, rows))
+    with pytest.raises(InputError, match="row 3 is hidden"):
+        Records.read(workbook(path, rows, hidden=3))
+    with pytest.raises(InputError, match="row 4 has a formula"):
+        Records.read(workbook(path, [*rows, ["=1+1"]]))
+    path.write_text("id\n17\n")
+    with pytest.raises(InputError, match="no Excel workbook"):
+        Records.read(path)

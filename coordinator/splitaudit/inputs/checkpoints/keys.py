@@ -14,6 +14,7 @@ from torch import Tensor
 
 from splitaudit.inputs.checkpoints.reading import Opened, open_checkpoint, state_dicts
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.manifest import layer_of
 from splitaudit_common.models.hugging_face import is_saved_model
 
 logger = logging.getLogger("splitaudit.notes")
@@ -64,6 +65,21 @@ def _unpruned(tensors: dict[str, Tensor], names: Collection[str]) -> dict[str, T
     return tensors
 
 
+def _weight_norm_renamed(tensors: Tensors, expected: Collection[str]) -> Tensors:
+    """Gives `weight_g` and `weight_v` the names of today's weight_norm, as load_state_dict does."""
+    if not any(key.endswith(".original0") for key in expected):
+        return tensors
+    old_names = {key.rpartition(".")[2] for key in expected}
+
+    def renamed(key: str) -> str:
+        layer, dot, name = key.rpartition(".")
+        if name in old_names or not name.endswith(("_g", "_v")):
+            return key
+        return f"{layer}{dot}parametrizations.{name[:-2]}.original{int(name.endswith('_v'))}"
+
+    return {renamed(key): tensor for key, tensor in tensors.items()}
+
+
 def _candidates(place: str, tensors: dict[str, Tensor], expected: Collection[str]) -> Iterator[_Candidate]:
     # A model may have a layer of its own called `model`, which then tells two of its keys apart.
     options: tuple[set[str], ...] = (_WRAPPERS, _WRAPPERS - {"model"}, set())
@@ -71,7 +87,7 @@ def _candidates(place: str, tensors: dict[str, Tensor], expected: Collection[str
         option for option in options if len({bare(key, option) for key in expected}) == len(expected)
     )
     wanted = {bare(key, wrappers): key for key in expected}
-    tensors = _unpruned(tensors, {key.rpartition(".")[2] for key in expected})
+    tensors = _weight_norm_renamed(_unpruned(tensors, {key.rpartition(".")[2] for key in expected}), expected)
     unmatched = dict(tensors)
     while True:
         prefixes: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
@@ -157,6 +173,23 @@ def _of_halves(
     return [candidate for candidate in whole if misfits(candidate) == fewest]
 
 
+def _why_missing(missing: list[str], best: _Candidate, needed: list[str], is_alone: bool) -> str:
+    """Returns the cause that the missing keys point to, or nothing if they point to none."""
+    if all(key.endswith((".running_mean", ".running_var")) for key in missing):
+        return (
+            "It has no running statistics, as after test-time adaptation or with track_running_stats=False. "
+            "Build the model that way too, or use a checkpoint that has them."
+        )
+    if all("lora_" in key for key in best.tensors.keys() | best.unexpected):
+        return "It holds only an adapter. Save the whole model's state_dict()."
+    # A half holds a run of whole layers from one end of the model, and nothing else.
+    is_an_end = missing in (needed[: len(missing)], needed[-len(missing) :])
+    whole_layers = not {layer_of(key) for key in missing} & {layer_of(key) for key in best.tensors}
+    if is_alone and best.tensors and not best.unexpected and is_an_end and whole_layers:
+        return "If it is one half, give both, as EDGE_FILE,SERVER_FILE."
+    return ""
+
+
 def _choose(
     path: Path, opened: Opened, expected: Collection[str], choice: str | None, optional: Collection[str]
 ) -> Found:
@@ -187,9 +220,9 @@ def _choose(
             parts.append(f"If those are no part of the model, give --checkpoint-key {best.name}.")
         elif re.search(r"\d-of-\d", path.name):
             parts.append("It is one shard: give their folder, or the index.json in it.")
-        elif missing and len(dicts) == 1:
-            parts.append("If it is one half, give both, as EDGE_FILE,SERVER_FILE.")
-        raise InputError(f"{path} is not a checkpoint of this model. {' '.join(parts)}")
+        elif missing:
+            parts.append(_why_missing(missing, best, needed, is_alone=len(dicts) == 1))
+        raise InputError(f"{path} is not a checkpoint of this model. {' '.join(parts)}".rstrip())
     if opened.about_modules(path) and choice is None:
         logger.warning(
             f"{path.name} also holds a saved module, which is not opened. {best.name or 'The rest'} is used."

@@ -78,4 +78,8 @@ def check_folder(config: NodeConfig) -> Check:
     for path in (config.tls.key, config.store):
         if path.exists() and path.stat().st_uid != folder.stat().st_uid:
             return warning("folder", f"{path} and {folder} have different owners", fix)
+    data = folder / Path(config.data.source).expanduser() if config.data else None
+    if data and data.is_dir() and not os.access(data, os.W_OK):
+        fix = f"Let the node's user write it, and do not mount it read-only: sudo chown -R splitaudit: {data}"
+        return warning("folder", f"this user cannot write {data}, so no erasure can delete an original", fix)
     return ok("folder", f"{folder} can be written")

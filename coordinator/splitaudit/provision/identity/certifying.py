@@ -95,9 +95,7 @@ def own_key(files: Credentials) -> ec.EllipticCurvePrivateKey:
 def changing_keys(site: Path) -> Iterator[SiteConfig]:
     """Holds a lock, so that only one command, or the service, changes keys at a time."""
     config = read_toml(SiteConfig, site_file(site))
-    lock = site_file(site).with_name(".keys.lock")
-    lock.touch()
-    with locked(lock):
+    with locked(site_file(site).with_name(".keys.lock")):
         yield config
 
 
