@@ -37,7 +37,7 @@ TRANSFORMERS = {
     "Beit": ("Beit", {"do_center_crop": True}, _SMALL_VIT | {"use_relative_position_bias": True}),
     "Bit": ("Bit", {}, {"depths": [1, 1, 1, 1]}),
     "ConvNext": ("ConvNext", {"size": {"shortest_edge": 224}}, {"depths": [1, 1, 1, 1]}),
-    "Cvt": ("ConvNext", {"size": {"shortest_edge": 224}}, {"depth": [1, 1, 2]}),
+    "Cvt": ("ConvNext", {"size": {"shortest_edge": 224}}, {}),
     "DeiT": ("DeiT", {}, _SMALL_VIT),
     "Dinov2": ("Bit", {}, _SMALL_VIT),
     "EfficientNet": (
@@ -58,6 +58,7 @@ TRANSFORMERS = {
 def of_torchvision(name, _):
     steps = next(iter(torchvision.models.get_model_weights(name))).transforms()
     options = {"model": name, "resize": steps.resize_size, "crop": steps.crop_size}
+    options["interpolation"] = steps.interpolation.value
     return torchvision.models.get_model(name, num_classes=len(CLASSES)), steps, options
 
 
@@ -73,7 +74,9 @@ def of_timm(name, _):
 def of_transformers(name, folder):
     stem, settings, sizes = TRANSFORMERS[name]
     processor = getattr(transformers, f"{stem}ImageProcessor")(**settings)
-    config = getattr(transformers, f"{name}Config")(id2label=dict(enumerate(CLASSES)), **sizes)
+    config = getattr(transformers, f"{name}Config")(
+        id2label=dict(enumerate(CLASSES)), architectures=[f"{name}ForImageClassification"], **sizes
+    )
     config.save_pretrained(folder), processor.save_pretrained(folder)
     model = transformers.AutoModelForImageClassification.from_config(config)
     return model, lambda image: processor(image, return_tensors="pt").pixel_values[0], {"model": str(folder)}
@@ -102,7 +105,9 @@ def randomised(model, inputs):
     """Gives no weight a plain value, and statistics that suit the weights. Otherwise the signal dies out."""
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+            nn.init.kaiming_normal_(
+                layer.weight, nonlinearity="relu" if isinstance(layer, nn.Conv2d) else "linear"
+            )
     for weight in model.parameters():
         if weight.min() == weight.max():
             weight += 0.1 * torch.randn_like(weight)
@@ -122,7 +127,8 @@ def compare(make, name, folder):
     model.load_state_dict(tensors)
     model.eval()
     expected = scores_of(model(inputs))
-    assert share(expected[0], expected[4]) > 10 * TOLERANCE, "the scores hardly depend on the image"
+    if not share(expected[0], expected[4]) > 10 * TOLERANCE:
+        raise InputError("these random weights give scores that hardly depend on the image")
     moved = run_norms_in_training(model, inputs).state_dict()
 
     setup = Setup(checkpoint=folder / "weights.pt", classes=CLASSES, **options)

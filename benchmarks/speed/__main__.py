@@ -17,6 +17,7 @@ from speed import (
     registry,
     scale,
     serving,
+    solving,
     training,
 )
 from speed.checkpoints import Checkpoints
@@ -27,6 +28,7 @@ PARTS = {
     "resnet": audits.resnet,
     "verify": audits.both_rules,
     "erase": erasures.against_a_retrain,
+    "solve": solving.against_a_retrain,
     "scanning": index.scanning,
     "lookups": index.lookups,
     "registry": registry.long_history,

@@ -19,7 +19,7 @@ def _write(folder, name, images):
     pq.write_table(pa.table({"img": images.pngs, "label": images.labels}), folder / f"{name}.parquet")
 
 
-def _site(materials, name, train):
+def site_of(materials, name, train):
     _write(data := materials.scratch / f"{name}-data", "train-0", train)
     _write(data, "test-0", materials.test)
     return Rig(splitaudit.init(materials.scratch / name, splitaudit.Setup(data=data)).site.parent), data
@@ -53,8 +53,8 @@ def against_a_retrain(materials):
     public = np.arange(len(materials.train)) % 5 == 0
     own, base = materials.train.subset(~public), materials.checkpoints.base(materials.train.subset(public))
     tenths = [own.subset(rows) for rows in np.array_split(np.arange(len(own)), STEPS)]
-    (whole, _), (frozen, _) = (_site(materials, name, own) for name in ("whole", "frozen"))
-    growing, data = _site(materials, "steps", tenths[0])
+    (whole, _), (frozen, _) = (site_of(materials, name, own) for name in ("whole", "frozen"))
+    growing, data = site_of(materials, "steps", tenths[0])
     with whole, frozen, growing:
         frozen.site.train(base=base, freeze="head.pool", epochs=4, learning_rate=0.01, activate=True)
         _grow(growing, data, tenths)

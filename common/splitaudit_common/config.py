@@ -12,6 +12,8 @@ Side = Literal["edge", "server"]
 Role = Literal["edge", "server", "coordinator"]
 # An image's transparency is blended onto white or black, used as the whole picture ("only"), or dropped.
 Alpha = Literal["white", "black", "only", "drop"]
+Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
+SequenceKind = Literal["text", "sound"]
 SERVER = "server"
 BUILT_IN_DATA = ("digits", "cifar10")
 OLDEST_TORCH = (2, 4, 1)
@@ -66,7 +68,9 @@ class Preprocessing(Document):
     """Images are resized, cropped at the centre to `shape`, scaled to 0..1 and normalised."""
 
     shape: tuple[PositiveInt, ...]
+    sequence: SequenceKind | None = added(None)  # The model takes raw content, and no other field applies.
     processor: Processor | None = added(None)  # It resizes and crops, in place of `resize`.
+    interpolation: Interpolation = added("bilinear")
     bgr: bool = added(False)  # The channels are reversed, before `mean` and `std` apply.
     # The size to resize to: either the shorter side, or the height and the width.
     resize: tuple[PositiveInt, ...] = Field((), max_length=2)
@@ -115,6 +119,7 @@ class DataConfig(Document):
     shards: PositiveInt = 1
     # The column of a table, or the part of a factory's samples, that holds the label.
     label_column: str = added("")
+    input_columns: tuple[str, ...] = added(())  # A table has its text, or its numbers, in these.
     # One of these says whose each record is: a regular expression for its path, or a column's heading.
     subject_pattern: Annotated[str, AfterValidator(_subject_pattern)] = added("")
     subject_column: str = added("")

@@ -13,6 +13,10 @@ class InputError(SplitAuditError):
     exit_code = 2
 
 
+class UnreadableError(InputError):
+    """One sample's file is missing, damaged or half written. That says nothing about the others."""
+
+
 class NodeError(SplitAuditError):
     """A node could not be reached, or refused."""
 

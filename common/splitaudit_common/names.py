@@ -31,8 +31,9 @@ def record_id(text: str) -> str:
 
 
 def is_id(text: str) -> bool:
-    """Returns whether the text could name a record, by being a row's number or an image file's name."""
-    number, file = r"([\w-]+:)?(test/)?\d+(\.0)?", r".+\.(png|jpe?g|jfif|bmp|gif|p[pg]m|tiff?|webp|avif)"
+    """Returns whether the text could name a record, by being a row's number or a sample's file name."""
+    number = r"([\w-]+:)?(test/)?\d+(\.0)?"
+    file = r".+\.(png|jpe?g|jfif|bmp|gif|p[pg]m|tiff?|webp|avif|wav|flac)"
     return bool(re.fullmatch(f"{number}|{file}", text, re.I))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from splitaudit_common.errors import InputError
 
-HUGGING_FACE = "hf:"
+HUGGING_FACE, TIMM = "hf:", "timm:"
 _NOT_THE_USERS = ("torch", "importlib", "splitaudit", "splitaudit_common", "splitaudit_edge", "copy")
 
 

@@ -1,11 +1,10 @@
-"""Split inference: image files in, class names out, with the server computing the second half."""
+"""Split inference: files in, class names out, with the server computing the second half."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator
 
 import grpc
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,19 +12,18 @@ from splitaudit_common.errors import InputError, NodeError, OutageError
 from splitaudit_common.evidence.questions import MOST_SAMPLES
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.served import ServedModule
-from splitaudit_common.pictures.decoding import open_image
 from splitaudit_common.rpc import packets
 from splitaudit_common.rpc.serving import Context, caller_of
 from splitaudit_common.rpc.v1.node_pb2 import Packet, Predictions
 from splitaudit_common.rpc.v1.node_pb2_grpc import ClassifierServicer
 from splitaudit_edge.link import Exchange, ServerLink
-from splitaudit_edge.preprocessing import fit, to_inputs
+from splitaudit_edge.preprocessing import batch_of, fit, sample_in, to_inputs
 
 MOST_BYTES = 256 << 20  # This limits the images of one message, both as files and as the model's input.
 
 
 class ClassifierService(ClassifierServicer):
-    """Classifies images for programs on the same device, and tries another server if one fails."""
+    """Classifies files for programs on the same device, and tries another server if one fails."""
 
     def __init__(self, node: Node, link: ServerLink) -> None:
         self._node, self._link = node, link
@@ -36,8 +34,10 @@ class ClassifierService(ClassifierServicer):
         for head, files in packets.join(messages, min(limit, MOST_BYTES)):
             if not 1 <= len(files) <= most:
                 raise InputError(f"a message has {len(files)} files, and the limit is from 1 to {most}")
-            images = (open_image(bytes(file), h.name) for h, file in zip(head.tensors, files, strict=True))
-            yield to_inputs(np.stack([fit(image, settings) for image in images]), settings)
+            samples = (
+                sample_in(bytes(file), h.name, settings) for h, file in zip(head.tensors, files, strict=True)
+            )
+            yield to_inputs(batch_of([fit(sample, settings) for sample in samples], settings), settings)
 
     def _predictions(self, exchange: Exchange, live: ServedModule, inputs: Tensor) -> Predictions:
         request = Packet.Request(version=live.name, edge_state=live.expected.id)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from splitaudit_common.documents import Document, digest_of, parse
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
-from splitaudit_common.evidence.questions import Frozen, Pair
+from splitaudit_common.evidence.questions import Pair
 from splitaudit_common.files import write_atomically
 from splitaudit_common.states.state import dtype_name, raw_bytes
 from splitaudit_edge.contents import HASH, among, places_in
@@ -41,9 +41,9 @@ class FrozenCache:
         size, count = self._row.itemsize, self._path.stat().st_size // self._row.itemsize
         with self._path.open("r+b", buffering=0) as file:
             file.truncate(count * size)
-            self._hashes = bytearray().join(
-                os.pread(file.fileno(), HASH.itemsize, index * size) for index in range(count)
-            )
+            starts = [os.pread(file.fileno(), _START, index * size) for index in range(count)]
+        self._hashes = bytearray().join(start[: HASH.itemsize] for start in starts)
+        self._crcs = bytearray().join(start[HASH.itemsize :] for start in starts)
 
     @property
     def hashes(self) -> Array:
@@ -63,14 +63,20 @@ class FrozenCache:
                 "the output of the frozen part has no row for each sample. Freeze another layer."
             )
         values = b"".join(map(raw_bytes, outputs))
+        crc = zlib.crc32(values).to_bytes(4, "little")
         with self._lock, self._path.open("r+b") as file:
             file.seek(len(self._hashes) // HASH.itemsize * self._row.itemsize)
-            file.write(content + zlib.crc32(values).to_bytes(4, "little") + values)
+            file.write(content + crc + values)
             file.flush()
+            self._crcs += crc
             self._hashes += content
 
     def places_of(self, hashes: Array) -> Array:
         return places_in(self.hashes, hashes)
+
+    def checksum(self, places: Array) -> int:
+        """Returns a number that changes if any of these rows is computed again, and comes out otherwise."""
+        return int(np.frombuffer(bytes(self._crcs), "<u4")[places].sum(dtype=np.int64))
 
     def read(self, places: Array) -> list[Tensor]:
         if places.min() < 0:
@@ -110,14 +116,15 @@ class FrozenCaches:
         self._open = {path.parent.name: FrozenCache(path.parent) for path in folder.glob("*/header.json")}
 
     def open(
-        self, frozen: Frozen, terms: str, source: Pair | None = None, examples: Sequence[Any] = ()
+        self, frozen: Document, terms: str, source: Pair | None = None, examples: Sequence[Any] = ()
     ) -> FrozenCache:
         """Returns the cache of a frozen part. If `source` is given, a missing cache is created."""
         key = digest_of([frozen.digest(), terms])
         if source:
             tensors = tuple((dtype_name(example.dtype), tuple(example.shape[1:])) for example in examples)
             header = _Header(format=1, source=source, tensors=tensors)
-            write_atomically(self._folder / key / "header.json", header.to_json())
+            if key not in self._open or self._open[key].header != header:
+                write_atomically(self._folder / key / "header.json", header.to_json())
             self._open[key] = self._open.get(key) or FrozenCache(self._folder / key)
             self._open[key].header = header
         if key not in self._open:

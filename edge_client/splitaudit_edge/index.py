@@ -18,16 +18,16 @@ from PIL import Image
 
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import digest_of, parse
-from splitaudit_common.errors import InputError, IntegrityError
+from splitaudit_common.errors import InputError, IntegrityError, UnreadableError
 from splitaudit_common.files import write_atomically
 from splitaudit_common.pictures import signatures
 from splitaudit_common.pictures.decoding import (
     Doubt,
-    UnreadableImageError,
     as_first_released,
     check_one_scale,
     in_8_bits,
 )
+from splitaudit_edge.blobs import Blobs
 from splitaudit_edge.contents import HASH, among, places_in
 from splitaudit_edge.data.source import STAMP, Array, Sample, Split
 from splitaudit_edge.likeness import OUTLINE_VALUES, outlines_of
@@ -93,6 +93,9 @@ class RecordIndex:
         self._slots: Slots | None = None
         self.reasons: dict[int, str] = {}  # This says why the first few unreadable samples cannot be read.
 
+    def _open_slots(self, layout: Layout) -> Slots:
+        return (Blobs if self._settings.sequence else Slots)(self._folder, layout)
+
     def _stored(self) -> tuple[Array, Slots | None]:
         if not self._path.exists():
             return np.empty(0, ENTRY), None
@@ -100,12 +103,10 @@ class RecordIndex:
             heading, layout, entries = self._path.read_bytes().split(b"\n", 2)
             if heading != FORMAT:
                 raise ValueError("it has another format")
-            slots = Slots(self._folder, parse(Layout, layout, self._path, IntegrityError)) if layout else None
-            return (
-                (np.frombuffer(entries, ENTRY), slots)
-                if slots and slots.path.exists()
-                else (np.empty(0, ENTRY), None)
-            )
+            stored = parse(Layout, layout, self._path, IntegrityError) if layout else None
+            if stored is None or not (self._folder / stored.file).exists():
+                return np.empty(0, ENTRY), None
+            return np.frombuffer(entries, ENTRY), self._open_slots(stored)
         except ValueError as error:
             raise IntegrityError(f"{self._path} is damaged ({error}). Delete its folder.") from error
 
@@ -127,7 +128,9 @@ class RecordIndex:
 
     def _fitted(self, place: int, sample: Sample) -> _Decoded:
         array, doubts, picture = prepare(sample, self._settings)
-        blank = _is_blank(array)
+        blank = _is_blank(
+            array[1:] if self._settings.sequence == "sound" else array
+        )  # The first is its rate.
         former = hash_of(array) if blank else _NO_HASH
         if isinstance(sample, Image.Image) and doubts & (Doubt.UP_TO_1 | Doubt.UP_TO_255):
             former = hash_of(fit(as_first_released(sample), self._settings))
@@ -148,7 +151,7 @@ class RecordIndex:
             for place, row in zip((start + positions).tolist(), split.rows[positions].tolist(), strict=True):
                 try:
                     sample = next(samples)
-                except UnreadableImageError as error:
+                except UnreadableError as error:
                     if self._strict:
                         raise
                     on_fault(place, str(error))
@@ -228,7 +231,7 @@ class RecordIndex:
             layout = Layout(
                 file=f"samples-{secrets.token_hex(4)}.bin", dtype=example.dtype.name, shape=example.shape
             )
-            self._slots = Slots(self._folder, layout)
+            self._slots = self._open_slots(layout)
         self._slots.require_room(count)
 
     # Reading and purging

@@ -126,6 +126,9 @@ class JobData:
             raise InputError(f"it has no roster {short(roster)}")
         return self._select(forget, lease, listed, unlearning)
 
+    def roster(self, name: str) -> Array | None:
+        return self._dataset.roster(name)
+
     def _unplaced(self) -> list[str]:
         return [name for name, exclusion in self._dataset.exclusions.items() if exclusion.unplaced]
 

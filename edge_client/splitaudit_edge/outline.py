@@ -14,15 +14,15 @@ from PIL import Image
 
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.documents import Document
-from splitaudit_common.errors import InputError, not_installed
+from splitaudit_common.errors import InputError, UnreadableError, not_installed
 from splitaudit_common.evidence.description import DataOutline, Outlining
 from splitaudit_common.pictures.decoding import (
     Doubt,
-    UnreadableImageError,
     check_one_scale,
     in_8_bits,
     warnings_about,
 )
+from splitaudit_common.sequences.content import Content
 from splitaudit_edge.data.opening import open_source
 from splitaudit_edge.data.source import UNSURE_AXES, Sample, Source
 
@@ -50,7 +50,7 @@ def _first_samples(source: Source, strict: bool, set_aside: list[str]) -> Iterat
     for _ in range(len(split)):
         try:
             yield next(samples)
-        except UnreadableImageError as error:
+        except UnreadableError as error:
             if strict or len(set_aside) + 1 == len(split):
                 raise
             set_aside.append(f"Set aside: {error}")
@@ -60,7 +60,7 @@ def outline(source: Source, settings: Preprocessing = _COLOUR, strict: bool = Tr
     assert source.test is not None
     shapes: Counter[tuple[int, ...]] = Counter()
     doubts, colour, ready, eight_bits, dark = [], False, False, False, True
-    set_aside: list[str] = []
+    set_aside, sequence = list[str](), None
     for sample in _first_samples(source, strict, set_aside):
         if isinstance(sample, Image.Image):
             if shape := sample.info.get(UNSURE_AXES):
@@ -73,6 +73,9 @@ def outline(source: Source, settings: Preprocessing = _COLOUR, strict: bool = Tr
             doubts.append(image_doubts)
             dark &= bool(image_doubts & Doubt.DARK) or image.getbbox() is None
             shapes[image.height, image.width] += 1
+        elif isinstance(sample, Content):
+            sequence = sample.kind
+            shapes[(1,)] += 1
         else:
             ready, eight_bits = True, sample.dtype == np.uint8
             shapes[sample.shape] += 1
@@ -90,8 +93,9 @@ def outline(source: Source, settings: Preprocessing = _COLOUR, strict: bool = Tr
         classes=source.classes,
         train=tuple(train.tolist()),
         test=tuple(test.tolist()),
-        shape=commonest if ready else (3 if colour else 1, *commonest),
+        shape=commonest if ready or sequence else (3 if colour else 1, *commonest),
         ready=ready,
+        sequence=sequence,
         eight_bits=eight_bits,
         warnings=tuple(map(_printable, (*source.warnings, *noticed, *set_aside[:3]))),
         skipped=tuple(map(_printable, source.skipped[:_MOST_SKIPPED])),
@@ -106,6 +110,8 @@ def _look(request: str) -> DataOutline:
     asked = Outlining.model_validate_json(request)
     source = open_source(asked.data, Path.cwd(), asked.need_test)
     result = outline(source, asked.preprocessing, asked.data.strict)
+    if asked.sheet and result.sequence:
+        raise InputError(f"--sheet draws images, and the data is {result.sequence}")
     if asked.sheet:
         from splitaudit_edge.contact_sheet import draw_sheet
 

@@ -4,6 +4,8 @@ The first is cached, and the second runs on each batch.
 """
 
 import functools
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +15,10 @@ from torch import Tensor
 
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.errors import InputError
-from splitaudit_common.pictures.decoding import Doubt, in_8_bits
+from splitaudit_common.pictures.decoding import Doubt, in_8_bits, open_image
 from splitaudit_common.pictures.processors import own_processor
+from splitaudit_common.sequences import sound, text
+from splitaudit_common.sequences.content import Content, padded, ragged
 from splitaudit_edge.data.source import Array, Sample
 
 
@@ -26,7 +30,7 @@ def _resized(image: Image.Image, settings: Preprocessing) -> Image.Image:
         size = [int(settings.resize[0] * side / shorter) for side in image.size]
     else:
         size = list(reversed(settings.resize or (height, width)))
-    image = image.resize((size[0], size[1]), Image.Resampling.BILINEAR)
+    image = image.resize((size[0], size[1]), Image.Resampling[settings.interpolation.upper()])
     left, top = round((image.width - width) / 2), round((image.height - height) / 2)
     return image.crop((left, top, left + width, top + height))
 
@@ -58,6 +62,10 @@ class Prepared(NamedTuple):
 
 
 def prepare(sample: Sample, settings: Preprocessing) -> Prepared:
+    if (kind := sample.kind if isinstance(sample, Content) else None) != settings.sequence:
+        raise InputError(f"a sample is {kind or 'an image or numbers'}, which the model does not take")
+    if isinstance(sample, Content):
+        return Prepared(sample.values, Doubt(0), None)
     if not isinstance(sample, Image.Image):
         return Prepared(_as_the_model_takes(sample, settings), Doubt(0), None)
     if len(settings.shape) != 3 or settings.shape[0] not in (1, 3):
@@ -74,6 +82,22 @@ def prepare(sample: Sample, settings: Preprocessing) -> Prepared:
     if settings.resize or (image.height, image.width) != settings.shape[1:]:
         image, doubts = _resized(image, settings), doubts if settings.resize else doubts | Doubt.STRETCHED
     return Prepared(np.asarray(image).reshape(*settings.shape[1:], settings.shape[0]), doubts, picture)
+
+
+def batch_of(arrays: Sequence[Array], settings: Preprocessing) -> Array:
+    return ragged(arrays) if settings.sequence else np.stack(arrays)
+
+
+def sample_in(file: bytes, name: str, settings: Preprocessing) -> Sample:
+    """Reads a file that a program has sent to be classified."""
+    if settings.sequence:
+        return text.read(file, name) if settings.sequence == "text" else sound.read(file, name)
+    if len(settings.shape) > 1:
+        return open_image(file, name)
+    try:
+        return np.array(re.split(r"\s*[,;\s]\s*", file.decode("utf-8-sig").strip()), np.float64)
+    except ValueError as error:
+        raise InputError(f"{name} must hold one row of {settings.shape[0]} numbers, and no header") from error
 
 
 class Augment:
@@ -109,6 +133,8 @@ def _for_each_value(per_channel: tuple[float, ...], shape: tuple[int, ...], chan
 
 
 def to_inputs(batch: Array, settings: Preprocessing) -> Tensor:
+    if settings.sequence:
+        return torch.from_numpy(padded(batch))
     pixels = batch.dtype == np.uint8
     batch = batch[..., ::-1] if settings.bgr else batch
     inputs = np.divide(batch, 255, dtype=np.float32) if pixels else batch

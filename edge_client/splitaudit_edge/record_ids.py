@@ -10,6 +10,7 @@ import numpy as np
 from splitaudit_common.evidence.requests import any_suffix, keyed_id
 from splitaudit_common.names import as_posix, record_id
 from splitaudit_common.searches import search_in
+from splitaudit_common.sequences import sound
 from splitaudit_edge.data.columns import Column, digests_of
 from splitaudit_edge.data.folders import IMAGE_SUFFIXES
 from splitaudit_edge.data.source import Array
@@ -28,7 +29,11 @@ def paths_named(name: str, edge: str) -> list[str]:
 def converted_keys(path: str) -> list[int]:
     """Returns the keys that a file would have as each type of image."""
     stem = posixpath.splitext(path)[0]
-    return [key_of(stem + spelling) for suffix in IMAGE_SUFFIXES for spelling in (suffix, suffix.upper())]
+    return [
+        key_of(stem + spelling)
+        for suffix in (*IMAGE_SUFFIXES, *sound.SUFFIXES)
+        for spelling in (suffix, suffix.upper())
+    ]
 
 
 def former_keys(split: DecodedSplit) -> dict[int, int]:

@@ -29,7 +29,16 @@ from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job, NodeService, Work, progress
 from splitaudit_common.rpc.asking import Asking
-from splitaudit_common.rpc.jobs import EMBED, EVALUATE, FINE_TUNE, RECALIBRATE, SUM_GRADIENTS, TRAIN, JobKind
+from splitaudit_common.rpc.jobs import (
+    EMBED,
+    EVALUATE,
+    FINE_TUNE,
+    RECALIBRATE,
+    SUM,
+    SUM_GRADIENTS,
+    TRAIN,
+    JobKind,
+)
 from splitaudit_common.rpc.pieces import received, reply
 from splitaudit_common.rpc.serving import Context
 from splitaudit_common.rpc.v1 import node_pb2 as pb
@@ -48,6 +57,7 @@ from splitaudit_edge.recalibration import recalibrate
 from splitaudit_edge.rescanning import LiveData
 from splitaudit_edge.reviewing import describe_loss, report_on
 from splitaudit_edge.served_marks import marks_as_served
+from splitaudit_edge.summing import sum_features
 from splitaudit_edge.training import fine_tune, sum_gradients, train
 from splitaudit_edge.vouching import vouch
 
@@ -59,6 +69,7 @@ JOBS: dict[JobKind, Callable[[Driver, list[Any]], Work]] = {
     SUM_GRADIENTS: sum_gradients,
     FINE_TUNE: fine_tune,
     EMBED: embed,
+    SUM: sum_features,
 }
 
 

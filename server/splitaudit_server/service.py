@@ -1,19 +1,24 @@
 """The server's Node service: it opens a job for one edge, and waits until that edge commits."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from splitaudit_common.errors import OutageError
-from splitaudit_common.evidence.answers import Fact
+from splitaudit_common.evidence.answers import Answer, Fact, StoreListing
+from splitaudit_common.evidence.questions import Enquiry, Solve, TakeStock
+from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.identity.keyring import Keyring
+from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job, NodeService, Work
 from splitaudit_common.rpc.serving import when_over
 from splitaudit_common.rpc.v1 import node_pb2 as pb
+from splitaudit_server.held_sums import HeldSums, Origin
 from splitaudit_server.jobs import JOBS
 from splitaudit_server.jobs.job import ServerJob
+from splitaudit_server.solving import solve
 
 
 @dataclass
@@ -35,6 +40,34 @@ class ServerService(NodeService):
     def __init__(self, node: Node, keyring: Keyring) -> None:
         super().__init__(node, keyring)
         self.jobs: OpenJobs = {}
+        self._sums = HeldSums(node.config.store)
+
+    def answer(self, lease: Lease, question: Enquiry) -> Generator[pb.JobEvent, None, Answer]:
+        if isinstance(question, Solve):
+            return solve(self.node, lease, question)
+        return (yield from super().answer(lease, question))
+
+    def _solved_from(self) -> dict[Origin | None, str]:
+        """Returns the sums from which the stored states were last solved, each with such a state."""
+        stored = set(self.node.store.ids())
+        latest = {
+            entry.state: entry.fact.question
+            for entry in self.node.log.entries()
+            if entry.state in stored and entry.fact and isinstance(entry.fact.question, Solve)
+        }
+        return {(asked.pair, source): state for state, asked in latest.items() for source in asked.sources}
+
+    def stock(self, question: TakeStock) -> Generator[pb.JobEvent, None, StoreListing]:
+        """Lists sums by a state that was solved from them. Others get a name that no log can clear."""
+        listing = yield from super().stock(question)
+        origins = self._sums.origins()
+        states = self._solved_from() if origins else {}
+        names = {states.get(origin, path.stem) for path, origin in origins.items()}
+        return listing.replacing(cached_from=tuple(sorted(names)))
+
+    def wipe(self, order: Wiping) -> Iterator[pb.JobEvent]:
+        yield from super().wipe(order)
+        self._sums.keep_only(self._solved_from() if self._sums.origins() else ())
 
     def work(self, job: Job, questions: list[Any]) -> Work:
         self.jobs[job.id, job.edge] = opened = OpenJob(JOBS[job.kind](job.node, job.lease, questions))

@@ -13,9 +13,9 @@ from splitaudit_common.evidence.questions import Pair
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.models import half as half_module
 from splitaudit_common.models.agreement import require_agreement
-from splitaudit_common.models.building import TwoModules
 from splitaudit_common.models.cutting import TracedModel
 from splitaudit_common.models.half import Half, to_wire
+from splitaudit_common.models.pair import TwoModules
 from splitaudit_common.models.recalibration import CalibrationPass
 from splitaudit_common.models.statistics import hold_still
 from splitaudit_common.node.served import ServedModule

@@ -11,9 +11,9 @@ from torch import nn
 
 from splitaudit_common.config import ModelConfig, Preprocessing
 from splitaudit_common.errors import InputError
-from splitaudit_common.models.building import TwoModules
 from splitaudit_common.models.cutting import TracedModel
 from splitaudit_common.models.half import Half, to_wire
+from splitaudit_common.models.pair import TwoModules
 from support import slow
 
 SHAPE = (1, 4, 4)

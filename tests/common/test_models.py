@@ -1,4 +1,5 @@
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -10,11 +11,12 @@ from splitaudit_common.config import ModelConfig, Preprocessing
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Align
 from splitaudit_common.models.alignment import align
-from splitaudit_common.models.building import TwoModules, build_model
+from splitaudit_common.models.building import build_model
 from splitaudit_common.models.cutting import TracedModel
 from splitaudit_common.models.folding import notes_on
 from splitaudit_common.models.half import Half, to_wire
 from splitaudit_common.models.norms import statistics_layers
+from splitaudit_common.models.pair import TwoModules
 from splitaudit_common.models.recalibration import CalibrationPass
 from splitaudit_common.models.sharing import Lane, SharedForward
 from support import USER_MODEL, slow
@@ -277,3 +279,25 @@ def test_pooling_before_batchnorm_changes_no_bit_whatever_the_sign_of_gamma(side
         module.train()
         half.inference.run(module, inputs)
     assert module.block1.bn.num_batches_tracked == 1, "a module in training mode runs as it is written"
+
+
+def test_states_of_a_model_in_two_modules_each_run_with_their_own_weights():
+    _, (half, state) = halves(TwoModules((Branching(), Back())).eval(), (3,), "edge")
+    states = [state.replacing({"fc.bias": torch.full((2,), float(n))}) for n in range(3)]
+    inputs = half.sample_inputs()
+    shared = dict(SharedForward(half, [Lane(each, half.bind(each)) for each in states])(inputs))
+    for number, each in enumerate(states):
+        assert torch.equal(shared[number][0], half.graph.run(half.bind(each), inputs)[0])
+
+
+def test_another_thread_goes_on_serving_while_a_model_is_traced():
+    serving, answers = nn.Linear(3, 2), []
+
+    class Interrupted(nn.Sequential):
+        def forward(self, x):
+            with ThreadPoolExecutor(1) as pool:
+                answers.append(pool.submit(serving, torch.ones(1, 3)).result())
+            return super().forward(x)
+
+    TracedModel(Interrupted(nn.Linear(3, 3), nn.Linear(3, 2)), (3,))
+    assert all(torch.equal(answer, serving(torch.ones(1, 3))) for answer in answers)

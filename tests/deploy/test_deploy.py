@@ -30,6 +30,7 @@ HEAVY = {
     "prometheus-client",
     "pyarrow",
     "scikit-learn",
+    "soundfile",
     "tomlkit",
     "torchvision",
 }

@@ -146,7 +146,7 @@ def test_a_table_with_headings_of_its_own_is_read_or_shown(tmp_path):
     write(tmp_path / "all.csv", "lesion,scan,dx\nL1,a.png,mole\nL2,b.png,wart\n")
     assert names_in(opened(tmp_path / "all.csv", label_column="dx"), "train") == ["mole", "wart"]
     write(tmp_path / "all.csv", "lesion,image_id,dx\nL1,a,mole\nL2,b,wart\n")
-    with pytest.raises(InputError, match=r"column of image files.* It has lesion, image_id, dx"):
+    with pytest.raises(InputError, match=r"column of files.* It has lesion, image_id, dx"):
         opened(tmp_path / "all.csv", label_column="dx")
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from splitaudit_common.config import Side
 from splitaudit_common.documents import Digest, Document, added
-from splitaudit_common.evidence.questions import Epoch, Forget, JobQuestion, Question, Recalibration
+from splitaudit_common.evidence.questions import Epoch, Forget, JobQuestion, Question, Recalibration, Solve
 from splitaudit_common.evidence.version import Version
 
 Number = Annotated[int, Field(ge=0, lt=2**53)]
@@ -257,7 +257,8 @@ class StoreListing(Document):
     states: tuple[str, ...]
     optimisers: tuple[str, ...]
     exclusions: dict[str, Excluded]
-    cached_from: tuple[str, ...] = added(())  # The edge has cached the output of these states' frozen parts.
+    # An edge has cached the output of these states' frozen parts, and the server has their heads' sums.
+    cached_from: tuple[str, ...] = added(())
 
 
 class FrozenPart(Document):
@@ -377,6 +378,7 @@ class Entry(Document):
         inputs[side].add(self.parent)
         question = self.fact.question if self.fact else None
         pairs = question.pairs if isinstance(question, JobQuestion) else ()
+        pairs += (question.pair,) if isinstance(question, Solve) else ()
         if isinstance(question, Epoch):
             pairs += (question.origin,) if question.origin else ()
             inputs["edge"].add(question.edge_optimiser)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from splitaudit_common.config import DataConfig, Preprocessing
+from splitaudit_common.config import DataConfig, Preprocessing, SequenceKind
 from splitaudit_common.documents import Document, added
 from splitaudit_common.evidence.manifest import Manifest
 
@@ -115,6 +115,7 @@ class DataOutline(Document):
     test: tuple[int, ...]
     shape: tuple[int, ...]  # This is the commonest shape among the first samples.
     ready: bool  # The samples are arrays of numbers, and not images.
+    sequence: SequenceKind | None = added(None)
     eight_bits: bool = added(False)  # Those numbers are uint8.
     warnings: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()  # These are the first few files that are not samples.

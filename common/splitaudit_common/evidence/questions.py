@@ -148,6 +148,33 @@ class Embed(Document):
         return (self.pair,)
 
 
+class Sum(Document):
+    """Asks an edge to bring the server's sums of its features up to date with a roster.
+
+    The features are what the head of `pair` reads. The edge caches any that it lacks, as for Embed.
+    """
+
+    kind: Literal["sum"] = "sum"
+    edge: str
+    pair: Pair
+    roster: Digest
+    added_classes: tuple[str, ...] = ()
+    afresh: bool = False  # Every feature is summed again, and the server holds that under the lease only.
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return (self.pair,)
+
+
+class Solve(Document):
+    """Asks the server for a copy of its half of `pair`, whose head is solved from the sums of `sources`."""
+
+    kind: Literal["solve"] = "solve"
+    pair: Pair
+    sources: tuple[Source, ...] = Field(min_length=1)
+    added_classes: tuple[str, ...] = ()
+
+
 class Epoch(Document):
     """Asks for one pass of training over one edge's data."""
 
@@ -384,9 +411,9 @@ class ServedMarks(Document):
     focus: tuple[Annotated[int, Field(ge=0)], ...] = ()  # This has the same meaning as in Count.
 
 
-JobQuestion = Recalibration | Count | Epoch | Gradients | Tune | Embed
+JobQuestion = Recalibration | Count | Epoch | Gradients | Tune | Embed | Sum
 Derivation = Mix | Align | Initialise | Compare | Unseeded
 AboutData = TakeRoster | Account | Survey | Vouch | ServedMarks
 # None of these needs a job, so they travel by the RPC Ask.
-Enquiry = Derivation | AboutData | TakeStock | Trace | Declare | Freeze | ListAddedClasses
+Enquiry = Derivation | AboutData | TakeStock | Trace | Declare | Freeze | ListAddedClasses | Solve
 Question = Annotated[JobQuestion | Enquiry | Attest, Field(discriminator="kind")]

@@ -77,7 +77,7 @@ class Recipe(Document):
     """Holds all that is needed to repeat one step of a lineage."""
 
     format: Literal[1]
-    kind: Literal["base", "train", "recalibrate"]
+    kind: Literal["base", "train", "recalibrate", "solve"]
     # The version that the step started from. It is empty for a base, or for training from a seed.
     parent: str = ""
     settings: dict[str, JsonValue] = Field(default_factory=dict)

@@ -82,8 +82,8 @@ class _Comparison:
         self._traced, self._halves, self._tensors = traced, halves, tensors
         self._states = [half.adopt({key: tensors[key] for key in half.layout.tensors}) for half in halves]
         self._plain = _loaded(built, tensors)
-        self._inputs = sample_like((BATCH, *traced.sample.shape[1:])).flip(0)
-        self._nudged = self._inputs * (1 + _NUDGE * self._inputs.flip(0))
+        self._inputs = traced.example(BATCH).flip(0)
+        self._nudged = self._inputs * (1 + _NUDGE * sample_like(tuple(self._inputs.shape)))
 
     def _buffers(self) -> dict[str, Tensor]:
         kinds = self._traced.statistics.kinds
@@ -173,7 +173,7 @@ def _warmed(built: nn.Module, traced: TracedModel) -> Tensors:
     for norm in norms:
         norm.training, norm.momentum = True, 0.9
     if norms:
-        traced.ending.scores(model, sample_like((BATCH, *traced.sample.shape[1:])))
+        traced.ending.scores(model, traced.example(BATCH))
     return {key: tensor.detach() for key, tensor in tensors_of(model).items()}
 
 

@@ -12,73 +12,44 @@ from torch import nn
 from splitaudit_common.errors import InputError
 from splitaudit_common.models import compact, hugging_face
 from splitaudit_common.models.devices import OnDevice
-from splitaudit_common.user_code import HUGGING_FACE, blame, load_object, split_reference
+from splitaudit_common.models.pair import TwoModules
+from splitaudit_common.user_code import HUGGING_FACE, TIMM, blame, load_object, split_reference
 
-TIMM = "timm:"
 # Initialisation and dropout draw from torch's one generator, so seeded work takes turns.
 GENERATOR_LOCK = threading.RLock()
 
 
-class TwoModules(nn.Module):
-    """Wraps a model that was given as its two halves, each of which is run whole and never traced."""
-
-    def __init__(self, halves: tuple[nn.Module, ...] | Mapping[str, nn.Module]) -> None:
-        super().__init__()
-        named = dict(halves) if isinstance(halves, Mapping) else {"edge": halves[0], "server": halves[1]}
-        self.halves = list(named.values())  # This is a plain list, so that it adds no state keys.
-        first, second = ({key.split(".")[0] for key in half.state_dict()} for half in self.halves)
-        if isinstance(halves, Mapping) or first & second:
-            self._modules.update(named)
-            return
-        # A pair whose keys do not clash keeps them as they are.
-        for side, half, names in zip(named, self.halves, (first, second), strict=True):
-            # A child with no state may still have a mode, hooks and constants, and may share its name.
-            self._modules.update({n if n in names else f"{side}_{n}": m for n, m in half._modules.items()})
-            self._parameters.update(half._parameters)
-            self._buffers.update(half._buffers)
-            self._non_persistent_buffers_set |= half._non_persistent_buffers_set
-
-    def _apply(self, fn: Callable[[Any], Any], recurse: bool = True) -> "TwoModules":
-        """Moves both halves too, and keeps their buffers listed here, since moving a buffer replaces it."""
-        shared = [
-            (half, n)
-            for half in self.halves
-            for n, each in half._buffers.items()
-            if self._buffers.get(n) is each
-        ]
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        for half in self.halves:
-            half._apply(fn, recurse=False)
-        self._buffers.update({name: half._buffers[name] for half, name in shared if name in self._buffers})
-        return self
-
-    def train(self, mode: bool = True) -> "TwoModules":
-        for half in self.halves:
-            half.train(mode)
-        return super().train(mode)
-
-    def forward(self, inputs: Any) -> Any:
-        crossing = self.halves[0](inputs)
-        return self.halves[1](*crossing) if isinstance(crossing, tuple) else self.halves[1](crossing)
-
-
 def is_from_a_zoo(source: str) -> bool:
     return source.startswith((TIMM, HUGGING_FACE)) or (
-        source != compact.NAME and not split_reference(source)[0]
+        source not in (compact.NAME, compact.PERCEPTRON) and not split_reference(source)[0]
     )
+
+
+def _timm() -> Any:
+    try:
+        import timm
+    except ImportError as error:
+        raise InputError('timm models need the timm extra: pip install ".[timm]"') from error
+    return timm
+
+
+def timm_weights(source: str) -> dict[str, torch.Tensor]:
+    library = _timm()
+    try:
+        return dict(library.create_model(source.removeprefix(TIMM), pretrained=True).state_dict())
+    except Exception as error:
+        raise InputError(f"cannot get the weights of {source}: {str(error).splitlines()[0]}") from error
 
 
 def _factory(source: str, classes: int, channels: int) -> Callable[..., Any]:
     if source == compact.NAME:
         return partial(compact.compact_cnn, num_classes=classes, in_channels=channels)
+    if source == compact.PERCEPTRON:
+        return partial(compact.perceptron, num_classes=classes, features=channels)
     if source.startswith(HUGGING_FACE):
         return partial(hugging_face.untrained, source.removeprefix(HUGGING_FACE), num_labels=classes)
     if source.startswith(TIMM):
-        try:
-            import timm
-        except ImportError as error:
-            raise InputError('timm models need the timm extra: pip install ".[timm]"') from error
-        return partial(timm.create_model, source.removeprefix(TIMM), num_classes=classes)
+        return partial(_timm().create_model, source.removeprefix(TIMM), num_classes=classes)
     if split_reference(source)[0]:
         found = load_object(source)
         if isinstance(found, nn.Module):

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from torch import nn
 
-NAME = "compact-cnn"
+NAME, PERCEPTRON = "compact-cnn", "mlp"
 CUT = "block2"
 
 
@@ -27,3 +27,13 @@ def compact_cnn(num_classes: int = 10, in_channels: int = 3) -> nn.Sequential:
     head.add_module("flatten", nn.Flatten())
     head.add_module("fc", nn.Linear(in_channels, num_classes))
     return nn.Sequential(layers)
+
+
+def perceptron(num_classes: int, features: int, width: int = 64) -> nn.Module:
+    """Returns a small network for rows of numbers. Its first layer brings every column to one scale."""
+
+    def block(inputs: int) -> nn.Module:
+        return nn.Sequential(nn.Linear(inputs, width), nn.BatchNorm1d(width), nn.ReLU())
+
+    layers = {"scale": nn.BatchNorm1d(features), "block1": block(features), "block2": block(width)}
+    return nn.Sequential(OrderedDict(layers | {"head": nn.Linear(width, num_classes)}))

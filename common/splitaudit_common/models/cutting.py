@@ -12,14 +12,16 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from splitaudit_common.errors import InputError, listing
-from splitaudit_common.models.building import GENERATOR_LOCK, TwoModules
+from splitaudit_common.models.building import GENERATOR_LOCK
 from splitaudit_common.models.devices import OnDevice
+from splitaudit_common.models.encoders import SequenceModel
 from splitaudit_common.models.failures import ModelFailsError
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.logits import squashing_in
 from splitaudit_common.models.modes import Modes, twin_of
 from splitaudit_common.models.norms import tensors_of
 from splitaudit_common.models.outputs import choose_output, outputs_of
+from splitaudit_common.models.pair import TwoModules
 from splitaudit_common.models.statistics import find_statistics
 from splitaudit_common.models.tracing import Ending, graph_of_two, trace
 
@@ -89,7 +91,8 @@ class TracedModel:
         them.
         """
         self.model = model  # This is never run, so that it keeps nothing that was made from its weights.
-        self.sample = sample_like((SAMPLES, *shape))
+        self._shape = shape
+        self.sample = self.example(SAMPLES)
         self._size_lazy_tensors()
         self.modes = Modes(model)
         with OnDevice(torch.device("cpu")):
@@ -105,6 +108,12 @@ class TracedModel:
             weight.requires_grad_(name in self.modes.learnable)
         self._sizes = {key: tensor.numel() for key, tensor in model.named_parameters()}
         self._norms = {key for key, kind in self.statistics.kinds.items() if kind == "mean"}
+
+    def example(self, samples: int) -> Tensor:
+        """Returns a batch of inputs that is the same everywhere."""
+        if isinstance(self.model, SequenceModel):
+            return self.model.example(samples)
+        return sample_like((samples, *self._shape))
 
     def _size_lazy_tensors(self) -> None:
         """Runs a model once if that is what gives some of its tensors their shapes or first values."""

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from splitaudit_common.documents import digest_of
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Frozen
-from splitaudit_common.models.building import TwoModules
 from splitaudit_common.models.cutting import SAMPLES, halve
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.half import Half
+from splitaudit_common.models.pair import TwoModules
 from splitaudit_common.states.state import State
 
 

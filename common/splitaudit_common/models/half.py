@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -15,16 +16,17 @@ from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.manifest import Manifest, NormSettings, TensorEntry, layer_of
 from splitaudit_common.evidence.questions import MOST_SAMPLES
 from splitaudit_common.models import seeding
-from splitaudit_common.models.building import TwoModules, build_model
+from splitaudit_common.models.building import build_model
 from splitaudit_common.models.cutting import TracedModel, close, halve, sample_like
 from splitaudit_common.models.devices import move_attributes
 from splitaudit_common.models.graph import Graph
-from splitaudit_common.models.head import find_head, grow_head, with_rows
+from splitaudit_common.models.head import features_before, find_head, grow_head, with_rows
 from splitaudit_common.models.in_place import in_place
 from splitaudit_common.models.logits import squashing_in
 from splitaudit_common.models.modes import layers_of
 from splitaudit_common.models.norms import normalises, statistics_layers, tensors_of
 from splitaudit_common.models.outputs import USUAL
+from splitaudit_common.models.pair import TwoModules
 from splitaudit_common.models.pooling import pooling_before_norms
 from splitaudit_common.states.state import State, entry_of
 
@@ -62,6 +64,7 @@ class Half:
                 f"({listing(config.classes, 4)}). Set its size with --arg, or name its classes in order "
                 "with --classes."
             )
+        self._free_axes = 1 if config.preprocessing.sequence else 0  # Samples may be of any length.
         self.one_logit = traced.ending.one_logit
         self.config, self.side, self.device = config, side, torch.device(device)
         edge, server = (graph.pooling_first(traced.model) for graph in traced.cut(config.cut))
@@ -89,6 +92,7 @@ class Half:
         self.layout = self.capture(self._template).manifest
         self._model_head = find_head(traced.model, server, 1 if self.one_logit else classes)
         self.head = self._model_head if side == "server" else ""
+        self.head_width = features_before(traced.model, self._model_head)
         learnable = {name: weight for name, weight in traced.model.named_parameters() if weight.requires_grad}
         # These are the shapes of the trainable weights of both halves.
         self.weights = {name: tuple(weight.shape) for name, weight in learnable.items()}
@@ -281,12 +285,15 @@ class Half:
         return module
 
     def largest_batch_bytes(self) -> int:
-        """Returns a bound on the bytes of a batch, a gradient of the scores, or masks for the weights."""
+        """Returns a bound on the bytes of a batch, a gradient of the scores, or masks, or a head's sums."""
+        if self.config.preprocessing.sequence:
+            return sys.maxsize
         examples = to_wire(self._examples)
         sample = sum(math.prod(_tail(each)) * each.element_size() for each in examples)
         most = (MOST_SAMPLES + 1) * max(sample, torch.float64.itemsize * len(self.config.classes))
         weights = torch.float32.itemsize * sum(map(math.prod, self.weights.values()))
-        return max(weights, most + sum(each.nbytes for each in examples))
+        sums = torch.int64.itemsize * (self.head_width + 1) * (self.head_width + len(self.config.classes))
+        return max(weights, sums, most + sum(each.nbytes for each in examples))
 
     def from_wire(
         self, tensors: Sequence[Tensor], graph: Graph | None = None, examples: Sequence[Any] = ()
@@ -310,7 +317,7 @@ class Half:
             if (
                 tensor.dtype != example.dtype
                 or tensor.ndim != example.ndim
-                or _tail(tensor) != _tail(example)
+                or _tail(tensor)[self._free_axes :] != _tail(example)[self._free_axes :]
             ):
                 raise InputError(
                     f"a tensor of {tensor.dtype} {tuple(tensor.shape)} came, where the model takes "
@@ -325,6 +332,8 @@ class Half:
         return values
 
     def sample_inputs(self) -> list[Any]:
+        if self.config.preprocessing.sequence and self.side == "edge":
+            return self.from_wire(self._examples)
         inputs = [
             sample_like(tuple(each.shape)).abs()
             if isinstance(each, Tensor) and each.is_floating_point()

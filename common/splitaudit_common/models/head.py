@@ -23,6 +23,12 @@ def find_head(model: nn.Module, server: Graph, outputs: int) -> str:
     return heads[-1] if heads else ""
 
 
+def features_before(model: nn.Module, head: str) -> int:
+    """Returns how many features the head reads, or 0 if it is no linear layer."""
+    layer = model.get_submodule(head) if head else None
+    return layer.in_features if isinstance(layer, nn.Linear) else 0
+
+
 def with_rows(tensor: Tensor, rows: int) -> Tensor:
     """Pads the tensor to this many rows with zeros, so that growing gives the same bits on every platform."""
     return torch.cat([tensor, tensor.new_zeros(rows - len(tensor), *tensor.shape[1:])])

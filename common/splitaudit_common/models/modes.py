@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 from splitaudit_common.errors import InputError
-from splitaudit_common.models.building import TwoModules
 from splitaudit_common.models.norms import tensors_of
+from splitaudit_common.models.pair import TwoModules
 from splitaudit_common.user_code import blame
 
 
@@ -44,7 +44,7 @@ def _switch(model: nn.Module, training: bool) -> None:
 
 def _has_own_code(layer: nn.Module) -> bool:
     kind = type(layer)
-    return kind is not TwoModules and (kind.train, kind.eval) != (nn.Module.train, nn.Module.eval)
+    return not isinstance(layer, TwoModules) and (kind.train, kind.eval) != (nn.Module.train, nn.Module.eval)
 
 
 class Modes:

@@ -10,6 +10,7 @@ from splitaudit_common.models.cutting import SAMPLES
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.half import Half
 
+_SEQUENCES_AT_ONCE = 16  # All are padded to the longest, so a larger batch saves nothing.
 _LARGEST_ACTIVATION = 24 << 20  # A much larger block would be mapped afresh by malloc each time.
 
 
@@ -28,5 +29,7 @@ def evaluation_batch(half: Half) -> int:
 
     Every message and every call of a layer has a fixed cost, which a large batch spreads.
     """
+    if half.config.preprocessing.sequence:
+        return _SEQUENCES_AT_ONCE
     fewest = min(512, max(4, 200_000 // math.prod(half.config.preprocessing.shape)))
     return max(fewest, min(512, 4 * fewest, _LARGEST_ACTIVATION // sample_bytes(half, half.whole)))

@@ -4,6 +4,7 @@ import copy
 import dis
 import functools
 import sys
+import threading
 import traceback
 import weakref
 from collections.abc import Callable, Collection, Iterator
@@ -19,6 +20,7 @@ from splitaudit_common.models.norms import normalises
 from splitaudit_common.user_code import place_in_code
 
 Site = tuple[CodeType, int]  # One instruction of the user's code, given as its code object and its offset.
+_TRACING = threading.Lock()  # Two traces at once would undo each other's patches in the wrong order.
 _CONSTANT = (bool, int, float, str, torch.dtype)
 
 
@@ -31,7 +33,7 @@ class Tracer(fx.Tracer):
     def __init__(self, whole: Collection[str]) -> None:
         """`whole` names more layers that are not to be traced into."""
         super().__init__()
-        self._whole = whole
+        self._whole, self._thread = whole, threading.get_ident()
         self.scopes: dict[fx.Node, tuple[str, ...]] = {}
         self._inside: list[str] = []
 
@@ -39,7 +41,21 @@ class Tracer(fx.Tracer):
         is_whole = module_qualified_name.partition(".")[2] in self._whole
         return is_whole or normalises(m) or super().is_leaf_module(m, module_qualified_name)
 
+    @property
+    def _stands_aside(self) -> bool:
+        """fx patches every module in the process while it traces, and other threads may be serving."""
+        return threading.get_ident() != self._thread
+
+    def trace(self, root: Any, concrete_args: Any = None) -> fx.Graph:
+        with _TRACING:
+            return super().trace(root, concrete_args)
+
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: Any) -> Any:
+        return attr_val if self._stands_aside else super().getattr(attr, attr_val, parameter_proxy_cache)
+
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if self._stands_aside:
+            return forward(*args, **kwargs)
         try:
             self._inside.append(self.path_of_module(m))
         except NameError:  # The module was made on the spot, as in nn.ReLU()(x).
@@ -100,11 +116,12 @@ class GuidedTracer(Tracer):
         weakref.finalize(value, self.examples.pop, node, None)  # Otherwise every activation would be kept.
         return value
 
-    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: Any) -> Any:
-        return attr_val if self._computing else super().getattr(attr, attr_val, parameter_proxy_cache)
+    @property
+    def _stands_aside(self) -> bool:
+        return self._computing or super()._stands_aside
 
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if self._computing:
+        if self._stands_aside:
             return forward(*args, **kwargs)
         with _lengths_traced(m):
             return super().call_module(m, forward, args, kwargs)

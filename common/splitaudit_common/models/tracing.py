@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, fx, nn
 
 from splitaudit_common.errors import InputError
-from splitaudit_common.models.building import TwoModules
 from splitaudit_common.models.devices import OnDevice, names_a_device
 from splitaudit_common.models.graph import Graph, Step, attribute
 from splitaudit_common.models.logits import LastSquash
 from splitaudit_common.models.modes import Modes, twin_of
 from splitaudit_common.models.norms import tensors_of
 from splitaudit_common.models.outputs import outputs_of, scores_of, two_scores
+from splitaudit_common.models.pair import TwoModules
 from splitaudit_common.models.tracers import Tracer, trace_by_example
 from splitaudit_common.user_code import blame
 
@@ -198,10 +198,10 @@ def graph_of_two(model: nn.Module, sample: Tensor, ending: Ending) -> Graph:
         return node
 
     def call(number: int, scope: str, inputs: list[fx.Node], how: Any, *fixed: str) -> fx.Node:
-        half = add(
-            graph.call_function(list.__getitem__, (add(graph.get_attr("halves"), scope), number)), scope
-        )
+        # Each of these steps has the half's keys, so that states which differ never share the fetched half.
         keys = _keys_read(model, model.halves[number], names)
+        both = add(graph.get_attr("halves"), scope, keys)
+        half = add(graph.call_function(list.__getitem__, (both, number)), scope, keys)
         return add(graph.call_function(how, (*fixed, half, *inputs)), scope, keys, devices.needed)
 
     crossing = [call(0, "edge", [first], _call_half)]

@@ -54,6 +54,7 @@ class Lease:
     named_samples: dict[str, Any] = field(default_factory=dict)
     trials: dict[str, Any] = field(default_factory=dict)  # An edge keeps a dry run's exclusions here.
     gradients: dict[Hashable, Any] = field(default_factory=dict)  # The server sums a method's gradients here.
+    sums: dict[Hashable, Any] = field(default_factory=dict)  # The server has each edge's latest sums here.
     rounds: dict[Hashable, Any] = field(default_factory=dict)  # Edges that train together meet here.
     saw_data: bool = False  # Once this is set, the edge takes in no changed files until the lease ends.
 

@@ -118,7 +118,7 @@ class NodeService(NodeServicer, ABC):
             return frozen_part(self.node, lease, question)
         if isinstance(question, ask.ListAddedClasses):
             return AddedClasses(names=self.node.added_classes_of(self.node.state(question.state, lease)))
-        raise InputError("only an edge has data")
+        raise InputError(f"a question of the kind {question.kind} is not for the {self.node.half.side}")
 
     def survey(
         self, lease: Lease, forget: ask.Forget, asking: Asking
@@ -152,7 +152,9 @@ class NodeService(NodeServicer, ABC):
         node = self.node
         names = {pair.of(node.half.side) for question in questions for pair in question.pairs}
         lists = [node.added_classes_of(node.state(name, lease, measuring=True)) for name in names]
-        lists += [question.added_classes for question in questions if isinstance(question, ask.Epoch)]
+        lists += [
+            question.added_classes for question in questions if isinstance(question, ask.Epoch | ask.Sum)
+        ]
         return node.working_with(max(lists, key=len))
 
     def RunJob(self, request: pb.Json, context: Context) -> Iterator[pb.JobEvent]:

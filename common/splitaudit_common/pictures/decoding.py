@@ -9,17 +9,13 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from splitaudit_common.config import Preprocessing
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, UnreadableError
 
 NO_HEIC = "HEIC is not read. Convert such photos to JPEG or PNG"
 _BRANDS = {b"heic": NO_HEIC, b"heix": NO_HEIC, b"mif1": NO_HEIC, b"avif": "AVIF needs Pillow 11.3 or later"}
 _NAME, _DEEP_COLOUR = "splitaudit.name", "splitaudit.deep"
 _FLAT = 8  # Colours that differ by no more than this, out of 255, hold no picture.
 _DARK = 16  # An image with no value above this, out of 255, is nearly black.
-
-
-class UnreadableImageError(InputError):
-    """One image is missing, damaged or half written. That says nothing about the others."""
 
 
 class Doubt(enum.IntFlag):
@@ -78,11 +74,11 @@ def open_image(file: Path | bytes, name: object) -> Image.Image:
             image.info[_NAME] = (name, frames, image.getexif().get(ExifTags.Base.Orientation))
             return image
     except UnidentifiedImageError as error:
-        raise UnreadableImageError(
+        raise UnreadableError(
             f"cannot read the image {name}: {_BRANDS.get(brand, 'it is no image')}"
         ) from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
-        raise UnreadableImageError(f"cannot read the image {name}: {error}") from error
+        raise UnreadableError(f"cannot read the image {name}: {error}") from error
 
 
 def _guess_white(values: np.ndarray, name: object) -> Doubt:

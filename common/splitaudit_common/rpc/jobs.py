@@ -18,6 +18,7 @@ from splitaudit_common.evidence.questions import (
     Gradients,
     JobQuestion,
     Recalibration,
+    Sum,
     Tune,
 )
 
@@ -40,7 +41,8 @@ TRAIN = JobKind(Epoch, "Training")
 SUM_GRADIENTS = JobKind(Gradients, "Taking gradients")
 FINE_TUNE = JobKind(Tune, "Fine-tuning")
 EMBED = JobKind(Embed, "Running the frozen part")
-JOB_KINDS = (RECALIBRATE, EVALUATE, TRAIN, SUM_GRADIENTS, FINE_TUNE, EMBED)
+SUM = JobKind(Sum, "Summing the features")
+JOB_KINDS = (RECALIBRATE, EVALUATE, TRAIN, SUM_GRADIENTS, FINE_TUNE, EMBED, SUM)
 
 
 class JobRequest(Document):

@@ -179,6 +179,9 @@ def train(
         "VERSION",
         names=["--from"],
     ),
+    solve: bool = flag(
+        "--solve", "Freeze all but the last layer, and solve that. An erasure then subtracts."
+    ),
     export: Export = None,
     skip_away: SkipAway = False,
 ) -> Shown:
@@ -186,7 +189,7 @@ def train(
     need_a_home(target, export)
     settings = schedule.settings() | basing.settings() | limit.settings() | opts.given(**vars(publishing))
     with target.open(checkpoint) as site:
-        made = site.train(checkpoint or start, skip_away=skip_away, **settings)
+        made = site.train(checkpoint or start, skip_away=skip_away, solve=solve, **settings)
         if export:
             site.export(export, made.version)
     return Shown(made, lambda _: show_site.new_version(made, export, kept=bool(target.site)))

@@ -70,7 +70,7 @@ class ModelOptions:
     """Holds the options that describe a model and its data."""
 
     model: str | None = _model(
-        "compact-cnn, a torchvision name, timm:NAME, hf:NAME, a folder or FILE.py:NAME.", "M"
+        "compact-cnn, mlp, a torchvision name, timm:NAME, hf:NAME, a folder or FILE.py:NAME.", "M"
     )
     arg: list[str] | None = _model("An argument of the model. Repeatable.", "NAME=VALUE")
     cut: str | None = _model("The last layer on the edge.", "LAYER")
@@ -80,6 +80,7 @@ class ModelOptions:
     classes: str | None = _model("The model's classes in the order of its outputs.", "A,B")
     resize: str | None = _model("The shorter side, or height and width.", "N|H,W")
     crop: str | None = _model("Crop at the centre.", "N|H,W")
+    interpolation: str | None = _model("How to resize. Default: bilinear.", "bicubic|nearest|lanczos")
     mean: str | None = _model("Subtracted from pixels in 0..1.", "R,G,B")
     std: str | None = _model("Divides them.", "R,G,B")
     exif: bool | None = Option(
@@ -91,6 +92,7 @@ class ModelOptions:
     alpha: str | None = _model("What to do with transparency.", "white|black|only|drop")
     pixel_range: str | None = _model("Black and white, in images of over 8 bits.", "LOW,HIGH")
     label_column: str | None = _model("Where a table or a sample has its label.", "NAME")
+    input_columns: str | None = _model("Where a table has its text, or its numbers.", "A,B")
     subject_pattern: str | None = _model(
         r"Finds whose a record is in its path, as 'cust(\d+)_' does.", "REGEX"
     )
@@ -106,7 +108,7 @@ class ModelOptions:
         values = given(
             **{field.name: getattr(self, field.name) for field in dataclasses.fields(ModelOptions)}
         )
-        for name in ("classes", "resize", "crop", "mean", "std", "pixel_range"):
+        for name in ("classes", "resize", "crop", "mean", "std", "pixel_range", "input_columns"):
             if name in values:
                 values[name] = [part.strip() for part in values[name].strip("()[] ").split(",")]
         arguments = dict(map(_argument, values.pop("arg", [])))

@@ -50,11 +50,37 @@ def reproduce(
     return Shown(result, render)
 
 
+def _erasure_demo(out: Path | None) -> Shown:
+    from splitaudit.scenarios.erasure_demo import ASKING, REQUEST, ErasureDemo, erasure_demo
+
+    def render(result: ErasureDemo) -> None:
+        learnt = "1. Edge and server processes learnt from customers' handwritten digits, over TLS"
+        say(f"{learnt}: {result.learnt.test_accuracy:.1%} accurate.", "bold")
+        say(f"2. Customer {ASKING} asked to be erased. That took {result.seconds:.1f} seconds.", "bold")
+        say(result.erased.tallies[REQUEST])
+        same = "the same" if result.replay_agrees else "ANOTHER"
+        say(f"3. Solving afresh from the other records gives {same} model, bit for bit.", "bold")
+        verdict = "checks offline, and nothing remains" if result.receipt_checks else "DOES NOT CHECK"
+        say(f"4. The signed receipt {verdict}.", "bold")
+        if out:
+            say(f"Open {out / REQUEST / 'receipt.html'}. To check it yourself:")
+            say(f"splitaudit check {out / REQUEST / 'receipt.json'} --trust {out / 'ca.pem'}")
+
+    with progress_bar() as progress:
+        result = erasure_demo(out, progress)
+    return Shown(result, render, 0 if result.receipt_checks and result.replay_agrees else 4)
+
+
 def demo(
+    erase: bool = flag("--erase", "Run the other demo: erase a person, and check the receipt."),
     data: str = option("Any data that `audit` takes.", "PATH", default="digits"),
     out: Path | None = option("Keep the records, reports and checkpoints.", "DIR"),
 ) -> Shown:
     """Train a split model, fake a deletion and catch it, then delete honestly. Needs no download."""
+    if erase and data != "digits":
+        raise InputError("--erase makes up its own customers, so leave --data out")
+    if erase:
+        return _erasure_demo(out)
     from splitaudit.scenarios import demo as scenario
 
     def render(result: scenario.Demo) -> None:

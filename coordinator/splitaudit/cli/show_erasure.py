@@ -83,10 +83,14 @@ def _missing(result: Erased) -> None:
 
 
 def _training(result: Erased, verb: str) -> None:
+    if not result.steps and result.away:
+        return say("No retrain is needed for the data of the edges at hand.")
     if not result.steps:
         return say("No retrain is needed: the live version never read the data.")
     start = f"version {short(result.start)}" if result.start else "the start"
     exactness = "exactly as before" if result.exact else "not exactly as before"
+    if not result.passes:
+        return say(f"{verb} from {start}, {exactness}, with no pass of training.")
     cost = f"{result.passes} epochs" + (
         f", about {result.samples:,} samples in all" if result.dry_run else ""
     )

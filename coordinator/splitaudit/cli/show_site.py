@@ -78,7 +78,8 @@ def _refused(edges: Sequence[str]) -> str:
 
 def new_version(made: NewVersion, export: Path | None = None, kept: bool = True) -> None:
     if made.test_accuracy is not None:
-        say(f"Test accuracy is {made.test_accuracy:.1%}, and the last training loss was {made.loss:.4f}.")
+        loss = "" if made.loss is None else f", and the last training loss was {made.loss:.4f}"
+        say(f"Test accuracy is {made.test_accuracy:.1%}{loss}.")
     if made.accuracy:
         say(made.accuracy.sentence)
         warn(() if made.held_back else made.accuracy.warnings)

@@ -31,6 +31,7 @@ class SiteConfig(Document):
     certificate_seconds: int | None = added(None, ge=10, le=CA_LIFETIME.days * 86400)
     replicas: dict[NodeName, Address] = added({})
     edges: dict[NodeName, Literal["dials-out"] | Address] = Field(min_length=1)
+    base: str = added("")  # This names the weights that were published with the model, if any were.
     tls: Credentials
     audit: AuditSettings = AuditSettings()
 

@@ -49,6 +49,8 @@ def _states_needed(question: ask.Enquiry) -> tuple[str, ...]:
         return question.base, question.target
     if isinstance(question, ask.Compare):
         return question.before, question.after
+    if isinstance(question, ask.Solve):
+        return (question.pair.server,)
     if isinstance(question, ask.Declare | ask.Freeze):
         return (question.state,)
     return ()

@@ -164,7 +164,7 @@ def _train_or_hold_back(
     """Carries out the plan. `in_live_model` names the requests whose data the live version may know."""
     version, passes = retraining.retrain(find, plan, run.options.fallback)
     name, max_drop = version.digest(), run.options.max_accuracy_drop
-    accuracy = compared(find.cluster, version, max_drop)
+    accuracy = None if plan.is_slight and max_drop is None else compared(find.cluster, version, max_drop)
     result = plan.noted_in(run.result).replacing(passes=passes, accuracy=accuracy)
     if cause := reason_to_hold_back(find.cluster, plan, accuracy, max_drop):
         what = f"version {short(name)} is ready, but {cause}. Nothing was deleted"

@@ -35,6 +35,7 @@ from splitaudit_common.registry.tables import Registry
 logger = logging.getLogger("splitaudit.notes")
 # A class is depleted once more than this share of its samples is missing, and at least so many.
 MOST_MISSING, FEWEST_MISSING = 0.25, 5
+SLIGHT = 0.01  # Taking out this share of the samples cannot cost a solved head five points.
 
 
 class EdgeNeededError(NodeError):
@@ -68,6 +69,8 @@ class RetrainPlan:
     # By edge: the samples that the old training read, and that have gone with no request behind that.
     missing: Mapping[str, int] = field(default_factory=dict)
     depleted: frozenset[int] = frozenset()  # The classes of which some step lacks much.
+    # Only a head is solved again, from nearly the same sums. Testing it would take far longer than that.
+    is_slight: bool = False
 
     def noted_in(self, result: Erased) -> Erased:
         start = self.repeat.start if self.repeat else None
@@ -115,6 +118,11 @@ def plan_retrain(
         # Where rows have shifted, an id may now name a sample that one of the steps was to unlearn.
         unlearns = any(registry.versions[step.name].claim for step in repeat.steps)
         repeat = replace(repeat, take_altered=not unlearns)
+        if repeat.only_solves and not skip_away:
+            carried = [
+                edge for edge in repeat.edges if all(edge in each.taken_on_trust for each in progresses)
+            ]
+            repeat = replace(repeat, carried=tuple(edge for edge in carried if edge in cluster.away))
         rosters = repeat.rosters(cluster)
     except UnrepeatableError as error:
         if not fallback.given:
@@ -146,7 +154,7 @@ def _plan_again(
     """`steps` has, for each step of `repeat`, what every edge will read."""
     departures = Retraining(
         before=live,
-        skipped=_skipped(cluster, repeat.edges, skip_away),
+        skipped=_skipped(cluster, [edge for edge in repeat.edges if edge not in repeat.carried], skip_away),
         deleted=max((sum(roster.deleted for roster in step.values()) for step in steps), default=0),
         altered=max((sum(roster.altered for roster in step.values()) for step in steps), default=0),
         other_platform=bool(repeat.moved(cluster)),
@@ -158,7 +166,12 @@ def _plan_again(
     missing = {edge: max(step[edge].deleted for step in steps if edge in step) for edge in _edges_of(steps)}
     missing = {edge: count for edge, count in missing.items() if count}
     depleted = frozenset(label for step in steps for label in _depleted_classes(step))
-    return RetrainPlan(repeat, departures, repeat.passes, samples, missing, depleted)
+    rosters = [roster for step in steps for roster in step.values()]
+    changed = sum(roster.excluded + roster.deleted + roster.altered for roster in rosters)
+    is_slight = (
+        repeat.only_solves and not departures.skipped and changed <= SLIGHT * sum(r.samples for r in rosters)
+    )
+    return RetrainPlan(repeat, departures, repeat.passes, samples, missing, depleted, is_slight)
 
 
 def _edges_of(steps: Sequence[Rosters]) -> list[str]:
@@ -211,7 +224,7 @@ def _again(find: Finder, repeat: Repeat, declared: Sequence[str]) -> tuple[Versi
         zip(repeat.steps, repeat.rosters(cluster, keep=True), strict=True)
     ):
         with cluster.tasks.part_of("Retraining", number, len(repeat.steps)):
-            taken = take_again(cluster, step, version, rosters, declared)
+            taken = take_again(cluster, step, version, rosters, declared, repeat.carried)
         if taken:
             # If the step was an earlier deletion, its claim passes to the version that repeats it.
             claim = registry.versions[step.name].claim

@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
-from splitaudit_common.config import Alpha, DataConfig, Preprocessing
+from splitaudit_common.config import Alpha, DataConfig, Interpolation, Preprocessing
 from splitaudit_common.documents import Document, checked, problems
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Seed
-from splitaudit_common.user_code import HUGGING_FACE
+from splitaudit_common.user_code import HUGGING_FACE, TIMM
 
 
 class Setup(Document):
@@ -25,12 +25,14 @@ class Setup(Document):
     classes: tuple[str, ...] = ()
     resize: tuple[PositiveInt, ...] = Field((), max_length=2)
     crop: tuple[PositiveInt, ...] = Field((), max_length=2)
+    interpolation: Interpolation = "bilinear"
     mean: tuple[float, ...] = ()
     std: tuple[PositiveFloat, ...] = ()
     exif: bool | None = None  # By default a site turns photos upright, and a testbed does not.
     alpha: Alpha | None = None
     pixel_range: tuple[float, float] | None = None
     label_column: str = ""
+    input_columns: tuple[str, ...] = ()
     subject_pattern: str = ""
     subject_column: str = ""
     holdout: float | None = Field(None, gt=0, lt=1)
@@ -56,13 +58,19 @@ class Setup(Document):
             shard=shard,
             shards=shards,
             label_column=self.label_column,
+            input_columns=self.input_columns,
             subject_pattern=self.subject_pattern,
             subject_column=self.subject_column,
         )
 
     def preprocessing(self, **more: Any) -> Preprocessing:
         return checked(
-            Preprocessing, exif=bool(self.exif), alpha=self.alpha, pixel_range=self.pixel_range, **more
+            Preprocessing,
+            exif=bool(self.exif),
+            interpolation=self.interpolation,
+            alpha=self.alpha,
+            pixel_range=self.pixel_range,
+            **more,
         )
 
     @property
@@ -71,3 +79,12 @@ class Setup(Document):
         folder = Path(self.model.removeprefix(HUGGING_FACE)).expanduser()
         saved = self.model != "compact-cnn" and (folder / "config.json").is_file()
         return f"{HUGGING_FACE}{folder.absolute()}" if saved else self.model
+
+    @property
+    def published_weights(self) -> str:
+        """Returns the model's name if a hub has weights of that name.
+
+        A folder's weights may have been trained on the site's data, so only the operator can declare them.
+        """
+        is_on_a_hub = self.model.startswith((HUGGING_FACE, TIMM)) and self.source == self.model
+        return self.model if is_on_a_hub and not Path(self.model.partition(":")[2]).is_dir() else ""

@@ -200,6 +200,7 @@ class _Builder:
             server=self.inventory.server.address,
             replicas=self.addresses,
             edges={edge.name: edge.address or DIALS_OUT for edge in self.inventory.edges},
+            base=self.setup.published_weights,
             tls=self.enrol(certificates.Holder("coordinator", "coordinator"), self.folder),
         )
         write_toml(config, self.folder / SITE_FILE)
@@ -232,7 +233,10 @@ def write_site(
     if outline and portable:
         notes += outline.warnings
     if resolved.config.source.startswith(HUGGING_FACE) and portable and not setup.checkpoint:
-        notes.append(f"The model starts untrained. For its own weights, add --checkpoint {setup.model}.")
+        solving = "run `train --solve`, or " if setup.published_weights else ""
+        notes.append(
+            f"The model starts untrained. For its own weights, {solving}add --checkpoint {setup.model}."
+        )
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as draft:
         builder = _Builder(Path(draft), setup, resolved, hosts, portable)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from splitaudit.inputs.checkpoints.matching import Reading, match_checkpoint
 from splitaudit.provision.options import Setup
-from splitaudit.provision.shaping import shaping_of, usual_axes
+from splitaudit.provision.shaping import require_a_model_for, shaping_of, usual_axes
 from splitaudit_common.config import DataConfig, ModelConfig, Preprocessing, Side
 from splitaudit_common.documents import D, parse
 from splitaudit_common.errors import InputError, SplitAuditError, listing
@@ -20,6 +20,7 @@ from splitaudit_common.models import compact
 from splitaudit_common.models.agreement import require_agreement
 from splitaudit_common.models.building import build_model
 from splitaudit_common.models.cutting import TracedModel
+from splitaudit_common.models.encoders import SequenceModel
 from splitaudit_common.models.half import Half
 from splitaudit_common.models.hugging_face import read_published
 from splitaudit_common.models.outputs import usual_place
@@ -76,7 +77,12 @@ class Resolved:
         """
         tensors, ignored = list[dict[str, Tensor]](), tuple[str, ...]()
         if setup.checkpoint:
-            reading = Reading(setup.checkpoint_key, halves["server"].head)
+            server, model = halves["server"], self.traced.model
+            is_new = isinstance(model, SequenceModel) and model.has_a_new_head
+            fresh = (
+                {key: model.get_parameter(key).detach() for key in server.keys_of("head")} if is_new else None
+            )
+            reading = Reading(setup.checkpoint_key, server.head, fresh_head=fresh)
             tensors, ignored = match_checkpoint(
                 setup.checkpoint, [half.layout for half in halves.values()], reading
             )
@@ -143,6 +149,8 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
         in_data = outline.classes if outline else ()
         if not setup.classes and all(find_name(name, published.classes) is not None for name in in_data):
             setup = setup.replacing(classes=published.classes)
+    if outline:
+        require_a_model_for(outline, setup, published)
     classes = setup.classes or (outline.classes if outline else ())
     if len(classes) == 1 or len({folded(name) for name in classes}) < len(classes):
         raise InputError("a classifier needs two or more classes, with different names")
@@ -156,7 +164,7 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
         _require_real_classes(traced, outline, classes)
     cut = setup.cut or (compact.CUT if setup.model == compact.NAME else traced.choose_cut())
     notes = _about_outputs(traced, classes)
-    if not setup.cut and setup.model != compact.NAME:
+    if not setup.cut and setup.model != compact.NAME and len(traced.options) > 1:
         notes.append(f"Cutting after {cut}; choose another layer with --cut.")
     config = ModelConfig(
         source=setup.model,

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from splitaudit.provision.options import Setup
-from splitaudit_common.config import Preprocessing, Processor
+from splitaudit_common.config import Preprocessing, Processor, SequenceKind
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.description import DataOutline
-from splitaudit_common.models import compact
+from splitaudit_common.models import compact, encoders
 from splitaudit_common.models.building import is_from_a_zoo
 from splitaudit_common.models.failures import runs_on
 from splitaudit_common.models.hugging_face import Published
@@ -52,6 +52,42 @@ def _for_arrays(setup: Setup, outline: DataOutline, model: nn.Module | None) -> 
     scale = setup.pixel_range or ((0, 255) if outline.eight_bits else None)
     settings = setup.preprocessing(shape=shape, mean=setup.mean, std=setup.std, array_range=scale)
     return Shaping(settings.replacing(exif=False), notes)
+
+
+def _for_sequences(setup: Setup, kind: SequenceKind) -> Shaping:
+    options = ("resize", "crop", "mean", "std", "alpha", "pixel_range", "marks")
+    if given := [name for name in options if getattr(setup, name)]:
+        raise InputError(
+            f"--{given[0].replace('_', '-')} is for images and arrays, and the model takes {kind}"
+        )
+    most = (
+        f"{encoders.MOST_TOKENS} tokens, or its own limit,"
+        if kind == "text"
+        else f"{encoders.MOST_SECONDS} seconds"
+    )
+    return Shaping(
+        Preprocessing(shape=(1,), sequence=kind), [f"The model is given at most {most} of a sample."]
+    )
+
+
+def require_a_model_for(outline: DataOutline, setup: Setup, published: Published | None) -> None:
+    """Refuses a model that reads another kind of input than the data holds."""
+    takes, has = published.sequence if published else None, outline.sequence
+    if has and has != takes:
+        example = "sentence-transformers/all-MiniLM-L6-v2" if has == "text" else "facebook/wav2vec2-base-960h"
+        raise InputError(f"the data is {has}, which needs a model for it, such as --model hf:{example}")
+    if takes and not has:
+        raise InputError(
+            f"the model takes {takes}, but the data is {'numbers' if outline.ready else 'images'}"
+        )
+    if (
+        len(outline.shape) == 1
+        and outline.ready
+        and (setup.model == compact.NAME or is_from_a_zoo(setup.model))
+    ):
+        raise InputError(
+            f"the data is rows of numbers. Give --model {compact.PERCEPTRON}, or a model of your own."
+        )
 
 
 def _timm_processor(settings: dict[str, Any]) -> Processor:
@@ -122,6 +158,10 @@ def shaping_of(
     setup: Setup, outline: DataOutline | None, model: nn.Module | None, published: Published | None = None
 ) -> Shaping:
     """Returns the preprocessing. Options come first, then the model's own processor, and then the data."""
+    if published and published.sequence:
+        return _for_sequences(setup, published.sequence)
+    if outline and outline.sequence:
+        raise InputError(f"marks are for images and arrays, and the data is {outline.sequence}")
     if outline and outline.ready:
         return _for_arrays(setup, outline, model)
     channels = _channels(outline, model)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.answers import Derived
-from splitaudit_common.evidence.questions import Declare, Epoch, Forget, Initialise, Recalibration
+from splitaudit_common.evidence.questions import Declare, Epoch, Forget, Initialise, Recalibration, Solve, Sum
 from splitaudit_common.states.provenance import Entry
 
 _ERASURE_STEPS = {
@@ -64,6 +64,11 @@ def describe(entry: Entry, classes: Sequence[str]) -> str:
         others = [other.edge for other in question.sources if question.steps and other.edge != question.edge]
         place = f"{question.edge}, together with {listing(others)}" if others else question.edge
         return f"{method}, pass {question.number + 1} on {place}{aim}: {read}; {layers}"
+    if isinstance(question, Sum):
+        return f"given the class {listing(question.added_classes)}, with the same weights"
+    if isinstance(question, Solve):
+        rosters = listing([f"{source.edge} (roster {short(source.roster)})" for source in question.sources])
+        return f"head solved from the sums of {answer.samples} samples, on {rosters}"
     if isinstance(question, Initialise):
         vouched = f", but for {listing(question.declared)}, declared clean" if question.declared else ""
         return f"initialised from seed {question.seed}{vouched}"

@@ -9,7 +9,15 @@ from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.judging.questions import Carried, ExactQuestion, Participants
 from splitaudit.judging.results import PendingStep
-from splitaudit.judging.rules.v2.clean_states import VerifiedConfirmation, ask_edges, ask_nodes, clean_routes
+from splitaudit.judging.rules.v2.clean_states import (
+    NodeAnswers,
+    VerifiedConfirmation,
+    ask_edges,
+    ask_nodes,
+    clean_routes,
+    question_of,
+    reads_of,
+)
 from splitaudit.judging.rules.v2.receipt import AGAIN, judge_exact
 from splitaudit.reports.checking import verify_confirmation
 from splitaudit.reports.record import RECEIPT_FORMAT, ExactReceipt, ExactStatement, Visit
@@ -19,6 +27,7 @@ from splitaudit.requests.request import Request
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document
 from splitaudit_common.errors import IntegrityError, listing, short
+from splitaudit_common.evidence.questions import Solve, Sum
 from splitaudit_common.evidence.requests import RECORD_MOVED, keyed_id
 from splitaudit_common.evidence.version import Retraining, Version
 from splitaudit_common.registry.tables import Registry
@@ -55,6 +64,9 @@ class ErasureProgress:
     visits: tuple[Visit, ...]
     confirmations: tuple[VerifiedConfirmation, ...]
     clean: frozenset[str]  # The states that the logs show never to have read the data.
+    # Until these edges are back, a solved head counts as clean though it holds their sums. No receipt
+    # rests on that, since `judge_exact` goes by the signed answers alone.
+    taken_on_trust: frozenset[str] = frozenset()
 
     def _has_changed(self, cluster: Cluster, node: str) -> bool:
         """Whether a node has changed since it confirmed, or may have followed the primary unseen."""
@@ -161,6 +173,27 @@ def still_needed(visits: Sequence[Visit], seen: set[str]) -> list[Visit]:
     return needed
 
 
+def _not_known_to_hold(
+    cluster: Cluster, request: Request, question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]
+) -> frozenset[str]:
+    """Returns the edges that are away, have yet to confirm, and are not known to hold any of the records."""
+    known = request.known_samples
+    if not (question.forget.records and known and known.named):
+        return frozenset()
+    confirmed = {edge for confirmation in confirmations for edge in confirmation.accounts}
+    return frozenset(
+        cluster.away.keys() - {*confirmed, *question.revoked, *known.holders.values(), *known.recognised}
+    )
+
+
+def _sums_of(edges: frozenset[str], nodes: NodeAnswers) -> set[tuple[str, str]]:
+    """Returns the rosters of these edges that only solved heads have read."""
+    solved, trained = set[tuple[str, str]](), set[tuple[str, str]]()
+    for _, entry in nodes.entries():
+        (solved if isinstance(question_of(entry), Sum | Solve) else trained).update(reads_of(entry))
+    return {(edge, roster) for edge, roster in solved - trained if edge in edges}
+
+
 def visit(cluster: Cluster, requests: Sequence[Request], version: Version) -> list[ErasureProgress]:
     """Has the nodes sign what they serve, store and exclude, and returns where that leaves each request.
 
@@ -181,8 +214,9 @@ def visit(cluster: Cluster, requests: Sequence[Request], version: Version) -> li
         earlier = still_needed(earlier_visits(fleet, request.name), roll.present)
         tpm, trust = fleet.config.require_tpm, fleet.keyring.trust
         confirmations = (*(verify_confirmation(past, question, tpm, trust) for past in earlier), confirmation)
-        clean = frozenset(clean_routes(question, confirmations))
-        progresses.append(ErasureProgress(request, question, (*earlier, now), confirmations, clean))
+        trusted = _not_known_to_hold(cluster, request, question, confirmations)
+        clean = frozenset(clean_routes(question, confirmations, _sums_of(trusted, nodes)))
+        progresses.append(ErasureProgress(request, question, (*earlier, now), confirmations, clean, trusted))
     return progresses
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from splitaudit.cluster.session import Cluster
 from splitaudit.training.recalibration import recalibrated
 from splitaudit.training.run import Training, TrainingRun
+from splitaudit.training.solving import solve_head
 from splitaudit.training.turns import NoDataError, Rosters, platforms_of, rosters_within, samples_in
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError, short
@@ -40,6 +41,11 @@ class Repeat:
     start: Version | None  # None means that they start from a seed.
     steps: Sequence[LineageStep]
     take_altered: bool = False  # A sample that has been altered since is read in its present form.
+    carried: tuple[str, ...] = ()  # These edges are away, and their sums are used as they stand.
+
+    @property
+    def only_solves(self) -> bool:
+        return [step.recipe.kind for step in self.steps] == ["solve"]
 
     @property
     def edges(self) -> list[str]:
@@ -108,6 +114,7 @@ class StepResult:
     version: Version
     recipe: Recipe | None
     run: TrainingRun | None = None  # The caller finishes this run once its result is safe.
+    embedded: int = 0  # A solved head needed new features for so many samples.
 
 
 def take_again(
@@ -116,12 +123,19 @@ def take_again(
     parent: Version | None,
     rosters: Rosters,
     declared: Sequence[str] | None,
+    carried: Sequence[str] = (),
 ) -> StepResult | None:
     """Takes one step again, or returns None if it has no data left.
 
     A replay passes None as `declared`, and always trains.
     """
     settings = dict(step.recipe.settings)
+    if step.recipe.kind == "solve":
+        assert parent is not None
+        away = {edge: step.recipe.rosters[edge] for edge in carried}
+        classes = checked(Training, **settings).added_classes
+        solved = solve_head(cluster, parent, rosters, classes, away, afresh=declared is None)
+        return StepResult(solved.version, solved.recipe, embedded=solved.embedded)
     if step.recipe.kind == "recalibrate":
         assert parent is not None
         location = str(settings.pop("location"))

@@ -15,7 +15,7 @@ from splitaudit_common.evidence.version import Registered, Version
 
 
 def replay(site: Coordinator, model: str = LIVE) -> Replayed:
-    """Repeats a version's steps bit for bit, which needs the platform and thread count that they had."""
+    """Repeats a version's steps bit for bit, on the platform that they had. A solved head needs none."""
 
     def work(cluster: Cluster, find: Finder) -> Replayed:
         name = find.registered(model, retired=True).digest()
@@ -24,14 +24,14 @@ def replay(site: Coordinator, model: str = LIVE) -> Replayed:
             plan = _plan(cluster, name)
         except UnrepeatableError as error:
             return result(outcome="inconclusive", reason=f"It cannot be told here: {error}.")
-        replayed = _run(cluster, plan)
+        replayed, embedded = _run(cluster, plan)
         start = f"version {short(plan.start.digest())}" if plan.start else "its seed"
         steps_taken = f"{counted(len(plan.steps), 'step')} from {start}"
         if replayed == name:
             return result(
                 outcome="same", reason=f"{steps_taken} gave the same id.", replayed=name, passes=plan.passes
             )
-        if not plan.names_its_processors:
+        if embedded or not plan.names_its_processors:
             reason = (
                 f"{steps_taken} gave {short(replayed)}, but it may have been trained on another processor."
             )
@@ -66,13 +66,14 @@ def _plan(cluster: Cluster, name: str) -> Repeat:
     return plan
 
 
-def _run(cluster: Cluster, plan: Repeat) -> str:
-    version, made = plan.start, list[Version]()
+def _run(cluster: Cluster, plan: Repeat) -> tuple[str, int]:
+    """Returns the id that the steps give, and how many stored features were missing."""
+    version, made, embedded = plan.start, list[Version](), 0
     for number, (step, rosters) in enumerate(zip(plan.steps, plan.rosters(cluster), strict=True)):
         with cluster.tasks.part_of("Replaying", number, len(plan.steps)):
             taken = take_again(cluster, step, version, rosters, None)
         assert taken is not None  # All of the step's data is there, as `_plan` has checked.
-        version = taken.version
+        version, embedded = taken.version, embedded + taken.embedded
         made.append(version)
         if taken.run:
             taken.run.finish(spare=version.states)
@@ -80,4 +81,4 @@ def _run(cluster: Cluster, plan: Repeat) -> str:
         for state in {state for replayed in made for state in replayed.states} & cluster.states.on[node]:
             discard(cluster, node, state)
     assert version is not None
-    return version.digest()
+    return version.digest(), embedded

@@ -5,11 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from splitaudit.cluster.classes import classes_to_train
+from splitaudit.cluster.session import Cluster
 from splitaudit.judging.measures import overall
 from splitaudit.reports.outcomes import NewVersion
 from splitaudit.training.accuracy import check_limit, compared, count_of, live_version
 from splitaudit.training.bases import base_version
 from splitaudit.training.run import Training, TrainingRun
+from splitaudit.training.solving import solve_head
+from splitaudit.training.turns import todays_rosters
 from splitaudit.versions.finder import Finder, Model
 from splitaudit.versions.publishing import identity_of, publish
 from splitaudit.versions.registration import LIVE
@@ -19,6 +23,7 @@ from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError, short
 from splitaudit_common.evidence.answers import Tally
 from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.version import Recipe, Version
 from splitaudit_common.registry.tables import Registry
 
 logger = logging.getLogger("splitaudit.notes")
@@ -59,6 +64,31 @@ def _inheriting(registry: Registry, parent: str, settings: Mapping[str, Any]) ->
     return training
 
 
+def _base_to_solve_on(find: Finder) -> str:
+    """Returns what the live version was solved on, or else the weights that were published with the model."""
+    fleet = find.cluster.fleet
+    live = fleet.registry().versions.get(find.cluster.attestation.version or "")
+    if live and live.recipe and live.recipe.kind == "solve":
+        return live.recipe.parent
+    if not fleet.config.base:
+        raise InputError(
+            "--solve needs weights for all but the last layer. Give --base, or --from a version."
+        )
+    return base_version(find, Path(fleet.config.base), seed=0).digest()
+
+
+def _solve_on_todays_data(cluster: Cluster, base: Version) -> tuple[Version, Recipe]:
+    # A solved head adds nothing to its own base, whose features and sums are there already.
+    known = cluster.fleet.registry().versions.get(base.digest())
+    if known and known.recipe and known.recipe.kind == "solve":
+        base = cluster.fleet.registry().versions[known.recipe.parent].version
+    classes = classes_to_train(cluster, base)
+    solved = solve_head(
+        cluster, base, todays_rosters(cluster, cluster.edges, Forget(), "all", classes), classes
+    )
+    return solved.version, solved.recipe
+
+
 def train(
     site: Coordinator,
     start: Model | None = None,
@@ -67,12 +97,14 @@ def train(
     activate: bool = False,
     skip_away: bool = False,
     base: Path | str | None = None,
+    solve: bool = False,
     max_accuracy_drop: float | None = None,
     **settings: Any,
 ) -> NewVersion:
     """Trains across the split, from a seed unless `start` or `base` is given.
 
     `settings` are fields of Training. Those that are left out are as they were when `start` was trained.
+    With `solve`, only the head is learnt, and that is solved from sums.
     """
     # This refuses bad options before any work. A --momentum may go with the parent's optimiser.
     given = checked(Training, **({"optimiser": "sgd"} if start else {}) | settings)
@@ -82,25 +114,37 @@ def train(
     if max_accuracy_drop is not None and not activate:
         raise InputError("--max-accuracy-drop holds a rollout back, so it needs --activate")
 
+    if solve and settings:
+        raise InputError(f"--solve takes no steps, so leave --{next(iter(settings)).replace('_', '-')} out")
+
     def make(find: Finder) -> NewVersion:
-        cluster, edge = find.cluster, find.cluster.edges[0]
+        cluster, run = find.cluster, None
         model = start if base is None else base_version(find, Path(base), given.seed).digest()
+        model = _base_to_solve_on(find) if solve and model is None else model
         heritage, parent = find.heritage(model), None if model is None else find(model)
-        # A model that has drifted in memory was trained as the version that it drifted from.
-        trained_as = cluster.attestation.version if start == LIVE else parent and parent.digest()
-        training = _inheriting(cluster.fleet.registry(), trained_as or "", settings)
-        run = TrainingRun.prepare(cluster, parent, training, Forget(), learn_new_classes=True)
-        version = run.train()
+        if solve:
+            assert parent is not None
+            version, recipe = _solve_on_todays_data(cluster, parent)
+        else:
+            # A model that has drifted in memory was trained as the version that it drifted from.
+            trained_as = cluster.attestation.version if start == LIVE else parent and parent.digest()
+            training = _inheriting(cluster.fleet.registry(), trained_as or "", settings)
+            run = TrainingRun.prepare(cluster, parent, training, Forget(), learn_new_classes=True)
+            version, recipe = run.train(), run.recipe
         accuracy = compared(cluster, version, max_accuracy_drop) if activate else None
         # Asking beside the live version reuses the counts above, so that the test data is read once.
-        beside = live_version(cluster) if accuracy else None
+        beside, edge = live_version(cluster) if accuracy else None, cluster.edges[0]
         [tally] = cluster.evidence.ask([(edge, count_of(edge, version, beside or version))], Tally)
-        made = publish(cluster, version, "train", tag, heritage, run.recipe)
-        run.finish()
-        held_back = bool(accuracy and accuracy.exceeds(max_accuracy_drop))
-        measures = {"loss": run.loss, "test_accuracy": overall(tally).second.value, "accuracy": accuracy}
-        return made.model_copy(update=measures | {"held_back": held_back})
+        made = publish(cluster, version, "solve" if solve else "train", tag, heritage, recipe)
+        if run:
+            run.finish()
+        return made.replacing(
+            loss=run and run.loss,
+            test_accuracy=overall(tally).second.value,
+            accuracy=accuracy,
+            held_back=bool(accuracy and accuracy.exceeds(max_accuracy_drop)),
+        )
 
-    recipe = ("train", identity_of(start), ascii(sorted(settings.items())))
+    command = ("solve" if solve else "train", identity_of(start), ascii(sorted(settings.items())))
     more = (identity_of(base), max_accuracy_drop) if base or max_accuracy_drop is not None else ()
-    return derive(site, (*recipe, *more), make, tag, activate, everyone=not skip_away)
+    return derive(site, (*command, *more), make, tag, activate, everyone=not skip_away)

@@ -1,8 +1,8 @@
-"""Reads images from one folder for each class, with or without train/ and test/ above them."""
+"""Reads images or sounds from one folder for each class, with or without train/ and test/ above them."""
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -10,6 +10,7 @@ from splitaudit_common.documents import digest_of
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.names import as_posix, find_name, folded, tidy
 from splitaudit_common.pictures.decoding import NO_HEIC
+from splitaudit_common.sequences import sound
 from splitaudit_common.tables import read_table
 from splitaudit_edge.data.source import (
     TEST_NAMES,
@@ -25,6 +26,7 @@ from splitaudit_edge.data.walking import files_below, is_stray
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
 IMAGE_SUFFIXES |= {".avif"}
 _HEIC = (".heic", ".heif")
+_PICTURES = (*IMAGE_SUFFIXES, *_HEIC)
 _ANNOTATIONS = "val_annotations.txt"  # Tiny ImageNet keeps the labels of its validation images here.
 
 
@@ -48,6 +50,7 @@ class _Reader:
     lenient: bool
     skipped: list[str] = field(default_factory=list)
     strays: list[str] = field(default_factory=list)
+    suffixes: tuple[str, ...] = ()  # The training split decides whether the samples are pictures or sounds.
 
     def _label(self, name: str, place: object) -> int:
         if (label := find_name(name, self.classes)) is not None:
@@ -76,13 +79,15 @@ class _Reader:
             if is_stray(file.name):
                 self.strays.append(str(file))
             elif not file.is_dir() and file.name != _ANNOTATIONS:
-                worth_a_warning = is_a_picture(file.name) or not file.exists()
+                worth_a_warning = is_media(file.name) or not file.exists()
                 (self.skipped if worth_a_warning else self.strays).append(str(file))
 
     def split(self, folder: Path) -> tuple[Split, str]:
         images, annotated = [], _is_annotated(folder)
-        for file, label in self._by_annotation(folder) if annotated else self._by_folder(folder):
-            if file[file.rfind(".") :].lower() in IMAGE_SUFFIXES:
+        files = list(self._by_annotation(folder) if annotated else self._by_folder(folder))
+        self.suffixes = self.suffixes or suffixes_of([file for file, _ in files])
+        for file, label in files:
+            if file.lower().endswith(self.suffixes) and not file.lower().endswith(_HEIC):
                 images.append((file, label))
             else:
                 (self.strays if file.endswith("_boxes.txt") else self.skipped).append(file)
@@ -99,17 +104,25 @@ class _Reader:
         hidden = [
             file
             for file in self.strays
-            if is_a_picture(file) and not PurePosixPath(file).name.startswith("._")
+            if file.lower().endswith(self.suffixes) and not PurePosixPath(file).name.startswith("._")
         ]
         if not (left_out := self.skipped + hidden):
             return ()
         heic = f". {NO_HEIC}." if any(file.lower().endswith(_HEIC) for file in left_out) else ""
-        said = f"{len(left_out)} files are no images, are hidden or are in no class folder, and were left out"
+        kind = "sounds" if self.suffixes == sound.SUFFIXES else "images"
+        said = f"{len(left_out)} files are no {kind}, are hidden or are in no class folder, and were left out"
         return (f"{said}: {listing(left_out, 3)}{heic}",)
 
 
-def is_a_picture(name: str) -> bool:
-    return name.lower().endswith((*IMAGE_SUFFIXES, *_HEIC))
+def is_media(name: str) -> bool:
+    return name.lower().endswith(_PICTURES + sound.SUFFIXES)
+
+
+def suffixes_of(files: Sequence[str]) -> tuple[str, ...]:
+    """Returns the endings of sounds if those are most of the files, and otherwise the endings of pictures."""
+    sounds = sum(file.lower().endswith(sound.SUFFIXES) for file in files)
+    are_sounds = sounds and sounds > sum(file.lower().endswith(_PICTURES) for file in files)
+    return sound.SUFFIXES if are_sounds else _PICTURES
 
 
 def _is_annotated(folder: Path) -> bool:
@@ -163,7 +176,7 @@ def read_folders(root: Path, may_be_empty: bool = False, lenient: bool = False) 
     reader, others = _Reader(root, classes, lenient), []
     train, fingerprint = reader.split(train_folder)
     if not (len(train) or may_be_empty):
-        said = f"{root} holds no data: no class folders with images, and no Parquet, npz or CSV."
+        said = f"{root} holds no data: no class folders with images or sounds, and no Parquet, npz or CSV."
         raise InputError(" ".join([said, *reader.warnings()]))
     test = None
     if test_folder:
@@ -175,6 +188,8 @@ def read_folders(root: Path, may_be_empty: bool = False, lenient: bool = False) 
     warnings = (*reader.warnings(), *unused(others, "other folders are the training and test splits"))
     skipped = (*reader.skipped, *reader.strays)
     unread = (file for folder in others for file in files_below(str(folder), [], fault=lambda _: None))
-    pictures = [os.path.relpath(file, root) for file in (*skipped, *unread) if is_a_picture(file)]
+    pictures = [
+        os.path.relpath(file, root) for file in (*skipped, *unread) if file.lower().endswith(reader.suffixes)
+    ]
     fingerprint += digest_of(ascii(pictures)) if pictures else ""
     return Source(reader.classes, train, test, fingerprint, warnings, skipped, unlisted=lambda: pictures)

@@ -12,7 +12,7 @@ from splitaudit_common.errors import InputError, listing
 from splitaudit_common.names import as_posix, folded, tidy
 from splitaudit_common.tables import Row, heading, read_table
 from splitaudit_edge.data.columns import Column
-from splitaudit_edge.data.folders import is_a_picture
+from splitaudit_edge.data.folders import is_media, suffixes_of
 from splitaudit_edge.data.labels import (
     about_split_column,
     label_column,
@@ -23,9 +23,9 @@ from splitaudit_edge.data.labels import (
 from splitaudit_edge.data.source import TEST_NAMES, TRAIN_NAMES, Source, Split, fingerprint_of, unused
 from splitaudit_edge.data.walking import files_below
 
-_PATH = ("path", "filepath", "imagepath", "filename", "file", "image", "img")
+PATH_COLUMNS = ("path", "filepath", "imagepath", "filename", "file", "image", "img")
 LABEL_COLUMNS = ("label", "class", "classname", "category", "target", "labels")
-_SPLIT = ("split", "set", "subset")
+SPLIT_COLUMNS = ("split", "set", "subset")
 
 
 class Entry(NamedTuple):
@@ -45,10 +45,10 @@ def _cells(rows: list[Row], column: int) -> list[str]:
 
 def table_in(file: Path, labels_in: str) -> tuple[list[str], list[Row]]:
     """Returns the header as it was typed, and the rows. Only a table of paths and labels needs no header."""
-    known = {*_PATH, *LABEL_COLUMNS, *filter(None, [heading(labels_in)])}
-    header, rows = read_table(file, _PATH)
+    known = {*PATH_COLUMNS, *LABEL_COLUMNS, *filter(None, [heading(labels_in)])}
+    header, rows = read_table(file, PATH_COLUMNS)
     first = rows[0][1] if rows and not header else []
-    if not any(map(is_a_picture, first)) and (len(first) > 2 or known & set(map(heading, first))):
+    if not any(map(is_media, first)) and (len(first) > 2 or known & set(map(heading, first))):
         return first, rows[1:]
     if any(first[2:]):
         raise InputError(
@@ -59,9 +59,9 @@ def table_in(file: Path, labels_in: str) -> tuple[list[str], list[Row]]:
 
 def _path_column(file: Path, header: list[str], rows: list[Row]) -> int:
     """Returns the column called `path` or the like, or else the only one that holds pictures' names."""
-    if (named := _column(file, header, _PATH)) is not None:
+    if (named := _column(file, header, PATH_COLUMNS)) is not None:
         return named
-    fitting = [column for column in range(len(header)) if all(map(is_a_picture, _cells(rows, column)))]
+    fitting = [column for column in range(len(header)) if all(map(is_media, _cells(rows, column)))]
     if len(fitting) != 1:
         raise InputError(
             f"{file} needs one column of image files, with their folders and endings. "
@@ -124,7 +124,7 @@ def entries_in(
             )
     names = header or ["path", "label"]
     used = [_path_column(file, names, rows), label_column(file, names, LABEL_COLUMNS, labels_in)]
-    if (named := _column(file, names, _SPLIT)) is not None:
+    if (named := _column(file, names, SPLIT_COLUMNS)) is not None:
         parts: list[str] | None = _cells(rows, named)
     else:
         others = {
@@ -187,7 +187,8 @@ def source_of(entries: Sequence[Entry], root: Path, tables: Sequence[Path], warn
     def unlisted() -> list[str]:
         """Returns the pictures that no row lists, since removing a photo's line does not delete it."""
         listed = {as_posix(entry.path) for entry in entries}
+        suffixes = suffixes_of(list(listed))
         below = (os.path.relpath(file, root) for file in files_below(str(root), [], fault=lambda _: None))
-        return [path for path in below if is_a_picture(path) and as_posix(path) not in listed]
+        return [path for path in below if path.lower().endswith(suffixes) and as_posix(path) not in listed]
 
     return Source(classes, train, test, fingerprint, tuple(warnings), is_a_listing=True, unlisted=unlisted)

@@ -9,11 +9,13 @@ from splitaudit_common.tables import heading
 from splitaudit_common.user_code import anchored, split_reference
 from splitaudit_edge.data import builtin
 from splitaudit_edge.data.arrays import read_npz
+from splitaudit_edge.data.cells import Wanted
 from splitaudit_edge.data.columns import Column
 from splitaudit_edge.data.downloads import CIFAR_FOLDER, downloads_in, is_mnist, read_cifar, read_mnist
 from splitaudit_edge.data.folders import read_folders, split_folder
 from splitaudit_edge.data.listings import read_listings
 from splitaudit_edge.data.metadata import read_with_metadata, require_one_configuration
+from splitaudit_edge.data.rows import lists_files, read_rows
 from splitaudit_edge.data.source import (
     TEST_NAMES,
     TRAIN_NAMES,
@@ -31,10 +33,14 @@ from splitaudit_edge.data.walking import is_stray
 class _Opener:
     """Chooses the reader for a source, and hands it the options."""
 
-    labels_in: str
+    wanted: Wanted
     lenient: bool
     may_be_empty: bool
     holding_out: bool
+
+    @property
+    def labels_in(self) -> str:
+        return self.wanted.labels
 
     def _by_split(self, root: Path, files: list[Path]) -> dict[str, list[Path]]:
         """Sorts files by the split in their name or folder, as in train-00000.parquet or test/0.parquet."""
@@ -53,10 +59,10 @@ class _Opener:
         from splitaudit_edge.data.parquet import read_parquet, without_unfinished
 
         if not self.lenient:
-            return read_parquet(train, test, self.labels_in)
+            return read_parquet(train, test, self.wanted)
         train, unfinished_train = without_unfinished(train)
         test, unfinished_test = without_unfinished(test)
-        source = read_parquet(train, test, self.labels_in)
+        source = read_parquet(train, test, self.wanted)
         return replace(source, set_aside=(*unfinished_train, *unfinished_test))
 
     def _files(self, suffix: str, splits: dict[str, list[Path]]) -> Source:
@@ -70,6 +76,8 @@ class _Opener:
         single = {split: files[0] for split, files in splits.items() if files}
         if suffix == ".npz":
             return read_npz(single)
+        if not lists_files(single["train"]):
+            return read_rows(single, self.wanted)
         return read_listings(single, self.lenient, self.labels_in, self.holding_out)
 
     def _tables(self, folder: Path, has_train_folder: bool) -> Source | None:
@@ -77,6 +85,7 @@ class _Opener:
             (".parquet", "**/*.parquet"),
             (".npz", "*.npz"),
             (".csv", "*.csv"),
+            (".tsv", "*.tsv"),
             (".jsonl", "*.jsonl"),
         ):
             files = sorted(
@@ -89,7 +98,8 @@ class _Opener:
                 files = [
                     file
                     for file in files
-                    if suffix == ".parquet" or (suffix != ".jsonl" and file.stem in TRAIN_NAMES + TEST_NAMES)
+                    if suffix == ".parquet"
+                    or (suffix in (".npz", ".csv") and file.stem in TRAIN_NAMES + TEST_NAMES)
                 ]
             splits = self._by_split(folder, files)
             if suffix == ".parquet" and not splits["train"]:
@@ -194,7 +204,8 @@ def open_source(
     The files of a site in use are changing all the time. So a `lenient` reader puts up with a table that
     lists a missing file, a class that only the test split has, and a last Parquet file that is half written.
     """
-    opener = _Opener(config.label_column, lenient, may_be_empty, config.holdout is not None)
+    wanted = Wanted(config.label_column, config.input_columns, config.subject_column)
+    opener = _Opener(wanted, lenient, may_be_empty, config.holdout is not None)
     source = opener.open(config.source, folder)
     source = replace(
         source,

@@ -1,7 +1,8 @@
-"""Reads Parquet files as Hugging Face writes them, with images, labels, and class names in the metadata."""
+"""Reads Parquet files as Hugging Face writes them, with samples, labels, and class names in the metadata."""
 
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ import pyarrow.parquet as pq
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.pictures.decoding import open_image
+from splitaudit_common.sequences import sound
 from splitaudit_common.tables import heading
+from splitaudit_edge.data.cells import ROWS_LOOKED_AT, Inputs, Wanted, find_inputs
 from splitaudit_edge.data.columns import Column
 from splitaudit_edge.data.labels import about_split_column, label_column, labels_by_name, may_be_a_split
 from splitaudit_edge.data.source import (
@@ -29,36 +32,69 @@ from splitaudit_edge.data.source import (
 _LABELS = ("label", "labels", "fine_label", "class", "target")
 
 
-def _cells(files: list[Path], column: str) -> Iterator[tuple[Path, int, Any]]:
+def _rows(files: list[Path], columns: Sequence[str]) -> Iterator[tuple[Path, int, tuple[Any, ...]]]:
     for file in files:
         try:
             # A small buffer streams a row group; by default the whole of it is read at once.
             with pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as table:
-                batches = table.iter_batches(64, columns=[column], use_threads=False)
-                cells = (cell for batch in batches for cell in batch.column(0).to_pylist())
-                yield from ((file, row, cell) for row, cell in enumerate(cells))
-        except (pa.ArrowException, OSError, IndexError) as error:
-            raise InputError(f"cannot read the column {column} of {file}: {error}") from error
+                batches = table.iter_batches(64, columns=list(columns), use_threads=False)
+                rows = (
+                    row
+                    for batch in batches
+                    for row in zip(*(batch[name].to_pylist() for name in columns), strict=True)
+                )
+                yield from ((file, number, row) for number, row in enumerate(rows))
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise InputError(f"cannot read the column {listing(list(columns))} of {file}: {error}") from error
 
 
-def _layout(file: Path, labels_in: str = "") -> tuple[str, str, list[str]]:
-    """Returns the image column, the label column, and the class names if the file has them."""
+def _cells(files: list[Path], column: str) -> list[Any]:
+    return [cell for _, _, (cell,) in _rows(files, [column])]
+
+
+def _schema(file: Path) -> Any:
     try:
-        schema = pq.read_schema(file)
+        return pq.read_schema(file)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file} is not a whole Parquet file: {error}") from error
-    images = [
-        field.name
-        for field in schema
-        if field.type in (pa.binary(), pa.large_binary())
-        or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
-    ]
-    if not images:
-        raise InputError(f"{file} needs a column of images. It has {listing(schema.names)}.")
+
+
+def _labels(file: Path, labels_in: str = "") -> tuple[str, list[str]]:
+    """Returns the label column, and the class names if the file has them."""
+    schema = _schema(file)
     labels = schema.names[label_column(file, schema.names, _LABELS, labels_in)]
     metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = metadata.get("info", {}).get("features", {})
-    return images[0], labels, features.get(labels, {}).get("names", [])
+    return labels, features.get(labels, {}).get("names", [])
+
+
+def _media_column(file: Path, wanted: Wanted) -> str | None:
+    """Returns the first column that holds the files of images or sounds."""
+    holding_files = [
+        field.name
+        for field in _schema(file)
+        if field.type in (pa.binary(), pa.large_binary())
+        or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
+    ]
+    chosen = [*map(heading, wanted.inputs)]
+    return next((name for name in holding_files if not chosen or [heading(name)] == chosen), None)
+
+
+def _media_in(file: Path, cell: Any, place: str) -> Sample:
+    if isinstance(cell, dict):
+        cell = cell["bytes"] or file.parent / (cell.get("path") or "")
+    is_sound = (
+        cell.suffix.lower() in sound.SUFFIXES if isinstance(cell, Path) else sound.is_sound(cell or b"")
+    )
+    return (sound.read if is_sound else open_image)(cell or b"", f"in {place}")
+
+
+def _inputs(file: Path, labels_in: str, wanted: Wanted) -> Inputs:
+    names = _schema(file).names
+    first_rows = [row for _, _, row in itertools.islice(_rows([file], names), ROWS_LOOKED_AT)]
+    return find_inputs(
+        file, {name: [row[n] for row in first_rows] for n, name in enumerate(names)}, labels_in, wanted
+    )
 
 
 def without_unfinished(files: list[Path]) -> tuple[list[Path], list[str]]:
@@ -78,41 +114,39 @@ def without_unfinished(files: list[Path]) -> tuple[list[Path], list[str]]:
 
 def is_labelled(files: list[Path], labels_in: str = "") -> bool:
     """Returns whether any row has a label. A benchmark's test split often has -1 for every one."""
-    return any(cell not in (-1, None) for _, _, cell in _cells(files, _layout(files[0], labels_in)[1]))
+    return any(cell not in (-1, None) for cell in _cells(files, _labels(files[0], labels_in)[0]))
 
 
-def read_parquet(train: list[Path], test: list[Path], labels_in: str = "") -> Source:
-    image_column, labels_in, _ = _layout(train[0], labels_in)
+def read_parquet(train: list[Path], test: list[Path], wanted: Wanted) -> Source:
+    labels_in, media = _labels(train[0], wanted.labels)[0], _media_column(train[0], wanted)
+    inputs = None if media else _inputs(train[0], labels_in, wanted)
+    input_columns = inputs.columns if inputs else (media or "",)
     fingerprint = fingerprint_of(train + test)
-    parts = [
-        (file, _layout(file, labels_in)[2], [cell for _, _, cell in _cells([file], labels_in)])
-        for file in train + test
-    ]
+    parts = [(file, _labels(file, labels_in)[1], _cells([file], labels_in)) for file in train + test]
     if any(isinstance(cell, list | dict) for _, _, cells in parts for cell in cells):
         raise InputError(
-            f"the column {labels_in} of {train[0]} holds lists, and not one label for each image"
+            f"the column {labels_in} of {train[0]} holds lists, and not one label for each sample"
         )
     classes, labels = labels_by_name(parts)
     others = [] if test else [name for name in pq.read_schema(train[0]).names if may_be_a_split(name, ())]
     advice = "To use it, save its splits as train.parquet and test.parquet."
     warnings = about_split_column(train[0], others, advice)
 
-    def image_in(entry: tuple[Path, int, Any]) -> Sample:
-        file, row, cell = entry
-        if isinstance(cell, dict):
-            cell = cell["bytes"] or file.parent / (cell.get("path") or "")
-        return open_image(cell or b"", f"in row {row} of {file}")
+    def sample_in(entry: tuple[Path, int, tuple[Any, ...]]) -> Sample:
+        file, row, cells = entry
+        place = f"row {row} of {file}"
+        return inputs.sample_of(cells, place) if inputs else _media_in(file, cells[0], place)
 
     def split_of(files: list[Path], numbered: Array) -> Split:
         def read(rows: Array) -> Iterator[Sample]:
-            return map(image_in, at_rows(_cells(files, image_column), rows))
+            return map(sample_in, at_rows(_rows(files, input_columns), rows))
 
         def column(name: str) -> Column:
-            return column_in(files, lambda: (cell for _, _, cell in _cells(files, name)))
+            return column_in(files, lambda: _cells(files, name))
 
         # Each file has its own stamps, so that a new one costs only its own decoding.
         stamps = [stamps_of_rows(fingerprint_of([file]), pq.read_metadata(file).num_rows) for file in files]
-        others = [name for name in pq.read_schema(files[0]).names if name not in (image_column, labels_in)]
+        others = [name for name in pq.read_schema(files[0]).names if name not in (media, labels_in)]
         columns = {heading(name): column(name) for name in others}
         return replace(Split.of(numbered, read), stamps=np.concatenate(stamps), columns=columns)
 

@@ -14,6 +14,8 @@ from PIL import Image
 
 from splitaudit_common.errors import InputError, NodeError, listing
 from splitaudit_common.pictures.decoding import open_image
+from splitaudit_common.sequences import sound
+from splitaudit_common.sequences.content import Content
 from splitaudit_edge.data.columns import Column
 from splitaudit_edge.data.walking import facts_of
 
@@ -22,8 +24,8 @@ STAMP = np.dtype("V16")
 UNSURE_AXES = (
     "splitaudit.axes"  # An image has its array's shape under this key, if that can be read two ways.
 )
-# A sample is an image, or an array of numbers.
-Sample = Image.Image | Array
+# A sample is an image, a text or a clip, or an array of numbers.
+Sample = Image.Image | Content | Array
 TRAIN_NAMES = ("train", "training")
 _UNUSED = "Not used"
 TEST_NAMES = ("test", "testing", "val", "valid", "validation", "dev")  # The first that exists is used.
@@ -34,7 +36,7 @@ class Split:
     """Holds the labels of some samples, and reads the samples themselves on demand."""
 
     labels: Array
-    # This gives the samples at some rows, which ascend. The iterator goes on after an UnreadableImageError.
+    # This gives the samples at some rows, which ascend. The iterator goes on after an UnreadableError.
     read: Callable[[Array], Iterator[Sample]]
     rows: Array
     # These are indexed by row. Without them, a record's id is its row number.
@@ -53,10 +55,11 @@ class Split:
 
     @classmethod
     def of_files(cls, labels: Any, root: Path, paths: Sequence[str]) -> "Split":
-        def image_at(row: int) -> Sample:
-            return open_image(root / paths[row], root / paths[row])
+        def sample_at(row: int) -> Sample:
+            read = sound.read if paths[row].lower().endswith(sound.SUFFIXES) else open_image
+            return read(root / paths[row], root / paths[row])
 
-        split = cls.of(labels, lambda rows: map(image_at, rows), paths)
+        split = cls.of(labels, lambda rows: map(sample_at, rows), paths)
         return replace(split, root=root, stamps=stamps_of_files(root, paths))
 
     def is_as_stamped(self, rows: Array) -> bool:

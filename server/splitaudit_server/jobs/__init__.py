@@ -12,6 +12,7 @@ from splitaudit_server.jobs.evaluation import EvaluationJob
 from splitaudit_server.jobs.job import ServerJob
 from splitaudit_server.jobs.parallel import ParallelJob
 from splitaudit_server.jobs.recalibration import RecalibrationJob
+from splitaudit_server.jobs.summing import SummingJob
 from splitaudit_server.jobs.training import GradientsJob, TrainingJob, TuningJob
 
 
@@ -28,4 +29,5 @@ JOBS: dict[kinds.JobKind, Callable[[Node, Lease, list[Any]], ServerJob]] = {
     kinds.SUM_GRADIENTS: GradientsJob,
     kinds.FINE_TUNE: TuningJob,
     kinds.EMBED: EmbeddingJob,
+    kinds.SUM: SummingJob,
 }

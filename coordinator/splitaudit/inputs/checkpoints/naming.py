@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from splitaudit_common.user_code import HUGGING_FACE
+from splitaudit_common.user_code import HUGGING_FACE, TIMM
 
 
 def files_of(name: Path | str) -> list[Path]:
@@ -13,7 +13,7 @@ def files_of(name: Path | str) -> list[Path]:
 
 
 def is_there(name: Path | str) -> bool:
-    return str(name).startswith(HUGGING_FACE) or all(file.exists() for file in files_of(name))
+    return str(name).startswith((HUGGING_FACE, TIMM)) or all(file.exists() for file in files_of(name))
 
 
 def stamps_of(name: Path | str) -> list[tuple[int, int]]:

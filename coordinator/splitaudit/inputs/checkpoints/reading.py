@@ -19,7 +19,8 @@ from splitaudit.inputs.checkpoints.skimming import skim
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.files import read_text
 from splitaudit_common.models import hugging_face
-from splitaudit_common.user_code import HUGGING_FACE
+from splitaudit_common.models.building import timm_weights
+from splitaudit_common.user_code import HUGGING_FACE, TIMM
 
 logger = logging.getLogger("splitaudit.notes")
 _CONVERT = (
@@ -133,6 +134,8 @@ def open_checkpoint(path: Path) -> Opened:
         return Opened(content, tuple(name for part in parts for name in part.skipped))
     if str(path).startswith(HUGGING_FACE):
         return Opened(hugging_face.read_weights(str(path).removeprefix(HUGGING_FACE)))
+    if str(path).startswith(TIMM):
+        return Opened(timm_weights(str(path)))
     if path.is_dir():
         return _folder(path)
     return _shards(path) if path.name.endswith(".index.json") else _file(path)

@@ -1,6 +1,6 @@
 """Finds the states that never read a request's data, from the signed logs and the edges' signed rosters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -12,7 +12,16 @@ from splitaudit.judging.rules.v2.lineage import is_seeded
 from splitaudit.judging.site_summary import attestation_of
 from splitaudit_common.config import SERVER
 from splitaudit_common.evidence.answers import Accounted, Entry, StoreListing
-from splitaudit_common.evidence.questions import Account, Declare, Epoch, Initialise, Recalibration, TakeStock
+from splitaudit_common.evidence.questions import (
+    Account,
+    Declare,
+    Epoch,
+    Initialise,
+    Recalibration,
+    Solve,
+    Sum,
+    TakeStock,
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,10 @@ def reads_of(entry: Entry) -> set[tuple[str, str]]:
             (question.edge, question.roster),
             *((source.edge, source.roster) for source in question.sources),
         }
+    if isinstance(question, Sum):
+        return {(question.edge, question.roster)}
+    if isinstance(question, Solve):
+        return {(source.edge, source.roster) for source in question.sources}
     return {(question.edge, question.calibration.roster)} if isinstance(question, Recalibration) else set()
 
 
@@ -89,9 +102,14 @@ def is_informed(account: Accounted, question: ExactQuestion) -> bool:
 
 
 def clean_routes(
-    question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]
+    question: ExactQuestion,
+    confirmations: Sequence[VerifiedConfirmation],
+    supposing: Iterable[tuple[str, str]] = (),
 ) -> dict[str, tuple[str, Entry]]:
-    """Returns the routes of the states that are clean of a request, by what all its confirmations show."""
+    """Returns the routes of the states that are clean of a request, by what all its confirmations show.
+
+    `supposing` has more edges and rosters to take as free. It serves for planning, and never for a receipt.
+    """
     free = {
         (edge, roster)
         for confirmation in confirmations
@@ -101,7 +119,7 @@ def clean_routes(
     }
     entries = [logged for confirmation in confirmations for logged in confirmation.nodes.entries()]
     seeded = {entry for confirmation in confirmations for entry in confirmation.nodes.seeded}
-    return routes_without(entries, seeded, free)
+    return routes_without(entries, seeded, free.union(supposing))
 
 
 def routes_without(

@@ -11,7 +11,16 @@ from splitaudit.judging.rules.v2.clean_states import question_of, reads_of, rout
 from splitaudit.judging.rules.v2.lineage import is_seeded
 from splitaudit_common.config import SERVER
 from splitaudit_common.evidence.answers import Derived, Entry, Vouched
-from splitaudit_common.evidence.questions import Declare, Epoch, Initialise, Pair, Recalibration, Vouch
+from splitaudit_common.evidence.questions import (
+    Declare,
+    Epoch,
+    Initialise,
+    Pair,
+    Recalibration,
+    Solve,
+    Sum,
+    Vouch,
+)
 
 Logged = tuple[str, Entry]  # This is a node's name, and an entry of its log.
 
@@ -108,6 +117,8 @@ class Lineages:
             return False
         if isinstance(step, Recalibration):  # It reads samples as they are.
             return (step.calibration.forget, step.calibration.part) != (self._question.forget, "retain")
+        if isinstance(step, Sum | Solve):  # A head that is solved learns too little by heart to show a mark.
+            return True
         assert isinstance(step, Epoch) and entry.fact is not None
         if node == SERVER or (node, step.roster) in self._free:
             return False

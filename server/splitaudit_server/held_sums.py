@@ -1,0 +1,87 @@
+"""Keeps the sums of each edge's features on the server's disk.
+
+Two sums that differ by one record give that record's features back. So there is only ever one for each edge
+and base, and an erasure deletes any that no kept version was solved from.
+"""
+
+import threading
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import safetensors
+import safetensors.torch
+
+from splitaudit_common.documents import Digest, Document, digest_of, parse
+from splitaudit_common.errors import IntegrityError
+from splitaudit_common.evidence.questions import Pair, Source
+from splitaudit_common.files import sync_folder, write_atomically
+from splitaudit_common.models.sums import Sums
+from splitaudit_common.states.state import content_digest
+
+_NAMES = ("products", "by_class", "counts")
+Origin = tuple[Pair, Source]  # These are the model that made the features, and the samples that were summed.
+
+
+class Held(NamedTuple):
+    roster: str
+    checksum: int  # The edge tells by this whether it still has the very features that were summed.
+    sums: Sums
+
+
+class _Header(Document):
+    format: Literal[1]
+    pair: Pair
+    source: Source
+    checksum: int
+    content: Digest
+
+
+class HeldSums:
+    """A file that is damaged counts as missing, since its edge can send the sums again."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, store: Path) -> None:
+        self._folder = store / "sums"
+
+    def _path(self, pair: Pair, edge: str) -> Path:
+        return self._folder / f"{digest_of([pair.digest(), edge])}.safetensors"
+
+    @staticmethod
+    def _header(path: Path) -> _Header | None:
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                return parse(_Header, (file.metadata() or {}).get("splitaudit", ""), path, IntegrityError)
+        except (OSError, safetensors.SafetensorError, IntegrityError):
+            return None
+
+    def get(self, pair: Pair, edge: str) -> Held | None:
+        with self._lock:
+            if (header := self._header(path := self._path(pair, edge))) is None:
+                return None
+            tensors = safetensors.torch.load(path.read_bytes())
+        if content_digest(tensors) != header.content:
+            return None
+        return Held(header.source.roster, header.checksum, Sums(*(tensors[name] for name in _NAMES)))
+
+    def put(self, pair: Pair, edge: str, held: Held) -> None:
+        tensors = dict(zip(_NAMES, held.sums.tensors, strict=True))
+        source = Source(edge=edge, roster=held.roster)
+        header = _Header(
+            format=1, pair=pair, source=source, checksum=held.checksum, content=content_digest(tensors)
+        )
+        content = safetensors.torch.save(tensors, {"splitaudit": header.model_dump_json()})
+        with self._lock:
+            write_atomically(self._path(pair, edge), content, 0o600)
+
+    def origins(self) -> dict[Path, Origin | None]:
+        with self._lock:
+            headers = {path: self._header(path) for path in self._folder.glob("*")}
+        return {path: (header.pair, header.source) if header else None for path, header in headers.items()}
+
+    def keep_only(self, wanted: Collection[Origin | None]) -> None:
+        if unwanted := [path for path, origin in self.origins().items() if origin not in wanted]:
+            for path in unwanted:
+                path.unlink(missing_ok=True)
+            sync_folder(self._folder)
