@@ -7,10 +7,13 @@ SHARE ?= 1
 MARKS ?= not slow and not long
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-long test-floor lint stubs docs bench kubernetes
+.PHONY: demo demo-erase test test-long test-floor lint stubs docs bench kubernetes
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/splitaudit demo --out demo
+
+demo-erase: $(VENV)/.installed
+	$(VENV)/bin/splitaudit demo --erase --out demo
 
 test: $(VENV)/.installed-dev
 	$(VENV)/bin/python -m compileall -q common coordinator edge_client server

@@ -26,34 +26,53 @@ def _short(hashes: Array) -> Array:
     return np.ascontiguousarray(hashes).view(np.uint64)[::2]
 
 
-def _begin_alike(hashes: Array, others: Array) -> Array:
-    """Tells which of `hashes` share their first half with one of `others`, far faster than `np.isin`."""
-    if not len(others):
-        return np.zeros(len(hashes), bool)
-    wanted, held = _short(hashes), np.sort(_short(others))
-    return np.asarray(held[np.searchsorted(held, wanted).clip(max=len(held) - 1)] == wanted)
+def _halves(hashes: Array) -> Array:
+    return np.ascontiguousarray(hashes).view(np.uint64).reshape(-1, 2)
+
+
+def _same(first: Array, second: Array) -> Array:
+    return np.asarray((first[:, 0] == second[:, 0]) & (first[:, 1] == second[:, 1]))
+
+
+def _places_by_sorting(held: Array, wanted: Array) -> Array:
+    texts, asked = (np.ascontiguousarray(hashes).view("S16") for hashes in (held, wanted))
+    order = np.argsort(texts, kind="stable")
+    places = order[np.searchsorted(texts[order], asked).clip(max=len(held) - 1)]
+    return np.where(texts[places] == asked, places, -1)
+
+
+def places_in(held: Array, wanted: Array) -> Array:
+    """Returns the first place in `held` of each wanted hash, or -1 for one that is not there.
+
+    An erasure asks this dozens of times of all an edge's samples. Hashes are spread evenly, so a table by
+    their last bits finds nearly all at once, and only those that share a cell need sorting.
+    """
+    result = np.full(len(wanted), -1)
+    if not (len(held) and len(wanted)):
+        return result
+    own, asked = _halves(held), _halves(wanted)
+    mask = (1 << max(12, len(held).bit_length() + 2)) - 1
+    own_cells, asked_cells = (halves[:, 0].view(np.int64) & mask for halves in (own, asked))
+    table = np.full(mask + 1, -1, np.int32)
+    table[own_cells[::-1]] = np.arange(len(held))[::-1]  # The last write stays, and that is the first place.
+    candidates = np.flatnonzero((first := table[asked_cells]) >= 0)
+    is_found = _same(own.take(first[candidates], 0), asked.take(candidates, 0))
+    result[candidates[is_found]] = first[candidates[is_found]]
+    crowded_out, unsure = np.flatnonzero(table[own_cells] != np.arange(len(held))), candidates[~is_found]
+    if len(crowded_out) and len(unsure):
+        places = _places_by_sorting(held[crowded_out], wanted[unsure])
+        result[unsure] = np.where(places >= 0, crowded_out[places], -1)
+    return result
 
 
 def among(hashes: Array, others: Array) -> Array:
     """Returns a mask that tells which of `hashes` are in `others`."""
-    matches = _begin_alike(hashes, others)
-    near = others[_begin_alike(others, hashes[matches])]
-    matches[matches] = np.isin(hashes[matches].view("S16"), near.view("S16"))
-    return matches
+    return np.asarray(places_in(others, hashes) >= 0)
 
 
 def first_places(hashes: Array) -> Array:
     """Returns the place of the first of each different hash."""
     return np.unique(_short(hashes), return_index=True)[1]
-
-
-def places_in(held: Array, wanted: Array) -> Array:
-    """Returns the first place in `held` of each wanted hash, or -1 for one that is not there."""
-    if not len(held):
-        return np.full(len(wanted), -1)
-    order = np.argsort(_short(held), kind="stable")
-    places = order[np.searchsorted(_short(held)[order], _short(wanted)).clip(max=len(held) - 1)]
-    return np.where(held[places] == wanted, places, -1)
 
 
 def _cipher(key: str) -> Cipher[modes.ECB]:

@@ -15,8 +15,8 @@ from splitaudit_common.config import ModelConfig, Side
 from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.manifest import Manifest, NormSettings, TensorEntry, layer_of
 from splitaudit_common.evidence.questions import MOST_SAMPLES
-from splitaudit_common.models import seeding
-from splitaudit_common.models.building import build_model
+from splitaudit_common.models import compact, seeding
+from splitaudit_common.models.building import build_model, is_from_a_zoo
 from splitaudit_common.models.cutting import TracedModel, close, halve, sample_like
 from splitaudit_common.models.devices import move_attributes
 from splitaudit_common.models.graph import Graph
@@ -88,6 +88,10 @@ class Half:
         self._stored: _InUse = WeakValueDictionary()
         self._running: _InUse = WeakValueDictionary()
         self._modes, self.statistics = traced.modes, traced.statistics.within(tensors_of(self._template))
+        # What its seeds give may be remembered. A user's own code may load a file that has appeared since.
+        self.is_built_alike = config.source in (compact.NAME, compact.PERCEPTRON) or is_from_a_zoo(
+            config.source
+        )
         self.has_own_modes = traced.modes.have_own_code
         self.layout = self.capture(self._template).manifest
         self._model_head = find_head(traced.model, server, 1 if self.one_logit else classes)
@@ -112,10 +116,7 @@ class Half:
         return in_place(self.inference, self._template)
 
     def unseeded(self, state: State, seed: int) -> tuple[str, ...]:
-        """Returns the tensors that ignore the seed, given the state that `seed` made.
-
-        The result is never cached, since the model's code may load a file that has appeared since.
-        """
+        """Returns the tensors that ignore the seed, given the state that `seed` made."""
         return seeding.unseeded(state, self.initialise(seed ^ 1))
 
     def weights_on(self, side: Side) -> list[str]:

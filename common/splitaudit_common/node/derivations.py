@@ -34,14 +34,30 @@ def _with_the_same_classes(node: Node, lease: Lease, first: str, second: str) ->
     return one, other
 
 
+def _about_the_seed(node: Node, lease: Lease, question: Unseeded | Initialise) -> Answer:
+    """Every visit of an erasure asks these, and building a large model takes seconds."""
+    known = node.seed_answers.get(question)
+    if isinstance(question, Unseeded):
+        answer = known or TensorNames(names=node.half.unseeded(node.half.initialise(0), 0))
+    elif (
+        isinstance(known, Derived)
+        and known.state in node.store
+        and node.log.has(known.state, Fact(question=question, answer=known))
+    ):
+        answer = known
+    else:
+        answer = Derived(state=lease.add(initialised(node.half, question)))
+    if node.half.is_built_alike:
+        node.seed_answers[question] = answer
+    return answer
+
+
 def derive(node: Node, lease: Lease, question: Derivation) -> Answer:
     """Answers the question. Any state that it makes becomes a scratch state of the lease."""
     if isinstance(question, Compare):
         return compare(*_with_the_same_classes(node, lease, question.before, question.after))
-    if isinstance(question, Unseeded):
-        return TensorNames(names=node.half.unseeded(node.half.initialise(0), 0))
-    if isinstance(question, Initialise):
-        return Derived(state=lease.add(initialised(node.half, question)))
+    if isinstance(question, Unseeded | Initialise):
+        return _about_the_seed(node, lease, question)
     answer: Derived | Aligned
     if isinstance(question, Mix):
         base, donor = _with_the_same_classes(node, lease, question.base, question.donor)

@@ -13,7 +13,8 @@ from torch import Tensor
 from splitaudit_common.config import SERVER, NodeConfig
 from splitaudit_common.documents import Document, parse
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, short
-from splitaudit_common.evidence.answers import Measurement, Served
+from splitaudit_common.evidence.answers import Answer, Measurement, Served
+from splitaudit_common.evidence.questions import Initialise, Unseeded
 from splitaudit_common.evidence.version import LOG_FILE, Version
 from splitaudit_common.files import write_atomically
 from splitaudit_common.models.cutting import close
@@ -49,6 +50,8 @@ class Node:
         self._changing = threading.RLock()
         self._first_half = half  # It has the classes of node.toml, and no added ones.
         self._halves: dict[tuple[str, ...], Half] = {(): half}  # The key is a half's added classes.
+        self._sample_outputs: dict[str, tuple[float, ...]] = {}
+        self.seed_answers: dict[Initialise | Unseeded, Answer] = {}
         # This is replaced whole and never changed, so that readers need no lock.
         self.served: dict[str, ServedModule] = {}
         if self._pointer.exists():
@@ -98,8 +101,11 @@ class Node:
         return view
 
     def _sample_output(self, state: State) -> tuple[float, ...]:
-        half = self.half_of(state)
-        return half.sample_output(half.bind(state))
+        """Is worked out once for a state, since the model's code cannot change while the node runs."""
+        if (known := self._sample_outputs.get(state.id)) is None:
+            half = self.half_of(state)
+            known = self._sample_outputs[state.id] = half.sample_output(half.bind(state))
+        return known
 
     def state(self, state: str, lease: Lease | None = None, measuring: bool = False) -> State:
         """Returns a scratch state of the lease, or else a stored state, which is checked as it is read.
@@ -184,6 +190,7 @@ class Node:
             if state in self.store:
                 self.log.append("drop", state=state)
                 self.store.drop(state)
+                self._sample_outputs.pop(state, None)
 
     def purge(self, erasure: str, keep: Collection[str] = ()) -> None:
         """Deletes every optimiser, and every state that is neither served nor in `keep`.

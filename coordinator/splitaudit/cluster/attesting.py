@@ -70,6 +70,8 @@ def attest(fleet: Fleet, names: Sequence[str], accept_logs: Sequence[str] = ()) 
     The logs of the nodes in `accept_logs` are taken as they are now, as is needed after a restore from a
     backup.
     """
+    if not names:
+        return Attestation(nodes={})
     seen, nonce = fleet.database.log_heads(), secrets.token_hex(32)
     heads: dict[str, LogHead] = {}
     attested: dict[str, Attested] = {}

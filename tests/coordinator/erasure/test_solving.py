@@ -10,7 +10,7 @@ from in_process import ANY_FALL
 from photos import Cameras, base_file, path_of, pixels
 from rig import png
 from splitaudit import InputError, Records, Subject
-from support import saved, slow
+from support import long, saved, slow
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
 SOLVE = {"solve": True, "activate": True, **ANY_FALL}
@@ -136,7 +136,7 @@ def test_what_cannot_be_solved_is_refused(tmp_path, in_process):
         site.train(solve=True, base=saved(weights, tmp_path / "large.pt"))
 
 
-@slow
+@long
 def test_a_thousand_additions_and_erasures_give_the_id_of_a_fresh_solve(solved):
     random, fresh = np.random.RandomState(0), iter(range(1000, 9000))
     held = {edge: [next(fresh) for _ in range(40)] for edge in ("a", "b", "c")}
