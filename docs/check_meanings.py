@@ -85,7 +85,10 @@ RECEIPT = {
         "What each node has in memory is clean: the logs lead to it from a seed or a base, by steps "
         "that read none of the samples"
     ),
-    "only_clean_states_stored": "Every stored state is clean too, and no optimiser is left",
+    "only_clean_states_stored": (
+        "Every stored state is clean too, no optimiser is left, and the server keeps the sums of no roster "
+        "that lists the data"
+    ),
     "no_decoded_copies": "No edge has the samples, or their frozen outputs, in a cache",
     "originals_deleted": "No source file is left, if their deletion was asked for",
 }

@@ -16,6 +16,7 @@ from in_process import OpenSite
 from rig import Rig
 from rollouts import two_versions
 from splitaudit.cluster import session
+from splitaudit.provision import inventory
 from splitaudit.provision.inventory import free_addresses
 from splitaudit_common.models import trainer
 from support import FIXTURES, HOSTILE, USER_MODEL, exported
@@ -26,6 +27,9 @@ settings.load_profile("seeded")
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 # Only in this process, where a test that stops a node means it to stay away.
 session.SECOND_LOOK_SECONDS = session.OUTAGE_SECONDS = 0
+# A port is free until its node starts, so workers that drew from the same ports could take each other's.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+inventory.PORTS = inventory.PORTS[WORKER :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))]
 
 
 def pytest_collection_modifyitems(items):

@@ -31,7 +31,7 @@ from splitaudit_edge.listing import found_records, how_found
 from splitaudit_edge.locating import Locator, as_hashes
 from splitaudit_edge.originals import Originals
 from splitaudit_edge.recognising import decided
-from splitaudit_edge.record_ids import has_keyed_id, paths_named
+from splitaudit_edge.record_ids import has_keyed_id, paths_named, rows_named
 from splitaudit_edge.splits import DecodedSplit, key_of, stem_key_of
 
 EXAMPLES = 20
@@ -135,6 +135,18 @@ class ErasureHandler:
         covered_rows = sum(map(len, self._data.covered_by(exclusion)))
         return exclusion.replacing(unplaced=max(0, sum(map(len, named)) - covered_rows))
 
+    def _with_owners(self, exclusion: Exclusion, order: requests.Excluding) -> Exclusion:
+        """Notes whose the named rows of a table are, so that an equal row of somebody else's can be kept."""
+        data, owners = self._data, set[str]()
+        if not (order.ids and data.source.input_columns and data.knows_subjects):
+            return exclusion
+        for part in data.covered_by(exclusion):
+            named = [row for rows in rows_named(order.ids, self._node.name, part).values() for row in rows]
+            if part.split.subjects and named:
+                rows, values = part.split.subjects.table
+                owners.update(keyed(exclusion.secret, values[np.isin(rows, part.split.rows[named])]))
+        return exclusion.replacing(owners=sorted(owners))
+
     def _with_other_forms(self, exclusion: Exclusion) -> Exclusion:
         """Adds what the rosters suggest to be the request's data too, when the edge is first told of it."""
         data, rosters = self._data, [roster for _, roster in self._data.all_rosters()]
@@ -187,7 +199,7 @@ class ErasureHandler:
         if order.keyed_ids and not known:
             exclusion = self._with_keyed_ids(exclusion, order)
         if not known:
-            exclusion = self._with_other_forms(exclusion)
+            exclusion = self._with_owners(self._with_other_forms(exclusion), order)
         exclusion = self._with_signatures(exclusion, order)
         if order.decision:
             only = None if order.decided is None else unkeyed(order.key, order.decided)

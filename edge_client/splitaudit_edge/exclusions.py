@@ -64,6 +64,8 @@ class Exclusion(Document):
     # By these the edge recognises further records, now and whenever more come. Both are keyed by `secret`.
     subjects: tuple[str, ...] = ()
     subjects_lifted: bool = False
+    # The named rows of a table are these people's. Equal rows are common there, and most are other people's.
+    owners: tuple[str, ...] | None = added(None)
     signatures: tuple[str, ...] = ()
     recognised: tuple[str, ...] = ()  # These are the hashes that it has added to `copies` in that way.
     look_alikes: tuple[str, ...] = ()  # These it has added to `altered`, for a person to decide on.
@@ -90,9 +92,11 @@ class Exclusion(Document):
     def filed_under_others(self, part: DecodedSplit) -> Array:
         """Tells which samples have other subjects than the request's. Those go only after a decision."""
         column, rows = part.split.subjects, part.split.rows
-        if not (column and self.subjects):
+        if not column or not (self.subjects or self.owners is not None):
             return np.zeros(len(part), bool)
-        is_theirs = np.isin(rows, column.rows_with(unkeyed(self.secret, self.subjects).view(VALUE)))
+        is_theirs = np.isin(
+            rows, column.rows_with(unkeyed(self.secret, self.subjects or self.owners or ()).view(VALUE))
+        )
         return np.asarray(
             np.isin(rows, column.table[0]) & ~is_theirs & ~among(part.hashes, from_hex(self.confirmed))
         )

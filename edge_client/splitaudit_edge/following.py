@@ -71,7 +71,11 @@ def follow_rows(exclusion: Exclusion, today: Array, last: Array) -> Exclusion:
         vanished = _vanished(old, new, erased)
         if not vanished.any():
             continue
-        fresh = ~among(new["hash"], last["hash"]) & ~among(new["hash"], exclusion.hashes) & ~new["blank"]
+        unknown = ~among(new["hash"], last["hash"]) & ~among(new["hash"], exclusion.hashes)
+        # A blank row is known only by its number, so one that has shifted looks like a new one.
+        if (lost := vanished & old["blank"]).any() and (unknown & new["blank"]).any():
+            exclusion = exclusion.replacing(unplaced=max(exclusion.unplaced, int(lost.sum())))
+        fresh = unknown & ~new["blank"]
         if not fresh.any():
             continue
         if stayed_in_place(old, new, erased):

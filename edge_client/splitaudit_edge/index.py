@@ -126,11 +126,15 @@ class RecordIndex:
 
     # Decoding
 
+    def _has_no_content(self, array: Array) -> bool:
+        if self._settings.sequence == "sound":
+            return _is_blank(array[1:])  # The first value is its rate.
+        # In a table, a text such as "???" or a row of equal numbers is as much a record as any other.
+        return not self._settings.columns and _is_blank(array)
+
     def _fitted(self, place: int, sample: Sample) -> _Decoded:
         array, doubts, picture = prepare(sample, self._settings)
-        blank = _is_blank(
-            array[1:] if self._settings.sequence == "sound" else array
-        )  # The first is its rate.
+        blank = self._has_no_content(array)
         former = hash_of(array) if blank else _NO_HASH
         if isinstance(sample, Image.Image) and doubts & (Doubt.UP_TO_1 | Doubt.UP_TO_255):
             former = hash_of(fit(as_first_released(sample), self._settings))

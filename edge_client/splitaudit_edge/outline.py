@@ -95,6 +95,7 @@ def outline(source: Source, settings: Preprocessing = _COLOUR, strict: bool = Tr
         test=tuple(test.tolist()),
         shape=commonest if ready or sequence else (3 if colour else 1, *commonest),
         ready=ready,
+        columns=source.input_columns,
         sequence=sequence,
         eight_bits=eight_bits,
         warnings=tuple(map(_printable, (*source.warnings, *noticed, *set_aside[:3]))),

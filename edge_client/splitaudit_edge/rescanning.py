@@ -28,7 +28,9 @@ class LiveData:
 
     def __init__(self, config: NodeConfig, folder: Path) -> None:
         assert config.data is not None
-        self._config, self._data, self._folder = config, config.data, folder
+        # Another edge, or a later export, may have the same columns in another order.
+        columns = config.data.input_columns or config.model.preprocessing.columns
+        self._config, self._data, self._folder = config, config.data.replacing(input_columns=columns), folder
         self._lock = threading.Lock()
         self._path = (
             None if self._data.source in BUILT_IN_DATA else folder / Path(self._data.source).expanduser()

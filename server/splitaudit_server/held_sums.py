@@ -1,7 +1,7 @@
 """Keeps the sums of each edge's features on the server's disk.
 
 Two sums that differ by one record give that record's features back. So there is only ever one for each edge
-and base, and an erasure deletes any that no kept version was solved from.
+and base, and an erasure deletes all but those of the new version.
 """
 
 import threading
@@ -20,7 +20,6 @@ from splitaudit_common.models.sums import Sums
 from splitaudit_common.states.state import content_digest
 
 _NAMES = ("products", "by_class", "counts")
-Origin = tuple[Pair, Source]  # These are the model that made the features, and the samples that were summed.
 
 
 class Held(NamedTuple):
@@ -75,13 +74,20 @@ class HeldSums:
         with self._lock:
             write_atomically(self._path(pair, edge), content, 0o600)
 
-    def origins(self) -> dict[Path, Origin | None]:
+    def _headers(self) -> dict[Path, _Header | None]:
         with self._lock:
-            headers = {path: self._header(path) for path in self._folder.glob("*")}
-        return {path: (header.pair, header.source) if header else None for path, header in headers.items()}
+            return {path: self._header(path) for path in sorted(self._folder.glob("*"))}
 
-    def keep_only(self, wanted: Collection[Origin | None]) -> None:
-        if unwanted := [path for path, origin in self.origins().items() if origin not in wanted]:
-            for path in unwanted:
+    def sources(self) -> tuple[Source, ...]:
+        return tuple(header.source for header in self._headers().values() if header)
+
+    def made_by(self) -> tuple[str, ...]:
+        """Returns the states whose features were summed. A damaged file is listed by its own name."""
+        return tuple(header.pair.server if header else path.stem for path, header in self._headers().items())
+
+    def keep_only(self, sources: Collection[Source], states: Collection[str]) -> None:
+        """Deletes the sums of other rosters, and those that other states made."""
+        for path, header in self._headers().items():
+            if not (header and header.source in sources and header.pair.server in states):
                 path.unlink(missing_ok=True)
-            sync_folder(self._folder)
+                sync_folder(self._folder)

@@ -15,7 +15,7 @@ from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job, NodeService, Work
 from splitaudit_common.rpc.serving import when_over
 from splitaudit_common.rpc.v1 import node_pb2 as pb
-from splitaudit_server.held_sums import HeldSums, Origin
+from splitaudit_server.held_sums import HeldSums
 from splitaudit_server.jobs import JOBS
 from splitaudit_server.jobs.job import ServerJob
 from splitaudit_server.solving import solve
@@ -47,27 +47,13 @@ class ServerService(NodeService):
             return solve(self.node, lease, question)
         return (yield from super().answer(lease, question))
 
-    def _solved_from(self) -> dict[Origin | None, str]:
-        """Returns the sums from which the stored states were last solved, each with such a state."""
-        stored = set(self.node.store.ids())
-        latest = {
-            entry.state: entry.fact.question
-            for entry in self.node.log.entries()
-            if entry.state in stored and entry.fact and isinstance(entry.fact.question, Solve)
-        }
-        return {(asked.pair, source): state for state, asked in latest.items() for source in asked.sources}
-
     def stock(self, question: TakeStock) -> Generator[pb.JobEvent, None, StoreListing]:
-        """Lists sums by a state that was solved from them. Others get a name that no log can clear."""
         listing = yield from super().stock(question)
-        origins = self._sums.origins()
-        states = self._solved_from() if origins else {}
-        names = {states.get(origin, path.stem) for path, origin in origins.items()}
-        return listing.replacing(cached_from=tuple(sorted(names)))
+        return listing.replacing(sums=self._sums.sources(), cached_from=self._sums.made_by())
 
     def wipe(self, order: Wiping) -> Iterator[pb.JobEvent]:
         yield from super().wipe(order)
-        self._sums.keep_only(self._solved_from() if self._sums.origins() else ())
+        self._sums.keep_only(order.keep_sums, self.node.store.ids())
 
     def work(self, job: Job, questions: list[Any]) -> Work:
         self.jobs[job.id, job.edge] = opened = OpenJob(JOBS[job.kind](job.node, job.lease, questions))

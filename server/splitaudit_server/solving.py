@@ -50,8 +50,9 @@ def _discriminant(sums: Sums, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def solved(sums: Sums) -> tuple[Tensor, Tensor]:
     """Returns a weight and a bias whose softmax gives the probabilities of the classes."""
     present = sums.counts > 0
-    if int(present.sum()) < 2:
-        raise InputError("a head cannot be solved from fewer than two classes")
+    weight, bias = torch.zeros(sums.by_class.shape), torch.where(present, 0.0, NEVER_PREDICTED)
+    if int(present.sum()) < 2:  # An erasure must go through even if it leaves only one class.
+        return weight, bias
     weights, means, centre = _discriminant(sums, present)
     scores = (means - centre) @ weights.T
     scores -= scores.diagonal() / 2
@@ -61,7 +62,6 @@ def solved(sums: Sums) -> tuple[Tensor, Tensor]:
     biases = (sums.counts[present].double() / sums.counts.sum()).log() - (weights * (means + centre)).sum(
         1
     ) / 2
-    weight, bias = torch.zeros(sums.by_class.shape), torch.full(present.shape, NEVER_PREDICTED)
     weight[present], bias[present] = weights.float(), ((biases * 2**10).round() / 2**10 + 0.0).float()
     return weight, bias
 
@@ -71,10 +71,7 @@ def _sums_of(node: Node, lease: Lease, question: Solve, source: Source) -> Sums:
         return lease.sums[question.pair, source]  # type: ignore[no-any-return]
     held = HeldSums(node.config.store).get(question.pair, source.edge)
     if held is None or held.roster != source.roster:
-        raise NodeError(
-            f"it does not hold the sums of {source.edge}, which is away. Run this again when that is back, "
-            "or add --skip-away to leave its data out of the model."
-        )
+        raise NodeError(f"it no longer holds the sums of {source.edge}. Run the command again.")
     return held.sums
 
 

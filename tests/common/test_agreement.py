@@ -281,3 +281,24 @@ def test_the_size_is_blamed_for_a_failure_only_if_another_size_works(model, caus
     with pytest.raises(InputError, match=cause) as raised:
         TracedModel(model, SHAPE)
     assert ("--resize" in str(raised.value)) == ("--resize" in cause)
+
+
+class Logarithm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.order = nn.Parameter(torch.arange(4), requires_grad=False)
+
+    def forward(self, x):
+        return x.log1p()[:, :, self.order]
+
+
+@pytest.mark.filterwarnings("ignore:Lazy modules")
+def test_lazy_layers_whole_weights_and_inputs_that_must_be_positive_are_accepted(monkeypatch):
+    def build(*_):
+        return nn.Sequential(Logarithm(), nn.LazyConv2d(2, 1), nn.Flatten(), nn.LazyLinear(2))
+
+    monkeypatch.setattr(half_module, "build_model", build)
+    config = ModelConfig(source="x", cut="1", classes=("a", "b"), preprocessing=Preprocessing(shape=SHAPE))
+    traced = TracedModel(build(), SHAPE)
+    require_agreement(traced, [Half(config, side, traced=traced) for side in ("edge", "server")])
+    assert traced.scores.isfinite().all()

@@ -12,7 +12,7 @@ README = (ROOT / "README.md").read_text()
 
 @slow
 def test_the_readmes_commands_run_and_print_what_it_shows(tmp_path):
-    [demo] = re.findall(r"^\t.*bin/(splitaudit demo.*)", (ROOT / "Makefile").read_text(), re.M)
+    [demo] = re.findall(r"^\t.*bin/(splitaudit demo --out.*)", (ROOT / "Makefile").read_text(), re.M)
     text = "".join(re.findall(r"```console\n(.*?)```", README, re.S)).replace("\\\n", "")
     steps = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.M)
     assert steps

@@ -68,6 +68,8 @@ def test_a_column_may_give_the_splits_and_rows_keep_their_numbers(tmp_path):
         ("age,town,label\n3,Oslo,a\n", "only columns of numbers. It has age, town, label"),
         ("text,label\nyes, please,a\n", "row 0 has 3 cells, not 2"),
         ('text,label\n"open,a\nnext,b\n', "stray quote"),
+        ('text,label\n"open,a\nmiddle,b\n6",a\nlast,b\n', "takes in the rows below it"),
+        ("text,split,label\nhi,train,a\nho,eval,b\n", "the split of some rows is 'eval'"),
         ('text,label\nhi,"[1, 2]"\n', "a list of labels"),
         ("x,label\n" + "".join(f"{n},{n}.37\n" for n in range(30)), "not regression"),
     ],
@@ -78,6 +80,41 @@ def test_a_table_that_is_ambiguous_or_no_classification_is_refused(content, caus
         opened(tmp_path / "a.csv")
 
 
+def test_quotes_in_a_table_of_tabs_swallow_no_row(tmp_path):
+    (tmp_path / "a.tsv").write_text('text\tlabel\n"open\ta\nmiddle\tb\n6"\ta\n')
+    assert [text.text_in(each.values) for each in opened(tmp_path / "a.tsv").train.samples()] == [
+        '"open',
+        "middle",
+        '6"',
+    ]
+
+
+def test_a_row_that_was_cleared_keeps_its_number(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,label\n1,2,a\n,,\n\n3,4,b\n,,\n")
+    train = opened(tmp_path / "a.csv").train
+    assert train.rows.tolist() == [0, 2] and np.array_equal(list(train.samples()), [[1, 2], [3, 4]])
+
+
+def test_no_measurement_is_dropped_for_its_name_and_chosen_columns_win_over_files(tmp_path):
+    row = dict.fromkeys(("stage", "mode", "test", "body_mass_index", "sms"), 3)
+    assert opened(save(tmp_path / "a.csv", [row | {"label": 1}])).input_columns == tuple(row)
+    table = save(tmp_path / "b.csv", [{"filename": "a.wav", "tempo": 1, "pitch": 2, "label": 1}])
+    assert next(opened(table, input_columns=("Pitch", "tempo")).train.samples()).tolist() == [2, 1]
+
+
+def test_every_other_table_in_the_folder_is_named_and_a_log_is_no_table(tmp_path):
+    (tmp_path / "old").mkdir()
+    for name in ("train.csv", "test.csv", "dev.jsonl", "old/train.csv"):
+        save(tmp_path / name, ROWS)
+    source = opened(tmp_path)
+    assert source.has_unsearched_tables and "dev.jsonl, old/train.csv" in source.warnings[0]
+    (tmp_path / "old" / "cat").mkdir()
+    (tmp_path / "old" / "cat" / "1.wav").write_bytes(b"")
+    (tmp_path / "old" / "train.csv").unlink()
+    save(tmp_path / "old" / "train_log.jsonl", [{"epoch": 1, "loss": 0.5}])
+    assert opened(tmp_path / "old").classes == ("cat",)
+
+
 def encoded(values, rate, kind):
     soundfile.write(file := io.BytesIO(), values, rate, format=kind, subtype="PCM_16")
     return file.getvalue()
@@ -85,12 +122,14 @@ def encoded(values, rate, kind):
 
 def test_a_clip_is_the_same_record_as_wav_or_flac_and_is_resampled_for_its_model(tmp_path):
     tone = (np.sin(2 * np.pi * 440 * np.arange(4410) / 44100) * 16000).astype(np.int16)
-    for name, kind in (("a/1.wav", "WAV"), ("b/2.FLAC", "FLAC")):
-        (tmp_path / name).parent.mkdir()
+    for name, kind in (*((f"a/{n}.wav", "WAV") for n in range(4)), ("b/4.FLAC", "FLAC")):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(encoded(np.stack([tone, tone], 1), 44100, kind))
     (tmp_path / "a" / "cover.png").write_bytes(b"")
-    first, second = opened(tmp_path).train.samples()
-    assert np.array_equal(first.values, second.values)
+    (tmp_path / "a" / "5.mp3").write_bytes(b"")
+    first, *others = opened(tmp_path).train.samples()
+    assert [np.array_equal(first.values, other.values) for other in others] == [True] * 4
+    assert opened(tmp_path).unlisted() == ["a/5.mp3"]
     expected = np.sin(2 * np.pi * 440 * np.arange(1600) / 16000) * 16000 / 32768
     assert np.abs(sound.at_rate(first.values, 16000) - expected)[50:-50].max() < 0.01
     rows = [{"audio": {"bytes": encoded(tone, 44100, "FLAC"), "path": "x"}, "label": 0}]

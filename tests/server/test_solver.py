@@ -9,7 +9,6 @@ import torch
 from hypothesis import given, strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from splitaudit_common.errors import InputError
 from splitaudit_common.models.sums import Sums
 from splitaudit_common.states.state import content_digest
 from splitaudit_server.solving import solved
@@ -45,12 +44,12 @@ def test_the_head_predicts_as_the_discriminant_does_and_its_confidence_is_near_i
     assert abs(confidence.mean() - (predicted == truth).float().mean()) < 0.08
 
 
-def test_one_sample_of_each_class_is_enough_and_one_class_is_not():
+def test_one_sample_of_each_class_is_enough_and_a_lone_class_is_always_predicted():
     features, labels = torch.eye(3), torch.arange(3)
     weight, bias = solved(Sums.of(features, labels, 3))
     assert torch.equal((features @ weight.T + bias).argmax(1), labels)
-    with pytest.raises(InputError, match="fewer than two classes"):
-        solved(Sums.of(features, labels * 0, 3))
+    weight, bias = solved(Sums.of(features, labels * 0 + 1, 3))
+    assert (features @ weight.T + bias).argmax(1).tolist() == [1, 1, 1]
 
 
 @pytest.mark.skipif(not PYTHON, reason="set SPLITAUDIT_EDGE_PYTHON to a Python that has splitaudit")

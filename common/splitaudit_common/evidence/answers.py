@@ -7,7 +7,15 @@ from pydantic import Field
 
 from splitaudit_common.config import Side
 from splitaudit_common.documents import Digest, Document, added
-from splitaudit_common.evidence.questions import Epoch, Forget, JobQuestion, Question, Recalibration, Solve
+from splitaudit_common.evidence.questions import (
+    Epoch,
+    Forget,
+    JobQuestion,
+    Question,
+    Recalibration,
+    Solve,
+    Source,
+)
 from splitaudit_common.evidence.version import Version
 
 Number = Annotated[int, Field(ge=0, lt=2**53)]
@@ -257,8 +265,8 @@ class StoreListing(Document):
     states: tuple[str, ...]
     optimisers: tuple[str, ...]
     exclusions: dict[str, Excluded]
-    # An edge has cached the output of these states' frozen parts, and the server has their heads' sums.
-    cached_from: tuple[str, ...] = added(())
+    cached_from: tuple[str, ...] = added(())  # The edge has cached the output of these states' frozen parts.
+    sums: tuple[Source, ...] = added(())  # The server has the sums of these rosters' features.
 
 
 class FrozenPart(Document):

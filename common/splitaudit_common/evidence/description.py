@@ -116,6 +116,7 @@ class DataOutline(Document):
     shape: tuple[int, ...]  # This is the commonest shape among the first samples.
     ready: bool  # The samples are arrays of numbers, and not images.
     sequence: SequenceKind | None = added(None)
+    columns: tuple[str, ...] = added(())  # A table has its samples in these.
     eight_bits: bool = added(False)  # Those numbers are uint8.
     warnings: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()  # These are the first few files that are not samples.

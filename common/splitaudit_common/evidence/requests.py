@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from splitaudit_common.documents import Digest, Document, added, digest_of
-from splitaudit_common.evidence.questions import Forget
+from splitaudit_common.evidence.questions import Forget, Source
 from splitaudit_common.names import as_posix, record_id
 
 PROTOCOL = 4  # Raise it with any change to what nodes and coordinators say to each other.
@@ -201,3 +201,4 @@ class Wiping(Document):
     originals: tuple[str, ...] = ()  # The requests whose source files are to be deleted too.
     # The rosters that list the data are kept, since a later erasure may have to repeat their steps.
     keep_rosters: bool = False
+    keep_sums: tuple[Source, ...] = ()  # The server deletes the sums of every other roster.

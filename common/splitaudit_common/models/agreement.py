@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parameter import is_lazy
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.manifest import layer_of
@@ -46,7 +47,7 @@ def _loaded(built: nn.Module, tensors: Tensors) -> nn.Module:
 def _stirred(model: nn.Module, tensors: Tensors) -> dict[str, Tensor]:
     """Adds noise to every weight, since one that starts as zeros or ones could be ignored unnoticed."""
     generator, changed = torch.Generator().manual_seed(0), {}
-    for key, weight in model.named_parameters():
+    for key, weight in ((key, each) for key, each in model.named_parameters() if each.is_floating_point()):
         spread = float(tensors[key].std()) if weight.numel() > 1 else 0.0
         changed[id(weight)] = tensors[key] + torch.randn(weight.shape, generator=generator) * 0.1 * (
             spread or 1
@@ -196,6 +197,8 @@ def require_agreement(traced: TracedModel, halves: Sequence[Half], checkpoint: T
     """Compares on any checkpoint's tensors, and on others that stand for later versions."""
     _require_all_in_reach(traced)
     built, statistics = untrained(halves[0].config), traced.statistics
+    if any(map(is_lazy, tensors_of(built).values())):
+        traced.ending.scores(built, traced.sample)
     tensors = checkpoint or _warmed(built, traced)
     comparison = _Comparison(traced, halves, built, _stirred(built, tensors))
     comparison.require_same_scores()

@@ -91,12 +91,22 @@ class TracedModel:
         them.
         """
         self.model = model  # This is never run, so that it keeps nothing that was made from its weights.
-        self._shape = shape
+        self._shape, self._is_positive = shape, False
         self.sample = self.example(SAMPLES)
+        if scripted := [
+            name for name, layer in model.named_modules() if isinstance(layer, torch.jit.ScriptModule)
+        ]:
+            raise InputError(
+                f"{scripted[0] or 'the model'} is TorchScript, which cannot be cut. Build it unscripted."
+            )
         self._size_lazy_tensors()
         self.modes = Modes(model)
         with OnDevice(torch.device("cpu")):
             self.ending, self.scores = self._find_scores(classes, output)
+            if self.scores.isnan().any():  # It may take a logarithm or a root of its input.
+                self._is_positive = True
+                self.sample = self.example(SAMPLES)
+                self.ending, self.scores = self._find_scores(classes, output)
         self.statistics = find_statistics(model, self.modes, self.sample)
         with torch.no_grad():
             self._example: Tensor | None = None
@@ -113,7 +123,8 @@ class TracedModel:
         """Returns a batch of inputs that is the same everywhere."""
         if isinstance(self.model, SequenceModel):
             return self.model.example(samples)
-        return sample_like((samples, *self._shape))
+        sample = sample_like((samples, *self._shape))
+        return sample.abs().clamp(0.01, 1) if self._is_positive else sample
 
     def _size_lazy_tensors(self) -> None:
         """Runs a model once if that is what gives some of its tensors their shapes or first values."""

@@ -78,7 +78,7 @@ def clean_versions(cluster: Cluster, progresses: Sequence[ErasureProgress]) -> s
     kept = registry.kept_versions
     clean = {key for key, known in kept.items() if is_clean(known.version, progresses)}
     # The log of an edge that is away may yet clear a version, and the request cannot close without it.
-    if cluster.away:
+    if any(progress.awaits_an_edge(cluster) for progress in progresses):
         clean |= {key for key, known in kept.items() if names <= set(known.without)}
     return clean
 

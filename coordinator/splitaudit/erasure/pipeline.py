@@ -33,7 +33,7 @@ from splitaudit.requests.closing import (
     summary_of,
     tell_nodes_of_closing,
 )
-from splitaudit.requests.confirmation import ErasureProgress, is_clean, visit
+from splitaudit.requests.confirmation import ErasureProgress, needs_no_repeat, visit
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.pending_steps import obstacles_to_excluding
 from splitaudit.requests.request import read_open_requests
@@ -47,6 +47,7 @@ from splitaudit.workflows import rollout
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError, NodeError, OutageError, short
+from splitaudit_common.evidence.questions import Source
 from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.evidence.version import Version
 from splitaudit_common.registry import transitions
@@ -138,9 +139,7 @@ def retrain(find: Finder, run: Run) -> Run:
     old = cluster.fleet.registry().versions[live]
     retraining.restore_base(find, live, options.fallback)
     progresses = visit(cluster, read_open_requests(cluster.fleet, run.requests), old.version)
-    in_live_model = [
-        progress.request.name for progress in progresses if not is_clean(old.version, [progress])
-    ]
+    in_live_model = [progress.request.name for progress in progresses if not needs_no_repeat(old, [progress])]
     others = tuple(name for name in run.requests if name not in in_live_model)
     # A restored site may have lost the version that it last served, and then makes that one again.
     if not options.may_train or not (in_live_model or old.retired):
@@ -224,12 +223,15 @@ def retire(cluster: Cluster, run: Run, progresses: Sequence[ErasureProgress]) ->
 
 def purge(cluster: Cluster, run: Run) -> None:
     """Stage 6: has each node delete the data, and every state that no kept version uses."""
+    recipe = cluster.fleet.registry().versions[run.version].recipe
+    summed = recipe.rosters if recipe and recipe.kind == "solve" and run.basis.is_exact else {}
     order = Wiping(
         lease=cluster.leases.nonce,
         erasures=run.requests,
         keep=tuple(sorted(cluster.fleet.registry().states)),
         originals=run.result.deleting,
         keep_rosters=not run.basis.is_exact,
+        keep_sums=tuple(Source(edge=edge, roster=roster) for edge, roster in summed.items()),
     )
     cluster.catch_up_replicas()
     cluster.tasks.each(

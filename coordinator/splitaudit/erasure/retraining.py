@@ -11,7 +11,7 @@ from splitaudit.cluster.session import Cluster
 from splitaudit.judging.site_summary import survey
 from splitaudit.judging.verdicts import rejects
 from splitaudit.reports.outcomes import Erased
-from splitaudit.requests.confirmation import ErasureProgress, is_clean
+from splitaudit.requests.confirmation import ErasureProgress, needs_no_repeat
 from splitaudit.training.bases import base_version
 from splitaudit.training.lineage import (
     Repeat,
@@ -25,10 +25,12 @@ from splitaudit.training.run import Training, TrainingRun, plan_of
 from splitaudit.training.turns import Rosters
 from splitaudit.versions.finder import Finder
 from splitaudit.versions.registration import register
+from splitaudit_common.config import SERVER
 from splitaudit_common.documents import checked
 from splitaudit_common.errors import InputError, NodeError, listing, short
-from splitaudit_common.evidence.questions import Forget
-from splitaudit_common.evidence.version import Claim, Retraining, Version
+from splitaudit_common.evidence.answers import StoreListing
+from splitaudit_common.evidence.questions import Forget, TakeStock
+from splitaudit_common.evidence.version import Claim, Recipe, Retraining, Version
 from splitaudit_common.registry import transitions
 from splitaudit_common.registry.tables import Registry
 
@@ -108,21 +110,29 @@ def _refuse_to_undo(registry: Registry, live: str) -> None:
             )
 
 
+def _carried(cluster: Cluster, recipe: Recipe, progresses: Sequence[ErasureProgress]) -> tuple[str, ...]:
+    """Returns the edges that are away, and whose sums the server holds and may use as they stand."""
+    [stock] = cluster.evidence.ask([(SERVER, TakeStock(only=()))], StoreListing)
+    usable = {(source.edge, source.roster) for source in stock.sums}.intersection(
+        *(each.free for each in progresses)
+    )
+    return tuple(
+        edge for edge, roster in recipe.rosters.items() if edge in cluster.away and (edge, roster) in usable
+    )
+
+
 def plan_retrain(
     cluster: Cluster, live: str, progresses: Sequence[ErasureProgress], fallback: Fallback, skip_away: bool
 ) -> RetrainPlan:
     """Plans to repeat the steps since the latest clean version or, failing that, to train afresh."""
     registry = cluster.fleet.registry()
     try:
-        repeat = plan_repeat(registry, live, lambda known: is_clean(known.version, progresses))
+        repeat = plan_repeat(registry, live, lambda known: needs_no_repeat(known, progresses))
         # Where rows have shifted, an id may now name a sample that one of the steps was to unlearn.
         unlearns = any(registry.versions[step.name].claim for step in repeat.steps)
         repeat = replace(repeat, take_altered=not unlearns)
         if repeat.only_solves and not skip_away:
-            carried = [
-                edge for edge in repeat.edges if all(edge in each.taken_on_trust for each in progresses)
-            ]
-            repeat = replace(repeat, carried=tuple(edge for edge in carried if edge in cluster.away))
+            repeat = replace(repeat, carried=_carried(cluster, repeat.steps[0].recipe, progresses))
         rosters = repeat.rosters(cluster)
     except UnrepeatableError as error:
         if not fallback.given:

@@ -13,6 +13,8 @@ from splitaudit_common.documents import Document, NodeName, checked
 from splitaudit_common.errors import InputError
 
 MOST_SERVERS = 16
+# These lie below the ports that Linux gives to outgoing connections.
+PORTS = range(20000, 32000)
 # No edge may take these names, since its folder lies beside folders that have them.
 RESERVED = (SERVER, "coordinator", "runs", "erasures")
 
@@ -111,10 +113,10 @@ class Inventory(Document):
 
 
 def free_addresses(count: int) -> list[str]:
-    """Returns free loopback addresses, on ports below those that Linux gives to outgoing connections."""
+    """Returns loopback addresses on which nothing listens now."""
     addresses: list[str] = []
     with ExitStack() as held:
-        for port in random.SystemRandom().sample(range(20000, 32000), 2000):
+        for port in random.SystemRandom().sample(PORTS, len(PORTS)):
             with suppress(OSError):
                 held.enter_context(socket.socket()).bind(("127.0.0.1", port))
                 addresses.append(f"127.0.0.1:{port}")

@@ -158,6 +158,11 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
         setup.model, setup.arguments, len(classes) or 10, usual_axes(outline)[0] if outline else 3
     )
     preprocessing, about_inputs = shaping_of(setup, outline, model, published)
+    if outline and outline.columns:
+        preprocessing = preprocessing.replacing(columns=outline.columns)
+        about_inputs.append(
+            f"The inputs are {listing(outline.columns, 20)}; change that with --input-columns."
+        )
     traced = TracedModel(model, preprocessing.shape, len(classes) or None, setup.output)
     if outline and not setup.classes:
         classes = _classes_that_fit(traced, outline)

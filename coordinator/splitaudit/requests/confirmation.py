@@ -15,6 +15,8 @@ from splitaudit.judging.rules.v2.clean_states import (
     ask_edges,
     ask_nodes,
     clean_routes,
+    free_rosters,
+    is_informed,
     question_of,
     reads_of,
 )
@@ -29,7 +31,7 @@ from splitaudit_common.documents import Document
 from splitaudit_common.errors import IntegrityError, listing, short
 from splitaudit_common.evidence.questions import Solve, Sum
 from splitaudit_common.evidence.requests import RECORD_MOVED, keyed_id
-from splitaudit_common.evidence.version import Retraining, Version
+from splitaudit_common.evidence.version import Registered, Retraining, Version
 from splitaudit_common.registry.tables import Registry
 
 
@@ -64,9 +66,14 @@ class ErasureProgress:
     visits: tuple[Visit, ...]
     confirmations: tuple[VerifiedConfirmation, ...]
     clean: frozenset[str]  # The states that the logs show never to have read the data.
-    # Until these edges are back, a solved head counts as clean though it holds their sums. No receipt
+    free: frozenset[tuple[str, str]]  # These edges and rosters list none of the data.
+    # Until these edges are back, `free` and `clean` suppose that their sums hold none of it. No receipt
     # rests on that, since `judge_exact` goes by the signed answers alone.
-    taken_on_trust: frozenset[str] = frozenset()
+    taken_on_trust: frozenset[str]
+
+    def awaits_an_edge(self, cluster: Cluster) -> bool:
+        """Whether a node that is away has yet to give its account of the request."""
+        return bool(cluster.away.keys() - _informed_edges(self.question, self.confirmations))
 
     def _has_changed(self, cluster: Cluster, node: str) -> bool:
         """Whether a node has changed since it confirmed, or may have followed the primary unseen."""
@@ -106,7 +113,9 @@ class ErasureProgress:
         if changed := [node for node in absent if self._has_changed(cluster, node)]:
             what = f"{listing(changed)} has changed since it confirmed, or may have"
             return (PendingStep(step="away", what=what, fix=f"when it is back: {AGAIN}"), *result.left)
-        return result.left
+        # What is only supposed to be clean is no fault of the nodes at hand.
+        awaited = tuple(step for step in result.left if step.step == "away")
+        return awaited if awaited and self.taken_on_trust else result.left
 
     def receipt(self, cluster: Cluster) -> bytes:
         receipt = ExactReceipt(**issued(cluster, RECEIPT_FORMAT), question=self.question, visits=self.visits)
@@ -173,6 +182,16 @@ def still_needed(visits: Sequence[Visit], seen: set[str]) -> list[Visit]:
     return needed
 
 
+def _informed_edges(question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]) -> set[str]:
+    """Returns the edges that have given their account after they were told of all the request's samples."""
+    return {
+        edge
+        for confirmation in confirmations
+        for edge, account in confirmation.accounts.items()
+        if is_informed(account, question)
+    }
+
+
 def _not_known_to_hold(
     cluster: Cluster, request: Request, question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]
 ) -> frozenset[str]:
@@ -180,7 +199,7 @@ def _not_known_to_hold(
     known = request.known_samples
     if not (question.forget.records and known and known.named):
         return frozenset()
-    confirmed = {edge for confirmation in confirmations for edge in confirmation.accounts}
+    confirmed = _informed_edges(question, confirmations)
     return frozenset(
         cluster.away.keys() - {*confirmed, *question.revoked, *known.holders.values(), *known.recognised}
     )
@@ -215,11 +234,25 @@ def visit(cluster: Cluster, requests: Sequence[Request], version: Version) -> li
         tpm, trust = fleet.config.require_tpm, fleet.keyring.trust
         confirmations = (*(verify_confirmation(past, question, tpm, trust) for past in earlier), confirmation)
         trusted = _not_known_to_hold(cluster, request, question, confirmations)
-        clean = frozenset(clean_routes(question, confirmations, _sums_of(trusted, nodes)))
-        progresses.append(ErasureProgress(request, question, (*earlier, now), confirmations, clean, trusted))
+        free = free_rosters(question, confirmations) | _sums_of(trusted, nodes)
+        clean = frozenset(clean_routes(confirmations, free))
+        progresses.append(
+            ErasureProgress(
+                request, question, (*earlier, now), confirmations, clean, frozenset(free), trusted
+            )
+        )
     return progresses
 
 
 def is_clean(version: Version, progresses: Sequence[ErasureProgress]) -> bool:
     """Whether the signed logs show that `version` never read the data of any of these requests."""
     return all(version.states <= each.clean for each in progresses)
+
+
+def needs_no_repeat(known: Registered, progresses: Sequence[ErasureProgress]) -> bool:
+    """Whether a version is clean and, if it was solved, so are the sums that its recipe names.
+
+    A record may change no bit of a rounded head. The version is then clean by an earlier solve.
+    """
+    summed = set(known.recipe.rosters.items()) if known.recipe and known.recipe.kind == "solve" else set()
+    return is_clean(known.version, progresses) and all(summed <= each.free for each in progresses)

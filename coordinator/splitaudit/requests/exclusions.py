@@ -211,7 +211,9 @@ def refreshed(cluster: Cluster, request: Request) -> Request:
             request, filed=filed.replacing(unasked=unasked), known_samples=new_request_samples()
         )
     if request.known_samples and (asking or _is_of_format_1(filed)):
-        request = located(cluster, request, locate_on(cluster, request, asking, seconds_since(filed.opened)))
+        # An edge that was away may have scanned its rows within the very second of the opening.
+        waited = seconds_since(filed.opened) + (1 if set(asking) & set(filed.unasked) else 0)
+        request = located(cluster, request, locate_on(cluster, request, asking, waited))
     return _with_record_moved(request) if _has_moved(cluster, request.name) else request
 
 

@@ -69,7 +69,13 @@ def _base_to_solve_on(find: Finder) -> str:
     fleet = find.cluster.fleet
     live = fleet.registry().versions.get(find.cluster.attestation.version or "")
     if live and live.recipe and live.recipe.kind == "solve":
-        return live.recipe.parent
+        base = fleet.registry().versions[live.recipe.parent]
+        if not base.retired:
+            return live.recipe.parent
+        if base.origin != f"base {Path(fleet.config.base).name}":
+            raise InputError(
+                f"the live version was solved on one that is retired ({base.origin}). Give --base."
+            )
     if not fleet.config.base:
         raise InputError(
             "--solve needs weights for all but the last layer. Give --base, or --from a version."

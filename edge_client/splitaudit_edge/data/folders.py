@@ -27,6 +27,9 @@ IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".ppm", ".pg
 IMAGE_SUFFIXES |= {".avif"}
 _HEIC = (".heic", ".heif")
 _PICTURES = (*IMAGE_SUFFIXES, *_HEIC)
+# These are not read. But they may be a person's too, so an erasure must find them.
+_OTHER_SOUNDS = (".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma", ".amr", ".webm")
+_SOUNDS, _UNREAD = sound.SUFFIXES + _OTHER_SOUNDS, _HEIC + _OTHER_SOUNDS
 _ANNOTATIONS = "val_annotations.txt"  # Tiny ImageNet keeps the labels of its validation images here.
 
 
@@ -87,7 +90,7 @@ class _Reader:
         files = list(self._by_annotation(folder) if annotated else self._by_folder(folder))
         self.suffixes = self.suffixes or suffixes_of([file for file, _ in files])
         for file, label in files:
-            if file.lower().endswith(self.suffixes) and not file.lower().endswith(_HEIC):
+            if file.lower().endswith(self.suffixes) and not file.lower().endswith(_UNREAD):
                 images.append((file, label))
             else:
                 (self.strays if file.endswith("_boxes.txt") else self.skipped).append(file)
@@ -109,20 +112,20 @@ class _Reader:
         if not (left_out := self.skipped + hidden):
             return ()
         heic = f". {NO_HEIC}." if any(file.lower().endswith(_HEIC) for file in left_out) else ""
-        kind = "sounds" if self.suffixes == sound.SUFFIXES else "images"
+        kind = "WAV or FLAC" if self.suffixes == _SOUNDS else "images"
         said = f"{len(left_out)} files are no {kind}, are hidden or are in no class folder, and were left out"
         return (f"{said}: {listing(left_out, 3)}{heic}",)
 
 
 def is_media(name: str) -> bool:
-    return name.lower().endswith(_PICTURES + sound.SUFFIXES)
+    return name.lower().endswith(_PICTURES + _SOUNDS)
 
 
 def suffixes_of(files: Sequence[str]) -> tuple[str, ...]:
-    """Returns the endings of sounds if those are most of the files, and otherwise the endings of pictures."""
+    """Returns the endings of sounds if there are few pictures beside those, and otherwise pictures'."""
     sounds = sum(file.lower().endswith(sound.SUFFIXES) for file in files)
-    are_sounds = sounds and sounds > sum(file.lower().endswith(_PICTURES) for file in files)
-    return sound.SUFFIXES if are_sounds else _PICTURES
+    are_sounds = sounds and sounds > 4 * sum(file.lower().endswith(_PICTURES) for file in files)
+    return _SOUNDS if are_sounds else _PICTURES
 
 
 def _is_annotated(folder: Path) -> bool:

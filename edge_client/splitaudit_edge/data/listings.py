@@ -142,7 +142,10 @@ def entries_in(
             raise InputError(f"{file}, line {line}: the split is {part!r}, and not train, val or test")
         path = _as_on_disk(file.parent, as_posix(path), names_in)
         if not (lenient or (file.parent / path).is_file()):
-            raise InputError(f"{file}, line {line}: there is no file {file.parent / path}")
+            advice = " If the table holds the samples itself, give --input-columns." * (len(names) > 2)
+            raise InputError(
+                f"{file}, line {line}: there is no file {file.parent / path}.{advice}".rstrip(".")
+            )
         others_in_row = {
             heading(name): cell
             for column, (name, cell) in enumerate(zip(names, cells, strict=False))

@@ -15,7 +15,7 @@ from splitaudit_edge.data.downloads import CIFAR_FOLDER, downloads_in, is_mnist,
 from splitaudit_edge.data.folders import read_folders, split_folder
 from splitaudit_edge.data.listings import read_listings
 from splitaudit_edge.data.metadata import read_with_metadata, require_one_configuration
-from splitaudit_edge.data.rows import lists_files, read_rows
+from splitaudit_edge.data.rows import has_labels, lists_files, read_rows
 from splitaudit_edge.data.source import (
     TEST_NAMES,
     TRAIN_NAMES,
@@ -26,7 +26,14 @@ from splitaudit_edge.data.source import (
     unused,
     words_of,
 )
-from splitaudit_edge.data.walking import is_stray
+from splitaudit_edge.data.walking import files_below, is_stray
+
+
+def _tables_below(folder: Path) -> list[Path]:
+    files = map(Path, files_below(str(folder), [], fault=lambda _: None))
+    return sorted(
+        file for file in files if file.suffix.lower() in (".parquet", ".npz", ".csv", ".tsv", ".jsonl")
+    )
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,8 @@ class _Opener:
             from splitaudit_edge.data.parquet import is_labelled
 
             tests = [group for group in tests if is_labelled(group, self.labels_in)]
+        elif len(tests) > 1 and files[0].suffix != ".npz" and not lists_files(tests[0][0], self.wanted):
+            tests = [group for group in tests if has_labels(group[0], self.wanted, any_at_all=True)]
         return {"train": having(TRAIN_NAMES), "test": tests[0] if tests else []}
 
     def _parquet(self, train: list[Path], test: list[Path]) -> Source:
@@ -76,8 +85,8 @@ class _Opener:
         single = {split: files[0] for split, files in splits.items() if files}
         if suffix == ".npz":
             return read_npz(single)
-        if not lists_files(single["train"]):
-            return read_rows(single, self.wanted)
+        if not lists_files(single["train"], self.wanted):
+            return read_rows(single, self.wanted, self.holding_out)
         return read_listings(single, self.lenient, self.labels_in, self.holding_out)
 
     def _tables(self, folder: Path, has_train_folder: bool) -> Source | None:
@@ -104,10 +113,21 @@ class _Opener:
             splits = self._by_split(folder, files)
             if suffix == ".parquet" and not splits["train"]:
                 splits["train"] = [file for file in files if file not in splits["test"]]
+            # A log such as train_history.tsv may lie beside class folders.
+            if suffix in (".tsv", ".jsonl") and not any(
+                has_labels(file, self.wanted) for file in splits["train"]
+            ):
+                continue
             if splits["train"]:
-                others = [file.name for file in files if file not in splits["train"] + splits["test"]]
-                why = "other files are the training and test splits"
-                return _warned(self._files(suffix, splits), *unused(others, why))
+                source = self._files(suffix, splits)
+                # Any other table may hold a person's rows too. One that lists files holds no sample itself.
+                others = files if source.is_a_listing else _tables_below(folder)
+                names = [
+                    str(file.relative_to(folder))
+                    for file in others
+                    if file not in splits["train"] + splits["test"]
+                ]
+                return _warned(source, *unused(names, "other files are the training and test splits"))
         return None
 
     def _path(self, path: Path) -> Source:

@@ -151,6 +151,7 @@ def read_parquet(train: list[Path], test: list[Path], wanted: Wanted) -> Source:
         return replace(Split.of(numbered, read), stamps=np.concatenate(stamps), columns=columns)
 
     held_out = split_of(test, np.concatenate(labels[len(train) :])) if test else None
+    training = split_of(train, np.concatenate(labels[: len(train)]))
     return Source(
-        classes, split_of(train, np.concatenate(labels[: len(train)])), held_out, fingerprint, warnings
+        classes, training, held_out, fingerprint, warnings, input_columns=inputs.columns if inputs else ()
     )

@@ -91,6 +91,7 @@ class Source:
     skipped: tuple[str, ...] = ()  # These files are no samples. They include those that systems leave behind.
     set_aside: tuple[str, ...] = ()  # These say why some files that hold many samples could not be read.
 
+    input_columns: tuple[str, ...] = ()  # A table holds the samples itself, in these columns.
     is_a_listing: bool = False  # A table names its files, which may lie anywhere.
 
     # This gives the paths of the pictures that lie among the samples' files, and are no samples.

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from in_process import ANY_FALL
 from photos import Cameras, base_file, path_of, pixels
@@ -120,6 +121,44 @@ def test_sums_of_a_version_that_was_never_kept_do_not_outlive_an_erasure(solved,
     done = nodes.site.erase("one", records("gate", 31), out=tmp_path)
     assert done.closed and done.version == first.version
     assert len(list((cameras.folder / "server/store/sums").iterdir())) == 1
+
+
+def test_a_record_that_changed_no_bit_of_the_head_still_leaves_the_sums(solved, tmp_path, monkeypatch):
+    # So coarse a head stands in for one that is solved from very many records.
+    monkeypatch.setattr(
+        "splitaudit_server.solving.solved", lambda sums: (torch.ones(sums.by_class.shape), torch.zeros(3))
+    )
+    cameras, nodes, first = solved()
+    cameras.save("gate", 31)
+    assert nodes.site.train(**SOLVE).version == first.version
+    for name, number, left in (("one", 31, 60), ("two", 4, 59)):
+        assert nodes.site.erase(name, records("gate", number), out=tmp_path, **ANY_FALL).closed
+        sums = (cameras.folder / "server/store/sums").iterdir()
+        assert sum(int(load_file(path)["counts"].sum()) for path in sums) == left
+
+
+def test_no_receipt_is_signed_while_the_server_has_sums_that_list_the_data(solved, monkeypatch):
+    cameras, nodes, _ = solved()
+    cameras.save("gate", 31)
+    nodes.site.train(solve=True)
+    monkeypatch.setattr("splitaudit_server.held_sums.HeldSums.keep_only", lambda *_: None)
+    [step] = nodes.site.erase("one", records("gate", 31)).open["one"]
+    assert step.what == "server stores sums that may hold the data"
+
+
+@slow
+def test_edges_need_never_be_up_at_once(solved, tmp_path):
+    _, nodes, _ = solved(HELD | {"yard": [*HELD["yard"], 4], "shed": range(200, 230)})
+    nodes.stop("yard")
+    assert nodes.site.erase("one", records("gate", 4), out=tmp_path).open
+    nodes.stop("shed")
+    nodes.start("yard")
+    solved_again = nodes.site.erasure.run(out=tmp_path)
+    assert solved_again.open
+    nodes.stop("yard")
+    nodes.start("shed")
+    assert nodes.site.erasure.run(out=tmp_path).closed
+    assert solved_again.version == solved(without(4) | {"shed": range(200, 230)}, "twin")[2].version
 
 
 def test_what_cannot_be_solved_is_refused(tmp_path, in_process):

@@ -10,8 +10,9 @@ import torch
 import splitaudit
 from in_process import ANY_FALL
 from rig import Rig
-from splitaudit import InputError, Setup, Subject
+from splitaudit import InputError, Records, Setup, Subject
 from splitaudit.cluster.local import classify_files
+from splitaudit.provision.inventory import free_addresses
 from splitaudit.provision.resolving import resolve
 from support import slow
 
@@ -156,6 +157,41 @@ def test_rows_of_numbers_are_trained_on_audited_served_and_erased(tmp_path, in_p
     )
     assert site.audit(forget=["a"], estimator="pooled").worst.forget_accuracy < 1
     assert site.erase("one", Subject("8"), **ANY_FALL).closed == ("one",)
+
+
+def test_rows_are_known_by_their_columns_names_and_other_peoples_equal_rows_can_be_kept(tmp_path, in_process):
+    header = ["customer", "a", "b", "c", "label"]
+    rows = [[f"p{n}", n % 2 + n / 99, n, 1, "xy"[n % 2]] for n in range(30)]
+    rows[10][1:4] = rows[12][1:4] = [3, 3, 3]
+    elsewhere = [[f"q{n}", 1, n % 2 - n / 99, n, "xy"[n % 2]] for n in range(30)] + [
+        ["p5", 1, *rows[5][1:3], "y"]
+    ]
+    write_table(tmp_path / "gate.csv", header, rows)
+    write_table(tmp_path / "yard.csv", ["customer", "c", "a", "b", "label"], elsewhere)
+    addresses = iter(free_addresses(3))
+    edges = (
+        f'[[edges]]\nname = "{e}"\ndata = "{tmp_path / e}.csv"\naddress = "{next(addresses)}"'
+        for e in ("gate", "yard")
+    )
+    (tmp_path / "hosts.toml").write_text("\n".join([f'[server]\naddress = "{next(addresses)}"', *edges]))
+    setup = Setup(model="mlp", holdout=0.2, subject_column="customer")
+    site = in_process(splitaudit.init(tmp_path / "site", setup, tmp_path / "hosts.toml").site.parent).site
+    site.train("initial", solve=True, activate=True, **ANY_FALL)
+    site.erasure.open("five", Records(["gate:5"]))
+    assert {(found.edge, found.id) for found in site.find(erasure="five").records} == {
+        ("gate", "5"),
+        ("yard", "30"),
+    }
+
+    site.erase("ten", Records(["gate:10"]), **ANY_FALL)
+    assert {found.id: found.how for found in site.find(erasure="ten").records} == {
+        "10": "named",
+        "12": "look-alike",
+    }
+    write_table(tmp_path / "gate.csv", header, rows[:2] + rows[3:])
+    assert not site.erase("ten", look_alikes="keep").complete  # Its own row has only moved up.
+    write_table(tmp_path / "gate.csv", header, rows[:2] + rows[3:10] + rows[11:])
+    assert site.erase("ten").complete
 
 
 def test_text_needs_a_model_for_text(tmp_path):

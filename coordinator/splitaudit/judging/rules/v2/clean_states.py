@@ -1,6 +1,6 @@
 """Finds the states that never read a request's data, from the signed logs and the edges' signed rosters."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -101,25 +101,26 @@ def is_informed(account: Accounted, question: ExactQuestion) -> bool:
     return (account.forget, account.contents) == (question.forget, question.contents)
 
 
-def clean_routes(
-    question: ExactQuestion,
-    confirmations: Sequence[VerifiedConfirmation],
-    supposing: Iterable[tuple[str, str]] = (),
-) -> dict[str, tuple[str, Entry]]:
-    """Returns the routes of the states that are clean of a request, by what all its confirmations show.
-
-    `supposing` has more edges and rosters to take as free. It serves for planning, and never for a receipt.
-    """
-    free = {
+def free_rosters(
+    question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]
+) -> set[tuple[str, str]]:
+    """Returns each edge and roster that the edge has signed to list none of a request's data."""
+    return {
         (edge, roster)
         for confirmation in confirmations
         for edge, account in confirmation.accounts.items()
         if is_informed(account, question) and edge not in question.revoked
         for roster in account.free
     }
+
+
+def clean_routes(
+    confirmations: Sequence[VerifiedConfirmation], free: set[tuple[str, str]]
+) -> dict[str, tuple[str, Entry]]:
+    """Returns the routes of the states that read only `free` rosters, by what the confirmations show."""
     entries = [logged for confirmation in confirmations for logged in confirmation.nodes.entries()]
     seeded = {entry for confirmation in confirmations for entry in confirmation.nodes.seeded}
-    return routes_without(entries, seeded, free.union(supposing))
+    return routes_without(entries, seeded, free)
 
 
 def routes_without(

@@ -9,7 +9,12 @@ from dataclasses import dataclass
 from splitaudit.judging.excerpts import side_of
 from splitaudit.judging.questions import ExactQuestion
 from splitaudit.judging.results import ExactResult, PendingStep
-from splitaudit.judging.rules.v2.clean_states import VerifiedConfirmation, clean_routes, is_informed
+from splitaudit.judging.rules.v2.clean_states import (
+    VerifiedConfirmation,
+    clean_routes,
+    free_rosters,
+    is_informed,
+)
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import listing
 from splitaudit_common.evidence.answers import Accounted, Entry
@@ -24,6 +29,7 @@ class ExactErasure:
 
     question: ExactQuestion
     confirmations: Sequence[VerifiedConfirmation]  # The oldest comes first.
+    free: set[tuple[str, str]]  # These edges and rosters list none of the data.
     clean: dict[str, tuple[str, Entry]]
 
     @property
@@ -107,6 +113,9 @@ def only_clean_states_stored(erasure: ExactErasure) -> Iterator[PendingStep]:
         stock = confirmation.nodes.stocks[node]
         if stock.optimisers or {*stock.states, *stock.cached_from} - erasure.clean.keys():
             yield PendingStep(step="retire", what=f"{node} stores states that may know the data", fix=AGAIN)
+        # A record may change no bit of a rounded head, so a clean state says nothing of the sums behind it.
+        if {(source.edge, source.roster) for source in stock.sums} - erasure.free:
+            yield PendingStep(step="purge", what=f"{node} stores sums that may hold the data", fix=AGAIN)
 
 
 def no_decoded_copies(erasure: ExactErasure) -> Iterator[PendingStep]:
@@ -150,7 +159,8 @@ def _starts(erasure: ExactErasure) -> list[object]:
 
 
 def judge_exact(question: ExactQuestion, confirmations: Sequence[VerifiedConfirmation]) -> ExactResult:
-    erasure = ExactErasure(question, confirmations, clean_routes(question, confirmations))
+    free = free_rosters(question, confirmations)
+    erasure = ExactErasure(question, confirmations, free, clean_routes(confirmations, free))
     starts = _starts(erasure)
     return ExactResult(
         question=question,
