@@ -6,7 +6,7 @@ import pytest
 
 from histories import EDGES, WRITERS, History
 from splitaudit import InputError, NodeError, Records
-from support import slow
+from support import long, slow
 
 QUICK = {"epochs": 1, "batch_size": 16, "activate": True, "max_accuracy_drop": 1}
 ROUNDS = 3
@@ -59,7 +59,7 @@ class Operator:
 @slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=() if kind == "folder" else slow) for kind in WRITERS]
+    "kind", [pytest.param(kind, marks=() if kind == "folder" else long) for kind in WRITERS]
 )
 def test_no_kept_state_descends_from_a_step_that_read_an_erased_record(tmp_path, kind, seed):
     with History(tmp_path, kind, f"{kind} {seed}") as history:

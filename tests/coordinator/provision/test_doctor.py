@@ -216,3 +216,12 @@ def test_a_refusal_is_passed_on(site, edge, port):
     finally:
         server.stop(0)
     assert check.status == "failed" and "does not accept this edge: edge-1 is revoked" in check.found
+
+
+def test_data_that_cannot_be_deleted_is_a_warning(edge, tmp_path, monkeypatch):
+    (photos := tmp_path / "photos").mkdir()
+    config = edge.replacing(data=edge.data.replacing(source=str(photos)))
+    assert "can be written" in machine.check_folder(config).found
+    # Root may write anywhere, whatever the folder's mode says.
+    monkeypatch.setattr(machine.os, "access", lambda path, mode: path != photos)
+    assert "no erasure can delete an original" in machine.check_folder(config).found

@@ -7,7 +7,7 @@ from splitaudit import Setup
 from splitaudit.reports.comparison import Benchmark, Run, rows_of, write_benchmark
 from splitaudit.scenarios import noisy_camera
 from splitaudit.scenarios.benchmark import benchmark
-from support import VARIED, cli, cli_error, cli_json, long, slow
+from support import VARIED, cli, cli_error, cli_json, long
 
 
 def run(method, seed, ua, verdict):
@@ -70,7 +70,7 @@ def test_a_random_share_after_a_mistyped_one(tmp_path):
     assert "finetune" in said and row["ua"] < 0.2 and row["spreads"]["ua"] is None
 
 
-@slow
+@long
 def test_with_marks_it_gives_what_each_method_leaves_of_them(tmp_path):
     setup, schedule = noisy_camera.setup_in(tmp_path), {"epochs": 5, "learning_rate": 3e-4}
     table = benchmark(

@@ -140,6 +140,14 @@ def test_bad_input_is_refused_with_its_cause(service, body, cause):
     assert service.auditor.get("/v1/erasures/x").status_code == 404
 
 
+@pytest.mark.parametrize(("schemes", "secure"), [("https", True), ("HTTPS, http", True), ("http", False)])
+def test_the_cookie_is_secure_where_the_browser_reached_a_proxy_by_tls(service, schemes, secure):
+    answer = service.client().post(
+        "/sign-in", data={"token": service.token}, headers={"X-Forwarded-Proto": schemes}
+    )
+    assert ("Secure" in answer.headers["set-cookie"]) == secure
+
+
 def test_bodies_are_limited_whether_or_not_they_say_their_size(service):
     for content in (bytes(16 << 20) + b" ", (bytes(1 << 20) for _ in range(17))):
         assert service.officer.post("/v1/erasures", content=content).status_code == 413

@@ -20,7 +20,7 @@ from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
 from splitaudit_edge.batching import batches_by_step
 from splitaudit_edge.data.opening import open_source
-from support import exported, slow
+from support import exported, long, slow
 
 HELD = {"door": range(200, 210), "gate": range(48), "yard": range(100, 124)}
 TOGETHER = {"epochs": 2, "batch_size": 16, "parallel": True}
@@ -113,7 +113,7 @@ def test_a_method_that_is_no_plain_pass_is_refused(cameras):
         cameras.site.train("live", method="scrub", **TOGETHER)
 
 
-@slow
+@long
 def test_erasure_and_replay_stay_exact(tmp_path):
     def lineage(rig):
         rig.site.train(activate=True, flip=True, **TOGETHER)

@@ -52,7 +52,7 @@ def verify(site, after, rules=2, **options):
     return site.verify(before="original", after=after, forget=CLASS, rules=rules, **options)
 
 
-@slow
+@long
 def test_a_logged_retrain_with_no_batchnorm_passes_as_it_could_not_under_rules_1(soft, files):
     report = verify(soft, "retrained")
     assert (report.rules, report.verdict, report.basis, report.coverage) == (2, PASS, "logged", None)
