@@ -5,7 +5,7 @@ from splitaudit import EdgeData, NodeError, Records
 from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.coordinator import work_on
 from splitaudit_common.evidence.questions import Forget
-from support import slow
+from support import long
 
 
 def seen(cluster, _=None):
@@ -44,7 +44,7 @@ def test_an_edge_takes_in_changed_files_but_not_under_a_running_command(tmp_path
         assert rig.site.train(**FAST).version == version
 
 
-@slow
+@long
 def test_an_edge_whose_files_have_gone_is_erased_once_that_is_accepted(tmp_path):
     held = {"gate": range(30), "yard": range(100, 130), "shed": range(200, 230)}
     with Cameras(tmp_path, held, tests=(), holdout=0.2) as rig:

@@ -89,7 +89,7 @@ def test_an_erasure_is_complete_only_when_nothing_remains(cameras, tmp_path):
     assert "does not confirm" in forger.problem()
 
 
-@slow
+@long
 def test_lost_data_costs_no_model(cameras, tmp_path):
     site = cameras.site
     good = site.train(**WELL)
@@ -144,7 +144,7 @@ def add_class(root, name, edges=tuple(HELD)):
                 (folder / f"{index}.png").write_bytes(png((pattern + noise).astype(np.uint8)))
 
 
-@slow
+@long
 def test_a_class_is_added_to_a_live_site(tmp_path):
     with Cameras(tmp_path, HELD, replicas=2) as rig:
         site = rig.site

@@ -102,7 +102,7 @@ def test_a_photo_and_its_copies_go_exactly_and_the_receipt_says_so(tmp_path):
     assert "2 records" in page and "2 still in gate" in page and "inconclusive" not in page
 
 
-@slow
+@long
 def test_only_the_steps_since_the_data_came_are_taken_again(cameras, tmp_path):
     def history(rig, late):
         first = train(rig).version
@@ -164,7 +164,7 @@ def test_a_frozen_base_stays_as_it_is_and_its_cache_is_purged(cameras, tmp_path,
     assert cameras.site.erasure.run(base=base).exact and cameras.site.replay().outcome == "same"
 
 
-@slow
+@long
 def test_what_cannot_be_repeated_needs_a_recipe_and_a_fall_in_accuracy_deletes_nothing(cameras, tmp_path):
     site = cameras.site
     trained = train(cameras, epochs=6).version
@@ -288,7 +288,7 @@ def test_originals_are_deleted_only_when_asked_and_only_if_they_are_that_photo(c
     assert train(cameras).active
 
 
-@slow
+@long
 def test_a_class_an_edge_and_a_lost_edge_are_erased_and_an_earlier_deletion_is_repeated(tmp_path):
     held = HELD | {"shed": range(200, 215)}
 

@@ -20,7 +20,7 @@ from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
 from splitaudit_edge.batching import batches_by_step
 from splitaudit_edge.data.opening import open_source
-from support import exported, long, slow
+from support import exported, long
 
 HELD = {"door": range(200, 210), "gate": range(48), "yard": range(100, 124)}
 TOGETHER = {"epochs": 2, "batch_size": 16, "parallel": True}
@@ -96,7 +96,7 @@ def test_timing_and_an_outage_change_no_bit(cameras):
         thread.join()
 
 
-@slow
+@long
 def test_a_lost_edge_ends_the_epoch_for_all(cameras):
     def kill(label, share):
         if label.startswith("Training") and share > 0.3 and cameras.nodes["gate"].process.is_alive():

@@ -14,7 +14,7 @@ from splitaudit import InputError, Records, Setup, Subject
 from splitaudit.cluster.local import classify_files
 from splitaudit.provision.inventory import free_addresses
 from splitaudit.provision.resolving import resolve
-from support import slow
+from support import long, slow
 
 WORDS = {"card": "card lost stolen pin", "loan": "loan rate interest borrow", "app": "app login phone crash"}
 SMALL = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}
@@ -199,7 +199,7 @@ def test_text_needs_a_model_for_text(tmp_path):
         splitaudit.init(tmp_path / "site", Setup(data=messages(tmp_path / "data")))
 
 
-@slow
+@long
 def test_a_model_on_the_hub_is_its_own_base(tmp_path, in_process):
     import huggingface_hub
 

@@ -141,7 +141,7 @@ def test_a_state_that_relearnt_the_class_is_never_kept_sent_or_built_on(soft):
     work_on(soft, work)
 
 
-@slow
+@long
 def test_a_retrain_from_loaded_weights_is_refused_until_they_are_declared(tmp_path):
     torch.save(torch.nn.Linear(64, 48).state_dict(), tmp_path / "first.pt")
     with site_of(tmp_path, weights=str(tmp_path / "first.pt")) as rig:

@@ -15,7 +15,7 @@ from splitaudit import EdgeData, InputError, IntegrityError, Records, Requested
 from splitaudit.judging.verdicts import PASS
 from splitaudit.scenarios import noisy_camera
 from splitaudit_edge.marks import MarkKey
-from support import cli, cli_error, cli_json, exported, saved, slow
+from support import cli, cli_error, cli_json, exported, long, saved, slow
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
 QUICK = {"epochs": 1, "batch_size": 64}
@@ -215,7 +215,7 @@ def fit(inputs, labels):
     return model.state_dict()
 
 
-@slow
+@long
 def test_data_that_is_marked_here_and_trained_on_elsewhere(tmp_path):
     setup, key, copy = noisy_camera.setup_in(tmp_path), tmp_path / "key", tmp_path / "marked.npz"
     key.write_bytes(KEY.to_json())

@@ -150,7 +150,7 @@ def test_records_that_left_no_trace_give_a_test_with_no_power(site, site_file, t
     assert found["claims"][0]["judgements"][0]["doubt"] == "no-power"
 
 
-@slow
+@long
 def test_an_edges_data_is_judged_by_membership(two_edges):
     edge = splitaudit.EdgeData("edge-2")
     kept = two_edges.verify(before="original", after="original", forget=edge)
