@@ -99,6 +99,7 @@ def test_a_class_is_erased_although_no_two_steps_see_the_same_edges(rig, tmp_pat
     assert "may know the data" in rig.site.status().warnings[0]
 
 
+@slow
 def test_a_phantom_cannot_close_a_request_and_a_cancelled_one_frees_its_data(rig):
     everything = samples_read(rig.site, seed=1)
     rig.site.recalibrate(edge="edge-1", calibration="forget", forget=1, estimator="pooled", tag="phantom")
@@ -213,6 +214,7 @@ def test_the_data_of_a_lost_device_is_erased_and_cancelling_after_a_purge_harms_
     assert samples_read(rig.site, seed=2) == everything
 
 
+@slow
 def test_a_finding_outlasts_later_verdicts_and_an_edge_that_lost_its_list_gives_no_pass(site, phantom, rig):
     report = site.verify(before="original", after="phantom", forget=1)
     for later in ("not-state-induced", "inconclusive"):

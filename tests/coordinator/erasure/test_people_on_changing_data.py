@@ -46,6 +46,7 @@ def a_frame_of_the_burst(seed=0):
     return burst(scene(0), np.random.RandomState(seed))
 
 
+@slow
 def test_a_trained_file_that_proves_to_be_theirs_after_closing_leaves_the_receipt_incomplete(shop, tmp_path):
     site = shop(**{"yard/train/c1/IMG1.png": scene(1)}).site
     assert site.erase("one", Subject(7731), **DELETING).complete
@@ -57,6 +58,7 @@ def test_a_trained_file_that_proves_to_be_theirs_after_closing_leaves_the_receip
     assert site.erase("one").complete
 
 
+@slow
 def test_a_look_alike_that_is_erased_takes_its_copies_on_every_edge(shop, tmp_path):
     copies = {"yard/train/c0/mirrored.png": ImageOps.mirror(scene(0)), "yard/train/c0/same.png": scene(0)}
     nodes = shop(**copies)
@@ -71,6 +73,7 @@ def test_a_look_alike_that_is_erased_takes_its_copies_on_every_edge(shop, tmp_pa
     assert nodes.site.train(**TRAINING).version == done.version
 
 
+@slow
 def test_a_record_that_comes_while_barred_takes_its_copies_too(shop, tmp_path):
     site = shop().site
     clean = site.erase("one", Subject(7731), **DELETING).version
@@ -134,6 +137,7 @@ def test_a_decision_on_all_does_not_delete_one_that_came_after_the_receipt(shop,
     assert later.exists() and site.erase("one", look_alikes="erase").complete and not later.exists()
 
 
+@slow
 def test_a_look_alike_that_is_kept_is_still_its_owners_here_and_on_a_new_site(shop, tmp_path, in_process):
     nodes = shop(**{"gate/train/c0/cust5_a.png": a_frame_of_the_burst()})
     (tmp_path / "gate/train/c0/cust5_a.png").rename(tmp_path / "gate/train/c0/IMG1.png")
@@ -161,6 +165,7 @@ def test_an_edge_that_cannot_keep_a_bar_is_named_and_so_are_records_of_nobody(sh
     assert "gate cannot tell whose its records are" in caplog.text
 
 
+@slow
 @pytest.mark.parametrize(
     ("cells", "subject"),
     [

@@ -63,6 +63,7 @@ def test_an_erasure_subtracts_and_leaves_neither_the_features_nor_the_old_sums(s
     assert solved(without(4), "twin")[2].version == done.version
 
 
+@slow
 def test_new_records_classes_and_gone_files_reach_the_sums_at_the_next_train(solved, tmp_path):
     cameras, nodes, _ = solved(subject_pattern=r"/(\d+)\.png")
     cameras.save("gate", 31, 32)
@@ -123,6 +124,7 @@ def test_sums_of_a_version_that_was_never_kept_do_not_outlive_an_erasure(solved,
     assert len(list((cameras.folder / "server/store/sums").iterdir())) == 1
 
 
+@slow
 def test_a_record_that_changed_no_bit_of_the_head_still_leaves_the_sums(solved, tmp_path, monkeypatch):
     # So coarse a head stands in for one that is solved from very many records.
     monkeypatch.setattr(

@@ -39,6 +39,7 @@ def as_sent(number):
     return file.getvalue()
 
 
+@slow
 def test_a_subject_is_erased_over_http_and_an_officer_decides_on_the_look_alike(service):
     body = {"name": "T-1", "subject": "0001", "delete_originals": True}
     assert service.officer.post("/v1/erasures", json=body).status_code == 202

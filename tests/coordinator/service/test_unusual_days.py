@@ -10,6 +10,7 @@ from photos import FAST, Cameras, path_of
 from splitaudit.requests.queue import NewRequest, OversizedError, refuse_if_oversized
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError
+from support import slow
 
 
 @pytest.mark.parametrize(
@@ -38,6 +39,7 @@ def test_brackets_in_ids_are_text_and_only_the_first_bad_id_is_reported():
     assert refusal.value.__cause__.error_count() == 2  # It is neither a string nor a number.
 
 
+@slow
 def test_a_request_is_taken_and_finished_whatever_the_clock_and_the_data_have_done(tmp_path):
     with Cameras(tmp_path, {"gate": range(30), "yard": range(100, 130)}) as rig:
         rig.site.train(activate=True, **FAST)

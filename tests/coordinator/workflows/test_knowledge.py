@@ -62,6 +62,7 @@ def test_a_logged_retrain_with_no_batchnorm_passes_as_it_could_not_under_rules_1
     assert verify(soft, "retrained", rules=1).gravest.doubt == "no-statistics"
 
 
+@slow
 def test_a_muted_score_is_seen_behind_a_softmax(soft, files):
     report = verify(soft, files["muted"])
     assert (report.verdict, report.basis) == ("suppressed", "tested")
@@ -183,6 +184,7 @@ def test_a_module_whose_parameters_cannot_be_reset_gets_no_retrain():
         site.unlearn(forget=CLASS)
 
 
+@slow
 def test_records_are_counted_on_each_edge_and_both_tails_are_shown(two_edges, tmp_path):
     (tmp_path / "ids.txt").write_text("\n".join(map(str, range(300))))
     claim = ["--before", "original", "--after", "original", "--forget-records", tmp_path / "ids.txt"]

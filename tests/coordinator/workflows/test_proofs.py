@@ -56,6 +56,7 @@ def test_a_logged_retrain_passes_and_its_weights_alone_do_not(photos, tmp_path, 
     assert lineage(site, saved(nudged, tmp_path / "bare"), forget) == "unknown"
 
 
+@slow
 def test_a_retrain_that_read_the_record_under_another_name_or_form_does_not_pass(photos, tmp_path):
     _, site = photos
     record, gate = Records([f"gate:{path_of(3)}"]), tmp_path / "gate"
@@ -66,6 +67,7 @@ def test_a_retrain_that_read_the_record_under_another_name_or_form_does_not_pass
     assert lineage(site, retrain, record) == "unknown"
 
 
+@slow
 def test_a_copy_on_another_edge_is_left_out_too_or_else_bars_the_pass(photos, tmp_path):
     cameras, site = photos
     cameras.save("yard", 40)
@@ -92,6 +94,7 @@ def test_a_retrain_leaves_out_a_sample_whose_label_was_corrected(photos, tmp_pat
     assert lineage(site, retrain.version, "c1") == "unknown"
 
 
+@slow
 def test_an_edges_data_counts_on_other_edges_and_after_an_earlier_erasure(photos):
     cameras, site = photos
     cameras.save("gate", 100)
@@ -112,6 +115,7 @@ def test_the_half_of_an_edge_that_no_longer_has_the_record_counts_too(photos, tm
     assert lineage(site, adapted, Records([path_of(40)])) == "read"
 
 
+@slow
 def test_what_an_absent_edge_once_said_of_a_list_of_ids_is_not_used_again(photos, tmp_path):
     _, site = photos
     record = Records([f"gate:{path_of(3)}"])
@@ -120,6 +124,7 @@ def test_what_an_absent_edge_once_said_of_a_list_of_ids_is_not_used_again(photos
     assert site.verify(before="original", after=retrain, forget=record, edges=["gate"]).exit_code
 
 
+@slow
 def test_a_request_does_not_close_on_a_retrain_that_read_what_has_since_joined_its_class(photos, tmp_path):
     _, site = photos
     site.erasure.open("one", "c1")
@@ -273,6 +278,7 @@ def test_a_checkpoint_with_no_fault_is_unproven_and_a_gate_on_tests_closes_nothi
     assert few.exit_code == 5 and "in place of" not in few.next_step
 
 
+@slow
 def test_ssd_does_not_depend_on_the_order_of_the_rows_and_takes_its_constants(tmp_path, in_process):
     def site_with(name, numbers):
         inputs, labels = np.stack([pixels(number) for number in numbers]), np.array(numbers) % 3
