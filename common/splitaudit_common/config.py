@@ -68,9 +68,8 @@ class Preprocessing(Document):
     """Images are resized, cropped at the centre to `shape`, scaled to 0..1 and normalised."""
 
     shape: tuple[PositiveInt, ...]
-    sequence: SequenceKind | None = added(
-        None
-    )  # The model takes raw content, and no setting for images applies.
+    # The model takes raw content, and no setting for images applies.
+    sequence: SequenceKind | None = added(None)
     columns: tuple[str, ...] = added(())  # Every edge reads these columns of its table, in this order.
     processor: Processor | None = added(None)  # It resizes and crops, in place of `resize`.
     interpolation: Interpolation = added("bilinear")

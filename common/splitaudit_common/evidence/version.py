@@ -137,6 +137,11 @@ class Registered(Document):
     # The requests that were open when `retraining` made the version.
     retrained_for: tuple[str, ...] = added(())
 
+    @property
+    def solve(self) -> Recipe | None:
+        """Returns the recipe, if the version's head was solved from sums."""
+        return self.recipe if self.recipe and self.recipe.kind == "solve" else None
+
 
 class ErasureRequest(Document):
     """Records a request to erase some data, and how far it has got.

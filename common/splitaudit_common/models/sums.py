@@ -28,8 +28,7 @@ class Sums:
 
     @classmethod
     def none(cls, width: int, classes: int) -> "Sums":
-        shapes = ((width * (width + 1) // 2,), (classes, width), (classes,))
-        return cls(*(torch.zeros(shape, dtype=torch.int64) for shape in shapes))
+        return cls(*(torch.zeros(shape, dtype=torch.int64) for shape in _shapes(width, classes)))
 
     @classmethod
     def of(cls, features: Tensor, labels: Tensor, classes: int, sign: int = 1) -> "Sums":
@@ -71,7 +70,7 @@ class Sums:
 
     @classmethod
     def received(cls, tensors: Sequence[Tensor], width: int, classes: int) -> "Sums":
-        shapes = [(width * (width + 1) // 2,), (classes, width), (classes,)]
+        shapes = _shapes(width, classes)
         if [(t.dtype, t.shape) for t in tensors] != [(torch.int64, shape) for shape in shapes]:
             raise InputError("the sums do not have the shape of the model's head")
         return cls(*tensors)
@@ -83,6 +82,10 @@ class Sums:
             _upper(width), self.products.double()
         )
         return upper + upper.triu(1).T
+
+
+def _shapes(width: int, classes: int) -> list[tuple[int, ...]]:
+    return [(width * (width + 1) // 2,), (classes, width), (classes,)]
 
 
 def _upper(width: int) -> Tensor:

@@ -223,12 +223,13 @@ def retire(cluster: Cluster, run: Run, progresses: Sequence[ErasureProgress]) ->
 
 def purge(cluster: Cluster, run: Run) -> None:
     """Stage 6: has each node delete the data, and every state that no kept version uses."""
-    recipe = cluster.fleet.registry().versions[run.version].recipe
-    summed = recipe.rosters if recipe and recipe.kind == "solve" and run.basis.is_exact else {}
+    registry = cluster.fleet.registry()
+    solve = registry.versions[run.version].solve
+    summed = solve.rosters if solve and run.basis.is_exact else {}
     order = Wiping(
         lease=cluster.leases.nonce,
         erasures=run.requests,
-        keep=tuple(sorted(cluster.fleet.registry().states)),
+        keep=tuple(sorted(registry.states)),
         originals=run.result.deleting,
         keep_rosters=not run.basis.is_exact,
         keep_sums=tuple(Source(edge=edge, roster=roster) for edge, roster in summed.items()),

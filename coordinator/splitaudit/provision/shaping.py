@@ -15,7 +15,7 @@ from splitaudit_common.models.building import is_from_a_zoo
 from splitaudit_common.models.failures import runs_on
 from splitaudit_common.models.hugging_face import Published
 from splitaudit_common.pictures import processors
-from splitaudit_common.user_code import HUGGING_FACE
+from splitaudit_common.user_code import HUGGING_FACE, TIMM
 
 CIFAR = ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616))
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -105,7 +105,7 @@ def _published_processor(
         return Processor(name=type(own).__name__, settings=own.to_json_string()), processors.of_transformers(
             own
         )
-    if setup.model.startswith(f"{processors.TIMM}:") and model is not None:
+    if setup.model.startswith(TIMM) and model is not None:
         from timm.data.config import resolve_model_data_config
 
         settings = resolve_model_data_config(model, {"img_size": setup.arguments.get("img_size")})  # type: ignore[no-untyped-call]

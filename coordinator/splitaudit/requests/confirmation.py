@@ -254,5 +254,5 @@ def needs_no_repeat(known: Registered, progresses: Sequence[ErasureProgress]) ->
 
     A record may change no bit of a rounded head. The version is then clean by an earlier solve.
     """
-    summed = set(known.recipe.rosters.items()) if known.recipe and known.recipe.kind == "solve" else set()
+    summed = set(known.solve.rosters.items()) if known.solve else set()
     return is_clean(known.version, progresses) and all(summed <= each.free for each in progresses)

@@ -67,11 +67,12 @@ def _inheriting(registry: Registry, parent: str, settings: Mapping[str, Any]) ->
 def _base_to_solve_on(find: Finder) -> str:
     """Returns what the live version was solved on, or else the weights that were published with the model."""
     fleet = find.cluster.fleet
-    live = fleet.registry().versions.get(find.cluster.attestation.version or "")
-    if live and live.recipe and live.recipe.kind == "solve":
-        base = fleet.registry().versions[live.recipe.parent]
+    versions = fleet.registry().versions
+    live = versions.get(find.cluster.attestation.version or "")
+    if live and live.solve:
+        base = versions[live.solve.parent]
         if not base.retired:
-            return live.recipe.parent
+            return live.solve.parent
         if base.origin != f"base {Path(fleet.config.base).name}":
             raise InputError(
                 f"the live version was solved on one that is retired ({base.origin}). Give --base."
@@ -85,9 +86,10 @@ def _base_to_solve_on(find: Finder) -> str:
 
 def _solve_on_todays_data(cluster: Cluster, base: Version) -> tuple[Version, Recipe]:
     # A solved head adds nothing to its own base, whose features and sums are there already.
-    known = cluster.fleet.registry().versions.get(base.digest())
-    if known and known.recipe and known.recipe.kind == "solve":
-        base = cluster.fleet.registry().versions[known.recipe.parent].version
+    versions = cluster.fleet.registry().versions
+    known = versions.get(base.digest())
+    if known and known.solve:
+        base = versions[known.solve.parent].version
     classes = classes_to_train(cluster, base)
     solved = solve_head(
         cluster, base, todays_rosters(cluster, cluster.edges, Forget(), "all", classes), classes
