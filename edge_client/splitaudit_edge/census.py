@@ -39,7 +39,8 @@ def may_be_the_record(census: Array, hashes: Array, present: Array, moved: bool)
     """
     if moved:
         return ~among(hashes, present_at(census))
-    return np.asarray(among(hashes, census["hash"][census["erased"]]) & ~among(hashes, present))
+    gone = census["hash"][census["erased"]]
+    return among(hashes, gone[~among(gone, present)])
 
 
 class Censuses:

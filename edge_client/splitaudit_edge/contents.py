@@ -67,6 +67,8 @@ def places_in(held: Array, wanted: Array) -> Array:
 
 def among(hashes: Array, others: Array) -> Array:
     """Returns a mask that tells which of `hashes` are in `others`."""
+    if len(others) > 16 * len(hashes):  # A table of the few is far quicker to make than one of the many.
+        others = others[places_in(hashes, others) >= 0]
     return np.asarray(places_in(others, hashes) >= 0)
 
 

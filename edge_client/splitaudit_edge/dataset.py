@@ -398,7 +398,8 @@ class EdgeDataset:
         if not exclusion.census or exclusion.moved or exclusion.unplaced:
             return False
         then = present_at(self._census_of(exclusion))
-        gone = np.unique(then[among(then, exclusion.hashes) & ~among(then, self.hashes)])
+        named = then[among(then, exclusion.hashes)]
+        gone = np.unique(named[~among(named, self.hashes)])
         # A row is followed only where nothing around it has moved. A file's name is weaker evidence.
         altered = set(exclusion.altered) - set(exclusion.look_alikes)
         followed = len(altered) if self.splits[0].split.paths is None else 0

@@ -282,7 +282,8 @@ class ErasureHandler:
         data = self._data
         wiped = {name: self._known(name).replacing(purged=True) for name in order.erasures}
         data.set_exclusions(wiped)
-        self.delete_originals(order.originals)
+        if order.originals:
+            self.delete_originals(order.originals)
         data.frozen.drop_unless_from({*order.keep, *self._node.serving})
         for name, roster in data.all_rosters():
             if order.keep_rosters:  # A later erasure may have to take these steps again.

@@ -65,6 +65,8 @@ def _follow_files(exclusion: Exclusion, splits: Sequence[DecodedSplit], last: Ar
 
 def follow_rows(exclusion: Exclusion, today: Array, last: Array) -> Exclusion:
     """Compares two scans of data whose records are rows. Counts as unplaced those that it loses track of."""
+    if today.tobytes() == last.tobytes():
+        return exclusion
     for apart in (False, True):
         old, new = by_number(last, apart), by_number(today, apart)
         erased = among(old["hash"], exclusion.hashes)

@@ -23,6 +23,7 @@ from splitaudit_edge.data.source import Array
 COARSE, FINE = 5, 8  # So many frequencies are compared along each side.
 OUTLINE_VALUES = COARSE * COARSE - 1
 SHORT_LIST = 128
+IN_THE_CACHE = 16  # The fine spectra of so many pictures fit in a processor's cache.
 LEAST_OUTLINE = 0.7  # No picture whose outline has a lower cosine than this is a look-alike.
 SURE_OUTLINE = 0.97  # One with a higher cosine is on the short list, however long that gets.
 MOST_DISTANCE = 0.33
@@ -70,12 +71,12 @@ def _spectra(grey: Array, cosines: Array) -> Array:
     Each frequency is weighted by its height. Otherwise a bright sky over dark ground would match any other.
     """
     spans, count = cosines.shape[:2]
-    stacked = cosines.reshape(-1, SIDE)
-    spectra = (stacked @ grey.astype(np.float32)).reshape(-1, SIDE) @ stacked.T
-    spectra = spectra.reshape(-1, spans, count, spans, count).swapaxes(2, 3)
-    weights = np.hypot.outer(np.arange(count), np.arange(count)).astype(np.float32)
-    vectors = (spectra * weights).reshape(-1, spans * spans, count * count)[:, :, 1:]
-    return np.asarray(vectors / (np.sqrt(np.einsum("psf,psf->ps", vectors, vectors))[:, :, None] + 1e-6))
+    down = (cosines.reshape(-1, SIDE) @ grey.astype(np.float32)).reshape(-1, spans, 1, count, SIDE)
+    spectra = down @ np.ascontiguousarray(cosines.swapaxes(1, 2))
+    spectra *= np.hypot.outer(np.arange(count), np.arange(count)).astype(np.float32)
+    vectors = spectra.reshape(-1, spans * spans, count * count)
+    vectors /= np.sqrt(np.einsum("psf,psf->ps", vectors, vectors))[:, :, None] + 1e-6
+    return np.asarray(vectors[:, :, 1:])  # The first frequency is the brightness, whose weight is zero.
 
 
 def _turned(planes: Array) -> Array:
@@ -114,8 +115,8 @@ def _distances(wanted: Array, others: Array) -> Array:
     """Returns the distance from 0 to 2 between one signature and each of the others, at their best fit."""
     cosines, turned = _WHOLE_FINE if _is_tiny(wanted["size"]) else _EVERY_FINE, _turned(wanted["grey"])
     own, best = _spectra(turned, cosines), []
-    for start in range(0, len(others), SHORT_LIST):
-        theirs = _spectra(others["grey"][start : start + SHORT_LIST], cosines)
+    for start in range(0, len(others), IN_THE_CACHE):
+        theirs = _spectra(others["grey"][start : start + IN_THE_CACHE], cosines)
         own_cropped = (theirs[:, 0] @ own.reshape(-1, own.shape[2]).T).max(1)
         theirs_cropped = (theirs @ own[:, 0].T).max((1, 2))
         best.append(np.maximum(own_cropped, theirs_cropped))

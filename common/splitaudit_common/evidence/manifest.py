@@ -1,6 +1,8 @@
 """Defines the canonical description of one half, whose SHA-256 is that state's id."""
 
-from typing import Annotated, Literal
+import json
+from functools import lru_cache
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -29,6 +31,21 @@ class NormSettings(Document):
     momentum: float | None
 
 
+class _Digests(NamedTuple):
+    whole: str
+    theta: str
+    buffers: str
+
+
+@lru_cache(maxsize=32)
+def _digests_of(manifest_json: str) -> _Digests:
+    """Is remembered, since each attestation asks for these several times and canonical JSON is slow."""
+    manifest = json.loads(manifest_json)
+    theta = {name: entry for name, entry in manifest["tensors"].items() if entry["kind"] == "parameter"}
+    buffers = {name: entry for name, entry in manifest["tensors"].items() if name not in theta}
+    return _Digests(digest_of(manifest), digest_of(theta), digest_of(buffers))
+
+
 class Manifest(Document):
     """Describes everything that makes a state what it is. Its digest is the state's id."""
 
@@ -40,20 +57,17 @@ class Manifest(Document):
     norms: dict[str, NormSettings] = Field(default_factory=dict)
     tensors: dict[str, TensorEntry]
 
-    def _digest_of(self, parameters: bool) -> str:
-        return digest_of(
-            {
-                name: entry.model_dump(mode="json")
-                for name, entry in self.tensors.items()
-                if (entry.kind == "parameter") == parameters
-            }
-        )
+    def _digests(self) -> _Digests:
+        return _digests_of(self.model_dump_json(exclude_defaults=True))
+
+    def digest(self) -> str:
+        return self._digests().whole
 
     def theta_digest(self) -> str:
-        return self._digest_of(parameters=True)
+        return self._digests().theta
 
     def buffers_digest(self) -> str:
-        return self._digest_of(parameters=False)
+        return self._digests().buffers
 
 
 def layer_of(tensor: str) -> str:

@@ -3,13 +3,16 @@
 import ctypes
 import mmap
 import platform
+import threading
 from pathlib import Path
 
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _SLACK_BYTES = 40 << 20
 _SETTLING_BATCHES = 4
+_PAUSE_SECONDS = 1
 _batches, _limit = 0, 0
+_countdown: threading.Timer | None = None
 
 
 def keep_large_blocks() -> None:
@@ -24,6 +27,16 @@ def give_back() -> None:
     if _LIBC:
         _LIBC.malloc_trim(0)
     _batches = 0
+
+
+def give_back_soon() -> None:
+    """Waits for a pause, since the next stage of a command would only fault the same pages in again."""
+    global _batches, _countdown
+    if _countdown:
+        _countdown.cancel()
+    countdown = threading.Timer(_PAUSE_SECONDS, give_back)
+    _batches, _countdown, countdown.daemon = 0, countdown, True
+    countdown.start()
 
 
 def after_batch() -> None:

@@ -115,6 +115,8 @@ def start_serving(server: grpc.Server, ready: Ready | None = None) -> health.Hea
 def run_node(path: Path, role: Side, device: str | None, attach: Attach) -> None:
     """Serves until SIGTERM or SIGINT. `attach` adds the services of the node's role."""
     allow_many_connections()
+    # NumPy's products here are small, and its idle threads would spin on cores that the model needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     heap.keep_large_blocks()  # This must come before gRPC's threads make arenas of their own.
     config, keyring = read_config(path, role)
     config = config.model_copy(update={"device": device or config.device})

@@ -218,7 +218,7 @@ class NodeService(NodeServicer, ABC):
         with (self.leases.hold_alone if request.exclusive else self.leases.hold)(request.id):
             yield pb.Empty()
             over.wait()
-        heap.give_back()
+        heap.give_back_soon()
 
     def Attest(self, request: pb.AttestRequest, context: Context) -> pb.Json:
         signed = self.testify(request.nonce, [Fact(question=ask.Attest(), answer=self.node.measure())])

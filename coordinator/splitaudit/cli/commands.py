@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +46,12 @@ def flag(name: str, help_text: str) -> Any:
 
 @contextmanager
 def open_site(path: Path, checkpoint_key: str | None = None) -> Iterator["splitaudit.Site"]:
-    with progress_bar() as progress, splitaudit.Site(path, progress, checkpoint_key) as site:
+    # Importing makes many objects and no garbage, and the collector would search them again and again.
+    gc.disable()
+    site_class = splitaudit.Site
+    gc.freeze()
+    gc.enable()
+    with progress_bar() as progress, site_class(path, progress, checkpoint_key) as site:
         yield site
 
 

@@ -1,6 +1,8 @@
 """The coordinator's calls to one node."""
 
+import math
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +29,7 @@ from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub, NodeStub, RegistryStub, ReplicaStub
 from splitaudit_common.states import provenance
 
+LATELY_SECONDS = 0.5  # A node that answered as lately as this need not be pinged.
 Opened = Callable[[Any], object]  # It is given each call, so that another thread can cancel the call.
 
 
@@ -58,6 +61,7 @@ class NodeClient:
         self.name, self.address, self._route, self._keyring = name, route.address, route, keyring
         self._peer = Holder(name, "server" if replica or name == SERVER else "edge")
         self.last_attestation: Signed | None = None
+        self.last_answer = -math.inf  # This is by the monotonic clock. Reading the registry does not count.
         self._connect()
 
     def _connect(self) -> None:
@@ -107,19 +111,24 @@ class NodeClient:
         """Makes a call that has one reply, and returns the reply."""
         with self.calling():
             if opened is None:
-                return method(request, timeout=seconds)
+                return self._noted(method(request, timeout=seconds))
             call = method.future(request, timeout=seconds)
             try:
                 opened(call)
-                return call.result()
+                return self._noted(call.result())
             except grpc.FutureCancelledError as error:
                 raise OutageError(f"a call to {self.name} was cancelled") from error
             finally:
                 call.cancel()
 
+    def _noted(self, reply: Any) -> Any:
+        self.last_answer = time.monotonic()
+        return reply
+
     def _named(self, replies: Iterable[Any]) -> Iterator[Any]:
         with self.calling():
-            yield from replies
+            yield from map(self._noted, replies)
+        self._noted(None)
 
     @contextmanager
     def stream(
@@ -170,7 +179,8 @@ class NodeClient:
 
         Every command begins with this, so a node of another release counts as away in all of them.
         """
-        self.ping()
+        if time.monotonic() > self.last_answer + LATELY_SECONDS:
+            self.ping()
         reply = self.call(self.stub.Attest, pb.AttestRequest(nonce=nonce))
         if reply.protocol != PROTOCOL:
             raise NodeError(
@@ -217,7 +227,8 @@ class NodeClient:
         reading = Reading(head=head, after=head.generation if head else 0)
         while True:
             request = pb.Json(json=reading.to_json())
-            with self.stream(RegistryStub(self.channel).Read, request, channels.QUICK_SECONDS) as pieces:
+            with self.calling():
+                pieces = RegistryStub(self.channel).Read(request, timeout=channels.QUICK_SECONDS)
                 page = self.read(Page, b"".join(piece.json for piece in pieces))
             if page.diverged:
                 return None

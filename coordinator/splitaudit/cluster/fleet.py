@@ -1,7 +1,10 @@
 """The nodes of a site, as site.toml lists them."""
 
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -35,6 +38,7 @@ class Fleet:
         self.keyring = Keyring.read(self.config.tls)
         self.progress: Progress = progress or (lambda label, share: None)
         self._tunnels: Tunnels | None = None
+        self._commands, self._registry_read = 0, -math.inf
         self.server, self.replicas = self._client(SERVER, self.config.server), tuple(self.config.replicas)
         if DIALS_OUT in self.config.edges.values():
             self._tunnels = Tunnels(self.server)
@@ -80,16 +84,38 @@ class Fleet:
         import_old_files(database, self.folder)
         return database
 
+    @contextmanager
+    def in_a_command(self) -> Iterator[None]:
+        """In this block the registry is read again only if some node has answered since it last was.
+
+        Until then nothing that the command knows, and no lock that it has taken, is newer than its copy.
+        """
+        self._commands, self._registry_read = self._commands + 1, -math.inf
+        try:
+            yield
+        finally:
+            self._commands -= 1
+
     def registry(self) -> Registry:
         """Returns the coordinator's copy of the registry, once that has caught up with the server."""
-        catch_up(self.server, self.database)
+        if not self._commands or any(node.last_answer >= self._registry_read for node in self.nodes.values()):
+            began = time.monotonic()
+            catch_up(self.server, self.database)
+            self._registry_read = began
         return self.database.registry
 
     def change(self, transition: Transition) -> Registry:
         """Has the server apply a transition, and returns the registry as it is afterwards."""
         self.registry()  # A restored server must learn what it has lost before it decides anything.
+        self._registry_read = -math.inf  # Even a call that fails may have changed it.
         self.server.apply(transition)
         return self.registry()
+
+    def change_if_news(self, transition: Transition) -> Registry:
+        """Is like `change`, but spares the server a note that would leave the site's facts as they are."""
+        registry = self.registry()
+        is_known = transition.changes(registry).site in (None, registry.site)
+        return registry if is_known else self.change(transition)
 
     def unlisted(self, names: Sequence[str], registry: Registry) -> dict[str, str]:
         """Returns those of `names` that belong to the site but are not in site.toml, each with advice."""

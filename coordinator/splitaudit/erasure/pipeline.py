@@ -208,7 +208,7 @@ def roll_out(cluster: Cluster, run: Run, serving: Serving, version: Version) -> 
         for edge in stranded:
             serving.switch(edge, [], "its version was retired")
     elif serving.found.problems or any(versions != [version] for versions in serving.on.values()):
-        rollout.roll_out(cluster, version, unverified=True, past_erasure=True)
+        rollout.move_nodes(cluster, serving, version, unverified=True, past_erasure=True)
     run.record_stage("rolled-out", cluster)
 
 

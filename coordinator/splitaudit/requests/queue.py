@@ -184,6 +184,11 @@ def preview(fleet: Fleet, new: NewRequest) -> Preview:
     return run_on_present(fleet, work)
 
 
+def check_against_the_edges(fleet: Fleet, new: NewRequest) -> None:
+    """Raises what filing the request would raise, as for an id that no edge knows. It changes nothing."""
+    run_on_present(fleet, lambda cluster: drafted(cluster, new.name, new.erasure, GENESIS, new.due_days))
+
+
 class QueuedRequest(Document):
     """A request as it was given, with the time at which it came."""
 

@@ -16,7 +16,14 @@ from splitaudit.requests.closing import stored_receipt
 from splitaudit.requests.confirmation import unconfirmed_by
 from splitaudit.requests.drafting import NewClassError
 from splitaudit.requests.forget_sets import what_it_names
-from splitaudit.requests.queue import NewRequest, Preview, QueuedRequest, RequestQueue, preview
+from splitaudit.requests.queue import (
+    NewRequest,
+    Preview,
+    QueuedRequest,
+    RequestQueue,
+    check_against_the_edges,
+    preview,
+)
 from splitaudit.service.views import RequestView
 from splitaudit.service.worker import Worker
 from splitaudit.workflows.coordinator import Coordinator
@@ -158,16 +165,19 @@ class RequestApi:
         finally:
             self._previews.release()
 
-    def _matches(self, new: NewRequest) -> Preview:
-        with self._previewing(), closing(Fleet(self._fleet.file)) as fleet:
+    @contextmanager
+    def _trying(self, new: NewRequest) -> Iterator[Fleet]:
+        """Yields the nodes on which to try a request that has not been opened."""
+        with self._previewing(), closing(Fleet(self._fleet.file)) as fleet, fleet.in_a_command():
             fleet.registry()  # Another coordinator may have used the name.
             if self._is_repeat(new):
                 raise ConflictError(f"erasure request {new.name} has been opened already")
-            return preview(fleet, new)
+            yield fleet
 
     def preview(self, new: NewRequest) -> Preview:
         (new := new.reduced()).check()
-        return self._matches(new)
+        with self._trying(new) as fleet:
+            return preview(fleet, new)
 
     def open(self, new: NewRequest) -> tuple[RequestView, bool]:
         """Queues a request, and returns it with whether it is new. The nodes need not be reachable."""
@@ -175,7 +185,8 @@ class RequestApi:
         if self._is_repeat(new):
             return self.request(new.name), False
         try:
-            self._matches(new)
+            with self._trying(new) as fleet:
+                check_against_the_edges(fleet, new)
         except (NodeError, IntegrityError, NewClassError):
             pass  # Its ids cannot be looked up now, and will be when it is filed.
         except InputError:
@@ -196,7 +207,7 @@ class RequestApi:
         while time.monotonic() < deadline and self._queue.get(name):
             if worker.progress or name in worker.unfiled:
                 return
-            time.sleep(0.05)
+            time.sleep(0.01)
 
     def cancel(self, name: str) -> RequestView:
         self._named(name)

@@ -51,7 +51,8 @@ def look_at(
             raise IntegrityError(f"{finding} See: splitaudit status")
         return work(cluster, Finder(cluster, site.checkpoint_key))
 
-    return run_on_present(site.fleet, guard_and_work, edges, **options)
+    with site.fleet.in_a_command():
+        return run_on_present(site.fleet, guard_and_work, edges, **options)
 
 
 def work_on(
@@ -63,7 +64,7 @@ def work_on(
     """
 
     def update_and_work(cluster: Cluster, find: Finder) -> T:
-        registry = site.fleet.change(transitions.Enlist(edges=site.fleet.edges()))
+        registry = site.fleet.change_if_news(transitions.Enlist(edges=site.fleet.edges()))
         settle_ended(site.fleet)
         leave_notes(site.fleet, (*cluster.edges, *cluster.replicas))
         spread_classes(cluster, registry)

@@ -9,7 +9,7 @@ from splitaudit.judging.measures import overall
 from splitaudit.judging.verdicts import PASS, rejects
 from splitaudit.reports.outcomes import Canary, RolledOut
 from splitaudit.requests.restore_sync import require_no_hold
-from splitaudit.versions.activation import changing_alone
+from splitaudit.versions.activation import Serving, changing_alone
 from splitaudit.versions.finder import Finder
 from splitaudit.versions.registration import LIVE, stage
 from splitaudit.workflows.coordinator import Coordinator, work_on
@@ -75,42 +75,55 @@ def roll_out(
     canaries: Sequence[str] = (),
     back: bool = False,
 ) -> RolledOut:
-    """Moves the nodes to `version`.
-
-    Each step leaves a site that serves, and running it again carries on from any of them.
-    """
-    fleet, nodes, name = cluster.fleet, cluster.nodes, version.digest()
+    """Moves the nodes to `version`, and attests them afterwards."""
     if absent := [cluster.away[edge] for edge in canaries if edge in cluster.away]:
         raise NodeError("; ".join(absent))
     with changing_alone(cluster) as serving:
-        registry = fleet.registry()
-        if registry.versions[name].retired:
-            raise InputError(f"version {short(name)} was retired, and its states were deleted")
-        require_no_hold(fleet, registry, registry.versions[name].without)
-        live, moving = serving.on[SERVER][:1], canaries or cluster.edges
-        note = _pass_gates(registry, name, serving.found.version, moving, unverified, past_erasure)
-        stage(cluster, version)
-        # Each node reads its state back from its disk, hashes it and runs it, before any of them switches.
-        cluster.tasks.each(
-            lambda node: fleet.nodes[node].activate([version], serving.on[node], dry_run=True), nodes
-        )
-        tried = _try_out(cluster, canaries, (live or [version])[0], version)
-        fleet.change(transitions.NoteRollback(target=name if back else ""))
-        # The server answers the old and the new version for as long as any edge may ask for either.
-        if version not in serving.on[SERVER]:
-            used = [
-                served
-                for served in serving.on[SERVER][1:]
-                if any(served in serving.on[edge] for edge in cluster.edges)
-            ]
-            serving.switch(SERVER, [*live, *used, version], note)
-        serving.move(moving, version, note)
-        if not canaries:
-            serving.switch(SERVER, [version], note)
-            serving.delete_retired()
-        result = RolledOut(**dict(serving.attest()), target=name, canaries=tried)
-        fleet.change(transitions.NoteRollback(target=""))
-        return result
+        tried = move_nodes(cluster, serving, version, unverified, past_erasure, canaries, back)
+        return RolledOut(**dict(serving.attest()), target=version.digest(), canaries=tried)
+
+
+def move_nodes(
+    cluster: Cluster,
+    serving: Serving,
+    version: Version,
+    unverified: bool,
+    past_erasure: bool,
+    canaries: Sequence[str] = (),
+    back: bool = False,
+) -> dict[str, Canary]:
+    """Takes the steps of a rollout, and returns how the canaries did.
+
+    Each step leaves a site that serves, and running it again carries on from any of them.
+    """
+    fleet, name = cluster.fleet, version.digest()
+    registry = fleet.registry()
+    if registry.versions[name].retired:
+        raise InputError(f"version {short(name)} was retired, and its states were deleted")
+    require_no_hold(fleet, registry, registry.versions[name].without)
+    live, moving = serving.on[SERVER][:1], canaries or cluster.edges
+    note = _pass_gates(registry, name, serving.found.version, moving, unverified, past_erasure)
+    stage(cluster, version)
+    # Each node reads its state back from its disk, hashes it and runs it, before any of them switches.
+    cluster.tasks.each(
+        lambda node: fleet.nodes[node].activate([version], serving.on[node], dry_run=True), cluster.nodes
+    )
+    tried = _try_out(cluster, canaries, (live or [version])[0], version)
+    fleet.change_if_news(transitions.NoteRollback(target=name if back else ""))
+    # The server answers the old and the new version for as long as any edge may ask for either.
+    if version not in serving.on[SERVER]:
+        used = [
+            served
+            for served in serving.on[SERVER][1:]
+            if any(served in serving.on[edge] for edge in cluster.edges)
+        ]
+        serving.switch(SERVER, [*live, *used, version], note)
+    serving.move(moving, version, note)
+    if not canaries:
+        serving.switch(SERVER, [version], note)
+        serving.delete_retired()
+    fleet.change_if_news(transitions.NoteRollback(target=""))
+    return tried
 
 
 def _try_out(cluster: Cluster, edges: Sequence[str], live: Version, new: Version) -> dict[str, Canary]:
