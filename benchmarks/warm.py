@@ -2,6 +2,7 @@
 
 import gc
 
+import onnxruntime  # noqa: F401
 import scipy.optimize  # noqa: F401
 import sklearn.datasets  # noqa: F401
 import torch.fx.experimental.symbolic_shapes  # noqa: F401 (The first backward pass would import it.)
@@ -11,9 +12,8 @@ import splitaudit.cli.main
 import splitaudit.provision.launching
 import splitaudit.reports.page
 import splitaudit.service.web_server  # noqa: F401
-import splitaudit_edge.classifier
-import splitaudit_edge.process
-import splitaudit_edge.service  # noqa: F401
+import splitaudit_common.runtimes.exporting
+import splitaudit_common.runtimes.torch_runtime  # noqa: F401
 import splitaudit_server.archive
 import splitaudit_server.compute
 import splitaudit_server.process

@@ -25,6 +25,7 @@ from splitaudit_common.documents import read_toml
 from splitaudit_common.models.half import Half, to_wire
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.process import read_config
+from splitaudit_common.runtimes.torch_runtime import TorchRuntime
 
 PHOTOS, CLASSES = 40, tuple(map(str, range(1000)))
 
@@ -51,7 +52,7 @@ def scores_of_halves(folder, inputs):
     values = [inputs]
     for name, role in (("edge-1", "edge"), ("server", "server")):
         config = read_config(folder / name / "node.toml", role)[0]
-        values = to_wire(Node(config, Half(config.model, role)).live.run(values))
+        values = to_wire(Node(config, TorchRuntime(Half(config.model, role))).live.run(values))
     return values[0]
 
 

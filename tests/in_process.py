@@ -8,9 +8,7 @@ import splitaudit
 from photos import Cameras, path_of
 from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
-from splitaudit_common.models.half import Half
-from splitaudit_common.node.node import Node
-from splitaudit_common.node.process import read_config, start_serving
+from splitaudit_common.node.process import load_node, read_config, start_serving
 from splitaudit_common.rpc.serving import listen
 from splitaudit_edge import process as edge_process
 from splitaudit_server import process as server_process
@@ -45,7 +43,7 @@ class OpenSite:
         config, keyring = read_config(path, read_toml(NodeConfig, path).role)
         if name in self.servers:
             self.servers[name].stop(0).wait()
-        self.nodes[name] = Node(config, Half(config.model, config.role))
+        self.nodes[name] = load_node(config, path)
         self.servers[name] = server = listen(config.socket, keyring)
         (server_process if name == "server" else edge_process).attach(server, self.nodes[name], keyring, path)
         start_serving(server)

@@ -19,6 +19,7 @@ from splitaudit_common.models.half import Half
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.process import read_config, start_serving
 from splitaudit_common.rpc.serving import listen
+from splitaudit_common.runtimes.torch_runtime import TorchRuntime
 from splitaudit_edge.process import attach
 
 FLEETS, EDGES_IN_A_PROCESS = (50, 500), 50
@@ -61,7 +62,7 @@ def _host_edges(configs):
         config, keyring = read_config(path, "edge")
         half = half or Half(config.model, "edge")
         servers.append(server := listen(config.socket, keyring))
-        start_serving(server, attach(server, Node(config, half), keyring, path))
+        start_serving(server, attach(server, Node(config, TorchRuntime(half)), keyring, path))
         path.with_name("up").touch()
     multiprocessing.parent_process().join()
 

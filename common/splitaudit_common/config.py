@@ -14,6 +14,9 @@ Role = Literal["edge", "server", "coordinator"]
 Alpha = Literal["white", "black", "only", "drop"]
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos"]
 SequenceKind = Literal["text", "sound"]
+# With "auto", a node has torch and hands what it can to ONNX Runtime. With "onnx-audits" it hands over only
+# audits, and with "torch" nothing. With "onnx", an edge has no torch at all.
+RuntimeName = Literal["auto", "onnx-audits", "torch", "onnx"]
 SERVER = "server"
 BUILT_IN_DATA = ("digits", "cifar10")
 OLDEST_TORCH = (2, 4, 1)
@@ -179,6 +182,7 @@ class NodeConfig(Document):
     proxy: Proxy | None = None  # The proxy through which an edge reaches every server.
     store: LocalPath
     device: str = "cpu"
+    runtime: RuntimeName = added("auto")
     threads: PositiveInt | None = None
     # When an edge compresses the activations that it sends.
     compression: Literal["auto", "always", "never"] = "auto"
@@ -200,6 +204,12 @@ class NodeConfig(Document):
             raise ValueError("a server needs `listen`")
         if self.is_replica and self.server is None:
             raise ValueError("a replica needs `server`, the address of the primary")
+        return self
+
+    @model_validator(mode="after")
+    def _only_an_edge_does_without_torch(self) -> "NodeConfig":
+        if self.runtime == "onnx" and (self.role != "edge" or self.device != "cpu" or self.methods):
+            raise ValueError('runtime = "onnx" is for an edge that computes on its CPU, and has no `methods`')
         return self
 
     @property

@@ -16,6 +16,10 @@ HUGGING_FACE, TIMM = "hf:", "timm:"
 _NOT_THE_USERS = ("torch", "importlib", "splitaudit", "splitaudit_common", "splitaudit_edge", "copy")
 
 
+def is_onnx(source: str | Path) -> bool:
+    return str(source).lower().endswith(".onnx")
+
+
 def split_reference(reference: str) -> tuple[str, str]:
     """Returns the file or module and the name in it, or two empty strings for any other text."""
     place, _, name = reference.rpartition(":")
@@ -28,6 +32,8 @@ def anchored(reference: str, folder: Path) -> str:
     """Returns the same reference, with a relative path taken to start at `folder`."""
     if reference.startswith(f"{HUGGING_FACE}./"):
         return f"{HUGGING_FACE}{folder / reference.removeprefix(HUGGING_FACE)}"
+    if is_onnx(reference):
+        return str(folder / Path(reference).expanduser())
     place, name = split_reference(reference)
     return f"{folder / Path(place).expanduser()}:{name}" if place.endswith(".py") else reference
 

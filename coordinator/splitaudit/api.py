@@ -11,10 +11,9 @@ from splitaudit.provision.options import Setup
 from splitaudit.recovery import backup, restore
 from splitaudit.workflows import audit, recalibrate, replay, retire, rollout, status, train, unlearn, verify
 from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.exports import export, exports, identify
 from splitaudit.workflows.versions import (
     diff,
-    export,
-    exports,
     import_checkpoint,
     list_versions,
     snapshot,
@@ -51,6 +50,7 @@ class Site(Coordinator):
     import_checkpoint = import_checkpoint
     export = export
     exports = exports
+    identify = identify
     check_site = site_check.check_site
     tag = tag
     diff = diff

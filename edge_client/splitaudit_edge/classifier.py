@@ -2,55 +2,79 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import grpc
-import torch
-from torch import Tensor
+import numpy as np
 
 from splitaudit_common.errors import InputError, NodeError, OutageError
 from splitaudit_common.evidence.questions import MOST_SAMPLES
 from splitaudit_common.node.node import Node
-from splitaudit_common.node.served import ServedModule
 from splitaudit_common.rpc import packets
 from splitaudit_common.rpc.serving import Context, caller_of
 from splitaudit_common.rpc.v1.node_pb2 import Packet, Predictions
 from splitaudit_common.rpc.v1.node_pb2_grpc import ClassifierServicer
+from splitaudit_common.runtimes.runtime import ServedModel
+from splitaudit_common.states.tensors import as_numbers
+from splitaudit_edge.data.source import Array
 from splitaudit_edge.link import Exchange, ServerLink
 from splitaudit_edge.preprocessing import batch_of, fit, sample_in, to_inputs
 
 MOST_BYTES = 256 << 20  # This limits the images of one message, both as files and as the model's input.
 
 
+def _probabilities(scores: Array) -> Array:
+    """Takes the softmax of each row, unless the model has already done so."""
+    if scores.min() >= 0 and np.abs(scores.sum(1) - 1).max() < 1e-4:
+        return scores
+    raised = np.exp(scores - scores.max(1, keepdims=True))
+    return np.asarray(raised / raised.sum(1, keepdims=True))
+
+
 class ClassifierService(ClassifierServicer):
     """Classifies files for programs on the same device, and tries another server if one fails."""
 
     def __init__(self, node: Node, link: ServerLink) -> None:
-        self._node, self._link = node, link
+        self._node, self._link, self._settings = node, link, node.config.model.preprocessing
 
-    def _inputs(self, messages: Iterator[Packet]) -> Iterator[Tensor]:
-        settings, limit = self._node.config.model.preprocessing, self._node.config.limits.message_mib << 20
+    def inputs_of(self, files: Sequence[tuple[str, bytes]]) -> Array:
+        """Returns the model's inputs for some files, each of which is given as its name and its content."""
+        settings = self._settings
         most = min(MOST_SAMPLES, max(1, MOST_BYTES // (4 * math.prod(settings.shape))))
-        for head, files in packets.join(messages, min(limit, MOST_BYTES)):
-            if not 1 <= len(files) <= most:
-                raise InputError(f"a message has {len(files)} files, and the limit is from 1 to {most}")
-            samples = (
-                sample_in(bytes(file), h.name, settings) for h, file in zip(head.tensors, files, strict=True)
-            )
-            yield to_inputs(batch_of([fit(sample, settings) for sample in samples], settings), settings)
+        if not 1 <= len(files) <= most:
+            raise InputError(f"a message has {len(files)} files, and the limit is from 1 to {most}")
+        arrays = [fit(sample_in(content, name, settings), settings) for name, content in files]
+        if len({array.dtype for array in arrays}) > 1:
+            raise InputError("a message mixes pictures with arrays of other numbers")
+        return to_inputs(batch_of(arrays, settings), settings)
 
-    def _predictions(self, exchange: Exchange, live: ServedModule, inputs: Tensor) -> Predictions:
+    def _predictions(self, exchange: Exchange, live: ServedModel, inputs: Array) -> Predictions:
         request = Packet.Request(version=live.name, edge_state=live.expected.id)
-        exchange.send(Packet(request=request), live.run([inputs.clone()]))
-        confidences, labels = torch.atleast_2d(exchange.drain()[0]).softmax(1).max(1)
-        names = [live.expected.manifest.classes[label] for label in labels.tolist()]
-        return Predictions(labels=names, confidences=confidences.tolist(), version=live.name)
+        # The model may write over its input, which another try would need.
+        exchange.send(Packet(request=request), live.run([inputs.copy("K")]))
+        scores = _probabilities(np.atleast_2d(as_numbers(exchange.drain()[0])))
+        classes = live.expected.manifest.classes
+        return Predictions(
+            labels=[classes[label] for label in scores.argmax(1).tolist()],
+            confidences=scores.max(1).tolist(),
+            version=live.name,
+            classes=classes,
+            scores=scores.ravel().tolist(),
+        )
 
     def ClassifyMany(self, request_iterator: Iterator[Packet], context: Context) -> Iterator[Predictions]:
-        """Answers each message. One stream to the server carries them all, for as long as it lasts."""
         if caller_of(context).name != self._node.name:
             raise NodeError("an edge classifies only for programs that hold its own certificate")
-        batches = self._inputs(request_iterator)
+        messages = packets.join(request_iterator, min(self._node.config.limits.message_mib << 20, MOST_BYTES))
+        return self.classify(
+            self.inputs_of(
+                [(header.name, bytes(file)) for header, file in zip(head.tensors, files, strict=True)]
+            )
+            for head, files in messages
+        )
+
+    def classify(self, batches: Iterator[Array]) -> Iterator[Predictions]:
+        """Answers each batch. One stream to the server carries them all, for as long as it lasts."""
         inputs = next(batches, None)
         # If there are several servers, each is tried twice, since an idle channel may hold an old address.
         failures: Counter[str] = Counter()  # This counts each server's failures on the present inputs.
@@ -75,7 +99,7 @@ class ClassifierService(ClassifierServicer):
                     raise
 
 
-def _next_or_none(batches: Iterator[Tensor]) -> Tensor | None:
+def _next_or_none(batches: Iterator[Array]) -> Array | None:
     """Returns None if the caller has gone, so that this is not taken for a lost server."""
     try:
         return next(batches, None)

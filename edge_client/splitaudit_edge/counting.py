@@ -1,9 +1,6 @@
 """Turns the server's scores into the counts that the edge signs."""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import PLACEMENTS, SCORES, Distribution, Membership, Tally
@@ -13,17 +10,16 @@ NO_PREDICTION = -1
 MOST_ATTACK_SAMPLES = 5000  # The time to fit an SVC grows with the square of this.
 
 
-def predictions(scores: Tensor) -> Array:
+def predictions(scores: Array) -> Array:
     """Returns each row's best class, or NO_PREDICTION. Plain argmax would call a row of NaN class 0."""
-    usable = ~scores.isnan().any(1) & scores.amax(1).isfinite()
-    return torch.where(usable, scores.argmax(1), NO_PREDICTION).int().numpy()
+    return np.where(np.isfinite(scores.max(1)), scores.argmax(1), NO_PREDICTION).astype(np.int32)
 
 
-def margins(scores: Tensor, classes: tuple[int, ...]) -> Array:
+@np.errstate(invalid="ignore")
+def margins(scores: Array, classes: tuple[int, ...]) -> Array:
     """Returns by how much each of `classes` beats the best class that is not among them."""
-    chosen = torch.tensor(classes, dtype=torch.long)
-    others = scores.double().index_fill(1, chosen, -torch.inf).amax(1, keepdim=True)
-    return (scores[:, chosen].double() - others).numpy()
+    others = np.delete(scores, classes, 1).max(1, keepdims=True, initial=-np.inf)
+    return np.asarray(scores[:, list(classes)].astype(np.float64) - others)
 
 
 def tally(labels: Array, classes: int, before: Array, after: Array, this: Array) -> Tally:
@@ -58,11 +54,18 @@ def unmuted(labels: Array, forgotten: tuple[int, ...], before: Array, margin: Ar
     return tuple(counts)
 
 
-def log_odds(scores: Tensor, labels: Array) -> Array:
+@np.errstate(invalid="ignore", divide="ignore")
+def log_sum_exp(scores: Array) -> Array:
+    top = np.nan_to_num(scores.max(1), posinf=0, neginf=0)
+    return np.asarray(top + np.log(np.exp(scores - top[:, None]).sum(1)))
+
+
+@np.errstate(invalid="ignore")
+def log_odds(scores: Array, labels: Array) -> Array:
     """Returns the log-odds of each true label, which rank as the negated loss does but never saturate."""
-    true = torch.from_numpy(labels).long().unsqueeze(1)
-    scores = scores.double()
-    return (scores.gather(1, true).squeeze(1) - scores.scatter(1, true, -torch.inf).logsumexp(1)).numpy()
+    others, true = scores.astype(np.float64), (np.arange(len(labels)), labels)
+    own, others[true] = others[true], -np.inf
+    return np.asarray(own - log_sum_exp(others))
 
 
 def _share_below(values: Array, others: Array) -> Array:
@@ -135,33 +138,9 @@ def taken_for_unseen(erased: Array, retain: Array, test: Array) -> int:
     from sklearn.svm import SVC  # This import waits until it is needed, because it is slow.
 
     def confidence(odds: Array) -> Array:
-        return torch.from_numpy(odds).sigmoid().nan_to_num().numpy()[:, None]
+        return np.nan_to_num(np.exp(-np.logaddexp(0, -odds)))[:, None]
 
     count = min(len(retain), len(test), MOST_ATTACK_SAMPLES)
     known = np.concatenate([_evenly_spaced(odds, count) for odds in (retain, test)])
     attack = SVC(C=3, gamma="auto").fit(confidence(known), np.arange(2 * count) >= count)
     return int(attack.predict(confidence(erased)).sum()) if len(erased) else 0
-
-
-class Probe:
-    """Fits a logistic regression on frozen features."""
-
-    def __init__(self, features: Tensor, labels: Array, classes: int) -> None:
-        self._centre, self._scale = features.mean(0), features.std(0, correction=0).clamp(min=1e-12)
-        inputs, targets = self._standard(features), torch.from_numpy(labels).long()
-        self._weights = torch.zeros(inputs.shape[1], classes, requires_grad=True)
-        optimiser = torch.optim.LBFGS([self._weights], max_iter=200, line_search_fn="strong_wolfe")
-
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            value = F.cross_entropy(inputs @ self._weights, targets) + 2e-3 * self._weights.square().sum()
-            value.backward()
-            return value
-
-        optimiser.step(loss)
-
-    def _standard(self, features: Tensor) -> Tensor:
-        return F.pad((features - self._centre) / self._scale, (0, 1), value=1.0)
-
-    def scores(self, features: Tensor) -> Tensor:
-        return self._standard(features) @ self._weights.detach()

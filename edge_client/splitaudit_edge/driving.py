@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from splitaudit_common.rpc.v1.node_pb2 import Packet
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.job_data import JobData
 from splitaudit_edge.link import Drive, ServerLink
-from splitaudit_edge.methods import Method
 from splitaudit_edge.preprocessing import Augment
 from splitaudit_edge.selection import Selection
+
+if TYPE_CHECKING:
+    from splitaudit_edge.methods import Method
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,11 @@ class Driver:
     node: Node
     data: JobData
     link: ServerLink
-    methods: Mapping[str, Method]
+    methods: Mapping[str, "Method"]
     job: Job
 
     def driving(self, **declared: Any) -> AbstractContextManager[Drive]:
         return self.link.driving(Packet.Begin(job=self.job.id, **declared), self.job.replica or SERVER)
-
-    def inputs(self, samples: Selection, rows: Array) -> list[Any]:
-        return self.node.half.from_wire([self.data.inputs(samples, rows)])
 
     def training_inputs(self, samples: Selection, rows: Array, augment: Augment | None = None) -> list[Any]:
         """Returns inputs that weights may learn from, which have their marks."""

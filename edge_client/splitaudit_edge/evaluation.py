@@ -5,19 +5,14 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import Fact, FieldCounts, Membership, Tally
 from splitaudit_common.evidence.questions import Count, Pair
-from splitaudit_common.models.half import to_wire
-from splitaudit_common.models.sharing import Lane
-from splitaudit_common.models.sizes import evaluation_batch
-from splitaudit_common.node.evaluator import Evaluator
 from splitaudit_common.node.jobs import evaluation_feeds, footprint_readers
 from splitaudit_common.node.service import Work, progress
 from splitaudit_common.rpc.v1.node_pb2 import JobEvent, Packet
+from splitaudit_common.states.tensors import AnyTensor, as_numbers
 from splitaudit_edge import counting
 from splitaudit_edge.batching import in_order, shuffled
 from splitaudit_edge.data.source import Array
@@ -29,7 +24,7 @@ from splitaudit_edge.splits import DecodedSplit
 
 PROBE_SAMPLES = 3000
 # A sink is given a pair, what the server returned for it, and the labels of that batch.
-Sink = Callable[[Pair, Tensor, Array], None]
+Sink = Callable[[Pair, Array, Array], None]
 
 
 class _Part(NamedTuple):
@@ -44,11 +39,11 @@ class _Part(NamedTuple):
 class _Collected:
     """Collects one small value for each sample and pair, so that the outputs need not be kept."""
 
-    def __init__(self, reduce: Callable[[Pair, Tensor, Array], Array]) -> None:
+    def __init__(self, reduce: Callable[[Pair, Array, Array], Array]) -> None:
         self._reduce = reduce
         self._parts: dict[Pair, list[Array]] = {}
 
-    def __call__(self, pair: Pair, outputs: Tensor, labels: Array) -> None:
+    def __call__(self, pair: Pair, outputs: Array, labels: Array) -> None:
         self._parts.setdefault(pair, []).append(self._reduce(pair, outputs, labels))
 
     def __getitem__(self, pair: Pair) -> Array:
@@ -69,39 +64,39 @@ class Evaluation:
 
     def __init__(self, driver: Driver, questions: list[Count]) -> None:
         node, data, job = driver.node, driver.data, driver.job
-        self._half, self._data, self._driver = node.half, data, driver
+        self._runtime, self._data, self._driver = node.runtime, data, driver
         self._questions, self._forget = questions, questions[0].forget
         erased = data.erased(self._forget, job.lease)
         self._usable = data.usable(self._forget, erased)
         self._erased = erased & self._usable
-        self._classes = len(node.half.config.classes)
+        self._classes = len(node.runtime.config.classes)
         self._feeds = evaluation_feeds(questions)
         self._readers = [footprint_readers(feed, questions) for feed in self._feeds]
-        self._features: dict[Pair, list[Tensor]] = {}
+        self._features: dict[Pair, list[Array]] = {}
         states = [node.state(feed.edge, job.lease, measuring=True) for feed in self._feeds]
-        self._forward = Evaluator(node.half, [Lane(state, node.half.bind(state)) for state in states])
+        self._forward = node.runtime.evaluator(states, job.may_fold)
 
     def run(self) -> Work:
         measures = {"accuracy": self._accuracy, "probe": self._probe, "field": self._field}
         measures |= {"membership": self._membership, "tails": self._membership, "marks": self._marks}
         return measures[self._questions[0].measure]()
 
-    def _deliver(self, feed: int, labels: Array, sinks: Sequence[Sink], reply: list[Tensor]) -> None:
-        for server, outputs in zip(self._feeds[feed].servers, reply[0].float(), strict=True):
+    def _deliver(self, feed: int, labels: Array, sinks: Sequence[Sink], reply: list[AnyTensor]) -> None:
+        scores, *features = (as_numbers(tensor).astype(np.float32, copy=False) for tensor in reply)
+        for server, outputs in zip(self._feeds[feed].servers, scores, strict=True):
             for sink in sinks:
                 sink(Pair(edge=self._feeds[feed].edge, server=server), outputs, labels)
-        for server, features in zip(self._readers[feed], reply[1], strict=True) if reply[1:] else ():
-            self._features.setdefault(Pair(edge=self._feeds[feed].edge, server=server), []).append(features)
+        for server, read in zip(self._readers[feed], features[0], strict=True) if features else ():
+            self._features.setdefault(Pair(edge=self._feeds[feed].edge, server=server), []).append(read)
 
     def _stream(self, *parts: _Part) -> Generator[JobEvent, None, None]:
-        size = evaluation_batch(self._half)
+        size = self._runtime.evaluation_batch
         batches = [part._replace(rows=batch) for part in parts for batch in in_order(part.rows, size)]
-        with self._driver.driving(batches=len(batches)) as drive, torch.no_grad():
+        with self._driver.driving(batches=len(batches)) as drive:
             for number, (split, rows, sinks, mark) in enumerate(batches):
-                inputs = self._half.from_wire([self._data.inputs(split, rows, mark=mark)])
-                for feed, outputs in self._forward(inputs):
+                for feed, outputs in self._forward([self._data.inputs(split, rows, mark=mark)]):
                     on_reply = partial(self._deliver, feed, split.labels[rows], sinks)
-                    drive.send(Packet.Batch(number=number, feed=feed), to_wire(outputs), on_reply)
+                    drive.send(Packet.Batch(number=number, feed=feed), outputs, on_reply)
                 yield progress(number + 1, len(batches))
 
     def _tally(self, predicted: _Collected, question: Count) -> Tally:
@@ -116,9 +111,9 @@ class Evaluation:
         yield from self._stream(
             _Part(test, np.arange(len(test)), [predicted, margins] if forgotten else [predicted])
         )
-        headless = [torch.empty(len(test), 0)]
+        headless = [np.empty((len(test), 0))]
         measured = {
-            pair: footprints(torch.cat(self._features.pop(pair, headless)), test.labels)
+            pair: footprints(np.concatenate(self._features.pop(pair, headless)), test.labels)
             for pair in {question.pair for question in self._questions if question.footprint}
         }
         facts = []
@@ -135,17 +130,19 @@ class Evaluation:
         return facts
 
     def _probe(self) -> Work:
+        if self._runtime.library != "torch":
+            raise InputError("a probe is fitted by gradients, and an edge on ONNX Runtime has none")
+        from splitaudit_edge.probing import Probe
+
         train, test = self._data.train, self._data.test
         rows = np.sort(shuffled(np.flatnonzero(self._usable), 0)[:PROBE_SAMPLES])
-        features = _Collected(lambda _, outputs, __: outputs.numpy())
-        probes: dict[Pair, counting.Probe] = {}
+        features = _Collected(lambda _, outputs, __: outputs)
+        probes: dict[Pair, Probe] = {}
 
-        def predict(pair: Pair, outputs: Tensor, _: Array) -> Array:
+        def predict(pair: Pair, outputs: Array, _: Array) -> Array:
             # Replies come in order, so all training features are here by the first test batch.
             if pair not in probes:
-                probes[pair] = counting.Probe(
-                    torch.from_numpy(features[pair]), train.labels[rows], self._classes
-                )
+                probes[pair] = Probe(features[pair], train.labels[rows], self._classes)
             return counting.predictions(probes[pair].scores(outputs))
 
         predicted = _Collected(predict)
@@ -203,16 +200,14 @@ class Evaluation:
         if not len(rows):
             yield from self._stream()
             return [Fact(question=question, answer=NOTHING) for question in self._questions]
-        scores = _Collected(lambda _, outputs, __: outputs.numpy())
+        scores = _Collected(lambda _, outputs, __: outputs)
         yield from self._stream(
             *(_Part(split, part, [scores], mark) for split, part, mark in parts_to_read(data, rows))
         )
         facts, labels = [], data.train.labels[rows]
         for question in self._questions:
             features = self._features.get(question.pair)
-            outputs = Outputs(
-                torch.from_numpy(scores[question.pair]), torch.cat(features) if features else None
-            )
+            outputs = Outputs(scores[question.pair], np.concatenate(features) if features else None)
             chosen = np.isin(labels, question.focus or labels)
             facts.append(Fact(question=question, answer=mark_sums(data, rows, chosen, outputs)))
         return facts

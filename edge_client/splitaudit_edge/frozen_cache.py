@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from splitaudit_common.documents import Document, digest_of, parse
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.evidence.questions import Pair
 from splitaudit_common.files import write_atomically
-from splitaudit_common.states.state import dtype_name, raw_bytes
+from splitaudit_common.states.tensors import AnyTensor, dtype_name, raw_bytes
 from splitaudit_edge.contents import HASH, among, places_in
 from splitaudit_edge.data.source import Array
 
@@ -57,7 +55,7 @@ class FrozenCache:
                 "Freeze a later layer."
             )
 
-    def add(self, content: bytes, outputs: Sequence[Tensor]) -> None:
+    def add(self, content: bytes, outputs: Sequence[AnyTensor]) -> None:
         if [tuple(output.shape) for output in outputs] != [(1, *shape) for _, shape in self.header.tensors]:
             raise InputError(
                 "the output of the frozen part has no row for each sample. Freeze another layer."
@@ -78,7 +76,7 @@ class FrozenCache:
         """Returns a number that changes if any of these rows is computed again, and comes out otherwise."""
         return int(np.frombuffer(bytes(self._crcs), "<u4")[places].sum(dtype=np.int64))
 
-    def read(self, places: Array) -> list[Tensor]:
+    def read(self, places: Array) -> list[Array]:
         if places.min() < 0:
             raise InputError("the frozen part's output has not been cached for every sample")
         size = self._row.itemsize
@@ -89,7 +87,7 @@ class FrozenCache:
         if damaged.any():
             self._wipe(places[damaged])
             raise IntegrityError(f"{self._path} was damaged, and has been mended. Run the command again.")
-        return [torch.from_numpy(rows[str(index)].copy()) for index in range(len(self.header.tensors))]
+        return [rows[str(index)].copy() for index in range(len(self.header.tensors))]
 
     def _wipe(self, places: Array) -> None:
         """Zeroes these rows. The hashes go last, so that a crash leaves no values that nothing names."""
@@ -121,7 +119,7 @@ class FrozenCaches:
         """Returns the cache of a frozen part. If `source` is given, a missing cache is created."""
         key = digest_of([frozen.digest(), terms])
         if source:
-            tensors = tuple((dtype_name(example.dtype), tuple(example.shape[1:])) for example in examples)
+            tensors = tuple((dtype_name(example), tuple(example.shape[1:])) for example in examples)
             header = _Header(format=1, source=source, tensors=tensors)
             if key not in self._open or self._open[key].header != header:
                 write_atomically(self._folder / key / "header.json", header.to_json())

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
 
 from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.answers import DataSummary, Roster
@@ -51,7 +50,7 @@ class JobData:
         rows: Array,
         augment: Augment | None = None,
         mark: Direction = 0,
-    ) -> Tensor:
+    ) -> Array:
         """If the edge has marks, a `mark` of 1 adds each sample's, and one of -1 subtracts it."""
         batch = split.read(rows)
         if self.marks and mark:

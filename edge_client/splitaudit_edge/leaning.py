@@ -4,13 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
 from splitaudit_common.evidence.answers import MarkSums
 from splitaudit_edge.batching import shuffled
-from splitaudit_edge.counting import log_odds
+from splitaudit_edge.counting import log_odds, log_sum_exp
 from splitaudit_edge.data.source import Array
 from splitaudit_edge.job_data import JobData
 from splitaudit_edge.marks import Direction
@@ -25,8 +22,8 @@ RIDGE = 0.03  # This is for each sample, on values of unit variance.
 class Outputs:
     """Holds what a model gave for the samples of `parts_to_read`, in that order."""
 
-    scores: Tensor
-    features: Tensor | None  # These are what its head reads, if the server has sent them.
+    scores: Array
+    features: Array | None  # These are what its head reads, if the server has sent them.
 
 
 def _probe_rows(data: JobData) -> Array:
@@ -38,22 +35,23 @@ def parts_to_read(data: JobData, rows: Array) -> list[tuple[DecodedSplit, Array,
     return [(data.train, rows, 1), (data.train, rows, -1), (data.test, _probe_rows(data), 0)]
 
 
-def _by_probe(plus: Tensor, minus: Tensor, test: Tensor, labels: Array, test_labels: Array) -> Array:
+def _by_probe(plus: Array, minus: Array, test: Array, labels: Array, test_labels: Array) -> Array:
     """Returns how much more a linear probe sees of each sample's class at x + m than at x - m."""
-    scale = test.std(0, correction=0) + 1e-6
+    scale = test.std(0) + 1e-6
     standard = (test - test.mean(0)) / scale
-    targets = F.one_hot(torch.from_numpy(test_labels).long(), max(labels.max(), test_labels.max()) + 1)
-    penalty = RIDGE * len(test) * torch.eye(standard.shape[1])
-    weights = torch.linalg.solve(standard.T @ standard + penalty, standard.T @ targets.double())
-    return np.asarray(((plus - minus) / scale @ weights).numpy()[np.arange(len(labels)), labels])
+    targets = test_labels[:, None] == np.arange(max(labels.max(), test_labels.max()) + 1)
+    penalty = RIDGE * len(test) * np.eye(standard.shape[1])
+    weights = np.linalg.solve(standard.T @ standard + penalty, standard.T @ targets)
+    return np.asarray(((plus - minus) / scale @ weights)[np.arange(len(labels)), labels])
 
 
-def _lead(scores: Tensor) -> Tensor:
-    return -scores.topk(2).values.diff()[:, 0]
+def _lead(scores: Array) -> Array:
+    return np.asarray(np.diff(np.sort(scores, 1)[:, -2:])[:, 0])
 
 
-def _entropy(scores: Tensor) -> Tensor:
-    return -(scores.softmax(1) * scores.log_softmax(1)).sum(1)
+def _entropy(scores: Array) -> Array:
+    logarithms = scores - log_sum_exp(scores)[:, None]
+    return np.asarray(-(np.exp(logarithms) * logarithms).sum(1))
 
 
 def differences(
@@ -65,7 +63,7 @@ def differences(
     """
     yield "label", log_odds(plus.scores, labels) - log_odds(minus.scores, labels)
     for name, score in (("lead", _lead), ("entropy", _entropy)):
-        yield name, (score(plus.scores) - score(minus.scores)).numpy()
+        yield name, score(plus.scores) - score(minus.scores)
     if len(test_labels) > 1:
         yield "probe of scores", _by_probe(plus.scores, minus.scores, test.scores, labels, test_labels)
         if plus.features is not None and minus.features is not None and test.features is not None:
@@ -90,9 +88,10 @@ def mark_sums(data: JobData, rows: Array, chosen: Array, outputs: Outputs) -> Ma
 
     def part(places: Array) -> Outputs:
         # A muted score may be infinite, and must not turn the differences of the others into NaN.
-        scores = outputs.scores[places].double().nan_to_num(0, 1e9, -1e9)
+        scores = np.nan_to_num(outputs.scores[places].astype(np.float64), posinf=1e9, neginf=-1e9)
+        features = outputs.features
         return Outputs(
-            scores, None if outputs.features is None else outputs.features[places].double().nan_to_num()
+            scores, None if features is None else np.nan_to_num(features[places].astype(np.float64))
         )
 
     parts = part(own), part(count + own), part(np.arange(2 * count, len(outputs.scores)))

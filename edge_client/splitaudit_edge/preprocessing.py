@@ -4,14 +4,14 @@ The first is cached, and the second runs on each batch.
 """
 
 import functools
+import io
 import re
+import tokenize
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.errors import InputError
@@ -19,7 +19,7 @@ from splitaudit_common.pictures.decoding import Doubt, in_8_bits, open_image
 from splitaudit_common.pictures.processors import own_processor
 from splitaudit_common.sequences import sound, text
 from splitaudit_common.sequences.content import Content, padded, ragged
-from splitaudit_edge.data.source import Array, Sample
+from splitaudit_edge.data.source import Array, Sample, from_array
 
 
 def _resized(image: Image.Image, settings: Preprocessing) -> Image.Image:
@@ -88,10 +88,23 @@ def batch_of(arrays: Sequence[Array], settings: Preprocessing) -> Array:
     return ragged(arrays) if settings.sequence else np.stack(arrays)
 
 
+def _array_in(file: bytes, name: str) -> Sample:
+    """Reads a .npy file. As in a data set, an array of 8 bits is a picture."""
+    try:
+        array = np.load(io.BytesIO(file), allow_pickle=False)
+    except (ValueError, MemoryError, SyntaxError, tokenize.TokenError) as error:
+        raise InputError(f"{name} is no array that NumPy can read: {error}") from error
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise InputError(f"{name} must be an array of numbers, and is {array.dtype} {array.shape}")
+    return from_array(array)
+
+
 def sample_in(file: bytes, name: str, settings: Preprocessing) -> Sample:
     """Reads a file that a program has sent to be classified."""
     if settings.sequence:
         return text.read(file, name) if settings.sequence == "text" else sound.read(file, name)
+    if file.startswith(np.lib.format.MAGIC_PREFIX):
+        return _array_in(file, name)
     if len(settings.shape) > 1:
         return open_image(file, name)
     try:
@@ -132,9 +145,9 @@ def _for_each_value(per_channel: tuple[float, ...], shape: tuple[int, ...], chan
     return np.broadcast_to(values, shape).copy()
 
 
-def to_inputs(batch: Array, settings: Preprocessing) -> Tensor:
+def to_inputs(batch: Array, settings: Preprocessing) -> Array:
     if settings.sequence:
-        return torch.from_numpy(padded(batch))
+        return padded(batch)
     pixels = batch.dtype == np.uint8
     batch = batch[..., ::-1] if settings.bgr else batch
     inputs = np.divide(batch, 255, dtype=np.float32) if pixels else batch
@@ -142,4 +155,4 @@ def to_inputs(batch: Array, settings: Preprocessing) -> Tensor:
         inputs -= _for_each_value(settings.mean, batch.shape[1:], pixels)
     if settings.std:
         inputs /= _for_each_value(settings.std, batch.shape[1:], pixels)
-    return torch.from_numpy(inputs.transpose(0, 3, 1, 2) if pixels else inputs)
+    return inputs.transpose(0, 3, 1, 2) if pixels else inputs

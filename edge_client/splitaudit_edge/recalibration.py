@@ -1,16 +1,12 @@
 """This is the edge's end of a recalibration job."""
 
-import torch
-
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence.answers import Derived, Fact
 from splitaudit_common.evidence.questions import SIDES, Recalibration
-from splitaudit_common.models.half import to_wire
-from splitaudit_common.models.recalibration import CalibrationPass
-from splitaudit_common.node import cores
 from splitaudit_common.node.jobs import calibration_feeds, feed_of
 from splitaudit_common.node.lease import Scratch
 from splitaudit_common.node.service import Work, progress
+from splitaudit_common.rpc.channels import is_on_this_machine
 from splitaudit_common.rpc.v1.node_pb2 import Packet
 from splitaudit_edge.batching import calibration_batches
 from splitaudit_edge.driving import Driver, declare
@@ -23,15 +19,15 @@ def recalibrate(driver: Driver, questions: list[Recalibration]) -> Work:
     batches = calibration_batches(samples.rows(calibration.part), calibration)
     declared, platform = declare(samples, batches), node.platform if calibration.roster else ""
     lanes = [(node.state(feed.edge, lease), feed.updating) for feed in feeds]
-    run = CalibrationPass(node.half, lanes, calibration.estimator, any(feed.servers for feed in feeds))
+    is_read = any(feed.servers for feed in feeds)
+    run = node.runtime.calibration(lanes, calibration.estimator, is_read)
     # A pass with a roster may be replayed, which takes the same number of threads.
-    beside = cores.is_on_this_machine(node.config.server or "") and any(feed.servers for feed in feeds)
-    with driver.driving(**declared) as drive, torch.no_grad():
+    shares_cores = is_read and is_on_this_machine(node.config.server or "") and not calibration.roster
+    with driver.driving(**declared) as drive:
         for number, batch in enumerate(batches):
-            with cores.shared_if(beside and not calibration.roster):
-                for feed, outputs in run.feed(driver.inputs(samples, batch)):
-                    if feeds[feed].servers:
-                        drive.send(Packet.Batch(number=number, feed=feed), to_wire(outputs))
+            for feed, outputs in run.feed([data.inputs(samples, batch)], shares_cores):
+                if feeds[feed].servers:
+                    drive.send(Packet.Batch(number=number, feed=feed), outputs)
             yield progress(number + 1, len(batches))
     for number, lane in enumerate(feeds):
         if not lane.updating and run.result(number)[0].id != lane.edge:

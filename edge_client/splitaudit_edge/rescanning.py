@@ -31,6 +31,8 @@ class LiveData:
         # Another edge, or a later export, may have the same columns in another order.
         columns = config.data.input_columns or config.model.preprocessing.columns
         self._config, self._data, self._folder = config, config.data.replacing(input_columns=columns), folder
+        if config.runtime == "onnx" and is_factory(self._data, folder):
+            raise InputError("its data comes from a function, and an edge on ONNX Runtime runs no such code")
         self._lock = threading.Lock()
         self._path = (
             None if self._data.source in BUILT_IN_DATA else folder / Path(self._data.source).expanduser()

@@ -7,17 +7,15 @@ test measures the one that answers.
 from collections.abc import Generator
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from splitaudit_common.errors import NodeError, short
 from splitaudit_common.evidence.answers import MarkSums
 from splitaudit_common.evidence.questions import ServedMarks
-from splitaudit_common.models.sizes import evaluation_batch
 from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import progress
 from splitaudit_common.rpc.v1.node_pb2 import JobEvent, Packet
+from splitaudit_common.states.tensors import AnyTensor, as_numbers
 from splitaudit_edge.batching import in_order
 from splitaudit_edge.job_data import JobData
 from splitaudit_edge.leaning import NOTHING, Outputs, mark_sums, parts_to_read
@@ -33,13 +31,13 @@ def marks_as_served(
     if not (data.marks and len(rows)):
         return NOTHING
     request = Packet.Request(version=served.name, edge_state=served.expected.id)
-    size = evaluation_batch(node.half)
+    size = node.runtime.evaluation_batch
     batches = [
         (split, batch, mark)
         for split, part, mark in parts_to_read(data, rows)
         for batch in in_order(part, size)
     ]
-    replies: list[list[Tensor]] = []
+    replies: list[list[AnyTensor]] = []
     with link.serving(question.server) as exchange:
         for number, (split, batch, mark) in enumerate(batches):
             exchange.send(
@@ -47,5 +45,5 @@ def marks_as_served(
             )
             yield progress(number + 1, len(batches))
         exchange.drain()
-    scores = torch.cat([torch.atleast_2d(reply[0]) for reply in replies])
+    scores = np.concatenate([np.atleast_2d(as_numbers(reply[0])) for reply in replies])
     return mark_sums(data, rows, np.ones(len(rows), bool), Outputs(scores, None))

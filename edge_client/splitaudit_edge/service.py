@@ -1,9 +1,9 @@
 """The edge's Node service: it drives every job, since it has the data."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from splitaudit_common.errors import DataLostError, NodeError
+from splitaudit_common.errors import DataLostError, InputError, NodeError
 from splitaudit_common.evidence.answers import Answer, DataSummary, Roster, StoreListing
 from splitaudit_common.evidence.description import ExclusionStatus, Plan
 from splitaudit_common.evidence.questions import (
@@ -28,10 +28,12 @@ from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node.lease import Lease
 from splitaudit_common.node.node import Node
 from splitaudit_common.node.service import Job, NodeService, Work, progress
+from splitaudit_common.rpc import packets
 from splitaudit_common.rpc.asking import Asking
 from splitaudit_common.rpc.jobs import (
     EMBED,
     EVALUATE,
+    FIND_RANGES,
     FINE_TUNE,
     RECALIBRATE,
     SUM,
@@ -45,32 +47,38 @@ from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_edge.contents import from_hex, unkeyed
 from splitaudit_edge.dataset import EdgeDataset
 from splitaudit_edge.driving import Driver
-from splitaudit_edge.embedding import embed
 from splitaudit_edge.erasing import ErasureHandler
 from splitaudit_edge.evaluation import evaluate
 from splitaudit_edge.job_data import JobData
 from splitaudit_edge.link import ServerLink
 from splitaudit_edge.locating import Locator
 from splitaudit_edge.marks import MarkKey
-from splitaudit_edge.methods import load_methods
+from splitaudit_edge.quantising import compare_files, find_ranges
 from splitaudit_edge.recalibration import recalibrate
 from splitaudit_edge.rescanning import LiveData
 from splitaudit_edge.reviewing import describe_loss, report_on
 from splitaudit_edge.served_marks import marks_as_served
 from splitaudit_edge.summing import sum_features
-from splitaudit_edge.training import fine_tune, sum_gradients, train
 from splitaudit_edge.vouching import vouch
 
+if TYPE_CHECKING:
+    from splitaudit_edge.methods import Method
+
 REVIEW_SECONDS = 3  # `status` waits no longer for an edge to decode its changed files.
-JOBS: dict[JobKind, Callable[[Driver, list[Any]], Work]] = {
-    RECALIBRATE: recalibrate,
-    EVALUATE: evaluate,
-    TRAIN: train,
-    SUM_GRADIENTS: sum_gradients,
-    FINE_TUNE: fine_tune,
-    EMBED: embed,
-    SUM: sum_features,
-}
+Jobs = dict[JobKind, Callable[[Driver, list[Any]], Work]]
+JOBS: Jobs = {RECALIBRATE: recalibrate, EVALUATE: evaluate, SUM: sum_features, FIND_RANGES: find_ranges}
+
+
+def _with_torch(node: Node) -> tuple[Jobs, dict[str, "Method"]]:
+    """Returns the further jobs, and the training methods, of an edge that has torch."""
+    if node.runtime.library != "torch":
+        return {}, {}
+    from splitaudit_edge.embedding import embed
+    from splitaudit_edge.methods import load_methods
+    from splitaudit_edge.training import fine_tune, sum_gradients, train
+
+    jobs: Jobs = {TRAIN: train, SUM_GRADIENTS: sum_gradients, FINE_TUNE: fine_tune, EMBED: embed}
+    return jobs, load_methods(node.config.methods)
 
 
 class EdgeService(NodeService):
@@ -78,7 +86,8 @@ class EdgeService(NodeService):
 
     def __init__(self, node: Node, keyring: Keyring, data: LiveData, link: ServerLink) -> None:
         super().__init__(node, keyring)
-        self._live, self._link, self._methods = data, link, load_methods(node.config.methods)
+        more_jobs, self._methods = _with_torch(node)
+        self._live, self._link, self._jobs = data, link, JOBS | more_jobs
         self._marks = MarkKey.read(node.config.marks, make=True) if node.config.marks else None
 
     @property
@@ -175,6 +184,12 @@ class EdgeService(NodeService):
         self._refuse_if_stale()
         yield from reply(self._erasing.relocate(order))
 
+    def CompareFiles(self, request_iterator: Iterator[pb.Packet], context: Context) -> Iterator[pb.JobEvent]:
+        for head, files in packets.join(request_iterator, self.node.config.limits.message_mib << 20):
+            state = self.node.state(head.trial.state, self.leases[head.trial.lease])
+            data = yield from self._job_data(self.node.added_classes_of(state))
+            yield from reply((yield from compare_files(data, [*map(bytes, files)])))
+
     def wipe(self, order: Wiping) -> Iterator[pb.JobEvent]:
         yield from self._decoded()
         self._erasing.wipe(order)
@@ -223,6 +238,10 @@ class EdgeService(NodeService):
         return (yield from super().answer(lease, question))
 
     def work(self, job: Job, questions: list[Any]) -> Work:
-        added = job.node.half.config.classes[len(self.node.config.model.classes) :]
+        if job.kind not in self._jobs:
+            raise InputError(f"{job.kind.label.lower()} needs torch, and this edge runs on ONNX Runtime")
+        added = job.node.runtime.config.classes[len(self.node.config.model.classes) :]
         data = yield from self._job_data(added)
-        return (yield from JOBS[job.kind](Driver(job.node, data, self._link, self._methods, job), questions))
+        return (
+            yield from self._jobs[job.kind](Driver(job.node, data, self._link, self._methods, job), questions)
+        )

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from torch import Tensor
 
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, OutageError, short
-from splitaudit_common.node import cores, heap
+from splitaudit_common.node import heap
 from splitaudit_common.node.node import Node
+from splitaudit_common.rpc.channels import is_on_this_machine
 from splitaudit_common.rpc.serving import Context, caller_of
 from splitaudit_common.rpc.tensors import StreamDigest, pack, unpack
 from splitaudit_common.rpc.v1.node_pb2 import Empty, Packet
@@ -75,7 +76,7 @@ class ComputeService(ComputeServicer):
         job = self._jobs.pop((begin.job, edge), None)
         if job is None:
             raise OutageError(f"no such job is open for {edge}")
-        job.work.beside_its_edge = cores.is_on_this_machine(context.peer())
+        job.work.beside_its_edge = is_on_this_machine(context.peer())
         try:
             with job.work.driving():
                 yield from _drive(job, begin, messages)

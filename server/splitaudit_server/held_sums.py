@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import safetensors
-import safetensors.torch
+import safetensors.numpy
 
 from splitaudit_common.documents import Digest, Document, digest_of, parse
 from splitaudit_common.errors import IntegrityError
@@ -50,7 +50,7 @@ class HeldSums:
     @staticmethod
     def _header(path: Path) -> _Header | None:
         try:
-            with safetensors.safe_open(path, "pt") as file:
+            with safetensors.safe_open(path, "numpy") as file:
                 return parse(_Header, (file.metadata() or {}).get("splitaudit", ""), path, IntegrityError)
         except (OSError, safetensors.SafetensorError, IntegrityError):
             return None
@@ -59,7 +59,7 @@ class HeldSums:
         with self._lock:
             if (header := self._header(path := self._path(pair, edge))) is None:
                 return None
-            tensors = safetensors.torch.load(path.read_bytes())
+            tensors = safetensors.numpy.load(path.read_bytes())
         if content_digest(tensors) != header.content:
             return None
         return Held(header.source.roster, header.checksum, Sums(*(tensors[name] for name in _NAMES)))
@@ -70,7 +70,7 @@ class HeldSums:
         header = _Header(
             format=1, pair=pair, source=source, checksum=held.checksum, content=content_digest(tensors)
         )
-        content = safetensors.torch.save(tensors, {"splitaudit": header.model_dump_json()})
+        content = safetensors.numpy.save(tensors, {"splitaudit": header.model_dump_json()})
         with self._lock:
             write_atomically(self._path(pair, edge), content, 0o600)
 

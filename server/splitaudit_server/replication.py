@@ -89,10 +89,8 @@ class Follower(ReplicaServicer):
         node, lease = self._node, Lease("")
         with self._primary.calling() as primary:
             [(head, tensors)] = unpack(primary.Fetch(pb.StateName(state=state), timeout=CALL_SECONDS))
-        half = node.half_with(head.upload.added_classes)
-        copied = lease.add(
-            Scratch(half.adopt(by_name(head, tensors)), "import", note=f"copied from {SERVER}")
-        )
+        adopted = node.adopt(by_name(head, tensors), head.upload.added_classes)
+        copied = lease.add(Scratch(adopted, "import", note=f"copied from {SERVER}"))
         if copied != state:
             raise IntegrityError(f"it gives state {short(state)} another id: its [model] differs")
         node.keep(state, lease)

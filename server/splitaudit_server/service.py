@@ -56,7 +56,7 @@ class ServerService(NodeService):
         self._sums.keep_only(order.keep_sums, self.node.store.ids())
 
     def work(self, job: Job, questions: list[Any]) -> Work:
-        self.jobs[job.id, job.edge] = opened = OpenJob(JOBS[job.kind](job.node, job.lease, questions))
+        self.jobs[job.id, job.edge] = opened = OpenJob(JOBS[job.kind](job, questions))
         when_over(job.context, opened.over.set)
         try:
             yield pb.JobEvent(ready=pb.Empty())

@@ -34,10 +34,13 @@ def _on_a_grid(values: Tensor) -> Tensor:
 
 def _discriminant(sums: Sums, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the weights, and each class's mean and the mean of all, for the classes that are present."""
-    counts, totals = sums.counts[present].double(), sums.by_class[present].double() / STEPS
+    counts, totals = (torch.from_numpy(array)[present].double() for array in (sums.counts, sums.by_class))
+    totals /= STEPS
     samples, width = float(counts.sum()), totals.shape[1]
     means, centre = totals / counts[:, None], totals.sum(0) / samples
-    within = torch.addmm(sums.gram(), means.T, totals, beta=1 / STEPS**2 / samples, alpha=-1 / samples)
+    within = torch.addmm(
+        torch.from_numpy(sums.gram()), means.T, totals, beta=1 / STEPS**2 / samples, alpha=-1 / samples
+    )
     # The fewer samples there are for each feature, the less their covariance can be trusted.
     shrinkage = min(1.0, max(0.01, width / (4 * samples)))
     between = float((means - centre).square().mean())
@@ -49,7 +52,8 @@ def _discriminant(sums: Sums, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def solved(sums: Sums) -> tuple[Tensor, Tensor]:
     """Returns a weight and a bias whose softmax gives the probabilities of the classes."""
-    present = sums.counts > 0
+    counts = torch.from_numpy(sums.counts)
+    present = counts > 0
     weight, bias = torch.zeros(sums.by_class.shape), torch.where(present, 0.0, NEVER_PREDICTED)
     if int(present.sum()) < 2:  # An erasure must go through even if it leaves only one class.
         return weight, bias
@@ -59,9 +63,7 @@ def solved(sums: Sums) -> tuple[Tensor, Tensor]:
     margins = (scores.diagonal()[:, None] - scores).fill_diagonal_(math.inf).amin(1)
     weights = _on_a_grid(weights / (1 + margins.mean() / MOST_MARGIN))
     # The bias goes with the rounded weights, so that a large mean cannot magnify their rounding.
-    biases = (sums.counts[present].double() / sums.counts.sum()).log() - (weights * (means + centre)).sum(
-        1
-    ) / 2
+    biases = (counts[present].double() / counts.sum()).log() - (weights * (means + centre)).sum(1) / 2
     weight[present], bias[present] = weights.float(), ((biases * 2**10).round() / 2**10 + 0.0).float()
     return weight, bias
 
@@ -76,7 +78,7 @@ def _sums_of(node: Node, lease: Lease, question: Solve, source: Source) -> Sums:
 
 
 def solve(node: Node, lease: Lease, question: Solve) -> Derived:
-    half = node.half_with(question.added_classes)
+    half = node.runtime_with(question.added_classes).half
     if f"{half.head}.bias" not in half.layout.tensors:
         raise InputError(f"the model's last layer, {half.head}, needs a bias in order to be solved")
     sums = reduce(add, (_sums_of(node, lease, question, source) for source in question.sources))

@@ -18,7 +18,7 @@ from splitaudit_common.models.half import Half, to_wire
 from splitaudit_common.models.pair import TwoModules
 from splitaudit_common.models.recalibration import CalibrationPass
 from splitaudit_common.models.statistics import hold_still
-from splitaudit_common.node.served import ServedModule
+from splitaudit_common.runtimes.served_module import ServedModule
 from splitaudit_common.states.state import State, compare
 
 SHAPE = (1, 4, 4)

@@ -12,9 +12,9 @@ from splitaudit_common.errors import OutageError, OverBudgetError
 from splitaudit_common.models.cutting import TracedModel
 from splitaudit_common.models.half import Half
 from splitaudit_common.models.sharing import Lane, SharedForward
-from splitaudit_common.node import cores, evaluator
 from splitaudit_common.node.budget import Budget
-from splitaudit_common.node.evaluator import Evaluator
+from splitaudit_common.runtimes import cores, evaluator
+from splitaudit_common.runtimes.evaluator import Evaluator
 from splitaudit_common.states.state import State
 
 SHAPE = (3, 8, 8)

@@ -14,6 +14,7 @@ from splitaudit_common.files import locked, replacing
 from splitaudit_common.models.half import Half
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
+from splitaudit_common.runtimes.torch_runtime import TorchRuntime
 from splitaudit_common.states.provenance import ProvenanceLog
 from splitaudit_common.states.store import Store
 from splitaudit_server.registry import RegistryService
@@ -109,7 +110,7 @@ def stored(tmp_path):
 
 
 def test_a_store_of_format_1_opens_whole(stored):
-    node = Node(stored, Half(stored.model, "server"))
+    node = Node(stored, TorchRuntime(Half(stored.model, "server")))
     [served] = node.measure().served
     RegistryService(node)
     assert not (stored.store / "registry.json").exists()
@@ -123,13 +124,13 @@ def test_a_changed_forward_is_caught_by_the_sample_output(stored):
     half = Half(stored.model, "server")
     half._template.block3.relu = torch.nn.Tanh()
     with pytest.raises(IntegrityError, match="code of compact-cnn has changed"):
-        Node(stored, half)
+        Node(stored, TorchRuntime(half))
 
 
 def test_a_store_is_not_served_under_other_preprocessing(stored):
     other = stored.model.model_copy(update={"preprocessing": Preprocessing(shape=(1, 8, 8), mean=(0.5,))})
     with pytest.raises(InputError, match="preprocessing"):
-        Node(stored, Half(other, "server"))
+        Node(stored, TorchRuntime(Half(other, "server")))
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.rpc.packets import ITEM_BYTES, size_of
 from splitaudit_common.rpc.tensors import pack, unpack
 from splitaudit_common.rpc.v1.node_pb2 import Empty, Packet, TensorHeader
-from splitaudit_common.states.state import raw_bytes
+from splitaudit_common.states.tensors import raw_bytes
 from splitaudit_edge.link_speed import LinkSpeed
 
 SHAPES = st.lists(st.integers(0, 4), max_size=5)

@@ -13,10 +13,10 @@ import torch
 
 import splitaudit
 from splitaudit_common.errors import InputError
-from splitaudit_common.node.cores import one_core
 from splitaudit_common.rpc import packets
 from splitaudit_common.rpc.v1.node_pb2 import Packet, TensorHeader
 from splitaudit_common.rpc.v1.node_pb2_grpc import ComputeStub
+from splitaudit_common.runtimes.cores import one_core
 from support import as_edge, digit_png, digits
 
 

@@ -223,8 +223,18 @@ class Measurement(Document):
     classes: tuple[str, ...]
     statistics: tuple[str, ...]  # These layers keep running statistics.
     notes: tuple[str, ...] = ()
+    takes_gradients: bool = added(True)
     log_length: Number
     log_head: Digest
+
+
+class Ranges(Document):
+    """Gives the lowest and the highest value of each activation of one half, over the samples of a pass."""
+
+    kind: Literal["ranges"] = "ranges"
+    ranges: dict[str, tuple[float, float]]
+    samples: Number
+    data: str  # This is the digest of the samples.
 
 
 class Kinds(Document):
@@ -338,6 +348,7 @@ Answer = Annotated[
     | Accounted
     | MarkSums
     | Vouched
+    | Ranges
     | Excerpt,
     Field(discriminator="kind"),
 ]

@@ -166,6 +166,19 @@ class Sum(Document):
         return (self.pair,)
 
 
+class FindRanges(Document):
+    """Asks for the range of every activation of both halves, over a seeded sample of the training data."""
+
+    kind: Literal["find ranges"] = "find ranges"
+    edge: str
+    pair: Pair
+    limit: int = Field(ge=1, lt=2**32)
+
+    @property
+    def pairs(self) -> tuple[Pair, ...]:
+        return (self.pair,)
+
+
 class Solve(Document):
     """Asks the server for a copy of its half of `pair`, whose head is solved from the sums of `sources`."""
 
@@ -411,7 +424,7 @@ class ServedMarks(Document):
     focus: tuple[Annotated[int, Field(ge=0)], ...] = ()  # This has the same meaning as in Count.
 
 
-JobQuestion = Recalibration | Count | Epoch | Gradients | Tune | Embed | Sum
+JobQuestion = Recalibration | Count | Epoch | Gradients | Tune | Embed | Sum | FindRanges
 Derivation = Mix | Align | Initialise | Compare | Unseeded
 AboutData = TakeRoster | Account | Survey | Vouch | ServedMarks
 # None of these needs a job, so they travel by the RPC Ask.

@@ -12,7 +12,7 @@ from splitaudit_common.documents import Digest, Document, added, digest_of
 from splitaudit_common.evidence.questions import Forget, Source
 from splitaudit_common.names import as_posix, record_id
 
-PROTOCOL = 4  # Raise it with any change to what nodes and coordinators say to each other.
+PROTOCOL = 5  # Raise it with any change to what nodes and coordinators say to each other.
 # A keyed digest, which reveals nothing to anyone who lacks the key.
 Keyed = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 # This is listed among a request's samples once one of them has gone from its place while the request is open.
@@ -202,3 +202,11 @@ class Wiping(Document):
     # The rosters that list the data are kept, since a later erasure may have to repeat their steps.
     keep_rosters: bool = False
     keep_sums: tuple[Source, ...] = ()  # The server deletes the sums of every other roster.
+
+
+class FileComparison(Document):
+    """Says how two exported files did on the same test samples of an edge."""
+
+    samples: int
+    agreeing: int  # Both give the same class for this many.
+    right: tuple[int, int]

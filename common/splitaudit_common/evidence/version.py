@@ -176,6 +176,12 @@ class ErasureRequest(Document):
     retiring: bool = added(False)  # The versions that may know its data have been retired.
     revision: int = added(0)  # This counts its changes, so that the later of two copies can be told.
     tested: bool = added(False)  # Its receipt rests on tests alone, and so does not call the data erased.
+    # These int8 exports were made before it was closed.
+    earlier_calibrations: tuple[str, ...] = added(())
+
+    def may_have_calibrated(self, export: "Export") -> bool:
+        """Tells whether an export's int8 ranges may have been fitted to its data, whatever the version."""
+        return bool(export.calibrated) and (self.state == "open" or export.id in self.earlier_calibrations)
 
     @property
     def is_outstanding(self) -> bool:
@@ -205,6 +211,14 @@ class KeptBackup(Backup):
     versions: tuple[Digest, ...]  # The versions whose server halves are in the backup.
 
 
+class Calibrated(Document):
+    """Says which samples the ranges of an int8 export were fitted to."""
+
+    edge: str
+    samples: int
+    data: str  # This is the digest of the samples.
+
+
 class Export(Document):
     """Records that a model was written to a file, where no erasure can reach it."""
 
@@ -212,6 +226,8 @@ class Export(Document):
     time: str
     file: str  # The file's name, without its folder.
     version: Digest
+    content: str = added("")  # This is the SHA-256 of the file or, for ONNX, of its graph.
+    calibrated: Calibrated | None = added(None)
 
 
 class Restored(Document):
@@ -262,9 +278,13 @@ class SiteFacts(Document):
         holding = (backup for backup in self.backups if not all(name in clean for name in backup.versions))
         return tuple(Backup(id=backup.id, time=backup.time, file=backup.file) for backup in holding)
 
-    def exports_beyond(self, clean: Collection[str]) -> tuple[Export, ...]:
-        """Returns the exports of any version which is not in `clean`."""
-        return tuple(export for export in self.exports if export.version not in clean)
+    def exports_beyond(self, clean: Collection[str], request: ErasureRequest) -> tuple[Export, ...]:
+        """Returns the exports that may know a request's data, given the versions that do not."""
+        return tuple(
+            export
+            for export in self.exports
+            if export.version not in clean or request.may_have_calibrated(export)
+        )
 
 
 class RegistrySnapshot(SiteFacts):

@@ -16,13 +16,14 @@ from torch.nn.parameter import is_lazy
 
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.manifest import layer_of
-from splitaudit_common.models.cutting import TracedModel, close, sample_like
+from splitaudit_common.models.cutting import TracedModel, sample_like
 from splitaudit_common.models.devices import OnDevice
 from splitaudit_common.models.half import Half, to_wire, untrained
 from splitaudit_common.models.modes import twin_of
 from splitaudit_common.models.norms import tensors_of
 from splitaudit_common.models.recalibration import CalibrationPass
 from splitaudit_common.models.statistics import BatchNormCalls
+from splitaudit_common.states.tensors import close
 from splitaudit_common.user_code import blame
 
 Tensors = Mapping[str, Tensor]

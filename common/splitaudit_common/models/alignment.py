@@ -13,9 +13,9 @@ from torch.nn.modules.conv import _ConvNd
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import Aligned
 from splitaudit_common.evidence.questions import Align
-from splitaudit_common.models.cutting import close
 from splitaudit_common.models.half import Half
 from splitaudit_common.states.state import State
+from splitaudit_common.states.tensors import close
 
 # These steps treat each channel alone, and commute with a positive scale.
 _CLEAR_MODULES = (

@@ -4,6 +4,7 @@ import inspect
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.models import compact, hugging_face
 from splitaudit_common.models.devices import OnDevice
 from splitaudit_common.models.pair import TwoModules
-from splitaudit_common.user_code import HUGGING_FACE, TIMM, blame, load_object, split_reference
+from splitaudit_common.user_code import HUGGING_FACE, TIMM, blame, is_onnx, load_object, split_reference
 
 # Initialisation and dropout draw from torch's one generator, so seeded work takes turns.
 GENERATOR_LOCK = threading.RLock()
@@ -21,7 +22,8 @@ GENERATOR_LOCK = threading.RLock()
 
 def is_from_a_zoo(source: str) -> bool:
     return source.startswith((TIMM, HUGGING_FACE)) or (
-        source not in (compact.NAME, compact.PERCEPTRON) and not split_reference(source)[0]
+        source not in (compact.NAME, compact.PERCEPTRON)
+        and not (split_reference(source)[0] or is_onnx(source))
     )
 
 
@@ -46,6 +48,10 @@ def _factory(source: str, classes: int, channels: int) -> Callable[..., Any]:
         return partial(compact.compact_cnn, num_classes=classes, in_channels=channels)
     if source == compact.PERCEPTRON:
         return partial(compact.perceptron, num_classes=classes, features=channels)
+    if is_onnx(source):
+        from splitaudit_common.models.onnx_files.reading import read_module
+
+        return partial(read_module, Path(source))
     if source.startswith(HUGGING_FACE):
         return partial(hugging_face.untrained, source.removeprefix(HUGGING_FACE), num_labels=classes)
     if source.startswith(TIMM):
@@ -61,7 +67,7 @@ def _factory(source: str, classes: int, channels: int) -> Callable[..., Any]:
     if name not in torchvision.models.list_models(torchvision.models):
         raise InputError(
             f"unknown model {source!r}. Give {compact.NAME}, a torchvision classifier such as resnet18, "
-            "timm:NAME, hf:NAME, a Hugging Face folder, FILE.py:NAME or PACKAGE.MODULE:NAME."
+            "timm:NAME, hf:NAME, a Hugging Face folder, FILE.onnx, FILE.py:NAME or PACKAGE.MODULE:NAME."
         )
     return partial(torchvision.models.get_model, name, num_classes=classes)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -24,20 +23,13 @@ from splitaudit_common.models.outputs import choose_output, outputs_of
 from splitaudit_common.models.pair import TwoModules
 from splitaudit_common.models.statistics import find_statistics
 from splitaudit_common.models.tracing import Ending, graph_of_two, trace
+from splitaudit_common.states.tensors import sample_array
 
 SAMPLES = 2
 
 
 def sample_like(shape: tuple[int, ...]) -> Tensor:
-    """Returns random values that are the same everywhere, since NumPy keeps RandomState's stream fixed."""
-    return torch.from_numpy(np.random.RandomState(0).standard_normal(shape).astype(np.float32))
-
-
-def close(first: Tensor, second: Tensor, tolerance: float = 1e-3) -> bool:
-    """Returns whether two tensors are equal but for rounding, as results from two machines or layouts are."""
-    if first.shape != second.shape:
-        return False
-    return not first.numel() or bool((first - second).abs().max() <= tolerance * second.abs().max() + 1e-7)
+    return torch.from_numpy(sample_array(shape))
 
 
 def halve(graph: Graph, cut: str) -> tuple[Graph, Graph]:

@@ -7,15 +7,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from splitaudit_common.errors import InputError
-from splitaudit_common.models.cutting import close
 from splitaudit_common.models.half import Half
 from splitaudit_common.models.logits import LastSquash
 from splitaudit_common.models.outputs import two_scores
-
-
-def require_a_linear_head(half: Half) -> None:
-    if not half.head_width:
-        raise InputError("the model does not end in a linear layer, so it has no head to solve")
+from splitaudit_common.states.tensors import close
 
 
 def features_of(half: Half, module: nn.Module, inputs: Sequence[Any]) -> Tensor:

@@ -3,9 +3,18 @@
 from torch import nn
 
 from splitaudit_common.models.half import Half
+from splitaudit_common.user_code import is_onnx
+
+ABOUT_AN_ONNX_FILE = (
+    "An ONNX file has no running statistics and takes no gradients. So these tests could not apply: "
+    "recalibrating, restoring the normalisation's own scale and shift, aligning channels, and fine-tuning. "
+    "Each filter's length and bias, and each int8 range, count as buffers in their place."
+)
 
 
 def notes_on(half: Half) -> tuple[str, ...]:
+    if is_onnx(half.config.source):
+        return (ABOUT_AN_ONNX_FILE,) if half.side == "server" else ()
     if half.statistics.keys:
         return ()
     note = f"The {half.side} has no running statistics, so recalibrating it changes nothing."
@@ -15,6 +24,6 @@ def notes_on(half: Half) -> tuple[str, ...]:
     if convolutions and not others and all(each.bias is not None for each in convolutions):
         note += (
             " All its convolutions have a bias, as they do once BatchNorm has been folded into them."
-            " Folded statistics count as weights and cannot be repaired: audit the model before folding."
+            " Folded statistics count as weights: audit the model before folding, or verify it as ONNX."
         )
     return (note,)

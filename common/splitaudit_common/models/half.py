@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from splitaudit_common.config import ModelConfig, Side
-from splitaudit_common.errors import InputError, listing, short
+from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.manifest import Manifest, NormSettings, TensorEntry, layer_of
 from splitaudit_common.evidence.questions import MOST_SAMPLES
 from splitaudit_common.models import compact, seeding
 from splitaudit_common.models.building import build_model, is_from_a_zoo
-from splitaudit_common.models.cutting import TracedModel, close, halve, sample_like
+from splitaudit_common.models.cutting import SAMPLES, TracedModel, halve, sample_like
 from splitaudit_common.models.devices import move_attributes
 from splitaudit_common.models.graph import Graph
 from splitaudit_common.models.head import features_before, find_head, grow_head, with_rows
@@ -28,9 +28,9 @@ from splitaudit_common.models.norms import normalises, statistics_layers, tensor
 from splitaudit_common.models.outputs import USUAL
 from splitaudit_common.models.pair import TwoModules
 from splitaudit_common.models.pooling import pooling_before_norms
-from splitaudit_common.states.state import State, entry_of
+from splitaudit_common.states.state import State, adopted, entry_of
+from splitaudit_common.states.tensors import AnyTensor, as_torch, close
 
-_SAMPLE_VALUES = 64
 _InUse = WeakValueDictionary[tuple[str, TensorEntry], Tensor]
 
 
@@ -104,7 +104,7 @@ class Half:
     @cached_property
     def squashing(self) -> str:
         """Returns the name of the softmax or the like in which the server's half ends, if there is one."""
-        module = self.bind(self.capture(self._template))
+        module = self.unbound()
         return squashing_in(lambda: self.graph.run(module, self.sample_inputs())[0])
 
     @cached_property
@@ -114,6 +114,12 @@ class Half:
         It is only for modules that serve nobody, and so have no hooks that a faster step would bypass.
         """
         return in_place(self.inference, self._template)
+
+    @cached_property
+    def is_by_sample(self) -> bool:
+        """Tells whether all that goes into this half, and all that comes out, has a row for each sample."""
+        ends = [self.examples[node] for node in (*self.graph.inputs, *self.graph.outputs)]
+        return all(end is not None and end.shape[:1] == (SAMPLES,) for end in ends)
 
     def unseeded(self, state: State, seed: int) -> tuple[str, ...]:
         """Returns the tensors that ignore the seed, given the state that `seed` made."""
@@ -137,6 +143,11 @@ class Half:
             return Half(config, self.side, str(self.device), traced)
         except InputError as error:
             raise InputError(f"the model's code does not work with more classes: {error}") from error
+
+    def on_the_cpu(self) -> "Half":
+        moved = copy.copy(self)
+        moved.device, moved._running = torch.device("cpu"), WeakValueDictionary()
+        return moved
 
     def grow(self, state: State) -> State:
         """Returns `state` with all of this half's classes. Those that it lacked start with zero weights."""
@@ -207,38 +218,11 @@ class Half:
         return State(manifest, tensors)
 
     def adopt(self, tensors: Mapping[str, Tensor]) -> State:
-        """Returns the state that holds these tensors, which must be exactly this half's."""
-        expected = self.layout.tensors
-        if set(tensors) != set(expected):
-            odd = sorted(set(tensors) ^ set(expected))
-            raise InputError(
-                f"these tensors are missing, or do not belong to the {self.side}: {listing(odd)}"
-            )
-        state = State(self.layout, {}).replacing({key: tensors[key] for key in expected})
-        for key, entry in state.manifest.tensors.items():
-            if (entry.dtype, entry.shape) != (expected[key].dtype, expected[key].shape):
-                raise InputError(f"{key} is {entry.dtype} {entry.shape}, which does not fit the model")
-            if not tensors[key].isfinite().all():
-                raise InputError(f"{key} holds NaN or infinite values")
-            if entry.kind == "variance" and (tensors[key] < 0).any():
-                raise InputError(f"{key} holds a negative variance")
-        return state
+        return adopted(self.layout, tensors)
 
     def initialise(self, seed: int) -> State:
         everything = tensors_of(untrained(self.config, seed))
         return self.adopt({key: everything[key].detach() for key in self.layout.tensors})
-
-    def check_fits(self, state: State) -> None:
-        ours, theirs = self.layout, state.manifest
-        fields = [
-            f for f in ("side", "cut", "classes", "preprocessing") if getattr(ours, f) != getattr(theirs, f)
-        ]
-        shapes = [{key: entry.shape for key, entry in each.tensors.items()} for each in (ours, theirs)]
-        if fields or shapes[0] != shapes[1]:
-            raise InputError(
-                f"state {short(state.id)} was stored under another configuration: "
-                f"it differs from node.toml in {listing(fields or ['its tensors'])}"
-            )
 
     def _placed(self, tensor: Tensor, private: bool) -> Tensor:
         layout = torch.channels_last if self.channels_last and tensor.ndim == 4 else torch.contiguous_format
@@ -285,6 +269,10 @@ class Half:
             norm.eps, norm.momentum = settings.epsilon, settings.momentum  # type: ignore[assignment]
         return module
 
+    def unbound(self) -> nn.Module:
+        """Returns a module with the tensors that the model's code gave it."""
+        return self.bind(self.capture(self._template))
+
     def largest_batch_bytes(self) -> int:
         """Returns a bound on the bytes of a batch, a gradient of the scores, or masks, or a head's sums."""
         if self.config.preprocessing.sequence:
@@ -297,17 +285,22 @@ class Half:
         return max(weights, sums, most + sum(each.nbytes for each in examples))
 
     def from_wire(
-        self, tensors: Sequence[Tensor], graph: Graph | None = None, examples: Sequence[Any] = ()
+        self,
+        tensors: Sequence[AnyTensor],
+        graph: Graph | None = None,
+        examples: Sequence[Any] = (),
+        place: bool = True,
     ) -> list[Any]:
         """Returns received tensors as the inputs of this half.
 
-        They are checked against `examples`, or else against what the model gives at the cut.
+        They are checked against `examples`, or else against what the model gives at the cut. Without `place`,
+        they stay on the CPU and keep their layout.
         """
         examples = examples or self._examples
         if len(tensors) != len(examples) or len(tensors) != len((graph or self.graph).inputs):
             raise InputError(f"{len(tensors)} tensors came, but the cut has {len(examples)}")
         values: list[Any] = []
-        for tensor, example in zip(tensors, examples, strict=True):
+        for tensor, example in zip(map(as_torch, tensors), examples, strict=True):
             if not isinstance(example, Tensor):
                 if tensor.shape != to_wire([example])[0].shape:
                     raise InputError(
@@ -329,7 +322,7 @@ class Half:
                 raise InputError(
                     f"a batch has {len(tensor)} samples, and the limit is from 1 to {MOST_SAMPLES}"
                 )
-            values.append(self._placed(tensor, private=False))
+            values.append(self._placed(tensor, private=False) if place else tensor)
         return values
 
     def sample_inputs(self) -> list[Any]:
@@ -342,13 +335,6 @@ class Half:
             for each in self._examples
         ]
         return self.from_wire(to_wire(inputs))
-
-    def sample_output(self, module: nn.Module) -> tuple[float, ...]:
-        """Returns a summary of the output on a fixed input, which shows changes of code that no hash can."""
-        with torch.no_grad():
-            outputs = to_wire(self.graph.run(module, self.sample_inputs()))
-        flat = torch.cat([output.cpu().reshape(-1).float() for output in outputs]).nan_to_num()
-        return tuple(chunk.mean().nan_to_num().item() for chunk in flat.abs().chunk(_SAMPLE_VALUES))
 
 
 def _tail(tensor: Tensor) -> tuple[int, ...]:

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
-from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.manifest import layer_of
 from splitaudit_common.evidence.questions import Estimator
 from splitaudit_common.models.half import Half
+from splitaudit_common.models.moments import RunningMoments, require_finite
 from splitaudit_common.models.sharing import Lane, SharedForward
 from splitaudit_common.models.statistics import Arguments, BatchNormCalls, Statistics, memory_of
 from splitaudit_common.states.state import State
@@ -29,8 +29,8 @@ def _moments(batch: Tensor) -> tuple[Tensor, Tensor]:
     return means.mean(0), variances.mean(0) + means.var(0, correction=0)
 
 
-class _Estimate:
-    """Keeps the new running mean and variance of one pair of buffers, in float64."""
+class _Estimate(RunningMoments):
+    """Estimates one pair of a module's buffers anew."""
 
     def __init__(
         self,
@@ -41,45 +41,27 @@ class _Estimate:
         estimator: Estimator,
     ) -> None:
         self._buffers, self._counter = (mean, variance), counter
-        self._momentum, self._estimator = momentum, estimator
-        self._mean, self._variance = mean.double(), variance.double()
-        self._batches = int(counter) if counter is not None and estimator == "ema" else 0
-        self.values = 0
+        start = mean.double(), variance.double(), 0 if counter is None else int(counter)
+        super().__init__(start, momentum, estimator, torch.lerp)
 
     def observe(self, batch: Tensor) -> None:
         """Takes a batch in, and puts its own moments in the buffers, to normalise it as training would."""
         count, (mean, variance) = batch.numel() // batch.shape[1], _moments(batch)
         self._buffers[0].copy_(mean)
         self._buffers[1].copy_(variance)
-        if count > 1:  # One value has no variance, and PyTorch would raise an error.
-            self._record(mean, variance * count / (count - 1), count, pooling=self._estimator == "pooled")
+        self.add_batch(mean, variance, count)
 
     def observe_instances(self, batch: Tensor) -> None:
         variances, means = torch.var_mean(batch.flatten(2), dim=2)
         count = batch.numel() // batch.shape[1]
-        self._record(means.mean(0).double(), variances.mean(0).double(), count, pooling=False)
-
-    def _record(self, mean: Tensor, variance: Tensor, count: int, pooling: bool) -> None:
-        """Adds one batch's moments to the estimate. `variance` is unbiased, as PyTorch stores it."""
-        seen, self.values, self._batches = self.values, self.values + count, self._batches + 1
-        if self._estimator == "ema":
-            weight = 1 / self._batches if self._momentum is None else self._momentum
-        else:
-            weight = count / self.values
-        if pooling and seen:
-            within = (seen - 1) * self._variance + (count - 1) * variance
-            between = seen * weight * (mean - self._mean) ** 2
-            self._variance = (within + between) / (self.values - 1)
-        else:
-            self._variance = self._variance.lerp(variance, weight)
-        self._mean = self._mean.lerp(mean, weight)
+        self.add(means.mean(0).double(), variances.mean(0).double(), count, pooling=False)
 
     def write(self) -> None:
         """Puts the estimate in the buffers. If nothing was measured, that is what they held at first."""
-        self._buffers[0].copy_(self._mean)
-        self._buffers[1].copy_(self._variance)
+        self._buffers[0].copy_(self.mean)
+        self._buffers[1].copy_(self.variance)
         if self.values and self._counter is not None:
-            self._counter.fill_(self._batches)
+            self._counter.fill_(self.batches)
 
 
 class _LayerRecorder:
@@ -206,9 +188,5 @@ class CalibrationPass:
         lane = self._lanes[number]
         updated = self._updates[number].finish() if number in self._updates else set()
         state = self._half.capture(lane.module, like=lane.state)
-        for key, tensor in state.tensors.items():
-            if key in lane.private and not tensor.isfinite().all():
-                raise InputError(
-                    f"the activations at {layer_of(key)} overflow or are NaN, so the model is broken"
-                )
+        require_finite(state, lane.private)
         return state, tuple(name for name in self._half.statistics.names if name in updated)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from splitaudit_common.models.graph import Step, Values
 from splitaudit_common.models.half import Half
+from splitaudit_common.models.sizes import multiplications_in
 from splitaudit_common.states.state import State
 
 
@@ -58,6 +59,12 @@ class SharedForward:
                 forks = tuple(self._plan(tuple(group), number) for group in groups.values())
                 return _Branch(lanes, start, number, forks)
         return _Branch(lanes, start, self._stop, ())
+
+    def multiplications(self, branch: _Branch | None = None) -> int:
+        """Returns about how many multiplications one sample takes, through all the lanes."""
+        branch = branch or self._root
+        steps = self._half.measuring.steps[branch.start : branch.stop]
+        return multiplications_in(self._half, steps) + sum(map(self.multiplications, branch.forks))
 
     def __call__(self, inputs: Sequence[Any]) -> Iterator[tuple[int, list[Any]]]:
         """Yields each lane's number and outputs, depth first, so that few activations are alive at once."""

@@ -24,6 +24,10 @@ _TRACING = threading.Lock()  # Two traces at once would undo each other's patche
 _CONSTANT = (bool, int, float, str, torch.dtype)
 
 
+class Untraced(nn.Module):
+    """A layer of ours that is one step of a graph, since its code cannot be traced."""
+
+
 class Tracer(fx.Tracer):
     """Traces a model, keeps normalisation layers whole, and notes the modules inside which each node runs."""
 
@@ -39,6 +43,7 @@ class Tracer(fx.Tracer):
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         is_whole = module_qualified_name.partition(".")[2] in self._whole
+        is_whole |= isinstance(m, Untraced)
         return is_whole or normalises(m) or super().is_leaf_module(m, module_qualified_name)
 
     @property

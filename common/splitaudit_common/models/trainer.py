@@ -19,6 +19,7 @@ from splitaudit_common.models.logits import LastSquash
 from splitaudit_common.models.norms import tensors_of
 from splitaudit_common.models.statistics import hold_still
 from splitaudit_common.states.state import State
+from splitaudit_common.states.tensors import AnyTensor
 
 _SLOTS = ("exp_avg", "exp_avg_sq", "step")
 _ADAM_DEFAULTS: dict[str, Any] = {
@@ -87,7 +88,7 @@ class Trainer:
             return "a model gives NaN or infinite scores when it is fine-tuned for a test"
         return "training diverged to NaN or infinity. Use a lower --learning-rate."
 
-    def inputs(self, tensors: Sequence[Tensor]) -> list[Any]:
+    def inputs(self, tensors: Sequence[AnyTensor]) -> list[Any]:
         return self._half.from_wire(tensors, self.graph, self._examples)
 
     def forward(self, inputs: Sequence[Any]) -> list[Any]:

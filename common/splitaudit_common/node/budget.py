@@ -6,25 +6,29 @@ from contextlib import contextmanager
 
 from splitaudit_common.errors import OutageError, OverBudgetError
 from splitaudit_common.evidence.questions import Count, Recalibration
-from splitaudit_common.models.half import Half
-from splitaudit_common.models.sizes import bytes_of, evaluation_batch, sample_bytes
 from splitaudit_common.node.lease import Lease
+from splitaudit_common.runtimes.runtime import Runtime
+from splitaudit_common.states.tensors import bytes_of
 
 LIVE_ACTIVATIONS = 6  # This many are in memory at once, counting those on the wire.
 MODULE_BYTES = 8 << 10  # Python's own objects take about this much for each tensor of a state.
 
 
-def estimate(half: Half, lease: Lease, questions: Sequence[Count | Recalibration]) -> int:
+def estimate(
+    runtime: Runtime, lease: Lease, questions: Sequence[Count | Recalibration], may_fold: bool
+) -> int:
     """Returns about how many bytes this side needs in order to answer these questions in one job."""
-    names = {getattr(pair, half.side) for question in questions for pair in question.pairs}
+    names = {getattr(pair, runtime.side) for question in questions for pair in question.pairs}
     scratch = [held.state for name in names if (held := lease.states.get(name))]
-    layout = half.layout.tensors.values()
+    layout = runtime.layout.tensors.values()
     shared = bytes_of(entry for _, entry in {item for s in scratch for item in s.manifest.tensors.items()})
     stored = 2 * bytes_of(layout) * (len(names) - len(scratch))  # One copy is read, and one is run.
     own = MODULE_BYTES * len(layout) + bytes_of(entry for entry in layout if entry.kind != "parameter")
     first = questions[0]
-    samples = first.calibration.batch_size if isinstance(first, Recalibration) else evaluation_batch(half)
-    return shared + stored + own * len(names) + LIVE_ACTIVATIONS * samples * sample_bytes(half, half.graph)
+    samples = first.calibration.batch_size if isinstance(first, Recalibration) else runtime.evaluation_batch
+    if isinstance(first, Count) and not may_fold:
+        own += runtime.copies_to_serve * bytes_of(layout)
+    return shared + stored + own * len(names) + LIVE_ACTIVATIONS * samples * runtime.sample_bytes
 
 
 class Budget:

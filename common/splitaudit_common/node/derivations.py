@@ -1,5 +1,7 @@
 """Answers the questions that need only a node's states, and no data."""
 
+from typing import TYPE_CHECKING
+
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.answers import Aligned, Answer, Derived, Fact, FrozenPart, TensorNames
 from splitaudit_common.evidence.questions import (
@@ -11,15 +13,15 @@ from splitaudit_common.evidence.questions import (
     Mix,
     Unseeded,
 )
-from splitaudit_common.models.alignment import align
-from splitaudit_common.models.freezing import Freezing
-from splitaudit_common.models.half import Half
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
 from splitaudit_common.states.state import State, compare
 
+if TYPE_CHECKING:
+    from splitaudit_common.models.half import Half
 
-def initialised(half: Half, question: Initialise) -> Scratch:
+
+def initialised(half: "Half", question: Initialise) -> Scratch:
     """Makes an untrained half. It is logged as an import if some of its tensors ignore the seed."""
     state = half.initialise(question.seed)
     if loaded := [name for name in half.unseeded(state, question.seed) if name not in question.declared]:
@@ -61,12 +63,12 @@ def derive(node: Node, lease: Lease, question: Derivation) -> Answer:
     answer: Derived | Aligned
     if isinstance(question, Mix):
         base, donor = _with_the_same_classes(node, lease, question.base, question.donor)
-        keys = [key for part in question.parts for key in node.half.keys_of(part)]
+        keys = [key for part in question.parts for key in node.runtime.keys_of(part)]
         state = base.replacing({key: donor.tensors[key] for key in keys})
         answer = Derived(state=state.id)
     else:
         base, target = _with_the_same_classes(node, lease, question.base, question.target)
-        state, answer = align(node.half_of(base), base, target, question)
+        state, answer = node.runtime_of(base).align(base, target, question)
     fact = Fact(question=question, answer=answer)
     lease.add(Scratch(state, "derive", parent=question.base, fact=fact))
     return answer
@@ -82,7 +84,10 @@ def declare(node: Node, lease: Lease, question: Declare) -> Derived:
 
 
 def frozen_part(node: Node, lease: Lease, question: Freeze) -> FrozenPart:
-    freezing = Freezing(node.half, question.layer)
+    half = node.half
+    from splitaudit_common.models.freezing import Freezing  # Only a node that has a half has torch.
+
+    freezing = Freezing(half, question.layer)
     return FrozenPart(
         tensors=freezing.digest(node.state(question.state, lease)), cacheable=freezing.cacheable
     )

@@ -12,12 +12,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
-
 from splitaudit_common.errors import InputError, NodeError, OutageError
 from splitaudit_common.evidence.answers import Fact
 from splitaudit_common.states.provenance import Event
 from splitaudit_common.states.state import State
+from splitaudit_common.states.tensors import AnyTensor
 
 MOST_LEASES = 8
 # A lease keeps this many stored states in memory: enough for a verification, and no more.
@@ -33,11 +32,11 @@ class Scratch:
     parent: str = ""
     fact: Fact | None = None
     note: str = ""
-    optimiser: dict[str, Tensor] | None = None
+    optimiser: dict[str, AnyTensor] | None = None
     relearnt: bool = False  # It was taught erased samples, as a test.
 
     @property
-    def tensors(self) -> dict[int, Tensor]:
+    def tensors(self) -> dict[int, AnyTensor]:
         tensors = (*self.state.tensors.values(), *(self.optimiser or {}).values())
         return {id(tensor): tensor for tensor in tensors}
 

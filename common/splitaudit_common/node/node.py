@@ -3,12 +3,11 @@
 import copy
 import logging
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from splitaudit_common.config import SERVER, NodeConfig
 from splitaudit_common.documents import Document, parse
@@ -17,15 +16,15 @@ from splitaudit_common.evidence.answers import Answer, Measurement, Served
 from splitaudit_common.evidence.questions import Initialise, Unseeded
 from splitaudit_common.evidence.version import LOG_FILE, Version
 from splitaudit_common.files import write_atomically
-from splitaudit_common.models.cutting import close
-from splitaudit_common.models.folding import notes_on
-from splitaudit_common.models.half import Half
 from splitaudit_common.node.lease import Lease, Scratch
-from splitaudit_common.node.platform import platform_of
-from splitaudit_common.node.served import ServedModule
+from splitaudit_common.runtimes.runtime import Runtime, ServedModel
 from splitaudit_common.states.provenance import ProvenanceLog
-from splitaudit_common.states.state import State
+from splitaudit_common.states.state import State, adopted, check_fits
 from splitaudit_common.states.store import Store
+from splitaudit_common.states.tensors import AnyTensor, close
+
+if TYPE_CHECKING:
+    from splitaudit_common.models.half import Half
 
 logger = logging.getLogger("splitaudit")
 
@@ -40,26 +39,26 @@ class _Pointer(Document):
 class Node:
     """Holds one side's states, log and serving modules. It knows nothing of gRPC."""
 
-    def __init__(self, config: NodeConfig, half: Half) -> None:
-        self.config, self.name, self.half = config, config.name, half
+    def __init__(self, config: NodeConfig, runtime: Runtime) -> None:
+        self.config, self.name, self.runtime = config, config.name, runtime
         # This is the name under which a version lists this node's state.
         self._part = SERVER if config.role == "server" else config.name
-        self.store = Store(config.store, config.limits.store_mib)
+        self.store = Store(config.store, config.limits.store_mib, runtime.library)
         self.log = ProvenanceLog(config.store / LOG_FILE)
         self._pointer = config.store / "live.json"
         self._changing = threading.RLock()
-        self._first_half = half  # It has the classes of node.toml, and no added ones.
-        self._halves: dict[tuple[str, ...], Half] = {(): half}  # The key is a half's added classes.
+        # The key is the classes that a runtime has beyond those of node.toml.
+        self._runtimes: dict[tuple[str, ...], Runtime] = {(): runtime}
         self._sample_outputs: dict[str, tuple[float, ...]] = {}
         self.seed_answers: dict[Initialise | Unseeded, Answer] = {}
         # This is replaced whole and never changed, so that readers need no lock.
-        self.served: dict[str, ServedModule] = {}
+        self.served: dict[str, ServedModel] = {}
         if self._pointer.exists():
             pointer = parse(_Pointer, self._pointer.read_bytes(), self._pointer, IntegrityError)
             self.served = self._load(pointer.versions)
 
     @property
-    def live(self) -> ServedModule:
+    def live(self) -> ServedModel:
         for served in self.served.values():
             return served
         raise NodeError("it serves no version; roll one out")
@@ -71,40 +70,48 @@ class Node:
 
     @property
     def platform(self) -> str:
-        return platform_of(self.half.device)
+        return self.runtime.platform
+
+    @property
+    def half(self) -> "Half":
+        return self.runtime.half
 
     @property
     def live_added_classes(self) -> tuple[str, ...]:
         return next((self.added_classes_of(served.expected) for served in self.served.values()), ())
 
     @property
-    def largest_half(self) -> Half:
-        return self._halves[max(list(self._halves), key=len)]
+    def largest_half(self) -> "Half":
+        return self._runtimes[max(list(self._runtimes), key=len)].half
 
     def added_classes_of(self, state: State) -> tuple[str, ...]:
-        return state.manifest.classes[len(self._first_half.config.classes) :]
+        return state.manifest.classes[len(self._runtimes[()].config.classes) :]
 
-    def half_with(self, added_classes: Sequence[str]) -> Half:
-        """Returns the half that has the classes of node.toml and then these. Each is built only once."""
-        added, first = tuple(added_classes), self._first_half
-        if added not in self._halves:
-            self._halves[added] = first.with_classes((*first.config.classes, *added))
-        return self._halves[added]
+    def runtime_with(self, added_classes: Sequence[str]) -> Runtime:
+        """Returns the runtime that has the classes of node.toml and then these. Each is built only once."""
+        added, first = tuple(added_classes), self._runtimes[()]
+        if added not in self._runtimes:
+            self._runtimes[added] = first.with_classes((*first.config.classes, *added))
+        return self._runtimes[added]
 
-    def half_of(self, state: State) -> Half:
-        return self.half_with(self.added_classes_of(state))
+    def runtime_of(self, state: State) -> Runtime:
+        return self.runtime_with(self.added_classes_of(state))
 
     def working_with(self, added_classes: Sequence[str]) -> "Node":
-        """Returns this node as one job sees it, with a `half` that has the classes of that job's states."""
+        """Returns this node as one job sees it, with a runtime that has the classes of that job's states."""
         view = copy.copy(self)
-        view.half = self.half_with(added_classes)
+        view.runtime = self.runtime_with(added_classes)
         return view
+
+    def adopt(self, tensors: Mapping[str, AnyTensor], added_classes: Sequence[str]) -> State:
+        """Returns the state that holds these tensors, which have come from elsewhere."""
+        runtime = self.runtime_with(added_classes)
+        return runtime.sharing(adopted(runtime.layout, tensors))
 
     def _sample_output(self, state: State) -> tuple[float, ...]:
         """Is worked out once for a state, since the model's code cannot change while the node runs."""
         if (known := self._sample_outputs.get(state.id)) is None:
-            half = self.half_of(state)
-            known = self._sample_outputs[state.id] = half.sample_output(half.bind(state))
+            known = self._sample_outputs[state.id] = self.runtime_of(state).sample_output(state)
         return known
 
     def state(self, state: str, lease: Lease | None = None, measuring: bool = False) -> State:
@@ -121,15 +128,15 @@ class Node:
         if state not in self.store:
             raise NodeError(f"it does not hold state {short(state)}")
         stored, sample_output = self.store.get(state)
-        half = self.half_of(stored)
-        half.check_fits(stored)
+        runtime = self.runtime_of(stored)
+        check_fits(runtime.layout, stored)
         # Tensors come back from the disk sorted by name; reports list layers in the model's order.
-        order = {key: stored.manifest.tensors[key] for key in half.layout.tensors}
-        stored = half.sharing(State(stored.manifest.model_copy(update={"tensors": order}), stored.tensors))
+        order = {key: stored.manifest.tensors[key] for key in runtime.layout.tensors}
+        stored = runtime.sharing(State(stored.manifest.model_copy(update={"tensors": order}), stored.tensors))
         computed = self._sample_output(stored)
-        agrees = close(torch.tensor(computed), torch.tensor(sample_output), tolerance=1e-2)
+        agrees = close(np.array(computed), np.array(sample_output), tolerance=1e-2)
         # In format 1, the output was computed without what a model's own `eval` makes of its weights.
-        if not agrees and not (half.has_own_modes and self.store.format_of(state) == 1):
+        if not agrees and not (self.store.format_of(state) == 1 and runtime.half.has_own_modes):
             raise IntegrityError(
                 f"state {short(state)} no longer gives the output that it gave when it was stored: "
                 f"the code of {self.config.model.source} has changed"
@@ -138,7 +145,7 @@ class Node:
             lease.remember(stored)
         return stored
 
-    def optimiser(self, state: str, lease: Lease) -> dict[str, Tensor]:
+    def optimiser(self, state: str, lease: Lease) -> dict[str, AnyTensor]:
         if state in lease.states and (tensors := lease.states[state].optimiser) is not None:
             return tensors
         return self.store.get_optimiser(state) if state else {}
@@ -210,10 +217,10 @@ class Node:
         with self._changing:
             yield
 
-    def _load(self, versions: Sequence[Version]) -> dict[str, ServedModule]:
+    def _load(self, versions: Sequence[Version]) -> dict[str, ServedModel]:
         states = [self.state(version.state_of(self._part)) for version in versions]
         return {
-            version.digest(): ServedModule(self.half_of(state), version, state)
+            version.digest(): self.runtime_of(state).serve(version, state)
             for version, state in zip(versions, states, strict=True)
         }
 
@@ -221,7 +228,7 @@ class Node:
         self, versions: Sequence[Version], expected: Sequence[str], note: str = "", dry_run: bool = False
     ) -> None:
         """Serves exactly these versions. Nothing else changes what a node serves."""
-        if len(versions) > (1 if self.half.side == "edge" else 8):
+        if len(versions) > (1 if self.config.role == "edge" else 8):
             raise InputError("an edge serves one version, and the server at most eight")
         with self._changing:
             if list(expected) != list(self.served):
@@ -252,8 +259,9 @@ class Node:
         return Measurement(
             served=served,
             classes=(*self.config.model.classes, *self.live_added_classes),
-            statistics=self.half.statistics.names,
-            notes=notes_on(self.half),
+            statistics=self.runtime.statistics,
+            notes=self.runtime.notes,
+            takes_gradients=self.runtime.takes_gradients,
             log_length=length,
             log_head=head,
         )

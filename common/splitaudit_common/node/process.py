@@ -16,6 +16,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from splitaudit_common.config import NodeConfig, Side, fault_in_torch
 from splitaudit_common.documents import now, read_toml
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.blueprint import BLUEPRINT_FILE
 from splitaudit_common.identity.certificates import Holder
 from splitaudit_common.identity.keyring import Keyring
 from splitaudit_common.node import heap
@@ -25,6 +26,7 @@ from splitaudit_common.user_code import anchored
 
 if TYPE_CHECKING:
     from splitaudit_common.node.node import Node
+    from splitaudit_common.runtimes.runtime import Runtime
 
 logger = logging.getLogger("splitaudit")
 Ready = Callable[[], object]  # It raises a NodeError if the node cannot answer users.
@@ -61,7 +63,7 @@ def read_config(path: Path, role: Side) -> tuple[NodeConfig, Keyring]:
     return config.model_copy(update={"model": model, "methods": methods}), keyring
 
 
-def _load_node(config: NodeConfig) -> "Node":
+def _torch_runtime(config: NodeConfig) -> "Runtime":
     # Idle OpenMP threads spin by default, and starve the other side when both share a machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS needs it to be repeatable.
@@ -71,8 +73,8 @@ def _load_node(config: NodeConfig) -> "Node":
         raise InputError(f"{fault}. On a Jetson, install JetPack 6.1 or later, and NVIDIA's torch for it.")
 
     from splitaudit_common.models.half import Half
-    from splitaudit_common.node.node import Node
-    from splitaudit_common.node.platform import make_repeatable
+    from splitaudit_common.runtimes.platform import make_repeatable
+    from splitaudit_common.runtimes.torch_runtime import TorchRuntime
 
     if config.threads:
         torch.set_num_threads(config.threads)
@@ -82,7 +84,18 @@ def _load_node(config: NodeConfig) -> "Node":
     except (RuntimeError, AssertionError) as error:
         raise InputError(f"torch cannot compute on the device {config.device!r}: {error}") from error
     make_repeatable(torch.device(config.device))
-    return Node(config, Half(config.model, config.role, config.device))
+    return TorchRuntime(Half(config.model, config.role, config.device), config.runtime)
+
+
+def load_node(config: NodeConfig, config_file: Path) -> "Node":
+    """Imports the node's runtime and nothing of the other, which may not be installed."""
+    from splitaudit_common.node.node import Node
+
+    if config.runtime != "onnx":
+        return Node(config, _torch_runtime(config))
+    from splitaudit_common.runtimes.onnx_runtime import OnnxRuntime
+
+    return Node(config, OnnxRuntime.read(config.model, config_file.parent / BLUEPRINT_FILE, config.threads))
 
 
 def _stop_with_stdin(stop: threading.Event) -> None:
@@ -137,7 +150,7 @@ def run_node(path: Path, role: Side, device: str | None, attach: Attach) -> None
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             raise InputError(f"another process is using the store {config.store}") from error
-        node = _load_node(config)
+        node = load_node(config, path)
         checks = start_serving(server, attach(server, node, keyring, path))
         logger.info("serving", extra={"fields": {"listen": config.socket, "versions": list(node.served)}})
         stop.wait()

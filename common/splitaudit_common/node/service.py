@@ -39,12 +39,13 @@ from splitaudit_common.node.lease import Lease, Leases, Scratch
 from splitaudit_common.node.node import Node
 from splitaudit_common.rpc.asking import Answered, Asking
 from splitaudit_common.rpc.jobs import JobKind, JobRequest, kind_of
-from splitaudit_common.rpc.pieces import received, reply
+from splitaudit_common.rpc.pieces import in_pieces, received, reply
 from splitaudit_common.rpc.serving import Context, when_over
 from splitaudit_common.rpc.tensors import by_name, pack, unpack
 from splitaudit_common.rpc.v1 import node_pb2 as pb
 from splitaudit_common.rpc.v1.node_pb2_grpc import NodeServicer
 from splitaudit_common.states.state import content_digest
+from splitaudit_common.states.tensors import AnyTensor
 
 # One side's end of a job yields progress events, and returns the facts that it established.
 Work = Generator[pb.JobEvent, None, Sequence[Fact]]
@@ -55,12 +56,13 @@ class Job:
     """Holds what one side needs in order to run its end of an open job."""
 
     kind: JobKind
-    node: Node  # Its half has the classes of this job's states.
+    node: Node  # Its runtime has the classes of this job's states.
     id: str
     lease: Lease
     edge: str
     context: Context
     replica: str = ""  # If one is named, it has the server's end of the job in place of the primary.
+    may_fold: bool = False  # This is as in JobRequest.
 
 
 def progress(done: int, total: int) -> pb.JobEvent:
@@ -111,14 +113,14 @@ class NodeService(NodeServicer, ABC):
         if isinstance(question, ask.TakeStock):
             return (yield from self.stock(question))
         if isinstance(question, ask.Trace):
-            return Excerpt(entries=self.node.log.leading_to(question.states, self.node.half.side))
+            return Excerpt(entries=self.node.log.leading_to(question.states, self.node.config.role))
         if isinstance(question, ask.Declare):
             return declare(self.node, lease, question)
         if isinstance(question, ask.Freeze):
             return frozen_part(self.node, lease, question)
         if isinstance(question, ask.ListAddedClasses):
             return AddedClasses(names=self.node.added_classes_of(self.node.state(question.state, lease)))
-        raise InputError(f"a question of the kind {question.kind} is not for the {self.node.half.side}")
+        raise InputError(f"a question of the kind {question.kind} is not for the {self.node.config.role}")
 
     def survey(
         self, lease: Lease, forget: ask.Forget, asking: Asking
@@ -132,25 +134,27 @@ class NodeService(NodeServicer, ABC):
 
     def testify(self, nonce: str, facts: Sequence[Fact]) -> Signed:
         node = self.node
-        testimony = Testimony(format=1, node=node.name, role=node.half.side, nonce=nonce, facts=tuple(facts))
+        testimony = Testimony(
+            format=1, node=node.name, role=node.config.role, nonce=nonce, facts=tuple(facts)
+        )
         return sign(self.keyring, TESTIMONY_TYPE, testimony.to_json())
 
     def _room_for(self, job: Job, questions: list[Any]) -> AbstractContextManager[None]:
         """Reserves memory for a job that runs many states, or refuses so that the coordinator splits it."""
         if not isinstance(questions[0], ask.Count | ask.Recalibration):
             return nullcontext()
-        needed = estimate(self.node.half, job.lease, questions)
-        for_one = estimate(self.node.half, job.lease, questions[:1])
+        needed = estimate(self.node.runtime, job.lease, questions, job.may_fold)
+        for_one = estimate(self.node.runtime, job.lease, questions[:1], job.may_fold)
         self._budget.refuse_if_fewer_fit(needed, for_one)
         return self._budget.taking(needed, job.context.is_active)
 
     def _node_for(self, lease: Lease, questions: Sequence[ask.JobQuestion]) -> Node:
-        """Returns the node with a half that has every class of the job's states.
+        """Returns the node with a runtime that has every class of the job's states.
 
         Classes are only ever added, so the longest list among the states holds all the others.
         """
         node = self.node
-        names = {pair.of(node.half.side) for question in questions for pair in question.pairs}
+        names = {pair.of(node.config.role) for question in questions for pair in question.pairs}
         lists = [node.added_classes_of(node.state(name, lease, measuring=True)) for name in names]
         lists += [
             question.added_classes for question in questions if isinstance(question, ask.Epoch | ask.Sum)
@@ -161,7 +165,7 @@ class NodeService(NodeServicer, ABC):
         asked = parse(JobRequest, request.json, "the request")
         kind, lease, questions = kind_of(asked), self.leases[asked.lease], list(asked.questions)
         node = self._node_for(lease, questions)
-        job = Job(kind, node, job_id(request.json), lease, asked.edge, context, asked.replica)
+        job = Job(kind, node, job_id(request.json), lease, asked.edge, context, asked.replica, asked.may_fold)
         if not self._job_slots.acquire(blocking=False):
             raise NodeError(f"{self.node.config.limits.jobs} jobs are already open, which is its limits.jobs")
         try:
@@ -183,13 +187,13 @@ class NodeService(NodeServicer, ABC):
         yield from reply(Answered(testimony=testimony, held=tuple(held)))
 
     def Describe(self, request: pb.Empty, context: Context) -> pb.Json:
-        half = self.node.half_with(self.node.live_added_classes)
+        runtime = self.node.runtime_with(self.node.live_added_classes)
         description = Description(
             name=self.node.name,
-            layout=half.layout,
-            first_layout=None if half is self.node.half else self.node.half.layout,
+            layout=runtime.layout,
+            first_layout=None if runtime is self.node.runtime else self.node.runtime.layout,
             added_classes=self.added_classes(),
-            head=half.head,
+            head=runtime.head,
             stored=self.node.store.ids(),
             exclusions=tuple(self.exclusions()),
             leases=len(self.leases),
@@ -197,12 +201,12 @@ class NodeService(NodeServicer, ABC):
         return pb.Json(json=description.to_json())
 
     def ReadCapabilities(self, request: pb.Empty, context: Context) -> pb.Json:
-        squashing = self.node.half.squashing if self.node.half.side == "server" else ""
+        squashing = self.node.half.squashing if self.node.config.role == "server" else ""
         config = self.node.config
         capabilities = Capabilities(
             methods=self.plans(),
             squashing=squashing,
-            can_add_classes=self.node.half.can_add_classes,
+            can_add_classes=self.node.runtime.can_add_classes,
             platform=self.node.platform,
             exclusions=self.exclusions(),
             replicas=tuple(config.replicas),
@@ -243,6 +247,9 @@ class NodeService(NodeServicer, ABC):
     def Relocate(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         raise InputError("only an edge has data")
 
+    def CompareFiles(self, request_iterator: Iterator[pb.Packet], context: Context) -> Iterator[pb.JobEvent]:
+        raise InputError("only an edge has data")
+
     def Wipe(self, request_iterator: Iterator[pb.Json], context: Context) -> Iterator[pb.JobEvent]:
         order = received(Wiping, request_iterator)
         self.leases.end_others(order.lease)
@@ -273,13 +280,24 @@ class NodeService(NodeServicer, ABC):
             lease.remove(request.state)
         return pb.Empty()
 
+    def _messages(self, packets: Iterator[pb.Packet]) -> Iterator[tuple[pb.Packet, list[AnyTensor]]]:
+        return unpack(packets, self.node.config.limits.message_mib << 20, self.node.runtime.tensor)
+
+    def ReadBlueprint(self, request: pb.StateName, context: Context) -> Iterator[pb.Json]:
+        state = self.node.state(request.state, self.leases[request.lease]) if request.state else None
+        return in_pieces((self.node.runtime_of(state) if state else self.node.runtime).blueprint)
+
+    def RunState(self, request_iterator: Iterator[pb.Packet], context: Context) -> Iterator[pb.Packet]:
+        for head, tensors in self._messages(request_iterator):
+            state = self.node.state(head.trial.state, self.leases[head.trial.lease])
+            yield from pack(pb.Packet(plain=pb.Empty()), self.node.runtime_of(state).forward(state)(tensors))
+
     def PutState(self, request_iterator: Iterator[pb.Packet], context: Context) -> pb.StateName:
-        for head, tensors in unpack(request_iterator, self.node.config.limits.message_mib << 20):
+        for head, tensors in self._messages(request_iterator):
             named = by_name(head, tensors)
             if content_digest(named) != head.upload.digest:
                 raise InputError("the tensors that came do not match their declared digest")
-            half = self.node.half_with(head.upload.added_classes)
-            state = half.sharing(half.adopt(named))
+            state = self.node.adopt(named, head.upload.added_classes)
             scratch = Scratch(state, "import", note=head.upload.source[:300])
             return pb.StateName(state=self.leases[head.upload.lease].add(scratch))
         raise InputError("no state came")

@@ -18,6 +18,7 @@ from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import (
     Claim,
     ErasureRequest,
+    Export,
     Registered,
     RegistrySnapshot,
     SiteFacts,
@@ -241,6 +242,10 @@ class Registry:
         """Returns the closed requests whose data some of these versions may know."""
         marks = [set(known.without) if known else set() for known in map(self.versions.get, versions)]
         return tuple(name for name in self.closed_names if not all(name in free_of for free_of in marks))
+
+    def closed_but_known_to_export(self, export: Export) -> tuple[str, ...]:
+        by_ranges = self.erasures.keys_where("state = 'closed' AND instr(body, ?)", export.id)
+        return tuple(dict.fromkeys((*self.closed_but_known_to([export.version]), *by_ranges)))
 
     def request_in_any_case(self, name: str) -> str | None:
         """Returns the name of the request that is called `name`, in capitals or not."""

@@ -336,6 +336,7 @@ class Close(Transition):
 
     def changes(self, registry: Registry) -> Changes:
         answer, erasures, versions = _registered(registry, self.version), {}, {}
+        calibrated = tuple(export.id for export in registry.site.exports if export.calibrated)
         for name, receipt in self.receipts.items():
             request = registry.open_request(name)
             if answer.retired or name not in answer.without:
@@ -343,7 +344,11 @@ class Close(Transition):
                     f"version {short(self.version)} no longer answers {name}; run the command again"
                 )
             erasures[name] = request.replacing(
-                state="closed", version=self.version, opened=self.opened[name], **dict(receipt)
+                state="closed",
+                version=self.version,
+                opened=self.opened[name],
+                earlier_calibrations=calibrated,
+                **dict(receipt),
             )
         for key, known in registry.kept_or_marked_versions.items() if self.unmark_others else ():
             versions[key] = known if key == self.version else unmarked(known, self.receipts)

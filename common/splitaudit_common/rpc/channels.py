@@ -2,11 +2,12 @@
 
 import base64
 import os
+import re
 import resource
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote, unquote_to_bytes
 
 import grpc
 from grpc.experimental import ChannelOptions
@@ -71,6 +72,13 @@ def allow_many_connections() -> None:
     """Raises the limit on open files, which is often 1,024, since each edge takes two descriptors."""
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def is_on_this_machine(address: str) -> bool:
+    """Tells whether a node's address, or gRPC's name for a peer, is a loopback address."""
+    return bool(
+        re.match(r"(ipv[46]:)?(127\.[\d.]+|localhost|\[::1]|\[::ffff:127\.[\d.]+]):", unquote(address))
+    )
 
 
 def _through(proxy: str | None) -> list[tuple[str, str | int]]:

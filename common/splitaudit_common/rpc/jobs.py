@@ -15,6 +15,7 @@ from splitaudit_common.evidence.questions import (
     Count,
     Embed,
     Epoch,
+    FindRanges,
     Gradients,
     JobQuestion,
     Recalibration,
@@ -42,7 +43,8 @@ SUM_GRADIENTS = JobKind(Gradients, "Taking gradients")
 FINE_TUNE = JobKind(Tune, "Fine-tuning")
 EMBED = JobKind(Embed, "Running the frozen part")
 SUM = JobKind(Sum, "Summing the features")
-JOB_KINDS = (RECALIBRATE, EVALUATE, TRAIN, SUM_GRADIENTS, FINE_TUNE, EMBED, SUM)
+FIND_RANGES = JobKind(FindRanges, "Finding the ranges")
+JOB_KINDS = (RECALIBRATE, EVALUATE, TRAIN, SUM_GRADIENTS, FINE_TUNE, EMBED, SUM, FIND_RANGES)
 
 
 class JobRequest(Document):
@@ -52,6 +54,8 @@ class JobRequest(Document):
     edge: str  # This edge drives the job.
     questions: tuple[Annotated[JobQuestion, Field(discriminator="kind")], ...]
     replica: str = ""  # If one is named, it has the server's end of the job in place of the primary.
+    # An audit makes its own states, so none can be crafted to exploit how a faster runtime rounds.
+    may_fold: bool = False
 
 
 def kind_of(request: JobRequest) -> JobKind:

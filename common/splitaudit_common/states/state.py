@@ -7,29 +7,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from splitaudit_common.errors import InputError, listing, short
 from splitaudit_common.evidence.answers import Drift, LayerDrift
 from splitaudit_common.evidence.manifest import Kind, Manifest, TensorEntry, layer_of
+from splitaudit_common.states.tensors import AnyTensor, as_array, as_numbers, dtype_name, raw_bytes
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def raw_bytes(tensor: Tensor) -> memoryview:
-    """Returns the tensor's bytes in row-major order, whatever its device and memory layout."""
-    flat = tensor.detach().cpu().contiguous().reshape(-1)
-    return flat.view(torch.uint8).numpy().data if flat.numel() else memoryview(b"")
-
-
-def entry_of(tensor: Tensor, kind: Kind) -> TensorEntry:
+def entry_of(tensor: AnyTensor, kind: Kind) -> TensorEntry:
     sha256 = hashlib.sha256(raw_bytes(tensor)).hexdigest()
-    return TensorEntry(kind=kind, dtype=dtype_name(tensor.dtype), shape=tuple(tensor.shape), sha256=sha256)
+    return TensorEntry(kind=kind, dtype=dtype_name(tensor), shape=tuple(tensor.shape), sha256=sha256)
 
 
-def content_digest(tensors: Mapping[str, Tensor]) -> str:
+def content_digest(tensors: Mapping[str, AnyTensor]) -> str:
     digest = hashlib.sha256()
     for name in sorted(tensors):
         digest.update(name.encode() + b"\0")
@@ -45,22 +36,54 @@ class State:
     """
 
     manifest: Manifest
-    tensors: Mapping[str, Tensor]
+    tensors: Mapping[str, AnyTensor]
 
     @cached_property
     def id(self) -> str:
         return self.manifest.digest()
 
-    def replacing(self, changes: Mapping[str, Tensor]) -> "State":
+    def replacing(self, changes: Mapping[str, AnyTensor]) -> "State":
         entries = {name: entry_of(new, self.manifest.tensors[name].kind) for name, new in changes.items()}
         manifest = self.manifest.model_copy(update={"tensors": self.manifest.tensors | entries})
         return State(manifest, {**self.tensors, **changes})
 
 
-def _distance(old: Tensor, new: Tensor) -> float:
+def as_arrays(state: State) -> State:
+    return State(state.manifest, {key: as_array(tensor) for key, tensor in state.tensors.items()})
+
+
+def adopted(layout: Manifest, tensors: Mapping[str, AnyTensor]) -> State:
+    """Returns the state that holds these tensors, which must be exactly those of `layout`."""
+    expected = layout.tensors
+    if odd := sorted(set(tensors) ^ set(expected)):
+        raise InputError(f"these tensors are missing, or do not belong to the {layout.side}: {listing(odd)}")
+    state = State(layout, {}).replacing({key: tensors[key] for key in expected})
+    for key, entry in state.manifest.tensors.items():
+        if (entry.dtype, entry.shape) != (expected[key].dtype, expected[key].shape):
+            raise InputError(f"{key} is {entry.dtype} {entry.shape}, which does not fit the model")
+        if not np.isfinite(values := as_numbers(tensors[key])).all():
+            raise InputError(f"{key} holds NaN or infinite values")
+        if entry.kind == "variance" and (values < 0).any():
+            raise InputError(f"{key} holds a negative variance")
+    return state
+
+
+def check_fits(layout: Manifest, state: State) -> None:
+    both = layout, state.manifest
+    settings = ("side", "cut", "classes", "preprocessing")
+    fields = [name for name in settings if getattr(layout, name) != getattr(state.manifest, name)]
+    shapes = [{key: entry.shape for key, entry in manifest.tensors.items()} for manifest in both]
+    if fields or shapes[0] != shapes[1]:
+        raise InputError(
+            f"state {short(state.id)} was stored under another configuration: "
+            f"it differs from node.toml in {listing(fields or ['its tensors'])}"
+        )
+
+
+def _distance(old: AnyTensor, new: AnyTensor) -> float:
     # A serving module may have been corrupted with NaN, and that must still be reportable.
-    difference = (new.double() - old.double()).nan_to_num(nan=1e38, posinf=1e38, neginf=1e38)
-    return float(difference.norm())
+    difference = np.subtract(as_numbers(new), as_numbers(old), dtype=np.float64)
+    return float(np.linalg.norm(np.nan_to_num(difference, nan=1e38, posinf=1e38, neginf=1e38).ravel()))
 
 
 def compare(before: State, after: State) -> Drift:

@@ -1,18 +1,21 @@
 """Keeps a node's states on disk, each in one safetensors file that is named by its id."""
 
+import importlib
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-import safetensors.torch
-from torch import Tensor
+import safetensors
 
 from splitaudit_common.documents import Document, digest_of, parse
 from splitaudit_common.errors import InputError, IntegrityError, NodeError, short
 from splitaudit_common.evidence.manifest import Manifest
 from splitaudit_common.files import PARTIAL, sync_folder, write_atomically
 from splitaudit_common.states.state import State, content_digest, entry_of
+from splitaudit_common.states.tensors import AnyTensor
+
+Library = Literal["torch", "numpy"]
 
 
 class _Header(Document):
@@ -27,15 +30,20 @@ class _OptimiserHeader(Document):
     content: str
 
 
-def serialise(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> bytes:
+def serialise(
+    tensors: Mapping[str, AnyTensor], metadata: dict[str, str], library: Library = "torch"
+) -> bytes:
     # safetensors refuses tied and non-contiguous tensors.
-    return safetensors.torch.save({name: t.contiguous().clone() for name, t in tensors.items()}, metadata)
+    copies = {name: t.contiguous().clone() if library == "torch" else t.copy() for name, t in tensors.items()}
+    return bytes(importlib.import_module(f"safetensors.{library}").save(copies, metadata))
 
 
 class Store:
     """Writes states and optimisers to a node's disk, and checks each against its hashes on reading it."""
 
-    def __init__(self, folder: Path, most_mib: float = math.inf) -> None:
+    def __init__(self, folder: Path, most_mib: float = math.inf, library: Library = "torch") -> None:
+        """The tensors are those of `library`. The files are the same with either."""
+        self._library = library
         self.folder, self._most_mib = folder, most_mib
         for leftover in folder.rglob(f".*{PARTIAL}"):
             leftover.unlink()
@@ -69,16 +77,16 @@ class Store:
             return str(error)
         return None
 
-    @staticmethod
-    def _write(path: Path, tensors: Mapping[str, Tensor], header: Document) -> None:
-        write_atomically(path, serialise(tensors, {"splitaudit": header.model_dump_json()}), 0o600)
+    def _write(self, path: Path, tensors: Mapping[str, AnyTensor], header: Document) -> None:
+        content = serialise(tensors, {"splitaudit": header.model_dump_json()}, self._library)
+        write_atomically(path, content, 0o600)
 
-    @staticmethod
-    def _read(path: Path) -> tuple[dict[str, Tensor], bytes]:
+    def _read(self, path: Path) -> tuple[dict[str, AnyTensor], bytes]:
         try:
-            with safetensors.safe_open(path, "pt") as file:
+            with safetensors.safe_open(path, "numpy") as file:
                 header = (file.metadata() or {}).get("splitaudit", "")
-            return safetensors.torch.load(path.read_bytes()), header.encode()
+            tensors = importlib.import_module(f"safetensors.{self._library}").load(path.read_bytes())
+            return tensors, header.encode()
         except safetensors.SafetensorError as error:
             raise IntegrityError(f"{path} is damaged: {error}") from error
 
@@ -110,11 +118,11 @@ class Store:
                 raise IntegrityError(f"{path} is damaged: {name} does not match its hash")
         return State(manifest, tensors), header.sample_output
 
-    def put_optimiser(self, state: str, tensors: Mapping[str, Tensor]) -> None:
+    def put_optimiser(self, state: str, tensors: Mapping[str, AnyTensor]) -> None:
         header = _OptimiserHeader(format=1, content=content_digest(tensors))
         self._write(self._path("optimisers", state), tensors, header)
 
-    def get_optimiser(self, state: str) -> dict[str, Tensor]:
+    def get_optimiser(self, state: str) -> dict[str, AnyTensor]:
         path = self._path("optimisers", state)
         if not path.exists():
             raise InputError(f"no optimiser is stored for state {short(state)}")

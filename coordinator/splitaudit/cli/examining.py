@@ -10,6 +10,7 @@ from splitaudit.cli.operating import Export, SkipAway, Start, Unverified, need_a
 from splitaudit.cli.terminal import say
 from splitaudit.inputs.checkpoints.naming import is_there
 from splitaudit_common.errors import InputError
+from splitaudit_common.user_code import is_onnx
 
 METHODS = "retrain, finetune, gradient-ascent, neggrad+, random-labels, salun, scrub, ssd"
 
@@ -69,6 +70,8 @@ def verify(
     for name in () if target.site else filter(None, (before, *(judging.reference or ()), *claims)):
         if not is_there(name):
             raise InputError(f"there is no file {name}")
+    if not (target.site or target.model or before) and is_onnx(claims[0]):
+        target.model = claims[0]
     with target.open(None if target.site or not before else Path(before)) as site:
         settings = (
             opts.given(before=before, edges=edge, out=out) | judging.settings(target) | schedule.settings()

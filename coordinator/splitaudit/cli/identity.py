@@ -36,6 +36,7 @@ def add(
     subject_column: str = option("The column that says whose a record is.", "NAME", default=""),
     marks: bool = flag("--marks", "It marks what it trains on, as in `init`."),
     device: str = option("Where the edge computes.", "cpu|cuda", default="cpu"),
+    runtime: str = option("With onnx, it needs no torch.", "auto|onnx|torch", default="auto"),
     server: str | None = option("Default: as in site.toml.", "HOST:PORT"),
     out: Path | None = option("Default: NAME, beside site.toml.", "DIR"),
 ) -> Shown:
@@ -60,6 +61,7 @@ def add(
         subject_column=subject_column,
         marks=marks,
         device=device,
+        runtime=runtime,
         server=server,
         out=out,
     )

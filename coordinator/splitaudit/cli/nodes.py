@@ -19,11 +19,18 @@ def server(config: Config, device: Device = None) -> None:
     run(config, device)
 
 
-def edge(config: Config, device: Device = None) -> None:
+def edge(
+    config: Config,
+    device: Device = None,
+    http: str | None = option("Classify over HTTP too. A port alone is on loopback.", "PORT|HOST:PORT"),
+    http_token_file: Path | None = option(
+        "HTTP callers must send this token. It is made if missing.", "FILE"
+    ),
+) -> None:
     """Run an edge until it is stopped."""
     from splitaudit_edge.process import run
 
-    run(config, device)
+    run(config, device, http or "", http_token_file)
 
 
 def health(

@@ -10,8 +10,8 @@ from typer import Argument, Option
 import splitaudit
 from splitaudit.cli import options as opts, show_site
 from splitaudit.cli.commands import OpenSite, Shown, flag, option
-from splitaudit.cli.terminal import say, table, warn
-from splitaudit_common.errors import InputError, listing, short
+from splitaudit.cli.terminal import say, warn
+from splitaudit_common.errors import InputError
 
 Start = Annotated[str | None, Option("--from", metavar="VERSION", help="Where to start from. Default: live.")]
 Export = Annotated[Path | None, Option(metavar="FILE", help="Write the new version as a checkpoint.")]
@@ -94,34 +94,6 @@ def import_checkpoint(
 ) -> Shown:
     """Split a checkpoint, and store it on the nodes as a version."""
     return Shown(site.import_checkpoint(file, **vars(publishing)), show_site.new_version)
-
-
-def export(
-    *,
-    file: Path = Argument(help="*.safetensors, or any other name for torch.save's format."),
-    site: OpenSite,
-    version: str = option("A tag, an id or live.", default="live"),
-    edge: Edge = None,
-) -> Shown:
-    """Write a version as one checkpoint, which the unsplit model loads strictly."""
-    from splitaudit.reports.outcomes import Named
-
-    written = Named(version=site.export(file, version, edge=edge), name=str(file))
-    return Shown(written, lambda _: say(f"Wrote version {written.version[:10]} to {file}."))
-
-
-def exports(
-    site: OpenSite,
-    destroyed: list[str] | None = option("Every copy of this one is gone. Repeatable.", "NAME|ID"),
-) -> Shown:
-    """List the models that were exported, with the erased data that each may still know."""
-    listed = site.exports(destroyed or ())
-    rows = [
-        [short(entry.id), entry.time, entry.file, short(entry.version), listing(entry.erased)]
-        for entry in listed.exports
-    ]
-    headings = ["export", "written", "file", "version", "may know the data of"]
-    return Shown(listed, lambda _: table(headings, rows, words=5) if rows else say("There is no export."))
 
 
 def tag(

@@ -14,7 +14,7 @@ import splitaudit
 from splitaudit.cli.commands import flag, open_site, option
 from splitaudit.cli.terminal import progress_bar
 from splitaudit_common.errors import InputError
-from splitaudit_common.user_code import HUGGING_FACE
+from splitaudit_common.user_code import HUGGING_FACE, is_onnx
 
 if TYPE_CHECKING:
     from splitaudit.requests.forget_sets import Erasure
@@ -70,7 +70,7 @@ class ModelOptions:
     """Holds the options that describe a model and its data."""
 
     model: str | None = _model(
-        "compact-cnn, mlp, a torchvision name, timm:NAME, hf:NAME, a folder or FILE.py:NAME.", "M"
+        "compact-cnn, mlp, a torchvision name, timm:NAME, hf:NAME, a folder, FILE.py:NAME or FILE.onnx.", "M"
     )
     arg: list[str] | None = _model("An argument of the model. Repeatable.", "NAME=VALUE")
     cut: str | None = _model("The last layer on the edge.", "LAYER")
@@ -101,6 +101,9 @@ class ModelOptions:
     holdout_seed: int | None = _model("Chooses that share.", "N")
     edges: int | None = _model("Edges that share the training data.", "N")
     device: str | None = _model("Where the nodes compute.", "cpu|cuda")
+    runtime: str | None = _model(
+        "With onnx, edges need no torch. With torch, nothing uses ONNX.", "auto|onnx|torch"
+    )
 
     def setup(self, **more: Any) -> "splitaudit.Setup":
         from splitaudit_common.documents import checked
@@ -131,6 +134,8 @@ class Target(ModelOptions):
             with open_site(self.site, self.checkpoint_key) as site:
                 yield site
             return
+        if not self.model and checkpoint and is_onnx(checkpoint):  # Such a file is its own model.
+            self.model = str(checkpoint)
         if not (self.model and self.data):
             raise InputError("give --site FILE for running nodes, or --model and --data for a testbed")
         setup = self.setup(checkpoint=checkpoint, marks=self.marks, **more)
@@ -141,7 +146,8 @@ class Target(ModelOptions):
         """Returns the checkpoint that was given, or else the weights that come with a Hugging Face model."""
         if checkpoint or not self.model:
             return checkpoint
-        source = self.setup().source
+        if is_onnx(source := self.setup().source):
+            return Path(source)
         name = source.removeprefix(HUGGING_FACE)
         return None if name == source else Path(name if Path(name).is_absolute() else source)
 

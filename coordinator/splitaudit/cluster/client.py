@@ -14,6 +14,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from splitaudit_common.config import SERVER, ModelConfig
 from splitaudit_common.documents import D, parse
 from splitaudit_common.errors import IntegrityError, NodeError, OutageError
+from splitaudit_common.evidence.blueprint import Blueprint
 from splitaudit_common.evidence.description import Capabilities, Description
 from splitaudit_common.evidence.requests import PROTOCOL, DataReport, Reviewing, Wiping
 from splitaudit_common.evidence.version import Version
@@ -164,6 +165,13 @@ class NodeClient:
 
     def read_model(self) -> ModelConfig:
         return self.read(ModelConfig, self.call(self.stub.ReadModel, pb.Empty(), channels.QUICK_SECONDS).json)
+
+    def read_blueprint(self, lease: str = "", state: str = "") -> Blueprint:
+        """Returns the node's half as ONNX graphs, with the classes of `state` if one is named."""
+        with self.stream(
+            self.stub.ReadBlueprint, pb.StateName(lease=lease, state=state), CALL_SECONDS
+        ) as pieces:
+            return self.read(Blueprint, b"".join(piece.json for piece in pieces))
 
     def renew(self, certificate: bytes) -> None:
         self.call(self.stub.Renew, pb.Certificate(pem=certificate))

@@ -18,7 +18,9 @@ from splitaudit_common.errors import IntegrityError, OverBudgetError
 from splitaudit_common.evidence import questions as ask
 from splitaudit_common.evidence.answers import Aligned, Derived
 from splitaudit_common.evidence.questions import JobQuestion
+from splitaudit_common.evidence.requests import FileComparison
 from splitaudit_common.identity.signing import Signed
+from splitaudit_common.rpc import packets
 from splitaudit_common.rpc.asking import Answered, Asking
 from splitaudit_common.rpc.jobs import JOB_KINDS, JobKind, JobRequest
 from splitaudit_common.rpc.pieces import in_pieces
@@ -80,6 +82,7 @@ class LiveEvidence(Evidence):
         self.found_records: set[int] = set()  # Some edge holds the ids at these positions in `records`.
         self._busy = {name: threading.Lock() for name in states.on}
         self._job_slots = {name: threading.Semaphore(JOBS_AT_ONCE) for name in (SERVER, *fleet.replicas)}
+        self.may_fold = False  # This is as in JobRequest. Only an audit sets it.
         self.replica_of: dict[str, str] = {}  # The jobs of these edges go to a replica, not the primary.
 
     def each(self, work: Callable[[T], A], items: Sequence[T]) -> list[A]:
@@ -137,7 +140,9 @@ class LiveEvidence(Evidence):
         server = (replica := self.replica_of.get(edge, "")) or SERVER
         if self.replica_of:
             self._states.bring(server, *(pair.server for question in questions for pair in question.pairs))
-        job = JobRequest(lease=self.nonce, edge=edge, questions=tuple(questions), replica=replica)
+        job = JobRequest(
+            lease=self.nonce, edge=edge, questions=tuple(questions), replica=replica, may_fold=self.may_fold
+        )
         request, report = pb.Json(json=job.to_json()), partial(self._tasks.progress, kind.label)
 
         def take_answer(name: str, events: Iterator[pb.JobEvent]) -> None:
@@ -159,6 +164,17 @@ class LiveEvidence(Evidence):
     def exchange(self, name: str, method: str, request: Document, kind: type[D]) -> D:
         """Sends a document to one of a node's RPCs, and returns the document that it answers with."""
         return self._fleet.nodes[name].read(kind, self._send(name, method, request))
+
+    def compare_files(self, edge: str, state: str, files: Sequence[bytes]) -> FileComparison:
+        """Has an edge run two exported files on its test samples, of the classes that `state` has."""
+        head = pb.Packet(trial=pb.StateName(lease=self.nonce, state=state))
+        for file in files:
+            head.tensors.add(dtype="uint8", shape=[len(file)])
+        with self._leases.stream(
+            edge, "CompareFiles", packets.split(head, [memoryview(file) for file in files])
+        ) as events:
+            answer = _read_answer(events, partial(self._tasks.progress, "Testing the export"))
+        return self._fleet.nodes[edge].read(FileComparison, answer)
 
     def _take(self, name: str, signed: Signed) -> None:
         """Checks and admits a node's signed answers, and notes the states that it has made."""

@@ -1,5 +1,6 @@
 """Calls to the node on this very machine, with that node's own certificate."""
 
+import io
 import math
 import queue
 from collections import deque
@@ -23,6 +24,7 @@ FILES_AT_ONCE = 64
 BATCH_BYTES = 1 << 20  # The files of one batch have at most this many bytes.
 BATCH_VALUES = 1 << 21  # They give the model at most this many input values.
 MOST_FILE_BYTES = 32 << 20
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 class Prediction(Document):
@@ -30,6 +32,7 @@ class Prediction(Document):
     label: str
     confidence: float
     version: str
+    scores: dict[str, float]  # This has the probability of every class.
 
 
 class Classified(Document):
@@ -44,6 +47,26 @@ def local_node(path: Path) -> Iterator[NodeClient]:
     node = NodeClient(config.name, Direct(address), Keyring.read(config.tls), config.is_replica)
     with closing(node):
         yield node
+
+
+def _as_a_file(number: int, sample: Any) -> tuple[str, bytes]:
+    """Saves an image or an array without loss, so that the edge prepares it just as it would a file."""
+    if isinstance(sample, tuple | list) and len(sample) == 2 and isinstance(sample[1], bytes | bytearray):
+        return str(sample[0]), bytes(sample[1])
+    import numpy as np
+    from PIL import Image
+
+    name, file = f"sample {number}", io.BytesIO()
+    if isinstance(sample, Image.Image) and sample.mode in PNG_MODES:
+        sample.save(file, "PNG", compress_level=0, exif=sample.getexif())
+    elif isinstance(sample, Image.Image):
+        sample.save(file, "TIFF", exif=sample.getexif(), compression="raw")
+    elif hasattr(sample, "__array__") and not np.asarray(sample).dtype.hasobject:
+        np.save(file, np.asarray(sample))
+    else:
+        kind = type(sample).__name__
+        raise InputError(f"{name} is a {kind}. Give a PIL image, an array, or a file as (name, content).")
+    return name, file.getvalue()
 
 
 class Classifier:
@@ -67,8 +90,11 @@ class Classifier:
         self._outgoing.put(None)
         self._stack.close()
 
-    def __call__(self, files: Sequence[tuple[str, bytes]]) -> list[Prediction]:
-        """Returns a prediction for each file, which is given as its name and its content."""
+    def __call__(self, samples: Sequence[Any]) -> list[Prediction]:
+        """Returns a prediction for each sample: a PIL image, an array, or a file's name with its content."""
+        if not isinstance(samples, list | tuple):
+            raise InputError("give a list of samples, even if there is only one")
+        files = [_as_a_file(number, sample) for number, sample in enumerate(samples)]
         if self._call.done():  # An error ends a stream, but need not end this object.
             self._outgoing.put(None)
             self._open()
@@ -83,8 +109,15 @@ class Classifier:
         except BaseException:
             self._call.cancel()  # Otherwise the next call would get this one's answer.
             raise
+        classes, scores = list(reply.classes), iter(list(reply.scores))
         return [
-            Prediction(file=name, label=label, confidence=confidence, version=reply.version)
+            Prediction(
+                file=name,
+                label=label,
+                confidence=confidence,
+                version=reply.version,
+                scores=dict(zip(classes, scores, strict=False)),  # Each takes the next of the scores.
+            )
             for (name, _), label, confidence in zip(files, reply.labels, reply.confidences, strict=True)
         ]
 

@@ -61,6 +61,7 @@ class Cluster:
     tasks: Tasks
     evidence: LiveEvidence
     replicas: tuple[str, ...] = ()  # These replicas are present. `nodes` does not list them.
+    everyone: bool = False  # The command may leave no edge out.
     reports: dict[str, DataReport] = field(default_factory=dict)  # By edge, from this command's last review.
 
     @property
@@ -154,7 +155,9 @@ class Cluster:
 
 
 @contextmanager
-def _leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], nonce: str) -> Iterator[Cluster]:
+def _leased(
+    fleet: Fleet, attestation: Attestation, away: Mapping[str, str], nonce: str, everyone: bool
+) -> Iterator[Cluster]:
     of_replicas = attest(fleet, fleet.replicas)
     if of_replicas.findings:
         raise IntegrityError("; ".join(of_replicas.findings))
@@ -180,6 +183,7 @@ def _leased(fleet: Fleet, attestation: Attestation, away: Mapping[str, str], non
             tasks,
             evidence,
             tuple(of_replicas.replicas),
+            everyone,
         )
 
 
@@ -251,7 +255,7 @@ def run_on_present(
             is_fresh = False
             if revoked := revoked_edges(fleet, fleet.registry()):
                 raise IntegrityError("; ".join(revoked))
-            with _leased(fleet, attestation, away, nonce) as cluster:
+            with _leased(fleet, attestation, away, nonce, everyone) as cluster:
                 return work(cluster)
         except DataLostError as error:
             away[error.edge] = str(error)

@@ -60,6 +60,16 @@ class States:
             raise IntegrityError(f"the state that {node} sent does not match its digest")
         return tensors
 
+    def run(self, node: str, state: str, inputs: Sequence["Tensor"]) -> list["Tensor"]:
+        """Has a node run a state on these inputs, in its plainest way."""
+        from splitaudit_common.rpc.tensors import pack, unpack
+
+        with self.leases.stream(
+            node, "RunState", pack(pb.Packet(trial=self._name(state)), inputs)
+        ) as packets:
+            [(_, outputs)] = unpack(packets)
+        return outputs
+
     def snapshot(self, node: str) -> str:
         return self._made(node, self.leases.call(node, "Snapshot", pb.Lease(id=self.leases.nonce)))
 

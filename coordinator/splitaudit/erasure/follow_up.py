@@ -110,7 +110,7 @@ def _question(cluster: Cluster, report: ReceiptReport) -> FollowUpQuestion:
     return FollowUpQuestion(
         models=tuple(key for key in registry.kept_versions if key not in clean),
         backups=registry.site.backups_beyond(clean),
-        exports=registry.site.exports_beyond(clean),
+        exports=registry.site.exports_beyond(clean, registry.erasures[report.question.name]),
         destroyed=tuple(dict.fromkeys((*report.destroyed, *registry.site.destroyed))),
         carried=carried_by(cluster, Request.read(cluster.fleet, report.question.name)),
     )

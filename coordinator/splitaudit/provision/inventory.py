@@ -67,6 +67,7 @@ class EdgeHost(Host):
     name: NodeName
     data: str | None = None  # This is the path as that device sees it.
     proxy: Proxy | None = None
+    runtime: Literal["auto", "torch", "onnx"] | None = None
     subject_pattern: str | None = None  # Either of these replaces what `init` was given, for this edge.
     subject_column: str | None = None
 

@@ -1,7 +1,7 @@
 """Defines what a user says about a model, its checkpoint and its data."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
@@ -39,6 +39,7 @@ class Setup(Document):
     holdout_seed: Seed = 0
     edges: int = Field(1, ge=1, le=256)
     device: str = "cpu"
+    runtime: Literal["auto", "torch", "onnx"] = "auto"  # With "onnx", the edges have no torch.
     methods: tuple[str, ...] = ()
     # With True, each edge marks what it trains on with a key of its own. A testbed may be given a key's file.
     marks: bool | Path = False

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from splitaudit.cluster.config import CA_KEY_FILE, DIALS_OUT, SITE_FILE, SiteConfig
+from splitaudit.provision.blueprints import require_fit_for_an_edge, write_blueprint
 from splitaudit.provision.identity.authority import enrol
 from splitaudit.provision.inventory import EdgeHost, Host, Inventory, on_loopback
 from splitaudit.provision.options import Setup
@@ -21,14 +22,15 @@ from splitaudit_common.config import (
     DataConfig,
     ModelConfig,
     NodeConfig,
+    RuntimeName,
     Side,
 )
-from splitaudit_common.documents import Document, now, read_toml, write_toml
+from splitaudit_common.documents import Document, checked, now, read_toml, write_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.description import DataOutline
 from splitaudit_common.evidence.questions import Initialise, Pair
 from splitaudit_common.evidence.version import Registered, SiteFacts, Version
-from splitaudit_common.files import printable_name, write_atomically
+from splitaudit_common.files import printable_name, printable_source, write_atomically
 from splitaudit_common.identity import certificates
 from splitaudit_common.identity.trust import Trust
 from splitaudit_common.models.half import Half
@@ -37,7 +39,8 @@ from splitaudit_common.node.derivations import initialised
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
 from splitaudit_common.registry.tables import REGISTRY_FILE, Changes, Registry
-from splitaudit_common.user_code import HUGGING_FACE, anchored, import_root, split_reference
+from splitaudit_common.runtimes.torch_runtime import TorchRuntime
+from splitaudit_common.user_code import HUGGING_FACE, anchored, import_root, is_onnx, split_reference
 
 FIRST_TAG = "initial"
 
@@ -98,6 +101,9 @@ def _copy_code(reference: str, folder: Path) -> str:
         # The configuration is saved, since an edge may be unable to reach the hub.
         save_configuration(reference.removeprefix(HUGGING_FACE), folder / "model")
         return f"{HUGGING_FACE}./model"
+    if is_onnx(reference):
+        (folder / "model").mkdir(parents=True)
+        return f"model/{Path(shutil.copy(reference, folder / 'model')).name}"
     place, name = split_reference(reference)
     if not place.endswith(".py"):
         return reference
@@ -145,6 +151,7 @@ class _Builder:
     resolved: Resolved
     inventory: Inventory
     portable: bool
+    testbed: bool
 
     def __post_init__(self) -> None:
         self.authority = certificates.Authority.create()
@@ -153,17 +160,38 @@ class _Builder:
         )
         self.addresses = {name: host.address for name, host in self.replicas.items()}
         self.halves = self.resolved.halves()
+        self.runtimes = {side: TorchRuntime(half) for side, half in self.halves.items()}
         self.states = _first_states(self.setup, self.resolved, self.halves)
         self.version = Version.of(Pair(**{side: scratch.state.id for side, scratch in self.states.items()}))
 
     def enrol(self, holder: certificates.Holder, folder: Path) -> Credentials:
         return enrol(self.authority, holder, folder, Trust.of(self.authority.certificate))
 
+    def _runtime_of(self, host: Host) -> RuntimeName:
+        is_an_edge = isinstance(host, EdgeHost)
+        wanted = (host.runtime if isinstance(host, EdgeHost) else None) or self.setup.runtime
+        if wanted == "torch" or (wanted == "onnx" and is_an_edge):
+            return wanted
+        # A testbed's checkpoints will be served by plain PyTorch, so `verify` must measure them in that.
+        return "onnx-audits" if self.testbed else "auto"
+
+    def _first_state_of(self, side: Side, runtime: RuntimeName) -> Scratch:
+        first = self.states[side]
+        # An edge with no code could not build a seeded start again, as an auditor would ask it to.
+        return Scratch(first.state, "import", note="untrained") if first.fact and runtime == "onnx" else first
+
     def node(self, name: str, host: Host, data: DataConfig | None = None) -> None:
         side: Side = "edge" if data else "server"
         folder, model = self.folder / name, self.resolved.config
-        source = _copy_code(model.source, folder) if self.portable else anchored(model.source, Path.cwd())
-        config = NodeConfig(
+        runtime = self._runtime_of(host)
+        if runtime == "onnx":
+            require_fit_for_an_edge(self.runtimes[side].blueprint)
+            write_blueprint(self.runtimes[side].blueprint, folder)
+            source = printable_source(model.source)
+        else:
+            source = _copy_code(model.source, folder) if self.portable else anchored(model.source, Path.cwd())
+        config = checked(
+            NodeConfig,
             format=1,
             name=name,
             role=side,
@@ -172,16 +200,19 @@ class _Builder:
             replicas=self.addresses if data else {},
             proxy=host.proxy if isinstance(host, EdgeHost) else None,
             store=Path("store"),
-            device=host.device or self.setup.device,
-            methods=tuple(anchored(method, Path.cwd()) for method in self.setup.methods if data),
+            device=host.device or ("cpu" if runtime == "onnx" else self.setup.device),
+            runtime=runtime,
+            methods=tuple(
+                anchored(method, Path.cwd()) for method in self.setup.methods if data and runtime != "onnx"
+            ),
             tls=self.enrol(certificates.Holder(name, side), folder),
             model=model.model_copy(update={"source": source}),
             data=data,
             marks=_key_of_marks(self.setup) if data else None,
         )
         write_toml(config, folder / "node.toml")
-        node, lease = Node(read_toml(NodeConfig, folder / "node.toml"), self.halves[side]), Lease("")
-        node.keep(lease.add(self.states[side]), lease)
+        node, lease = Node(read_toml(NodeConfig, folder / "node.toml"), self.runtimes[side]), Lease("")
+        node.keep(lease.add(self._first_state_of(side, runtime)), lease)
         node.activate([self.version], expected=[])
 
     def site(self) -> None:
@@ -239,7 +270,7 @@ def write_site(
         )
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as draft:
-        builder = _Builder(Path(draft), setup, resolved, hosts, portable)
+        builder = _Builder(Path(draft), setup, resolved, hosts, portable, testbed)
         for name, host in {SERVER: hosts.server, **builder.replicas}.items():
             builder.node(name, host)
         for edge in hosts.edges:

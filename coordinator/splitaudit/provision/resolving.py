@@ -5,7 +5,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from torch import Tensor
 
@@ -25,7 +25,10 @@ from splitaudit_common.models.half import Half
 from splitaudit_common.models.hugging_face import read_published
 from splitaudit_common.models.outputs import usual_place
 from splitaudit_common.names import find_name, folded
-from splitaudit_common.user_code import HUGGING_FACE
+from splitaudit_common.user_code import HUGGING_FACE, is_onnx
+
+if TYPE_CHECKING:
+    from splitaudit_common.models.onnx_files.reading import Described
 
 ANY_IMAGE = (3, 1, 1)  # This stands in until the model's input shape is known.
 
@@ -142,6 +145,14 @@ def _about_outputs(traced: TracedModel, classes: tuple[str, ...]) -> list[str]:
     return notes
 
 
+def _described(model: str) -> "Described | None":
+    if not is_onnx(model):
+        return None
+    from splitaudit_common.models.onnx_files.reading import describe
+
+    return describe(Path(model))
+
+
 def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
     setup, published = setup.replacing(model=setup.source), None
     if setup.model.startswith(HUGGING_FACE):
@@ -149,6 +160,9 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
         in_data = outline.classes if outline else ()
         if not setup.classes and all(find_name(name, published.classes) is not None for name in in_data):
             setup = setup.replacing(classes=published.classes)
+    in_file = _described(setup.model)
+    if in_file and not setup.classes:
+        setup = setup.replacing(classes=in_file.classes)
     if outline:
         require_a_model_for(outline, setup, published)
     classes = setup.classes or (outline.classes if outline else ())
@@ -157,7 +171,7 @@ def resolve(setup: Setup, outline: DataOutline | None) -> Resolved:
     model = build_model(
         setup.model, setup.arguments, len(classes) or 10, usual_axes(outline)[0] if outline else 3
     )
-    preprocessing, about_inputs = shaping_of(setup, outline, model, published)
+    preprocessing, about_inputs = shaping_of(setup, outline, model, published, in_file)
     if outline and outline.columns:
         preprocessing = preprocessing.replacing(columns=outline.columns)
         about_inputs.append(

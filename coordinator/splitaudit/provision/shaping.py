@@ -2,7 +2,7 @@
 
 import copy
 import json
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import nn
 
@@ -16,6 +16,9 @@ from splitaudit_common.models.failures import runs_on
 from splitaudit_common.models.hugging_face import Published
 from splitaudit_common.pictures import processors
 from splitaudit_common.user_code import HUGGING_FACE, TIMM
+
+if TYPE_CHECKING:
+    from splitaudit_common.models.onnx_files.reading import Described
 
 CIFAR = ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616))
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -155,15 +158,24 @@ def _usual_scaling(setup: Setup, framing: Shaping) -> Shaping:
 
 
 def shaping_of(
-    setup: Setup, outline: DataOutline | None, model: nn.Module | None, published: Published | None = None
+    setup: Setup,
+    outline: DataOutline | None,
+    model: nn.Module | None,
+    published: Published | None = None,
+    in_file: "Described | None" = None,
 ) -> Shaping:
     """Returns the preprocessing. Options come first, then the model's own processor, and then the data."""
     if published and published.sequence:
         return _for_sequences(setup, published.sequence)
     if outline and outline.sequence:
         raise InputError(f"marks are for images and arrays, and the data is {outline.sequence}")
+    if in_file and in_file.preprocessing and not (setup.resize or setup.crop or setup.mean or setup.std):
+        return Shaping(in_file.preprocessing, ["The samples are prepared as the ONNX file says."])
     if outline and outline.ready:
         return _for_arrays(setup, outline, model)
+    if in_file and len(in_file.shape) == 3:
+        fixed = in_file.shape[1:] if all(in_file.shape[1:]) else ()
+        return _usual_scaling(setup, _own_framing(setup, outline, in_file.shape[0] or 3, fixed))
     channels = _channels(outline, model)
     framing = _own_framing(setup, outline, channels, published.size if published else ())
     found = _published_processor(setup, model, published, channels)

@@ -17,8 +17,9 @@ from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed
 from splitaudit_common.errors import SplitAuditError, listing, short
 from splitaudit_common.evidence.answers import Drift
-from splitaudit_common.evidence.requests import DataReport, FoundRecord, Matched
+from splitaudit_common.evidence.requests import DataReport, FileComparison, FoundRecord, Matched
 from splitaudit_common.evidence.version import (
+    Calibrated,
     ErasureRequest,
     Export,
     KeptBackup,
@@ -360,6 +361,32 @@ class Backups(Document):
 
 class ListedExport(Export):
     erased: tuple[str, ...]  # It may know the data of these closed requests.
+
+
+class Exported(Named):
+    """Says what `export` wrote. The last two are set for a file in int8."""
+
+    calibrated: Calibrated | None = None
+    int8: FileComparison | None = None  # The file in floats comes first in this.
+
+
+class Identified(Document):
+    """Says which version a file holds."""
+
+    file: str
+    version: str | None = None
+    # It is a listed export, or has a version's weights, or only says of itself which version it is.
+    by: Literal["export", "weights", "label"] | None = None
+    live: bool = False
+    tags: tuple[str, ...] = ()
+    retired: str | None = None  # This is when the version was retired.
+    erased: tuple[str, ...] = ()  # It may know the data of these closed requests.
+
+    @property
+    def exit_code(self) -> int:
+        if self.retired or self.erased:
+            return 4
+        return 0 if self.by in ("export", "weights") else 5
 
 
 class Exports(Document):

@@ -145,7 +145,7 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         unchanged=version.digest() == filed.before,
         retraining=_retraining(registry, version, request.name),
         backups=site.backups_beyond(clean),
-        exports=site.exports_beyond(clean),
+        exports=site.exports_beyond(clean, filed),
         destroyed=site.destroyed,
         records=filed.records,
         by=filed.by,

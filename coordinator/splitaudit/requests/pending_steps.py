@@ -173,7 +173,7 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
             name for name in registry.site.replicas if name not in (*cluster.replicas, *revoked)
         ),
         backups=registry.site.backups_beyond(clean),
-        exports=registry.site.exports_beyond(clean),
+        exports=registry.site.exports_beyond(clean, request),
         destroyed=registry.site.destroyed,
         carried=carried_by(cluster, whole),
         **cluster.roll,

@@ -9,11 +9,11 @@ from splitaudit.provision.options import Setup
 from splitaudit.reports.findings import AuditReport, VerifyReport
 from splitaudit.workflows.audit import audit
 from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.exports import export
 from splitaudit.workflows.recalibrate import recalibrate
 from splitaudit.workflows.train import train
 from splitaudit.workflows.unlearn import unlearn
 from splitaudit.workflows.verify import verify
-from splitaudit.workflows.versions import export
 from splitaudit_common.documents import Document
 from splitaudit_common.files import check_out
 

@@ -15,8 +15,8 @@ from splitaudit.scenarios.benchmark import MOST_SEEDS
 from splitaudit.training.run import Training
 from splitaudit.workflows.audit import audit
 from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.exports import export
 from splitaudit.workflows.train import train
-from splitaudit.workflows.versions import export
 from splitaudit_common.documents import Document, checked, parse
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import write_atomically

@@ -12,7 +12,8 @@ from splitaudit.judging.history import history
 from splitaudit.judging.site_summary import survey
 from splitaudit.training.earlier_deletions import check_succession
 from splitaudit.training.run import Training, TrainingRun
-from splitaudit.versions.finder import Finder, Model, download
+from splitaudit.versions.exporting import export_version
+from splitaudit.versions.finder import Finder, Model
 from splitaudit.versions.registration import register
 from splitaudit_common.documents import checked, digest_of
 from splitaudit_common.errors import InputError, NodeError
@@ -126,6 +127,6 @@ class References:
         register(cluster, version, origin, None, *find.heritage(None), run.recipe)
         run.finish()
         if file:
-            download(cluster, version, file)
+            export_version(cluster, version, file)
             logger.warning(f"Kept a reference as {file}. It was trained on your retained data.")
         return version

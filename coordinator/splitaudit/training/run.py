@@ -73,9 +73,25 @@ class _Run(Document):
     superseded: dict[str, str] = Field(default_factory=dict)
 
 
+def trainers(cluster: Cluster) -> tuple[str, ...]:
+    """Returns the edges at hand that can take gradients."""
+    return tuple(
+        edge for edge in cluster.edges if cluster.attestation.nodes[edge].measurement.takes_gradients
+    )
+
+
 def plan_of(cluster: Cluster, method: str) -> Plan:
     offered = cluster.capabilities()
-    for edge in cluster.edges:
+    if not cluster.attestation.nodes[SERVER].measurement.takes_gradients:
+        raise InputError("training needs gradients, and a model from an ONNX file has none")
+    edges = trainers(cluster)
+    if (unable := [edge for edge in cluster.edges if edge not in edges]) and (cluster.everyone or not edges):
+        others = ", or add --skip-away to go on with the other edges" if edges else ""
+        raise InputError(
+            f"training needs gradients, which {listing(unable)} cannot take on ONNX Runtime. "
+            f"Use `train --solve`{others}."
+        )
+    for edge in edges:
         if method not in (known := offered[edge].methods):
             raise InputError(f"{edge} knows no method {method!r}. It has {listing(list(known), 20)}.")
     return known[method]
@@ -166,7 +182,7 @@ class TrainingRun:
             part: ask.Part = "retain" if parts == {"retain"} else "all"
             # A batch's squared gradient depends on what shares the batch. SSD's authors sort by class.
             by_class = any(gradient.squared for gradient in plan.gradients.values())
-            rosters = todays_rosters(cluster, cluster.edges, forget, part, classes, by_class)
+            rosters = todays_rosters(cluster, trainers(cluster), forget, part, classes, by_class)
         turns = turns_of(plan, training.epochs or schedule.epochs, rosters, training.parallel)
         if not turns:
             raise InputError(f"{training.method} has no epochs of its own. Give --epochs.")

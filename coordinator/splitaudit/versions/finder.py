@@ -1,7 +1,5 @@
-"""From a user's name for a model to a version whose states the nodes hold, and back to a file."""
+"""From a user's name for a model to a version whose states the nodes hold."""
 
-import io
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +7,12 @@ from typing import NamedTuple
 
 from splitaudit.cluster.session import Cluster
 from splitaudit.inputs.checkpoints.naming import is_there
-from splitaudit.requests.notes import leave_notes
 from splitaudit.versions.registration import LIVE, find_version
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError, listing
 from splitaudit_common.evidence.questions import Pair
-from splitaudit_common.evidence.version import Claim, Export, Version
-from splitaudit_common.files import printable_name, write_atomically
-from splitaudit_common.registry import transitions
+from splitaudit_common.evidence.version import Claim, Version
+from splitaudit_common.files import printable_name
 
 Model = str | Path  # It is a tag, a version's id, "live", or a checkpoint's path.
 
@@ -108,25 +103,3 @@ def upload(
         for node, tensors in zip(nodes, halves, strict=True)
     )
     return Version.of(Pair(edge=edge, server=server))
-
-
-def download(cluster: Cluster, version: Version, path: Path) -> None:
-    """Writes one file with the user's own keys, which the unsplit model loads strictly.
-
-    The registry and the nodes' logs note the export first, so that no file exists of which they do not know.
-    """
-    import torch
-
-    from splitaudit_common.states.store import serialise
-
-    name, nodes = printable_name(path), (cluster.edges[0], SERVER)
-    export = Export(id=secrets.token_hex(32), time=now(), file=name, version=version.digest())
-    halves = [cluster.states.download(node, version.state_of(node), export=name) for node in nodes]
-    cluster.fleet.change(transitions.ListExport(export=export))
-    leave_notes(cluster.fleet, (*cluster.edges, *cluster.replicas))
-    tensors = {name: tensor.contiguous() for half in halves for name, tensor in half.items()}
-    if path.suffix.lower() == ".safetensors":
-        write_atomically(path, serialise(tensors, {"format": "pt"}))
-    else:
-        torch.save(tensors, content := io.BytesIO())
-        write_atomically(path, content.getvalue())

@@ -39,6 +39,7 @@ def audit(
     attempts = itertools.count()
 
     def work(cluster: Cluster, find: Finder) -> AuditReport:
+        cluster.evidence.may_fold = True
         # Only the first attempt spreads the jobs, since after an outage an edge may not reach its replica.
         if not next(attempts):
             cluster.spread_jobs()

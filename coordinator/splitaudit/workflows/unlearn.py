@@ -17,7 +17,8 @@ from splitaudit.requests.request import request_for
 from splitaudit.training.earlier_deletions import check_succession, training_digest
 from splitaudit.training.references import References
 from splitaudit.training.run import Training, TrainingRun, plan_of
-from splitaudit.versions.finder import Finder, Heritage, Model, download
+from splitaudit.versions.exporting import export_version
+from splitaudit.versions.finder import Finder, Heritage, Model
 from splitaudit.versions.publishing import identity_of, made_once, publish
 from splitaudit.versions.registration import LIVE, check_tag, register
 from splitaudit.workflows.coordinator import Coordinator, work_on
@@ -73,7 +74,7 @@ def unlearn(
         with made_once(find, recipe, lambda: train_without(find, model, erased, training, tag)) as made:
             # The export comes first, so that an error in verifying does not cost a testbed its training.
             if export:
-                download(cluster, find(made.version), Path(export))
+                export_version(cluster, find(made.version), Path(export))
             known = site.fleet.registry().versions[made.version]
             assert known.claim is not None
             before = find.registered(known.claim.before)

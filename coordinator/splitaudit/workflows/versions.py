@@ -1,18 +1,16 @@
-"""Lists, keeps, imports, exports, tags and compares versions."""
+"""Lists, keeps, imports, tags and compares versions."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from splitaudit.cluster import attesting
 from splitaudit.cluster.session import Cluster
-from splitaudit.reports.outcomes import Difference, Exports, ListedExport, NewVersion, Versions
-from splitaudit.versions.finder import Finder, Model, download
+from splitaudit.reports.outcomes import Difference, NewVersion, Versions
+from splitaudit.versions.finder import Finder, Model
 from splitaudit.versions.publishing import identity_of, publish
-from splitaudit.versions.registration import LIVE, check_tag, find_copy
+from splitaudit.versions.registration import LIVE, check_tag
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit.workflows.deriving import derive
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import InputError
 from splitaudit_common.files import printable_name
 from splitaudit_common.registry import transitions
 
@@ -42,32 +40,6 @@ def import_checkpoint(
         return publish(find.cluster, find(file), f"import {printable_name(file)}", tag, find.heritage(file))
 
     return derive(site, ("import", identity_of(path), site.checkpoint_key), make, tag, activate)
-
-
-def export(site: Coordinator, path: Path | str, model: Model = LIVE, *, edge: str | None = None) -> str:
-    """Writes safetensors, or a plain state dict for any other suffix. Returns the version's id."""
-
-    def work(cluster: Cluster, find: Finder) -> str:
-        version = find(model)
-        if not edge and len(version.edges) > 1:
-            raise InputError("the edges have buffers of their own in this version. Choose one with --edge.")
-        download(cluster, version, Path(path))
-        return version.digest()
-
-    return work_on(site, work, [edge] if edge else ())
-
-
-def exports(site: Coordinator, destroyed: Sequence[str] = ()) -> Exports:
-    """Lists the models that were written to files. `destroyed` strikes some off, by name or by id."""
-    fleet = site.fleet
-    gone = [find_copy(fleet.registry().site.exports, given, "exports") for given in destroyed]
-    registry = fleet.change(transitions.StrikeOff(ids=tuple(gone)))
-    return Exports(
-        exports=tuple(
-            ListedExport(**dict(entry), erased=registry.closed_but_known_to([entry.version]))
-            for entry in registry.site.exports
-        )
-    )
 
 
 def tag(site: Coordinator, model: str, tag: str) -> str:

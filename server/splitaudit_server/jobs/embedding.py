@@ -7,17 +7,17 @@ from torch import Tensor
 from splitaudit_common.evidence.answers import Derived, Fact
 from splitaudit_common.evidence.questions import Embed
 from splitaudit_common.models.freezing import Freezing
-from splitaudit_common.node.cores import cores_for
-from splitaudit_common.node.lease import Lease
-from splitaudit_common.node.node import Node
+from splitaudit_common.node.service import Job
 from splitaudit_common.rpc.v1.node_pb2 import Packet
+from splitaudit_common.runtimes.cores import cores_for
 from splitaudit_server.jobs.job import ServerJob, declared
 
 
 class EmbeddingJob(ServerJob):
     """Runs the server's frozen layers, and sends their output back for the edge to cache."""
 
-    def __init__(self, node: Node, lease: Lease, questions: list[Embed]) -> None:
+    def __init__(self, job: Job, questions: list[Embed]) -> None:
+        node, lease = job.node, job.lease
         [self._question] = questions
         state = node.state(self._question.pair.server, lease)
         self._half, self._module = node.half, node.half.bind(state)

@@ -10,50 +10,57 @@ from torch import Tensor, nn
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.questions import Count
 from splitaudit_common.models.logits import LastSquash
-from splitaudit_common.models.sharing import Lane
-from splitaudit_common.node.evaluator import Evaluator, Results
 from splitaudit_common.node.jobs import (
     evaluation_feeds,
     footprint_readers,
 )
-from splitaudit_common.node.lease import Lease
-from splitaudit_common.node.node import Node
+from splitaudit_common.node.service import Job
 from splitaudit_common.rpc.v1.node_pb2 import Packet
+from splitaudit_common.runtimes.runtime import Results
+from splitaudit_common.runtimes.torch_runtime import TorchRuntime
 from splitaudit_server.jobs.job import ServerJob
 
 
 class EvaluationJob(ServerJob):
     """Runs several server states on each batch. The edge has the labels, and so does the counting."""
 
-    def __init__(self, node: Node, lease: Lease, questions: list[Count]) -> None:
-        self._half, self._probing = node.half, questions[0].measure == "probe"
-        if self._probing and not node.half.head:
+    def __init__(self, job: Job, questions: list[Count]) -> None:
+        node, lease = job.node, job.lease
+        runtime, self._probing = node.runtime, questions[0].measure == "probe"
+        assert isinstance(runtime, TorchRuntime)
+        if self._probing and not runtime.head:
             raise InputError("a probe needs a model whose scores come from a linear layer")
-        feeds = evaluation_feeds(questions)
-        names = {name for feed in feeds for name in feed.servers}
-        states = {name: node.state(name, lease, measuring=True) for name in names}
-        lanes = {name: Lane(state, node.half.bind(state)) for name, state in states.items()}
+        self._half, self._seen, feeds = runtime.half, threading.local(), evaluation_feeds(questions)
         self._readers = [
-            [feed.servers.index(name) for name in footprint_readers(feed, questions) if node.half.head]
+            [feed.servers.index(name) for name in footprint_readers(feed, questions) if runtime.head]
             for feed in feeds
         ]
-        self._seen = threading.local()
-        # Lanes finish depth first, so the last head that ran is that of the lane which has just finished.
-        for lane in lanes.values() if self._probing or any(self._readers) else ():
-            lane.module.get_submodule(node.half.head).register_forward_pre_hook(self._note_features)
-        self._unsquashing = bool(questions[0].logits and node.half.squashing)
+        self._unsquashing = bool(questions[0].logits and self._half.squashing)
+        names = {name for feed in feeds for name in feed.servers}
+        states = {name: node.state(name, lease, measuring=True) for name in names}
         self._evaluators = [
-            Evaluator(node.half, [lanes[name] for name in feed.servers], partial(self._reply, readers))
+            runtime.evaluator(
+                [states[name] for name in feed.servers],
+                job.may_fold,
+                partial(self._reply, readers),
+                self._watch,
+            )
             for feed, readers in zip(feeds, self._readers, strict=True)
         ]
         self.feeds = range(len(feeds))
 
-    def _note_features(self, head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        """Notes what the head reads. If the head runs at each place or token, it notes their mean."""
-        values = torch.atleast_2d(inputs[0])
-        if isinstance(head, nn.Linear) and not self._probing:  # Rules 1 fix what a probe reads.
+    def _watch(self, module: nn.Module) -> None:
+        """Lanes finish depth first, so the last head that ran is that of the lane which has just finished."""
+        if self._probing or any(self._readers):
+            head = module.get_submodule(self._half.head)
+            head.register_forward_pre_hook(lambda _, inputs: setattr(self._seen, "head_input", inputs[0]))
+
+    def _features(self, head_input: Tensor) -> Tensor:
+        """Returns what the head reads. If the head runs at each place or token, this is their mean."""
+        values: Tensor = torch.atleast_2d(head_input)
+        if self._half.head_width and not self._probing:  # Rules 1 fix what a probe reads.
             values = values.movedim(-1, 1)
-        self._seen.features = values.reshape(*values.shape[:2], -1).mean(2)
+        return values.reshape(*values.shape[:2], -1).mean(2)
 
     def _for_every_class(self, scores: Tensor) -> Tensor:
         """Pads the scores, so that a version from before a class was added never predicts that class."""
@@ -66,12 +73,18 @@ class EvaluationJob(ServerJob):
         with squash or nullcontext():
             for lane, outputs in results:
                 output = torch.atleast_2d(outputs[0])  # The model may have squeezed a batch of one.
-                scores[lane] = self._for_every_class(squash.logits(output) if squash else output)
-                features[lane] = getattr(self._seen, "features", output)
+                # ONNX Runtime gives these two as further outputs, since no hook can watch it.
+                logits, head_input = outputs[1:] or (
+                    squash.logits(output) if squash else output,
+                    getattr(self._seen, "head_input", output),
+                )
+                scores[lane] = self._for_every_class(torch.atleast_2d(logits) if squash else output)
+                if self._probing or lane in readers:
+                    features[lane] = self._features(head_input)
         parts = [[(features if self._probing else scores)[lane] for lane in range(len(scores))]]
         parts += [[features[lane] for lane in readers]] if readers else []
         yield 0, [torch.stack(part, dim=1) for part in parts]
 
     def answer(self, batch: Packet.Batch, tensors: list[Tensor]) -> list[Tensor]:
-        [(_, reply)] = self._evaluators[batch.feed](self._half.from_wire(tensors))
+        [(_, reply)] = self._evaluators[batch.feed](tensors)
         return [tensor.transpose(0, 1).contiguous() for tensor in reply]

@@ -9,13 +9,12 @@ from torch import Tensor, nn
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.answers import Derived, Fact
 from splitaudit_common.evidence.questions import Source, Sum
-from splitaudit_common.models.features import features_of, require_a_linear_head
+from splitaudit_common.models.features import features_of
 from splitaudit_common.models.half import Half
-from splitaudit_common.models.sums import Sums
-from splitaudit_common.node.cores import cores_for
-from splitaudit_common.node.lease import Lease
-from splitaudit_common.node.node import Node
+from splitaudit_common.models.sums import Sums, require_a_linear_head
+from splitaudit_common.node.service import Job
 from splitaudit_common.rpc.v1.node_pb2 import Packet
+from splitaudit_common.runtimes.cores import cores_for
 from splitaudit_server.held_sums import Held, HeldSums
 from splitaudit_server.jobs.job import ServerJob, declared
 
@@ -25,8 +24,9 @@ class SummingJob(ServerJob):
 
     feeds = (0,)
 
-    def __init__(self, node: Node, lease: Lease, questions: list[Sum]) -> None:
-        require_a_linear_head(node.half)
+    def __init__(self, job: Job, questions: list[Sum]) -> None:
+        node, lease = job.node, job.lease
+        require_a_linear_head(node.runtime.head_width)
         [self._question], self._node, self._lease = questions, node, lease
         self._store = HeldSums(node.config.store)
         self._old = (
@@ -38,7 +38,7 @@ class SummingJob(ServerJob):
     def _model(self) -> tuple[Half, nn.Module]:
         """Is built only if there are new samples, which an erasure has none of."""
         state = self._node.state(self._question.pair.server, self._lease)
-        half = self._node.half_of(state)
+        half = self._node.runtime_of(state).half
         return half, half.bind(state)
 
     def answer(self, batch: Packet.Batch, tensors: list[Tensor]) -> list[Tensor]:

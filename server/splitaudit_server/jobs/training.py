@@ -15,6 +15,7 @@ from splitaudit_common.models.trainer import Trainer, seeded
 from splitaudit_common.node.jobs import keep_tuned
 from splitaudit_common.node.lease import Lease, Scratch
 from splitaudit_common.node.node import Node
+from splitaudit_common.node.service import Job
 from splitaudit_common.rpc.v1.node_pb2 import Packet
 from splitaudit_server.jobs.job import ServerJob, declared
 
@@ -66,7 +67,8 @@ class _Backpropagation(ServerJob):
 class TrainingJob(_Backpropagation):
     """Trains the server's half for one pass over one edge's data."""
 
-    def __init__(self, node: Node, lease: Lease, questions: list[Epoch]) -> None:
+    def __init__(self, job: Job, questions: list[Epoch]) -> None:
+        node, lease = job.node, job.lease
         [self._epoch] = questions
         self._platform = node.platform if self._epoch.roster else ""
         super().__init__(node, lease, self._epoch)
@@ -117,7 +119,8 @@ class _Total:
 class GradientsJob(_Backpropagation):
     """Adds one edge's gradients, of both halves, to the sums that the lease holds."""
 
-    def __init__(self, node: Node, lease: Lease, questions: list[Gradients]) -> None:
+    def __init__(self, job: Job, questions: list[Gradients]) -> None:
+        node, lease = job.node, job.lease
         [self._question] = questions
         super().__init__(node, lease, self._question)
         self._of_edge: dict[str, Tensor] | None = None
@@ -148,7 +151,8 @@ class GradientsJob(_Backpropagation):
 class TuningJob(_Backpropagation):
     """Takes a few steps of fine-tuning on the server's half."""
 
-    def __init__(self, node: Node, lease: Lease, questions: list[Tune]) -> None:
+    def __init__(self, job: Job, questions: list[Tune]) -> None:
+        node, lease = job.node, job.lease
         [self._question] = questions
         super().__init__(node, lease, self._question)
 

@@ -389,6 +389,7 @@ class Packet(google.protobuf.message.Message):
     UPLOAD_FIELD_NUMBER: builtins.int
     PLAIN_FIELD_NUMBER: builtins.int
     WEIGHTS_FIELD_NUMBER: builtins.int
+    TRIAL_FIELD_NUMBER: builtins.int
     TENSORS_FIELD_NUMBER: builtins.int
     DATA_FIELD_NUMBER: builtins.int
     data: builtins.bytes
@@ -407,6 +408,8 @@ class Packet(google.protobuf.message.Message):
     @property
     def weights(self) -> global___Packet.Weights: ...
     @property
+    def trial(self) -> global___StateName: ...
+    @property
     def tensors(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TensorHeader]: ...
     def __init__(
         self,
@@ -418,12 +421,13 @@ class Packet(google.protobuf.message.Message):
         upload: global___Packet.Upload | None = ...,
         plain: global___Empty | None = ...,
         weights: global___Packet.Weights | None = ...,
+        trial: global___StateName | None = ...,
         tensors: collections.abc.Iterable[global___TensorHeader] | None = ...,
         data: builtins.bytes = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["batch", b"batch", "begin", b"begin", "commit", b"commit", "head", b"head", "plain", b"plain", "request", b"request", "upload", b"upload", "weights", b"weights"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch", b"batch", "begin", b"begin", "commit", b"commit", "data", b"data", "head", b"head", "plain", b"plain", "request", b"request", "tensors", b"tensors", "upload", b"upload", "weights", b"weights"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["head", b"head"]) -> typing.Literal["begin", "batch", "commit", "request", "upload", "plain", "weights"] | None: ...
+    def HasField(self, field_name: typing.Literal["batch", b"batch", "begin", b"begin", "commit", b"commit", "head", b"head", "plain", b"plain", "request", b"request", "trial", b"trial", "upload", b"upload", "weights", b"weights"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch", "begin", b"begin", "commit", b"commit", "data", b"data", "head", b"head", "plain", b"plain", "request", b"request", "tensors", b"tensors", "trial", b"trial", "upload", b"upload", "weights", b"weights"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["head", b"head"]) -> typing.Literal["begin", "batch", "commit", "request", "upload", "plain", "weights", "trial"] | None: ...
 
 global___Packet = Packet
 
@@ -434,6 +438,8 @@ class Predictions(google.protobuf.message.Message):
     LABELS_FIELD_NUMBER: builtins.int
     CONFIDENCES_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
+    SCORES_FIELD_NUMBER: builtins.int
     version: builtins.str
     @property
     def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -441,13 +447,21 @@ class Predictions(google.protobuf.message.Message):
 
     @property
     def confidences(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """the probability of each of `classes`, file after file"""
+
     def __init__(
         self,
         *,
         labels: collections.abc.Iterable[builtins.str] | None = ...,
         confidences: collections.abc.Iterable[builtins.float] | None = ...,
         version: builtins.str = ...,
+        classes: collections.abc.Iterable[builtins.str] | None = ...,
+        scores: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["confidences", b"confidences", "labels", b"labels", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["classes", b"classes", "confidences", b"confidences", "labels", b"labels", "scores", b"scores", "version", b"version"]) -> None: ...
 
 global___Predictions = Predictions

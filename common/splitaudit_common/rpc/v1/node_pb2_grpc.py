@@ -90,6 +90,21 @@ class NodeStub(object):
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.SerializeToString,
                 response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.FromString,
                 _registered_method=True)
+        self.ReadBlueprint = channel.unary_stream(
+                '/splitaudit.v1.Node/ReadBlueprint',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+                _registered_method=True)
+        self.RunState = channel.stream_stream(
+                '/splitaudit.v1.Node/RunState',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.FromString,
+                _registered_method=True)
+        self.CompareFiles = channel.stream_stream(
+                '/splitaudit.v1.Node/CompareFiles',
+                request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.SerializeToString,
+                response_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
+                _registered_method=True)
         self.Activate = channel.unary_unary(
                 '/splitaudit.v1.Node/Activate',
                 request_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.ActivateRequest.SerializeToString,
@@ -233,6 +248,28 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadBlueprint(self, request, context):
+        """The half as ONNX graphs with no weights, as a Blueprint. If a state is named, it has that one's classes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RunState(self, request_iterator, context):
+        """Runs a state on the tensors of each message, which carries `trial`. An export is checked against this.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CompareFiles(self, request_iterator, context):
+        """Edges only: runs two whole ONNX models on test samples, and gives only counts, as a FileComparison.
+        The one message carries `trial`, and has each file as a uint8 tensor.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Activate(self, request, context):
         """Loads and checks the versions' states, then serves exactly those.
         """
@@ -370,6 +407,21 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.GetState,
                     request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.FromString,
                     response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.SerializeToString,
+            ),
+            'ReadBlueprint': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadBlueprint,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.SerializeToString,
+            ),
+            'RunState': grpc.stream_stream_rpc_method_handler(
+                    servicer.RunState,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.SerializeToString,
+            ),
+            'CompareFiles': grpc.stream_stream_rpc_method_handler(
+                    servicer.CompareFiles,
+                    request_deserializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.FromString,
+                    response_serializer=splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.SerializeToString,
             ),
             'Activate': grpc.unary_unary_rpc_method_handler(
                     servicer.Activate,
@@ -725,6 +777,87 @@ class Node(object):
             '/splitaudit.v1.Node/GetState',
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.SerializeToString,
             splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadBlueprint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/splitaudit.v1.Node/ReadBlueprint',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.StateName.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Json.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunState(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splitaudit.v1.Node/RunState',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompareFiles(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/splitaudit.v1.Node/CompareFiles',
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.Packet.SerializeToString,
+            splitaudit__common_dot_rpc_dot_v1_dot_node__pb2.JobEvent.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1537,7 +1670,7 @@ class ClassifierServicer(object):
     """
 
     def ClassifyMany(self, request_iterator, context):
-        """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
+        """Each input is the bytes of one file, as a uint8 tensor that is named after the file.
         Each message gets one answer for all its files, before the next message is read.
         For low latency, keep the stream open.
         """

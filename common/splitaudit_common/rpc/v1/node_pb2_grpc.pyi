@@ -100,6 +100,26 @@ class NodeStub:
         splitaudit_common.rpc.v1.node_pb2.Packet,
     ]
 
+    ReadBlueprint: grpc.UnaryStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.StateName,
+        splitaudit_common.rpc.v1.node_pb2.Json,
+    ]
+    """The half as ONNX graphs with no weights, as a Blueprint. If a state is named, it has that one's classes."""
+
+    RunState: grpc.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Packet,
+        splitaudit_common.rpc.v1.node_pb2.Packet,
+    ]
+    """Runs a state on the tensors of each message, which carries `trial`. An export is checked against this."""
+
+    CompareFiles: grpc.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Packet,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: runs two whole ONNX models on test samples, and gives only counts, as a FileComparison.
+    The one message carries `trial`, and has each file as a uint8 tensor.
+    """
+
     Activate: grpc.UnaryUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.ActivateRequest,
         splitaudit_common.rpc.v1.node_pb2.Empty,
@@ -248,6 +268,26 @@ class NodeAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.StateName,
         splitaudit_common.rpc.v1.node_pb2.Packet,
     ]
+
+    ReadBlueprint: grpc.aio.UnaryStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.StateName,
+        splitaudit_common.rpc.v1.node_pb2.Json,
+    ]
+    """The half as ONNX graphs with no weights, as a Blueprint. If a state is named, it has that one's classes."""
+
+    RunState: grpc.aio.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Packet,
+        splitaudit_common.rpc.v1.node_pb2.Packet,
+    ]
+    """Runs a state on the tensors of each message, which carries `trial`. An export is checked against this."""
+
+    CompareFiles: grpc.aio.StreamStreamMultiCallable[
+        splitaudit_common.rpc.v1.node_pb2.Packet,
+        splitaudit_common.rpc.v1.node_pb2.JobEvent,
+    ]
+    """Edges only: runs two whole ONNX models on test samples, and gives only counts, as a FileComparison.
+    The one message carries `trial`, and has each file as a uint8 tensor.
+    """
 
     Activate: grpc.aio.UnaryUnaryMultiCallable[
         splitaudit_common.rpc.v1.node_pb2.ActivateRequest,
@@ -419,6 +459,32 @@ class NodeServicer(metaclass=abc.ABCMeta):
         request: splitaudit_common.rpc.v1.node_pb2.StateName,
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Packet], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Packet]]: ...
+
+    @abc.abstractmethod
+    def ReadBlueprint(
+        self,
+        request: splitaudit_common.rpc.v1.node_pb2.StateName,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Json], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Json]]:
+        """The half as ONNX graphs with no weights, as a Blueprint. If a state is named, it has that one's classes."""
+
+    @abc.abstractmethod
+    def RunState(
+        self,
+        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Packet],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Packet], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Packet]]:
+        """Runs a state on the tensors of each message, which carries `trial`. An export is checked against this."""
+
+    @abc.abstractmethod
+    def CompareFiles(
+        self,
+        request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Packet],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.JobEvent], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.JobEvent]]:
+        """Edges only: runs two whole ONNX models on test samples, and gives only counts, as a FileComparison.
+        The one message carries `trial`, and has each file as a uint8 tensor.
+        """
 
     @abc.abstractmethod
     def Activate(
@@ -743,7 +809,7 @@ class ClassifierStub:
         splitaudit_common.rpc.v1.node_pb2.Packet,
         splitaudit_common.rpc.v1.node_pb2.Predictions,
     ]
-    """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
+    """Each input is the bytes of one file, as a uint8 tensor that is named after the file.
     Each message gets one answer for all its files, before the next message is read.
     For low latency, keep the stream open.
     """
@@ -755,7 +821,7 @@ class ClassifierAsyncStub:
         splitaudit_common.rpc.v1.node_pb2.Packet,
         splitaudit_common.rpc.v1.node_pb2.Predictions,
     ]
-    """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
+    """Each input is the bytes of one file, as a uint8 tensor that is named after the file.
     Each message gets one answer for all its files, before the next message is read.
     For low latency, keep the stream open.
     """
@@ -769,7 +835,7 @@ class ClassifierServicer(metaclass=abc.ABCMeta):
         request_iterator: _MaybeAsyncIterator[splitaudit_common.rpc.v1.node_pb2.Packet],
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[splitaudit_common.rpc.v1.node_pb2.Predictions], collections.abc.AsyncIterator[splitaudit_common.rpc.v1.node_pb2.Predictions]]:
-        """Each input is the bytes of one image file, as a uint8 tensor that is named after the file.
+        """Each input is the bytes of one file, as a uint8 tensor that is named after the file.
         Each message gets one answer for all its files, before the next message is read.
         For low latency, keep the stream open.
         """

@@ -13,6 +13,8 @@ from splitaudit.inputs.checkpoints.reading import class_names
 from splitaudit_common.errors import InputError, listing
 from splitaudit_common.evidence.manifest import Manifest, TensorEntry
 from splitaudit_common.names import find_name
+from splitaudit_common.states.state import entry_of
+from splitaudit_common.user_code import is_onnx
 
 logger = logging.getLogger("splitaudit.notes")
 NEVER_PREDICTED = -1e4  # This is the bias of an output that the checkpoint's head does not have.
@@ -74,6 +76,23 @@ def _fitted(path: Path, key: str, tensor: Tensor | None, entry: TensorEntry) -> 
     return tensor
 
 
+def _tensors_of_onnx(path: Path, entries: Mapping[str, TensorEntry]) -> dict[str, Tensor]:
+    from splitaudit_common.models.onnx_files.module import WIRING
+    from splitaudit_common.models.onnx_files.reading import read_module
+
+    if WIRING not in entries:
+        raise InputError(
+            f"{path} is an ONNX file, which holds no checkpoint of this model. To judge it, give only "
+            "ONNX files and --data, with no --model or --site. To learn which version it is, use `identify`."
+        )
+    tensors = read_module(path).state_dict()
+    shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
+    is_wired_alike = entry_of(tensors[WIRING], "buffer").has_the_values_of(entries[WIRING])
+    if not is_wired_alike or shapes != {key: entry.shape for key, entry in entries.items()}:
+        raise InputError(f"{path} has other layers than the first file. Export both in the same way.")
+    return tensors
+
+
 def load_checkpoint(path: Path, layouts: Sequence[Manifest], how: Reading) -> list[dict[str, Tensor]]:
     """Returns the tensors of each half."""
     return match_checkpoint(path, layouts, how)[0]
@@ -85,6 +104,9 @@ def match_checkpoint(
     """Returns the tensors of each half, and the names of what was ignored in the checkpoint."""
     entries = {key: entry for layout in layouts for key, entry in layout.tensors.items()}
     fresh, classes = dict(how.fresh_head or {}), layouts[0].classes
+    if is_onnx(path):
+        whole = _tensors_of_onnx(path, entries)
+        return [{key: whole[key] for key in layout.tensors} for layout in layouts], ()
     matched = find_in(path, {key: entry.shape for key, entry in entries.items()}, how.key, optional=fresh)
     tensors, head = dict(matched.tensors), f"{how.head}.weight"
     if any(key not in tensors or tensors[key].shape != seeded.shape for key, seeded in fresh.items()):

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from splitaudit.cluster.config import CREDENTIALS, DIALS_OUT
 from splitaudit.cluster.fleet import Fleet
+from splitaudit.provision.blueprints import require_fit_for_an_edge, write_blueprint
 from splitaudit.provision.identity.authority import authority_of, editing, key_fingerprint, read_request
 from splitaudit.provision.inventory import RESERVED, EdgeHost
 from splitaudit_common.config import OWN_MARK_KEY, SERVER, DataConfig, NodeConfig
 from splitaudit_common.documents import Document, checked, write_toml
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, NodeError
+from splitaudit_common.evidence.blueprint import Blueprint
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.certificates import Holder, certificate_pem
 from splitaudit_common.registry import transitions
@@ -38,6 +40,20 @@ def _check_free(fleet: Fleet, host: EdgeHost, folder: Path) -> None:
         raise InputError(f"{folder} already holds a node.toml. Choose another folder with --out.")
 
 
+def _blueprint_of_an_edge(fleet: Fleet) -> Blueprint:
+    """Asks an edge and not the server, whose graph might pass the samples themselves across the cut."""
+    faults = []
+    for edge in fleet.edges():
+        try:
+            blueprint = fleet.nodes[edge].read_blueprint()
+        except NodeError as error:
+            faults.append(str(error))
+        else:
+            require_fit_for_an_edge(blueprint)
+            return blueprint
+    raise NodeError(f"a new edge on ONNX Runtime gets its half from another edge: {'; '.join(faults[:3])}")
+
+
 def add_edge(
     site: Path | str,
     name: str,
@@ -51,6 +67,7 @@ def add_edge(
     subject_column: str = "",
     marks: bool = False,
     device: str = "cpu",
+    runtime: str = "auto",
     server: str | None = None,
     out: Path | str | None = None,
 ) -> Joined:
@@ -58,7 +75,7 @@ def add_edge(
 
     Without an `address`, it dials out.
     """
-    host = checked(EdgeHost, name=name, address=address, proxy=proxy)
+    host = checked(EdgeHost, name=name, address=address, proxy=proxy, runtime=runtime)
     source = checked(
         DataConfig,
         source=data,
@@ -71,9 +88,12 @@ def add_edge(
         folder = Path(out) if out else fleet.folder / name
         _check_free(fleet, host, folder)
         model = fleet.server.read_model()
+        blueprint = _blueprint_of_an_edge(fleet) if runtime == "onnx" else None
         fleet.change(transitions.Enlist(edges=(*fleet.edges(), name)))
     files, notes = CREDENTIALS, []
-    if ".py:" in model.source or model.source.startswith(HUGGING_FACE):
+    if blueprint:
+        write_blueprint(blueprint, folder)
+    elif ".py:" in model.source or model.source.startswith(HUGGING_FACE):
         model = model.model_copy(
             update={"source": re.sub(rf"^{HUGGING_FACE}/.*", f"{HUGGING_FACE}./model", model.source)}
         )
@@ -93,6 +113,7 @@ def add_edge(
         proxy=proxy,
         store=Path("store"),
         device=device,
+        runtime=runtime,
         tls=files,
         model=model,
         data=source,

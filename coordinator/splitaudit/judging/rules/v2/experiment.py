@@ -55,9 +55,13 @@ class Experiment(experiment.Experiment):
         self.retrains = self.find_retrains()
         if not self.has_before:
             return
-        if not self.forget.classes and not self.logged:
+        if not self.forget.classes and not self.logged and self.can_be_tuned():
             self.finetuned = self._tuned(self.repairer.retain_edge, self.after, thresholds.FINE_TUNING)
         self.plan_relearning_and_probes()
+
+    def can_be_tuned(self) -> bool:
+        """Rules 2 always ask for a fine-tune, and a node that takes no gradients then refuses."""
+        return True
 
     def plan_relearning_and_probes(self) -> None:
         evidence, models = self.repairer.evidence, (self.after, *self.references)

@@ -41,6 +41,10 @@ class Experiment(experiment.Experiment):
     def is_logged_reference(self, pair: Pair) -> bool:
         return pair in self.retrains and not (self.lineages.bases(pair) or self.lineages.declared(pair))
 
+    def can_be_tuned(self) -> bool:
+        nodes = self.site.attestation.nodes
+        return all(nodes[node].measurement.takes_gradients for node in (self.repairer.retain_edge, SERVER))
+
     def plan_relearning_and_probes(self) -> None:
         pass
 

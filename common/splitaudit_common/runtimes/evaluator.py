@@ -1,26 +1,26 @@
-"""Measures many states on batch after batch, with a chunk of the batch for each core.
+"""Measures many states in torch, on batch after batch, with a chunk of the batch for each core.
 
-BatchNorm is never folded into a convolution. That rounds otherwise than what is served, and a crafted state
-can amplify the difference until it hides a class.
+BatchNorm is never folded into a convolution here. That rounds otherwise than torch serves, and a crafted
+state can amplify the difference until it hides a class.
 """
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from splitaudit_common.models.cutting import SAMPLES
 from splitaudit_common.models.half import Half
 from splitaudit_common.models.pooling import is_plain
 from splitaudit_common.models.sharing import Lane, SharedForward
-from splitaudit_common.models.sizes import bytes_of, sample_bytes
-from splitaudit_common.node import cores
+from splitaudit_common.models.sizes import sample_bytes
+from splitaudit_common.runtimes import cores
+from splitaudit_common.runtimes.runtime import Results
+from splitaudit_common.states.tensors import bytes_of
 
-Results = Iterator[tuple[int, list[Any]]]
 # This is the size of a chunk's largest activation. Smaller chunks lose more on calls than the cache saves.
 CHUNK_BYTES = 6 << 20
 MOST_WEIGHT_BYTES = 4 << 20  # Larger models run whole, since each chunk reads all the weights again.
@@ -35,14 +35,12 @@ def _workers() -> ThreadPoolExecutor:
 def _takes_chunks(half: Half) -> bool:
     """Tells whether this half is safe to run in chunks, and small enough to gain by it."""
     graph = half.graph
-    ends = [half.examples[node] for node in (*graph.inputs, *graph.outputs)]
-    by_sample = all(end is not None and end.shape[:1] == (SAMPLES,) for end in ends)
     called = (half.module_at(number) for number in range(len(graph.steps)))
     layers = [layer for module in called if module is not None for layer in module.modules()]
     # Chunks run on several threads at once, which a user's own layers may not bear.
     stateless = all(type(layer).__module__.startswith("torch.nn.") and is_plain(layer) for layer in layers)
     small = bytes_of(half.layout.tensors.values()) <= MOST_WEIGHT_BYTES
-    return half.device.type == "cpu" and by_sample and stateless and small
+    return half.device.type == "cpu" and half.is_by_sample and stateless and small
 
 
 def _advance(walk: Results, threads: int) -> tuple[int, list[Any]] | None:

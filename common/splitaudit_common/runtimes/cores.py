@@ -1,12 +1,12 @@
 """Limits how many cores one thread's computation may use."""
 
 import ctypes
-import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from urllib.parse import unquote
 
 import torch
+
+from splitaudit_common.states.tensors import AnyTensor
 
 SMALL_BYTES = 64 << 10
 # OpenMP's own setting holds for one thread. torch.set_num_threads would also slow the jobs beside it.
@@ -28,15 +28,8 @@ def one_core() -> AbstractContextManager[None]:
     return at_most(1)
 
 
-def cores_for(inputs: torch.Tensor) -> AbstractContextManager[None]:
+def cores_for(inputs: AnyTensor) -> AbstractContextManager[None]:
     return one_core() if inputs.nbytes <= SMALL_BYTES else nullcontext()
-
-
-def is_on_this_machine(address: str) -> bool:
-    """Tells whether a node's address, or gRPC's name for a peer, is a loopback address."""
-    return bool(
-        re.match(r"(ipv[46]:)?(127\.[\d.]+|localhost|\[::1]|\[::ffff:127\.[\d.]+]):", unquote(address))
-    )
 
 
 def shared_if(beside_the_other_side: bool) -> AbstractContextManager[None]:
