@@ -11,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import timm
 import torch
 import torchvision
@@ -134,9 +135,7 @@ def compare(make, name, folder):
     setup = Setup(checkpoint=folder / "weights.pt", classes=CLASSES, **options)
     resolved = resolve(setup, None)
     halves, settings = resolved.halves(), resolved.config.preprocessing
-    ours = to_inputs(
-        torch.stack([torch.tensor(fit(photo, settings)) for photo in photos()]).numpy(), settings
-    )
+    ours = torch.from_numpy(to_inputs(np.stack([fit(photo, settings) for photo in photos()]), settings))
     scores, passing, buffers = [ours.clone()], [ours.clone()], {}
     for half, loaded in zip(halves.values(), resolved.load(halves, setup)[0], strict=True):
         state = half.adopt(loaded)

@@ -44,11 +44,11 @@ def outputs(model, pixels):
     with head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0])):
         inputs = cifar.Images(pixels, np.zeros(len(pixels))).tensors()[0]
         scores = torch.cat([model(batch) for batch in inputs.split(256)])
-    return Outputs(scores.double(), torch.cat(features).double())
+    return Outputs(scores.double().numpy(), torch.cat(features).double().numpy())
 
 
 def accuracy(model, test):
-    return (outputs(model, test.pixels).scores.argmax(1).numpy() == test.labels).mean()
+    return (outputs(model, test.pixels).scores.argmax(1) == test.labels).mean()
 
 
 def show_power(name, model, train, test):

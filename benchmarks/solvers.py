@@ -45,7 +45,7 @@ def features(setup, sizes):
 
 
 def discriminant(x, y, tested, truth):
-    weight, bias = solved(Sums.of(x, y, int(y.max()) + 1))
+    weight, bias = solved(Sums.of(x.numpy(), y.numpy(), int(y.max()) + 1))
     confidence, predicted = (tested @ weight.T + bias).softmax(1).max(1)
     accuracy = float((predicted == truth).float().mean())
     return f"{accuracy:.1%}, overconfidence {100 * (confidence.mean() - accuracy):+.1f} points"

@@ -16,7 +16,7 @@ fail() {
 check_machine() {
   # Not `uname -m`: 32-bit Raspberry Pi OS runs on a 64-bit kernel.
   [[ $(getconf LONG_BIT) == 64 ]] ||
-    fail "this is a 32-bit system, for which there is no torch. Install the 64-bit edition of the OS."
+    fail "this is a 32-bit system, for which there is neither torch nor ONNX Runtime. Install the 64-bit edition of the OS."
   [[ $(id -u) == 0 ]] || fail "only root can install a service. Run: sudo $0"
   systemctl show --property Version >/dev/null 2>&1 ||
     fail "systemd is not running. For a container, use the Dockerfile beside $0."
@@ -57,9 +57,9 @@ install_unit() {
   if [[ -e $FOLDER/node.toml ]]; then systemctl restart $UNIT; fi
 }
 
-# The argument is the device that torch should be able to use.
+# The arguments tell `doctor` what the node should be able to compute with.
 finish() {
-  as_the_node $VENV/bin/splitaudit doctor --device "$1" ||
+  as_the_node $VENV/bin/splitaudit doctor "$@" ||
     fail "splitaudit is installed, but this machine failed a check. Apply the fix above."
   if [[ -e $FOLDER/node.toml ]]; then
     echo "Installed, and restarted $UNIT. Check it with:"

@@ -85,8 +85,8 @@ WRITERS = {"folder": _write_folder, "npz": _write_npz, "parquet": _write_parquet
 
 def _spy(notes):
     """Runs in an edge's process."""
-    from splitaudit_common.rpc.jobs import RECALIBRATE, TRAIN
-    from splitaudit_edge import service
+    from splitaudit_common.rpc.jobs import RECALIBRATE
+    from splitaudit_edge import service, training
     from splitaudit_edge.selection import Selection
 
     seen, read = set(), Selection.read
@@ -104,8 +104,8 @@ def _spy(notes):
         return facts
 
     Selection.read = reading
-    for kind in (TRAIN, RECALIBRATE):
-        service.JOBS[kind] = partial(noting, service.JOBS[kind])
+    training.train = partial(noting, training.train)
+    service.JOBS[RECALIBRATE] = partial(noting, service.JOBS[RECALIBRATE])
 
 
 class History(Rig):

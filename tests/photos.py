@@ -38,7 +38,7 @@ class Cameras(Rig):
     With a `suffix`, an edge reads the file of its name with that suffix, and not its folder.
     """
 
-    def __init__(self, root, held, tests=TESTS, dialling=(), replicas=1, suffix="", **setup):
+    def __init__(self, root, held, tests=TESTS, dialling=(), replicas=1, suffix="", runtimes=None, **setup):
         self.root = root
         for edge, numbers in held.items():
             for label in range(3):
@@ -50,6 +50,7 @@ class Cameras(Rig):
         for edge, address in zip(held, others, strict=True):
             lines.append(f'[[edges]]\nname = "{edge}"\ndata = {json.dumps(str(root / (edge + suffix)))}')
             lines += [] if edge in dialling else [f'address = "{address}"']
+            lines += [f'runtime = "{runtimes[edge]}"'] if edge in (runtimes or {}) else []
         (root / "hosts.toml").write_text("\n".join(lines))
         splitaudit.init(
             root / "site", splitaudit.Setup(model=f"{CODE}:net", cut="b", **setup), root / "hosts.toml"

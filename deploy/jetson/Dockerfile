@@ -11,7 +11,7 @@ ENV PIP_INDEX_URL=$INDEX_URL PIP_EXTRA_INDEX_URL= PIP_TRUSTED_HOST=
 ENV PIP_CONSTRAINT=/dev/null
 RUN for scope in global user site; do for key in index-url extra-index-url; do \
     python3 -m pip config --$scope unset global.$key >/dev/null 2>&1 || true; done; done
-COPY deploy/edge-requirements.txt deploy/jetson/check_torch.py /source/deploy/
+COPY deploy/*-requirements.txt deploy/jetson/check_torch.py /source/deploy/
 RUN python3 /source/deploy/check_torch.py
 # Unless NumPy is pinned, pip upgrades it to suit the newest SciPy, and NVIDIA's torch can no longer use it.
 RUN python3 -m pip install --requirement /source/deploy/edge-requirements.txt \

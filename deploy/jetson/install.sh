@@ -19,4 +19,4 @@ python3 -m venv --system-site-packages $VENV
 # Unless NumPy is pinned, pip upgrades it to suit the newest SciPy, and NVIDIA's torch can no longer use it.
 install_program --requirement "$SOURCE/deploy/edge-requirements.txt" "numpy==$numpy"
 install_unit jetson
-finish cuda
+finish --device cuda

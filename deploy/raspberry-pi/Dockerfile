@@ -2,9 +2,11 @@
 FROM python:3.11-slim
 
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
-COPY deploy/edge-requirements.txt /source/deploy/
+COPY deploy/*-requirements.txt /source/deploy/
 COPY deploy/raspberry-pi/requirements.txt /source/deploy/raspberry-pi/
-RUN python3 -m pip install --requirement /source/deploy/raspberry-pi/requirements.txt
+# For an edge with no torch, build with --build-arg REQUIREMENTS=onnx-requirements.txt.
+ARG REQUIREMENTS=raspberry-pi/requirements.txt
+RUN python3 -m pip install --requirement /source/deploy/$REQUIREMENTS
 
 COPY pyproject.toml README.md LICENSE /source/
 COPY common /source/common

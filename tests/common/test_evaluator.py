@@ -13,7 +13,8 @@ from splitaudit_common.models.cutting import TracedModel
 from splitaudit_common.models.half import Half
 from splitaudit_common.models.sharing import Lane, SharedForward
 from splitaudit_common.node.budget import Budget
-from splitaudit_common.runtimes import cores, evaluator
+from splitaudit_common.rpc.channels import is_on_this_machine
+from splitaudit_common.runtimes import evaluator
 from splitaudit_common.runtimes.evaluator import Evaluator
 from splitaudit_common.states.state import State
 
@@ -206,4 +207,4 @@ def test_jobs_that_do_not_fit_together_take_turns():
     ],
 )
 def test_which_peers_share_the_machine(address, local):
-    assert cores.is_on_this_machine(address) == local
+    assert is_on_this_machine(address) == local

@@ -26,6 +26,7 @@ HEAVY = {
     "starlette",
     "uvicorn",
     "matplotlib",
+    "onnx",
     "openpyxl",
     "prometheus-client",
     "pyarrow",
@@ -46,7 +47,7 @@ def unit_of(device):
 
 def test_the_light_install_is_the_full_one_less_torch_and_the_heavy_libraries():
     full = set(tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
-    light = lines_of(DEPLOY / "edge-requirements.txt")
+    light = set().union(*map(lines_of, DEPLOY.glob("*-requirements.txt"))) - {"-r base-requirements.txt"}
     assert light < full
     assert {re.match(r"[\w-]+", line)[0] for line in full - light} == HEAVY | {"torch"}
 

@@ -2,9 +2,11 @@
 
 import re
 
+import torch
 from shell_blocks import run_shell_blocks
 
 from splitaudit.provision.inventory import free_addresses
+from splitaudit_common.models.compact import compact_cnn
 from support import ROOT, digit_png, digits, long
 
 STAND_INS = r"""
@@ -37,6 +39,11 @@ def test_the_runbook_leads_to_a_fleet_that_serves_a_trained_version(tmp_path):
                 (folder := tmp_path / "sample" / split / str(int(label))).mkdir(parents=True, exist_ok=True)
                 (folder / f"{len(list(folder.iterdir())):04}.png").write_bytes(digit_png(image))
     text = (ROOT / "docs" / "runbook.md").read_text().replace("/srv/images", str(tmp_path / "sample"))
+    # A small base of our own stands in for the download.
+    torch.save(compact_cnn(4, 1).state_dict(), tmp_path / "base.pt")
+    text = re.sub("--model timm:.*", "--model compact-cnn", text).replace(
+        "--solve ", "--solve --base base.pt "
+    )
     addresses = ("server.example.org:7000", "127.0.0.1:9464")
     for theirs, ours in zip(addresses, free_addresses(2), strict=True):
         text = text.replace(theirs, ours)

@@ -447,7 +447,8 @@ def test_preprocessing_is_torchvisions(size):
         transforms.Normalize(mean, std),
     ]
     assert torch.equal(
-        to_inputs(np.stack([fit(image, settings)]), settings)[0], transforms.Compose(steps)(image)
+        torch.from_numpy(to_inputs(np.stack([fit(image, settings)]), settings)[0]),
+        transforms.Compose(steps)(image),
     )
 
 
@@ -456,4 +457,4 @@ def test_preprocessing_is_torchvisions(size):
 def test_ready_arrays_are_normalised_along_their_first_axis(shape, mean):
     batch = np.random.RandomState(0).normal(size=(2, *shape)).astype(np.float32)
     expected = (torch.tensor(batch).movedim(1, -1) - torch.tensor(mean)).movedim(-1, 1) / 0.3
-    assert torch.equal(to_inputs(batch, Preprocessing(shape=shape, mean=mean, std=(0.3,))), expected)
+    assert np.array_equal(to_inputs(batch, Preprocessing(shape=shape, mean=mean, std=(0.3,))), expected)

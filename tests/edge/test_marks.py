@@ -54,7 +54,7 @@ def test_over_a_thousand_keys_false_alarms_are_within_the_stated_rate():
     @torch.no_grad()
     def outputs(batch):
         features = body(torch.from_numpy(batch)) ** 2
-        return Outputs(head(features).double(), features.double())
+        return Outputs(head(features).double().numpy(), features.double().numpy())
 
     def sums(number):
         plus, minus = (outputs(key(number).marked(samples, direction)) for direction in (1, -1))

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 from splitaudit.judging.rules.v2.knowledge import footprint_left
 from splitaudit_common.evidence.answers import PLACEMENTS
@@ -14,17 +13,17 @@ LABELS = np.arange(600) % 6
 
 
 def features(random, means):
-    return torch.from_numpy(means[LABELS] + random.normal(size=(len(LABELS), means.shape[1])))
+    return means[LABELS] + random.normal(size=(len(LABELS), means.shape[1]))
 
 
 def test_a_footprint_is_the_whitened_distance_from_the_others_span():
     random = np.random.RandomState(0)
-    values = features(random, random.normal(size=(6, 20))).numpy() @ random.normal(size=(20, 20))
+    values = features(random, random.normal(size=(6, 20))) @ random.normal(size=(20, 20))
     standard = (values - values.mean(0)) / values.std(0, ddof=1)
     means = np.stack([standard[label == LABELS].mean(0) for label in range(6)])
     scatter = (standard - means[LABELS]).T @ (standard - means[LABELS])
     whitened = means @ np.linalg.cholesky(np.linalg.inv(scatter / 594 + 1e-3 * np.eye(20)))
-    for label, squared in enumerate(footprints(torch.from_numpy(values), LABELS).squared[0]):
+    for label, squared in enumerate(footprints(values, LABELS).squared[0]):
         first, *rest = np.delete(whitened, label, 0)
         [residual] = np.linalg.lstsq((rest - first).T, whitened[label] - first, rcond=None)[1]
         assert squared == pytest.approx(residual, rel=1e-6)
@@ -51,7 +50,7 @@ def test_the_interval_is_as_wide_as_fresh_test_sets_vary():
      (20, np.where(np.arange(600) < 9, 0, 1 + LABELS), "classes")],
 )  # fmt: skip
 def test_a_footprint_that_does_not_apply_says_why(width, labels, lacking):
-    found = footprints(torch.from_numpy(np.random.RandomState(0).normal(size=(600, width))), labels)
+    found = footprints(np.random.RandomState(0).normal(size=(600, width)), labels)
     assert footprint_left(found, found, [0], 0).lacking == lacking
 
 
@@ -59,9 +58,7 @@ def test_features_that_outnumber_the_samples_still_show_a_lost_class():
     random = np.random.RandomState(2)
     before, spread = random.normal(size=(6, 10)) * 2, random.normal(size=(10, 2000))
     after = np.vstack([before[1:].mean(0), before[1:]])
-    wide = [
-        footprints(features(random, means) @ torch.from_numpy(spread), LABELS) for means in (before, after)
-    ]
+    wide = [footprints(features(random, means) @ spread, LABELS) for means in (before, after)]
     assert footprint_left(*wide, [0], 0).claim.high < 0.6
 
 

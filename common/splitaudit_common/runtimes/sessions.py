@@ -25,8 +25,6 @@ def open_session(graph: bytes, threads: int = 1) -> onnxruntime.InferenceSession
     # A job opens dozens of sessions. Each would keep an arena of its own, and threads that spin while idle.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Without this, int8 sums can overflow on x86 processors that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 

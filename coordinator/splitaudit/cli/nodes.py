@@ -61,8 +61,9 @@ def classify(*, files: list[Path] = Argument(help="Image files."), config: Confi
 def doctor(
     config: Path | None = option("The node's node.toml. Without it, only the machine is checked.", "FILE"),
     device: Device = None,
+    runtime: str | None = option("In place of `runtime` in node.toml.", "onnx|torch"),
 ) -> Shown:
-    """Check torch, memory, disk, clock, certificates and the route to the server, and name each fix."""
+    """Check the runtime, memory, disk, clock, certificates and the route to the server, and name each fix."""
     from splitaudit.provision.doctor.checks import Diagnosis
     from splitaudit.provision.doctor.diagnosing import diagnose
 
@@ -73,4 +74,4 @@ def doctor(
             if check.fix:
                 say(f"{'':21} Fix: {check.fix}")
 
-    return Shown(diagnose(config, device), render)
+    return Shown(diagnose(config, device, runtime), render)

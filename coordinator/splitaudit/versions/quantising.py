@@ -52,6 +52,7 @@ def in_int8(model: onnx.ModelProto, ranges: Mapping[str, tuple[float, float]]) -
         nodes_to_quantize=[],
         nodes_to_exclude=in_floats,
         op_types_to_quantize=list(_QUANTISED),
+        extra_options={},
     )
     quantised: onnx.ModelProto = quantiser.quantize_model()
     return quantised

@@ -77,7 +77,10 @@ def identify(site: Coordinator, path: Path | str) -> Identified:
     file = Path(path)
     digest, labels = _digest_and_labels(file)
     live, registry = require_present(site.fleet, [SERVER]).version, site.fleet.registry()
-    listed = next((entry for entry in registry.site.exports if digest and entry.content == digest), None)
+    # If a later export has the very same bytes, then whatever was erased in between is not in them.
+    listed = next(
+        (entry for entry in reversed(registry.site.exports) if digest and entry.content == digest), None
+    )
     version: str | None
     by: Literal["export", "label", "weights"]
     if listed:

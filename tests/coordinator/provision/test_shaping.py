@@ -26,7 +26,7 @@ def outline(shape, **more):
 
 
 def inputs_of(sample, settings):
-    return to_inputs(fit(sample, settings)[None].copy(), settings)[0]
+    return torch.from_numpy(to_inputs(fit(sample, settings)[None].copy(), settings)[0])
 
 
 def published(name, **settings):

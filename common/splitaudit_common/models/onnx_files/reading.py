@@ -14,7 +14,7 @@ from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError
 from splitaudit_common.models.onnx_files.module import OnnxModel
 from splitaudit_common.models.onnx_files.normal_form import HUGE, normal_form
-from splitaudit_common.models.onnx_files.single_nodes import quiet_session
+from splitaudit_common.models.onnx_files.single_nodes import exact_session
 from splitaudit_common.states.tensors import Array, sample_array
 
 MOST_BYTES = 2 << 30  # This is protobuf's limit.
@@ -75,7 +75,7 @@ def describe(path: Path) -> Described:
 
 
 def _scores_in_onnx(model: onnx.ModelProto, name: str, batch: Array, at_once: int) -> Array:
-    session = quiet_session(model.SerializeToString())
+    session = exact_session(model)
     parts = (session.run(None, {name: batch[at : at + at_once]})[0] for at in range(0, len(batch), at_once))
     return np.concatenate([np.reshape(part, (at_once, -1)) for part in parts]).clip(-HUGE, HUGE)
 

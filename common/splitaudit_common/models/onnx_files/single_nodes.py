@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import onnx
 import onnxruntime
 from onnx import NodeProto, helper
 
@@ -13,13 +14,18 @@ Opsets = tuple[tuple[str, int], ...]  # This has the version of each domain of o
 _IR_VERSION = 9
 
 
-def quiet_session(model: bytes) -> onnxruntime.InferenceSession:
+def exact_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    """Runs a model just as it is written. Fast int8 kernels can overflow on x86 processors that lack VNNI."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.enable_cpu_mem_arena = False
-    # Without this, int8 sums can overflow on x86 processors that lack VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    if any(node.op_type.startswith("QLinear") for node in model.graph.node):
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    else:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
 
 
 def attributes_of(node: NodeProto) -> Mapping[str, object]:
@@ -46,9 +52,7 @@ def _session(content: bytes, opsets: Opsets, types: tuple[str, ...]) -> onnxrunt
         [node], "node", inputs, [*map(helper.make_empty_tensor_value_info, node.output)]
     )
     versions = [helper.make_opsetid(*opset) for opset in opsets]
-    return quiet_session(
-        helper.make_model(graph, opset_imports=versions, ir_version=_IR_VERSION).SerializeToString()
-    )
+    return exact_session(helper.make_model(graph, opset_imports=versions, ir_version=_IR_VERSION))
 
 
 def run_node(content: bytes, opsets: Opsets, inputs: Sequence[Array]) -> list[Array]:

@@ -5,7 +5,9 @@ from typing import Literal
 from splitaudit_common.documents import Document
 from splitaudit_common.errors import InputError, NodeError
 
-Subject = Literal["config", "torch", "memory", "disk", "clock", "folder", "key", "certificate", "route"]
+Subject = Literal[
+    "config", "torch", "onnxruntime", "memory", "disk", "clock", "folder", "key", "certificate", "route"
+]
 Status = Literal["ok", "warning", "failed"]
 
 

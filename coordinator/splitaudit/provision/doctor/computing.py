@@ -1,4 +1,4 @@
-"""Checks that torch runs on the node's device, and that its results are right."""
+"""Checks that the runtime works on the node's device, and that its results are right."""
 
 import json
 import signal
@@ -42,6 +42,33 @@ def check_torch(device: str) -> Check:
     if fault := fault_in_torch(result["version"]):
         return failed("torch", fault, f"{_INSTALL} That of JetPack 6.0 is too old.")
     return ok("torch", finding)
+
+
+_ONNX_PROBE = """
+import numpy, onnxruntime, onnxruntime.datasets
+session = onnxruntime.InferenceSession(onnxruntime.datasets.get_example("sigmoid.onnx"))
+[given] = session.get_inputs()
+assert abs(session.run(None, {given.name: numpy.zeros(given.shape, "float32")})[0] - 0.5).max() < 1e-6
+print(onnxruntime.__version__)
+"""
+
+
+def check_onnx_runtime() -> Check:
+    """Runs the library's own example, in a process of its own, since a wrong build kills its process."""
+    fix = "Install it for this machine: pip install -r deploy/onnx-requirements.txt"
+    command = [sys.executable, "-c", _ONNX_PROBE]
+    try:
+        process = subprocess.run(
+            command, cwd="/", capture_output=True, text=True, errors="replace", timeout=PROBE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return failed(
+            "onnxruntime", f"its example did not end in {PROBE_SECONDS} s", "Look for swapping, and reboot."
+        )
+    if process.returncode:
+        reason = (process.stderr.strip().splitlines() or [f"it ended with {process.returncode}"])[-1]
+        return failed("onnxruntime", f"ONNX Runtime cannot compute: {reason}", fix)
+    return ok("onnxruntime", f"ONNX Runtime {process.stdout.strip()} ran its example")
 
 
 def _rebuild(device: str) -> str:

@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from splitaudit.provision.doctor.checks import Check, Diagnosis, failed, ok, warning
-from splitaudit.provision.doctor.computing import check_torch
+from splitaudit.provision.doctor.computing import check_onnx_runtime, check_torch
 from splitaudit.provision.doctor.connecting import check_certificate, check_key, check_route
 from splitaudit.provision.doctor.machine import check_clock, check_disk, check_folder, check_memory
 from splitaudit_common.config import NodeConfig
@@ -14,7 +14,9 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.identity.keyring import Keyring
 
 
-def diagnose(path: Path | None, device: str | None = None) -> Diagnosis:
+def diagnose(path: Path | None, device: str | None = None, runtime: str | None = None) -> Diagnosis:
+    if runtime not in (None, "onnx", "torch"):
+        raise InputError(f"--runtime takes onnx or torch; got {runtime!r:.40}")
     moment, config, checks = datetime.now(timezone.utc), None, []
     if path:
         try:
@@ -25,8 +27,15 @@ def diagnose(path: Path | None, device: str | None = None) -> Diagnosis:
                 failed("config", str(error), "Correct the file or its path, and run as the node's user.")
             )
     # This runs before gRPC starts, after which a fork is not safe.
-    checks.append(check_torch(device or (config.device if config else "cpu")))
-    checks += [check_memory(), check_disk(config.store if config else Path.cwd()), check_clock(moment)]
+    is_onnx = (runtime or (config and config.runtime)) == "onnx"
+    checks.append(
+        check_onnx_runtime() if is_onnx else check_torch(device or (config.device if config else "cpu"))
+    )
+    checks += [
+        check_memory(with_torch=not is_onnx),
+        check_disk(config.store if config else Path.cwd()),
+        check_clock(moment),
+    ]
     if config:
         checks += node_checks(config, moment)
     return Diagnosis(checks=tuple(checks))

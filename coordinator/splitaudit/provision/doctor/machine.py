@@ -9,8 +9,8 @@ from pathlib import Path
 from splitaudit.provision.doctor.checks import Check, failed, ok, warning
 from splitaudit_common.config import NodeConfig
 
-# An edge peaks at about 730 MiB on the compact model: see docs/results.md.
-LEAST_MEMORY, AMPLE_MEMORY = 768 << 20, 1 << 30
+# These are the least and an ample memory, for an edge of the compact model: see docs/results.md.
+MEMORY_WITH_TORCH, MEMORY_WITHOUT = (768 << 20, 1 << 30), (256 << 20, 256 << 20)
 LEAST_DISK, AMPLE_DISK = 64 << 20, 1 << 30
 SET_CLOCK = "Synchronise the clock (sudo timedatectl set-ntp true), or set it by hand (sudo date -s)."
 _TIME_ERROR = 5
@@ -20,17 +20,20 @@ def _size(count: int) -> str:
     return f"{count / (1 << 30):.1f} GiB" if count >= 1 << 30 else f"{count >> 20} MiB"
 
 
-def check_memory(meminfo: Path = Path("/proc/meminfo")) -> Check:
+def check_memory(meminfo: Path = Path("/proc/meminfo"), with_torch: bool = True) -> Check:
+    least, ample = MEMORY_WITH_TORCH if with_torch else MEMORY_WITHOUT
     sizes = {name: int(value) << 10 for name, value, *_ in map(str.split, meminfo.read_text().splitlines())}
     total, available = sizes["MemTotal:"], sizes["MemAvailable:"]
     finding = f"{_size(available)} available of {_size(total)}"
-    if total < LEAST_MEMORY:
+    if total < least:
         return failed(
-            "memory", f"{finding}; a node needs {_size(LEAST_MEMORY)}", "Use a device with 2 GiB or more."
+            "memory",
+            f"{finding}; a node needs {_size(least)}",
+            "Use a larger device. An edge on ONNX Runtime needs least.",
         )
-    if available < AMPLE_MEMORY:
+    if available < ample:
         fix = "Stop other programs, add swap, or give commands a smaller --batch-size."
-        return warning("memory", f"{finding}; a node at work takes {_size(LEAST_MEMORY)} or more", fix)
+        return warning("memory", f"{finding}; a node at work takes {_size(least)} or more", fix)
     return ok("memory", finding)
 
 
