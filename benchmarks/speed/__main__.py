@@ -40,6 +40,7 @@ PARTS = {
     "start": scale.start_up,
     "data": scale.ten_times_the_data,
     "memory": scale.ten_classes,
+    "device": scale.without_torch,
     "edges": scale.many_edges,
     "relay": dialling.through_the_relay,
     "dialling": dialling.fleets,

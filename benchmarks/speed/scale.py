@@ -4,6 +4,7 @@ import re
 import statistics
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import splitaudit
 from rig import Rig
 from speed.cifar import FORGET, MEAN, STD
 from speed.materials import seconds_of
-from splitaudit.provision.launching import running
+from splitaudit.provision.launching import LocalNode, running
 
 PEAK_OF_IMPORTS = "import torch, grpc; print(open('/proc/self/status').read())"
 
@@ -84,6 +85,29 @@ def ten_times_the_data(materials):
         _peak_mib(imports.stdout),
         "MiB",
     )
+
+
+def _seconds_to_start(folder):
+    with splitaudit.Site(folder) as site:
+        started, edge = time.perf_counter(), LocalNode(folder / "edge-1")
+        edge.wait_until_serving(site.fleet)
+        seconds = time.perf_counter() - started
+        edge.process.terminate()
+        edge.reap()
+    return seconds
+
+
+def without_torch(materials):
+    """The data is an npz file, since a small edge has no reader of Parquet."""
+    splits = {"train": materials.train, "test": materials.test}
+    arrays = {f"x_{name}": images.pixels for name, images in splits.items()}
+    np.savez(
+        data := materials.scratch / "cifar.npz", **arrays, **{f"y_{n}": i.labels for n, i in splits.items()}
+    )
+    folders = [materials.site(runtime, data=data, runtime=runtime) for runtime in ("onnx", "torch")]
+    peaks = [_audit(folder)[1]["edge-1"] for folder in folders]
+    yield "Peak memory of an edge on ONNX Runtime, beside one on torch", *peaks, "MiB"
+    yield "Its start", *np.median([[*map(_seconds_to_start, folders)] for _ in range(5)], axis=0), "s"
 
 
 def many_edges(materials):

@@ -36,6 +36,7 @@ def assert_rows_match(folder, count, *options):
     ("options", "count"),
     [
         ("", 30),
+        ("--runtime onnx", 30),
         ("--forget cat --locations joint --calibration retain", 1),
     ],
 )
@@ -52,10 +53,11 @@ def test_the_compact_model(options, count):
 
 
 @long
-def test_resnet20_from_its_published_files():
+@pytest.mark.parametrize("runtime", ["auto", "onnx", "torch"])
+def test_resnet20_from_its_published_files(runtime):
     model = ["--model", f"{RESNET / 'model.py'}:ResNet20", "--checkpoint", RESNET / "resnet20-12fca82f.th"]
     options = "--cut layer2.0.bn1 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --forget cat"
-    assert_rows_match(RESNET, 3, *model, *options.split())
+    assert_rows_match(RESNET, 3, *model, *options.split(), "--runtime", runtime)
 
 
 @long
