@@ -176,7 +176,7 @@ class ErasureRequest(Document):
     retiring: bool = added(False)  # The versions that may know its data have been retired.
     revision: int = added(0)  # This counts its changes, so that the later of two copies can be told.
     tested: bool = added(False)  # Its receipt rests on tests alone, and so does not call the data erased.
-    # These int8 exports were made before it was closed.
+    # These int8 exports were made before it was closed, or before the last of its samples turned up.
     earlier_calibrations: tuple[str, ...] = added(())
 
     def may_have_calibrated(self, export: "Export") -> bool:
@@ -227,6 +227,7 @@ class Export(Document):
     file: str  # The file's name, without its folder.
     version: Digest
     content: str = added("")  # This is the SHA-256 of the file or, for ONNX, of its graph.
+    usage: str = added("")  # For ONNX, this is the SHA-256 of the classes and preprocessing in its labels.
     calibrated: Calibrated | None = added(None)
 
 
@@ -272,6 +273,10 @@ class SiteFacts(Document):
         """Returns the versions that some backup or export holds."""
         in_backups = {version for backup in self.backups for version in backup.versions}
         return in_backups | {export.version for export in self.exports}
+
+    @property
+    def calibrated_exports(self) -> tuple[str, ...]:
+        return tuple(export.id for export in self.exports if export.calibrated)
 
     def backups_beyond(self, clean: Collection[str]) -> tuple[Backup, ...]:
         """Returns the backups that hold any version which is not in `clean`."""

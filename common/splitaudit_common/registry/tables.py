@@ -247,6 +247,12 @@ class Registry:
         by_ranges = self.erasures.keys_where("state = 'closed' AND instr(body, ?)", export.id)
         return tuple(dict.fromkeys((*self.closed_but_known_to([export.version]), *by_ranges)))
 
+    def open_and_known_to(self, version: str, export: Export | None = None) -> tuple[str, ...]:
+        """Returns the open requests whose data this version, or this export of it, may know."""
+        known, is_calibrated = self.versions.get(version), bool(export and export.calibrated)
+        free_of = known.without if known and not is_calibrated else ()
+        return tuple(name for name in self.open_erasures if name not in free_of)
+
     def request_in_any_case(self, name: str) -> str | None:
         """Returns the name of the request that is called `name`, in capitals or not."""
         names = self.erasures.keys_where("key = ? COLLATE NOCASE", name)

@@ -251,14 +251,18 @@ class NoteTold(Transition):
 
 
 class NoteRelocation(Transition):
-    """Notes how many samples a request names, once an operator has said where its records are."""
+    """Notes how many samples a request names, once more is known of where its records are."""
 
     name: str
     contents: int
+    grown: bool  # Some samples have only now turned out to be the request's.
 
     def changes(self, registry: Registry) -> Changes:
-        request = registry.named_request(self.name)
-        return Changes(erasures={self.name: request.replacing(contents=self.contents)})
+        request = registry.named_request(self.name).replacing(contents=self.contents)
+        if self.grown and request.state == "closed" and (calibrated := registry.site.calibrated_exports):
+            remains = sorted({*(request.remains or ()), "exports"})
+            request = request.replacing(earlier_calibrations=calibrated, remains=remains)
+        return Changes(erasures={self.name: request})
 
 
 class AskForDeletion(Transition):
@@ -336,7 +340,6 @@ class Close(Transition):
 
     def changes(self, registry: Registry) -> Changes:
         answer, erasures, versions = _registered(registry, self.version), {}, {}
-        calibrated = tuple(export.id for export in registry.site.exports if export.calibrated)
         for name, receipt in self.receipts.items():
             request = registry.open_request(name)
             if answer.retired or name not in answer.without:
@@ -347,7 +350,7 @@ class Close(Transition):
                 state="closed",
                 version=self.version,
                 opened=self.opened[name],
-                earlier_calibrations=calibrated,
+                earlier_calibrations=registry.site.calibrated_exports,
                 **dict(receipt),
             )
         for key, known in registry.kept_or_marked_versions.items() if self.unmark_others else ():
@@ -462,9 +465,13 @@ class ListBackup(Transition):
 
 
 class ListExport(Transition):
+    """Lists a file that is about to be written, unless an erasure has overtaken the export."""
+
     export: Export
 
     def changes(self, registry: Registry) -> Changes:
+        if (known := registry.versions.get(self.export.version)) and known.retired:
+            raise InputError(f"version {short(self.export.version)} has been retired, so no file was written")
         return Changes(registry.site.replacing(exports=(*registry.site.exports, self.export)))
 
 

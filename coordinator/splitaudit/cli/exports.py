@@ -47,7 +47,13 @@ def exports(
     """List the models that were exported, with the erased data that each may still know."""
     listed = site.exports(destroyed or ())
     rows = [
-        [short(entry.id), entry.time, entry.file, short(entry.version), listing(entry.erased)]
+        [
+            short(entry.id),
+            entry.time,
+            entry.file,
+            short(entry.version),
+            listing([*entry.erased, *(f"{name} (open)" for name in entry.asked)]),
+        ]
         for entry in listed.exports
     ]
     headings = ["export", "written", "file", "version", "may know the data of"]
@@ -61,13 +67,15 @@ def _show_identity(found: "Identified") -> None:
     names = [*found.tags, *(["live"] if found.live else [])]
     version = f"version {short(found.version)}" + (f" ({listing(names)})" if names else "")
     if found.by == "label":
-        say(f"{found.file} says that it is {version}, but its graph is that of no listed export.", "yellow")
+        say(f"{found.file} says that it is {version}, but it differs from every listed export.", "yellow")
     else:
         say(f"{found.file} is {version}.")
     if found.retired:
         say(f"That version was retired on {found.retired[:10]}. Replace the file.", "red")
     if found.erased:
         say(f"It may know the data that was erased for {listing(found.erased)}.", "red")
+    if found.asked:
+        say(f"It may know the data of {listing(found.asked)}, which is still to be erased.", "yellow")
 
 
 def identify(

@@ -57,15 +57,18 @@ def _as_a_file(number: int, sample: Any) -> tuple[str, bytes]:
     from PIL import Image
 
     name, file = f"sample {number}", io.BytesIO()
-    if isinstance(sample, Image.Image) and sample.mode in PNG_MODES:
-        sample.save(file, "PNG", compress_level=0, exif=sample.getexif())
-    elif isinstance(sample, Image.Image):
-        sample.save(file, "TIFF", exif=sample.getexif(), compression="raw")
-    elif hasattr(sample, "__array__") and not np.asarray(sample).dtype.hasobject:
-        np.save(file, np.asarray(sample))
-    else:
+    if not (isinstance(sample, Image.Image) or hasattr(sample, "__array__")):
         kind = type(sample).__name__
         raise InputError(f"{name} is a {kind}. Give a PIL image, an array, or a file as (name, content).")
+    try:
+        if not isinstance(sample, Image.Image):
+            np.save(file, np.asarray(sample), allow_pickle=False)
+        elif sample.mode in PNG_MODES:
+            sample.save(file, "PNG", compress_level=0, exif=sample.getexif())
+        else:
+            sample.save(file, "TIFF", exif=sample.getexif(), compression="raw")
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"cannot read {name}: {error}") from error
     return name, file.getvalue()
 
 

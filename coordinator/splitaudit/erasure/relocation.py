@@ -58,4 +58,7 @@ def _add_samples(cluster: Cluster, request: Request, confirmed: set[str], no_oth
         released=sorted({*known.released, *released} - confirmed),
     )
     Request(request.name, request.filed, request.id_list, samples).write(cluster.fleet)
-    cluster.fleet.change(transitions.NoteRelocation(name=request.name, contents=len(samples.every)))
+    grown = not confirmed.issubset(known.samples)
+    cluster.fleet.change(
+        transitions.NoteRelocation(name=request.name, contents=len(samples.every), grown=grown)
+    )

@@ -361,6 +361,7 @@ class Backups(Document):
 
 class ListedExport(Export):
     erased: tuple[str, ...]  # It may know the data of these closed requests.
+    asked: tuple[str, ...]  # It may know the data of these open ones.
 
 
 class Exported(Named):
@@ -381,6 +382,7 @@ class Identified(Document):
     tags: tuple[str, ...] = ()
     retired: str | None = None  # This is when the version was retired.
     erased: tuple[str, ...] = ()  # It may know the data of these closed requests.
+    asked: tuple[str, ...] = ()  # It may know the data of these open ones.
 
     @property
     def exit_code(self) -> int:

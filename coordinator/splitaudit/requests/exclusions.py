@@ -246,10 +246,12 @@ def _spread_closed(cluster: Cluster, name: str) -> None:
     request = Request.read(cluster.fleet, name)
     if (samples := request.known_samples) is None:
         return
+    known = set(samples.samples)
     for edge, found in locate_on(cluster, request, _edges_with_news(cluster, name)).items():
         samples = _with_answer(samples, edge, found)
     (request := replace(request, known_samples=samples)).write(cluster.fleet)
-    cluster.fleet.change(transitions.NoteRelocation(name=name, contents=len(samples.every)))
+    grown = not known.issuperset(samples.samples)
+    cluster.fleet.change(transitions.NoteRelocation(name=name, contents=len(samples.every), grown=grown))
     exclude(cluster, request, cluster.edges)
     cluster.reports.clear()
 

@@ -12,7 +12,7 @@ from splitaudit.reports.outcomes import Exported
 from splitaudit.requests.notes import leave_notes
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import now
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence.version import Export, Version
 from splitaudit_common.files import check_out, printable_name, write_atomically
 from splitaudit_common.registry import transitions
@@ -42,11 +42,17 @@ def _checkpoint(path: Path, tensors: Mapping[str, "Tensor"]) -> bytes:
     return content.getvalue()
 
 
+def _closed(cluster: Cluster) -> dict[str, int | None]:
+    summaries = cluster.fleet.registry().summaries
+    return {name: summary.contents for name, summary in summaries.items() if summary.state == "closed"}
+
+
 def export_version(cluster: Cluster, version: Version, path: Path, int8: bool = False) -> Exported:
     """The registry and the nodes' logs note the export first, so that they know of every file that exists."""
     check_file(path, int8)
     name, nodes, comparison = printable_name(path), (cluster.edges[0], SERVER), None
     export = Export(id=secrets.token_hex(32), time=now(), file=name, version=version.digest())
+    closed = _closed(cluster)
     halves = [cluster.states.download(node, version.state_of(node), export=name) for node in nodes]
     if is_onnx(path):
         from splitaudit.versions.onnx_export import onnx_file
@@ -57,7 +63,10 @@ def export_version(cluster: Cluster, version: Version, path: Path, int8: bool = 
             path, {key: tensor.contiguous() for half in halves for key, tensor in half.items()}
         )
         export = export.replacing(content=hashlib.sha256(content).hexdigest())
-    cluster.fleet.change(transitions.ListExport(export=export))
+    with cluster.leases.alone():  # No receipt is being signed, which could miss the file.
+        if int8 and _closed(cluster) != closed:
+            raise NodeError("data was erased while the ranges were being fitted; run the command again")
+        cluster.fleet.change(transitions.ListExport(export=export))
     leave_notes(cluster.fleet, (*cluster.edges, *cluster.replicas))
     write_atomically(path, content)
     return Exported(version=export.version, name=str(path), calibrated=export.calibrated, int8=comparison)

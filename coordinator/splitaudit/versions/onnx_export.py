@@ -29,7 +29,16 @@ MOST_INT8_LOSS = 0.05  # An int8 file may be this much less accurate than the on
 
 def digest_of_graph(model: ModelProto) -> str:
     """Leaves the labels out, since tools that pass a file on may drop those or add their own."""
-    return hashlib.sha256(model.graph.SerializeToString(deterministic=True)).hexdigest()
+    computed = ModelProto(graph=model.graph, opset_import=model.opset_import)
+    for tensor in computed.graph.initializer:
+        tensor.ClearField("data_location")  # The weights may have been saved in a file of their own.
+    return hashlib.sha256(computed.SerializeToString(deterministic=True)).hexdigest()
+
+
+def digest_of_usage(labels: Mapping[str, str]) -> str:
+    """Covers the labels that a program needs to use the file. It is empty if they were dropped."""
+    usage = [labels[key] for key in ("classes", "preprocessing") if key in labels]
+    return hashlib.sha256(json.dumps(usage).encode()).hexdigest() if usage else ""
 
 
 def _joined(blueprints: Sequence[Blueprint], halves: Sequence[Mapping[str, Tensor]]) -> ModelProto:
@@ -70,6 +79,11 @@ def _require_same_scores(
             [scores] = open_session(model.SerializeToString()).run(None, {INPUT: inputs})
         except Exception as error:
             raise InputError(f"the model does not run once exported to ONNX: {str(error)[:300]}") from error
+        if scores.shape != expected.shape:
+            raise InputError(
+                f"once exported, the model gives scores of shape {list(scores.shape)} for a batch of {size}, "
+                "so no file was written. Use flatten(1) in place of squeeze()."
+            )
         # The softmax is compared too, since a class that is switched off has a score that dwarfs the rest.
         if not (close(scores, expected) and close(as_torch(scores).softmax(-1), expected.softmax(-1))):
             raise InputError("the model gives other scores once exported to ONNX, so no file was written")
@@ -118,4 +132,5 @@ def onnx_file(
         export = export.replacing(calibrated=calibrated)
         labels["splitaudit.calibrated"] = calibrated.model_dump_json()
     helper.set_model_props(model, labels)
-    return model.SerializeToString(), export.replacing(content=digest_of_graph(model)), tested
+    export = export.replacing(content=digest_of_graph(model), usage=digest_of_usage(labels))
+    return model.SerializeToString(), export, tested

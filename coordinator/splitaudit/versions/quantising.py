@@ -10,6 +10,7 @@ from onnxruntime.quantization.calibrate import TensorsData
 from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
 from splitaudit.provision.scratch import scratch_folder
+from splitaudit_common.models.onnx_files.reading import in_running_order
 
 _WEIGHTED = ("Conv", "Gemm", "MatMul")
 _QUANTISED = (*_WEIGHTED, "Relu", "Clip", "MaxPool", "Add")
@@ -54,5 +55,4 @@ def in_int8(model: onnx.ModelProto, ranges: Mapping[str, tuple[float, float]]) -
         op_types_to_quantize=list(_QUANTISED),
         extra_options={},
     )
-    quantised: onnx.ModelProto = quantiser.quantize_model()
-    return quantised
+    return in_running_order(quantiser.quantize_model())

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from splitaudit.cluster.attesting import require_present
 from splitaudit.cluster.session import Cluster
@@ -14,6 +14,7 @@ from splitaudit.versions.registration import LIVE, find_copy
 from splitaudit.workflows.coordinator import Coordinator, look_at, work_on
 from splitaudit_common.config import SERVER
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.version import Export
 from splitaudit_common.files import read_bytes
 from splitaudit_common.registry import transitions
 from splitaudit_common.user_code import is_onnx
@@ -45,19 +46,33 @@ def exports(site: Coordinator, destroyed: Sequence[str] = ()) -> Exports:
     registry = fleet.change(transitions.StrikeOff(ids=tuple(gone)))
     return Exports(
         exports=tuple(
-            ListedExport(**dict(entry), erased=registry.closed_but_known_to_export(entry))
+            ListedExport(
+                **dict(entry),
+                erased=registry.closed_but_known_to_export(entry),
+                asked=registry.open_and_known_to(entry.version, entry),
+            )
             for entry in registry.site.exports
         )
     )
 
 
-def _digest_and_labels(path: Path) -> tuple[str, dict[str, str]]:
+class _Contents(NamedTuple):
+    digest: str
+    usage: str = ""  # This is as in Export.
+    version: str | None = None  # This is what its label says.
+
+    def are_those_of(self, listed: Export) -> bool:
+        return bool(self.digest) and self.digest == listed.content and self.usage in ("", listed.usage)
+
+
+def _contents_of(path: Path) -> _Contents:
     if not is_onnx(path):
-        return hashlib.sha256(read_bytes(path)).hexdigest() if path.is_file() else "", {}
-    from splitaudit.versions.onnx_export import digest_of_graph
+        return _Contents(hashlib.sha256(read_bytes(path)).hexdigest() if path.is_file() else "")
+    from splitaudit.versions.onnx_export import digest_of_graph, digest_of_usage
     from splitaudit_common.models.onnx_files.reading import labels_of, load
 
-    return digest_of_graph(model := load(path)), labels_of(model)
+    labels = labels_of(model := load(path))
+    return _Contents(digest_of_graph(model), digest_of_usage(labels), labels.get("splitaudit.version"))
 
 
 def _version_with_its_weights(cluster: Cluster, path: Path, key: str | None) -> str | None:
@@ -75,18 +90,16 @@ def _version_with_its_weights(cluster: Cluster, path: Path, key: str | None) -> 
 def identify(site: Coordinator, path: Path | str) -> Identified:
     """Says which version a file holds, whether that is retired, and which erased data it may know."""
     file = Path(path)
-    digest, labels = _digest_and_labels(file)
+    contents = _contents_of(file)
     live, registry = require_present(site.fleet, [SERVER]).version, site.fleet.registry()
     # If a later export has the very same bytes, then whatever was erased in between is not in them.
-    listed = next(
-        (entry for entry in reversed(registry.site.exports) if digest and entry.content == digest), None
-    )
+    listed = next(filter(contents.are_those_of, reversed(registry.site.exports)), None)
     version: str | None
     by: Literal["export", "label", "weights"]
     if listed:
         version, by = listed.version, "export"
     elif is_onnx(file):  # Anybody can write a label, so this can count against a file but never for it.
-        version, by = labels.get("splitaudit.version"), "label"
+        version, by = contents.version, "label"
     else:
         version = look_at(
             site, lambda cluster, _: _version_with_its_weights(cluster, file, site.checkpoint_key)
@@ -105,4 +118,5 @@ def identify(site: Coordinator, path: Path | str) -> Identified:
         erased=registry.closed_but_known_to_export(listed)
         if listed
         else registry.closed_but_known_to([version]),
+        asked=registry.open_and_known_to(version, listed),
     )

@@ -19,7 +19,9 @@ from photos import FAST, Cameras, base_file, path_of
 from rig import png
 from splitaudit.provision.identity.membership import add_edge
 from splitaudit.provision.inventory import free_addresses
+from splitaudit.versions import onnx_export
 from splitaudit_common.models.compact import compact_cnn
+from splitaudit_common.models.onnx_files.reading import read_module
 from support import cli, cli_error, cli_json, digits, long, slow
 
 HELD = {"gate": range(24), "yard": range(24, 48)}
@@ -43,18 +45,26 @@ def test_an_export_has_the_models_scores_and_is_known_until_its_graph_changes(si
         json.loads(labels["preprocessing"])["shape"] == [1, 8, 8] and b"/splitaudit" not in file.read_bytes()
     )
 
-    stripped, edited = onnx.load(file), onnx.load(file)
+    stripped, edited, relabelled, later = (onnx.load(file) for _ in range(4))
+    onnx.helper.set_model_props(relabelled, labels | {"classes": json.dumps([*"9876543210"])})
+    later.opset_import[0].version += 2
+    onnx.save(relabelled, tmp_path / "relabelled.onnx")
+    onnx.save(later, tmp_path / "later.onnx")
+    onnx.save(onnx.load(file), tmp_path / "apart.onnx", save_as_external_data=True, location="weights")
     del stripped.metadata_props[:]
     edited.graph.initializer[0].raw_data = bytes(len(edited.graph.initializer[0].raw_data))
     onnx.save(stripped, tmp_path / "stripped.onnx")
     onnx.save(edited, tmp_path / "edited.onnx")
     torch.save({"model": original}, tmp_path / "saved-again.pt")
     written(model_of(original), inputs, tmp_path / "foreign.onnx")
-    found = {file.name: site.identify(file) for file in tmp_path.iterdir()}
+    found = {file.name: site.identify(file) for file in tmp_path.glob("*.*")}
     assert {name: (each.version, each.by, each.exit_code) for name, each in found.items()} == {
         "till.onnx": (version, "export", 0),
         "stripped.onnx": (version, "export", 0),
+        "apart.onnx": (version, "export", 0),
         "edited.onnx": (version, "label", 5),
+        "relabelled.onnx": (version, "label", 5),
+        "later.onnx": (version, "label", 5),
         "saved-again.pt": (version, "weights", 0),
         "foreign.onnx": (None, None, 5),
     }
@@ -69,6 +79,8 @@ def test_an_export_in_int8_is_smaller_and_as_accurate(site, site_file, tmp_path)
     assert said["calibrated"]["samples"] == 512 and abs(right - said["int8"]["right"][1]) <= 1
     assert right >= said["int8"]["right"][0] - 3 > 0.9 * len(labels)
     assert file.stat().st_size < 0.4 * sum(4 * weight.numel() for weight in compact_cnn(10, 1).parameters())
+    onnx.checker.check_model(file)
+    assert (read_module(file)(inputs).argmax(1) == labels).sum() >= right - 2
     listed = len(site.exports().exports)
     for name, message in (("small.pt", "ends in .onnx"), ("small.onnx/a.onnx", "cannot write")):
         with pytest.raises(splitaudit.InputError, match=message):
@@ -92,8 +104,50 @@ def test_a_receipt_names_an_int8_export_of_a_version_that_never_read_the_data(tm
     assert not site.erase("one").complete
     site.exports(destroyed=["early.onnx"])
     assert site.erase("one").complete and site.identify(early).exit_code == 5
-    site.erase("two", splitaudit.Records([path_of(3)]))
+    site.erasure.open("two", splitaudit.Records([path_of(3)]))
+    assert (site.identify(floats).asked, site.identify(floats).exit_code) == (("two",), 0)
+    site.erase("two")
     assert site.identify(floats).retired and site.identify(floats).erased == ("two",)
+
+
+@pytest.fixture
+def solved(tmp_path, in_process):
+    cameras = Cameras(tmp_path, {"gate": range(24)}, subject_pattern=r"customer(\d+)_")
+    cameras.save("gate", 30, name="customer7_a")
+    site = in_process(cameras.folder).site
+    site.train(solve=True, base=base_file(tmp_path / "base.pt"), activate=True)
+    return cameras, site
+
+
+@slow
+def test_a_later_receipt_names_an_int8_export_that_read_a_misfiled_record(solved, tmp_path):
+    cameras, site = solved
+    assert site.erase("one", splitaudit.Subject("7"), delete_originals=True).complete
+    cameras.save("gate", 31, name="customer99_b")
+    site.export(file := tmp_path / "small.onnx", int8=True)
+    assert site.erase("one").complete
+    (tmp_path / "gate" / path_of(31, "customer99_b")).rename(tmp_path / "gate" / path_of(31, "customer7_b"))
+    erased = site.erase("one", delete_originals=True)
+    assert [remnant.where for remnant in erased.remains["one"]] == [("small.onnx",)]
+    assert site.identify(file).erased == ("one",)
+
+
+@slow
+@pytest.mark.parametrize(("record", "int8", "cause"), [(3, False, "retired"), (31, True, "data was erased")])
+def test_an_export_that_an_erasure_overtakes_is_refused(solved, tmp_path, monkeypatch, record, int8, cause):
+    (cameras, site), onnx_file = solved, onnx_export.onnx_file
+    cameras.save("gate", 31)  # No version has read this one.
+
+    def overtaken(*arguments):
+        made = onnx_file(*arguments)
+        with splitaudit.Site(cameras.folder) as other:
+            other.erase("one", splitaudit.Records([path_of(record)]), delete_originals=True)
+        return made
+
+    monkeypatch.setattr(onnx_export, "onnx_file", overtaken)
+    with pytest.raises(splitaudit.SplitAuditError, match=cause):
+        site.export(tmp_path / "late.onnx", int8=int8)
+    assert not (tmp_path / "late.onnx").exists() and not site.exports().exports
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import torch
 from google.protobuf.message import DecodeError
+from onnxruntime.quantization.onnx_model import ONNXModel
 
 from splitaudit_common.config import Preprocessing
 from splitaudit_common.documents import parse
@@ -42,6 +43,12 @@ def load(path: Path) -> onnx.ModelProto:
         raise InputError(f"{path} is not an ONNX file, or lacks its file of weights: {error}") from error
     if not model.graph.node:
         raise InputError(f"{path} is not an ONNX file: it holds no graph")
+    return model
+
+
+def in_running_order(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Sorts the nodes in place. ONNX demands that, though its runtime takes any order."""
+    ONNXModel(model).topological_sort()
     return model
 
 
@@ -97,7 +104,7 @@ def read_module(path: Path) -> OnnxModel:
     batch = sample_array((count, *(size or USUAL_SIDE for size in sizes[1:]))).clip(0, 1)
     try:
         theirs = _scores_in_onnx(model, name, batch, sizes[0] or count)
-        form = normal_form(model.graph, name, opsets, fixed_batch=sizes[0])
+        form = normal_form(in_running_order(model).graph, name, opsets, fixed_batch=sizes[0])
         module = OnnxModel(form, opsets, channels_last := _has_channels_last(sizes)).eval()
         outputs: Any = module(torch.from_numpy(batch.transpose(0, 3, 1, 2) if channels_last else batch))
     except Exception as error:
