@@ -1,5 +1,7 @@
 """A class's footprint is the Mahalanobis distance of its mean from the affine span of the others' means."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from splitaudit_common.evidence.answers import Footprints
@@ -12,16 +14,26 @@ SAMPLES_PER_FEATURE = 4  # With fewer, the noise in a mean would pass for a foot
 MOST_FEATURES = 1024
 
 
-def _standard(features: Array) -> Array:
-    """Returns the features at unit variance, cut down to their principal components if they are too many."""
-    features = features.astype(np.float64)
-    features = (features - features.mean(0)) / np.maximum(features.std(0, ddof=1), 1e-9)
-    most = min(MOST_FEATURES, len(features) // SAMPLES_PER_FEATURE)
-    if features.shape[1] <= most:
-        return np.asarray(features)
-    if len(features) < features.shape[1]:
-        return np.asarray(features @ np.linalg.svd(features, full_matrices=False)[2][:most].T)
-    return np.asarray(features @ np.linalg.eigh(features.T @ features)[1][:, -most:])
+def _standardiser(features: Array, groups: Sequence[Array]) -> Callable[[Array], Array]:
+    """Returns what gives some rows at unit variance, as principal components if the features are too many.
+
+    It reads one group of rows at a time, since all of them in double precision would crowd a small device.
+    """
+    count, width = sum(map(len, groups)), features.shape[1]
+    mean = sum(features[rows].sum(0, dtype=np.float64) for rows in groups) / count
+    squares = sum(np.square(features[rows] - mean).sum(0) for rows in groups)
+    spread = np.maximum(np.sqrt(squares / (count - 1)), 1e-9)
+
+    def standard(rows: Array) -> Array:
+        return np.asarray((features[rows] - mean) / spread)
+
+    if width <= (most := min(MOST_FEATURES, count // SAMPLES_PER_FEATURE)):
+        return standard
+    if count < width:
+        components = np.linalg.svd(standard(np.concatenate(groups)), full_matrices=False)[2][:most].T
+    else:
+        components = np.linalg.eigh(sum(part.T @ part for part in map(standard, groups)))[1][:, -most:]
+    return lambda rows: standard(rows) @ components
 
 
 def _squared(counts: Array, sums: Array, products: Array) -> tuple[float, ...] | None:
@@ -45,16 +57,18 @@ def footprints(features: Array, labels: Array) -> Footprints:
     unmeasured = Footprints(features=features.shape[1], classes=classes.tolist())
     if len(classes) < 2 or not features.size or not np.isfinite(features).all():
         return unmeasured
-    values = _standard(features[rows])
-    members = (labels[rows, None] == classes).astype(np.float64)
+    groups = [rows[group::GROUPS] for group in range(GROUPS)]
+    standard = _standardiser(features, groups)
 
-    def moments(part: slice) -> list[Array]:
-        return [members[part].sum(0), members[part].T @ values[part], values[part].T @ values[part]]
+    def moments(group: Array) -> list[Array]:
+        members, values = (labels[group, None] == classes).astype(np.float64), standard(group)
+        return [members.sum(0), members.T @ values, values.T @ values]
 
-    whole = moments(slice(None))
+    whole = moments(groups[0])
+    for more in map(moments, groups[1:]):
+        whole = [total + own for total, own in zip(whole, more, strict=True)]
     squared = [_squared(*whole)]
-    for group in range(GROUPS):
-        left_out = moments(slice(group, None, GROUPS))
+    for left_out in map(moments, groups):
         without = (total - own for total, own in zip(whole, left_out, strict=True))
         squared.append(_squared(*without))
     return unmeasured if None in squared else unmeasured.model_copy(update={"squared": tuple(squared)})

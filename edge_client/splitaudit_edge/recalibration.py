@@ -1,8 +1,11 @@
 """This is the edge's end of a recalibration job."""
 
+from contextlib import nullcontext
+
 from splitaudit_common.errors import IntegrityError
 from splitaudit_common.evidence.answers import Derived, Fact
 from splitaudit_common.evidence.questions import SIDES, Recalibration
+from splitaudit_common.node import heap
 from splitaudit_common.node.jobs import calibration_feeds, feed_of
 from splitaudit_common.node.lease import Scratch
 from splitaudit_common.node.service import Work, progress
@@ -23,7 +26,9 @@ def recalibrate(driver: Driver, questions: list[Recalibration]) -> Work:
     run = node.runtime.calibration(lanes, calibration.estimator, is_read)
     # A pass with a roster may be replayed, which takes the same number of threads.
     shares_cores = is_read and is_on_this_machine(node.config.server or "") and not calibration.roster
-    with driver.driving(**declared) as drive:
+    # A batch cannot be taken in chunks here, and an edge with no torch is likely to be short of memory.
+    memory = nullcontext() if node.runtime.library == "torch" else heap.sparing()
+    with memory, driver.driving(**declared) as drive:
         for number, batch in enumerate(batches):
             for feed, outputs in run.feed([data.inputs(samples, batch)], shares_cores):
                 if feeds[feed].servers:

@@ -4,22 +4,40 @@ import ctypes
 import mmap
 import platform
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_LARGEST_KEPT, _LARGEST_KEPT_SPARINGLY = 32 << 20, 1 << 20
 _SLACK_BYTES = 40 << 20
 _SETTLING_BATCHES = 4
 _PAUSE_SECONDS = 1
-_batches, _limit = 0, 0
+_batches, _limit, _is_sparing = 0, 0, False
 _countdown: threading.Timer | None = None
 
 
 def keep_large_blocks() -> None:
     """Stops glibc from mapping each activation afresh, whose page faults cost more than its arithmetic."""
     if _LIBC:
-        for option, value in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 1 << 30), (_ARENA_MAX, 1)):
+        for option, value in ((_MMAP_THRESHOLD, _LARGEST_KEPT), (_TRIM_THRESHOLD, 1 << 30), (_ARENA_MAX, 1)):
             _LIBC.mallopt(option, value)
+
+
+@contextmanager
+def sparing() -> Iterator[None]:
+    """Maps each large block afresh, and gives memory back after each batch. That is slower."""
+    global _is_sparing
+    give_back()
+    if _LIBC:
+        _LIBC.mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT_SPARINGLY)
+    _is_sparing = True
+    try:
+        yield
+    finally:
+        _is_sparing = False
+        keep_large_blocks()
 
 
 def give_back() -> None:
@@ -46,7 +64,9 @@ def after_batch() -> None:
         return
     resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
     _batches += 1
-    if _batches <= _SETTLING_BATCHES:  # After these, what is resident is what the work really needs.
+    if _is_sparing:
+        give_back()
+    elif _batches <= _SETTLING_BATCHES:  # After these, what is resident is what the work really needs.
         _limit = resident + _SLACK_BYTES
     elif resident > _limit:
         give_back()

@@ -69,7 +69,10 @@ def _measuring(norm: NodeProto) -> tuple[list[NodeProto], list[str]]:
     rows = step("Reshape", batch, shape(0, 0, -1))
     mean = by_channel(rows)
     centred = step("Sub", rows, mean)
-    variance = by_channel(step("Mul", centred, centred))
+    # Squaring and summing in one step saves a copy of the whole batch.
+    squares = by_channel(step("ReduceSumSquare", centred, axes=[2], keepdims=1))
+    width = step("Cast", step("Shape", rows, start=2), to=TensorProto.FLOAT)
+    variance = step("Div", squares, width)
     return steps, [
         step("Reshape", mean, shape(-1)),
         step("Reshape", variance, shape(-1)),

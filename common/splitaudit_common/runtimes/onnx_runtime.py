@@ -127,7 +127,8 @@ class OnnxRuntime(Runtime):
 
     @cached_property
     def calibrating(self) -> Session:
-        return Session(self._blueprint.calibrating, self._threads)
+        """Takes a batch whole, since its moments are those of all its samples."""
+        return Session(self._blueprint.calibrating, self._threads, sparing=True)
 
     @property
     def half(self) -> NoReturn:

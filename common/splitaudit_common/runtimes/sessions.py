@@ -19,8 +19,12 @@ SMALL_SAMPLE_BYTES = 256 << 10
 FEWEST = 2  # A chunk has at least this many samples, since a model may squeeze a batch of one.
 
 
-def open_session(graph: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
+def open_session(graph: bytes, threads: int = 1, sparing: bool = False) -> onnxruntime.InferenceSession:
+    """A `sparing` session runs the nodes as they are listed and in one layout, and so holds fewer copies."""
     options = onnxruntime.SessionOptions()
+    if sparing:
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     # A job opens dozens of sessions. Each would keep an arena of its own, and threads that spin while idle.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
@@ -36,11 +40,11 @@ def _workers(threads: int) -> ThreadPoolExecutor:
 class Session:
     """Runs one graph. Given `sample_bytes`, it runs a large batch in chunks, and so needs little memory."""
 
-    def __init__(self, graph: bytes, threads: int, sample_bytes: int = 0) -> None:
+    def __init__(self, graph: bytes, threads: int, sample_bytes: int = 0, sparing: bool = False) -> None:
         self._chunk = max(2 * FEWEST, CHUNK_BYTES // sample_bytes) if sample_bytes else math.inf
         # The cores share either the chunks of a batch, or each layer of a chunk.
         self._at_once = threads if 0 < sample_bytes <= SMALL_SAMPLE_BYTES else 1
-        self._session = open_session(graph, threads // self._at_once)
+        self._session = open_session(graph, threads // self._at_once, sparing)
         self._takes = {given.name for given in self._session.get_inputs()}
 
     def _run(self, tensors: Mapping[str, Array], inputs: Sequence[Array]) -> list[Array]:
