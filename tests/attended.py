@@ -38,13 +38,14 @@ def until(condition, seconds=240):
 
 
 class Service(AbstractContextManager):
-    def __init__(self, rig, *options, verify=True):
-        self.rig, self.options, self.address = rig, options, free_addresses(1)[0]
+    def __init__(self, rig, *options, verify=True, address=None):
+        self.rig, self.options, self.address = rig, options, address or free_addresses(1)[0]
         self.url, self._verify = f"http{'' if verify is True else 's'}://{self.address}", verify
         self.stranger = self.client()
         self.start()
         own = rig.folder / "_service"
-        self.token, self.read_token = ((own / name).read_text().strip() for name in ("token", "read-token"))
+        files = (own / "token", own / "read-token")  # A service that has a provider makes neither.
+        self.token, self.read_token = (file.read_text().strip() if file.exists() else None for file in files)
         self.officer, self.auditor = self.client(self.token), self.client(self.read_token)
 
     def client(self, token=None):

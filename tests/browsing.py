@@ -37,7 +37,7 @@ def look(page, name, pictures=0):
             page.screenshot(path=Path(folder) / f"{name}-{width}.png", full_page=True)
     fields = page.locator("input:not([type=hidden]), textarea").all()
     assert all(field.evaluate("field => field.labels.length") for field in fields), name
-    assert page.locator("img, script").count() == pictures, name
+    assert page.locator("img, script:not([src='/live.js'])").count() == pictures, name
 
 
 def focus(page, name):

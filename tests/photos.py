@@ -52,6 +52,7 @@ class Cameras(Rig):
             lines += [] if edge in dialling else [f'address = "{address}"']
             lines += [f'runtime = "{runtimes[edge]}"'] if edge in (runtimes or {}) else []
         (root / "hosts.toml").write_text("\n".join(lines))
+        setup.setdefault("runtime", "torch")  # This spares each node the seconds of an export to ONNX.
         splitaudit.init(
             root / "site", splitaudit.Setup(model=f"{CODE}:net", cut="b", **setup), root / "hosts.toml"
         )

@@ -9,6 +9,7 @@ from splitaudit.judging.rules.v3.marks import judge_marks
 from splitaudit_common.evidence.answers import MarkSums
 from splitaudit_edge.leaning import Outputs, clipped_sums, differences
 from splitaudit_edge.marks import MarkKey
+from support import long
 
 RANDOM = np.random.RandomState(0)
 
@@ -44,6 +45,7 @@ def test_a_key_is_made_once_and_read_as_an_editor_saves_it(tmp_path):
     assert file.read_text() == "my password" and "my password" not in str(refusal.value)
 
 
+@long
 def test_over_a_thousand_keys_false_alarms_are_within_the_stated_rate():
     """The model never read a mark. It is sharply non-linear, and its scores have heavy tails."""
     torch.manual_seed(0)

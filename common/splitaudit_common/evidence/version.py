@@ -172,6 +172,7 @@ class ErasureRequest(Document):
     # known.
     remains: tuple[str, ...] | None = added(None)
     by: Literal["subject", "photo"] | None = added(None)  # It names a person or a photo, and not records.
+    closed: str = added("")  # At this time its first receipt was signed.
     lifted: str = added("")  # At this time its subject was allowed to be trained on again.
     retiring: bool = added(False)  # The versions that may know its data have been retired.
     revision: int = added(0)  # This counts its changes, so that the later of two copies can be told.

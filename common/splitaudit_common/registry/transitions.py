@@ -348,6 +348,7 @@ class Close(Transition):
                 )
             erasures[name] = request.replacing(
                 state="closed",
+                closed=self.time,
                 version=self.version,
                 opened=self.opened[name],
                 earlier_calibrations=registry.site.calibrated_exports,

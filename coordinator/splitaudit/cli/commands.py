@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 from typer import Option
 
 import splitaudit
+from splitaudit.cli.accountability import logged
 from splitaudit.cli.terminal import progress_bar
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def open_site(path: Path, checkpoint_key: str | None = None) -> Iterator["splita
         yield site
 
 
-def as_command(function: Callable[..., Shown | None]) -> Callable[..., None]:
+def as_command(function: Callable[..., Shown | None], full_name: str) -> Callable[..., None]:
     signature = signature_of(function)
     declared = signature.parameters.values()
     groups: dict[str, Any] = {
@@ -72,10 +73,12 @@ def as_command(function: Callable[..., Shown | None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def command(**given: Any) -> None:
+        logging_it = logged(full_name, dict(given))
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
         # A user's model may print, and standard output is for the one JSON object.
         with redirect_stdout(sys.stderr if given.get("as_json") else sys.stdout), ExitStack() as stack:
+            stack.enter_context(logging_it)
             if any(param.annotation is OpenSite for param in declared):
                 given["site"] = stack.enter_context(open_site(given["site"], given.get("checkpoint_key")))
             shown = function(**{name: given[name] for name in signature.parameters})

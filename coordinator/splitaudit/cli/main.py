@@ -11,6 +11,7 @@ import typer
 
 from splitaudit.cli import (
     backups,
+    callers,
     coordinator,
     erasure,
     examining,
@@ -37,8 +38,8 @@ COMMANDS: dict[str, list[Callable[..., Any]]] = {
              exports.exports, exports.identify, operating.tag],
     "Erasure": [erasure.find, erasure.erase, erasure.replay],
     "Fleet": [releasing.versions, releasing.rollout, releasing.rollback, releasing.retire, releasing.watch],
-    "Unattended": [coordinator.coordinator, backups.backup, backups.backups, backups.restore,
-                   backups.recover],
+    "Unattended": [coordinator.coordinator, callers.actions, backups.backup, backups.backups,
+                   backups.restore, backups.recover],
     "On a node": [nodes.server, nodes.edge, nodes.classify, nodes.health, nodes.doctor],
 }  # fmt: skip
 GROUPS: dict[str, tuple[str, str, list[Callable[..., Any]]]] = {
@@ -48,6 +49,8 @@ GROUPS: dict[str, tuple[str, str, list[Callable[..., Any]]]] = {
                  erasure.decide, erasure.lift]),
     "identity": ("Fleet", "Add an edge, renew certificates, replace keys, or revoke an edge.",
                  [identity.request, identity.add, identity.renew, identity.replace, identity.revoke]),
+    "token": ("Unattended", "Give programs tokens of their own for the service, and revoke those.",
+              [callers.add, callers.list_tokens, callers.revoke]),
     "tpm": ("On a node", "Enrol a node's TPM: `key` on the node, then `enrol` on the coordinator.",
             [identity.key, identity.enrol]),
 }  # fmt: skip
@@ -75,9 +78,10 @@ def _program(wanted: str) -> typer.Typer:
             group = typer.Typer(help=help_text, no_args_is_help=True)
             app.add_typer(group, name=name, rich_help_panel=panel)
             for function in functions:
-                group.command(function.__name__.split("_")[0])(as_command(function))
+                own = function.__name__.split("_")[0]
+                group.command(own)(as_command(function, f"{name} {own}"))
         else:
-            app.command(name, rich_help_panel=commands[name][1])(as_command(commands[name][0]))
+            app.command(name, rich_help_panel=commands[name][1])(as_command(commands[name][0], name))
     return app
 
 

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from splitaudit.judging.measures import Measures
@@ -56,12 +56,16 @@ def _rows(report: AuditReport | VerifyReport) -> Iterator[dict[str, object]]:
             }
 
 
-def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+def as_csv(headings: Iterable[str], rows: Iterable[Mapping[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(rows[0])
+    writer.writerow(headings)
     writer.writerows([spreadsheet_cell(value) for value in row.values()] for row in rows)
-    write_atomically(path, text.getvalue())
+    return text.getvalue()
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    write_atomically(path, as_csv(rows[0], rows))
 
 
 def write_csv(path: Path, report: AuditReport | VerifyReport) -> None:

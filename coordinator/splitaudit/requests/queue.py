@@ -161,6 +161,15 @@ class Preview(Document):
     unmatched: tuple[str, ...]  # Ids that only those edges could hold.
     undeletable: str | None  # Why the originals cannot be deleted, if that was asked and they cannot.
 
+    @property
+    def holding(self) -> list[str]:
+        return [edge for edge, found in self.matched.items() if found.train or found.test]
+
+    @property
+    def in_tables(self) -> list[str]:
+        """Returns the edges whose records are rows, and so have no files that could be deleted."""
+        return [edge for edge in self.holding if not self.matched[edge].files]
+
 
 def preview(fleet: Fleet, new: NewRequest) -> Preview:
     """Asks the edges what a request would match. That changes nothing, so it may run beside other work."""

@@ -63,12 +63,15 @@ class RequestApi:
             return "The end of the run that is under way." if worker.progress else "Filing.", None
         if worker.progress:
             return "The run that is under way.", None
-        if pending := worker.outcome.open.get(name):
-            cause = "; ".join(f"{step.what} ({step.fix})" for step in pending if step.step != "away") or None
-            away = "; ".join(step.what for step in pending if step.step == "away")
-            return f"Machines that are away: {away}." if away else "An engineer.", cause
-        if worker.fault:
-            return "Another run, since the last one stopped.", worker.fault
+        pending = worker.outcome.open.get(name, ())
+        cause = "; ".join(f"{step.what} ({step.fix})" for step in pending) or worker.fault or None
+        needs_nodes = any(step.step == "away" for step in pending) if pending else worker.is_retrying
+        if needs_nodes and worker.absent:
+            return f"{listing(worker.absent)} to be switched on or reconnected. The work then goes on.", cause
+        if needs_nodes:
+            return "Another run, which will start by itself.", cause
+        if cause:
+            return "An engineer, since the last run could not finish it.", cause
         if self._fleet.database.requests.stage(name) == "confirming":
             return (
                 f"A confirmation from {listing(unconfirmed_by(self._fleet, name)) or 'the machines'}.",
@@ -103,6 +106,7 @@ class RequestApi:
             what=what_it_names(self._fleet, name, filed, self.classes),
             opened=datetime.fromisoformat(filed.opened),
             due=filed.due,
+            closed=datetime.fromisoformat(filed.closed) if filed.closed else None,
             delete_originals=filed.deletion_asked,
             excluded=filed.state != "cancelled",
             complete=filed.is_complete,
@@ -150,10 +154,18 @@ class RequestApi:
             raise ConflictError(f"erasure request {name} was cancelled. Choose another name.")
         if isinstance(known, QueuedRequest):
             same = known.request.essence == new.essence
+            has_terms = known.request.due_days == new.due_days
         else:
             same = name == new.name and new.is_filed_as(self._fleet, known)
+            # The originals of a closed request may have been deleted as an afterthought.
+            deletes_alike = known.state == "closed" or known.deletion_asked == new.delete_originals
+            has_terms = known.due_days == new.due_days and deletes_alike
         if not same:
             raise ConflictError(f"there is already an erasure request called {name}, which is not this one")
+        if not has_terms:
+            raise ConflictError(
+                f"erasure request {name} has another due date, or other terms for its originals"
+            )
         return True
 
     @contextmanager
@@ -217,7 +229,9 @@ class RequestApi:
                 step_by_step.cancel(site, name)
             except InputError as error:
                 raise ConflictError(str(error)) from error
-            if filed and self._worker.progress:  # That run may stop at the change.
+            table, others = self._fleet.database.requests, self._known.open_erasures
+            is_half_done = any(table.stage(other) not in ("filed", "excluded") for other in others)
+            if filed and (self._worker.progress or is_half_done):  # Their run may have stopped at the change.
                 self._worker.ask_for_run()
         if (now_known := self.request(name)).state != "cancelled":
             raise ConflictError(
@@ -265,6 +279,14 @@ class RequestApi:
                 f"the receipt of {name} fails its check: {checked.problem or 'it is of another request'}"
             )
         return content, checked
+
+    def has_new_model(self, name: str) -> bool:
+        """Tells whether a model has been made without the request's data, which no cancellation undoes."""
+        filed, versions = self._named(name), self._known.kept_or_marked_versions
+        return isinstance(filed, ErasureRequest) and any(
+            key != filed.before and name in (*known.without, *known.retrained_for)
+            for key, known in versions.items()
+        )
 
     def has_key(self, name: str) -> bool:
         filed = self._named(name)

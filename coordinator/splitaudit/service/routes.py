@@ -1,5 +1,8 @@
 """The HTTP API. Its docstrings are the OpenAPI document's."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
@@ -11,10 +14,12 @@ from splitaudit.reports.coverage import KEY_FILE
 from splitaudit.reports.kept_records import KeptRecord, kept_records, record_file
 from splitaudit.reports.outcomes import Found, Versions
 from splitaudit.reports.receipt_files import PAGE_FILE, RECEIPT_FILE, page_of
+from splitaudit.reports.spreadsheets import as_csv
 from splitaudit.requests.queue import NewRequest, Preview
-from splitaudit.service.access import HEALTH
+from splitaudit.service.access import HEALTH, Caller, has_token
 from splitaudit.service.service import Service
 from splitaudit.service.views import RequestView, RunStatus, SiteView
+from splitaudit.store.actions import Action, Actions
 from splitaudit_common.documents import Document
 from splitaudit_common.evidence.requests import Decision, Keyed
 
@@ -44,12 +49,19 @@ async def _service(request: Request) -> Any:
     return request.app.state.service
 
 
-async def _is_officer(request: Request) -> bool:
-    return bool(request.state.caller.role == "officer")
+async def _caller(request: Request) -> Any:
+    return request.state.caller
+
+
+async def _acting(request: Request) -> Any:
+    through = "API" if has_token(request) else "pages"
+    return partial(request.app.state.service.fleet.database.actions.doing, request.state.caller.name, through)
 
 
 TheService = Annotated[Service, Depends(_service)]
-IsOfficer = Annotated[bool, Depends(_is_officer)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+# Given an action and the request that it is about, this logs the caller as doing a block.
+Acting = Annotated[Callable[..., AbstractContextManager[None]], Depends(_acting)]
 health = APIRouter()
 # The guard has checked the token by now. This only puts it in the document.
 router = APIRouter(
@@ -58,9 +70,9 @@ router = APIRouter(
 )
 
 
-def _shown(request: RequestView, officer: bool) -> RequestView:
+def _shown(request: RequestView, caller: Caller) -> RequestView:
     """Hides the cause of a failure from auditors, since it may name records."""
-    return request if officer else request.replacing(cause=None)
+    return request if caller.runs_the_site else request.replacing(cause=None)
 
 
 def download(content: bytes | str, name: str, kind: str) -> Response:
@@ -84,10 +96,10 @@ def metrics(service: TheService) -> Response:
 
 
 @router.get("/v1/status")
-def status(service: TheService, officer: IsOfficer) -> SiteView:
+def status(service: TheService, caller: TheCaller) -> SiteView:
     """Attests the nodes. Where that takes over three seconds, it gives the last result: see `checked`."""
     site = service.status()
-    return site if officer else site.replacing(erasing=site.erasing.replacing(fault=None))
+    return site if caller.runs_the_site else site.replacing(erasing=site.erasing.replacing(fault=None))
 
 
 @router.get("/v1/versions")
@@ -98,89 +110,97 @@ def versions(service: TheService) -> Versions:
 
 @router.get("/v1/erasures")
 def list_erasures(
-    service: TheService, officer: IsOfficer, state: Literal["open", "closed", "cancelled"] | None = None
+    service: TheService, caller: TheCaller, state: Literal["open", "closed", "cancelled"] | None = None
 ) -> Erasures:
     """Requests that are open or not complete come first, by their due dates."""
     return Erasures(
-        requests=[
-            _shown(each, officer) for each in service.requests.requests() if state in (None, each.state)
-        ]
+        requests=[_shown(each, caller) for each in service.requests.requests() if state in (None, each.state)]
     )
 
 
 @router.post(
     "/v1/erasures", status_code=202, responses={200: {"model": RequestView, "description": "A repeat"}}
 )
-def open_erasure(service: TheService, new: NewRequest, response: Response) -> RequestView:
+def open_erasure(service: TheService, acting: Acting, new: NewRequest, response: Response) -> RequestView:
     """The request is on disk before this answers. The same again gives 200; another of that name, 409."""
-    request, is_new = service.requests.open(new)
+    with acting("open", new.name):
+        request, is_new = service.requests.open(new)
     response.status_code, response.headers["Location"] = 202 if is_new else 200, f"/v1/erasures/{new.name}"
     return request
 
 
 @router.post("/v1/erasures/preview")
-def preview_erasure(service: TheService, new: NewRequest) -> Preview:
+def preview_erasure(service: TheService, acting: Acting, new: NewRequest) -> Preview:
     """What a request would match on each edge. Changes nothing."""
-    return service.requests.preview(new)
+    with acting("preview", new.name):
+        return service.requests.preview(new)
 
 
 @router.post("/v1/erasures/run", status_code=202)
-def run_erasures(service: TheService) -> RunStatus:
+def run_erasures(service: TheService, acting: Acting) -> RunStatus:
     """Takes every open request to its end, with one retrain. It answers at once."""
-    service.worker.ask_for_run()
+    with acting("run"):
+        service.worker.ask_for_run()
     return service.erasing()
 
 
 @router.get("/v1/erasures/{name}")
-def erasure(service: TheService, officer: IsOfficer, name: str) -> RequestView:
+def erasure(service: TheService, caller: TheCaller, name: str) -> RequestView:
     """`state` is `closed` once there is a receipt, and `complete` is true once nothing remains."""
-    return _shown(service.requests.request(name), officer)
+    return _shown(service.requests.request(name), caller)
 
 
 @router.post("/v1/erasures/{name}/cancel")
-def cancel_erasure(service: TheService, name: str) -> RequestView:
+def cancel_erasure(service: TheService, acting: Acting, name: str) -> RequestView:
     """Withdraws an open request. Its data may be trained on again."""
-    return service.requests.cancel(name)
+    with acting("cancel", name):
+        return service.requests.cancel(name)
 
 
 @router.post("/v1/erasures/{name}/finish")
-def finish_erasure(service: TheService, name: str, delete_originals: bool = False) -> RequestView:
+def finish_erasure(
+    service: TheService, acting: Acting, name: str, delete_originals: bool = False
+) -> RequestView:
     """Asks the edges again what remains of a closed request, and signs a new receipt if that has changed."""
-    return service.requests.finish(name, delete_originals)
+    with acting("delete originals" if delete_originals else "check again", name):
+        return service.requests.finish(name, delete_originals)
 
 
 @router.get("/v1/erasures/{name}/records")
-def erasure_records(service: TheService, officer: IsOfficer, name: str) -> Found:
-    """What the edges still have of a request, with previews where they allow those. Not for auditors."""
-    if not officer:
-        raise HTTPException(403, "this token may not see which records a request has")
-    return service.requests.records(name, previews=True)
+def erasure_records(service: TheService, caller: TheCaller, acting: Acting, name: str) -> Found:
+    """What the edges still have of a request, with previews where they allow those. Only for officers."""
+    if not caller.is_officer:
+        raise HTTPException(403, "only an officer may see which records a request has")
+    with acting("see records", name):
+        return service.requests.records(name, previews=True)
 
 
 @router.post("/v1/erasures/{name}/look-alikes")
-def decide_on_look_alikes(service: TheService, name: str, decided: Decided) -> RequestView:
+def decide_on_look_alikes(service: TheService, acting: Acting, name: str, decided: Decided) -> RequestView:
     """Says whether the request's look-alikes are its data. Those that are kept are trained on again."""
-    return service.requests.decide(name, decided.decision, decided.samples)
+    with acting(f"{decided.decision} look-alikes", name):
+        return service.requests.decide(name, decided.decision, decided.samples)
 
 
 @router.get("/v1/erasures/{name}/receipt", response_class=Response)
 def receipt(service: TheService, name: str) -> Response:
     """The signed receipt.json, for `splitaudit check`. 409 until the request is closed."""
-    return download(service.requests.receipt(name)[0], RECEIPT_FILE, "application/json")
+    return download(service.requests.receipt(name)[0], f"{name}-{RECEIPT_FILE}", "application/json")
 
 
 @router.get("/v1/erasures/{name}/receipt.html", response_class=Response)
 def receipt_page(service: TheService, name: str) -> Response:
     """The receipt in plain words, for the person who asked."""
-    return download(page_of(service.requests.receipt(name)[1]), PAGE_FILE, "text/html")
+    return download(page_of(service.requests.receipt(name)[1]), f"{name}-{PAGE_FILE}", "text/html")
 
 
 @router.get("/v1/erasures/{name}/receipt.key", response_class=Response)
-def receipt_key(service: TheService, officer: IsOfficer, name: str) -> Response:
-    """With it, ids can be tested against the receipt. So the read-only token is refused."""
-    if not officer:
-        raise HTTPException(403, "this token may not have a receipt's key, with which ids can be guessed")
-    return download(service.requests.receipt_key(name), KEY_FILE, "application/octet-stream")
+def receipt_key(service: TheService, caller: TheCaller, acting: Acting, name: str) -> Response:
+    """With it, ids can be tested against the receipt. So it is only for officers."""
+    if not caller.is_officer:
+        raise HTTPException(403, "only an officer may have a receipt's key, with which ids can be guessed")
+    with acting("fetch key", name):
+        return download(service.requests.receipt_key(name), f"{name}-{KEY_FILE}", "application/octet-stream")
 
 
 @router.get("/v1/records")
@@ -194,7 +214,22 @@ def record(service: TheService, id: str) -> Response:
     """A signed record.json."""
     if (path := record_file(service.fleet.folder, id)) is None:
         raise HTTPException(404, f"there is no record {id!r:.80}")
-    return download(path.read_bytes(), "record.json", "application/json")
+    return download(path.read_bytes(), path.name, "application/json")
+
+
+@router.get("/v1/actions")
+def actions(service: TheService) -> Actions:
+    """Who did what, oldest first. If `problem` is set, the log was changed after the last entry given."""
+    return service.fleet.database.actions.checked()
+
+
+@router.get("/v1/actions.csv", response_class=Response)
+def actions_table(service: TheService) -> Response:
+    """The same as a table, with each entry's hash. 409 if the log fails its check."""
+    if (log := actions(service)).problem:
+        raise HTTPException(409, f"the log fails its check: {log.problem}")
+    rows = (entry.model_dump() | {"hash": entry.digest()} for entry in log.entries)
+    return download(as_csv([*Action.model_fields, "hash"], rows), "actions.csv", "text/csv")
 
 
 @router.get("/v1/ca.pem", response_class=Response)

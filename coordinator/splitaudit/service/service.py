@@ -8,20 +8,19 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from splitaudit.cluster.config import SiteConfig, site_file
 from splitaudit.cluster.fleet import Fleet
-from splitaudit.cluster.site_lock import SERVICE_FOLDER
 from splitaudit.provision.identity.replacing import renew_own_if_due
 from splitaudit.reports.metrics import Metrics
 from splitaudit.reports.outcomes import Round, Versions
+from splitaudit.service.backup_schedule import BackupPlan, BackupSchedule
 from splitaudit.service.periodic_task import PeriodicTask
 from splitaudit.service.request_api import RequestApi
+from splitaudit.service.tokens import own_folder
 from splitaudit.service.views import RunStatus, SiteView, nodes_of
 from splitaudit.service.watcher import Watcher
 from splitaudit.service.webhooks import Webhooks
 from splitaudit.service.worker import Worker
 from splitaudit_common.config import SERVER
-from splitaudit_common.documents import read_toml
 from splitaudit_common.errors import InputError
 from splitaudit_common.files import locked
 
@@ -29,18 +28,12 @@ LONGEST_SECONDS = 366 * 24 * 3600
 STUCK_SECONDS = 900  # A round of attestation that is this late is taken to hang.
 
 
-def own_folder(site: Path) -> Path:
-    read_toml(SiteConfig, site_file(site))  # No folder is made beside a file that is no site.
-    (folder := site_file(site).absolute().parent / SERVICE_FOLDER).mkdir(0o700, exist_ok=True)
-    return folder
-
-
 def _date(seconds: float | None) -> datetime | None:
     return datetime.fromtimestamp(int(seconds), timezone.utc) if seconds else None
 
 
 class Service:
-    """Runs three threads: the watcher attests, the worker changes the site, and one sends webhooks."""
+    """Runs threads that attest, change the site, send webhooks and take backups."""
 
     def __init__(
         self,
@@ -49,12 +42,15 @@ class Service:
         erase_every: float,
         erase_options: Mapping[str, Any],
         webhook: tuple[str, str] | None = None,
+        backups: BackupPlan | None = None,
     ) -> None:
         """`webhook` is an address and a secret. `erase_options` are those of `erasure run`."""
         if not (0 < attest_every <= LONGEST_SECONDS and 0 <= erase_every <= LONGEST_SECONDS):
             raise InputError(
                 "--attest-every and --erase-every take seconds, up to a year. Only the second may be 0."
             )
+        if backups and not 1 <= backups.every <= LONGEST_SECONDS:
+            raise InputError("--backup-every takes seconds, from one up to a year")
         lock = own_folder(site) / "lock"
         self._held, self._started = ExitStack(), time.time()
         try:
@@ -69,9 +65,12 @@ class Service:
         self._watcher = Watcher(self.fleet.file, attest_every, self._after_round)
         self.worker = Worker(self.fleet, erase_every, erase_options, self._watcher.task.wake)
         self.requests, self._sender = RequestApi(self.fleet, self.worker), PeriodicTask(self._send)
+        self._backups = backups and BackupSchedule(self.fleet, backups)
+        self._tasks = [self._watcher.task, self.worker.task, self._sender]
+        self._tasks += [PeriodicTask(self._backups.take_if_due)] if self._backups else []
 
     def start(self) -> None:
-        for task in (self._watcher.task, self.worker.task, self._sender):
+        for task in self._tasks:
             task.start()
 
     def _send(self) -> float:
@@ -99,10 +98,11 @@ class Service:
 
     def status(self) -> SiteView:
         found = self._watcher.latest()
-        status, tasks = found.status, (self._watcher.task, self.worker.task, self._sender)
+        status = found.status
         own = (
             *self._watcher.upkeep,
-            *(each.fault for each in tasks),
+            *(each.fault for each in self._tasks),
+            self._backups and self._backups.fault,
             self._webhooks and self._webhooks.fault,
         )
         return SiteView(
@@ -124,6 +124,13 @@ class Service:
     def versions(self) -> Versions:
         registry = self.fleet.registry()
         return Versions(live=self.status().version, versions=dict(registry.versions), tags=registry.site.tags)
+
+    def versions_as_last_seen(self) -> Versions:
+        """Asks no node, so that an auditor can have the evidence while the server is away."""
+        registry, status = self.fleet.database.registry, self._watcher.last.status
+        return Versions(
+            live=status and status.version, versions=dict(registry.versions), tags=registry.site.tags
+        )
 
     def ca(self) -> bytes:
         self.fleet.keyring.follow()

@@ -47,6 +47,7 @@ class RequestView(Document):
     what: str
     opened: datetime
     due: datetime
+    closed: datetime | None = None  # An earlier release did not note this.
     delete_originals: bool
     excluded: bool  # The edges that could be reached have been told to keep its data out.
     waiting_for: str | None = None
@@ -63,6 +64,11 @@ class RequestView(Document):
     @computed
     def overdue(self) -> bool:
         return self.is_outstanding and datetime.now(timezone.utc) >= self.due
+
+    @computed
+    def late(self) -> bool:
+        """Tells whether it was closed after its due date."""
+        return self.closed is not None and self.closed > self.due
 
     @computed
     def receipt(self) -> str | None:

@@ -1,8 +1,10 @@
 """The service's socket and its application."""
 
 import ipaddress
+import logging
 import socket
 import ssl
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,12 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from splitaudit.service import pages, routes
-from splitaudit.service.access import Access, Guard, is_for_programs, json_error
+from splitaudit.service import evidence_pages, pages, routes, signing_in
+from splitaudit.service.access import Access, is_for_programs
+from splitaudit.service.browser import page
+from splitaudit.service.guard import Guard, json_error
+from splitaudit.service.periodic_task import PeriodicTask
+from splitaudit.service.provider import Provider
 from splitaudit.service.request_api import ConflictError, UnknownError
 from splitaudit.service.service import Service
 from splitaudit_common.config import Address
@@ -20,11 +26,16 @@ from splitaudit_common.documents import Document, checked, problems
 from splitaudit_common.errors import InputError, NodeError, SplitAuditError
 
 _STATUSES = {UnknownError: 404, ConflictError: 409, InputError: 422, NodeError: 503}
-STOP_SECONDS = 3
+STOP_SECONDS, RENEWAL_SECONDS = 3, 2
+ROUTERS = (routes.health, routes.router, signing_in.router, pages.router, evidence_pages.router)
 
 
 class _Listening(Document):
     listen: Address
+
+
+def _try_pair(tls: tuple[Path, Path]) -> None:
+    ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*tls, password="")
 
 
 def bound(listen: str, tls: tuple[Path, Path] | None, behind_proxy: bool) -> socket.socket:
@@ -32,7 +43,7 @@ def bound(listen: str, tls: tuple[Path, Path] | None, behind_proxy: bool) -> soc
     host, _, port = checked(_Listening, listen=listen).listen.rpartition(":")
     try:
         if tls:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*tls, password="")
+            _try_pair(tls)
     except OSError as error:
         raise InputError(
             f"{tls and tls[0]} and its key are no PEM pair without a password: {error}"
@@ -51,29 +62,49 @@ def bound(listen: str, tls: tuple[Path, Path] | None, behind_proxy: bool) -> soc
     return listener
 
 
-def _refuse(request: Request, status: int, cause: str) -> Response:
-    return json_error(status, cause) if is_for_programs(request) else pages.refusal(request, status, cause)
+def _refuse(provider: Provider | None, request: Request, status: int, cause: str) -> Response:
+    if is_for_programs(request):
+        return json_error(status, cause)
+    if status == 401:
+        return signing_in.sign_in_page(request, provider, status, request.scope["path"])
+    return page(request, "refusal", status, cause=cause)
 
 
 def _on_error(request: Request, error: Any) -> Response:
+    refuse = partial(_refuse, request.app.state.provider, request)
     if isinstance(error, HTTPException):
-        return _refuse(request, error.status_code, error.detail)
+        return refuse(error.status_code, error.detail)
     if isinstance(error, RequestValidationError):
-        return _refuse(request, 422, problems(error))  # type: ignore[arg-type]
-    return _refuse(
-        request, next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), 500), str(error)
-    )
+        return refuse(422, problems(error))  # type: ignore[arg-type]
+    return refuse(next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), 500), str(error))
 
 
-def application(service: Service, access: Access, rate: int) -> Guard:
+def application(service: Service, access: Access, provider: Provider | None, rate: int) -> Guard:
     # FastAPI's own pages of documentation would load scripts from elsewhere.
     app = FastAPI(title="splitaudit", version="1", docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.state.service, app.state.access = service, access
-    for router in (routes.health, routes.router, pages.router):
+    app.state.service, app.state.provider = service, provider
+    for router in ROUTERS:
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, SplitAuditError, OSError):
         app.add_exception_handler(kind, _on_error)
-    return Guard(app, access, rate, _refuse)
+    return Guard(app, access, rate, partial(_refuse, provider))
+
+
+class _Renewal:
+    """Gives new connections a certificate that has been renewed on the disk."""
+
+    def __init__(self, context: ssl.SSLContext, tls: tuple[Path, Path]) -> None:
+        self._context, self._tls, self._seen = context, tls, list[bytes]()
+
+    def __call__(self) -> float:
+        try:
+            if (contents := [path.read_bytes() for path in self._tls]) != self._seen:
+                self._seen = contents
+                _try_pair(self._tls)  # Half of a renewal must not spoil the pair that is in use.
+                self._context.load_cert_chain(*self._tls, password="")
+        except OSError as error:
+            logging.getLogger("splitaudit.service").warning(f"The last TLS certificate stays in use: {error}")
+        return RENEWAL_SECONDS
 
 
 def serve(app: Guard, listener: socket.socket, tls: tuple[Path, Path] | None) -> None:
@@ -89,4 +120,7 @@ def serve(app: Guard, listener: socket.socket, tls: tuple[Path, Path] | None) ->
         ssl_certfile=tls and tls[0],
         ssl_keyfile=tls and tls[1],
     )
+    config.load()
+    if tls and config.ssl:
+        PeriodicTask(_Renewal(config.ssl, tls)).start()
     uvicorn.Server(config).run([listener])

@@ -1,6 +1,9 @@
-"""Tells another system that a request has closed, or that a node has drifted, until it has heard."""
+"""Tells another system that a request has closed, or that a node has drifted, until it has heard.
 
-import hashlib
+The headers and the secret follow Standard Webhooks, so that stock libraries can verify an event.
+"""
+
+import base64
 import hmac
 import http.client
 import json
@@ -42,12 +45,22 @@ def _check_url(url: str) -> None:
         raise InputError("a webhook is http://HOST/PATH or https://HOST/PATH, with no space or password")
 
 
+def _key_in(secret: str) -> bytes:
+    """Decodes as the libraries do, which take the secret with or without its prefix."""
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_"), validate=True)
+    except ValueError as error:
+        raise InputError(
+            "the webhook's secret must be in base64, as Standard Webhooks asks. Delete it for a new one."
+        ) from error
+
+
 class Webhooks:
     """Keeps each event on the disk until the address has answered it with a success."""
 
     def __init__(self, database: SiteDatabase, url: str, secret: str) -> None:
         _check_url(url)
-        self._database, self._url, self._secret = database, urlsplit(url), secret.encode()
+        self._database, self._url, self._key = database, urlsplit(url), _key_in(secret)
         self._lock, self.fault = threading.Lock(), ""
         self._failures: dict[str, tuple[int, float]] = {}  # By event: its failures, and when to try again.
         # What closed before there was a webhook is no news.
@@ -94,14 +107,15 @@ class Webhooks:
             if (outbox := _Outbox(format=1, closed=names, drifted=drifted, unsent=unsent)) != known:
                 self._keep(outbox)
 
-    def _post(self, body: bytes) -> str:
+    def _post(self, event: str, body: bytes) -> str:
         """Returns what went wrong. It follows no redirect, which could lead anywhere."""
         url, stamp = self._url, str(int(time.time()))
-        signature = hmac.new(self._secret, stamp.encode() + b"." + body, hashlib.sha256).hexdigest()
+        signature = hmac.digest(self._key, f"{event}.{stamp}.".encode() + body, "sha256")
         headers = {
             "Content-Type": "application/json",
-            "Splitaudit-Time": stamp,
-            "Splitaudit-Signature": signature,
+            "webhook-id": event,
+            "webhook-timestamp": stamp,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
         try:
@@ -117,7 +131,7 @@ class Webhooks:
             count, when = self._failures.pop(name, (0, 0))
             if time.monotonic() < when:
                 self._failures[name] = count, when
-            elif fault := self._post(body.encode()):
+            elif fault := self._post(name, body.encode()):
                 self._failures[name] = count + 1, time.monotonic() + min(2**count, LONGEST_PAUSE)
                 if (said := f"The webhook fails, and will be tried again: {fault}") != self.fault:
                     logger.warning(said)

@@ -29,6 +29,7 @@ class _Schedule(Document):
     format: Literal[1]
     last: float  # When the last run that came to an end had begun.
     asked: float = 0  # When somebody last asked for a run.
+    awaited: tuple[str, ...] = ()  # The last run left requests open for want of these nodes.
 
 
 class Worker:
@@ -51,9 +52,10 @@ class Worker:
         self._not_before, self._pause = 0.0, FIRST_PAUSE
         self._behind = self._rebuilding = self._lacks_notes = False
         self._present: set[str] = set()
+        self.absent: tuple[str, ...] = ()  # These nodes were away at the last attestation.
         self.task = PeriodicTask(self._work)
 
-    def _save_schedule(self, **changes: float) -> None:
+    def _save_schedule(self, **changes: object) -> None:
         with self._noting:
             schedule = self._schedule.replacing(**changes)
             self._fleet.database.service.put("schedule", schedule)
@@ -76,6 +78,11 @@ class Worker:
             return max(schedule.asked, self._not_before)
         return max(schedule.last + self._every, self._not_before) if self._every else None
 
+    @property
+    def is_retrying(self) -> bool:
+        """Tells whether the last run was stopped by a node, and will be tried again."""
+        return self._pause > FIRST_PAUSE
+
     def ask_for_run(self) -> None:
         """Asks for a run as soon as possible. That is stored, so that it outlives a restart."""
         self._clamp_future_times()
@@ -85,8 +92,11 @@ class Worker:
 
     def notice(self, found: Round) -> None:
         """Takes from an attestation whether edges must catch up, or a restored site needs its model again."""
+        self.absent = tuple(found.status.away) if found.status else ()
         if not ((status := found.status) and status.registry):
             return
+        if not self.progress and (set(self._schedule.awaited) & set(status.everyone)) - set(status.away):
+            self._save_schedule(asked=time.time(), awaited=())
         registry, confirming = (
             self._fleet.database.registry,
             self._fleet.database.requests.at_stage("confirming"),
@@ -124,6 +134,10 @@ class Worker:
     def _report(self, label: str, share: float) -> None:
         self.progress = label, share
 
+    def _awaited(self) -> tuple[str, ...]:
+        steps = (pending.step for steps in self.outcome.open.values() for pending in steps)
+        return tuple(dict.fromkeys((*self.outcome.away, *self.absent))) if "away" in steps else ()
+
     def _run(self, began: float) -> None:
         try:
             with Coordinator(self._fleet.file, self._report) as site:
@@ -138,6 +152,8 @@ class Worker:
                     if self.outcome.held_back:
                         logger.warning("A new version was held back. Each open request's page says why.")
                     self._changed()
+                else:
+                    self.outcome = Erased()
             self.fault, self._pause = "", FIRST_PAUSE
         except SplitAuditError as error:
             if str(error) != self.fault:
@@ -146,9 +162,12 @@ class Worker:
             if isinstance(error, NodeError):  # Any other error needs a person.
                 self._not_before, self._pause = time.time() + self._pause, min(2 * self._pause, LONGEST_PAUSE)
                 return
+            self._pause = FIRST_PAUSE
         finally:
             self.progress = None
-        self._save_schedule(last=began)
+        if awaited := self._awaited():  # One that attests and still fails must not keep the worker busy.
+            self._not_before = time.time() + FIRST_PAUSE
+        self._save_schedule(last=began, awaited=awaited)
 
     def _catch_up(self) -> None:
         self._behind = False

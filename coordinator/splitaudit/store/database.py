@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from splitaudit.store import requests
+from splitaudit.store.actions import ActionLog
 from splitaudit.store.documents import DocumentColumn
 from splitaudit_common.database import Database
 from splitaudit_common.registry import tables
@@ -31,6 +32,7 @@ class SiteDatabase(Database):
         # This is the registry as last seen. By it, erased stays erased if the server is restored.
         self.registry = Registry(self)
         self.requests = requests.RequestTable(self)
+        self.actions = ActionLog(self)
         self.runs = DocumentColumn(self, "runs", "body")  # What interrupted commands need in order to resume.
         self.service = DocumentColumn(self, "service", "body")  # The service's schedule and its outbox.
 

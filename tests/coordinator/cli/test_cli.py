@@ -170,7 +170,7 @@ def test_a_busy_port_and_a_certificate_of_the_wrong_role(site, tmp_path):
     assert "has the role edge" in cli_error("audit", "--site", folder / "site.toml", code=3)
 
 
-@slow
+@long
 def test_a_node_that_dies_is_named_and_one_that_is_stopped_ends_cleanly(tmp_path):
     made = splitaudit.init(tmp_path / "site", splitaudit.Setup())
     with pytest.raises(splitaudit.InputError, match="not empty"):

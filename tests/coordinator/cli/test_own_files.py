@@ -36,6 +36,7 @@ def listed(folder, labels):
     return folder / "list.csv"
 
 
+@slow
 def test_inspect_shows_what_was_understood(tmp_path):
     (tmp_path / "net.py").write_text(TWO_OUTPUTS)
     weights = runpy.run_path(tmp_path / "net.py")["Net"]().state_dict() | {"total_ops": torch.ones(1)}
@@ -66,7 +67,7 @@ def test_labels_that_are_codes_are_the_models_classes(tmp_path, labels):
     assert inspect(splitaudit.Setup(model=f"{CODE}:net", data=listed(tmp_path, labels))).classes == labels
 
 
-@slow
+@long
 def test_one_logit_trains_is_audited_and_has_records_erased(tmp_path):
     (tmp_path / "net.py").write_text(TWO_OUTPUTS)
     data = listed(tmp_path, ("-1", "+1", "-1"))

@@ -117,6 +117,7 @@ def contents_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@slow
 def test_looking_changes_nothing_even_where_an_edge_has_missed_a_request(tmp_path, in_process):
     cameras, nodes, _ = small_site(tmp_path, in_process, {"gate": range(4, 16), "yard": range(100, 112)})
     nodes.site.backup(tmp_path / "monday.bak")

@@ -8,7 +8,7 @@ import splitaudit
 from photos import CODE, FAST, TESTS, Cameras, path_of, pixels, retouched
 from rig import Rig
 from splitaudit import Records
-from support import slow
+from support import long, slow
 
 WELL = {"epochs": 8, "batch_size": 8, "learning_rate": 0.01, "activate": True}
 PHOTO = Records([f"gate:{path_of(3)}"])
@@ -89,7 +89,7 @@ def test_a_retrain_that_lacks_a_whole_class_and_its_test_data_is_held_back(tmp_p
         assert "class c2 is missing" in done.open["one"][0].what
 
 
-@slow
+@long
 def test_rows_that_shift_while_their_request_waits_are_not_guessed(tmp_path):
     def export(name, numbers):
         train = {"x_train": [*map(pixels, numbers)], "y_train": [number % 3 for number in numbers]}

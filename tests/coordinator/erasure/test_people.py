@@ -15,7 +15,7 @@ from photos import CODE, Cameras, path_of, pixels, put, scene
 from rig import png
 from splitaudit import InputError, Photo, Records, Subject
 from splitaudit_common.pictures.signatures import signatures_of, thumbnail_of
-from support import slow
+from support import long, slow
 
 HELD = {"gate": range(4, 16), "yard": range(100, 112)}
 PATTERN = r"cust(\w+?)_"
@@ -97,7 +97,7 @@ def test_a_request_that_takes_much_of_an_edge_waits_for_a_decision(tmp_path, in_
     assert nodes.site.erase("one", look_alikes="erase", delete_originals=True, **ANY_FALL).complete
 
 
-@slow
+@long
 def test_a_subject_with_no_records_gets_a_receipt_and_is_barred_on_a_new_site_too(tmp_path, in_process):
     cameras, nodes, old = shop(tmp_path / "old", in_process, with_person=False)
     done = nodes.site.erase("one", Subject("Ada"), out=tmp_path / "receipts")

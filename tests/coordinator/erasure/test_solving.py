@@ -63,7 +63,7 @@ def test_an_erasure_subtracts_and_leaves_neither_the_features_nor_the_old_sums(s
     assert solved(without(4), "twin")[2].version == done.version
 
 
-@slow
+@long
 def test_new_records_classes_and_gone_files_reach_the_sums_at_the_next_train(solved, tmp_path):
     cameras, nodes, _ = solved(subject_pattern=r"/(\d+)\.png")
     cameras.save("gate", 31, 32)

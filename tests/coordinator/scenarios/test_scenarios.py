@@ -4,7 +4,7 @@ from splitaudit.scenarios.reproduction import compare_with_paper
 from support import cli, cli_error, cli_json, long, slow
 
 
-@slow
+@long
 def test_the_drill_stages_and_catches_all_six_failures():
     found = cli_json("drill")
     assert [(each["parameter_hash_misses"], each["caught"]) for each in found["failures"]] == [

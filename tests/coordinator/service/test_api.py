@@ -1,18 +1,20 @@
 """The HTTP API, on real sites."""
 
-import hashlib
-import hmac
+import base64
 import json
 import re
+import shutil
 import ssl
+from pathlib import Path
 
 import pytest
+from standardwebhooks import Webhook
 
 from attended import Inbox, Service, until
 from photos import FAST, Cameras, path_of
 from rig import Rig
 from splitaudit.provision.inventory import free_addresses
-from splitaudit.service import pages, routes
+from splitaudit.service import routes, web_server
 from support import cli, long, slow
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
@@ -48,6 +50,8 @@ def test_a_request_goes_from_a_post_to_a_receipt_that_checks(service, inbox, tmp
     assert service.open("T-1", *ids, delete_originals=True).status_code == 202
     assert service.open("T-1", *reversed(ids), delete_originals=True).status_code == 200
     assert [service.open(name, ids[0]).status_code for name in ("T-1", "t-1")] == [409, 409]
+    for terms in ({"delete_originals": False}, {"delete_originals": True, "due_days": 3}):
+        assert service.open("T-1", *ids, **terms).status_code == 409
     until(lambda: service.get("/v1/erasures/T-1")["excluded"])
     assert service.get("/v1/erasures/T-1")["waiting_for"] == "Somebody to start a run."
     assert service.auditor.get("/v1/erasures/T-1/receipt").status_code == 409
@@ -70,9 +74,12 @@ def test_a_request_goes_from_a_post_to_a_receipt_that_checks(service, inbox, tmp
 
     [event] = until(lambda: inbox.events(type="erasure.closed", name="T-1"))
     headers, body = next(each for each in inbox.taken if event["id"].encode() in each[1])
-    secret = (rig.folder / "_service" / "webhook-secret").read_bytes().strip()
-    signature = hmac.new(secret, headers["Splitaudit-Time"].encode() + b"." + body, hashlib.sha256)
-    assert (headers["Splitaudit-Signature"], event["version"]) == (signature.hexdigest(), live)
+    secret = (rig.folder / "_service" / "webhook-secret").read_text().strip()
+    assert Webhook(secret).verify(body, dict(headers)) == event and event["version"] == live
+    assert (
+        "T-1-receipt.json" in service.auditor.get("/v1/erasures/T-1/receipt").headers["content-disposition"]
+    )
+    assert (closed := service.get("/v1/erasures/T-1"))["closed"] >= closed["opened"] and not closed["late"]
 
     own = rig.folder / "erasures" / "T-1" / "receipt.json"
     own.write_text(receipt.read_text().replace('"payload":"e', '"payload":"f'))
@@ -83,14 +90,15 @@ def test_a_request_goes_from_a_post_to_a_receipt_that_checks(service, inbox, tmp
 def test_every_route_needs_a_token_and_every_change_the_full_one(service):
     every = [
         (each, re.sub("{.*?}", "x", r.path))
-        for r in (*routes.router.routes, *pages.router.routes)
+        for router in web_server.ROUTERS[1:]
+        for r in router.routes
         for each in r.methods
     ]
     document = service.get("/openapi.json")
     assert {*document["paths"]} == {"/healthz", *(route.path for route in routes.router.routes)}
     assert len(every) > 25 and document["components"]["securitySchemes"]
     for method, path in (*every, ("GET", "/openapi.json"), ("GET", "/docs"), ("DELETE", "/v1/erasures")):
-        if path != "/sign-in":
+        if not path.startswith("/sign-in"):
             for caller in (service.stranger, service.client("wrong"), service.client(service.token[:-1])):
                 assert caller.request(method, path).status_code == 401, path
         if method != "GET" and path not in ("/sign-in", "/sign-out"):
@@ -107,10 +115,57 @@ def test_every_route_needs_a_token_and_every_change_the_full_one(service):
     assert (
         browser.post("/run", data={"csrf": csrf}, headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
     )
-    cookies = dict(browser.cookies)
-    assert browser.post("/sign-out", data={"csrf": csrf}).status_code == 303
-    browser.cookies.update(cookies)
-    assert browser.get("/").status_code == 401
+    first = dict(browser.cookies)
+    browser.post("/sign-in", data={"token": service.token})
+    second = dict(browser.cookies)
+    assert browser.post("/sign-out", data={"csrf": csrf}).status_code == 303  # The form is from the first.
+    for cookies in (first, second):
+        (returning := service.client()).cookies.update(cookies)
+        assert returning.get("/").status_code == 401
+
+
+def test_every_change_is_logged_with_its_actor_and_an_edited_log_fails(service):
+    rig, body = service.rig, {"name": "walk", "records": ["secret-id.png"]}
+    token = rig.run("token", "add", "walker", "--role", "officer").output.strip()
+    program, browser = service.client(token), service.client()
+    browser.post("/sign-in", data={"token": token})
+    form = {
+        "csrf": re.search(r'name="csrf" value="(.*?)"', browser.get("/new").text)[1],
+        "name": "walk",
+        "ids": "secret-id.png",
+        "request": base64.b64encode(json.dumps(body).encode()).decode(),
+        "0" * 32: "keep",
+    }
+    posted = [r.path for router in web_server.ROUTERS for r in router.routes if "POST" in r.methods]
+    for path in sorted(posted, key=lambda path: path == "/sign-out"):
+        known, path = len(service.get("/v1/actions")["entries"]), path.format(name="walk")
+        if path.startswith("/v1"):
+            program.post(path, json={"decision": "keep"} if path.endswith("alikes") else body)
+        else:
+            browser.post(path, data={"token": token} if path == "/sign-in" else form)
+        added = {(each["actor"], each["through"]) for each in service.get("/v1/actions")["entries"][known:]}
+        assert added == {("the token walker", "API" if path.startswith("/v1") else "pages")}, path
+
+    browser.post("/sign-in", data={"token": token})
+    rig.run("token", "revoke", "walker")
+    assert browser.get("/new").status_code == program.get("/v1/erasures").status_code == 401
+    log, table = service.get("/v1/actions"), service.auditor.get("/v1/actions.csv").text
+    assert [log["entries"][-1][key] for key in ("through", "action", "about")] == [
+        "command",
+        "token revoke",
+        "walker",
+    ]
+    assert log["head"] in table and "secret-id" not in table and token not in table
+
+    database = rig.site.fleet.database
+    [last] = database.run("DELETE FROM actions WHERE hash = ? RETURNING *", log["head"])
+    assert "cut short" in rig.run("actions", "--head", log["head"], code=4).output
+    database.run("INSERT INTO actions VALUES (?, ?, ?)", *last)
+    database.run("UPDATE actions SET body = replace(body, 'walker', 'stroller')")
+    assert "fails its check" in service.auditor.get("/actions").text
+    assert service.auditor.get("/v1/actions.csv").status_code == 409
+    database.run("UPDATE actions SET body = replace(body, 'stroller', 'walker')")
+    assert rig.run("actions", "--head", log["head"])
 
 
 @pytest.mark.parametrize(
@@ -223,17 +278,26 @@ def test_a_run_and_a_rollout_that_an_edge_missed_are_made_good_when_it_is_back(s
     assert until(lambda: (found := service.get("/v1/status"))["coherent"] and found)["version"] == version
 
 
-def test_tls_drift_and_the_rate(opened, inbox, tmp_path):
+def test_tls_drift_backups_and_the_rate(opened, inbox, tmp_path):
     folder, rig = opened.folder, Rig(opened.folder)
     assert "would see the token" in rig.run("coordinator", "--listen", "0.0.0.0:1", code=2).errors
     (context := ssl.create_default_context(cafile=folder / "ca.pem")).check_hostname = False
-    tls = ("--tls-cert", folder / "cert.pem", "--tls-key", folder / "key.pem")
+    pair = [shutil.copy(folder / name, tmp_path) for name in ("cert.pem", "key.pem")]
+    tls = ("--tls-cert", pair[0], "--tls-key", pair[1])
+    tls += ("--backup-folder", tmp_path / "backups", "--backup-key-file", tmp_path / "backup.key")
     with Service(rig, *ON_DEMAND, *tls, "--webhook", inbox.url, "--rate", "1", verify=context) as service:
         assert (
             "Secure" in service.client().post("/sign-in", data={"token": service.token}).headers["set-cookie"]
         )
         until(lambda: service.auditor.get("/metrics").status_code == 429)
         assert service.officer.get("/metrics").status_code == 200
+        until(lambda: service.stranger.get("/metrics").status_code == 429)
+        assert service.stranger.get("/sign-in").status_code == 200
+        [backup] = until(lambda: [*tmp_path.glob("backups/*.backup")])
+        assert [listed.file for listed in rig.site.backups().backups] == [backup.name]
+        host, port = service.address.split(":")
+        renewed = [shutil.copy(folder / "server" / name, tmp_path) for name in ("cert.pem", "key.pem")]
+        until(lambda: ssl.get_server_certificate((host, port)).strip() in Path(renewed[0]).read_text(), 20)
         opened.nodes["edge-1"].live.module.train()
         [event] = until(lambda: inbox.events(type="drift.found"))
         assert event["node"] == "edge-1" and "training mode" in event["problems"][0]

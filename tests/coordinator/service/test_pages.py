@@ -57,8 +57,8 @@ def test_an_officer_goes_from_signing_in_to_a_downloaded_receipt(tmp_path):
         press(page, "T-2041")
         press(page, "Erase now")
         until(lambda: "next run" not in (service.get("/v1/erasures/T-2041")["waiting_for"] or ""))
-        with window.new_page() as still:  # the first tab reloads itself until the request is closed
-            still.goto(f"{service.url}/requests/T-2041?still=1")
+        with window.new_page() as still:  # The first tab keeps itself up to date.
+            still.goto(f"{service.url}/requests/T-2041")
             look(still, "progress")
         expect(page.get_by_text("some of it remains elsewhere")).to_be_visible()
         until(lambda: not service.get("/v1/status")["erasing"]["running"])

@@ -69,6 +69,7 @@ def test_a_muted_score_is_seen_behind_a_softmax(soft, files):
     assert report.gravest.knowledge.unmuted.claim.value > 0.9
 
 
+@slow
 def test_a_second_model_with_its_row_erased_keeps_its_footprint(soft, files):
     report = verify(soft, files["row-erased"])
     assert report.verdict != PASS and report.gravest.knowledge.footprint.claim.value > 0.85

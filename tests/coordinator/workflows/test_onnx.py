@@ -132,7 +132,7 @@ def test_a_later_receipt_names_an_int8_export_that_read_a_misfiled_record(solved
     assert site.identify(file).erased == ("one",)
 
 
-@slow
+@long
 @pytest.mark.parametrize(("record", "int8", "cause"), [(3, False, "retired"), (31, True, "data was erased")])
 def test_an_export_that_an_erasure_overtakes_is_refused(solved, tmp_path, monkeypatch, record, int8, cause):
     (cameras, site), onnx_file = solved, onnx_export.onnx_file

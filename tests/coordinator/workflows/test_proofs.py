@@ -94,7 +94,7 @@ def test_a_retrain_leaves_out_a_sample_whose_label_was_corrected(photos, tmp_pat
     assert lineage(site, retrain.version, "c1") == "unknown"
 
 
-@slow
+@long
 def test_an_edges_data_counts_on_other_edges_and_after_an_earlier_erasure(photos):
     cameras, site = photos
     cameras.save("gate", 100)
@@ -187,7 +187,7 @@ def test_an_erasure_is_exact_with_marks_and_deletes_nothing_while_a_server_keeps
     assert done.version == retrain and done.marks["one"].samples == 500 and "one" in done.closed
 
 
-@slow
+@long
 def test_marks_that_came_after_the_data_was_first_read_give_no_pass(tmp_path, in_process):
     setup = noisy_camera.setup_in(tmp_path).replacing(marks=False)
     nodes = in_process(splitaudit.init(tmp_path / "site", setup).site.parent)

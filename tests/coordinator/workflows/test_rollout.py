@@ -12,7 +12,7 @@ from rollouts import killed_at, true_answers, under_load
 from splitaudit import InputError, NodeError
 from splitaudit.cluster.leases import Leases
 from splitaudit.provision.inventory import free_addresses
-from support import slow
+from support import long, slow
 
 
 def stored(rig, node):
@@ -54,7 +54,7 @@ def test_attest_names_an_edge_that_is_down(rig, how):
     assert (list(found["away"]), found["coherent"], len(found["nodes"])) == (["edge-2"], False, 3)
 
 
-@slow
+@long
 def test_an_edge_that_was_away_is_refused_until_it_catches_up_and_deletes_what_was_retired(rig):
     rig.kill("edge-3")
     with pytest.raises(NodeError, match=r"edge-3.*--skip-away"):

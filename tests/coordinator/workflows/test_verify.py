@@ -173,6 +173,7 @@ def test_each_method_lowers_the_class_and_leaves_no_phantom_by_default(site, met
     assert recalibrated.signal.value == pytest.approx(report.report.forget_accuracy, abs=0.02)
 
 
+@long
 def test_bn_decides_what_happens_to_the_buffers(site):
     slight = {"forget": 1, "method": "gradient-ascent", "learning_rate": 1e-7, "batch_size": 8, "epochs": 2}
     assert site.unlearn("original", bn="frozen", **slight).verification.report.case == "weights-only"
