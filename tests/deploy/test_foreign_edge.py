@@ -9,14 +9,21 @@ import pytest
 from splitaudit.provision.identity.membership import add_edge
 from splitaudit.provision.inventory import free_addresses
 
-PYTHON = os.environ.get("SPLITAUDIT_EDGE_PYTHON")
+PYTHON, RUNTIME = os.environ.get("SPLITAUDIT_EDGE_PYTHON"), os.environ.get("SPLITAUDIT_EDGE_RUNTIME", "torch")
 
 
 @pytest.mark.skipif(not PYTHON, reason="set SPLITAUDIT_EDGE_PYTHON to a Python that has splitaudit")
 def test_it_joins_attests_the_same_ids_and_agrees_in_an_audit(rig):
     program, folder = [PYTHON, "-m", "splitaudit"], rig.folder / "foreign"
     subprocess.run([*program, "identity", "request", "foreign", "--folder", folder], check=True)
-    add_edge(rig.folder, "foreign", folder / "request.pem", address=free_addresses(1)[0], data="digits")
+    add_edge(
+        rig.folder,
+        "foreign",
+        folder / "request.pem",
+        address=free_addresses(1)[0],
+        data="digits",
+        runtime=RUNTIME,
+    )
     config = folder / "node.toml"
     config.write_text(config.read_text().replace("shards = 1", "shards = 3"))  # the share of edge-1
     edge = subprocess.Popen([*program, "edge", "--config", config])
