@@ -14,7 +14,7 @@ from splitaudit_common.errors import InputError
 from splitaudit_common.models.cutting import TracedModel
 from splitaudit_common.models.half import Half, to_wire
 from splitaudit_common.models.pair import TwoModules
-from support import slow
+from support import long
 
 SHAPE = (1, 4, 4)
 Named = namedtuple("Named", "features scores")
@@ -198,7 +198,7 @@ def test_a_model_follows_its_nodes_device_whichever_its_code_names(paired):
     assert across(elsewhere, torch.randn(2, *SHAPE)).is_meta
 
 
-@slow
+@long
 @pytest.mark.parametrize("kind", ["ResNet", "ViT"])
 def test_a_transformers_model(kind, tiny_transformer):
     model = tiny_transformer(kind)

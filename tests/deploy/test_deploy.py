@@ -22,6 +22,7 @@ HEAVY = {
     "cloudpickle",
     "fastapi",
     "jinja2",
+    "pyjwt",
     "python-multipart",
     "starlette",
     "uvicorn",

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import ROOT, slow
+from support import ROOT, long, slow
 
 README = (ROOT / "README.md").read_text()
 
@@ -30,7 +30,7 @@ def test_the_readmes_commands_run_and_print_what_it_shows(tmp_path):
     assert (tmp_path / "demo" / "report.html").exists()
 
 
-@slow
+@long
 def test_the_python_example_runs(capsys):
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.S)
     exec(example, names := {})

@@ -4,12 +4,12 @@ import re
 
 from shell_blocks import run_shell_blocks
 
-from support import ROOT, slow
+from support import ROOT, long
 
 PAGE = (ROOT / "docs" / "tutorial-erase.md").read_text()
 
 
-@slow
+@long
 def test_the_tutorial_leads_to_a_complete_receipt_that_checks(tmp_path):
     [(source, name)] = re.findall(r"```python\n(# (\S+)\n.*?)```", PAGE, re.S)
     (tmp_path / name).write_text(source)

@@ -30,7 +30,7 @@ def states_on(rig, node):
     return {path.stem for path in (rig.folder / node / "store" / "states").iterdir()}
 
 
-@slow
+@long
 def test_edges_and_audits_are_spread_and_no_answer_is_lost_when_a_server_is(rig, tmp_path):
     report = rig.site.audit(out=tmp_path / "out")
     signed = [payload_of(each["envelope"]) for each in Forger(rig.folder, tmp_path / "out").testimonies]

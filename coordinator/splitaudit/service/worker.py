@@ -29,7 +29,8 @@ class _Schedule(Document):
     format: Literal[1]
     last: float  # When the last run that came to an end had begun.
     asked: float = 0  # When somebody last asked for a run.
-    awaited: tuple[str, ...] = ()  # The last run left requests open for want of these nodes.
+    awaited: tuple[str, ...] = ()  # The last run lacked these nodes.
+    waiting: tuple[str, ...] = ()  # It left these requests open for want of them.
 
 
 class Worker:
@@ -95,7 +96,9 @@ class Worker:
         self.absent = tuple(found.status.away) if found.status else ()
         if not ((status := found.status) and status.registry):
             return
-        if not self.progress and (set(self._schedule.awaited) & set(status.everyone)) - set(status.away):
+        is_back = set(self._schedule.awaited).intersection(status.everyone).difference(status.away)
+        still_open = self._fleet.database.registry.open_erasures.keys() & self._schedule.waiting
+        if is_back and still_open and not self.progress:
             self._save_schedule(asked=time.time(), awaited=())
         registry, confirming = (
             self._fleet.database.registry,
@@ -134,9 +137,11 @@ class Worker:
     def _report(self, label: str, share: float) -> None:
         self.progress = label, share
 
-    def _awaited(self) -> tuple[str, ...]:
-        steps = (pending.step for steps in self.outcome.open.values() for pending in steps)
-        return tuple(dict.fromkeys((*self.outcome.away, *self.absent))) if "away" in steps else ()
+    def _note_the_end(self, began: float) -> None:
+        waiting = [name for name, steps in self.outcome.open.items() if any(s.step == "away" for s in steps)]
+        if waiting:  # A node that attests and still fails must not keep the worker busy.
+            self._not_before = time.time() + FIRST_PAUSE
+        self._save_schedule(last=began, waiting=waiting, awaited=sorted({*self.outcome.away, *self.absent}))
 
     def _run(self, began: float) -> None:
         try:
@@ -165,9 +170,7 @@ class Worker:
             self._pause = FIRST_PAUSE
         finally:
             self.progress = None
-        if awaited := self._awaited():  # One that attests and still fails must not keep the worker busy.
-            self._not_before = time.time() + FIRST_PAUSE
-        self._save_schedule(last=began, awaited=awaited)
+        self._note_the_end(began)
 
     def _catch_up(self) -> None:
         self._behind = False

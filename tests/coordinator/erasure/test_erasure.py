@@ -191,7 +191,7 @@ def test_deleting_the_samples_lifts_no_finding_and_leaves_the_retrain_as_the_way
             rig.site.import_checkpoint(tmp_path / "bad.pt", activate=True)
 
 
-@slow
+@long
 def test_the_data_of_a_lost_device_is_erased_and_cancelling_after_a_purge_harms_nothing(rig):
     rig.site.erasure.open("lost", EdgeData("edge-3"))
     rig.kill("edge-3")

@@ -66,7 +66,7 @@ def test_a_model_that_may_know_the_data_keeps_the_erasure_incomplete(cameras, tm
     assert kinds(site.erase("one", delete_originals=True)) == ["kept models"]
 
 
-@slow
+@long
 def test_a_new_site_leaves_out_an_erased_photo_that_was_converted(tmp_path):
     with Cameras(tmp_path, {"gate": range(30)}) as old:
         old.site.erase("one", PHOTO, out=tmp_path / "receipts")

@@ -87,7 +87,7 @@ def test_a_receipt_is_not_complete_while_a_look_alike_is_undecided(tmp_path, in_
     assert (found.named, found.copies, found.erased, found.kept, found.undecided) == (0, 2, 1, 1, 0)
 
 
-@slow
+@long
 def test_a_request_that_takes_much_of_an_edge_waits_for_a_decision(tmp_path, in_process):
     _, nodes, old = shop(tmp_path, in_process)
     for side in range(40, 62):

@@ -15,7 +15,7 @@ from in_process import ANY_FALL, TRAINING
 from photos import CODE, Cameras, pixels, put, scene
 from rig import png
 from splitaudit import InputError, Photo, Subject
-from support import slow
+from support import long, slow
 
 HELD = {"gate": range(4, 16), "yard": range(100, 112)}
 PATTERN = r"cust(\w+?)_"
@@ -137,7 +137,7 @@ def test_a_decision_on_all_does_not_delete_one_that_came_after_the_receipt(shop,
     assert later.exists() and site.erase("one", look_alikes="erase").complete and not later.exists()
 
 
-@slow
+@long
 def test_a_look_alike_that_is_kept_is_still_its_owners_here_and_on_a_new_site(shop, tmp_path, in_process):
     nodes = shop(**{"gate/train/c0/cust5_a.png": a_frame_of_the_burst()})
     (tmp_path / "gate/train/c0/cust5_a.png").rename(tmp_path / "gate/train/c0/IMG1.png")
@@ -152,7 +152,7 @@ def test_a_look_alike_that_is_kept_is_still_its_owners_here_and_on_a_new_site(sh
     assert not in_process(tmp_path / "new").site.find(erasure="one").records
 
 
-@slow
+@long
 def test_an_edge_that_cannot_keep_a_bar_is_named_and_so_are_records_of_nobody(shop, caplog):
     nodes = shop()
     assert "on gate, yard name no person" in " ".join(

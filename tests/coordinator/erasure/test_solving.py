@@ -11,7 +11,7 @@ from in_process import ANY_FALL
 from photos import Cameras, base_file, path_of, pixels
 from rig import png
 from splitaudit import InputError, Records, Subject
-from support import long, saved, slow
+from support import long, saved
 
 HELD = {"gate": range(30), "yard": range(100, 130)}
 SOLVE = {"solve": True, "activate": True, **ANY_FALL}
@@ -84,7 +84,7 @@ def test_new_records_classes_and_gone_files_reach_the_sums_at_the_next_train(sol
     assert gone.exact and cameras.checked(tmp_path / "class" / "receipt.json")
 
 
-@slow
+@long
 @pytest.mark.parametrize("has_a_copy", [False, True])
 def test_an_edge_that_is_away_keeps_its_part_and_holds_up_only_the_receipt(solved, has_a_copy, tmp_path):
     held = HELD | {"yard": [*HELD["yard"], *[4] * has_a_copy]}
@@ -124,7 +124,7 @@ def test_sums_of_a_version_that_was_never_kept_do_not_outlive_an_erasure(solved,
     assert len(list((cameras.folder / "server/store/sums").iterdir())) == 1
 
 
-@slow
+@long
 def test_a_record_that_changed_no_bit_of_the_head_still_leaves_the_sums(solved, tmp_path, monkeypatch):
     # So coarse a head stands in for one that is solved from very many records.
     monkeypatch.setattr(
@@ -148,7 +148,7 @@ def test_no_receipt_is_signed_while_the_server_has_sums_that_list_the_data(solve
     assert step.what == "server stores sums that may hold the data"
 
 
-@slow
+@long
 def test_edges_need_never_be_up_at_once(solved, tmp_path):
     _, nodes, _ = solved(HELD | {"yard": [*HELD["yard"], 4], "shed": range(200, 230)})
     nodes.stop("yard")

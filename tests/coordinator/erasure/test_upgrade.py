@@ -122,7 +122,7 @@ def test_the_service_of_the_second_release_goes_on_with_its_queue_and_its_outbox
     folder = stored_site("site-2.tar.xz", tmp_path)
     [unsent] = json.loads((folder / "_service" / "webhooks.json").read_text())["unsent"]
     with closing(Fleet(folder)) as fleet:
-        webhooks = Webhooks(fleet.database, (inbox := Inbox()).url, "secret")
+        webhooks = Webhooks(fleet.database, (inbox := Inbox()).url, "0123abcd" * 8)
         until(lambda: webhooks.send_due() or inbox.events(id=unsent, name="deleted"))
         stages = {name: fleet.database.requests.stage(name) for name in ("kept", "open", "queued")}
         assert stages == {"kept": "closed", "open": "filed", "queued": "queued"}

@@ -9,7 +9,7 @@ from in_process import ANY_FALL, PERSON, small_site
 from photos import path_of
 from splitaudit import InputError, NodeError, Records, Requested, SplitAuditError
 from splitaudit.erasure import pipeline
-from support import slow
+from support import long, slow
 
 TWO_EDGES = {"gate": range(4, 16), "yard": range(100, 112)}
 
@@ -99,6 +99,7 @@ def test_a_name_that_was_reused_after_a_restore_ends_neither_request(tmp_path, i
     assert states_of(nodes.site) == [("one", "open", "filed")]
 
 
+@long
 def test_a_queued_request_is_previewed_handed_over_and_never_hidden(tmp_path, in_process):
     cameras, nodes, old = small_site(tmp_path, in_process, {"gate": range(4, 16)})
     other = shutil.copytree(cameras.folder, tmp_path / "other", ignore=shutil.ignore_patterns("store"))

@@ -11,7 +11,7 @@ from pypdf import PdfReader
 from photos import FAST, Cameras, path_of
 from splitaudit import Records, Requested
 from splitaudit.provision.identity.membership import revoke
-from support import slow
+from support import long, slow
 
 pytestmark = [slow, pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")]
 EDGES = [f"loading-bay-camera-{number}" for number in range(1, 10)]
@@ -27,6 +27,7 @@ def first_pages(receipt):
     return [" ".join(unicodedata.normalize("NFKC", text).split()) for text in texts]  # This undoes ligatures.
 
 
+@long
 def test_the_first_page_says_what_was_erased_when_and_what_remains(tmp_path):
     held = {edge: [*range(10 * number + 10, 10 * number + 16), 1, 2] for number, edge in enumerate(EDGES)}
     *serving, lost = EDGES

@@ -1,7 +1,7 @@
 import pytest
 
 from splitaudit.scenarios.reproduction import compare_with_paper
-from support import cli, cli_error, cli_json, long, slow
+from support import cli, cli_error, cli_json, long
 
 
 @long
@@ -45,7 +45,7 @@ def test_findings_are_given_with_their_spread_over_seeds(site):
     assert (first.holds, first.held, first.by_seed[1]["joint"]) == (False, 1, 0) and "±" in first.figures
 
 
-@slow
+@long
 def test_the_erasure_demo_ends_in_a_receipt_that_its_own_advice_checks(tmp_path):
     advice = cli("demo", "--erase", "--out", tmp_path).stdout.partition("splitaudit check")[2].split()
     checked = cli_json("check", *advice, "--subject", "0042")

@@ -12,7 +12,7 @@ from alterations import burst, mirrored
 from attended import Service, until
 from browsing import look, press, signed_in
 from photos import FAST, Cameras, put, scene
-from support import slow
+from support import long, slow
 
 RANDOM = np.random.RandomState(0)
 
@@ -84,7 +84,7 @@ def test_a_bad_photo_or_subject_is_refused_with_its_cause(service, given, cause)
     assert answer.status_code == 422 and cause in answer.json()["error"]
 
 
-@slow
+@long
 @pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")
 def test_an_officer_sends_a_photo_and_keeps_its_look_alike(service):
     with signed_in(service) as page:

@@ -20,7 +20,7 @@ from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
 from splitaudit_edge.batching import batches_by_step
 from splitaudit_edge.data.opening import open_source
-from support import exported, long, slow
+from support import exported, long
 
 HELD = {"door": range(200, 210), "gate": range(48), "yard": range(100, 124)}
 TOGETHER = {"epochs": 2, "batch_size": 16, "parallel": True}
@@ -71,7 +71,7 @@ def test_it_takes_the_steps_of_one_process_that_has_every_edges_batch(cameras, t
     assert all(set(node.describe().stored) <= known for node in cameras.site.fleet.nodes.values())
 
 
-@slow
+@long
 def test_timing_and_an_outage_change_no_bit(cameras):
     how, stop = TOGETHER | {"epochs": 4, "seed": 4}, threading.Event()
     calm = cameras.site.train(**how).version

@@ -108,7 +108,7 @@ def test_a_text_classifier_is_served_trained_unlearnt_from_and_verified(tmp_path
     assert not holders_of(folder, b"ref14x") and holders_of(folder, b"ref16x")
 
 
-@slow
+@long
 def test_an_encoder_of_sound_is_given_a_head_and_forgets_a_speaker(tmp_path, in_process):
     import transformers
 

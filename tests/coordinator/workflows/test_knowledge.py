@@ -166,7 +166,7 @@ def test_a_retrain_from_loaded_weights_is_refused_until_they_are_declared(tmp_pa
         )
 
 
-@slow
+@long
 def test_a_module_whose_parameters_cannot_be_reset_gets_no_retrain():
     class Attending(torch.nn.Module):
         def __init__(self):

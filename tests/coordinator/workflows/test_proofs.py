@@ -163,7 +163,7 @@ def test_marks_catch_fine_tuning_and_check_recomputes_them_from_sums(marked, tmp
     assert "marks.after is 0.5" in forger.problem()
 
 
-@slow
+@long
 def test_an_erasure_is_exact_with_marks_and_deletes_nothing_while_a_server_keeps_its_old_half(marked):
     site, server = marked.site, marked.nodes["server"]
     retrain = site.unlearn(forget=ERASED, **SCHEDULE).version
@@ -278,7 +278,7 @@ def test_a_checkpoint_with_no_fault_is_unproven_and_a_gate_on_tests_closes_nothi
     assert few.exit_code == 5 and "in place of" not in few.next_step
 
 
-@slow
+@long
 def test_ssd_does_not_depend_on_the_order_of_the_rows_and_takes_its_constants(tmp_path, in_process):
     def site_with(name, numbers):
         inputs, labels = np.stack([pixels(number) for number in numbers]), np.array(numbers) % 3

@@ -26,7 +26,7 @@ def test_rollouts_and_rollbacks_under_load_mix_no_versions_and_fail_no_request(r
     assert set(counts) == {answer[0][:10] for answer in answers}
 
 
-@slow
+@long
 def test_a_rollout_or_rollback_that_is_killed_leaves_a_site_that_serves(rig):
     answers = true_answers(rig)
     # Calls 0 to 7 stage and check; then come the server, the edges, and the server again.
