@@ -14,7 +14,7 @@ from PIL import Image
 from splitaudit.cluster.local import classify_files
 from splitaudit.provision.launching import LocalNode
 from splitaudit_common.config import fault_in_torch
-from support import ROOT
+from support import ROOT, slow
 
 DEPLOY = ROOT / "deploy"
 DEVICES = ("raspberry-pi", "jetson")
@@ -53,6 +53,7 @@ def test_the_light_install_is_the_full_one_less_torch_and_the_heavy_libraries():
     assert {re.match(r"[\w-]+", line)[0] for line in full - light} == HEAVY | {"torch"}
 
 
+@slow
 def test_an_edge_works_without_the_heavy_libraries(opened, tmp_path, monkeypatch):
     pixels = np.random.default_rng(0).integers(0, 256, (60, 8, 8), np.uint8)
     for number, each in enumerate(pixels):

@@ -5,13 +5,14 @@ from splitaudit import EdgeData, NodeError, Records
 from splitaudit.judging.site_summary import survey
 from splitaudit.workflows.coordinator import work_on
 from splitaudit_common.evidence.questions import Forget
-from support import long
+from support import long, slow
 
 
 def seen(cluster, _=None):
     return survey(cluster.evidence, ["gate"], Forget())["gate"]
 
 
+@slow
 def test_an_edge_takes_in_changed_files_but_not_under_a_running_command(tmp_path):
     with Cameras(tmp_path, {"gate": range(30)}) as rig:
         first = work_on(rig.site, seen)

@@ -41,6 +41,7 @@ def kinds(done):
     return [each.kind for each in done.remains.get("one", ())]
 
 
+@slow
 def test_a_record_that_is_converted_and_moved_while_its_request_is_open_stays_out(cameras, tmp_path):
     site = cameras.site
     site.erasure.open("one", PHOTO)

@@ -204,6 +204,7 @@ def test_a_photo_whose_line_has_gone_and_a_split_that_is_not_read_both_remain(tm
     )
 
 
+@slow
 def test_find_sees_a_new_file_and_one_that_was_overwritten_in_place(shop, tmp_path):
     site = shop().site
     put(scene(1), tmp_path / "yard/train/c2/new/cust7731_b.png")

@@ -30,6 +30,7 @@ def states_of(site):
     return [(listed.name, listed.state, listed.stage) for listed in site.erasure.list().requests]
 
 
+@slow
 def test_a_canary_that_knew_the_data_is_neither_served_nor_stored(tmp_path, in_process):
     cameras, nodes, clean = small_site(tmp_path, in_process, TWO_EDGES, with_person=False)
     cameras.save("gate", 3, name="Ada Lovelace")

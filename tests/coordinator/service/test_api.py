@@ -278,6 +278,7 @@ def test_a_run_and_a_rollout_that_an_edge_missed_are_made_good_when_it_is_back(s
     assert until(lambda: (found := service.get("/v1/status"))["coherent"] and found)["version"] == version
 
 
+@slow
 def test_tls_drift_backups_and_the_rate(opened, inbox, tmp_path):
     folder, rig = opened.folder, Rig(opened.folder)
     assert "would see the token" in rig.run("coordinator", "--listen", "0.0.0.0:1", code=2).errors

@@ -11,7 +11,7 @@ from splitaudit.versions.registration import register
 from splitaudit.workflows.coordinator import work_on
 from splitaudit_common.models.compact import compact_cnn
 from splitaudit_edge.index import hash_of
-from support import cli_error, digits, exported
+from support import cli_error, digits, exported, slow
 
 CLASS = 4
 
@@ -87,6 +87,7 @@ def test_crops_and_flips_change_the_result_and_repeat(site):
     assert site.train(**varied).version == site.train(**varied).version != site.train(epochs=1).version
 
 
+@slow
 def test_a_users_method_sees_the_teacher_and_both_halves_gradients_over_two_edges(two_edges, tmp_path):
     before, after = (
         exported(two_edges, "original", tmp_path),

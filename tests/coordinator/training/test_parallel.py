@@ -20,7 +20,7 @@ from splitaudit_common.config import NodeConfig
 from splitaudit_common.documents import read_toml
 from splitaudit_edge.batching import batches_by_step
 from splitaudit_edge.data.opening import open_source
-from support import exported, long
+from support import exported, long, slow
 
 HELD = {"door": range(200, 210), "gate": range(48), "yard": range(100, 124)}
 TOGETHER = {"epochs": 2, "batch_size": 16, "parallel": True}
@@ -38,6 +38,7 @@ def data_of(rig, edge):
     return torch.tensor(pixels)[:, None] / 255, torch.tensor(train.labels).long()
 
 
+@slow
 def test_it_takes_the_steps_of_one_process_that_has_every_edges_batch(cameras, tmp_path):
     made = cameras.site.train(seed=3, optimiser="sgd", learning_rate=0.1, **TOGETHER)
     epochs = [e.fact.question for e in cameras.site.log().logs["server"] if e.fact][-2:]

@@ -7,7 +7,7 @@ from torch import nn
 
 import splitaudit
 from splitaudit_common.models.compact import compact_cnn
-from support import cli, cli_json, digits, saved
+from support import cli, cli_json, digits, saved, slow
 
 LAYERS = {"edge": ["block1.bn", "block2.bn"], "server": ["block3.bn"]}
 LAYERS |= dict.fromkeys(("joint", "all"), LAYERS["edge"] + LAYERS["server"])
@@ -82,6 +82,7 @@ def test_an_untrained_model_is_said_to_be_near_chance(site):
     assert any("near chance" in warning for warning in site.audit("initial", forget=0).warnings)
 
 
+@slow
 def test_a_module_and_data_from_a_script_are_audited_and_left_alone():
     class Local(nn.Sequential):
         """Cannot be imported, like a class in a notebook."""

@@ -88,6 +88,7 @@ def test_an_export_in_int8_is_smaller_and_as_accurate(site, site_file, tmp_path)
     assert len(site.exports().exports) == listed
 
 
+@slow
 def test_a_receipt_names_an_int8_export_of_a_version_that_never_read_the_data(tmp_path, in_process):
     cameras = Cameras(tmp_path, {"gate": range(24)}, checkpoint=base_file(tmp_path / "base.pt"))
     site = in_process(cameras.folder).site

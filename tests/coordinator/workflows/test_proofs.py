@@ -149,6 +149,7 @@ def marked(tmp_path, in_process):
     return nodes
 
 
+@slow
 def test_marks_catch_fine_tuning_and_check_recomputes_them_from_sums(marked, tmp_path):
     site = marked.site
     tuned = site.unlearn(forget=ERASED, method="finetune", epochs=1, learning_rate=1e-4, out=tmp_path / "out")
@@ -265,6 +266,7 @@ def test_data_that_is_marked_here_and_trained_on_elsewhere(tmp_path):
     assert "no file" in cli_error("verify", *options, "--after", after[0], "--marks", "other", code=2)
 
 
+@slow
 def test_a_checkpoint_with_no_fault_is_unproven_and_a_gate_on_tests_closes_nothing(site, tmp_path):
     retrain = site.unlearn("original", forget=6, seed=3).version
     bare = saved(fakes.with_noise(exported(site, retrain, tmp_path), 1e-4), tmp_path / "bare")
