@@ -19,7 +19,6 @@ from splitaudit_common.models.logits import LastSquash
 from splitaudit_common.models.sizes import evaluation_batch, sample_bytes
 from splitaudit_common.runtimes import graphs
 from splitaudit_common.runtimes.runtime import Forward
-from splitaudit_common.states.state import State
 from splitaudit_common.states.tensors import close
 
 OPSET = 17
@@ -127,11 +126,6 @@ def keeps_samples_apart(half: Half, forward: Forward) -> bool:
     three = _trial_batches(half)[1]
     whole, part = (forward([tensor[:size].clone() for tensor in three]) for size in (3, 2))
     return all(close(few, many[:2], TOLERANCE) for few, many in zip(part, whole, strict=True))
-
-
-def has_usual_norms(half: Half, state: State) -> bool:
-    """Tells whether the state has each BatchNorm's epsilon as the graph does."""
-    return all(own.epsilon == half.layout.norms[name].epsilon for name, own in state.manifest.norms.items())
 
 
 def blueprint_of(half: Half, exported: onnx.ModelProto, is_by_sample: bool) -> Blueprint:

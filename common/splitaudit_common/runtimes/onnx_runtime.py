@@ -27,7 +27,7 @@ from splitaudit_common.models.moments import RunningMoments, require_finite
 from splitaudit_common.runtimes.processor import processor_digest
 from splitaudit_common.runtimes.runtime import Forward, ForwardMany, Results, Runtime, ServedModel
 from splitaudit_common.runtimes.sessions import Session
-from splitaudit_common.states.state import State
+from splitaudit_common.states.state import State, has_usual_norms
 from splitaudit_common.states.tensors import AnyTensor, Array, sample_array
 
 NOTE = (
@@ -158,7 +158,7 @@ class OnnxRuntime(Runtime):
         return State(state.manifest.replacing(classes=self.config.classes), state.tensors)
 
     def sharing(self, state: State) -> State:
-        if any(own.epsilon != self.layout.norms[name].epsilon for name, own in state.manifest.norms.items()):
+        if not has_usual_norms(self.layout, state):
             raise InputError("the state has a BatchNorm with another epsilon than the edge's graph")
         return state
 

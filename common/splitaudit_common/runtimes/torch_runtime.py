@@ -31,7 +31,7 @@ from splitaudit_common.runtimes.evaluator import MOST_WEIGHT_BYTES, Evaluator
 from splitaudit_common.runtimes.platform import platform_of
 from splitaudit_common.runtimes.runtime import Forward, ForwardMany, Results, Runtime
 from splitaudit_common.runtimes.served_module import ServedModule
-from splitaudit_common.states.state import State, as_arrays
+from splitaudit_common.states.state import State, as_arrays, has_usual_norms
 from splitaudit_common.states.tensors import AnyTensor, Array, as_torch, bytes_of, close
 from splitaudit_common.user_code import is_onnx
 
@@ -181,7 +181,7 @@ class TorchRuntime(Runtime):
         def run(tensors: Sequence[AnyTensor]) -> list[AnyTensor]:
             return session(half.from_wire(tensors, place=False))
 
-        if not (exporting.has_usual_norms(half, state) and exporting.agrees(half, run, self.forward(state))):
+        if not (has_usual_norms(half.layout, state) and exporting.agrees(half, run, self.forward(state))):
             raise InputError("it gives other outputs there")
         return run
 

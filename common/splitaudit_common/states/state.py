@@ -80,6 +80,11 @@ def check_fits(layout: Manifest, state: State) -> None:
         )
 
 
+def has_usual_norms(layout: Manifest, state: State) -> bool:
+    """Tells whether the state has each BatchNorm's epsilon as the layout does, which an ONNX graph fixes."""
+    return all(own.epsilon == layout.norms[name].epsilon for name, own in state.manifest.norms.items())
+
+
 def _distance(old: AnyTensor, new: AnyTensor) -> float:
     # A serving module may have been corrupted with NaN, and that must still be reportable.
     difference = np.subtract(as_numbers(new), as_numbers(old), dtype=np.float64)

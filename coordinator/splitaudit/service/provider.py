@@ -15,7 +15,7 @@ from urllib.parse import quote_plus, urlencode, urlsplit
 import jwt
 
 from splitaudit.service.access import SIGN_IN, Caller
-from splitaudit.service.tokens import Role
+from splitaudit.service.tokens import Role, digest_of_secret
 from splitaudit_common.errors import InputError, NodeError
 
 DEPARTURE, RETURN = f"{SIGN_IN}/provider", f"{SIGN_IN}/return"
@@ -37,7 +37,7 @@ def _require_private_route(url: str, what: str) -> str:
 
 
 def _derived(secret: str, purpose: str) -> str:
-    return hashlib.sha256(f"{purpose} {secret}".encode(errors="replace")).hexdigest()
+    return digest_of_secret(f"{purpose} {secret}")
 
 
 def _roles_by_value(pairs: Sequence[str]) -> list[tuple[Role, str]]:
