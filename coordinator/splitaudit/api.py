@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from splitaudit.cluster.tasks import Progress
-from splitaudit.erasure import commands, look_alikes, site_check, step_by_step
+from splitaudit.erasure import casework, commands, look_alikes, site_check, step_by_step
 from splitaudit.provision.options import Setup
 from splitaudit.recovery import backup, restore
 from splitaudit.workflows import audit, recalibrate, replay, retire, rollout, status, train, unlearn, verify
@@ -34,6 +34,9 @@ class Erasures:
         self.close, self.cancel = partial(step_by_step.close, site), partial(step_by_step.cancel, site)
         self.relocate = partial(step_by_step.relocate, site)
         self.decide, self.lift = partial(step_by_step.decide, site), partial(step_by_step.lift, site)
+        self.approve, self.extend = partial(casework.approve, site), partial(casework.extend, site)
+        self.hold, self.release = partial(casework.hold, site), partial(casework.release, site)
+        self.amend = partial(casework.amend, site)
 
 
 class Site(Coordinator):

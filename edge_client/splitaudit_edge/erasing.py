@@ -224,12 +224,20 @@ class ErasureHandler:
             files=len(originals.certain),
             examples=_printable([*originals.certain, *originals.altered]),
             protected=_printable(originals.protected()),
+            held_by=self._sharing_files(originals, order.on_legal_hold),
             sharded=self._locator.is_sharded,
             records=tuple(found_records(parts, hows, order, self._node.config)) if order.listing else (),
             found=keyed(
                 order.key, from_hex({*exclusion.recognised, *exclusion.confirmed, *exclusion.undecided})
             ),
         )
+
+    def _sharing_files(self, originals: Originals, names: Sequence[str]) -> tuple[str, ...]:
+        """Returns those of the requests that would lose a file if `originals` were deleted."""
+        listed = self._data.exclusions
+        others = {name: self._data.originals(listed[name]) for name in names if name in listed}
+        doomed = set(originals.certain)
+        return tuple(name for name, own in others.items() if doomed & {*own.certain, *own.altered})
 
     def _log_changes(self, name: str, old: Exclusion | None, new: Exclusion) -> None:
         log = self._node.log

@@ -106,6 +106,7 @@ class Excluding(Document):
     decided: tuple[Keyed, ...] | None = None  # If this is set, the decision is for these samples only.
     listing: bool = False  # The answer is to list the records.
     previews: bool = False  # It is to show some of them too, if the edge's configuration allows that.
+    on_legal_hold: tuple[str, ...] = ()  # The answer is to say which of these requests share a file with it.
 
 
 class FoundRecord(Document):
@@ -127,6 +128,7 @@ class Matched(Document):
     files: int = 0  # The number of originals that could be deleted.
     examples: tuple[str, ...] = ()
     protected: tuple[str, ...] = ()  # Some of the files that the edge may not delete.
+    held_by: tuple[str, ...] = added(())  # These requests are on legal hold, and cover some of the files too.
     # The edge reads one shard of a data set, so deleting a file would move the later ones to other edges.
     sharded: bool = False
     records: tuple[FoundRecord, ...] = added(())  # These are the first MOST_LISTED, if they were asked for.

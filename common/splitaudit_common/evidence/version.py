@@ -1,7 +1,7 @@
 """Defines versions, which bind the halves of a model, and the entries of the server's registry."""
 
 from collections.abc import Collection, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta, timezone
 from typing import Literal
 
 from pydantic import Field, JsonValue
@@ -9,6 +9,7 @@ from pydantic import Field, JsonValue
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Digest, Document, added
 from splitaudit_common.errors import InputError, short
+from splitaudit_common.evidence.casework import Casework
 from splitaudit_common.evidence.questions import Forget, Pair
 
 ANY_EDGE = "*"
@@ -179,6 +180,7 @@ class ErasureRequest(Document):
     tested: bool = added(False)  # Its receipt rests on tests alone, and so does not call the data erased.
     # These int8 exports were made before it was closed, or before the last of its samples turned up.
     earlier_calibrations: tuple[str, ...] = added(())
+    casework: Casework = added(Casework())
 
     def may_have_calibrated(self, export: "Export") -> bool:
         """Tells whether an export's int8 ranges may have been fitted to its data, whatever the version."""
@@ -195,7 +197,11 @@ class ErasureRequest(Document):
 
     @property
     def due(self) -> datetime:
-        return datetime.fromisoformat(self.opened) + timedelta(days=self.due_days)
+        start = datetime.fromisoformat(self.opened)
+        if self.casework.received:  # The hour is not known, so the last day counts whole.
+            start = datetime.combine(self.casework.received, time(23, 59, 59), timezone.utc)
+        extended = sum(extension.days for extension in self.casework.extensions)
+        return start + timedelta(days=self.due_days + extended)
 
 
 class Backup(Document):

@@ -230,6 +230,11 @@ class Registry:
         return {name: parse(RequestSummary, row, "the registry", IntegrityError) for name, row in rows}
 
     @property
+    def on_legal_hold(self) -> tuple[str, ...]:
+        ever_held = self.erasures.where("instr(body, 'legal_holds')")
+        return tuple(name for name, request in ever_held.items() if request.casework.legal_hold)
+
+    @property
     def closed_names(self) -> list[str]:
         return self.erasures.keys_where("state = 'closed'")
 

@@ -12,6 +12,7 @@ from pydantic import Field, JsonValue
 
 from splitaudit_common.documents import Digest, Document, checked, now
 from splitaudit_common.errors import InputError, NodeError, listing, short
+from splitaudit_common.evidence.casework import Approval, Casework
 from splitaudit_common.evidence.version import (
     Claim,
     ErasureRequest,
@@ -79,6 +80,14 @@ def _registered(registry: Registry, version: str) -> Registered:
     if version not in registry.versions:
         raise InputError(f"version {short(version)} is not registered")
     return registry.versions[version]
+
+
+def _unpaused(registry: Registry, name: str) -> ErasureRequest:
+    """Returns an open request, unless somebody has stopped it since the run began."""
+    request = registry.open_request(name)
+    if request.casework.is_paused:
+        raise NodeError(f"{name} has just been put on hold, or now awaits approval; run the command again")
+    return request
 
 
 # Versions
@@ -217,6 +226,21 @@ class Open(Transition):
         return Changes(erasures={self.name: self.request})
 
 
+class NoteCasework(Transition):
+    """Replaces a request's casework, unless what that was decided on has changed meanwhile."""
+
+    name: str
+    seen: ErasureRequest
+    casework: Casework
+
+    def changes(self, registry: Registry) -> Changes:
+        request = registry.named_request(self.name)
+        decisive = ("casework", "state", "deletion_asked", "delete_originals")
+        if any(getattr(request, field) != getattr(self.seen, field) for field in decisive):
+            raise InputError(f"{self.name} has just changed. Look at it again first.")
+        return Changes(erasures={self.name: request.replacing(casework=self.casework)})
+
+
 class NoteSamples(Transition):
     """Notes what the edges have found of a request's samples, and which edges are about to be told of it."""
 
@@ -269,9 +293,14 @@ class AskForDeletion(Transition):
     """Notes that the originals of these requests are to be deleted, even by a later run."""
 
     names: tuple[str, ...]
+    approval: Approval | None  # If this is set, an earlier approval does not cover the deletion.
 
     def changes(self, registry: Registry) -> Changes:
-        asked = {name: registry.named_request(name).replacing(deletion_asked=True) for name in self.names}
+        asked = {}
+        for name in self.names:
+            if not (request := registry.named_request(name)).deletion_asked:
+                casework = request.casework.replacing(approval=self.approval or request.casework.approval)
+                asked[name] = request.replacing(deletion_asked=True, casework=casework)
         return Changes(erasures=asked)
 
 
@@ -296,7 +325,7 @@ class Commit(Transition):
 
     def changes(self, registry: Registry) -> Changes:
         erasures = {  # This drops any version that the step-by-step commands had fixed as the answer.
-            name: registry.open_request(name).replacing(version="", delete_originals=name in self.deleting)
+            name: _unpaused(registry, name).replacing(version="", delete_originals=name in self.deleting)
             for name in self.names
         }
         return Changes(
@@ -341,7 +370,7 @@ class Close(Transition):
     def changes(self, registry: Registry) -> Changes:
         answer, erasures, versions = _registered(registry, self.version), {}, {}
         for name, receipt in self.receipts.items():
-            request = registry.open_request(name)
+            request = _unpaused(registry, name)
             if answer.retired or name not in answer.without:
                 raise NodeError(
                     f"version {short(self.version)} no longer answers {name}; run the command again"
@@ -397,9 +426,9 @@ class Cancel(Transition):
             return Changes()
         request = self.unfiled or registry.open_request(self.name)
         if request.delete_originals:
-            raise InputError(
-                f"{self.name} has begun to delete its originals. Finish it with: splitaudit erasure run"
-            )
+            raise InputError(f"{self.name} has begun to delete its originals, so a run must finish it")
+        if request.casework.legal_hold:
+            raise InputError(f"{self.name} is on legal hold, which must be released first")
         cancelled = {self.name: request.replacing(state="cancelled")}
         return Changes(_site_after_ending(registry, cancelled), erasures=cancelled)
 

@@ -1,7 +1,5 @@
 """Notes in a site's log who ran a command on it."""
 
-import getpass
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
@@ -10,14 +8,6 @@ from typing import Any
 _READING = ("actions", "attest", "backups", "erasure list", "erasure status", "exports", "identify", "log",
             "status", "token list", "versions", "watch")  # fmt: skip
 _CHANGING_OPTIONS = ("accept_loss", "catch_up", "destroyed")
-
-
-def _user() -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # A container may run as a user that has no name.
-        user = f"user {os.getuid()}"
-    return f"{os.environ['SUDO_USER']}, as {user}" if os.environ.get("SUDO_USER") else user
 
 
 def _only_reads(command: str, options: Mapping[str, Any]) -> bool:
@@ -33,11 +23,12 @@ def logged(command: str, options: Mapping[str, Any]) -> Iterator[None]:
         yield
         return
     from splitaudit.cluster.config import SiteConfig, site_file
+    from splitaudit.store.actions import local_account
     from splitaudit.store.database import DATABASE_FILE, SiteDatabase
     from splitaudit_common.documents import read_toml
 
     read_toml(SiteConfig, file := site_file(options["site"]))  # No database is made beside any other file.
     about = options.get("name") or options.get("erasure") or ""
     database = SiteDatabase(file.parent / DATABASE_FILE)
-    with closing(database), database.actions.doing(_user(), "command", command, about):
+    with closing(database), database.actions.doing(local_account(), "command", command, about):
         yield

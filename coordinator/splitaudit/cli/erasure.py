@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 Name = Annotated[str, Argument(help="The request's name, such as a ticket number.")]
 DueDays = Annotated[int | None, Option(metavar="N", help="Until it is overdue. Default: 30.")]
+Received = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="The days count from this date.")]
+Reference = Annotated[str | None, Option(metavar="TEXT", help="Your own, which the receipt gives.")]
 Yes = Annotated[bool, Option("--yes", help="Do not ask before erasing a class or an edge.")]
 
 
@@ -62,6 +64,8 @@ def erase(
     basing: opts.Basing,
     schedule: opts.Schedule,
     due_days: DueDays = None,
+    received: Received = None,
+    reference: Reference = None,
     yes: Yes = False,
     checkpoint_key: opts.CheckpointKey = None,
 ) -> Shown:
@@ -71,7 +75,8 @@ def erase(
     """
     forget = forgetting.optional()
     _confirm(forgetting, yes or running.dry_run)
-    settings = running.settings(limit, basing, schedule) | opts.given(due_days=due_days)
+    settings = running.settings(limit, basing, schedule)
+    settings |= opts.given(due_days=due_days, received=received, reference=reference)
     return Shown(site.erase(name, forget, **settings), show_erasure.erased)
 
 
@@ -129,12 +134,19 @@ def list_requests(site: OpenSite) -> Shown:
 
 
 def open_request(
-    name: Name, site: OpenSite, forgetting: Forgetting, due_days: DueDays = None, yes: Yes = False
+    name: Name,
+    site: OpenSite,
+    forgetting: Forgetting,
+    due_days: DueDays = None,
+    received: Received = None,
+    reference: Reference = None,
+    yes: Yes = False,
 ) -> Shown:
     """Exclude data from training and recalibration. Any number of requests may be open."""
     forget = forgetting.required()
     _confirm(forgetting, yes)
-    return Shown(site.erasure.open(name, forget, **opts.given(due_days=due_days)), show_erasure.status, 0)
+    terms = opts.given(due_days=due_days, received=received, reference=reference)
+    return Shown(site.erasure.open(name, forget, **terms), show_erasure.status, 0)
 
 
 def relocate(

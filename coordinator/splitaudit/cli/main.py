@@ -12,6 +12,7 @@ import typer
 from splitaudit.cli import (
     backups,
     callers,
+    casework,
     coordinator,
     erasure,
     examining,
@@ -46,7 +47,8 @@ GROUPS: dict[str, tuple[str, str, list[Callable[..., Any]]]] = {
     "erasure": ("Erasure", "Open requests, and take them to their end together or step by step.",
                 [erasure.open_request, erasure.list_requests, erasure.run, erasure.status, erasure.accept,
                  erasure.purge, erasure.close, erasure.cancel, erasure.relocate,
-                 erasure.decide, erasure.lift]),
+                 erasure.decide, erasure.lift, casework.approve, casework.extend, casework.hold,
+                 casework.release, casework.amend]),
     "identity": ("Fleet", "Add an edge, renew certificates, replace keys, or revoke an edge.",
                  [identity.request, identity.add, identity.renew, identity.replace, identity.revoke]),
     "token": ("Unattended", "Give programs tokens of their own for the service, and revoke those.",

@@ -62,6 +62,8 @@ def requests(listed: Requests) -> None:
         )
         state = "not complete" if request.remains else "tested only" if request.tested else request.state
         state = f"open: {request.stage}" if state == "open" else state
+        if request.state == "open" and request.casework.is_paused:
+            state = "on legal hold" if request.casework.legal_hold else "awaits approval"
         state = "OVERDUE" if request.overdue else state
         rows.append([request.name, state, request.what, request.opened.date(), request.due.date(), days])
     if rows:

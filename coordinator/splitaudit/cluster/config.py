@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from splitaudit.judging.questions import AuditSettings
 from splitaudit_common.config import SERVER, Address, Credentials
 from splitaudit_common.documents import Document, NodeName, added
+from splitaudit_common.evidence.casework import Line
 from splitaudit_common.identity.certificates import CA_LIFETIME, LIFETIME
 
 SITE_FILE = "site.toml"
@@ -26,6 +27,8 @@ class SiteConfig(Document):
 
     format: Literal[1]
     server: Address
+    organisation: Line = added("")  # Receipts give this name.
+    require_approval: bool = added(False)  # A second person must then approve each request.
     require_tpm: tuple[NodeName, ...] = ()  # These nodes' attestations count only with a TPM's quote.
     # New certificates are valid for this long.
     certificate_seconds: int | None = added(None, ge=10, le=CA_LIFETIME.days * 86400)

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 from splitaudit.cluster.site_lock import holding_site_lock
+from splitaudit.erasure.casework import new_casework
 from splitaudit.erasure.dry_run import preview_erase, preview_with_queue
 from splitaudit.erasure.filing import cannot_be_filed, file_queued, record_request
 from splitaudit.erasure.follow_up import finish
@@ -22,7 +24,14 @@ from splitaudit_common.evidence.version import DUE_DAYS
 
 
 def erase(
-    site: Coordinator, name: str, forget: Erasure | None = None, *, due_days: int = DUE_DAYS, **options: Any
+    site: Coordinator,
+    name: str,
+    forget: Erasure | None = None,
+    *,
+    due_days: int = DUE_DAYS,
+    received: date | str | None = None,
+    reference: str = "",
+    **options: Any,
 ) -> Erased:
     """Opens a request, and takes it to its end with every other that is open. `options` are as in `run`.
 
@@ -31,10 +40,11 @@ def erase(
     check_name(name)
     chosen = replace(ErasureOptions.of(**options), named=name)
     data = Requested(name) if forget is None else forget
+    casework = new_casework(site.fleet, received, reference)
     if chosen.dry_run:
         return look_at(site, lambda cluster, _: preview_erase(cluster, chosen, name, data, due_days))
     with holding_site_lock(site.fleet.folder):
-        record_request(site, name, data, due_days, ("open", "closed"), chosen.delete_originals)
+        record_request(site, name, data, due_days, casework, ("open", "closed"), chosen.delete_originals)
         state = site.fleet.registry().erasures[name].state
         if state == "cancelled":
             raise InputError(f"erasure request {name} was cancelled")
@@ -74,7 +84,10 @@ def collect_confirmations(site: Coordinator, present: Collection[str]) -> Erased
     """Has these nodes confirm the requests that were left open only because nodes were away."""
     confirming = site.fleet.database.requests.at_stage("confirming")
     waiting = tuple(
-        name for name in confirming if set(unconfirmed_by(site.fleet, name)).intersection(present)
+        name
+        for name in confirming
+        if set(unconfirmed_by(site.fleet, name)).intersection(present)
+        and not site.fleet.database.registry.erasures[name].casework.is_paused
     )
     return (
         carry_out(site, replace(ErasureOptions.of(), only=waiting, may_train=False)) if waiting else Erased()

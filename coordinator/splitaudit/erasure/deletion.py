@@ -31,12 +31,13 @@ def require_room_for_receipts(cluster: Cluster, requests: Sequence[Request], out
 
 
 def obstacle_to_deleting(cluster: Cluster, request: Request) -> str | None:
-    return why_undeletable(exclude(cluster, request, cluster.edges, trial=True))
+    held = [name for name in cluster.fleet.registry().on_legal_hold if name != request.name]
+    return why_undeletable(exclude(cluster, request, cluster.edges, trial=True, on_legal_hold=held))
 
 
 def require_deletable(cluster: Cluster, request: Request) -> None:
     if obstacle := obstacle_to_deleting(cluster, request):
-        raise InputError(f"{obstacle}. Mend that, or leave --delete-originals out.")
+        raise InputError(f"{obstacle}. Mend that, or leave the originals where they are.")
 
 
 def require_receipts_to_fit(

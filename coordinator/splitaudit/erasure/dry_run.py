@@ -51,7 +51,9 @@ def preview_erase(
 def _drafted_from(cluster: Cluster, queued: QueuedRequest) -> Request:
     new = queued.request
     draft = drafted(cluster, new.name, new.erasure, last_live(cluster), new.due_days, queued.time)
-    return replace(draft, filed=draft.filed.replacing(deletion_asked=new.delete_originals))
+    return replace(
+        draft, filed=draft.filed.replacing(deletion_asked=new.delete_originals, casework=queued.casework)
+    )
 
 
 def preview_with_queue(cluster: Cluster, options: ErasureOptions) -> Erased:

@@ -17,9 +17,18 @@ from splitaudit.versions.registration import LIVE, register
 from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, work_on
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.evidence.casework import Casework
 from splitaudit_common.registry import transitions
 
 logger = logging.getLogger("splitaudit.notes")
+
+
+def _require_same_particulars(name: str, known: Casework, given: Casework) -> None:
+    if not known.agrees_with(given.received, given.reference):
+        raise InputError(
+            f"{name} has another reference, or was received on another date. "
+            f"Correct that with: splitaudit erasure amend {name}"
+        )
 
 
 def record_request(
@@ -27,6 +36,7 @@ def record_request(
     name: str,
     forget: Erasure,
     due_days: int,
+    casework: Casework,
     may_repeat: tuple[str, ...] = ("open",),
     delete_originals: bool = False,
 ) -> None:
@@ -34,21 +44,25 @@ def record_request(
     check_name(name)
     queue = RequestQueue(site.fleet)
     queued = queue.get(name)
+    if known := queued.as_request if queued else site.fleet.database.registry.erasures.get(name):
+        _require_same_particulars(name, known.casework, casework)
     if isinstance(forget, Requested):
-        return file_queued(site, queued) if queued else _file(site, name, forget, due_days, may_repeat)
+        return (
+            file_queued(site, queued) if queued else _file(site, name, forget, due_days, casework, may_repeat)
+        )
     new = NewRequest.of(name, forget, due_days, delete_originals)
     if queued and queued.request.data == new.data:
         return file_queued(site, queued)
     if queued and name not in site.fleet.database.registry.erasures:
         raise InputError(f"another erasure request called {queued.request.name} is waiting for the nodes")
     try:
-        _file(site, name, forget, due_days, may_repeat)
+        _file(site, name, forget, due_days, casework, may_repeat)
     except (NodeError, IntegrityError):
         if site.fleet.database.registry.request_in_any_case(name):
             raise
         new.check()
         site.fleet.edges([forget.name] if isinstance(forget, EdgeData) else ())
-        queue.put(QueuedRequest(format=1, request=new, time=now()))
+        queue.put(QueuedRequest(format=1, request=new, time=now(), casework=casework))
         logger.warning(
             f"Request {name} is recorded, and waits for the nodes. Then run: splitaudit erasure run"
         )
@@ -57,7 +71,7 @@ def record_request(
 
 def cannot_be_filed(queued: QueuedRequest, error: InputError) -> tuple[PendingStep, ...]:
     fix = f"open it anew, after: splitaudit erasure cancel {queued.request.name}"
-    return (PendingStep(step="exclude", what=str(error), fix=fix),)
+    return (PendingStep(step="exclude", what=str(error), fix=fix, needs="correction"),)
 
 
 def file_queued(site: Coordinator, queued: QueuedRequest) -> None:
@@ -66,10 +80,19 @@ def file_queued(site: Coordinator, queued: QueuedRequest) -> None:
     if site.fleet.registry().site.restored:  # The nodes may know what became of it.
         bring_up_to_date(site)
     if new.name not in site.fleet.registry().erasures:
-        _file(site, new.name, new.erasure, new.due_days, ("open",), queued)
+        _file(site, new.name, new.erasure, new.due_days, queued.casework, ("open",), queued)
+        _carry_late_casework(site, queued)
     elif not RequestQueue(site.fleet).is_filed(queued):
         raise InputError("a request of this name has meanwhile been opened, and may be for other data")
     RequestQueue(site.fleet).remove(new.name)
+
+
+def _carry_late_casework(site: Coordinator, queued: QueuedRequest) -> None:
+    """Keeps a hold, or any other casework, that reached the queue while the request was being filed."""
+    name = queued.request.name
+    latest, filed = RequestQueue(site.fleet).get(name), site.fleet.database.registry.erasures[name]
+    if latest and latest.casework != queued.casework:
+        site.fleet.change(transitions.NoteCasework(name=name, seen=filed, casework=latest.casework))
 
 
 def _file(
@@ -77,6 +100,7 @@ def _file(
     name: str,
     forget: Erasure,
     due_days: int,
+    casework: Casework,
     may_repeat: tuple[str, ...],
     queued: QueuedRequest | None = None,
 ) -> None:
@@ -101,7 +125,7 @@ def _file(
                 request = drafted(cluster, name, forget, last_live(cluster), due_days, opened)
             check_may_file(fleet, name, request.filed.forget)
             request.write(fleet)
-            filed = request.filed.replacing(deletion_asked=deletion_asked)
+            filed = request.filed.replacing(deletion_asked=deletion_asked, casework=casework)
             fleet.change(transitions.Open(name=name, request=filed))
             leave_notes(fleet, (*cluster.edges, *cluster.replicas))
             spread_exclusions(cluster)

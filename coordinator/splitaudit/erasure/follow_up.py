@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from splitaudit.cluster.session import Cluster
+from splitaudit.erasure.casework import approval_needed
 from splitaudit.erasure.deletion import require_deletable
 from splitaudit.erasure.look_alikes import decide_on
 from splitaudit.judging.follow_up import ask_about_originals
@@ -26,6 +27,7 @@ from splitaudit.requests.confirmation import carried_by, still_needed
 from splitaudit.requests.exclusions import exclude
 from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.notes import leave_notes
+from splitaudit.requests.pending_steps import paused
 from splitaudit.requests.request import Request
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.documents import parse
@@ -43,10 +45,11 @@ def finish(
     delete_originals: bool = False,
     look_alikes: Decision | None = None,
     samples: Sequence[str] | None = None,
+    by: str | None = None,
 ) -> Erased:
     """Asks the edges what is left, and signs a new receipt if that has changed. Writes it to `out`/NAME.
 
-    `look_alikes` is a decision on all of them, or on these `samples`.
+    `look_alikes` is a decision on all of them, or on these `samples`. `by` names who is asking.
     """
     fleet = site.fleet
     if delete_originals or look_alikes:
@@ -57,13 +60,15 @@ def finish(
         work_on(site, lambda cluster, _: decide_on(cluster, name, look_alikes, samples))
     # The files of look-alikes go as those of the request's other records did.
     delete_originals |= look_alikes == "erase" and fleet.registry().erasures[name].deletion_asked
-    if delete_originals:
-        work_on(site, lambda cluster, _: _delete_originals(cluster, name))
+    obstacles = (
+        work_on(site, lambda cluster, _: _delete_originals(cluster, name, by)) if delete_originals else []
+    )
+    delete_originals &= not obstacles
     away = work_on(site, lambda cluster, _: _follow_up(cluster, name))
     receipt, report = copy_receipt(fleet, name, out and out / name)
     discard_draft(fleet, name)
     holders = {edge for each in report.remains for edge in each.where} if delete_originals else set()
-    waiting = [
+    waiting = obstacles + [
         PendingStep(step="away", what=away[edge], fix="run this again") for edge in away if edge in holders
     ]
     return Erased(
@@ -91,11 +96,15 @@ def _require_no_new_look_alikes(site: Coordinator, name: str) -> None:
         )
 
 
-def _delete_originals(cluster: Cluster, name: str) -> None:
+def _delete_originals(cluster: Cluster, name: str, by: str | None) -> list[PendingStep]:
+    """Has the edges delete the originals, or returns the approval or the hold that must come first."""
     request = Request.read(cluster.fleet, name)
     require_deletable(cluster, request)
-    cluster.fleet.change(transitions.AskForDeletion(names=(name,)))
+    asking = transitions.AskForDeletion(names=(name,), approval=approval_needed(cluster.fleet, by))
+    if obstacles := paused(name, cluster.fleet.change(asking).erasures[name]):
+        return obstacles
     exclude(cluster, request, cluster.edges, delete_originals=True)
+    return []
 
 
 def _first_and_visits(cluster: Cluster, content: bytes) -> tuple[Envelope, Sequence[Visit]]:

@@ -20,6 +20,7 @@ from splitaudit.cluster.session import Cluster
 from splitaudit.cluster.site_lock import holding_site_lock
 from splitaudit.erasure import deletion, marks, retraining
 from splitaudit.erasure.basis import LOGS, ClosingBasis, Progress
+from splitaudit.erasure.casework import approval_needed
 from splitaudit.erasure.holding_back import reason_to_hold_back, ways_forward
 from splitaudit.erasure.look_alikes import decide_on
 from splitaudit.erasure.options import ErasureOptions
@@ -116,7 +117,6 @@ def exclude(cluster: Cluster, options: ErasureOptions) -> Run:
     for request in requests:
         if decision := options.decision_on(request):
             decide_on(cluster, request.name, decision)
-    pending = obstacles_to_excluding(cluster, requests)
     # What would stop a later stage is looked for now, so that no retrain is wasted.
     deletion.require_room_for_receipts(cluster, requests, options.out)
     deleting = [request for request in requests if options.deletes_originals_of(request)]
@@ -124,7 +124,10 @@ def exclude(cluster: Cluster, options: ErasureOptions) -> Run:
         if not request.filed.deletion_asked:
             deletion.require_deletable(cluster, request)
     if deleting:
-        cluster.fleet.change(transitions.AskForDeletion(names=tuple(request.name for request in deleting)))
+        names, approval = tuple(request.name for request in deleting), approval_needed(cluster.fleet)
+        filed = cluster.fleet.change(transitions.AskForDeletion(names=names, approval=approval)).erasures
+        requests = [replace(request, filed=filed[request.name]) for request in requests]
+    pending = obstacles_to_excluding(cluster, requests)
     ready = tuple(request.name for request in requests if request.name not in pending)
     run = Run(options, ready, live, Erased(open=pending, before=live, version=live, away=cluster.away))
     run.record_stage("excluded", cluster)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone
 from pathlib import Path
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.erasure import marks, pipeline
 from splitaudit.erasure.basis import TESTS
+from splitaudit.erasure.casework import new_casework
 from splitaudit.erasure.filing import record_request
 from splitaudit.erasure.follow_up import finish
 from splitaudit.erasure.look_alikes import decide_on, find
@@ -31,7 +32,7 @@ from splitaudit.requests.confirmation import unconfirmed_by
 from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.forget_sets import Erasure, ids_of, what_it_names
 from splitaudit.requests.notes import leave_notes_now
-from splitaudit.requests.pending_steps import survey_request
+from splitaudit.requests.pending_steps import paused, survey_request
 from splitaudit.requests.queue import QueuedRequest, RequestQueue
 from splitaudit.requests.request import read_open_requests
 from splitaudit.requests.restore_sync import hold_on
@@ -46,9 +47,17 @@ from splitaudit_common.files import check_out
 from splitaudit_common.registry import transitions
 
 
-def begin(site: Coordinator, name: str, forget: Erasure, *, due_days: int = DUE_DAYS) -> ErasureStatus:
+def begin(
+    site: Coordinator,
+    name: str,
+    forget: Erasure,
+    *,
+    due_days: int = DUE_DAYS,
+    received: date | str | None = None,
+    reference: str = "",
+) -> ErasureStatus:
     """Puts the data on every edge's exclusion list, and keeps what is live as the before-version."""
-    record_request(site, name, forget, due_days)
+    record_request(site, name, forget, due_days, new_casework(site.fleet, received, reference))
     work_on(site, lambda cluster, _: pipeline.exclude(cluster, replace(ErasureOptions.of(), only=(name,))))
     return status(site, name)
 
@@ -67,6 +76,7 @@ def _listed(name: str, request: ErasureRequest, stage: Stage, what: str) -> List
         complete=request.is_complete,
         remains=request.remains or (),
         tested=request.tested,
+        casework=request.casework,
     )
 
 
@@ -98,7 +108,7 @@ def _status_of_confirming(fleet: Fleet, known: ErasureStatus) -> ErasureStatus:
     owing = unconfirmed_by(fleet, known.name)
     what = f"no confirmation from {listing(owing)}" if owing else "a last confirmation"
     left = PendingStep(step="away" if owing else "purge", what=what, fix="splitaudit erasure run")
-    return known.replacing(left=(left,))
+    return known.replacing(left=(left, *paused(known.name, known.request)))
 
 
 def _status_on(cluster: Cluster, name: str) -> ErasureStatus:
@@ -248,7 +258,8 @@ def withdraw_unfiled(site: Coordinator, queued: QueuedRequest) -> None:
 
 def _take_step(site: Coordinator, name: str, step: Callable[[pipeline.Run, Cluster, Finder], object]) -> None:
     """Takes one request through a stage, while no other coordinator can change what is served."""
-    site.fleet.registry().open_request(name)
+    if steps := paused(name, site.fleet.registry().open_request(name)):
+        raise InputError(f"{name} cannot go on, since {steps[0].what}. See: {steps[0].fix}")
 
     def work(cluster: Cluster, finder: Finder) -> None:
         with cluster.leases.alone():

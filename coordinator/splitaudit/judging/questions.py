@@ -1,11 +1,13 @@
 """These are the questions that records and receipts answer. Attestations sign a question's digest."""
 
+from datetime import date
 from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
 from splitaudit.judging.measures import Thresholds
 from splitaudit_common.documents import Digest, Document, added
+from splitaudit_common.evidence.casework import Extension, LegalHold
 from splitaudit_common.evidence.questions import BatchSize, Estimator, Forget, Seed
 from splitaudit_common.evidence.requests import Keyed
 from splitaudit_common.evidence.version import Backup, ErasureRequest, Export, Retraining, Version
@@ -75,6 +77,31 @@ class Carried(Document):
     preprocessing: Digest  # A sample has another digest on a site that prepares its inputs differently.
 
 
+class Particulars(Document):
+    """Holds what a receipt says of a request's casework. It leaves out the staff's names and reasons."""
+
+    organisation: str = added("")
+    reference: str = added("")
+    received: date | None = added(None)
+    due: AwareDatetime
+    approved: str = added("")
+    extensions: tuple[Extension, ...] = added(())
+    legal_holds: tuple[LegalHold, ...] = added(())
+
+    @classmethod
+    def of(cls, request: ErasureRequest, organisation: str) -> "Particulars":
+        casework = request.casework
+        return cls(
+            organisation=organisation,
+            reference=casework.reference,
+            received=casework.received,
+            due=request.due,
+            approved=casework.approval.time if casework.approval else "",
+            extensions=tuple(extension.replacing(reason="") for extension in casework.extensions),
+            legal_holds=tuple(hold.replacing(reason="") for hold in casework.legal_holds),
+        )
+
+
 class ErasureQuestion(Document):
     """Asks whether a request that was carried out step by step is complete."""
 
@@ -92,6 +119,7 @@ class ErasureQuestion(Document):
     exports: tuple[Export, ...] = added(())  # These are of some other version.
     destroyed: tuple[str, ...] = added(())  # The operator says that these revoked nodes' disks are wiped.
     carried: Carried | None = added(None)
+    particulars: Particulars | None = added(None)
 
 
 class Participants(Document):
@@ -130,6 +158,7 @@ class ExactQuestion(Document):
     by: Literal["subject", "photo"] | None = added(None)  # The request names a person or a photo.
     class_names: tuple[str, ...] = added(())
     carried: Carried | None = added(None)
+    particulars: Particulars | None = added(None)
 
 
 class FollowUpQuestion(Document):

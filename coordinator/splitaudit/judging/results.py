@@ -283,6 +283,8 @@ class PendingStep(Document):
     step: StepName
     what: str
     fix: str
+    # This is set if the step is a person's decision, so that a page can ask for it in its own words.
+    needs: Literal["approval", "release", "correction", "decision", "relocation"] | None = added(None)
 
 
 class EdgeVerdict(Document):

@@ -17,6 +17,7 @@ from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed
 from splitaudit_common.errors import SplitAuditError, listing, short
 from splitaudit_common.evidence.answers import Drift
+from splitaudit_common.evidence.casework import Casework
 from splitaudit_common.evidence.requests import DataReport, FileComparison, FoundRecord, Matched
 from splitaudit_common.evidence.version import (
     Calibrated,
@@ -273,6 +274,18 @@ class ErasureStatus(Document):
         return 3 if any(pending.step == "away" for pending in self.left) else 5 if self.left else 0
 
 
+class Handled(Document):
+    """Gives a request's casework and its due date, after a change to them."""
+
+    name: str
+    due: datetime
+    casework: Casework
+
+    @classmethod
+    def of(cls, name: str, request: ErasureRequest) -> "Handled":
+        return cls(name=name, due=request.due, casework=request.casework)
+
+
 class ListedRequest(Document):
     name: str
     state: str
@@ -285,6 +298,7 @@ class ListedRequest(Document):
     complete: bool
     remains: tuple[str, ...]
     tested: bool  # Its receipt rests on tests alone.
+    casework: Casework
 
 
 class Requests(Document):

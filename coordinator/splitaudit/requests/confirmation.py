@@ -7,7 +7,7 @@ from typing import Literal
 from splitaudit.cluster.attesting import attested_log, has_moved_on
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
-from splitaudit.judging.questions import Carried, ExactQuestion, Participants
+from splitaudit.judging.questions import Carried, ExactQuestion, Participants, Particulars
 from splitaudit.judging.results import PendingStep
 from splitaudit.judging.rules.v2.clean_states import (
     NodeAnswers,
@@ -151,6 +151,7 @@ def _question(cluster: Cluster, registry: Registry, request: Request, version: V
         by=filed.by,
         class_names=filed.class_names,
         carried=carried_by(cluster, request),
+        particulars=Particulars.of(filed, cluster.fleet.config.organisation),
     )
 
 

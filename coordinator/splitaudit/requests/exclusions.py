@@ -134,6 +134,8 @@ def exclude(
 
 def why_undeletable(matched: Mapping[str, Matched]) -> str | None:
     for edge, found in matched.items():
+        if found.held_by:
+            return f"some of the files on {edge} are under the legal hold of {listing(found.held_by)}"
         if found.sharded and found.files:
             return f"{edge} trains on a shard, and deleting a file would deal the others out anew"
         if found.protected:

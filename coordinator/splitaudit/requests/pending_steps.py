@@ -6,7 +6,7 @@ from typing import get_args
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.judging import merging
-from splitaudit.judging.questions import ErasureQuestion
+from splitaudit.judging.questions import ErasureQuestion, Particulars
 from splitaudit.judging.results import EdgeVerdict, PendingStep, StepName, VerifyResult
 from splitaudit.judging.rules.v1.receipt import judge_erasure, left_to_verify
 from splitaudit.judging.verdicts import PASS, rejects
@@ -20,8 +20,9 @@ from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.request import Request
 from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.answers import Vouched
+from splitaudit_common.evidence.casework import Casework
 from splitaudit_common.evidence.questions import Vouch
-from splitaudit_common.evidence.version import Version
+from splitaudit_common.evidence.version import ErasureRequest, Version
 from splitaudit_common.registry.tables import Registry
 from splitaudit_common.searches import spoken
 
@@ -44,11 +45,24 @@ def candidate(registry: Registry, name: str, live: str | None) -> Version | None
     return registry.versions[max(reversed(keys), key=promise)].version if keys else None
 
 
+def paused(name: str, request: ErasureRequest) -> list[PendingStep]:
+    """Returns a step for a legal hold, and one for an approval that has yet to be given."""
+    steps = []
+    if hold := request.casework.legal_hold:
+        what, fix = f"it is on legal hold: {hold.reason}", f"splitaudit erasure release {name}"
+        steps.append(PendingStep(step="exclude", what=what, fix=fix, needs="release"))
+    if (approval := request.casework.approval) and not approval.by:
+        what = f"somebody other than {approval.asked_by} must approve it"
+        fix = f"splitaudit erasure approve {name}" + " --delete-originals" * request.deletion_asked
+        steps.append(PendingStep(step="exclude", what=what, fix=fix, needs="approval"))
+    return steps
+
+
 def unresolved(request: Request) -> list[PendingStep]:
     """Returns a step if one of the request's ids is ambiguous, or has been found on no edge."""
     reopen = f"correct the list after: splitaudit erasure cancel {request.name}"
     if request.ambiguity:
-        return [PendingStep(step="exclude", what=request.ambiguity, fix=reopen)]
+        return [PendingStep(step="exclude", what=request.ambiguity, fix=reopen, needs="correction")]
     if request.id_list and (unknown := request.id_list.unknown):
         fix = f"wait for edges that are away, or {reopen}"
         return [
@@ -56,6 +70,7 @@ def unresolved(request: Request) -> list[PendingStep]:
                 step="exclude",
                 what=f"no edge has yet shown {listing([repr(spoken(each)) for each in unknown])}",
                 fix=fix,
+                needs="correction",
             )
         ]
     return []
@@ -68,7 +83,10 @@ def unplaced(cluster: Cluster, name: str) -> list[PendingStep]:
     what = f"the rows of {listing(edges)} have been altered, and may have shifted"
     return [
         PendingStep(
-            step="exclude", what=what, fix=f"splitaudit erasure relocate {name} --forget-records FILE"
+            step="exclude",
+            what=what,
+            fix=f"splitaudit erasure relocate {name} --forget-records FILE",
+            needs="relocation",
         )
     ]
 
@@ -87,14 +105,19 @@ def crowded(cluster: Cluster, name: str) -> list[PendingStep]:
         f"See: splitaudit find --erasure {name}"
     )
     return [
-        PendingStep(step="exclude", what=what, fix=f"splitaudit erase {name} --look-alikes erase, or keep")
+        PendingStep(
+            step="exclude",
+            what=what,
+            fix=f"splitaudit erase {name} --look-alikes erase, or keep",
+            needs="decision",
+        )
     ]
 
 
 def obstacles_to_excluding(
     cluster: Cluster, requests: Sequence[Request]
 ) -> dict[str, tuple[PendingStep, ...]]:
-    """Returns, by name, the requests of which it is not yet known which samples they mean."""
+    """Returns, by name, the requests that are paused, or whose samples are not yet known."""
     revoked, obstacles = cluster.fleet.registry().site.revoked, {}
     for request in requests:
         steps = unresolved(request) + unplaced(cluster, request.name) + crowded(cluster, request.name)
@@ -104,6 +127,7 @@ def obstacles_to_excluding(
             steps.insert(
                 0, PendingStep(step="away", what=what, fix="run this again when it is back, or revoke it")
             )
+        steps += paused(request.name, request.filed)
         if steps:
             obstacles[request.name] = tuple(steps)
     return obstacles
@@ -164,7 +188,7 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
     clean, whole = [version.digest()] if version else [], Request.read(cluster.fleet, name)
     question = ErasureQuestion(
         name=name,
-        request=request.replacing(opened=opened_by_now(request)),
+        request=request.replacing(opened=opened_by_now(request), casework=Casework()),
         version=version,
         revoked=revoked,
         private=True,
@@ -176,12 +200,14 @@ def survey_request(cluster: Cluster, name: str, live: str | None) -> tuple[Erasu
         exports=registry.site.exports_beyond(clean, request),
         destroyed=registry.site.destroyed,
         carried=carried_by(cluster, whole),
+        particulars=Particulars.of(request, cluster.fleet.config.organisation),
         **cluster.roll,
     )
     cluster.evidence.question = question.digest()
     judged = judge_erasure(cluster.evidence, question, filed_results(cluster.fleet, name))
     report = explained(ErasureReport, judged)
     left = [*report.left, *unresolved(whole), *unplaced(cluster, name), *crowded(cluster, name)]
+    left += paused(name, request)
     if all(each.step != "unlearn" for each in left):
         left += _rejected_elsewhere(registry, name, version) + _read_after_all(
             cluster, name, version, report.verdicts

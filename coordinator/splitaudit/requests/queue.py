@@ -3,6 +3,7 @@
 import base64
 import re
 from contextlib import suppress
+from datetime import date
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
@@ -18,6 +19,7 @@ from splitaudit.requests.exclusions import exclude, why_undeletable
 from splitaudit.requests.forget_sets import EdgeData, Erasure, Requested, as_list, class_indices
 from splitaudit_common.documents import Document, added, checked
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.casework import Casework, Line, check_received
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import Matched
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
@@ -63,6 +65,9 @@ class NewRequest(Document):
     edge: str | None = Field(None, description="All that this edge trains on")
     due_days: StrictInt = Field(DUE_DAYS, ge=0, le=3650)
     delete_originals: StrictBool = False
+    received: date | None = added(None, description="The days count from this date. Default: now")
+    reference: Line = added("", description="Your own, which the receipt gives")
+    corrects: str = added("", description="This open request is cancelled, and hands its dates on")
 
     @model_validator(mode="after")
     def _one_kind(self) -> "NewRequest":
@@ -76,7 +81,10 @@ class NewRequest(Document):
         return self
 
     @classmethod
-    def of(cls, name: str, erasure: Erasure, due_days: int, delete_originals: bool) -> "NewRequest":
+    def of(
+        cls, name: str, erasure: Erasure, due_days: int, delete_originals: bool, **more: object
+    ) -> "NewRequest":
+        """`more` are further fields."""
         data: dict[str, object]
         if isinstance(erasure, Records):
             erasure.as_given()  # This refuses a list that is empty or too long.
@@ -86,7 +94,7 @@ class NewRequest(Document):
         else:
             assert not isinstance(erasure, Requested)
             data = {"classes": as_list(erasure)}
-        return checked(cls, name=name, due_days=due_days, delete_originals=delete_originals, **data)
+        return checked(cls, name=name, due_days=due_days, delete_originals=delete_originals, **data, **more)
 
     def reduced(self) -> "NewRequest":
         """Returns it with a subject or a photo as a list of one id. So the photo itself is never stored."""
@@ -130,6 +138,7 @@ class NewRequest(Document):
     def check(self) -> None:
         """Raises for any mistake that can be found without asking a node."""
         check_name(self.name)
+        check_received(self.received)
         if re.search(
             "[\ud800-\udfff]", "".join(map(str, (*(self.records or self.classes or ()), self.edge)))
         ):
@@ -176,7 +185,8 @@ def preview(fleet: Fleet, new: NewRequest) -> Preview:
 
     def work(cluster: Cluster) -> Preview:
         request = drafted(cluster, new.name, new.erasure, GENESIS, new.due_days)
-        matched = exclude(cluster, request, cluster.edges, trial=True, listing=True)
+        held = fleet.registry().on_legal_hold
+        matched = exclude(cluster, request, cluster.edges, trial=True, listing=True, on_legal_hold=held)
         ids, found = (request.id_list.ids, {*request.id_list.found}) if request.id_list else ((), set())
         unmatched = tuple(spoken(each) for position, each in enumerate(ids) if position not in found)
         return Preview(
@@ -204,6 +214,7 @@ class QueuedRequest(Document):
     format: Literal[1]
     request: NewRequest
     time: str
+    casework: Casework = added(Casework())
 
     @property
     def as_request(self) -> ErasureRequest:
@@ -216,6 +227,7 @@ class QueuedRequest(Document):
             edges=(),
             due_days=new.due_days,
             deletion_asked=new.delete_originals,
+            casework=self.casework,
         )
 
 

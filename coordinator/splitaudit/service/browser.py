@@ -32,7 +32,9 @@ def page(request: Request, template: str, status: int = 200, /, **values: Any) -
 
 def local_path(path: object) -> str:
     """Stops a link from leading, through the sign-in, to another site."""
-    is_ours = re.fullmatch(r"/(new|evidence|actions|requests(/[\w.-]+)?)?", str(path), re.ASCII)
+    is_ours = re.fullmatch(
+        r"/(new|evidence|actions|requests(/[\w.-]+(/correct|/look-alikes)?)?)?", str(path), re.ASCII
+    )
     return str(path) if is_ours else "/"
 
 

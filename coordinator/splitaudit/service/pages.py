@@ -1,27 +1,28 @@
 """The privacy officer's pages. They are plain forms, and a script only keeps them up to date."""
 
 import base64
-import re
+from collections.abc import Mapping
 from importlib import resources
 from typing import get_args
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 from markupsafe import escape
-from starlette.datastructures import FormData
 
 from splitaudit.reports.receipt_files import page_of
 from splitaudit.requests.queue import NewRequest, refuse_if_oversized
 from splitaudit.service import routes
+from splitaudit.service.access import Caller
 from splitaudit.service.browser import Form, local_path, page, see
-from splitaudit.service.request_form import Listed, list_in, records_in
-from splitaudit.service.routes import Acting, Decided, TheCaller, TheService
+from splitaudit.service.request_form import Listed, correction_of, days_in, list_in, request_in
+from splitaudit.service.routes import Acting, Amending, Decided, Extending, Reason, TheCaller, TheService
 from splitaudit_common.documents import checked, parse
 from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.evidence.version import DUE_DAYS
 
 ENDED_AT_ONCE = 100
+_FIELDS = ("name", "subject", "column", "due_days", "delete_originals", "received", "reference", "corrects")
 router = APIRouter(include_in_schema=False)
 
 
@@ -47,49 +48,68 @@ def requests(request: Request, service: TheService, every: bool = False) -> Resp
 
 
 def _new_form(
-    request: Request, form: FormData, status: int = 200, cause: str = "", kept: Listed | None = None
+    request: Request,
+    form: Mapping[str, object],
+    status: int = 200,
+    cause: str = "",
+    kept: Listed | None = None,
 ) -> Response:
-    given = {
-        name: str(form.get(name, ""))
-        for name in ("name", "subject", "column", "due_days", "delete_originals")
-    }
+    given = {name: str(form.get(name, "")) for name in _FIELDS}
     ids = escape(form.get("ids", ""))  # It is markup, so that its line breaks stay line breaks.
     return page(request, "new", status, given=given, ids=ids, due_days=DUE_DAYS, cause=cause, kept=kept)
 
 
-@router.get("/new")
-def new(request: Request, caller: TheCaller) -> Response:
+def _require_officer(caller: Caller) -> None:
     if not caller.is_officer:
         raise HTTPException(403, "only an officer may do that")
-    return _new_form(request, FormData())
+
+
+@router.get("/new")
+def new(request: Request, caller: TheCaller) -> Response:
+    _require_officer(caller)
+    return _new_form(request, {})
+
+
+@router.get("/requests/{name}/correct")
+def correct(request: Request, service: TheService, caller: TheCaller, acting: Acting, name: str) -> Response:
+    _require_officer(caller)
+    mistaken = service.requests.correctable(name)
+    with acting("see records", name):
+        return _new_form(request, correction_of(name, mistaken, service.requests.as_given(name)))
 
 
 @router.post("/new")
 def preview(request: Request, service: TheService, acting: Acting, form: Form) -> Response:
     file = list_in(form)
     try:
-        if not re.fullmatch(r"\d{1,4}", days := str(form.get("due_days") or DUE_DAYS).strip()):
-            raise InputError("the days until it is due must be a whole number")
-        name = str(form.get("name", "")).strip()
-        new = NewRequest.of(name, records_in(form, file), int(days), "delete_originals" in form)
-        with acting("preview", name):
+        new = request_in(form, file)
+        with acting("preview", new.name):
             found = service.requests.preview(new)
     except (InputError, NodeError) as error:
         return _new_form(request, form, 422 if isinstance(error, InputError) else 503, str(error), file)
     # What is confirmed is then, to the byte, what was previewed.
     sealed, column = base64.b64encode(new.to_json()).decode(), str(form.get("column", "")).strip()
     is_list = bool(file or str(form.get("ids", "")).strip())
-    return page(request, "preview", new=new, found=found, sealed=sealed, column=column, is_list=is_list)
+    return page(
+        request,
+        "preview",
+        new=new,
+        found=found,
+        sealed=sealed,
+        column=column,
+        is_list=is_list,
+        needs_approval=service.fleet.config.require_approval,
+    )
 
 
 @router.post("/requests")
-def confirm(service: TheService, acting: Acting, form: Form) -> Response:
+def confirm(service: TheService, caller: TheCaller, acting: Acting, form: Form) -> Response:
     try:
         refuse_if_oversized(content := base64.b64decode(str(form.get("request", ""))))
         new = parse(NewRequest, content, "the form")
     except ValueError as error:
         raise InputError("the form is damaged. Preview the request again.") from error
-    routes.open_erasure(service, acting, new, Response())
+    routes.open_erasure(service, caller, acting, new, Response())
     return see(f"/requests/{new.name}")
 
 
@@ -110,7 +130,7 @@ def one_request(request: Request, service: TheService, name: str) -> Response:
         erasing=erasing,
         report=service.requests.receipt(name)[1].erasure if found.receipt else None,
         has_key=service.requests.has_key(name),
-        has_new_model=service.requests.has_new_model(name),
+        has_new_model=found.state != "closed" and service.requests.has_new_model(name),
     )
 
 
@@ -120,9 +140,41 @@ def cancel(service: TheService, acting: Acting, name: str, _: Form) -> Response:
     return see(f"/requests/{name}")
 
 
+@router.post("/requests/{name}/approve")
+def approve(service: TheService, caller: TheCaller, acting: Acting, name: str, form: Form) -> Response:
+    routes.approve_erasure(service, caller, acting, name, "delete_originals" in form)
+    return see(f"/requests/{name}")
+
+
+@router.post("/requests/{name}/extend")
+def extend(service: TheService, acting: Acting, name: str, form: Form) -> Response:
+    extending = checked(Extending, days=days_in(form.get("days")), reason=form.get("reason"))
+    routes.extend_erasure(service, acting, name, extending)
+    return see(f"/requests/{name}")
+
+
+@router.post("/requests/{name}/hold")
+def hold(service: TheService, acting: Acting, name: str, form: Form) -> Response:
+    routes.hold_erasure(service, acting, name, checked(Reason, reason=form.get("reason")))
+    return see(f"/requests/{name}")
+
+
+@router.post("/requests/{name}/release")
+def release(service: TheService, acting: Acting, name: str, _: Form) -> Response:
+    routes.release_erasure(service, acting, name)
+    return see(f"/requests/{name}")
+
+
+@router.post("/requests/{name}/amend")
+def amend(service: TheService, acting: Acting, name: str, form: Form) -> Response:
+    amending = checked(Amending, received=form.get("received") or None, reference=form.get("reference"))
+    routes.amend_erasure(service, acting, name, amending)
+    return see(f"/requests/{name}")
+
+
 @router.post("/requests/{name}/finish")
-def finish(service: TheService, acting: Acting, name: str, form: Form) -> Response:
-    routes.finish_erasure(service, acting, name, "delete_originals" in form)
+def finish(service: TheService, caller: TheCaller, acting: Acting, name: str, form: Form) -> Response:
+    routes.finish_erasure(service, caller, acting, name, "delete_originals" in form)
     return see(f"/requests/{name}")
 
 

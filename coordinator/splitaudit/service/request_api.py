@@ -2,18 +2,18 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.site_lock import holding_site_lock
-from splitaudit.erasure import follow_up, look_alikes, step_by_step
+from splitaudit.erasure import casework, follow_up, look_alikes, step_by_step
+from splitaudit.inputs.records import Records
 from splitaudit.reports.checking import Checked, check_content
 from splitaudit.reports.coverage import KEY_FORMAT
 from splitaudit.reports.outcomes import Found
 from splitaudit.requests.closing import stored_receipt
-from splitaudit.requests.confirmation import unconfirmed_by
 from splitaudit.requests.drafting import NewClassError
 from splitaudit.requests.forget_sets import what_it_names
 from splitaudit.requests.queue import (
@@ -25,10 +25,12 @@ from splitaudit.requests.queue import (
     preview,
 )
 from splitaudit.service.views import RequestView
+from splitaudit.service.waiting import Waiting, for_a_person, in_the_queue, once_filed
 from splitaudit.service.worker import Worker
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit_common.documents import now
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, listing
+from splitaudit_common.errors import InputError, IntegrityError, NodeError, SplitAuditError
+from splitaudit_common.evidence.casework import Casework
 from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.evidence.version import ErasureRequest
 
@@ -54,68 +56,36 @@ class RequestApi:
         self._known = fleet.database.registry  # It is read as last seen, so that pages need no server.
         self.classes: tuple[str, ...] = ()
 
-    def _waiting(self, name: str, filed: ErasureRequest | None) -> tuple[str, str | None]:
-        """Returns what the request is waiting for, and the error that stopped its last run."""
-        worker = self._worker
-        if filed is None and (stuck := worker.unfiled.get(name)):
-            return "Filing, which has failed and will be tried again.", stuck[0]
-        if filed is None:
-            return "The end of the run that is under way." if worker.progress else "Filing.", None
-        if worker.progress:
-            return "The run that is under way.", None
-        pending = worker.outcome.open.get(name, ())
-        cause = "; ".join(f"{step.what} ({step.fix})" for step in pending) or worker.fault or None
-        needs_nodes = any(step.step == "away" for step in pending) if pending else worker.is_retrying
-        if needs_nodes and worker.absent:
-            return f"{listing(worker.absent)} to be switched on or reconnected. The work then goes on.", cause
-        if needs_nodes:
-            return "Another run, which will start by itself.", cause
-        if cause:
-            return "An engineer, since the last run could not finish it.", cause
-        if self._fleet.database.requests.stage(name) == "confirming":
-            return (
-                f"A confirmation from {listing(unconfirmed_by(self._fleet, name)) or 'the machines'}.",
-                None,
-            )
-        if (due := worker.next_run) is None:
-            return "Somebody to start a run.", None
-        return f"The next run, at {datetime.fromtimestamp(due, timezone.utc):%Y-%m-%d %H:%M} UTC.", None
-
-    def _of_queued(self, queued: QueuedRequest) -> RequestView:
-        new, opened = queued.request, datetime.fromisoformat(queued.time)
-        waiting_for, cause = self._waiting(new.name, None)
-        return RequestView(
-            name=new.name,
-            state="open",
-            stage="queued",
-            what=new.what,
-            opened=opened,
-            due=opened + timedelta(days=new.due_days),
-            delete_originals=new.delete_originals,
-            excluded=False,
-            waiting_for=waiting_for,
-            cause=cause,
-        )
-
-    def _of_filed(self, name: str, filed: ErasureRequest) -> RequestView:
-        waiting_for, cause = self._waiting(name, filed) if filed.state == "open" else (None, None)
+    def _view(self, name: str, request: ErasureRequest, what: str, waiting: Waiting) -> RequestView:
+        waiting = (request.is_outstanding and for_a_person(request.casework)) or waiting
         return RequestView(
             name=name,
-            state=filed.state,
+            state=request.state,
             stage=self._fleet.database.requests.stage(name),
-            what=what_it_names(self._fleet, name, filed, self.classes),
-            opened=datetime.fromisoformat(filed.opened),
-            due=filed.due,
-            closed=datetime.fromisoformat(filed.closed) if filed.closed else None,
-            delete_originals=filed.deletion_asked,
-            excluded=filed.state != "cancelled",
-            complete=filed.is_complete,
-            remains=filed.remains or (),
-            tested=filed.tested,
-            carried=filed.carried,
-            waiting_for=waiting_for,
-            cause=cause,
+            what=what,
+            opened=datetime.fromisoformat(request.opened),
+            due=request.due,
+            closed=datetime.fromisoformat(request.closed) if request.closed else None,
+            delete_originals=request.deletion_asked,
+            deleting=request.delete_originals,
+            excluded=request.state != "cancelled",
+            complete=request.is_complete,
+            remains=request.remains or (),
+            tested=request.tested,
+            carried=request.carried,
+            waiting_for=waiting.sentence,
+            cause=waiting.cause,
+            casework=request.casework,
         )
+
+    def _of_queued(self, queued: QueuedRequest) -> RequestView:
+        new = queued.request
+        view = self._view(new.name, queued.as_request, new.what, in_the_queue(self._worker, new.name))
+        return view.replacing(stage="queued", excluded=False)  # A filed request may have the same name.
+
+    def _of_filed(self, name: str, filed: ErasureRequest) -> RequestView:
+        waiting = once_filed(self._fleet, self._worker, name) if filed.state == "open" else Waiting()
+        return self._view(name, filed, what_it_names(self._fleet, name, filed, self.classes), waiting)
 
     def requests(self) -> list[RequestView]:
         """Lists the requests that need work, by their due dates, and then the rest, newest first."""
@@ -166,6 +136,10 @@ class RequestApi:
             raise ConflictError(
                 f"erasure request {name} has another due date, or other terms for its originals"
             )
+        if not known.casework.agrees_with(new.received, new.reference):
+            raise ConflictError(
+                f"erasure request {name} has another reference, or was received on another date"
+            )
         return True
 
     @contextmanager
@@ -188,11 +162,60 @@ class RequestApi:
 
     def preview(self, new: NewRequest) -> Preview:
         (new := new.reduced()).check()
+        if new.corrects:
+            self.correctable(new.corrects)
         with self._trying(new) as fleet:
             return preview(fleet, new)
 
-    def open(self, new: NewRequest) -> tuple[RequestView, bool]:
-        """Queues a request, and returns it with whether it is new. The nodes need not be reachable."""
+    def correctable(self, name: str) -> ErasureRequest:
+        """Returns a request in whose place another may be opened."""
+        found = self._named(name)
+        request = found.as_request if isinstance(found, QueuedRequest) else found
+        if request.state != "open" or request.delete_originals:
+            raise ConflictError(f"erasure request {name} has gone too far to be corrected")
+        if request.casework.legal_hold:
+            raise ConflictError(f"{name} is on legal hold, which must be released first")
+        return request
+
+    def as_given(self, name: str) -> Records:
+        """Returns the ids that an open request lists, for an officer who is to correct them."""
+        if isinstance(found := self._named(name), QueuedRequest):
+            return Records(found.request.records or (), found.request.column)
+        listed = self._fleet.database.requests.ids(name)
+        return Records(listed.ids if listed else ())
+
+    def _casework_of(self, new: NewRequest, by: str) -> Casework:
+        """A correction keeps the dates of the request that it replaces, so that it buys no time."""
+        earlier = Casework()
+        if new.corrects:
+            replaced = self.correctable(new.corrects)
+            opened_on = datetime.fromisoformat(replaced.opened).date()
+            earlier = replaced.casework.replacing(received=replaced.casework.received or opened_on)
+        return earlier.replacing(
+            received=new.received or earlier.received,
+            reference=new.reference or earlier.reference,
+            corrects=new.corrects,
+            approval=casework.approval_needed(self._fleet, by),
+        )
+
+    def _enqueue(self, new: NewRequest, by: str) -> None:
+        if len(self._queue) >= MOST_QUEUED:
+            raise NodeError(f"{MOST_QUEUED:,} requests are waiting to be filed, which is the limit")
+        self._queue.put(QueuedRequest(format=1, request=new, time=now(), casework=self._casework_of(new, by)))
+
+    def _replace(self, new: NewRequest, by: str) -> None:
+        """Queues the correction before it cancels the mistake, so that no crash can lose the request."""
+        with self._worker.filing:
+            self._enqueue(new, by)
+            try:
+                self.cancel(new.corrects)
+            except SplitAuditError:
+                if self.request(new.corrects).state != "cancelled":
+                    self._queue.remove(new.name)
+                    raise
+
+    def open(self, new: NewRequest, by: str) -> tuple[RequestView, bool]:
+        """Queues a request, and returns it with whether it is new. Only a correction needs the server."""
         (new := new.reduced()).check()
         if self._is_repeat(new):
             return self.request(new.name), False
@@ -206,9 +229,7 @@ class RequestApi:
                 raise
         with self._queueing:
             if is_new := not self._is_repeat(new):
-                if len(self._queue) >= MOST_QUEUED:
-                    raise NodeError(f"{MOST_QUEUED:,} requests are waiting to be filed, which is the limit")
-                self._queue.put(QueuedRequest(format=1, request=new, time=now()))
+                (self._replace if new.corrects else self._enqueue)(new, by)
         self._wait_for_filing(new.name)
         return self.request(new.name), is_new
 
@@ -239,14 +260,24 @@ class RequestApi:
             )
         return now_known
 
-    def finish(self, name: str, delete_originals: bool) -> RequestView:
+    def note(self, name: str, work: Callable[[Coordinator, str], object]) -> RequestView:
+        """Does some casework on a request, such as `casework.release`. That may happen during a run."""
+        self._named(name)
+        with self._worker.filing, Coordinator(self._fleet.file) as site:
+            try:
+                work(site, name)
+            except InputError as error:
+                raise ConflictError(str(error)) from error
+        return self.request(name)
+
+    def finish(self, name: str, delete_originals: bool, by: str) -> RequestView:
         """Asks the edges again what remains of a closed request, and may have them delete the originals."""
         if (state := self.request(name).state) != "closed":
             raise ConflictError(f"erasure request {name} is {state}, and only a closed one can be finished")
         if self._worker.progress:
             raise ConflictError("a run is under way. Try again when it has ended.")
         with holding_site_lock(self._fleet.folder, service=True), Coordinator(self._fleet.file) as site:
-            follow_up.finish(site, name, delete_originals=delete_originals)
+            follow_up.finish(site, name, delete_originals=delete_originals, by=by)
         return self.request(name)
 
     def records(self, name: str, previews: bool) -> Found:

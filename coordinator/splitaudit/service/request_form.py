@@ -1,4 +1,4 @@
-"""Reads the subject, the photo or the ids of a form as the command line does, so that both mean the same."""
+"""Reads the form for a new request. Its data is read as the command line does, so that both mean the same."""
 
 import base64
 import re
@@ -9,7 +9,10 @@ from typing import NamedTuple
 from starlette.datastructures import FormData, UploadFile
 
 from splitaudit.inputs.records import Photo, Records, Subject
+from splitaudit.requests.queue import NewRequest
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
+from splitaudit_common.searches import search_in, spoken
 
 
 class Listed(NamedTuple):
@@ -40,7 +43,7 @@ def list_in(form: FormData) -> Listed | None:
         raise InputError("the form is damaged. Choose the file again.") from error
 
 
-def records_in(form: FormData, file: Listed | None) -> Records:
+def _records_in(form: FormData, file: Listed | None) -> Records:
     subject, pasted = (str(form.get(field, "")) for field in ("subject", "ids"))
     photo = _upload(form, "photo")
     if sum(map(bool, (subject.strip(), photo, pasted.strip(), file))) != 1:
@@ -58,3 +61,44 @@ def records_in(form: FormData, file: Listed | None) -> Records:
         except InputError as error:
             said = str(error).replace(str(path), label).replace("--id-column", "the column")
             raise InputError(said) from error
+
+
+def days_in(field: object) -> int:
+    if not re.fullmatch(r"\d{1,4}", days := str(field).strip()):
+        raise InputError("the days must be a whole number")
+    return int(days)
+
+
+def request_in(form: FormData, file: Listed | None) -> NewRequest:
+    typed = {
+        field: str(form.get(field, "")).strip() for field in ("name", "received", "reference", "corrects")
+    }
+    return NewRequest.of(
+        typed["name"],
+        _records_in(form, file),
+        days_in(form.get("due_days") or DUE_DAYS),
+        "delete_originals" in form,
+        received=typed["received"] or None,
+        reference=typed["reference"],
+        corrects=typed["corrects"],
+    )
+
+
+def correction_of(name: str, mistaken: ErasureRequest, records: Records) -> dict[str, object]:
+    """Returns the form as it was filled in for a request. A photo was not kept, and must be chosen again."""
+    fields: dict[str, object] = {
+        "name": f"{name[:54]}.corrected",
+        "corrects": name,
+        "due_days": mistaken.due_days,
+        "delete_originals": "on" if mistaken.deletion_asked else "",
+        "received": mistaken.casework.received or mistaken.opened[:10],
+        "reference": mistaken.casework.reference,
+    }
+    ids, heading = [*map(str, records.ids)], records.column
+    search = search_in(ids[0]) if ids else None
+    if search and search.takes_all and len(ids) == 1:
+        return fields | {"subject": search.value if search.kind == "subject" else ""}
+    if search and search.kind == "column":
+        ids, heading = [*map(spoken, ids)], search.value.partition("/")[0]
+    # The cells of a column would mean something else without its heading.
+    return fields | {"ids": "\n".join([heading, *ids] if heading else ids), "column": heading}

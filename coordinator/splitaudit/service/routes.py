@@ -1,26 +1,29 @@
 """The HTTP API. Its docstrings are the OpenAPI document's."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from datetime import date
 from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, StrictInt
 
+from splitaudit.erasure import casework
 from splitaudit.reports.coverage import KEY_FILE
 from splitaudit.reports.kept_records import KeptRecord, kept_records, record_file
 from splitaudit.reports.outcomes import Found, Versions
 from splitaudit.reports.receipt_files import PAGE_FILE, RECEIPT_FILE, page_of
 from splitaudit.reports.spreadsheets import as_csv
 from splitaudit.requests.queue import NewRequest, Preview
-from splitaudit.service.access import HEALTH, Caller, has_token
+from splitaudit.service.access import HEALTH, SHARED, Caller, has_token
 from splitaudit.service.service import Service
 from splitaudit.service.views import RequestView, RunStatus, SiteView
 from splitaudit.store.actions import Action, Actions
 from splitaudit_common.documents import Document
+from splitaudit_common.evidence.casework import MOST_DAYS, Line, check_received
 from splitaudit_common.evidence.requests import Decision, Keyed
 
 
@@ -35,6 +38,23 @@ class Decided(Document):
     samples: Annotated[tuple[Keyed, ...], Field(fail_fast=True)] | None = Field(
         None, description="Each one's `sample`. Default: all"
     )
+
+
+class Reason(Document):
+    model_config = ConfigDict(defer_build=False)
+
+    reason: Line = Field(pattern=r"\S", description="Auditors see it, so leave personal data out")
+
+
+class Extending(Reason):
+    days: StrictInt = Field(ge=1, le=MOST_DAYS)
+
+
+class Amending(Document):
+    model_config = ConfigDict(defer_build=False)
+
+    received: date | None = None
+    reference: Line | None = None
 
 
 class Erasures(Document):
@@ -73,6 +93,13 @@ router = APIRouter(
 def _shown(request: RequestView, caller: Caller) -> RequestView:
     """Hides the cause of a failure from auditors, since it may name records."""
     return request if caller.runs_the_site else request.replacing(cause=None)
+
+
+def _as_a_person(service: Service, caller: Caller) -> str:
+    """Returns the caller's name. Where two people must agree, a shared token could be either of them."""
+    if service.fleet.config.require_approval and caller == SHARED:
+        raise HTTPException(403, "this site asks for two people, so sign in under your own name")
+    return caller.name
 
 
 def download(content: bytes | str, name: str, kind: str) -> Response:
@@ -121,10 +148,13 @@ def list_erasures(
 @router.post(
     "/v1/erasures", status_code=202, responses={200: {"model": RequestView, "description": "A repeat"}}
 )
-def open_erasure(service: TheService, acting: Acting, new: NewRequest, response: Response) -> RequestView:
+def open_erasure(
+    service: TheService, caller: TheCaller, acting: Acting, new: NewRequest, response: Response
+) -> RequestView:
     """The request is on disk before this answers. The same again gives 200; another of that name, 409."""
-    with acting("open", new.name):
-        request, is_new = service.requests.open(new)
+    by = _as_a_person(service, caller)
+    with acting("open", new.name), acting("correct", new.corrects) if new.corrects else nullcontext():
+        request, is_new = service.requests.open(new, by)
     response.status_code, response.headers["Location"] = 202 if is_new else 200, f"/v1/erasures/{new.name}"
     return request
 
@@ -157,13 +187,53 @@ def cancel_erasure(service: TheService, acting: Acting, name: str) -> RequestVie
         return service.requests.cancel(name)
 
 
+@router.post("/v1/erasures/{name}/approve")
+def approve_erasure(
+    service: TheService, caller: TheCaller, acting: Acting, name: str, delete_originals: bool = False
+) -> RequestView:
+    """Agrees to a request that somebody else has opened. `delete_originals` must be as the request has it."""
+    approve = partial(casework.approve, delete_originals=delete_originals, by=_as_a_person(service, caller))
+    with acting("approve", name):
+        return service.requests.note(name, approve)
+
+
+@router.post("/v1/erasures/{name}/extend")
+def extend_erasure(service: TheService, acting: Acting, name: str, extending: Extending) -> RequestView:
+    """Moves the due date by so many days."""
+    with acting("extend", name):
+        return service.requests.note(name, partial(casework.extend, **dict(extending)))
+
+
+@router.post("/v1/erasures/{name}/hold")
+def hold_erasure(service: TheService, acting: Acting, name: str, why: Reason) -> RequestView:
+    """Puts it on legal hold. Its data stays out of training, no run takes it, and its files are kept."""
+    with acting("hold", name):
+        return service.requests.note(name, partial(casework.hold, reason=why.reason))
+
+
+@router.post("/v1/erasures/{name}/release")
+def release_erasure(service: TheService, acting: Acting, name: str) -> RequestView:
+    """Ends its legal hold."""
+    with acting("release", name):
+        return service.requests.note(name, casework.release)
+
+
+@router.post("/v1/erasures/{name}/amend")
+def amend_erasure(service: TheService, acting: Acting, name: str, amending: Amending) -> RequestView:
+    """Corrects an open request's reference or date. For other data, open one that `corrects` it."""
+    check_received(amending.received)
+    with acting("amend", name):
+        return service.requests.note(name, partial(casework.amend, **dict(amending)))
+
+
 @router.post("/v1/erasures/{name}/finish")
 def finish_erasure(
-    service: TheService, acting: Acting, name: str, delete_originals: bool = False
+    service: TheService, caller: TheCaller, acting: Acting, name: str, delete_originals: bool = False
 ) -> RequestView:
     """Asks the edges again what remains of a closed request, and signs a new receipt if that has changed."""
+    by = _as_a_person(service, caller) if delete_originals else caller.name
     with acting("delete originals" if delete_originals else "check again", name):
-        return service.requests.finish(name, delete_originals)
+        return service.requests.finish(name, delete_originals, by)
 
 
 @router.get("/v1/erasures/{name}/records")

@@ -7,6 +7,7 @@ from splitaudit.reports.outcomes import Status
 from splitaudit.store.requests import Stage
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Document, computed
+from splitaudit_common.evidence.casework import Casework
 
 
 class NodeView(Document):
@@ -49,6 +50,7 @@ class RequestView(Document):
     due: datetime
     closed: datetime | None = None  # An earlier release did not note this.
     delete_originals: bool
+    deleting: bool  # The deletion of its originals has begun, so it can no longer be cancelled or held.
     excluded: bool  # The edges that could be reached have been told to keep its data out.
     waiting_for: str | None = None
     cause: str | None = None  # Why it is stuck. That may name records, so auditors do not get it.
@@ -56,6 +58,7 @@ class RequestView(Document):
     remains: tuple[str, ...] = ()  # What does remain, once it is closed.
     tested: bool = False  # Its receipt rests on tests alone, and so does not call the data erased.
     carried: bool = False  # An earlier site erased the data, and has the receipt.
+    casework: Casework
 
     @property
     def is_outstanding(self) -> bool:

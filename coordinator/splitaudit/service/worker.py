@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.site_lock import holding_site_lock
@@ -19,7 +19,7 @@ from splitaudit.requests.restore_sync import hold_on
 from splitaudit.service.periodic_task import PeriodicTask
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit_common.documents import Document
-from splitaudit_common.errors import NodeError, SplitAuditError, listing
+from splitaudit_common.errors import InputError, NodeError, SplitAuditError, listing
 
 logger = logging.getLogger("splitaudit.service")
 FIRST_PAUSE, LONGEST_PAUSE = 2, 60  # The seconds before work that a node's absence stopped is tried again.
@@ -31,6 +31,14 @@ class _Schedule(Document):
     asked: float = 0  # When somebody last asked for a run.
     awaited: tuple[str, ...] = ()  # The last run lacked these nodes.
     waiting: tuple[str, ...] = ()  # It left these requests open for want of them.
+
+
+class Unfiled(NamedTuple):
+    """Says why a queued request could not be filed, and when that is tried again."""
+
+    cause: str
+    retry_at: float
+    needs_correction: bool = False
 
 
 class Worker:
@@ -46,8 +54,8 @@ class Worker:
             format=1, last=time.time()
         )
         self._save_schedule()
-        self.filing = threading.Lock()  # It is held while a request leaves the queue.
-        self.unfiled: dict[str, tuple[str, float]] = {}  # Why filing failed, and when to try again.
+        self.filing = threading.RLock()  # It is held while a request leaves the queue.
+        self.unfiled: dict[str, Unfiled] = {}
         self.progress: tuple[str, float] | None = None  # The stage and share of a run that is under way.
         self.outcome, self.fault = Erased(), ""  # The last run's result, or the error that stopped it.
         self._not_before, self._pause = 0.0, FIRST_PAUSE
@@ -69,8 +77,8 @@ class Worker:
             was_asked = schedule.asked > schedule.last
             self._save_schedule(last=min(schedule.last, now - 1), asked=now if was_asked else 0)
         self._not_before = min(self._not_before, now + LONGEST_PAUSE)
-        for name, (cause, when) in list(self.unfiled.items()):
-            self.unfiled[name] = cause, min(when, now + LONGEST_PAUSE)
+        for name, stuck in list(self.unfiled.items()):
+            self.unfiled[name] = stuck._replace(retry_at=min(stuck.retry_at, now + LONGEST_PAUSE))
 
     @property
     def next_run(self) -> float | None:
@@ -116,7 +124,7 @@ class Worker:
     def _file_all(self) -> bool:
         """Files the queued requests, and returns whether the nodes could be asked. None is ever dropped."""
         names = [each.request.name for each in self._queue.all()]
-        for name in (n for n in names if self.unfiled.get(n, ("", 0))[1] <= time.time()):
+        for name in (n for n in names if self.unfiled.get(n, Unfiled("", 0)).retry_at <= time.time()):
             try:
                 with (
                     holding_site_lock(self._fleet.folder, service=True),
@@ -128,10 +136,14 @@ class Worker:
                         logger.info(f"Opened erasure request {name}.")
                 self.unfiled.pop(name, None)
             except NodeError as error:
-                self.unfiled = self.unfiled | dict.fromkeys(names, (str(error), time.time() + FIRST_PAUSE))
+                self.unfiled = self.unfiled | dict.fromkeys(
+                    names, Unfiled(str(error), time.time() + FIRST_PAUSE)
+                )
                 return False
             except SplitAuditError as error:
-                self.unfiled[name] = str(error), time.time() + LONGEST_PAUSE
+                self.unfiled[name] = Unfiled(
+                    str(error), time.time() + LONGEST_PAUSE, isinstance(error, InputError)
+                )
         return True
 
     def _report(self, label: str, share: float) -> None:
@@ -185,7 +197,7 @@ class Worker:
         self._clamp_future_times()
         # The time is read before filing, so that a run takes every request that came before it was due.
         began, due = time.time(), self.next_run
-        pausing = any(0 < when - began <= FIRST_PAUSE for _, when in self.unfiled.values())
+        pausing = any(0 < stuck.retry_at - began <= FIRST_PAUSE for stuck in self.unfiled.values())
         if self._file_all() and not pausing and due is not None and due <= began:
             self._run(began)
         if self._lacks_notes:

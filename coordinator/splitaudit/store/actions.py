@@ -1,5 +1,7 @@
 """Keeps the log of who did what. Each entry holds the hash of the one before, so that an edit shows."""
 
+import getpass
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -13,6 +15,14 @@ SCHEMA = (
     "CREATE TABLE IF NOT EXISTS actions (number INTEGER PRIMARY KEY, body TEXT NOT NULL, hash TEXT NOT NULL)"
 )
 Through = Literal["pages", "API", "command"]
+
+
+def local_account() -> str:
+    """Returns the account that runs this process. Under sudo, that is the account of whoever typed it."""
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # A container may run as a user that has no name.
+        return f"user {os.getuid()}"
 
 
 class Action(Document):

@@ -135,12 +135,16 @@ def test_every_change_is_logged_with_its_actor_and_an_edited_log_fails(service):
         "ids": "secret-id.png",
         "request": base64.b64encode(json.dumps(body).encode()).decode(),
         "0" * 32: "keep",
+        "days": "1",
+        "reason": "secret-id",
     }
+    bodies = {"look-alikes": {"decision": "keep"}, "hold": {"reason": "secret-id"}, "amend": {}}
+    bodies["extend"] = bodies["hold"] | {"days": 1}
     posted = [r.path for router in web_server.ROUTERS for r in router.routes if "POST" in r.methods]
     for path in sorted(posted, key=lambda path: path == "/sign-out"):
         known, path = len(service.get("/v1/actions")["entries"]), path.format(name="walk")
         if path.startswith("/v1"):
-            program.post(path, json={"decision": "keep"} if path.endswith("alikes") else body)
+            program.post(path, json=bodies.get(path.rpartition("/")[2], body))
         else:
             browser.post(path, data={"token": token} if path == "/sign-in" else form)
         added = {(each["actor"], each["through"]) for each in service.get("/v1/actions")["entries"][known:]}

@@ -14,7 +14,13 @@ from photos import FAST, Cameras, path_of
 from splitaudit.provision.inventory import free_addresses
 from support import slow
 
-ROLES = {"officer-1": ["officer"], "auditor-1": ["auditor", "other"], "operator-1": "operator", "guest-1": []}
+ROLES = {
+    "officer-1": ["officer"],
+    "officer-2": "officer",
+    "auditor-1": ["auditor", "other"],
+    "operator-1": "operator",
+    "guest-1": [],
+}
 pytestmark = [slow, pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium")]
 
 
@@ -23,6 +29,8 @@ def service(tmp_path_factory):
     rig = Cameras(root := tmp_path_factory.mktemp("team"), {"gate": range(30), "yard": range(100, 130)})
     rig.save("gate", 60, name="twin")
     rig.save("yard", 63, name="twin")
+    settings = rig.folder / "site.toml"
+    settings.write_text(f'organisation = "Orchard Cameras"\nrequire_approval = true\n{settings.read_text()}')
     (root / "client-secret").write_text("a secret\n")
     with rig, run_server_in_thread() as provider:
         issuer, [address] = f"http://localhost:{provider.server_port}", free_addresses(1)
@@ -96,6 +104,8 @@ def test_a_request_that_waited_for_an_edge_closes_when_that_is_back(service, win
     press(page, "Preview")
     press(page, "Confirm the request")
     page.close()
+    press(page := sign_in(window, service, "officer-2", "/requests/T-2"), "Approve it")
+    page.close()
 
     page = sign_in(window, service, "operator-1", "/requests/T-2")
     assert page.get_by_role("button").all_inner_texts() == ["Sign out", "Erase now"]
@@ -117,6 +127,46 @@ def test_a_request_that_waited_for_an_edge_closes_when_that_is_back(service, win
     ).to_contain_text("T-2")
     expect(page.get_by_role("row").filter(has_text="operator-1").filter(has_text="run")).to_be_visible()
     look(page, "actions")
+
+
+def test_an_officer_corrects_extends_and_holds_a_request_that_another_approves(service, window):
+    page = sign_in(window, service, "officer-1", "/new")
+    page.get_by_label("Name", exact=True).fill("T-3")
+    page.get_by_label("Or record ids").fill(f"{path_of(5)}\n{path_of(6)}")
+    page.get_by_label("Received on").fill("2026-01-05")
+    page.get_by_label("Reference").fill("<case 17>")
+    page.get_by_label("Also delete").check()
+    press(page, "Preview")
+    press(page, "Confirm the request")
+    expect(page.get_by_text("Approval by an officer other than officer-1")).to_be_visible()
+    assert page.get_by_role("button").all_inner_texts() == ["Sign out"]
+
+    page.get_by_text("Extend the due date").press("Enter")
+    page.get_by_label("Days to add").fill("60")
+    page.get_by_label("Reason for the extension").fill("many devices")
+    with page.expect_response(page.url):  # What was typed must outlast an update of the page.
+        look(page, "casework")
+    press(page, "Extend")
+    page.get_by_text("Was it opened by mistake?").press("Enter")
+    press(page, "Correct what it names")
+    expect(page.get_by_label("Or record ids")).to_have_value(f"{path_of(6)}\n{path_of(5)}")
+    page.get_by_label("Or record ids").fill(path_of(5))
+    press(page, "Preview")
+    press(page, "Confirm the request")
+    for carried in ("2026-04-05", "<case 17>", "many devices", "To be deleted"):
+        expect(page.get_by_text(carried)).to_be_visible()
+
+    page = sign_in(window, service, "officer-2", "/requests/T-3.corrected")
+    page.get_by_text("Put it on legal hold").press("Enter")
+    page.get_by_label("Reason for the hold").fill("a court case")
+    press(page, "Hold the request")
+    press(page, "Approve it, with the deletion of its originals")
+    expect(page.get_by_text("An officer to release the legal hold")).to_be_visible()
+    for name in ("Release the legal hold", "Erase now", "View the receipt"):
+        press(page, name)
+    expect(page.get_by_text("from Orchard Cameras")).to_contain_text("<case 17>")
+    assert [(service.rig.root / "gate" / path_of(number)).exists() for number in (5, 6)] == [False, True]
+    assert service.rig.site.erasure.status("T-3").state == "cancelled"
 
 
 def test_an_auditor_fetches_records_that_check(service, window, tmp_path):

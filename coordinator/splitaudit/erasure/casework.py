@@ -1,0 +1,136 @@
+"""A privacy team's work on a request: approving, extending, holding and amending it.
+
+Each needs only the server and, for a request that is still queued, not even that.
+"""
+
+from collections.abc import Callable
+from datetime import date
+
+from splitaudit.cluster.fleet import Fleet
+from splitaudit.reports.outcomes import Handled
+from splitaudit.requests.notes import leave_notes_now
+from splitaudit.requests.queue import RequestQueue
+from splitaudit.store.actions import local_account
+from splitaudit.workflows.coordinator import Coordinator
+from splitaudit_common.documents import checked, now
+from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.casework import Approval, Casework, Extension, LegalHold, check_received
+from splitaudit_common.evidence.version import ErasureRequest
+from splitaudit_common.registry import transitions
+
+# Given a request as it stands, this returns the fields of its casework that are to change.
+Change = Callable[[ErasureRequest], dict[str, object]]
+
+
+def approval_needed(fleet: Fleet, asked_by: str | None = None) -> Approval | None:
+    """Returns the approval that a new request, or a new deletion, must wait for on this site."""
+    return Approval(asked_by=asked_by or local_account()) if fleet.config.require_approval else None
+
+
+def new_casework(fleet: Fleet, received: date | str | None, reference: str) -> Casework:
+    casework = checked(Casework, received=received, reference=reference, approval=approval_needed(fleet))
+    check_received(casework.received)
+    return casework
+
+
+def _apply(site: Coordinator, name: str, change: Change) -> Handled:
+    def casework_after(request: ErasureRequest) -> Casework:
+        return checked(Casework, **dict(request.casework) | change(request))
+
+    fleet, queue = site.fleet, RequestQueue(site.fleet)
+    with fleet.database.transaction():
+        queued = queue.get(name)
+        if queued and queued.request.name not in fleet.database.registry.erasures:
+            queue.put(queued := queued.replacing(casework=casework_after(queued.as_request)))
+            return Handled.of(name, queued.as_request)
+    request = fleet.registry().named_request(name)
+    registry = fleet.change(
+        transitions.NoteCasework(name=name, seen=request, casework=casework_after(request))
+    )
+    leave_notes_now(fleet.file)  # Otherwise a restore from an older backup would undo a hold.
+    return Handled.of(name, registry.erasures[name])
+
+
+def _require_outstanding(name: str, request: ErasureRequest) -> None:
+    if not request.is_outstanding:
+        raise InputError(f"erasure request {name} is {request.state}, and nothing is left to do for it")
+
+
+def _require_reason(reason: str) -> None:
+    if not reason.strip():
+        raise InputError("give a reason")
+
+
+def approve(site: Coordinator, name: str, delete_originals: bool = False, by: str | None = None) -> Handled:
+    """Agrees to a request that somebody else has opened, and with `delete_originals` to their deletion."""
+    approver = by or local_account()
+
+    def change(request: ErasureRequest) -> dict[str, object]:
+        _require_outstanding(name, request)
+        approval = request.casework.approval
+        if approval is None or approval.by:
+            raise InputError(f"{name} awaits no approval")
+        if approval.asked_by == approver:
+            raise InputError(f"{approver} asked for {name}, so somebody else must approve it")
+        if request.deletion_asked != delete_originals:
+            does = "deletes" if request.deletion_asked else "does not delete"
+            raise InputError(f"{name} {does} its originals, which is not what you were about to approve")
+        return {"approval": approval.replacing(by=approver, time=now())}
+
+    return _apply(site, name, change)
+
+
+def extend(site: Coordinator, name: str, days: int, reason: str) -> Handled:
+    """Moves the due date by so many days."""
+    _require_reason(reason)
+    extension = checked(Extension, time=now(), days=days, reason=reason)
+
+    def change(request: ErasureRequest) -> dict[str, object]:
+        _require_outstanding(name, request)
+        return {"extensions": (*request.casework.extensions, extension)}
+
+    return _apply(site, name, change)
+
+
+def hold(site: Coordinator, name: str, reason: str) -> Handled:
+    """Puts a request on legal hold. Its data stays out of training, and its originals are not deleted."""
+    _require_reason(reason)
+    legal_hold = checked(LegalHold, since=now(), reason=reason)
+
+    def change(request: ErasureRequest) -> dict[str, object]:
+        _require_outstanding(name, request)
+        if request.casework.legal_hold:
+            raise InputError(f"{name} is on legal hold already")
+        if request.state == "open" and request.delete_originals:
+            raise InputError(f"{name} has begun to delete its originals, so it is too late for a hold")
+        return {"legal_holds": (*request.casework.legal_holds, legal_hold)}
+
+    return _apply(site, name, change)
+
+
+def release(site: Coordinator, name: str) -> Handled:
+    """Ends a legal hold, so that the next run takes the request."""
+
+    def change(request: ErasureRequest) -> dict[str, object]:
+        if (in_force := request.casework.legal_hold) is None:
+            raise InputError(f"{name} is not on legal hold")
+        return {"legal_holds": (*request.casework.legal_holds[:-1], in_force.replacing(until=now()))}
+
+    return _apply(site, name, change)
+
+
+def amend(
+    site: Coordinator, name: str, received: date | str | None = None, reference: str | None = None
+) -> Handled:
+    """Corrects an open request's reference, or the date on which it was received."""
+    given = new_casework(site.fleet, received, reference or "")
+
+    def change(request: ErasureRequest) -> dict[str, object]:
+        if request.state != "open":
+            raise InputError(f"erasure request {name} is {request.state}, so its particulars are fixed")
+        return {
+            "received": given.received or request.casework.received,
+            "reference": request.casework.reference if reference is None else given.reference,
+        }
+
+    return _apply(site, name, change)
