@@ -21,6 +21,7 @@ import splitaudit_server.registry
 import splitaudit_server.relay
 import splitaudit_server.replication  # noqa: F401
 from splitaudit_common.documents import Document
+from splitaudit_common.node.heap import keep_large_blocks
 
 
 def _build(document):
@@ -29,5 +30,7 @@ def _build(document):
         _build(subclass)
 
 
+# A program's first thread would otherwise get an arena of its own, which faults its pages in at each batch.
+keep_large_blocks()
 _build(Document)
 gc.freeze()  # Otherwise a child's first collection touches, and so copies, every page of its parent.

@@ -14,7 +14,8 @@ _LARGEST_KEPT, _LARGEST_KEPT_SPARINGLY = 32 << 20, 1 << 20
 _SLACK_BYTES = 40 << 20
 _SETTLING_BATCHES = 4
 _PAUSE_SECONDS = 1
-_batches, _limit, _is_sparing = 0, 0, False
+_COUNTING = threading.Lock()
+_batches, _limit, _sparing_passes = 0, 0, 0
 _countdown: threading.Timer | None = None
 
 
@@ -25,19 +26,26 @@ def keep_large_blocks() -> None:
             _LIBC.mallopt(option, value)
 
 
+def _count_sparing(change: int) -> None:
+    global _sparing_passes
+    with _COUNTING:
+        _sparing_passes += change
+        if _LIBC:
+            _LIBC.mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT_SPARINGLY if _sparing_passes else _LARGEST_KEPT)
+
+
 @contextmanager
 def sparing() -> Iterator[None]:
-    """Maps each large block afresh, and gives memory back after each batch. That is slower."""
-    global _is_sparing
+    """Maps each large block afresh, and gives memory back after each batch. That is slower.
+
+    It holds for the whole process, until the last pass that asked for it has ended.
+    """
     give_back()
-    if _LIBC:
-        _LIBC.mallopt(_MMAP_THRESHOLD, _LARGEST_KEPT_SPARINGLY)
-    _is_sparing = True
+    _count_sparing(1)
     try:
         yield
     finally:
-        _is_sparing = False
-        keep_large_blocks()
+        _count_sparing(-1)
 
 
 def give_back() -> None:
@@ -64,7 +72,7 @@ def after_batch() -> None:
         return
     resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
     _batches += 1
-    if _is_sparing:
+    if _sparing_passes:
         give_back()
     elif _batches <= _SETTLING_BATCHES:  # After these, what is resident is what the work really needs.
         _limit = resident + _SLACK_BYTES

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from splitaudit_common.errors import InputError
 from splitaudit_common.rpc.v1.node_pb2 import Packet, TensorHeader
 
-CHUNK_BYTES = 3 << 20  # This stays under gRPC's limit of 4 MiB for a message.
+# gRPC allows 4 MiB. A packet is copied several times on its way, which is cheaper while it is in the cache.
+CHUNK_BYTES = 1 << 20
 MOST_BYTES = 2 << 30
 MOST_DIMENSIONS = 8
 ITEM_BYTES = {
