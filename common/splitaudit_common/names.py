@@ -1,5 +1,6 @@
 """Compares the names that people type with those that files hold."""
 
+import ipaddress
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -70,3 +71,10 @@ def class_index(text: str, classes: Sequence[str]) -> int:
     if found is None:
         raise InputError(f"unknown class {text!r}. The classes are {listing(list(classes), 20)}.")
     return found
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -22,6 +22,7 @@ coordinator:
   tlsSecret: ""  # of the type kubernetes.io/tls
   behindProxy: false  # an Ingress provides TLS
   options: []  # of `splitaudit coordinator`, such as --erase-every=600
+  secret: ""  # its keys become files in /secrets, for options such as --oidc-secret-file
   storage: 2Gi
   storageClass: ""
   resources:

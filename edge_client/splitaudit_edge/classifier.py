@@ -1,5 +1,6 @@
 """Split inference: files in, class names out, with the server computing the second half."""
 
+from contextlib import suppress
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -36,6 +37,14 @@ class ClassifierService(ClassifierServicer):
 
     def __init__(self, node: Node, link: ServerLink) -> None:
         self._node, self._link, self._settings = node, link, node.config.model.preprocessing
+
+    def require_a_server(self) -> None:
+        """Raises unless some server answers, since no image can be classified without one."""
+        *others, last = self._link.servers()
+        for server in others:
+            with suppress(NodeError):
+                return self._link.ping(server)
+        return self._link.ping(last)
 
     def inputs_of(self, files: Sequence[tuple[str, bytes]]) -> Array:
         """Returns the model's inputs for some files, each of which is given as its name and its content."""

@@ -3,8 +3,8 @@
 It uses only the standard library, since an edge must stay small.
 """
 
+from splitaudit_common.names import is_loopback
 import hmac
-import ipaddress
 import json
 import logging
 import socket
@@ -32,13 +32,6 @@ IDLE_SECONDS = 10
 DESCRIPTION = Path(__file__).with_name("openapi.json")
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 @dataclass(frozen=True)
 class HttpOptions:
     host: str
@@ -52,7 +45,7 @@ class HttpOptions:
         if not (port.isdecimal() and 0 < int(port) < 65536) or "/" in host:
             raise InputError(f"--http takes PORT or HOST:PORT, such as 8080; got {address!r:.60}")
         host = host.strip("[]") or "127.0.0.1"
-        if not (token_file or _is_loopback(host)):
+        if not (token_file or is_loopback(host)):
             raise InputError(f"other machines can reach {host}, so it needs --http-token-file FILE")
         return cls(host, int(port), secret_in(token_file) if token_file else "")
 
@@ -93,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         # This stops a web page from reaching loopback under a name of its own.
         host = self.headers.get("Host", "localhost").lower()
-        if not _is_loopback(host[1:].partition("]")[0] if host[:1] == "[" else host.partition(":")[0]):
+        if not is_loopback(host[1:].partition("]")[0] if host[:1] == "[" else host.partition(":")[0]):
             raise _RefusalError(HTTPStatus.FORBIDDEN, "without a token, call it as localhost or 127.0.0.1")
 
     def _length(self) -> int:
@@ -120,6 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
         return {"class": label, "confidence": confidence, "scores": scores, "version": answer.version}
 
     def _health(self) -> object:
+        self.server.classifier.require_a_server()
         return {"version": self.server.node.live.name}
 
     def _answer(self) -> None:

@@ -116,9 +116,9 @@ class ServerLink:
     def shun(self, server: str) -> None:
         self._shunned[server] = time.monotonic() + SHUN_SECONDS
 
-    def ping(self) -> None:
-        with self._servers[SERVER].calling() as primary:
-            list(primary.Serve(iter(()), timeout=PROBE_SECONDS - 0.5))
+    def ping(self, server: str = SERVER) -> None:
+        with self._servers[server].calling() as stub:
+            list(stub.Serve(iter(()), timeout=PROBE_SECONDS - 0.5))
 
     def _sound(self, server: str, size: int) -> None:
         self._servers[server].stub.Sound(Packet(data=bytes(size)), timeout=CALL_SECONDS)

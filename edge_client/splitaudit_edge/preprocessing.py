@@ -88,7 +88,7 @@ def batch_of(arrays: Sequence[Array], settings: Preprocessing) -> Array:
     return ragged(arrays) if settings.sequence else np.stack(arrays)
 
 
-def _array_in(file: bytes, name: str) -> Sample:
+def _array_in(file: bytes, name: str, settings: Preprocessing) -> Sample:
     """Reads a .npy file. As in a data set, an array of 8 bits is a picture."""
     try:
         array = np.load(io.BytesIO(file), allow_pickle=False)
@@ -96,6 +96,10 @@ def _array_in(file: bytes, name: str) -> Sample:
         raise InputError(f"{name} is no array that NumPy can read: {error}") from error
     if array.dtype.kind not in "biuf" or not array.size:
         raise InputError(f"{name} must be an array of numbers, and is {array.dtype} {array.shape}")
+    # Pixels in a wider type would miss their scaling, and get confident but wrong answers.
+    may_be_pixels = array.dtype.kind in "iu" and len(settings.shape) == 3 and not settings.array_range
+    if may_be_pixels and array.dtype != np.uint8:
+        raise InputError(f"{name} is {array.dtype}. Give uint8 for a picture, or floats for other values.")
     return from_array(array)
 
 
@@ -104,7 +108,7 @@ def sample_in(file: bytes, name: str, settings: Preprocessing) -> Sample:
     if settings.sequence:
         return text.read(file, name) if settings.sequence == "text" else sound.read(file, name)
     if file.startswith(np.lib.format.MAGIC_PREFIX):
-        return _array_in(file, name)
+        return _array_in(file, name, settings)
     if len(settings.shape) > 1:
         return open_image(file, name)
     try:

@@ -56,6 +56,7 @@ def test_a_file_an_image_and_an_array_get_the_same_scores(pair):
             ([ready, PIXELS], "mixes pictures"),
             ([np.zeros(7)], "has the shape"),
             ([ready * np.nan], "NaN"),
+            ([PIXELS[None].astype(np.int64)], "uint8 for a picture"),
         ]:
             with pytest.raises(splitaudit.InputError, match=said):
                 classify(samples)
@@ -99,6 +100,7 @@ def test_every_answer_is_as_the_description_says(pair):
             assert list(pool.map(lambda _: answer(200, content=png(PIXELS)), range(24))) == [found] * 24
         pair.kill("server")
         assert "server" in answer(503, content=png(PIXELS))["error"]
+        assert client.get("/healthz").status_code == 503
         pair.start("server")
 
 

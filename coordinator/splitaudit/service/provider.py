@@ -1,8 +1,8 @@
 """Signs people in through an OpenID Connect provider, by the code flow with PKCE."""
 
+from splitaudit_common.names import is_loopback
 import base64
 import hashlib
-import ipaddress
 import json
 import secrets
 import urllib.request
@@ -28,7 +28,7 @@ def _require_private_route(url: str, what: str) -> str:
         parts = urlsplit(url)
         host = parts.hostname or ""
         if (host and parts.scheme == "https") or (
-            parts.scheme == "http" and (host == "localhost" or ipaddress.ip_address(host).is_loopback)
+            parts.scheme == "http" and is_loopback(host)
         ):
             return url
     except ValueError:

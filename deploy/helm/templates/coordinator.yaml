@@ -64,10 +64,16 @@ spec:
             {{- if $own.tlsSecret }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
+            {{- if $own.secret }}
+            - {name: secrets, mountPath: /secrets, readOnly: true}
+            {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
         {{- with $own.tlsSecret }}
         - {name: tls, secret: {secretName: {{ . }}, defaultMode: 0440}}
+        {{- end }}
+        {{- with $own.secret }}
+        - {name: secrets, secret: {secretName: {{ . }}, defaultMode: 0440}}
         {{- end }}
   volumeClaimTemplates:
     - metadata: {name: site}
