@@ -38,7 +38,8 @@ def until(condition, seconds=240):
 
 
 class Service(AbstractContextManager):
-    def __init__(self, rig, *options, verify=True, address=None):
+    def __init__(self, rig, *options, verify=True, address=None, prepare=None):
+        self._prepare = prepare
         self.rig, self.options, self.address = rig, options, address or free_addresses(1)[0]
         self.url, self._verify = f"http{'' if verify is True else 's'}://{self.address}", verify
         self.stranger = self.client()
@@ -60,7 +61,9 @@ class Service(AbstractContextManager):
             return self.stranger.get("/healthz").is_success
 
     def start(self):
-        self.program = self.rig.launch("coordinator", "--listen", self.address, *self.options)
+        self.program = self.rig.launch(
+            "coordinator", "--listen", self.address, *self.options, prepare=self._prepare
+        )
         until(self._is_up)
 
     def kill(self):

@@ -1,9 +1,9 @@
 """Split inference: files in, class names out, with the server computing the second half."""
 
-from contextlib import suppress
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import grpc
 import numpy as np

@@ -3,7 +3,6 @@
 It uses only the standard library, since an edge must stay small.
 """
 
-from splitaudit_common.names import is_loopback
 import hmac
 import json
 import logging
@@ -20,6 +19,7 @@ from urllib.parse import urlsplit
 
 from splitaudit_common.errors import InputError, SplitAuditError
 from splitaudit_common.files import secret_in
+from splitaudit_common.names import is_loopback
 
 if TYPE_CHECKING:
     from splitaudit_common.node.node import Node

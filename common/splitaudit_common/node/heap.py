@@ -11,7 +11,7 @@ from pathlib import Path
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _LARGEST_KEPT, _LARGEST_KEPT_SPARINGLY = 32 << 20, 1 << 20
-_SLACK_BYTES = 40 << 20
+_SLACK_BYTES, _SLACK_PARTS = 40 << 20, 16  # A small node may waste only one part in so many of its size.
 _SETTLING_BATCHES = 4
 _PAUSE_SECONDS = 1
 _COUNTING = threading.Lock()
@@ -75,6 +75,6 @@ def after_batch() -> None:
     if _sparing_passes:
         give_back()
     elif _batches <= _SETTLING_BATCHES:  # After these, what is resident is what the work really needs.
-        _limit = resident + _SLACK_BYTES
+        _limit = resident + min(_SLACK_BYTES, resident // _SLACK_PARTS)
     elif resident > _limit:
         give_back()

@@ -1,6 +1,5 @@
 """Signs people in through an OpenID Connect provider, by the code flow with PKCE."""
 
-from splitaudit_common.names import is_loopback
 import base64
 import hashlib
 import json
@@ -17,6 +16,7 @@ import jwt
 from splitaudit.service.access import SIGN_IN, Caller
 from splitaudit.service.tokens import Role, digest_of_secret
 from splitaudit_common.errors import InputError, NodeError
+from splitaudit_common.names import is_loopback
 
 DEPARTURE, RETURN = f"{SIGN_IN}/provider", f"{SIGN_IN}/return"
 CALL_SECONDS, CLOCK_SECONDS = 10, 60
@@ -27,9 +27,7 @@ def _require_private_route(url: str, what: str) -> str:
     try:
         parts = urlsplit(url)
         host = parts.hostname or ""
-        if (host and parts.scheme == "https") or (
-            parts.scheme == "http" and is_loopback(host)
-        ):
+        if (host and parts.scheme == "https") or (parts.scheme == "http" and is_loopback(host)):
             return url
     except ValueError:
         pass
