@@ -112,6 +112,9 @@ def test_prometheus_scrapes_the_metrics_with_an_auditors_token(service, tmp_path
 @slow
 @needs("schemathesis")
 def test_schemathesis_finds_no_server_error(service, tmp_path):
+    # Without a request that exists, most of its calls would get no further than a 404.
+    service.open("fuzzed", path_of(4)).raise_for_status()
+    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.name" = "fuzzed"\n')
     options = (
         "--checks",
         "not_a_server_error,response_schema_conformance",

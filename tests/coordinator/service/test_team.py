@@ -133,7 +133,7 @@ def test_an_officer_corrects_extends_and_holds_a_request_that_another_approves(s
     page = sign_in(window, service, "officer-1", "/new")
     page.get_by_label("Name", exact=True).fill("T-3")
     page.get_by_label("Or record ids").fill(f"{path_of(5)}\n{path_of(6)}")
-    page.get_by_label("Received on").fill("2026-01-05")
+    page.get_by_label("Received on").fill("2025-01-05")
     page.get_by_label("Reference").fill("<case 17>")
     page.get_by_label("Also delete").check()
     press(page, "Preview")
@@ -153,7 +153,7 @@ def test_an_officer_corrects_extends_and_holds_a_request_that_another_approves(s
     page.get_by_label("Or record ids").fill(path_of(5))
     press(page, "Preview")
     press(page, "Confirm the request")
-    for carried in ("2026-04-05", "<case 17>", "many devices", "To be deleted"):
+    for carried in ("2025-04-05", "<case 17>", "many devices", "To be deleted"):
         expect(page.get_by_text(carried)).to_be_visible()
 
     page = sign_in(window, service, "officer-2", "/requests/T-3.corrected")
