@@ -216,7 +216,7 @@ class ErasureHandler:
             self._data.set_exclusions({order.erasure: exclusion.adding("file_hashes", file_hashes)})
             self._log_changes(order.erasure, known, exclusion)
         if order.delete_originals and not trial:
-            self.delete_originals([order.erasure])
+            self.delete_originals([order.erasure], order.on_legal_hold)
         return requests.Matched(
             train=len(train),
             test=len(test),
@@ -273,8 +273,9 @@ class ErasureHandler:
         exclusion = exclusion.with_stem_keys(np.setdiff1d(exclusion.stem_keys, freed))
         return exclusion.adding("deleted", _keyed_paths(exclusion, paths))
 
-    def delete_originals(self, names: Sequence[str]) -> None:
-        doomed = {name: self._data.originals(self._known(name)) for name in names}
+    def delete_originals(self, names: Sequence[str], on_legal_hold: Sequence[str]) -> None:
+        asked = {name: self._data.originals(self._known(name)) for name in names}
+        doomed = {name: own for name, own in asked.items() if not self._sharing_files(own, on_legal_hold)}
         # The files are noted first, so that a crash cannot leave one deleted and uncounted.
         noted = {
             name: self._after_deleting(self._known(name), originals.certain)
@@ -291,7 +292,7 @@ class ErasureHandler:
         wiped = {name: self._known(name).replacing(purged=True) for name in order.erasures}
         data.set_exclusions(wiped)
         if order.originals:
-            self.delete_originals(order.originals)
+            self.delete_originals(order.originals, order.on_legal_hold)
         data.frozen.drop_unless_from({*order.keep, *self._node.serving})
         for name, roster in data.all_rosters():
             if order.keep_rosters:  # A later erasure may have to take these steps again.

@@ -1,7 +1,9 @@
 import base64
+import io
 import json
 import secrets
 import subprocess
+import tarfile
 
 import docker
 import pytest
@@ -69,10 +71,9 @@ def test_the_fleet_profile_ends_in_an_audit_across_three_edges(engine, up):
     assert_audited(fleet := containers["fleet"])
     for name in ("server", *edges):
         assert_serves_with_only_its_own_key(containers[f"fleet-{name}"], name)
-    read = "cat /site/coordinator/report/record.json"
-    record = engine.containers.run(
-        fleet.image.id, read, volumes_from=[fleet.id], remove=True, network_mode="none"
-    )
+    pieces, _ = fleet.get_archive("/site/coordinator/report/record.json")
+    with tarfile.open(fileobj=io.BytesIO(b"".join(pieces))) as archive:
+        record = archive.extractfile("record.json").read()
     report = json.loads(base64.b64decode(json.loads(record)["payload"]))["predicate"]["report"]
     assert sorted({row["edge"] for row in report["rows"]}) == edges
     labels = digits("train")[1]

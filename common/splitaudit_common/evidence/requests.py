@@ -106,7 +106,8 @@ class Excluding(Document):
     decided: tuple[Keyed, ...] | None = None  # If this is set, the decision is for these samples only.
     listing: bool = False  # The answer is to list the records.
     previews: bool = False  # It is to show some of them too, if the edge's configuration allows that.
-    on_legal_hold: tuple[str, ...] = ()  # The answer is to say which of these requests share a file with it.
+    # No original is deleted if one of these requests shares a file with it, and the answer names those.
+    on_legal_hold: tuple[str, ...] = ()
 
 
 class FoundRecord(Document):
@@ -201,6 +202,7 @@ class Wiping(Document):
     erasures: tuple[str, ...]
     keep: tuple[Digest, ...]  # The states to keep, besides those that the node serves.
     originals: tuple[str, ...] = ()  # The requests whose source files are to be deleted too.
+    on_legal_hold: tuple[str, ...] = ()  # This has the same meaning as in Excluding.
     # The rosters that list the data are kept, since a later erasure may have to repeat their steps.
     keep_rosters: bool = False
     keep_sums: tuple[Source, ...] = ()  # The server deletes the sums of every other roster.

@@ -1,6 +1,6 @@
 """Defines versions, which bind the halves of a model, and the entries of the server's registry."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, time, timedelta, timezone
 from typing import Literal
 
@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue
 from splitaudit_common.config import SERVER
 from splitaudit_common.documents import Digest, Document, added
 from splitaudit_common.errors import InputError, short
-from splitaudit_common.evidence.casework import Casework
+from splitaudit_common.evidence.casework import Casework, Extension
 from splitaudit_common.evidence.questions import Forget, Pair
 
 ANY_EDGE = "*"
@@ -174,6 +174,7 @@ class ErasureRequest(Document):
     remains: tuple[str, ...] | None = added(None)
     by: Literal["subject", "photo"] | None = added(None)  # It names a person or a photo, and not records.
     closed: str = added("")  # At this time its first receipt was signed.
+    completed: str = added("")  # At this time a later receipt found that nothing remains.
     lifted: str = added("")  # At this time its subject was allowed to be trained on again.
     retiring: bool = added(False)  # The versions that may know its data have been retired.
     revision: int = added(0)  # This counts its changes, so that the later of two copies can be told.
@@ -195,13 +196,25 @@ class ErasureRequest(Document):
     def is_complete(self) -> bool:
         return self.state == "closed" and self.remains == () and not self.tested
 
-    @property
-    def due(self) -> datetime:
+    def _due_after(self, extensions: Iterable[Extension]) -> datetime:
         start = datetime.fromisoformat(self.opened)
         if self.casework.received:  # The hour is not known, so the last day counts whole.
             start = datetime.combine(self.casework.received, time(23, 59, 59), timezone.utc)
-        extended = sum(extension.days for extension in self.casework.extensions)
-        return start + timedelta(days=self.due_days + extended)
+        return start + timedelta(days=self.due_days + sum(extension.days for extension in extensions))
+
+    @property
+    def due(self) -> datetime:
+        return self._due_after(self.casework.extensions)
+
+    @property
+    def was_late(self) -> bool:
+        """Tells whether it was closed or completed after the due date that it had at the time."""
+        return any(
+            datetime.fromisoformat(ended)
+            > self._due_after(extension for extension in self.casework.extensions if extension.time <= ended)
+            for ended in (self.closed, self.completed)
+            if ended
+        )
 
 
 class Backup(Document):

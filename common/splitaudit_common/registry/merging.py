@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from pydantic import Field
 
 from splitaudit_common.documents import Document
+from splitaudit_common.evidence.casework import Casework
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import (
     ErasureRequest,
@@ -48,6 +49,7 @@ class Knowledge(Document):
     """What some witnesses know of the site."""
 
     requests: tuple[KnownRequest, ...] = ()
+    casework: dict[str, Casework] = Field(default_factory=dict)  # It has what even older copies know.
     purged: tuple[str, ...] = ()  # A node has deleted its models for these requests, with a note or without.
     receipted: dict[str, Forget] = Field(default_factory=dict)  # The data of each request that has a receipt.
     revoked: dict[str, str] = Field(default_factory=dict)
@@ -93,6 +95,31 @@ def news(registry: Registry, requests: Iterable[KnownRequest]) -> list[KnownRequ
         if _progress(known.filed) > _progress(registry.erasures.get(name))
     ]
     return sorted(newer, key=lambda known: (known.generation, known.filed.opened))
+
+
+def casework_in(registry: Registry, requests: Iterable[KnownRequest]) -> dict[str, Casework]:
+    """Returns, for each request that has any, the casework of all these copies together."""
+    found: dict[str, Casework] = {}
+    for known in requests:
+        name, casework = known.name, known.filed.casework
+        if casework != Casework() and free_name(registry, name, known.filed) == name:
+            found[name] = found.get(name, casework).merged(casework)
+    return found
+
+
+def _with_all_casework(
+    registry: Registry, learnt: Sequence[KnownRequest], knowledge: Knowledge
+) -> dict[str, ErasureRequest]:
+    """Returns the requests that change. The copy that has gone furthest may still lack a legal hold."""
+    erasures = {known.name: known.filed for known in learnt}
+    for name in {*erasures, *knowledge.casework}:
+        own = registry.erasures.get(name)
+        if request := erasures.get(name, own):
+            casework = request.casework.merged(knowledge.casework.get(name, request.casework))
+            casework = casework.merged(own.casework) if own else casework
+            if casework != request.casework:
+                erasures[name] = request.replacing(casework=casework)
+    return erasures
 
 
 def _has_retired(request: ErasureRequest | None) -> bool:
@@ -156,7 +183,7 @@ def _version_to_serve(
 def merge(registry: Registry, knowledge: Knowledge, time: str) -> Changes:
     """Returns the changes by which the registry learns all that the witnesses know."""
     learnt = news(registry, knowledge.requests)
-    erasures = {known.name: known.filed for known in learnt}
+    erasures = _with_all_casework(registry, learnt, knowledge)
     closed = [known for known in learnt if known.filed.state == "closed"]
     site = _site_after(registry.site, knowledge)
     versions = _versions_after(registry, learnt, site, time)

@@ -214,7 +214,7 @@ class NoteRollback(Transition):
 
 
 class Open(Transition):
-    """Files a new request."""
+    """Files a new request, and cancels the one that it corrects if that is still open."""
 
     name: str
     request: ErasureRequest
@@ -223,7 +223,11 @@ class Open(Transition):
         # Capitals make no difference, since the receipts' folders would be one on some file systems.
         if taken := registry.request_in_any_case(self.name):
             raise InputError(f"there is already an erasure request called {taken}")
-        return Changes(erasures={self.name: self.request})
+        mistaken = self.request.casework.corrects
+        cancelled = (
+            Cancel(name=mistaken).changes(registry).erasures if mistaken in registry.open_erasures else {}
+        )
+        return Changes(erasures={**cancelled, self.name: self.request})
 
 
 class NoteCasework(Transition):
@@ -293,13 +297,15 @@ class AskForDeletion(Transition):
     """Notes that the originals of these requests are to be deleted, even by a later run."""
 
     names: tuple[str, ...]
-    approval: Approval | None  # If this is set, an earlier approval does not cover the deletion.
+    approvals: tuple[Approval, ...]  # The deletion must wait for these.
 
     def changes(self, registry: Registry) -> Changes:
         asked = {}
         for name in self.names:
             if not (request := registry.named_request(name)).deletion_asked:
-                casework = request.casework.replacing(approval=self.approval or request.casework.approval)
+                casework = request.casework.replacing(
+                    approvals=(*request.casework.approvals, *self.approvals)
+                )
                 asked[name] = request.replacing(deletion_asked=True, casework=casework)
         return Changes(erasures=asked)
 
@@ -364,6 +370,7 @@ class Close(Transition):
 
     receipts: dict[str, ReceiptSummary]
     opened: dict[str, str]  # This is the time of opening that each receipt gives.
+    casework: dict[str, Casework]  # Each receipt gives the dates of this.
     version: Digest
     unmark_others: bool  # This is set if the evidence is about `version` alone.
 
@@ -371,6 +378,10 @@ class Close(Transition):
         answer, erasures, versions = _registered(registry, self.version), {}, {}
         for name, receipt in self.receipts.items():
             request = _unpaused(registry, name)
+            if request.casework != self.casework[name]:
+                raise NodeError(
+                    f"the dates or the reference of {name} have just changed; run the command again"
+                )
             if answer.retired or name not in answer.without:
                 raise NodeError(
                     f"version {short(self.version)} no longer answers {name}; run the command again"
@@ -395,9 +406,9 @@ class NoteReceipt(Transition):
     receipt: ReceiptSummary
 
     def changes(self, registry: Registry) -> Changes:
-        return Changes(
-            erasures={self.name: registry.named_request(self.name).replacing(**dict(self.receipt))}
-        )
+        request = registry.named_request(self.name)
+        completed = self.time if request.remains and not self.receipt.remains else request.completed
+        return Changes(erasures={self.name: request.replacing(completed=completed, **dict(self.receipt))})
 
 
 class Lift(Transition):

@@ -17,9 +17,13 @@ Reason = Annotated[str, Option(metavar="TEXT", help="Auditors see it, so leave p
 def _show(handled: "Handled") -> None:
     say(f"Request {handled.name} is due on {handled.due:%Y-%m-%d}.", "bold")
     if hold := handled.casework.legal_hold:
-        say(f"It has been on legal hold since {hold.since[:10]}: {hold.reason}")
-    if approval := handled.casework.approval:
-        say(f"{approval.by} has approved it." if approval.by else "It awaits a second person's approval.")
+        say(f"It has been on legal hold since {hold.time[:10]}: {hold.reason}")
+    for approval in handled.casework.approvals:
+        say(
+            f"{approval.by.name} has approved {approval.of}."
+            if approval.by
+            else f"A second person has yet to approve {approval.of}."
+        )
 
 
 def approve(

@@ -7,7 +7,7 @@ from splitaudit.cluster.client import NodeClient
 from splitaudit.store.database import SiteDatabase
 from splitaudit.store.migration import versions_kept_by_old_ledger
 from splitaudit_common.errors import OutageError, listing
-from splitaudit_common.registry.merging import Knowledge, KnownRequest, free_name, news
+from splitaudit_common.registry.merging import Knowledge, KnownRequest, casework_in, free_name, news
 from splitaudit_common.registry.tables import Entry, Head, Registry
 from splitaudit_common.registry.transitions import Merge
 
@@ -48,13 +48,15 @@ def _tell_restored_server(server: NodeClient, database: SiteDatabase) -> None:
     with closing(as_the_server_has_it(server)) as theirs:
         their_summaries = theirs.summaries
         differing = [name for name, summary in copy.summaries.items() if summary != their_summaries.get(name)]
-        lost = news(theirs, [_known_request(database, theirs, name) for name in differing])
+        known = [_known_request(database, theirs, name) for name in differing]
+        lost, casework = news(theirs, known), casework_in(theirs, known)
     if lost:
         names = listing([request.name for request in lost])
         logger.warning(f"The server had lost track of erasure request {names}, and was told again.")
     site = copy.site
     knowledge = Knowledge(
         requests=tuple(lost),
+        casework=casework,
         revoked=site.revoked,
         edges=site.edges,
         backups=site.backups,

@@ -8,13 +8,20 @@ from datetime import date
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.reports.outcomes import Handled
+from splitaudit.requests.approvals import approvals_for, at_the_keyboard
 from splitaudit.requests.notes import leave_notes_now
 from splitaudit.requests.queue import RequestQueue
-from splitaudit.store.actions import local_account
-from splitaudit.workflows.coordinator import Coordinator
+from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date
 from splitaudit_common.documents import checked, now
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.casework import Approval, Casework, Extension, LegalHold, check_received
+from splitaudit_common.evidence.casework import (
+    MOST_DAYS,
+    Casework,
+    Extension,
+    LegalHold,
+    Person,
+    check_received,
+)
 from splitaudit_common.evidence.version import ErasureRequest
 from splitaudit_common.registry import transitions
 
@@ -22,13 +29,10 @@ from splitaudit_common.registry import transitions
 Change = Callable[[ErasureRequest], dict[str, object]]
 
 
-def approval_needed(fleet: Fleet, asked_by: str | None = None) -> Approval | None:
-    """Returns the approval that a new request, or a new deletion, must wait for on this site."""
-    return Approval(asked_by=asked_by or local_account()) if fleet.config.require_approval else None
-
-
 def new_casework(fleet: Fleet, received: date | str | None, reference: str) -> Casework:
-    casework = checked(Casework, received=received, reference=reference, approval=approval_needed(fleet))
+    casework = checked(
+        Casework, received=received, reference=reference, approvals=approvals_for(fleet, "the request")
+    )
     check_received(casework.received)
     return casework
 
@@ -43,6 +47,8 @@ def _apply(site: Coordinator, name: str, change: Change) -> Handled:
         if queued and queued.request.name not in fleet.database.registry.erasures:
             queue.put(queued := queued.replacing(casework=casework_after(queued.as_request)))
             return Handled.of(name, queued.as_request)
+    if fleet.registry().site.restored:  # The nodes may know what has become of it.
+        bring_up_to_date(site)
     request = fleet.registry().named_request(name)
     registry = fleet.change(
         transitions.NoteCasework(name=name, seen=request, casework=casework_after(request))
@@ -61,21 +67,26 @@ def _require_reason(reason: str) -> None:
         raise InputError("give a reason")
 
 
-def approve(site: Coordinator, name: str, delete_originals: bool = False, by: str | None = None) -> Handled:
-    """Agrees to a request that somebody else has opened, and with `delete_originals` to their deletion."""
-    approver = by or local_account()
+def approve(
+    site: Coordinator, name: str, delete_originals: bool = False, by: Person | None = None
+) -> Handled:
+    """Agrees to what somebody else has asked for. `delete_originals` must be as the request has it."""
+    approver = by or at_the_keyboard()
 
     def change(request: ErasureRequest) -> dict[str, object]:
         _require_outstanding(name, request)
-        approval = request.casework.approval
-        if approval is None or approval.by:
+        if not (awaited := request.casework.awaited):
             raise InputError(f"{name} awaits no approval")
-        if approval.asked_by == approver:
-            raise InputError(f"{approver} asked for {name}, so somebody else must approve it")
+        if not (of_others := [approval for approval in awaited if approval.asked_by.id != approver.id]):
+            raise InputError(f"{approver.name} asked for {awaited[0].of}, so somebody else must approve it")
         if request.deletion_asked != delete_originals:
             does = "deletes" if request.deletion_asked else "does not delete"
             raise InputError(f"{name} {does} its originals, which is not what you were about to approve")
-        return {"approval": approval.replacing(by=approver, time=now())}
+        approvals = [
+            approval.replacing(by=approver, given=now()) if approval in of_others else approval
+            for approval in request.casework.approvals
+        ]
+        return {"approvals": approvals}
 
     return _apply(site, name, change)
 
@@ -83,10 +94,12 @@ def approve(site: Coordinator, name: str, delete_originals: bool = False, by: st
 def extend(site: Coordinator, name: str, days: int, reason: str) -> Handled:
     """Moves the due date by so many days."""
     _require_reason(reason)
-    extension = checked(Extension, time=now(), days=days, reason=reason)
+    extension = checked(Extension, days=days, reason=reason)
 
     def change(request: ErasureRequest) -> dict[str, object]:
         _require_outstanding(name, request)
+        if days + sum(earlier.days for earlier in request.casework.extensions) > MOST_DAYS:
+            raise InputError(f"a request can be extended by {MOST_DAYS:,} days in all")
         return {"extensions": (*request.casework.extensions, extension)}
 
     return _apply(site, name, change)
@@ -95,7 +108,7 @@ def extend(site: Coordinator, name: str, days: int, reason: str) -> Handled:
 def hold(site: Coordinator, name: str, reason: str) -> Handled:
     """Puts a request on legal hold. Its data stays out of training, and its originals are not deleted."""
     _require_reason(reason)
-    legal_hold = checked(LegalHold, since=now(), reason=reason)
+    legal_hold = checked(LegalHold, reason=reason)
 
     def change(request: ErasureRequest) -> dict[str, object]:
         _require_outstanding(name, request)
@@ -112,9 +125,10 @@ def release(site: Coordinator, name: str) -> Handled:
     """Ends a legal hold, so that the next run takes the request."""
 
     def change(request: ErasureRequest) -> dict[str, object]:
-        if (in_force := request.casework.legal_hold) is None:
+        if request.casework.legal_hold is None:
             raise InputError(f"{name} is not on legal hold")
-        return {"legal_holds": (*request.casework.legal_holds[:-1], in_force.replacing(until=now()))}
+        holds = request.casework.legal_holds
+        return {"legal_holds": [entry.replacing(until=entry.until or now()) for entry in holds]}
 
     return _apply(site, name, change)
 
@@ -122,15 +136,17 @@ def release(site: Coordinator, name: str) -> Handled:
 def amend(
     site: Coordinator, name: str, received: date | str | None = None, reference: str | None = None
 ) -> Handled:
-    """Corrects an open request's reference, or the date on which it was received."""
-    given = new_casework(site.fleet, received, reference or "")
+    """Corrects an open request's reference, or its date of receipt. An empty text clears either."""
+    given = checked(Casework, received=received or None, reference=reference or "")
 
     def change(request: ErasureRequest) -> dict[str, object]:
         if request.state != "open":
             raise InputError(f"erasure request {name} is {request.state}, so its particulars are fixed")
+        check_received(given.received, request.opened)
         return {
-            "received": given.received or request.casework.received,
+            "received": request.casework.received if received is None else given.received,
             "reference": request.casework.reference if reference is None else given.reference,
+            "amended": now(),
         }
 
     return _apply(site, name, change)

@@ -18,13 +18,17 @@ from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, work
 from splitaudit_common.documents import now
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
 from splitaudit_common.evidence.casework import Casework
+from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
 from splitaudit_common.registry import transitions
 
 logger = logging.getLogger("splitaudit.notes")
 
 
-def _require_same_particulars(name: str, known: Casework, given: Casework) -> None:
-    if not known.agrees_with(given.received, given.reference):
+def _require_same_terms(name: str, known: ErasureRequest, due_days: int, given: Casework) -> None:
+    """Refuses a repeat of a command that has other terms. One that leaves them out is the same."""
+    if due_days not in (DUE_DAYS, known.due_days):
+        raise InputError(f"{name} was given {known.due_days} days. For more, see: splitaudit erasure extend")
+    if not known.casework.agrees_with(given.received, given.reference):
         raise InputError(
             f"{name} has another reference, or was received on another date. "
             f"Correct that with: splitaudit erasure amend {name}"
@@ -45,7 +49,7 @@ def record_request(
     queue = RequestQueue(site.fleet)
     queued = queue.get(name)
     if known := queued.as_request if queued else site.fleet.database.registry.erasures.get(name):
-        _require_same_particulars(name, known.casework, casework)
+        _require_same_terms(name, known, due_days, casework)
     if isinstance(forget, Requested):
         return (
             file_queued(site, queued) if queued else _file(site, name, forget, due_days, casework, may_repeat)
@@ -81,18 +85,9 @@ def file_queued(site: Coordinator, queued: QueuedRequest) -> None:
         bring_up_to_date(site)
     if new.name not in site.fleet.registry().erasures:
         _file(site, new.name, new.erasure, new.due_days, queued.casework, ("open",), queued)
-        _carry_late_casework(site, queued)
     elif not RequestQueue(site.fleet).is_filed(queued):
         raise InputError("a request of this name has meanwhile been opened, and may be for other data")
-    RequestQueue(site.fleet).remove(new.name)
-
-
-def _carry_late_casework(site: Coordinator, queued: QueuedRequest) -> None:
-    """Keeps a hold, or any other casework, that reached the queue while the request was being filed."""
-    name = queued.request.name
-    latest, filed = RequestQueue(site.fleet).get(name), site.fleet.database.registry.erasures[name]
-    if latest and latest.casework != queued.casework:
-        site.fleet.change(transitions.NoteCasework(name=name, seen=filed, casework=latest.casework))
+    RequestQueue(site.fleet).hand_over(new.name)
 
 
 def _file(

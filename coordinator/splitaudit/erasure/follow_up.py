@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from splitaudit.cluster.session import Cluster
-from splitaudit.erasure.casework import approval_needed
 from splitaudit.erasure.deletion import require_deletable
 from splitaudit.erasure.look_alikes import decide_on
 from splitaudit.judging.follow_up import ask_about_originals
-from splitaudit.judging.questions import FollowUpQuestion, Participants
+from splitaudit.judging.questions import FollowUpQuestion, Participants, Particulars
 from splitaudit.judging.results import PendingStep
 from splitaudit.reports.checking import open_statement
 from splitaudit.reports.outcomes import Erased
@@ -16,6 +15,7 @@ from splitaudit.reports.receipts import ReceiptReport
 from splitaudit.reports.record import RECEIPT_FORMAT, FollowUp, FollowUpStatement, Visit
 from splitaudit.reports.remains import counted
 from splitaudit.reports.writing import issued, moment, signed
+from splitaudit.requests.approvals import ask_for_deletion
 from splitaudit.requests.closing import (
     check_new_receipt,
     checked_receipt,
@@ -32,6 +32,7 @@ from splitaudit.requests.request import Request
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError, IntegrityError
+from splitaudit_common.evidence.casework import Person
 from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.files import write_atomically
 from splitaudit_common.identity.signing import Envelope
@@ -45,7 +46,7 @@ def finish(
     delete_originals: bool = False,
     look_alikes: Decision | None = None,
     samples: Sequence[str] | None = None,
-    by: str | None = None,
+    by: Person | None = None,
 ) -> Erased:
     """Asks the edges what is left, and signs a new receipt if that has changed. Writes it to `out`/NAME.
 
@@ -57,7 +58,7 @@ def finish(
     if look_alikes == "erase" and samples is None:
         _require_no_new_look_alikes(site, name)
     if look_alikes:
-        work_on(site, lambda cluster, _: decide_on(cluster, name, look_alikes, samples))
+        work_on(site, lambda cluster, _: decide_on(cluster, name, look_alikes, samples, by))
     # The files of look-alikes go as those of the request's other records did.
     delete_originals |= look_alikes == "erase" and fleet.registry().erasures[name].deletion_asked
     obstacles = (
@@ -96,14 +97,15 @@ def _require_no_new_look_alikes(site: Coordinator, name: str) -> None:
         )
 
 
-def _delete_originals(cluster: Cluster, name: str, by: str | None) -> list[PendingStep]:
+def _delete_originals(cluster: Cluster, name: str, by: Person | None) -> list[PendingStep]:
     """Has the edges delete the originals, or returns the approval or the hold that must come first."""
     request = Request.read(cluster.fleet, name)
     require_deletable(cluster, request)
-    asking = transitions.AskForDeletion(names=(name,), approval=approval_needed(cluster.fleet, by))
-    if obstacles := paused(name, cluster.fleet.change(asking).erasures[name]):
+    ask_for_deletion(cluster.fleet, [name], by)
+    registry = cluster.fleet.registry()
+    if obstacles := paused(name, registry.erasures[name]):
         return obstacles
-    exclude(cluster, request, cluster.edges, delete_originals=True)
+    exclude(cluster, request, cluster.edges, delete_originals=True, on_legal_hold=registry.on_legal_hold)
     return []
 
 
@@ -122,6 +124,9 @@ def _question(cluster: Cluster, report: ReceiptReport) -> FollowUpQuestion:
         exports=registry.site.exports_beyond(clean, registry.erasures[report.question.name]),
         destroyed=tuple(dict.fromkeys((*report.destroyed, *registry.site.destroyed))),
         carried=carried_by(cluster, Request.read(cluster.fleet, report.question.name)),
+        particulars=Particulars.of(
+            registry.erasures[report.question.name], cluster.fleet.config.organisation
+        ),
     )
 
 
@@ -143,7 +148,8 @@ def _follow_up(cluster: Cluster, name: str) -> dict[str, str]:
         )
         content = signed(cluster, FollowUpStatement.about(follow_up)).to_json()
         _, latest = check_new_receipt(fleet, name, content)
-        if (latest.remains, latest.holdings) != (report.remains, report.holdings):
+        has_new_dates = report.particulars not in (None, latest.particulars)
+        if has_new_dates or (latest.remains, latest.holdings) != (report.remains, report.holdings):
             write_atomically(RequestFolder(fleet, name).receipt, content)
         fleet.change(transitions.NoteReceipt(name=name, receipt=summary_of(latest)))
         leave_notes(fleet, (*cluster.edges, *cluster.replicas))

@@ -6,11 +6,13 @@ from pathlib import Path
 from splitaudit.cluster.session import Cluster
 from splitaudit.inputs.records import Photo, Records, Subject
 from splitaudit.reports.outcomes import Found
+from splitaudit.requests.approvals import ask_to_delete_look_alikes
 from splitaudit.requests.drafting import drafted
 from splitaudit.requests.exclusions import exclude, spread_exclusions
 from splitaudit.requests.request import Request
 from splitaudit.workflows.coordinator import Coordinator, look_at
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.casework import Person
 from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.evidence.version import DUE_DAYS
 from splitaudit_common.searches import Search
@@ -61,7 +63,17 @@ def find(
     return look_at(site, work)
 
 
-def decide_on(cluster: Cluster, name: str, decision: Decision, samples: Sequence[str] | None = None) -> None:
+def decide_on(
+    cluster: Cluster,
+    name: str,
+    decision: Decision,
+    samples: Sequence[str] | None = None,
+    by: Person | None = None,
+) -> None:
     """Tells the edges that the request's look-alikes, or only these `samples`, are its data or are not."""
-    exclude(cluster, _request(cluster, name), cluster.edges, decision=decision, decided=samples)
+    request = _request(cluster, name)
+    if decision == "erase" and any(name in report.look_alikes for report in cluster.review().values()):
+        ask_to_delete_look_alikes(cluster.fleet, name, by)
+    exclude(cluster, request, cluster.edges, decision=decision, decided=samples)
+    cluster.reports.clear()
     spread_exclusions(cluster)  # What was decided on one edge holds for its copies on the others.

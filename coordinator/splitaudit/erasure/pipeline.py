@@ -20,13 +20,13 @@ from splitaudit.cluster.session import Cluster
 from splitaudit.cluster.site_lock import holding_site_lock
 from splitaudit.erasure import deletion, marks, retraining
 from splitaudit.erasure.basis import LOGS, ClosingBasis, Progress
-from splitaudit.erasure.casework import approval_needed
 from splitaudit.erasure.holding_back import reason_to_hold_back, ways_forward
 from splitaudit.erasure.look_alikes import decide_on
 from splitaudit.erasure.options import ErasureOptions
 from splitaudit.judging.results import PendingStep
 from splitaudit.reports.outcomes import Erased
 from splitaudit.reports.receipts import ReceiptReport
+from splitaudit.requests.approvals import ask_for_deletion
 from splitaudit.requests.closing import (
     deliver_receipts,
     discard_draft,
@@ -37,7 +37,7 @@ from splitaudit.requests.closing import (
 from splitaudit.requests.confirmation import ErasureProgress, needs_no_repeat, visit
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.pending_steps import obstacles_to_excluding
-from splitaudit.requests.request import read_open_requests
+from splitaudit.requests.request import Request, read_open_requests
 from splitaudit.requests.restore_sync import require_no_hold
 from splitaudit.store.requests import Stage
 from splitaudit.training.accuracy import compared
@@ -124,9 +124,9 @@ def exclude(cluster: Cluster, options: ErasureOptions) -> Run:
         if not request.filed.deletion_asked:
             deletion.require_deletable(cluster, request)
     if deleting:
-        names, approval = tuple(request.name for request in deleting), approval_needed(cluster.fleet)
-        filed = cluster.fleet.change(transitions.AskForDeletion(names=names, approval=approval)).erasures
-        requests = [replace(request, filed=filed[request.name]) for request in requests]
+        ask_for_deletion(cluster.fleet, [request.name for request in deleting])
+    filed = cluster.fleet.database.registry.erasures  # Some may now await an approval.
+    requests = [replace(request, filed=filed[request.name]) for request in requests]
     pending = obstacles_to_excluding(cluster, requests)
     ready = tuple(request.name for request in requests if request.name not in pending)
     run = Run(options, ready, live, Erased(open=pending, before=live, version=live, away=cluster.away))
@@ -234,6 +234,7 @@ def purge(cluster: Cluster, run: Run) -> None:
         erasures=run.requests,
         keep=tuple(sorted(registry.states)),
         originals=run.result.deleting,
+        on_legal_hold=registry.on_legal_hold,  # One may have come since the commit.
         keep_rosters=not run.basis.is_exact,
         keep_sums=tuple(Source(edge=edge, roster=roster) for edge, roster in summed.items()),
     )
@@ -256,16 +257,17 @@ def sign(run: Run, cluster: Cluster, find: Finder) -> Erased:
                 pending[name] = steps
             else:
                 reports[name] = draft_receipt(fleet, name, progress.receipt(cluster))
-        _close(fleet, run, reports)
+        _close(fleet, run, reports, requests)
         tell_nodes_of_closing(cluster, reports)
     result = run.result.replacing(open=pending, away=run.result.away | cluster.away)
     return _with_receipts(fleet, result, run.options)
 
 
-def _close(fleet: Fleet, run: Run, reports: Mapping[str, ReceiptReport]) -> None:
+def _close(fleet: Fleet, run: Run, reports: Mapping[str, ReceiptReport], requests: Sequence[Request]) -> None:
     closing = transitions.Close(
         receipts={name: summary_of(report) for name, report in reports.items()},
         opened={name: report.opened.isoformat() for name, report in reports.items()},
+        casework={request.name: request.filed.casework for request in requests},
         version=run.version,
         unmark_others=not run.basis.is_exact,
     )

@@ -41,6 +41,7 @@ from splitaudit.versions.activation import last_live
 from splitaudit.versions.finder import Finder
 from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, look_at, work_on
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.casework import Person
 from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
 from splitaudit_common.files import check_out
@@ -162,12 +163,12 @@ def decide(
 
 
 def decide_on_samples(
-    site: Coordinator, name: str, decision: Decision, samples: Sequence[str] | None
+    site: Coordinator, name: str, decision: Decision, samples: Sequence[str] | None, by: Person | None = None
 ) -> None:
     if site.fleet.registry().named_request(name).state == "closed":
-        finish(site, name, look_alikes=decision, samples=samples)
+        finish(site, name, look_alikes=decision, samples=samples, by=by)
     else:
-        work_on(site, lambda cluster, _: decide_on(cluster, name, decision, samples))
+        work_on(site, lambda cluster, _: decide_on(cluster, name, decision, samples, by))
 
 
 def lift(site: Coordinator, name: str) -> ErasureStatus:

@@ -84,7 +84,7 @@ class Particulars(Document):
     reference: str = added("")
     received: date | None = added(None)
     due: AwareDatetime
-    approved: str = added("")
+    approved: tuple[str, ...] = added(())  # A second person agreed at each of these times.
     extensions: tuple[Extension, ...] = added(())
     legal_holds: tuple[LegalHold, ...] = added(())
 
@@ -96,7 +96,7 @@ class Particulars(Document):
             reference=casework.reference,
             received=casework.received,
             due=request.due,
-            approved=casework.approval.time if casework.approval else "",
+            approved=tuple(approval.given for approval in casework.approvals if approval.given),
             extensions=tuple(extension.replacing(reason="") for extension in casework.extensions),
             legal_holds=tuple(hold.replacing(reason="") for hold in casework.legal_holds),
         )
@@ -169,3 +169,4 @@ class FollowUpQuestion(Document):
     exports: tuple[Export, ...]
     destroyed: tuple[str, ...]
     carried: Carried | None = added(None)  # This replaces the first receipt's, since decisions change it.
+    particulars: Particulars | None = added(None)  # So do these.

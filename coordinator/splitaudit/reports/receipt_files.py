@@ -41,7 +41,7 @@ def page_of(checked: Checked) -> str:
         "receipt.html",
         {},
         report=report,
-        particulars=report.question.particulars,
+        particulars=report.particulars,
         # An older receipt may have been signed under a clock that had been put back since the request.
         opened=min(report.opened, closed),
         closed=closed,

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from splitaudit.judging import merging, results
 from splitaudit.judging.attestation import Attestation
-from splitaudit.judging.questions import ErasureQuestion, ExactQuestion
+from splitaudit.judging.questions import ErasureQuestion, ExactQuestion, Particulars
 from splitaudit.judging.verdicts import PASS, Verdict
 from splitaudit.reports import remains, sentences
 from splitaudit.reports.findings import Basis, weakest_basis
@@ -73,6 +73,10 @@ class _Receipt(Document):
     @property
     def destroyed(self) -> tuple[str, ...]:
         return (self.later.question if self.later else self._question()).destroyed
+
+    @property
+    def particulars(self) -> Particulars | None:
+        return (self.later.question if self.later else self._question()).particulars
 
     @property
     def backups(self) -> tuple[Backup, ...]:

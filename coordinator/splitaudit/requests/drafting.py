@@ -60,10 +60,14 @@ def _contents_for(fleet: Fleet, name: str, ids: tuple[str, ...]) -> RequestSampl
     return RequestSamples(format=1, key=digest_of([secret_in(path, make=False), name, *ids]))
 
 
+class NoSubjectsError(InputError):
+    """A request names a person, and no edge has been told how to find out whose a record is."""
+
+
 def _require_subjects(cluster: Cluster, request: Request, answers: Mapping[str, Located]) -> None:
     """Refuses a subject that matches nothing only for want of a setting, or because of its capitals."""
     if not any(report.knows_subjects for report in cluster.review().values()):
-        raise InputError(
+        raise NoSubjectsError(
             "no edge knows whose its records are. Set subject_pattern or subject_column in the [data] table "
             "of each edge's node.toml, and restart it."
         )

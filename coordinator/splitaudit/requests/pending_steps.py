@@ -17,6 +17,7 @@ from splitaudit.reports.receipts import ErasureReport
 from splitaudit.requests.closing import opened_by_now
 from splitaudit.requests.confirmation import carried_by
 from splitaudit.requests.folder import RequestFolder
+from splitaudit.requests.queue import RequestQueue
 from splitaudit.requests.request import Request
 from splitaudit_common.errors import listing, short
 from splitaudit_common.evidence.answers import Vouched
@@ -51,8 +52,8 @@ def paused(name: str, request: ErasureRequest) -> list[PendingStep]:
     if hold := request.casework.legal_hold:
         what, fix = f"it is on legal hold: {hold.reason}", f"splitaudit erasure release {name}"
         steps.append(PendingStep(step="exclude", what=what, fix=fix, needs="release"))
-    if (approval := request.casework.approval) and not approval.by:
-        what = f"somebody other than {approval.asked_by} must approve it"
+    for approval in request.casework.awaited:
+        what = f"somebody other than {approval.asked_by.name} must approve {approval.of}"
         fix = f"splitaudit erasure approve {name}" + " --delete-originals" * request.deletion_asked
         steps.append(PendingStep(step="exclude", what=what, fix=fix, needs="approval"))
     return steps
@@ -119,6 +120,9 @@ def obstacles_to_excluding(
 ) -> dict[str, tuple[PendingStep, ...]]:
     """Returns, by name, the requests that are paused, or whose samples are not yet known."""
     revoked, obstacles = cluster.fleet.registry().site.revoked, {}
+    corrections = {
+        queued.casework.corrects: queued.request.name for queued in RequestQueue(cluster.fleet).all()
+    }
     for request in requests:
         steps = unresolved(request) + unplaced(cluster, request.name) + crowded(cluster, request.name)
         away = [edge for edge in request.filed.unasked if edge not in revoked]
@@ -128,6 +132,11 @@ def obstacles_to_excluding(
                 0, PendingStep(step="away", what=what, fix="run this again when it is back, or revoke it")
             )
         steps += paused(request.name, request.filed)
+        if correction := corrections.get(request.name):
+            what = f"{correction} is to take its place, and has yet to be filed"
+            steps.append(
+                PendingStep(step="exclude", what=what, fix=f"splitaudit erasure status {correction}")
+            )
         if steps:
             obstacles[request.name] = tuple(steps)
     return obstacles

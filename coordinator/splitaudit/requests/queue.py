@@ -24,6 +24,7 @@ from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import Matched
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
 from splitaudit_common.names import tidy
+from splitaudit_common.registry import transitions
 from splitaudit_common.searches import kinds_in, spoken
 from splitaudit_common.states.provenance import GENESIS
 
@@ -264,7 +265,14 @@ class RequestQueue:
         for queued in self.all():
             with suppress(InputError):  # It names a class that the site lacks, and so is not the filed one.
                 if self.is_filed(queued):
-                    self.remove(queued.request.name)
+                    self.hand_over(queued.request.name)
+
+    def hand_over(self, name: str) -> None:
+        """Drops a request that has been filed, but keeps any hold or other casework that it got meanwhile."""
+        queued, filed = self.get(name), self._fleet.database.registry.erasures[name]
+        if queued and (casework := filed.casework.merged(queued.casework)) != filed.casework:
+            self._fleet.change(transitions.NoteCasework(name=name, seen=filed, casework=casework))
+        self.remove(name)
 
     def put(self, queued: QueuedRequest) -> None:
         self._table.queued.put(queued.request.name, queued)

@@ -18,7 +18,7 @@ from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.requests import Wiping
 from splitaudit_common.evidence.version import Restored
 from splitaudit_common.registry import transitions
-from splitaudit_common.registry.merging import Knowledge, free_name, news
+from splitaudit_common.registry.merging import Knowledge, casework_in, free_name, news
 from splitaudit_common.registry.tables import Registry
 
 logger = logging.getLogger("splitaudit.notes")
@@ -74,7 +74,9 @@ def _hear(fleet: Fleet, nodes: Sequence[str]) -> None:
     for note in notes:
         if note.name in learnt and note.request == learnt[note.name]:
             fleet.database.requests.keep(note.name, note.listed, note.contents)
-    fleet.change(transitions.Merge(knowledge=knowledge.replacing(requests=tuple(learnt.values()))))
+    casework = casework_in(registry, knowledge.requests)
+    knowledge = knowledge.replacing(requests=tuple(learnt.values()), casework=casework)
+    fleet.change(transitions.Merge(knowledge=knowledge))
     if learnt:
         logger.warning(f"Learnt of erasure request {listing([*learnt])} from the nodes.")
     if unknown := {name for node in heard.values() for name in node.exclusions} - registry.erasures.keys():

@@ -11,6 +11,7 @@ from starlette.requests import Request
 
 from splitaudit.service.tokens import NamedTokens, Role, digest_of_secret
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.casework import Person
 
 HEALTH, SIGN_IN, SIGN_OUT = "/healthz", "/sign-in", "/sign-out"
 SESSION_SECONDS, MOST_SESSIONS = 12 * 3600, 1000
@@ -20,6 +21,11 @@ SESSION_SECONDS, MOST_SESSIONS = 12 * 3600, 1000
 class Caller:
     name: str  # The log of actions gives this.
     roles: frozenset[Role]
+    subject: str = ""  # A provider knows them by this, whatever they call themselves.
+
+    @property
+    def person(self) -> Person:
+        return Person(name=self.name, id=f"subject {self.subject}" if self.subject else self.name)
 
     @property
     def is_officer(self) -> bool:

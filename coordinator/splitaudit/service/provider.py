@@ -142,4 +142,4 @@ class Provider:
         values = _values_of(claims, self._claim)
         if not (roles := frozenset(role for role, value in self._roles if value in values)):
             raise InputError(f"{name} has no role here. Ask whoever runs this site for one.")
-        return Caller(name, roles)
+        return Caller(name, roles, subject)

@@ -8,11 +8,12 @@ from datetime import datetime
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.site_lock import holding_site_lock
-from splitaudit.erasure import casework, follow_up, look_alikes, step_by_step
+from splitaudit.erasure import follow_up, look_alikes, step_by_step
 from splitaudit.inputs.records import Records
 from splitaudit.reports.checking import Checked, check_content
 from splitaudit.reports.coverage import KEY_FORMAT
 from splitaudit.reports.outcomes import Found
+from splitaudit.requests.approvals import approvals_for
 from splitaudit.requests.closing import stored_receipt
 from splitaudit.requests.drafting import NewClassError
 from splitaudit.requests.forget_sets import what_it_names
@@ -29,8 +30,8 @@ from splitaudit.service.waiting import Waiting, for_a_person, in_the_queue, once
 from splitaudit.service.worker import Worker
 from splitaudit.workflows.coordinator import Coordinator
 from splitaudit_common.documents import now
-from splitaudit_common.errors import InputError, IntegrityError, NodeError, SplitAuditError
-from splitaudit_common.evidence.casework import Casework
+from splitaudit_common.errors import InputError, IntegrityError, NodeError
+from splitaudit_common.evidence.casework import Casework, Person, check_received
 from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.evidence.version import ErasureRequest
 
@@ -66,6 +67,7 @@ class RequestApi:
             opened=datetime.fromisoformat(request.opened),
             due=request.due,
             closed=datetime.fromisoformat(request.closed) if request.closed else None,
+            late=request.was_late,
             delete_originals=request.deletion_asked,
             deleting=request.delete_originals,
             excluded=request.state != "cancelled",
@@ -136,9 +138,9 @@ class RequestApi:
             raise ConflictError(
                 f"erasure request {name} has another due date, or other terms for its originals"
             )
-        if not known.casework.agrees_with(new.received, new.reference):
+        if not known.casework.agrees_with(new.received, new.reference, new.corrects):
             raise ConflictError(
-                f"erasure request {name} has another reference, or was received on another date"
+                f"erasure request {name} was opened with another date, reference or correction"
             )
         return True
 
@@ -161,7 +163,7 @@ class RequestApi:
             yield fleet
 
     def preview(self, new: NewRequest) -> Preview:
-        (new := new.reduced()).check()
+        new = self._checked(new)
         if new.corrects:
             self.correctable(new.corrects)
         with self._trying(new) as fleet:
@@ -184,7 +186,26 @@ class RequestApi:
         listed = self._fleet.database.requests.ids(name)
         return Records(listed.ids if listed else ())
 
-    def _casework_of(self, new: NewRequest, by: str) -> Casework:
+    def _with_inherited_terms(self, new: NewRequest) -> NewRequest:
+        """Gives a correction those terms of the request that it replaces which it does not name itself."""
+        if not new.corrects:
+            return new
+        found = self._named(new.corrects)
+        mistaken = found.as_request if isinstance(found, QueuedRequest) else found
+        check_received(new.received, mistaken.opened)
+        terms = {"due_days": mistaken.due_days, "delete_originals": mistaken.deletion_asked}
+        return new.replacing(
+            **{term: value for term, value in terms.items() if term not in new.model_fields_set}
+        )
+
+    def _checked(self, new: NewRequest) -> NewRequest:
+        (new := self._with_inherited_terms(new).reduced()).check()
+        return new
+
+    def is_repeat(self, new: NewRequest) -> bool:
+        return self._is_repeat(self._checked(new))
+
+    def _casework_of(self, new: NewRequest, by: Person) -> Casework:
         """A correction keeps the dates of the request that it replaces, so that it buys no time."""
         earlier = Casework()
         if new.corrects:
@@ -195,28 +216,32 @@ class RequestApi:
             received=new.received or earlier.received,
             reference=new.reference or earlier.reference,
             corrects=new.corrects,
-            approval=casework.approval_needed(self._fleet, by),
+            approvals=approvals_for(self._fleet, "the request", by),
         )
 
-    def _enqueue(self, new: NewRequest, by: str) -> None:
+    def _enqueue(self, new: NewRequest, by: Person) -> None:
         if len(self._queue) >= MOST_QUEUED:
             raise NodeError(f"{MOST_QUEUED:,} requests are waiting to be filed, which is the limit")
         self._queue.put(QueuedRequest(format=1, request=new, time=now(), casework=self._casework_of(new, by)))
 
-    def _replace(self, new: NewRequest, by: str) -> None:
-        """Queues the correction before it cancels the mistake, so that no crash can lose the request."""
+    def _replace(self, new: NewRequest, by: Person) -> None:
+        """Queues a correction, and cancels the mistake at once, since a run may be at work on it.
+
+        If the server cannot be asked, or this process dies, filing the correction cancels the mistake.
+        """
         with self._worker.filing:
             self._enqueue(new, by)
             try:
-                self.cancel(new.corrects)
-            except SplitAuditError:
+                with suppress(NodeError):
+                    self.cancel(new.corrects)
+            except ConflictError:
                 if self.request(new.corrects).state != "cancelled":
                     self._queue.remove(new.name)
                     raise
 
-    def open(self, new: NewRequest, by: str) -> tuple[RequestView, bool]:
-        """Queues a request, and returns it with whether it is new. Only a correction needs the server."""
-        (new := new.reduced()).check()
+    def open(self, new: NewRequest, by: Person) -> tuple[RequestView, bool]:
+        """Queues a request, and returns it with whether it is new. The nodes need not be reachable."""
+        new = self._checked(new)
         if self._is_repeat(new):
             return self.request(new.name), False
         try:
@@ -270,7 +295,7 @@ class RequestApi:
                 raise ConflictError(str(error)) from error
         return self.request(name)
 
-    def finish(self, name: str, delete_originals: bool, by: str) -> RequestView:
+    def finish(self, name: str, delete_originals: bool, by: Person) -> RequestView:
         """Asks the edges again what remains of a closed request, and may have them delete the originals."""
         if (state := self.request(name).state) != "closed":
             raise ConflictError(f"erasure request {name} is {state}, and only a closed one can be finished")
@@ -287,13 +312,13 @@ class RequestApi:
         with self._previewing(), Coordinator(self._fleet.file) as site:
             return look_alikes.find(site, erasure=name, previews=previews)
 
-    def decide(self, name: str, decision: Decision, samples: Sequence[str] | None) -> RequestView:
+    def decide(self, name: str, decision: Decision, samples: Sequence[str] | None, by: Person) -> RequestView:
         if self.request(name).stage in ("queued", "cancelled"):
             raise ConflictError(f"no edge has erasure request {name} on its list")
         if self._worker.progress:
             raise ConflictError("a run is under way. Try again when it has ended.")
         with holding_site_lock(self._fleet.folder, service=True), Coordinator(self._fleet.file) as site:
-            step_by_step.decide_on_samples(site, name, decision, samples)
+            step_by_step.decide_on_samples(site, name, decision, samples, by)
         return self.request(name)
 
     def receipt(self, name: str) -> tuple[bytes, Checked]:

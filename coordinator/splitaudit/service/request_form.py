@@ -3,13 +3,15 @@
 import base64
 import re
 import tempfile
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from starlette.datastructures import FormData, UploadFile
 
 from splitaudit.inputs.records import Photo, Records, Subject
-from splitaudit.requests.queue import NewRequest
+from splitaudit.requests.queue import NewRequest, refuse_if_oversized
+from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
 from splitaudit_common.searches import search_in, spoken
@@ -84,21 +86,48 @@ def request_in(form: FormData, file: Listed | None) -> NewRequest:
     )
 
 
-def correction_of(name: str, mistaken: ErasureRequest, records: Records) -> dict[str, object]:
-    """Returns the form as it was filled in for a request. A photo was not kept, and must be chosen again."""
-    fields: dict[str, object] = {
-        "name": f"{name[:54]}.corrected",
-        "corrects": name,
-        "due_days": mistaken.due_days,
-        "delete_originals": "on" if mistaken.deletion_asked else "",
-        "received": mistaken.casework.received or mistaken.opened[:10],
-        "reference": mistaken.casework.reference,
-    }
+def sealed_in(form: FormData) -> NewRequest:
+    """Returns the request that a preview has shown, and that its form carries."""
+    try:
+        refuse_if_oversized(content := base64.b64decode(str(form.get("request", ""))))
+        return parse(NewRequest, content, "the form")
+    except ValueError as error:
+        raise InputError("the form is damaged. Preview the request again.") from error
+
+
+def _fields_for(records: Records) -> dict[str, object]:
+    """A photo was not kept, and so must be chosen again."""
     ids, heading = [*map(str, records.ids)], records.column
     search = search_in(ids[0]) if ids else None
     if search and search.takes_all and len(ids) == 1:
-        return fields | {"subject": search.value if search.kind == "subject" else ""}
+        return {"subject": search.value if search.kind == "subject" else ""}
     if search and search.kind == "column":
         ids, heading = [*map(spoken, ids)], search.value.partition("/")[0]
     # The cells of a column would mean something else without its heading.
-    return fields | {"ids": "\n".join([heading, *ids] if heading else ids), "column": heading}
+    return {"ids": "\n".join([heading, *ids] if heading else ids), "column": heading}
+
+
+def fields_of(new: NewRequest) -> dict[str, object]:
+    """Returns the form as it would be filled in for this request."""
+    return _fields_for(Records(new.records or (), new.column)) | {
+        "name": new.name,
+        "corrects": new.corrects,
+        "due_days": new.due_days,
+        "delete_originals": "on" if new.delete_originals else "",
+        "received": new.received or "",
+        "reference": new.reference,
+    }
+
+
+def correction_of(name: str, mistaken: ErasureRequest, records: Records) -> NewRequest:
+    """Returns a correction that has yet to be changed in any way."""
+    return NewRequest(
+        name=f"{name[:54]}.corrected",
+        records=tuple(records.ids),
+        column=records.column,
+        due_days=mistaken.due_days,
+        delete_originals=mistaken.deletion_asked,
+        received=mistaken.casework.received or datetime.fromisoformat(mistaken.opened).date(),
+        reference=mistaken.casework.reference,
+        corrects=name,
+    )

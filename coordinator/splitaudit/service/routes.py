@@ -1,7 +1,7 @@
 """The HTTP API. Its docstrings are the OpenAPI document's."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from datetime import date
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -23,7 +23,7 @@ from splitaudit.service.service import Service
 from splitaudit.service.views import RequestView, RunStatus, SiteView
 from splitaudit.store.actions import Action, Actions
 from splitaudit_common.documents import Document
-from splitaudit_common.evidence.casework import MOST_DAYS, Line, check_received
+from splitaudit_common.evidence.casework import MOST_DAYS, Line, Person, check_received
 from splitaudit_common.evidence.requests import Decision, Keyed
 
 
@@ -53,7 +53,7 @@ class Extending(Reason):
 class Amending(Document):
     model_config = ConfigDict(defer_build=False)
 
-    received: date | None = None
+    received: date | Literal[""] | None = Field(None, description="An empty text clears it")
     reference: Line | None = None
 
 
@@ -95,11 +95,11 @@ def _shown(request: RequestView, caller: Caller) -> RequestView:
     return request if caller.runs_the_site else request.replacing(cause=None)
 
 
-def _as_a_person(service: Service, caller: Caller) -> str:
-    """Returns the caller's name. Where two people must agree, a shared token could be either of them."""
+def _as_a_person(service: Service, caller: Caller) -> Person:
+    """Where two people must agree, a shared token could be either of them."""
     if service.fleet.config.require_approval and caller == SHARED:
         raise HTTPException(403, "this site asks for two people, so sign in under your own name")
-    return caller.name
+    return caller.person
 
 
 def download(content: bytes | str, name: str, kind: str) -> Response:
@@ -153,7 +153,11 @@ def open_erasure(
 ) -> RequestView:
     """The request is on disk before this answers. The same again gives 200; another of that name, 409."""
     by = _as_a_person(service, caller)
-    with acting("open", new.name), acting("correct", new.corrects) if new.corrects else nullcontext():
+    with ExitStack() as logged:
+        is_repeat = service.requests.is_repeat(new)
+        logged.enter_context(acting("repeat" if is_repeat else "open", new.name))
+        if new.corrects and not is_repeat:
+            logged.enter_context(acting("correct", new.corrects))
         request, is_new = service.requests.open(new, by)
     response.status_code, response.headers["Location"] = 202 if is_new else 200, f"/v1/erasures/{new.name}"
     return request
@@ -162,7 +166,7 @@ def open_erasure(
 @router.post("/v1/erasures/preview")
 def preview_erasure(service: TheService, acting: Acting, new: NewRequest) -> Preview:
     """What a request would match on each edge. Changes nothing."""
-    with acting("preview", new.name):
+    with acting("preview"):
         return service.requests.preview(new)
 
 
@@ -194,7 +198,10 @@ def approve_erasure(
     """Agrees to a request that somebody else has opened. `delete_originals` must be as the request has it."""
     approve = partial(casework.approve, delete_originals=delete_originals, by=_as_a_person(service, caller))
     with acting("approve", name):
-        return service.requests.note(name, approve)
+        approved = service.requests.note(name, approve)
+    if approved.state != "closed" or approved.casework.is_paused or service.erasing().running:
+        return approved
+    return finish_erasure(service, caller, acting, name, delete_originals)  # No run takes a closed request.
 
 
 @router.post("/v1/erasures/{name}/extend")
@@ -221,7 +228,7 @@ def release_erasure(service: TheService, acting: Acting, name: str) -> RequestVi
 @router.post("/v1/erasures/{name}/amend")
 def amend_erasure(service: TheService, acting: Acting, name: str, amending: Amending) -> RequestView:
     """Corrects an open request's reference or date. For other data, open one that `corrects` it."""
-    check_received(amending.received)
+    check_received(amending.received or None)
     with acting("amend", name):
         return service.requests.note(name, partial(casework.amend, **dict(amending)))
 
@@ -231,7 +238,7 @@ def finish_erasure(
     service: TheService, caller: TheCaller, acting: Acting, name: str, delete_originals: bool = False
 ) -> RequestView:
     """Asks the edges again what remains of a closed request, and signs a new receipt if that has changed."""
-    by = _as_a_person(service, caller) if delete_originals else caller.name
+    by = _as_a_person(service, caller) if delete_originals else caller.person
     with acting("delete originals" if delete_originals else "check again", name):
         return service.requests.finish(name, delete_originals, by)
 
@@ -246,10 +253,13 @@ def erasure_records(service: TheService, caller: TheCaller, acting: Acting, name
 
 
 @router.post("/v1/erasures/{name}/look-alikes")
-def decide_on_look_alikes(service: TheService, acting: Acting, name: str, decided: Decided) -> RequestView:
+def decide_on_look_alikes(
+    service: TheService, caller: TheCaller, acting: Acting, name: str, decided: Decided
+) -> RequestView:
     """Says whether the request's look-alikes are its data. Those that are kept are trained on again."""
+    by = _as_a_person(service, caller)
     with acting(f"{decided.decision} look-alikes", name):
-        return service.requests.decide(name, decided.decision, decided.samples)
+        return service.requests.decide(name, decided.decision, decided.samples, by)
 
 
 @router.get("/v1/erasures/{name}/receipt", response_class=Response)

@@ -49,6 +49,7 @@ class RequestView(Document):
     opened: datetime
     due: datetime
     closed: datetime | None = None  # An earlier release did not note this.
+    late: bool  # It was closed, or completed, after the due date that it had then.
     delete_originals: bool
     deleting: bool  # The deletion of its originals has begun, so it can no longer be cancelled or held.
     excluded: bool  # The edges that could be reached have been told to keep its data out.
@@ -67,11 +68,6 @@ class RequestView(Document):
     @computed
     def overdue(self) -> bool:
         return self.is_outstanding and datetime.now(timezone.utc) >= self.due
-
-    @computed
-    def late(self) -> bool:
-        """Tells whether it was closed after its due date."""
-        return self.closed is not None and self.closed > self.due
 
     @computed
     def receipt(self) -> str | None:

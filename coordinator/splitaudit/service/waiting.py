@@ -25,8 +25,8 @@ class Waiting(NamedTuple):
 def for_a_person(casework: Casework) -> Waiting | None:
     if casework.legal_hold:
         return Waiting("An officer to release the legal hold.")
-    if casework.approval and casework.awaits_approval:
-        return Waiting(f"Approval by an officer other than {casework.approval.asked_by}.")
+    if awaited := casework.awaited:
+        return Waiting(f"An officer other than {awaited[0].asked_by.name} to approve {awaited[0].of}.")
     return None
 
 

@@ -13,21 +13,27 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from splitaudit.service import evidence_pages, pages, routes, signing_in
+from splitaudit.service import evidence_pages, pages, request_pages, routes, signing_in
 from splitaudit.service.access import Access, is_for_programs
 from splitaudit.service.browser import page
 from splitaudit.service.guard import Guard, json_error
 from splitaudit.service.periodic_task import PeriodicTask
 from splitaudit.service.provider import Provider
-from splitaudit.service.request_api import ConflictError, UnknownError
+from splitaudit.service.refusals import in_plain_words, status_of
 from splitaudit.service.service import Service
 from splitaudit_common.config import Address
 from splitaudit_common.documents import Document, checked, problems
-from splitaudit_common.errors import InputError, NodeError, SplitAuditError
+from splitaudit_common.errors import InputError, SplitAuditError
 
-_STATUSES = {UnknownError: 404, ConflictError: 409, InputError: 422, NodeError: 503}
 STOP_SECONDS, RENEWAL_SECONDS = 3, 2
-ROUTERS = (routes.health, routes.router, signing_in.router, pages.router, evidence_pages.router)
+ROUTERS = (
+    routes.health,
+    routes.router,
+    signing_in.router,
+    pages.router,
+    request_pages.router,
+    evidence_pages.router,
+)
 
 
 class _Listening(Document):
@@ -62,12 +68,12 @@ def bound(listen: str, tls: tuple[Path, Path] | None, behind_proxy: bool) -> soc
     return listener
 
 
-def _refuse(provider: Provider | None, request: Request, status: int, cause: str) -> Response:
+def _refuse(provider: Provider | None, request: Request, status: int, cause: str | Exception) -> Response:
     if is_for_programs(request):
-        return json_error(status, cause)
+        return json_error(status, str(cause))
     if status == 401:
         return signing_in.sign_in_page(request, provider, status, request.scope["path"])
-    return page(request, "refusal", status, cause=cause)
+    return page(request, "refusal", status, cause=in_plain_words(cause))
 
 
 def _on_error(request: Request, error: Any) -> Response:
@@ -76,7 +82,7 @@ def _on_error(request: Request, error: Any) -> Response:
         return refuse(error.status_code, error.detail)
     if isinstance(error, RequestValidationError):
         return refuse(422, problems(error))  # type: ignore[arg-type]
-    return refuse(next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), 500), str(error))
+    return refuse(status_of(error), error)
 
 
 def application(service: Service, access: Access, provider: Provider | None, rate: int) -> Guard:

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -67,7 +68,8 @@ class ActionLog:
                 actor=actor.encode(errors="replace").decode(),
                 through=through,
                 action=action,
-                about=about.encode(errors="replace").decode()[:64],
+                # What is no name was typed by mistake, and may be a person's.
+                about=about if re.fullmatch(r"[\w.-]{1,64}", about, re.ASCII) else "",
                 failed=failed,
                 previous=previous,
             )

@@ -138,7 +138,7 @@ def test_an_officer_corrects_extends_and_holds_a_request_that_another_approves(s
     page.get_by_label("Also delete").check()
     press(page, "Preview")
     press(page, "Confirm the request")
-    expect(page.get_by_text("Approval by an officer other than officer-1")).to_be_visible()
+    expect(page.get_by_text("An officer other than officer-1")).to_be_visible()
     assert page.get_by_role("button").all_inner_texts() == ["Sign out"]
 
     page.get_by_text("Extend the due date").press("Enter")
