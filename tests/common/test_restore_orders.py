@@ -6,6 +6,7 @@ import pytest
 
 from splitaudit_common.documents import digest_of
 from splitaudit_common.errors import InputError, NodeError
+from splitaudit_common.evidence.casework import Casework
 from splitaudit_common.evidence.questions import Forget, Pair
 from splitaudit_common.evidence.version import ErasureRequest, Restored, Version
 from splitaudit_common.registry import transitions
@@ -25,7 +26,11 @@ def registered(registry, label, without=()):
 
 def closing(name, version):
     return transitions.Close(
-        receipts={name: RECEIPT}, opened={name: TIME}, version=version, unmark_others=False
+        receipts={name: RECEIPT},
+        opened={name: TIME},
+        casework={name: Casework()},
+        version=version,
+        unmark_others=False,
     )
 
 

@@ -13,6 +13,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+import torch
 
 import splitaudit
 from attended import Inbox, until
@@ -26,6 +27,7 @@ from splitaudit.provision.inventory import free_addresses
 from splitaudit.requests.queue import RequestQueue
 from splitaudit.service.webhooks import Webhooks
 from splitaudit_common.documents import read_toml
+from splitaudit_common.evidence.version import Retraining
 from splitaudit_common.identity.certificates import Authority, certificate_pem, holder_of
 from splitaudit_common.identity.keyring import read_certificate, read_key
 from support import FIXTURES, ROOT
@@ -149,7 +151,10 @@ def test_a_backup_of_the_second_release_is_restored_and_closes_the_request_that_
         done = rig.site.erasure.run(max_accuracy_drop=1)
         states = {listed.name: listed.state for listed in rig.site.erasure.list().requests}
         assert states == dict.fromkeys(("kept", "deleted", "open"), "closed") and rig.site.attest().coherent
-    assert genuine(done.receipts["open"], restored).erasure.exact
+    retraining = genuine(done.receipts["open"], restored).erasure.question.retraining
+    # The stored site was trained with AVX2, and its receipt must own up to any other instructions.
+    has_moved = torch.backends.cpu.get_cpu_capability() != "AVX2"
+    assert retraining == Retraining(before=retraining.before, other_platform=has_moved)
 
 
 def test_receipts_of_the_second_release_keep_their_photos_out_of_a_new_site(tmp_path):
