@@ -305,6 +305,8 @@ class EdgeDataset:
         if not (earlier and earlier.closed) or exclusion is earlier:
             return exclusion
         gained = from_hex(exclusion.certain - earlier.certain)
+        if exclusion.forget.classes:
+            exclusion = exclusion.replacing(gained=exclusion.gained + len(gained))
         return exclusion.adding("late", to_hex(gained[self._were_trained_on(gained)]))
 
     def rosters_listing(self, hashes: Array) -> tuple[str, ...]:

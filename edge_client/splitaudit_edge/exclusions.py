@@ -77,6 +77,7 @@ class Exclusion(Document):
     former_pictures: dict[str, str] = added({})
     unreported: tuple[str, ...] = ()  # Other edges have yet to learn that these are the data, or are not.
     late: tuple[str, ...] = ()  # These were trained on, and turned out to be the data only after the closing.
+    gained: int = added(0)  # So many samples have joined its classes since the closing.
     crowded: bool = False  # So many look alike that the erasure waits for the decision.
     named_count: int | None = None  # It has had so many named records, and so many copies, until the purge.
     copy_count: int = 0

@@ -75,6 +75,7 @@ def report_on(data: EdgeDataset) -> DataReport:
         look_alikes=look_alikes,
         crowded=tuple(name for name in look_alikes if exclusions[name].crowded),
         unreported=tuple(name for name, exclusion in exclusions.items() if exclusion.unreported),
+        gains={name: exclusion.gained for name, exclusion in exclusions.items() if exclusion.gained},
         late_rosters={
             name: data.rosters_listing(from_hex(exclusion.late))
             for name, exclusion in exclusions.items()

@@ -108,7 +108,7 @@ class EdgeService(NodeService):
                 purged=exclusion.purged,
                 closed=exclusion.closed,
                 bars_subjects=bool(exclusion.subjects) and not exclusion.subjects_lifted,
-                has_news=bool(exclusion.unreported or exclusion.late),
+                has_news=bool(exclusion.unreported or exclusion.late or exclusion.gained),
             )
             for name, exclusion in self._data.exclusions.items()
         }

@@ -104,7 +104,7 @@ def test_a_replica_that_was_down_during_an_erasure_comes_back_without_the_old_mo
     old = json.loads(run("splitaudit attest --site . --json"))["version"]
     kubectl("scale", "statefulset", "splitaudit-server", "--replicas=1")
     kubectl("wait", f"pod/{SERVERS[1]}", "--for=delete", "--timeout=5m")
-    erase = f"splitaudit erase r{old[:8]} --forget-edge edge-2 --site . --json"
+    erase = f"splitaudit erase r{old[:8]} --forget-edge edge-2 --max-accuracy-drop 100% --site . --json"
     new = json.loads(run(erase, code=3))["version"]
     kubectl("scale", "statefulset", "splitaudit-server", "--replicas=2")
     until_ready(SERVERS[1])

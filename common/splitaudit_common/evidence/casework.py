@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 
 from splitaudit_common.documents import Document, added, now
 from splitaudit_common.errors import InputError
+from splitaudit_common.evidence.requests import Keyed
 
 EARLIEST_RECEIVED = date(2000, 1, 1)
 MOST_DAYS = 3650
@@ -75,6 +76,7 @@ class Approval(_Entry):
 
     of: Approvable
     asked_by: Person
+    look_alikes: tuple[Keyed, ...] = added(())  # These are erased only once it has been given.
     by: Person | None = None
     given: str = ""
 
@@ -118,7 +120,7 @@ class Casework(Document):
     @property
     def is_paused(self) -> bool:
         """Tells whether nothing may be deleted for the request, and no first receipt signed."""
-        return bool(self.legal_hold or self.awaited)
+        return bool(self.legal_hold) or any(not approval.look_alikes for approval in self.awaited)
 
     def agrees_with(self, received: date | None, reference: str, corrects: str = "") -> bool:
         """Tells whether a repeat of the request gives the same particulars, or leaves them out."""

@@ -166,6 +166,7 @@ class DataReport(Document):
     look_alikes: dict[str, int] = Field(default_factory=dict)  # Nobody has decided on these yet.
     crowded: tuple[str, ...] = ()  # These have so many look-alikes that they wait for the decision.
     unreported: tuple[str, ...] = ()  # The edge has learnt of samples of these, and `Locate` will tell.
+    gains: dict[str, int] = Field(default_factory=dict)  # So many joined these classes after the closing.
     # These rosters list samples that turned out to be a request's only after it was closed.
     late_rosters: dict[str, tuple[Digest, ...]] = Field(default_factory=dict)
 

@@ -181,6 +181,7 @@ class ErasureRequest(Document):
     tested: bool = added(False)  # Its receipt rests on tests alone, and so does not call the data erased.
     # These int8 exports were made before it was closed, or before the last of its samples turned up.
     earlier_calibrations: tuple[str, ...] = added(())
+    gains: dict[str, int] = added({})  # By edge, its classes have gained so many samples since it closed.
     casework: Casework = added(Casework())
 
     def may_have_calibrated(self, export: "Export") -> bool:

@@ -278,6 +278,24 @@ class NoteTold(Transition):
         return Changes(erasures={self.name: request.replacing(told=_joined(request.told, self.edges))})
 
 
+def _after_growth(registry: Registry, name: str, request: ErasureRequest) -> Changes:
+    """Distrusts the copies of which no roster can tell whether they read a closed request's new samples.
+
+    Those are the int8 exports, and the retired versions that live on in some backup or export.
+    """
+    site, marked_versions = registry.site, registry.versions_free_of(name)
+    retired_ones = {key for key in marked_versions if registry.versions[key].retired}
+    remains = set(request.remains or ())
+    if site.calibrated_exports or any(export.version in retired_ones for export in site.exports):
+        remains.add("exports")
+    if any(retired_ones.intersection(backup.versions) for backup in site.backups):
+        remains.add("backups")
+    request = request.replacing(earlier_calibrations=site.calibrated_exports)
+    if remains != set(request.remains or ()):
+        request = request.replacing(remains=sorted(remains))
+    return Changes(None, _unmarking(registry, name, retired_ones), {name: request})
+
+
 class NoteRelocation(Transition):
     """Notes how many samples a request names, once more is known of where its records are."""
 
@@ -287,10 +305,20 @@ class NoteRelocation(Transition):
 
     def changes(self, registry: Registry) -> Changes:
         request = registry.named_request(self.name).replacing(contents=self.contents)
-        if self.grown and request.state == "closed" and (calibrated := registry.site.calibrated_exports):
-            remains = sorted({*(request.remains or ()), "exports"})
-            request = request.replacing(earlier_calibrations=calibrated, remains=remains)
+        if self.grown and request.state == "closed":
+            return _after_growth(registry, self.name, request)
         return Changes(erasures={self.name: request})
+
+
+class NoteGains(Transition):
+    """Notes how many samples an erased class has gained on each of some edges, since its request closed."""
+
+    name: str
+    gains: dict[str, int]
+
+    def changes(self, registry: Registry) -> Changes:
+        request = registry.named_request(self.name)
+        return _after_growth(registry, self.name, request.replacing(gains=request.gains | self.gains))
 
 
 class AskForDeletion(Transition):

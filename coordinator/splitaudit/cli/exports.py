@@ -76,6 +76,8 @@ def _show_identity(found: "Identified") -> None:
         say(f"It may know the data that was erased for {listing(found.erased)}.", "red")
     if found.asked:
         say(f"It may know the data of {listing(found.asked)}, which is still to be erased.", "yellow")
+    if found.doubt:
+        say(f"It may know more erased data than the site can tell: {found.doubt}", "yellow")
 
 
 def identify(

@@ -1,17 +1,18 @@
 """A privacy team's work on a request: approving, extending, holding and amending it.
 
-Each needs only the server and, for a request that is still queued, not even that.
+Most of it needs only the server and, for a request that is still queued, not even that.
 """
 
 from collections.abc import Callable
 from datetime import date
 
-from splitaudit.cluster.fleet import Fleet
+from splitaudit.erasure.follow_up import finish
+from splitaudit.erasure.look_alikes import tell_edges
 from splitaudit.reports.outcomes import Handled
-from splitaudit.requests.approvals import approvals_for, at_the_keyboard
+from splitaudit.requests.approvals import at_the_keyboard
 from splitaudit.requests.notes import leave_notes_now
 from splitaudit.requests.queue import RequestQueue
-from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date
+from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, work_on
 from splitaudit_common.documents import checked, now
 from splitaudit_common.errors import InputError
 from splitaudit_common.evidence.casework import (
@@ -27,14 +28,6 @@ from splitaudit_common.registry import transitions
 
 # Given a request as it stands, this returns the fields of its casework that are to change.
 Change = Callable[[ErasureRequest], dict[str, object]]
-
-
-def new_casework(fleet: Fleet, received: date | str | None, reference: str) -> Casework:
-    casework = checked(
-        Casework, received=received, reference=reference, approvals=approvals_for(fleet, "the request")
-    )
-    check_received(casework.received)
-    return casework
 
 
 def _apply(site: Coordinator, name: str, change: Change) -> Handled:
@@ -71,11 +64,10 @@ def approve(
     site: Coordinator, name: str, delete_originals: bool = False, by: Person | None = None
 ) -> Handled:
     """Agrees to what somebody else has asked for. `delete_originals` must be as the request has it."""
-    approver = by or at_the_keyboard()
+    approver, look_alikes = by or at_the_keyboard(), list[str]()
 
     def change(request: ErasureRequest) -> dict[str, object]:
-        _require_outstanding(name, request)
-        if not (awaited := request.casework.awaited):
+        if request.state == "cancelled" or not (awaited := request.casework.awaited):
             raise InputError(f"{name} awaits no approval")
         if not (of_others := [approval for approval in awaited if approval.asked_by.id != approver.id]):
             raise InputError(f"{approver.name} asked for {awaited[0].of}, so somebody else must approve it")
@@ -86,9 +78,15 @@ def approve(
             approval.replacing(by=approver, given=now()) if approval in of_others else approval
             for approval in request.casework.approvals
         ]
+        look_alikes.extend(sample for approval in of_others for sample in approval.look_alikes)
         return {"approvals": approvals}
 
-    return _apply(site, name, change)
+    handled = _apply(site, name, change)
+    if look_alikes:
+        work_on(site, lambda cluster, _: tell_edges(cluster, name, "erase", look_alikes))
+    if site.fleet.database.registry.has_request(name, "closed") and not handled.casework.is_paused:
+        finish(site, name, delete_originals=delete_originals, by=approver)  # No run takes a closed request.
+    return handled
 
 
 def extend(site: Coordinator, name: str, days: int, reason: str) -> Handled:

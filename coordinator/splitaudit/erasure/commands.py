@@ -6,9 +6,8 @@ from datetime import date
 from typing import Any
 
 from splitaudit.cluster.site_lock import holding_site_lock
-from splitaudit.erasure.casework import new_casework
 from splitaudit.erasure.dry_run import preview_erase, preview_with_queue
-from splitaudit.erasure.filing import cannot_be_filed, file_queued, record_request
+from splitaudit.erasure.filing import cannot_be_filed, file_queued, new_casework, record_request
 from splitaudit.erasure.follow_up import finish
 from splitaudit.erasure.options import ErasureOptions
 from splitaudit.erasure.pipeline import carry_out

@@ -1,27 +1,37 @@
 """Opening an erasure request. It is recorded whatever state the nodes and their data are in."""
 
 import logging
+from datetime import date
 
 from splitaudit.cluster.classes import add_classes
+from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.judging.results import PendingStep
+from splitaudit.requests.approvals import approvals_for
 from splitaudit.requests.drafting import check_name, drafted, exists_already, new_classes_in
 from splitaudit.requests.exclusions import spread_exclusions
 from splitaudit.requests.forget_sets import EdgeData, Erasure, Requested
-from splitaudit.requests.notes import leave_notes
+from splitaudit.requests.notes import leave_notes, leave_notes_now
 from splitaudit.requests.queue import NewRequest, QueuedRequest, RequestQueue
 from splitaudit.requests.restore_sync import check_may_file
 from splitaudit.versions.activation import last_live
 from splitaudit.versions.finder import Finder
 from splitaudit.versions.registration import LIVE, register
 from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, work_on
-from splitaudit_common.documents import now
+from splitaudit_common.documents import checked, now
 from splitaudit_common.errors import InputError, IntegrityError, NodeError
-from splitaudit_common.evidence.casework import Casework
+from splitaudit_common.evidence.casework import Casework, check_received
 from splitaudit_common.evidence.version import DUE_DAYS, ErasureRequest
 from splitaudit_common.registry import transitions
 
 logger = logging.getLogger("splitaudit.notes")
+
+
+def new_casework(fleet: Fleet, received: date | str | None, reference: str) -> Casework:
+    approvals = approvals_for(fleet, "the request")
+    casework = checked(Casework, received=received, reference=reference, approvals=approvals)
+    check_received(casework.received)
+    return casework
 
 
 def _require_same_terms(name: str, known: ErasureRequest, due_days: int, given: Casework) -> None:
@@ -78,11 +88,20 @@ def cannot_be_filed(queued: QueuedRequest, error: InputError) -> tuple[PendingSt
     return (PendingStep(step="exclude", what=str(error), fix=fix, needs="correction"),)
 
 
+def withdraw_unfiled(site: Coordinator, queued: QueuedRequest) -> None:
+    """Cancels a request that was only queued. It is listed all the same, so that no restore revives it."""
+    site.fleet.change(transitions.Cancel(name=queued.request.name, unfiled=queued.as_request))
+    RequestQueue(site.fleet).remove(queued.request.name)
+    leave_notes_now(site.fleet.file)
+
+
 def file_queued(site: Coordinator, queued: QueuedRequest) -> None:
     """Files a request from the queue, with the date on which it came. It stays there if that fails."""
     new = queued.request
     if site.fleet.registry().site.restored:  # The nodes may know what became of it.
         bring_up_to_date(site)
+    if new.corrects and (mistaken := RequestQueue(site.fleet).get(new.corrects)):
+        withdraw_unfiled(site, mistaken)
     if new.name not in site.fleet.registry().erasures:
         _file(site, new.name, new.erasure, new.due_days, queued.casework, ("open",), queued)
     elif not RequestQueue(site.fleet).is_filed(queued):

@@ -29,6 +29,7 @@ from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.notes import leave_notes
 from splitaudit.requests.pending_steps import paused
 from splitaudit.requests.request import Request
+from splitaudit.requests.restore_sync import require_no_hold
 from splitaudit.workflows.coordinator import Coordinator, work_on
 from splitaudit_common.documents import parse
 from splitaudit_common.errors import InputError, IntegrityError
@@ -99,6 +100,8 @@ def _require_no_new_look_alikes(site: Coordinator, name: str) -> None:
 
 def _delete_originals(cluster: Cluster, name: str, by: Person | None) -> list[PendingStep]:
     """Has the edges delete the originals, or returns the approval or the hold that must come first."""
+    # An edge that a restored site has yet to hear from may know of a legal hold.
+    require_no_hold(cluster.fleet, cluster.fleet.registry(), [name])
     request = Request.read(cluster.fleet, name)
     require_deletable(cluster, request)
     ask_for_deletion(cluster.fleet, [name], by)

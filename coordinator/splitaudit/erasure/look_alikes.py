@@ -6,13 +6,13 @@ from pathlib import Path
 from splitaudit.cluster.session import Cluster
 from splitaudit.inputs.records import Photo, Records, Subject
 from splitaudit.reports.outcomes import Found
-from splitaudit.requests.approvals import ask_to_delete_look_alikes
+from splitaudit.requests.approvals import at_the_keyboard, await_approval, guards_deletion
 from splitaudit.requests.drafting import drafted
 from splitaudit.requests.exclusions import exclude, spread_exclusions
 from splitaudit.requests.request import Request
 from splitaudit.workflows.coordinator import Coordinator, look_at
 from splitaudit_common.errors import InputError
-from splitaudit_common.evidence.casework import Person
+from splitaudit_common.evidence.casework import Approval, Person
 from splitaudit_common.evidence.requests import Decision
 from splitaudit_common.evidence.version import DUE_DAYS
 from splitaudit_common.searches import Search
@@ -63,6 +63,25 @@ def find(
     return look_at(site, work)
 
 
+def tell_edges(cluster: Cluster, name: str, decision: Decision, samples: Sequence[str] | None) -> None:
+    exclude(cluster, _request(cluster, name), cluster.edges, decision=decision, decided=samples)
+    spread_exclusions(cluster)  # What was decided on one edge holds for its copies on the others.
+
+
+def _propose_erasing(cluster: Cluster, name: str, samples: Sequence[str] | None, by: Person | None) -> None:
+    """Leaves the look-alikes undecided until a second person agrees, so that they can still be kept."""
+    request = _request(cluster, name)
+    matched = exclude(cluster, request, cluster.edges, trial=True, listing=True, previews=True)
+    records = (record for found in matched.values() for record in found.records)
+    undecided = {record.sample for record in records if record.how == "look-alike"}
+    proposed = {sample for approval in request.filed.casework.awaited for sample in approval.look_alikes}
+    if new := sorted(undecided.intersection(undecided if samples is None else samples) - proposed):
+        approval = Approval(
+            of="the deletion of its look-alikes", asked_by=by or at_the_keyboard(), look_alikes=tuple(new)
+        )
+        await_approval(cluster.fleet, name, approval)
+
+
 def decide_on(
     cluster: Cluster,
     name: str,
@@ -70,10 +89,8 @@ def decide_on(
     samples: Sequence[str] | None = None,
     by: Person | None = None,
 ) -> None:
-    """Tells the edges that the request's look-alikes, or only these `samples`, are its data or are not."""
-    request = _request(cluster, name)
-    if decision == "erase" and any(name in report.look_alikes for report in cluster.review().values()):
-        ask_to_delete_look_alikes(cluster.fleet, name, by)
-    exclude(cluster, request, cluster.edges, decision=decision, decided=samples)
-    cluster.reports.clear()
-    spread_exclusions(cluster)  # What was decided on one edge holds for its copies on the others.
+    """Decides that the request's look-alikes, or only these `samples`, are its data or are not."""
+    if decision == "erase" and guards_deletion(cluster.fleet, name):
+        _propose_erasing(cluster, name, samples, by)
+    else:
+        tell_edges(cluster, name, decision, samples)

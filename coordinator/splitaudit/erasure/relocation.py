@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from splitaudit.cluster.session import Cluster
+from splitaudit.requests.approvals import at_the_keyboard, await_approval, guards_deletion
 from splitaudit.requests.exclusions import NO_KEY, spread_exclusions
 from splitaudit.requests.forget_sets import not_found
 from splitaudit.requests.late_readers import unmark_readers
 from splitaudit.requests.request import Request
 from splitaudit_common.errors import InputError, listing
+from splitaudit_common.evidence.casework import Approval
 from splitaudit_common.evidence.requests import Relocated, Relocating
 from splitaudit_common.registry import transitions
 
@@ -21,6 +23,8 @@ def relocate_on(cluster: Cluster, name: str, ids: tuple[str, ...]) -> None:
     fleet = cluster.fleet
     if (filed := fleet.registry().named_request(name)).state == "cancelled":
         raise InputError(f"erasure request {name} is cancelled")
+    if filed.casework.legal_hold:  # The edges would let go of files that the hold guards.
+        raise InputError(f"{name} is on legal hold, which must be released first")
     request, no_others = Request.read(fleet, name), not ids or len(ids) >= filed.records > 0
 
     def ask_edges(trial: bool) -> list[Relocated]:
@@ -32,6 +36,8 @@ def relocate_on(cluster: Cluster, name: str, ids: tuple[str, ...]) -> None:
 
     answers = ask_edges(trial=True)
     _require_each_found_once(ids, answers)
+    if ids and guards_deletion(fleet, name):
+        await_approval(fleet, name, Approval(of="the deletion of its originals", asked_by=at_the_keyboard()))
     # The registry comes first, so that a crash cannot leave a model marked as free of what it has read.
     unmark_readers(cluster, name, {roster for answer in answers for roster in answer.rosters})
     _add_samples(cluster, request, {sample for answer in answers for sample in answer.samples}, no_others)

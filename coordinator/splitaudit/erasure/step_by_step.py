@@ -9,8 +9,7 @@ from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.session import Cluster
 from splitaudit.erasure import marks, pipeline
 from splitaudit.erasure.basis import TESTS
-from splitaudit.erasure.casework import new_casework
-from splitaudit.erasure.filing import record_request
+from splitaudit.erasure.filing import new_casework, record_request, withdraw_unfiled
 from splitaudit.erasure.follow_up import finish
 from splitaudit.erasure.look_alikes import decide_on, find
 from splitaudit.erasure.options import ErasureOptions, check_decision
@@ -31,9 +30,8 @@ from splitaudit.requests.closing import (
 from splitaudit.requests.confirmation import unconfirmed_by
 from splitaudit.requests.folder import RequestFolder
 from splitaudit.requests.forget_sets import Erasure, ids_of, what_it_names
-from splitaudit.requests.notes import leave_notes_now
 from splitaudit.requests.pending_steps import paused, survey_request
-from splitaudit.requests.queue import QueuedRequest, RequestQueue
+from splitaudit.requests.queue import RequestQueue
 from splitaudit.requests.request import read_open_requests
 from splitaudit.requests.restore_sync import hold_on
 from splitaudit.store.requests import Stage
@@ -248,13 +246,6 @@ def cancel(site: Coordinator, name: str) -> ErasureStatus:
     RequestFolder(site.fleet, name).receipt.unlink(missing_ok=True)  # A restored backup may have brought one.
     bring_up_to_date(site)
     return status(site, name)
-
-
-def withdraw_unfiled(site: Coordinator, queued: QueuedRequest) -> None:
-    """Cancels a request that was only queued. It is listed all the same, so that no restore revives it."""
-    site.fleet.change(transitions.Cancel(name=queued.request.name, unfiled=queued.as_request))
-    RequestQueue(site.fleet).remove(queued.request.name)
-    leave_notes_now(site.fleet.file)
 
 
 def _take_step(site: Coordinator, name: str, step: Callable[[pipeline.Run, Cluster, Finder], object]) -> None:

@@ -397,12 +397,13 @@ class Identified(Document):
     retired: str | None = None  # This is when the version was retired.
     erased: tuple[str, ...] = ()  # It may know the data of these closed requests.
     asked: tuple[str, ...] = ()  # It may know the data of these open ones.
+    doubt: str | None = None  # The site may not know of all erased data, for this reason.
 
     @property
     def exit_code(self) -> int:
         if self.retired or self.erased:
             return 4
-        return 0 if self.by in ("export", "weights") else 5
+        return 0 if self.by in ("export", "weights") and not self.doubt else 5
 
 
 class Exports(Document):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from splitaudit.cluster.fleet import Fleet
+from splitaudit.requests.notes import leave_notes_now
 from splitaudit.store.actions import local_account
 from splitaudit_common.evidence.casework import Approvable, Approval, Person
 from splitaudit_common.registry import transitions
@@ -23,12 +24,13 @@ def ask_for_deletion(fleet: Fleet, names: Sequence[str], by: Person | None = Non
     fleet.change(transitions.AskForDeletion(names=tuple(names), approvals=approvals))
 
 
-def ask_to_delete_look_alikes(fleet: Fleet, name: str, by: Person | None) -> None:
-    """A look-alike may be somebody else's, and whoever approved the request may never have seen it."""
-    request, approvals = (
-        fleet.registry().erasures[name],
-        approvals_for(fleet, "the deletion of its look-alikes", by),
-    )
-    if approvals and request.deletion_asked:
-        casework = request.casework.replacing(approvals=(*request.casework.approvals, *approvals))
-        fleet.change(transitions.NoteCasework(name=name, seen=request, casework=casework))
+def guards_deletion(fleet: Fleet, name: str) -> bool:
+    """Tells whether adding records to the request would delete files that no second person has seen."""
+    return fleet.config.require_approval and fleet.registry().erasures[name].deletion_asked
+
+
+def await_approval(fleet: Fleet, name: str, approval: Approval) -> None:
+    request = fleet.registry().erasures[name]
+    casework = request.casework.replacing(approvals=(*request.casework.approvals, approval))
+    fleet.change(transitions.NoteCasework(name=name, seen=request, casework=casework))
+    leave_notes_now(fleet.file)

@@ -263,7 +263,8 @@ def _take_in_news(cluster: Cluster, offered: Mapping[str, Capabilities]) -> bool
     closed = [
         status for edge in cluster.edges for status in offered[edge].exclusions.values() if status.closed
     ]
-    if not any(status.bars_subjects or status.has_news for status in closed):
+    may_have_news = any(status.bars_subjects or status.has_news for status in closed)
+    if not (may_have_news or (closed and cluster.fleet.registry().site.calibrated_exports)):
         return False
     summaries = cluster.fleet.registry().summaries
     is_closed = {name for name, summary in summaries.items() if summary.state == "closed"}.__contains__
@@ -275,6 +276,9 @@ def _take_in_news(cluster: Cluster, offered: Mapping[str, Capabilities]) -> bool
     for edge, report in cluster.review().items():
         for name in filter(is_closed, report.late_rosters):
             unmark_readers(cluster, name, report.late_rosters[name])
+        for name in filter(is_closed, report.gains):
+            if cluster.fleet.database.registry.erasures[name].gains.get(edge) != report.gains[name]:
+                cluster.fleet.change(transitions.NoteGains(name=name, gains={edge: report.gains[name]}))
         if not report.knows_subjects and any(
             status.bars_subjects for status in offered[edge].exclusions.values()
         ):

@@ -3,12 +3,13 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import datetime
+from functools import partial
 
 from splitaudit.cluster.fleet import Fleet
 from splitaudit.cluster.site_lock import holding_site_lock
-from splitaudit.erasure import follow_up, look_alikes, step_by_step
+from splitaudit.erasure import casework, follow_up, look_alikes, step_by_step
 from splitaudit.inputs.records import Records
 from splitaudit.reports.checking import Checked, check_content
 from splitaudit.reports.coverage import KEY_FORMAT
@@ -295,13 +296,26 @@ class RequestApi:
                 raise ConflictError(str(error)) from error
         return self.request(name)
 
+    @contextmanager
+    def _between_runs(self) -> Iterator[None]:
+        if self._worker.progress:
+            raise ConflictError("a run is under way. Try again when it has ended.")
+        with holding_site_lock(self._fleet.folder, service=True):
+            yield
+
+    def approve(self, name: str, delete_originals: bool, by: Person) -> RequestView:
+        request = self.request(name)
+        needs_edges = request.state == "closed" or any(
+            entry.look_alikes for entry in request.casework.awaited
+        )
+        with self._between_runs() if needs_edges else nullcontext():
+            return self.note(name, partial(casework.approve, delete_originals=delete_originals, by=by))
+
     def finish(self, name: str, delete_originals: bool, by: Person) -> RequestView:
         """Asks the edges again what remains of a closed request, and may have them delete the originals."""
         if (state := self.request(name).state) != "closed":
             raise ConflictError(f"erasure request {name} is {state}, and only a closed one can be finished")
-        if self._worker.progress:
-            raise ConflictError("a run is under way. Try again when it has ended.")
-        with holding_site_lock(self._fleet.folder, service=True), Coordinator(self._fleet.file) as site:
+        with self._between_runs(), Coordinator(self._fleet.file) as site:
             follow_up.finish(site, name, delete_originals=delete_originals, by=by)
         return self.request(name)
 
@@ -315,9 +329,7 @@ class RequestApi:
     def decide(self, name: str, decision: Decision, samples: Sequence[str] | None, by: Person) -> RequestView:
         if self.request(name).stage in ("queued", "cancelled"):
             raise ConflictError(f"no edge has erasure request {name} on its list")
-        if self._worker.progress:
-            raise ConflictError("a run is under way. Try again when it has ended.")
-        with holding_site_lock(self._fleet.folder, service=True), Coordinator(self._fleet.file) as site:
+        with self._between_runs(), Coordinator(self._fleet.file) as site:
             step_by_step.decide_on_samples(site, name, decision, samples, by)
         return self.request(name)
 

@@ -113,8 +113,11 @@ def look_alikes(
     request: Request, service: TheService, caller: TheCaller, acting: Acting, name: str
 ) -> Response:
     found = routes.erasure_records(service, caller, acting, name)
-    deleting = service.requests.request(name).delete_originals
-    return page(request, "look_alikes", name=name, found=found, deleting=deleting)
+    shown = service.requests.request(name)
+    proposed = {sample for approval in shown.casework.awaited for sample in approval.look_alikes}
+    return page(
+        request, "look_alikes", name=name, found=found, deleting=shown.delete_originals, proposed=proposed
+    )
 
 
 @router.post("/requests/{name}/look-alikes")

@@ -196,12 +196,9 @@ def approve_erasure(
     service: TheService, caller: TheCaller, acting: Acting, name: str, delete_originals: bool = False
 ) -> RequestView:
     """Agrees to a request that somebody else has opened. `delete_originals` must be as the request has it."""
-    approve = partial(casework.approve, delete_originals=delete_originals, by=_as_a_person(service, caller))
+    by = _as_a_person(service, caller)
     with acting("approve", name):
-        approved = service.requests.note(name, approve)
-    if approved.state != "closed" or approved.casework.is_paused or service.erasing().running:
-        return approved
-    return finish_erasure(service, caller, acting, name, delete_originals)  # No run takes a closed request.
+        return service.requests.approve(name, delete_originals, by)
 
 
 @router.post("/v1/erasures/{name}/extend")

@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 from splitaudit.cluster.attesting import require_present
 from splitaudit.cluster.session import Cluster
 from splitaudit.reports.outcomes import Exported, Exports, Identified, ListedExport
+from splitaudit.requests.restore_sync import hold_on
 from splitaudit.versions.exporting import check_file, export_version
 from splitaudit.versions.finder import Finder, Model
 from splitaudit.versions.registration import LIVE, find_copy
-from splitaudit.workflows.coordinator import Coordinator, look_at, work_on
+from splitaudit.workflows.coordinator import Coordinator, bring_up_to_date, look_at, work_on
 from splitaudit_common.config import SERVER
-from splitaudit_common.errors import InputError
+from splitaudit_common.errors import InputError, NodeError
 from splitaudit_common.evidence.version import Export
 from splitaudit_common.files import read_bytes
 from splitaudit_common.registry import transitions
@@ -39,9 +40,20 @@ def export(
     return write_export(site, path, model, edge, int8).version
 
 
+def _hear_the_edges(site: Coordinator) -> str:
+    """Learns what the edges now know of erased data. Returns why the registry may still lack some, if so."""
+    if site.fleet.registry().summaries or site.fleet.registry().site.restored:
+        try:
+            bring_up_to_date(site)
+        except NodeError as error:
+            return str(error)
+    return hold_on(site.fleet, site.fleet.registry())
+
+
 def exports(site: Coordinator, destroyed: Sequence[str] = ()) -> Exports:
     """Lists the models that were written to files. `destroyed` strikes some off, by name or by id."""
     fleet = site.fleet
+    _hear_the_edges(site)
     gone = [find_copy(fleet.registry().site.exports, given, "exports") for given in destroyed]
     registry = fleet.change(transitions.StrikeOff(ids=tuple(gone)))
     return Exports(
@@ -90,7 +102,7 @@ def _version_with_its_weights(cluster: Cluster, path: Path, key: str | None) -> 
 def identify(site: Coordinator, path: Path | str) -> Identified:
     """Says which version a file holds, whether that is retired, and which erased data it may know."""
     file = Path(path)
-    contents = _contents_of(file)
+    contents, doubt = _contents_of(file), _hear_the_edges(site)
     live, registry = require_present(site.fleet, [SERVER]).version, site.fleet.registry()
     # If a later export has the very same bytes, then whatever was erased in between is not in them.
     listed = next(filter(contents.are_those_of, reversed(registry.site.exports)), None)
@@ -119,4 +131,5 @@ def identify(site: Coordinator, path: Path | str) -> Identified:
         if listed
         else registry.closed_but_known_to([version]),
         asked=registry.open_and_known_to(version, listed),
+        doubt=doubt or None,
     )

@@ -12,7 +12,7 @@ from in_process import ANY_FALL, TRAINING, small_site
 from photos import Cameras, path_of
 from splitaudit import InputError, NodeError, Records
 from splitaudit.erasure import pipeline
-from splitaudit.erasure.casework import new_casework
+from splitaudit.erasure.filing import new_casework
 from splitaudit_common.evidence.casework import Casework, Extension, LegalHold, Person
 from splitaudit_common.evidence.questions import Forget
 from splitaudit_common.evidence.version import ErasureRequest
@@ -36,6 +36,16 @@ def configured(cameras, settings):
     file = cameras.folder / "site.toml"
     file.write_text(f"{settings}\n{file.read_text()}")
     return splitaudit.Site(cameras.folder)
+
+
+def restore(cameras, backup):
+    """Loses the server and the coordinator, and brings both back from the backup."""
+    cameras.kill("server")
+    for path in (path for path in cameras.folder.iterdir() if path.name not in ("gate", "yard")):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    splitaudit.restore(backup, cameras.root / "restored")
+    shutil.copytree(cameras.root / "restored", cameras.folder, dirs_exist_ok=True)
+    cameras.start("server")
 
 
 def before(monkeypatch, stage, cameras, act):
@@ -161,15 +171,26 @@ def test_a_restore_ends_no_hold(tmp_path, hold_first):
             lambda erasure: erasure.extend("T-1", 5, "why"),
         ]
         steps[not hold_first](cameras.site.erasure)
-        cameras.kill("server")
-        for path in (path for path in cameras.folder.iterdir() if path.name not in HELD):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        splitaudit.restore(backup, tmp_path / "restored")
-        shutil.copytree(tmp_path / "restored", cameras.folder, dirs_exist_ok=True)
-        cameras.start("server")
+        restore(cameras, backup)
         casework = steps[hold_first](cameras.site.erasure).casework
         assert casework.legal_hold and len(casework.extensions) == 1
         assert cameras.site.erasure.run(**DELETING).open["T-1"][0].needs == "release" and has_file(cameras, 3)
+
+
+@slow
+def test_a_restored_site_deletes_and_clears_nothing_until_every_edge_is_heard(tmp_path):
+    with Cameras(tmp_path, HELD | {"yard": range(100, 124)}, tests=range(900, 906)) as cameras:
+        cameras.site.train(**TRAINING)
+        cameras.site.erase("T-1", records(3), **ANY_FALL)
+        cameras.site.export(exported := tmp_path / "model.pt")
+        cameras.site.backup(backup := tmp_path / "site.bak")
+        assert cameras.site.identify(exported).exit_code == 0
+        cameras.kill("yard")
+        restore(cameras, backup)
+        assert cameras.site.identify(exported).exit_code == 5
+        with pytest.raises(splitaudit.IntegrityError, match="yard has yet to tell"):
+            cameras.site.erase("T-1", **DELETING)
+        assert has_file(cameras, 3)
 
 
 def test_two_copies_of_casework_lose_no_hold_in_either_order():

@@ -102,6 +102,40 @@ def test_a_later_deletion_and_a_later_look_alike_each_take_two_people(office):
     assert not file.exists()
 
 
+def test_the_second_officer_may_keep_a_look_alike_that_the_first_would_erase(office):
+    file = put(
+        burst(scene(1), np.random.RandomState(0)), office.cameras.root / "gate" / path_of(0, "customer2_a")
+    )
+    office.open("T-1", subject="1", delete_originals=True)
+    office.first.post("/v1/erasures/T-1/look-alikes", json={"decision": "erase"}).raise_for_status()
+    assert "once approved" in office.second.get("/requests/T-1/look-alikes").text
+    office.second.post("/v1/erasures/T-1/look-alikes", json={"decision": "keep"}).raise_for_status()
+    office.approve_and_run("T-1", delete_originals=True)
+    assert office.get("T-1")["complete"] and file.exists()
+
+
+def test_relocating_takes_two_people_and_cannot_end_a_hold(office):
+    office.open("T-1", 3, delete_originals=True)
+    office.second.post("/v1/erasures/T-1/approve?delete_originals=true").raise_for_status()
+    with splitaudit.Site(office.cameras.folder) as site:
+        site.erasure.hold("T-1", "a court case")
+        with pytest.raises(splitaudit.InputError, match="legal hold"):
+            site.erasure.relocate("T-1")
+        site.erasure.release("T-1")
+        site.erasure.relocate("T-1", splitaudit.Records([path_of(4)]))
+    office.run()
+    assert office.has_file(4) and "to approve" in office.get("T-1")["waiting_for"]
+
+
+def test_a_correction_withdraws_a_mistake_that_was_never_filed(office, monkeypatch):
+    with monkeypatch.context() as outage:
+        for call in ("check_against_the_edges", "RequestApi.cancel"):
+            outage.setattr(f"{request_api.__name__}.{call}", failing(NodeError("the server is away")))
+        office.open("mistake", 99)
+        office.open("correction", 4, corrects="mistake")
+    assert [office.get(name)["stage"] for name in ("mistake", "correction")] == ["cancelled", "filed"]
+
+
 def test_a_correction_keeps_the_terms_and_outlasts_an_outage(office, monkeypatch):
     office.open("mistake", 3, due_days=7, delete_originals=True)
     office.second.post("/v1/erasures/mistake/approve?delete_originals=true").raise_for_status()

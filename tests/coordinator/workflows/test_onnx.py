@@ -133,6 +133,35 @@ def test_a_later_receipt_names_an_int8_export_that_read_a_misfiled_record(solved
     assert site.identify(file).erased == ("one",)
 
 
+@slow
+def test_an_export_of_a_retired_version_is_named_once_a_record_of_it_turns_out_to_be_erased(solved, tmp_path):
+    cameras, site = solved
+    assert site.erase("one", splitaudit.Subject("7"), delete_originals=True).complete
+    cameras.save("gate", 31, name="customer99_b")
+    site.train(solve=True, activate=True)
+    site.export(file := tmp_path / "floats.onnx")
+    site.erase("two", splitaudit.Records([path_of(3)]), delete_originals=True)
+    (tmp_path / "gate" / path_of(31, "customer99_b")).rename(tmp_path / "gate" / path_of(31, "customer7_b"))
+    assert site.identify(file).erased == ("one", "two")
+    site.erase("again", splitaudit.Subject("7"), delete_originals=True)
+    assert [remnant.where for remnant in site.erase("one").remains["one"]] == [("floats.onnx",)]
+
+
+@slow
+def test_an_int8_export_is_named_once_a_record_moves_into_an_erased_class(solved, tmp_path):
+    cameras, site = solved
+    cameras.save("gate", 33, 36, 39)
+    assert site.erase("one", "c2", delete_originals=True, max_accuracy_drop=1).complete
+    site.export(early := tmp_path / "early.onnx", int8=True)
+    cameras.save("gate", 42)
+    assert site.identify(early).exit_code == 0
+    (tmp_path / "gate" / path_of(33)).rename(tmp_path / "gate" / path_of(2, "moved"))
+    assert site.identify(early).erased == ("one",)
+    assert ("early.onnx",) in [
+        remnant.where for remnant in site.erase("one", delete_originals=True).remains["one"]
+    ]
+
+
 @long
 @pytest.mark.parametrize(("record", "int8", "cause"), [(3, False, "retired"), (31, True, "data was erased")])
 def test_an_export_that_an_erasure_overtakes_is_refused(solved, tmp_path, monkeypatch, record, int8, cause):
