@@ -17,7 +17,7 @@ def evidence(request: Request, service: TheService) -> Response:
         request,
         "evidence",
         records=kept_records(service.fleet.folder),
-        receipts=[found for found in service.requests.requests() if found.receipt],
+        receipts=[found for found in service.reader.requests() if found.receipt],
         versions=service.versions_as_last_seen(),
     )
 

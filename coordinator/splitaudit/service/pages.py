@@ -46,13 +46,13 @@ def script() -> Response:
 
 @router.get("/")
 def fleet(request: Request, service: TheService) -> Response:
-    waiting = [each for each in service.requests.requests() if each.is_outstanding]
+    waiting = [each for each in service.reader.requests() if each.is_outstanding]
     return page(request, "fleet", site=service.status(), waiting=waiting)
 
 
 @router.get("/requests")
 def requests(request: Request, service: TheService, every: bool = False) -> Response:
-    erasing, found = service.erasing(), service.requests.requests()
+    erasing, found = service.erasing(), service.reader.requests()
     waiting, ended = [e for e in found if e.is_outstanding], [e for e in found if not e.is_outstanding]
     shown = ended if every else ended[:ENDED_AT_ONCE]
     values = {"waiting": waiting, "ended": shown, "more": len(ended) - len(shown), "erasing": erasing}
@@ -85,9 +85,9 @@ def new(request: Request, caller: TheCaller) -> Response:
 @router.get("/requests/{name}/correct")
 def correct(request: Request, service: TheService, caller: TheCaller, acting: Acting, name: str) -> Response:
     _require_officer(caller)
-    mistaken = service.requests.correctable(name)
+    mistaken = service.reader.correctable(name)
     with acting("see records", name):
-        return _new_form(request, fields_of(correction_of(name, mistaken, service.requests.as_given(name))))
+        return _new_form(request, fields_of(correction_of(name, mistaken, service.reader.as_given(name))))
 
 
 @router.post("/new")
@@ -98,7 +98,7 @@ def preview(request: Request, service: TheService, acting: Acting, form: Form) -
     try:
         new = request_in(form, file)
         with acting("preview"):
-            found = service.requests.preview(new)
+            found = service.opener.preview(new)
     except (InputError, NodeError) as error:
         return _new_form(request, form, status_of(error), in_plain_words(error), file)
     # What is confirmed is then, to the byte, what was previewed.

@@ -3,8 +3,16 @@
 from typing import NamedTuple
 
 from splitaudit.requests.drafting import NoSubjectsError
-from splitaudit.service.request_api import ConflictError, UnknownError
 from splitaudit_common.errors import InputError, NodeError
+
+
+class UnknownError(InputError):
+    """The caller has named something that does not exist."""
+
+
+class ConflictError(InputError):
+    """What the caller has named exists, but its state does not allow the call."""
+
 
 _STATUSES = {UnknownError: 404, ConflictError: 409, InputError: 422, NodeError: 503}
 

@@ -9,8 +9,7 @@ from starlette.datastructures import FormData
 from splitaudit.reports.receipt_files import page_of
 from splitaudit.service import routes
 from splitaudit.service.browser import Form, page, see
-from splitaudit.service.refusals import Cause, in_plain_words, status_of
-from splitaudit.service.request_api import UnknownError
+from splitaudit.service.refusals import Cause, UnknownError, in_plain_words, status_of
 from splitaudit.service.request_form import days_in
 from splitaudit.service.routes import Acting, Amending, Decided, Extending, Reason, TheCaller, TheService
 from splitaudit.service.service import Service
@@ -28,10 +27,10 @@ def _request_page(
     refused: tuple[str, FormData, SplitAuditError] | None = None,
 ) -> Response:
     """`refused` names a form that did not work, with what it held and the error."""
-    erasing, found = service.erasing(), service.requests.request(name)
+    erasing, found = service.erasing(), service.reader.request(name)
     report, cause = None, refused and in_plain_words(refused[2])
     try:
-        report = service.requests.receipt(name)[1].erasure if found.receipt else None
+        report = service.reader.receipt(name)[1].erasure if found.receipt else None
     except (UnknownError, IntegrityError) as error:  # The rest of the page is still true, and of use.
         cause = cause or Cause("Its receipt is missing or damaged on this machine.", str(error))
     return page(
@@ -45,8 +44,8 @@ def _request_page(
         report=report,
         cause=cause,
         typed={refused[0]: refused[1]} if refused else {},
-        has_key=service.requests.has_key(name),
-        has_new_model=found.state != "closed" and service.requests.has_new_model(name),
+        has_key=service.reader.has_key(name),
+        has_new_model=found.state != "closed" and service.reader.has_new_model(name),
     )
 
 
@@ -113,7 +112,7 @@ def look_alikes(
     request: Request, service: TheService, caller: TheCaller, acting: Acting, name: str
 ) -> Response:
     found = routes.erasure_records(service, caller, acting, name)
-    shown = service.requests.request(name)
+    shown = service.reader.request(name)
     proposed = {sample for approval in shown.casework.awaited for sample in approval.look_alikes}
     return page(
         request, "look_alikes", name=name, found=found, deleting=shown.delete_originals, proposed=proposed
@@ -132,7 +131,7 @@ def decide(service: TheService, caller: TheCaller, acting: Acting, name: str, fo
 
 @router.get("/requests/{name}/receipt")
 def view_receipt(service: TheService, name: str) -> Response:
-    return HTMLResponse(page_of(service.requests.receipt(name)[1]))
+    return HTMLResponse(page_of(service.reader.receipt(name)[1]))
 
 
 # A browser has a session and no token, so it needs addresses of its own for these.

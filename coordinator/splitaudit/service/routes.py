@@ -141,7 +141,7 @@ def list_erasures(
 ) -> Erasures:
     """Requests that are open or not complete come first, by their due dates."""
     return Erasures(
-        requests=[_shown(each, caller) for each in service.requests.requests() if state in (None, each.state)]
+        requests=[_shown(each, caller) for each in service.reader.requests() if state in (None, each.state)]
     )
 
 
@@ -154,11 +154,11 @@ def open_erasure(
     """The request is on disk before this answers. The same again gives 200; another of that name, 409."""
     by = _as_a_person(service, caller)
     with ExitStack() as logged:
-        is_repeat = service.requests.is_repeat(new)
+        is_repeat = service.opener.is_repeat(new)
         logged.enter_context(acting("repeat" if is_repeat else "open", new.name))
         if new.corrects and not is_repeat:
             logged.enter_context(acting("correct", new.corrects))
-        request, is_new = service.requests.open(new, by)
+        request, is_new = service.opener.open(new, by)
     response.status_code, response.headers["Location"] = 202 if is_new else 200, f"/v1/erasures/{new.name}"
     return request
 
@@ -167,7 +167,7 @@ def open_erasure(
 def preview_erasure(service: TheService, acting: Acting, new: NewRequest) -> Preview:
     """What a request would match on each edge. Changes nothing."""
     with acting("preview"):
-        return service.requests.preview(new)
+        return service.opener.preview(new)
 
 
 @router.post("/v1/erasures/run", status_code=202)
@@ -181,7 +181,7 @@ def run_erasures(service: TheService, acting: Acting) -> RunStatus:
 @router.get("/v1/erasures/{name}")
 def erasure(service: TheService, caller: TheCaller, name: str) -> RequestView:
     """`state` is `closed` once there is a receipt, and `complete` is true once nothing remains."""
-    return _shown(service.requests.request(name), caller)
+    return _shown(service.reader.request(name), caller)
 
 
 @router.post("/v1/erasures/{name}/cancel")
@@ -262,13 +262,13 @@ def decide_on_look_alikes(
 @router.get("/v1/erasures/{name}/receipt", response_class=Response)
 def receipt(service: TheService, name: str) -> Response:
     """The signed receipt.json, for `splitaudit check`. 409 until the request is closed."""
-    return download(service.requests.receipt(name)[0], f"{name}-{RECEIPT_FILE}", "application/json")
+    return download(service.reader.receipt(name)[0], f"{name}-{RECEIPT_FILE}", "application/json")
 
 
 @router.get("/v1/erasures/{name}/receipt.html", response_class=Response)
 def receipt_page(service: TheService, name: str) -> Response:
     """The receipt in plain words, for the person who asked."""
-    return download(page_of(service.requests.receipt(name)[1]), f"{name}-{PAGE_FILE}", "text/html")
+    return download(page_of(service.reader.receipt(name)[1]), f"{name}-{PAGE_FILE}", "text/html")
 
 
 @router.get("/v1/erasures/{name}/receipt.key", response_class=Response)
@@ -277,7 +277,7 @@ def receipt_key(service: TheService, caller: TheCaller, acting: Acting, name: st
     if not caller.is_officer:
         raise HTTPException(403, "only an officer may have a receipt's key, with which ids can be guessed")
     with acting("fetch key", name):
-        return download(service.requests.receipt_key(name), f"{name}-{KEY_FILE}", "application/octet-stream")
+        return download(service.reader.receipt_key(name), f"{name}-{KEY_FILE}", "application/octet-stream")
 
 
 @router.get("/v1/records")

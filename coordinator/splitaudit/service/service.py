@@ -15,6 +15,8 @@ from splitaudit.reports.outcomes import Round, Versions
 from splitaudit.service.backup_schedule import BackupPlan, BackupSchedule
 from splitaudit.service.periodic_task import PeriodicTask
 from splitaudit.service.request_api import RequestApi
+from splitaudit.service.request_opener import RequestOpener
+from splitaudit.service.request_reader import RequestReader
 from splitaudit.service.tokens import own_folder
 from splitaudit.service.views import RunStatus, SiteView, nodes_of
 from splitaudit.service.watcher import Watcher
@@ -64,7 +66,10 @@ class Service:
         self._webhooks = Webhooks(self.fleet.database, *webhook) if webhook else None
         self._watcher = Watcher(self.fleet.file, attest_every, self._after_round)
         self.worker = Worker(self.fleet, erase_every, erase_options, self._watcher.task.wake)
-        self.requests, self._sender = RequestApi(self.fleet, self.worker), PeriodicTask(self._send)
+        self.reader = RequestReader(self.fleet, self.worker)
+        self.requests = RequestApi(self.fleet, self.worker, self.reader)
+        self.opener = RequestOpener(self.fleet, self.worker, self.reader, self.requests)
+        self._sender = PeriodicTask(self._send)
         self._backups = backups and BackupSchedule(self.fleet, backups)
         self._tasks = [self._watcher.task, self.worker.task, self._sender]
         self._tasks += [PeriodicTask(self._backups.take_if_due)] if self._backups else []
@@ -81,7 +86,7 @@ class Service:
     def _after_round(self, found: Round) -> None:
         self.metrics.last = found
         if found.status and SERVER in found.status.nodes:
-            self.requests.classes = found.status.nodes[SERVER].measurement.classes
+            self.reader.classes = found.status.nodes[SERVER].measurement.classes
         if self._webhooks:
             self._webhooks.notice(found.status)
         self.worker.notice(found)

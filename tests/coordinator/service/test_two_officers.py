@@ -14,7 +14,7 @@ from photos import Cameras, path_of, put, scene
 from splitaudit import NodeError
 from splitaudit.erasure import filing
 from splitaudit.requests.closing import stored_receipt
-from splitaudit.service import request_api
+from splitaudit.service import request_api, request_opener
 from splitaudit.service.access import Access, Caller
 from splitaudit.service.service import Service
 from splitaudit.service.tokens import NamedTokens
@@ -54,7 +54,7 @@ class Office:
 
 @pytest.fixture
 def office(tmp_path, in_process, monkeypatch):
-    monkeypatch.setattr(request_api, "FILING_WAIT_SECONDS", 0)
+    monkeypatch.setattr(request_opener, "FILING_WAIT_SECONDS", 0)
     cameras = Cameras(tmp_path, {"gate": range(24)}, range(900, 906), subject_pattern=r"customer(\d+)_")
     put(scene(1), tmp_path / "gate" / path_of(0, "customer1_a"))
     in_process(cameras.folder).site.train(**TRAINING)
@@ -129,8 +129,8 @@ def test_relocating_takes_two_people_and_cannot_end_a_hold(office):
 
 def test_a_correction_withdraws_a_mistake_that_was_never_filed(office, monkeypatch):
     with monkeypatch.context() as outage:
-        for call in ("check_against_the_edges", "RequestApi.cancel"):
-            outage.setattr(f"{request_api.__name__}.{call}", failing(NodeError("the server is away")))
+        outage.setattr(request_opener, "check_against_the_edges", failing(NodeError("the server is away")))
+        outage.setattr(request_api.RequestApi, "cancel", failing(NodeError("the server is away")))
         office.open("mistake", 99)
         office.open("correction", 4, corrects="mistake")
     assert [office.get(name)["stage"] for name in ("mistake", "correction")] == ["cancelled", "filed"]
@@ -180,7 +180,7 @@ def test_pages_keep_what_was_typed_and_the_log_keeps_none_of_it(office, monkeypa
     assert 'value="Private"' in again and f'value="{reference}"' in again
 
     long_ago = datetime.now(timezone.utc) - timedelta(days=45)
-    monkeypatch.setattr(request_api, "now", long_ago.isoformat)
+    monkeypatch.setattr(request_opener, "now", long_ago.isoformat)
     assert [office.open("T-1", 3, received="2025-01-05").status_code for _ in range(2)] == [202, 200]
     refused = browser.post(
         "/requests/T-1/amend", data={"received": str(datetime.now().date()), "reference": "typed"}
