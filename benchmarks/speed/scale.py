@@ -88,12 +88,13 @@ def ten_times_the_data(materials):
 
 
 def _seconds_to_start(folder):
-    with splitaudit.Site(folder) as site:
-        started, edge = time.perf_counter(), LocalNode(folder / "edge-1")
-        edge.wait_until_serving(site.fleet)
+    """Goes by the edge's log, since a caller would wait for gRPC's next try at connecting."""
+    command = [sys.executable, "-m", "splitaudit", "edge", "--config", folder / "edge-1" / "node.toml"]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as edge:
+        next(line for line in edge.stderr if '"serving"' in line)
         seconds = time.perf_counter() - started
-        edge.process.terminate()
-        edge.reap()
+        edge.terminate()
     return seconds
 
 
