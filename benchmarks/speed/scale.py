@@ -16,7 +16,7 @@ import splitaudit
 from rig import Rig
 from speed.cifar import FORGET, MEAN, STD
 from speed.materials import seconds_of
-from splitaudit.provision.launching import LocalNode, running
+from splitaudit.provision.launching import running
 
 PEAK_OF_IMPORTS = "import torch, grpc; print(open('/proc/self/status').read())"
 

@@ -27,12 +27,14 @@ def recalibrate(driver: Driver, questions: list[Recalibration]) -> Work:
     # A pass with a roster may be replayed, which takes the same number of threads.
     shares_cores = is_read and is_on_this_machine(node.config.server or "") and not calibration.roster
     # A batch cannot be taken in chunks here, and an edge with no torch is likely to be short of memory.
-    memory = nullcontext() if node.runtime.library == "torch" else heap.sparing()
-    with memory, driver.driving(**declared) as drive:
+    is_small = node.runtime.library != "torch"
+    with heap.sparing() if is_small else nullcontext(), driver.driving(**declared) as drive:
         for number, batch in enumerate(batches):
             for feed, outputs in run.feed([data.inputs(samples, batch)], shares_cores):
                 if feeds[feed].servers:
                     drive.send(Packet.Batch(number=number, feed=feed), outputs)
+            if is_small:  # What is still on its way would add to the next batch's peak.
+                drive.exchange.drain()
             yield progress(number + 1, len(batches))
     for number, lane in enumerate(feeds):
         if not lane.updating and run.result(number)[0].id != lane.edge:

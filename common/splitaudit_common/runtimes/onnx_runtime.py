@@ -33,7 +33,7 @@ from splitaudit_common.states.tensors import AnyTensor, Array, sample_array
 NOTE = (
     "An edge on ONNX Runtime does not align its channels or fine-tune, so `verify` goes without those there."
 )
-MOST_EVALUATED = 128  # A larger batch would save little time, and a small device has little memory.
+MOST_EVALUATED = 32  # A larger batch would save little time, and a small device has little memory.
 
 
 class ServedGraph(ServedModel):
