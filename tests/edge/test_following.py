@@ -67,12 +67,12 @@ def test_an_erased_file_stays_out_when_it_is_altered(folder, tmp_path, suffix, a
         folder.restart()
     file = save(tmp_path, path_of(3).replace("png", suffix), edited(3))
     assert not folder.would_train_on(edited(3))
-    folder.erasing().delete_originals(["one"])
+    folder.erasing().delete_originals(["one"], on_legal_hold=())
     account = folder.account()
     assert (file.exists(), account.altered, account.in_source, account.cached) == (True, 1, 1, 0)
 
     folder.relocate(str(file.relative_to(tmp_path / "data")))
-    folder.erasing().delete_originals(["one"])
+    folder.erasing().delete_originals(["one"], on_legal_hold=())
     assert (file.exists(), folder.account().in_source, folder.account().deleted) == (False, 0, 1)
 
 
@@ -313,7 +313,7 @@ def test_a_file_whose_line_has_left_the_list_is_still_an_original(tmp_path):
     del lines[3]
     listing.write_text("\n".join(["path,label,split", *lines.values()]))
     assert edge.account().in_source == 1
-    edge.erasing().delete_originals(["one"])
+    edge.erasing().delete_originals(["one"], on_legal_hold=())
     assert not (tmp_path / "data" / "3.png").exists() and edge.account().in_source == 0
 
 
