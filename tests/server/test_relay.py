@@ -92,9 +92,11 @@ def test_a_relay_that_meddles_gets_nothing_accepted(rig, order):
         if order == "misroute":
             rig.reopen()
         orders.write_text(order)  # the others strike a session that is open, and then each new one
+        if order == "replay":
+            # The genuine message comes first, and may be answered before its copy ends the session.
+            assert not rig.site.attest().problems
         for _ in range(3):
             found = rig.site.attest()
-            # What is sent twice arrives once, and the copy ends the session.
             assert "gate" in found.away and not found.problems
         with pytest.raises(NodeError):
             rig.site.fleet.nodes["gate"].activate([], found.serving("shed"))
