@@ -98,7 +98,7 @@ def own_processor(processor: Processor, channels: int) -> OwnProcessor:
     def at_the_centre(colour: str) -> Array:
         try:
             inputs = transform(Image.new(mode, (64, 64), colour))
-        except (ValueError, RuntimeError, KeyError) as error:
+        except (ValueError, RuntimeError, KeyError, AttributeError) as error:
             raise InputError(
                 f"the model's processor, {processor.name}, fails on {mode} images: {error}"
             ) from error

@@ -107,7 +107,8 @@ def test_a_saved_transformers_folder(tmp_path, tiny_transformer, kind):
         digits("test"),
     )
     model.save_pretrained(folder := tmp_path / "saved", max_shard_size="8KB")
-    steps = {"image_mean": [0.3], "image_std": [0.2], "size": {"height": 8, "width": 8}}
+    size = {"height": 8, "width": 8} if kind == "ViT" else {"shortest_edge": 8}
+    steps = {"image_mean": [0.3], "image_std": [0.2], "size": size, "crop_pct": 1}
     (folder / "preprocessor_config.json").write_text(json.dumps(steps))
     plain = (
         (torch.tensor(order)[model((inputs - 0.3) / 0.2).logits.argmax(1)] == labels).float().mean().item()
