@@ -115,9 +115,9 @@ class RequestReader:
         """Returns the receipt of a closed request, if it passes its check, with what the check found."""
         if (state := self.request(name).state) != "closed":
             raise ConflictError(f"erasure request {name} is {state}, so it has no receipt")
+        self._fleet.keyring.follow()  # A key that has only just been replaced may have signed it.
         if not (path := stored_receipt(self._fleet, name)).exists():
             raise UnknownError(f"the receipt of {name} is not on this machine. Copy it to {path}.")
-        self._fleet.keyring.follow()
         checked = check_content(content := path.read_bytes(), self._fleet.keyring.trust)
         filed = self._known.erasures[name]
         if not (found := checked.erasure) or (found.question.name, found.forget) != (name, filed.forget):
