@@ -118,9 +118,17 @@ class Casework(Document):
         return [approval for approval in self.approvals if not approval.is_settled]
 
     @property
+    def blocking(self) -> list[Approval]:
+        """Returns the awaited approvals that stop the request. Look-alikes merely stay undecided."""
+        return [approval for approval in self.awaited if not approval.look_alikes]
+
+    def awaiting(self, *approvals: Approval) -> "Casework":
+        return self.replacing(approvals=(*self.approvals, *approvals))
+
+    @property
     def is_paused(self) -> bool:
         """Tells whether nothing may be deleted for the request, and no first receipt signed."""
-        return bool(self.legal_hold) or any(not approval.look_alikes for approval in self.awaited)
+        return bool(self.legal_hold or self.blocking)
 
     def agrees_with(self, received: date | None, reference: str, corrects: str = "") -> bool:
         """Tells whether a repeat of the request gives the same particulars, or leaves them out."""

@@ -331,9 +331,7 @@ class AskForDeletion(Transition):
         asked = {}
         for name in self.names:
             if not (request := registry.named_request(name)).deletion_asked:
-                casework = request.casework.replacing(
-                    approvals=(*request.casework.approvals, *self.approvals)
-                )
+                casework = request.casework.awaiting(*self.approvals)
                 asked[name] = request.replacing(deletion_asked=True, casework=casework)
         return Changes(erasures=asked)
 

@@ -31,6 +31,6 @@ def guards_deletion(fleet: Fleet, name: str) -> bool:
 
 def await_approval(fleet: Fleet, name: str, approval: Approval) -> None:
     request = fleet.registry().erasures[name]
-    casework = request.casework.replacing(approvals=(*request.casework.approvals, approval))
+    casework = request.casework.awaiting(approval)
     fleet.change(transitions.NoteCasework(name=name, seen=request, casework=casework))
     leave_notes_now(fleet.file)

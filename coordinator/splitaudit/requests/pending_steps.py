@@ -52,9 +52,7 @@ def paused(name: str, request: ErasureRequest) -> list[PendingStep]:
     if hold := request.casework.legal_hold:
         what, fix = f"it is on legal hold: {hold.reason}", f"splitaudit erasure release {name}"
         steps.append(PendingStep(step="exclude", what=what, fix=fix, needs="release"))
-    for approval in request.casework.awaited:
-        if approval.look_alikes:  # Those merely stay undecided.
-            continue
+    for approval in request.casework.blocking:
         what = f"somebody other than {approval.asked_by.name} must approve {approval.of}"
         fix = f"splitaudit erasure approve {name}" + " --delete-originals" * request.deletion_asked
         steps.append(PendingStep(step="exclude", what=what, fix=fix, needs="approval"))
